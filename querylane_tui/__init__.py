@@ -1,0 +1,1 @@
+"""SQL pipelines in the terminal that don't let bad data through."""

@@ -1,0 +1,3 @@
+from querylane_tui.cli import main
+
+main()

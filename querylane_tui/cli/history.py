@@ -1,0 +1,70 @@
+import click
+
+from querylane_tui.cli.options import (
+    environment_option,
+    folder_option,
+    json_option,
+    optional_job_argument,
+    project_root,
+    run_id,
+)
+
+
+@click.command("history", short_help="List runs, or show one in full.")
+@optional_job_argument
+@click.option("--run", type=run_id, metavar="ID", help="Show this run, with its messages and checks.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 2**62),
+    metavar="N",
+    help="At most this many runs.  [default: 30; with --json, all]",
+)
+@environment_option
+@json_option
+@folder_option
+def command(job: str | None, run: int | None, limit: int | None, environment: str | None, as_json: bool) -> None:
+    """List the runs of JOB, or of every job, newest first.
+
+    \b
+    Examples:
+      querylane-tui history orders
+      querylane-tui history --run 12
+    """
+    import msgspec
+
+    from querylane_tui.cli.options import current_project
+    from querylane_tui.cli.output import print_json, print_table
+    from querylane_tui.cli.summary import print_run
+    from querylane_tui.core.problems import BadRequest
+    from querylane_tui.core.wording import duration, local_time
+    from querylane_tui.store.state import Store
+
+    with Store(project_root()) as store:
+        if run is not None:
+            found = store.history.run(run)
+            if found is None or job not in (None, found.job):
+                raise BadRequest(f"There is no run {run}{f' of {job}' if job else ''}.")
+            print_json(found) if as_json else print_run(found)
+            return
+        runs = store.history.runs(job, environment, limit if limit is not None else -1 if as_json else 30)
+    if not runs:  # history outlives jobs and environments, so a name is wrong only if it has none
+        project = current_project()
+        project.environment(environment)
+        if job:
+            project.require_job(job)
+    if as_json:
+        print_json(
+            [{key: value for key, value in msgspec.structs.asdict(each).items() if key != "nodes"} for each in runs]
+        )
+        return
+    rows = [
+        [
+            *(str(each.id), each.job, each.environment, each.status, str(each.warnings), local_time(each.started_at)),
+            "" if each.seconds is None else duration(each.seconds),
+            "debug" if each.debug else each.trigger,
+        ]
+        for each in runs
+    ]
+    print_table(
+        ["run", "job", "env", "status", "warnings", "started", "took", "trigger"], rows, right={0, 4, 6}, meaning=3
+    )

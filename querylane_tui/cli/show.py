@@ -1,0 +1,166 @@
+import re
+import sys
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import click
+
+from querylane_tui.cli.options import (
+    complete,
+    current_project,
+    environment_option,
+    folder_option,
+    job_argument,
+    json_option,
+    run_id,
+)
+from querylane_tui.core.problems import BadRequest, NodeError, unknown
+from querylane_tui.core.wording import counted, inert
+
+if TYPE_CHECKING:
+    from querylane_tui.core.engines.duck.browsing import Cells, StoredTable
+    from querylane_tui.core.project.project import Project
+    from querylane_tui.store.records import Execution
+    from querylane_tui.store.state import Store
+
+_TABLE_ROWS = 100
+_LONGEST_CELL = 60
+_NEEDS_QUOTES = re.compile('[",\r\n]')
+
+
+@click.command("show", short_help="Print a node's rows.")
+@job_argument
+@click.argument("node", metavar="NODE[.OUTPUT]", shell_complete=complete)
+@click.option("--run", type=run_id, metavar="ID", help="The rows of this run: rejected ones, or a debug run's.")
+@click.option("--format", "format", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 2**61),
+    metavar="N",
+    help=f"At most this many rows.  [default: {_TABLE_ROWS} in a table, else all]",
+)
+@environment_option
+@json_option
+@folder_option
+def command(
+    job: str, node: str, run: int | None, format: str, limit: int | None, environment: str | None, as_json: bool
+) -> None:
+    """Print the published rows of a node of JOB.
+
+    \b
+    Examples:
+      querylane-tui show orders paid
+      querylane-tui show orders paid --run 12          what run 12 rejected
+      querylane-tui show orders paid --format csv > paid.csv
+    """
+    from querylane_tui.store.state import Store
+
+    project = current_project()
+    with Store(project.root) as store:
+        try:
+            table = _open(project, store, environment, job, node, run)
+        except NodeError:  # a run may have replaced the result between our finding it and opening it
+            table = _open(project, store, environment, job, node, run)
+    with table:
+        {"table": _print_table, "csv": _print_csv, "json": _print_json}["json" if as_json else format](table, limit)
+
+
+def _open(
+    project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
+) -> "StoredTable":
+    from querylane_tui.core.engines.duck.browsing import StoredTable
+
+    node, _, output = target.partition(".")
+    execution = _published(project, store, environment, job, node) if run is None else _of_run(store, job, node, run)
+    outputs = list(execution.report.outputs)
+    if not outputs:
+        raise BadRequest(
+            f"{node} has no rows in run {execution.run}: {execution.report.error or 'it has no output there'}."
+        )
+    if execution.result is None:
+        raise BadRequest(f"The rows of {node} in run {execution.run} are no longer kept.")
+    if output and output not in outputs:
+        raise BadRequest(unknown("output", output, outputs))
+    if not output and len(outputs) > 1:
+        raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
+    return StoredTable(store.results / execution.result, output or outputs[0])
+
+
+def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
+    from querylane_tui.core.project.loader import JobLoader
+    from querylane_tui.core.run.staleness import node_states
+
+    chosen, loaded = project.environment(environment), JobLoader(project.root).load(project.require_job(job))
+    publication = store.history.publications(chosen.name, job).get(node)
+    if publication is None or publication.published is None:
+        loaded.node(node)
+        failed = publication and publication.failure
+        advice = (
+            f"Run {failed.run} failed; see what it computed with --run {failed.run}."
+            if failed
+            else f"Run it: querylane-tui run {job}"
+        )
+        raise BadRequest(f"{node} has no published result in {chosen.name}. {advice}")
+    state = node_states(loaded, chosen, store).get(node)
+    if state is None or state.state == "stale":
+        reason = state.reason if state else "The node is no longer in the job"
+        click.echo(inert(f"This result, of run {publication.published.run}, is stale. {reason}."), err=True)
+    return publication.published
+
+
+def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
+    found = store.history.run(run)
+    if found is None or found.job != job:
+        raise BadRequest(f"There is no run {run} of {job}.")
+    if node not in found.nodes:
+        raise BadRequest(f"Run {run}: {unknown('node', node, found.nodes)}")
+    if (execution := store.history.execution(run, node)) is None:
+        raise BadRequest(f"{node} has not finished in run {run}.")
+    return execution
+
+
+def _print_table(table: "StoredTable", limit: int | None) -> None:
+    from querylane_tui.cli.output import print_table
+    from querylane_tui.core.engines.duck.values import NUMBERS
+
+    rows = [
+        [
+            "NULL" if cell is None else cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 1] + "…"
+            for cell in row
+        ]
+        for batch in table.texts(_TABLE_ROWS if limit is None else limit)
+        for row in batch
+    ]
+    print_table(
+        [name for name, _ in table.columns],
+        rows,
+        right={n for n, (_, type) in enumerate(table.columns) if type.id in NUMBERS},
+    )
+    more = (
+        f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
+        if len(rows) < table.rows
+        else ""
+    )
+    click.echo(f"\n{counted(table.rows, 'row')}{more}")
+
+
+def _print_csv(table: "StoredTable", limit: int | None) -> None:
+    header: list[Cells] = [tuple(name for name, _ in table.columns)]
+    for rows in chain([header], table.texts(limit)):
+        text = "".join(",".join(map(_csv_cell, row)) + "\n" for row in rows)
+        sys.stdout.write(inert(text, lines=True) if sys.stdout.isatty() else text)
+
+
+def _csv_cell(text: str | None) -> str:
+    """Not the csv module's: it can't tell null from empty text."""
+    if text is None:
+        return ""
+    return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
+
+
+def _print_json(table: "StoredTable", limit: int | None) -> None:
+    separator = "["
+    for batch in table.json_rows(limit):
+        sys.stdout.write(separator + ",\n ".join(map(inert, batch) if sys.stdout.isatty() else batch))
+        separator = ",\n "
+    sys.stdout.write("[]\n" if separator == "[" else "]\n")

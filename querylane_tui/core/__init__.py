@@ -1,0 +1,1 @@
+"""Everything that the app, the command line and the daemon share."""

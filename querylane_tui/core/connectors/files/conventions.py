@@ -1,0 +1,105 @@
+"""Settles what the values alone leave open: `1.234`, `01/02/2026`. The rest of the file may tell; nothing is guessed."""
+
+import re
+from collections.abc import Sequence
+
+import duckdb
+
+from querylane_tui.core.connectors.files.proof import TextColumn, exact_type, size_questions
+from querylane_tui.core.connectors.files.spellings import TWO_DIGIT_YEAR
+from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import literal
+
+_NEARLY_ALL = 0.6
+
+
+def settle_conventions(
+    cursor: Cursor, source: str, columns: Sequence[TextColumn], settings: FileSettings, delimiter: str
+) -> None:
+    """Raises NodeError, naming the setting, for a column that can be read in two ways."""
+    for column in columns:
+        # `10.1.100.200` and, among decimal points, `"1,2"` only look like numbers with a decimal comma.
+        if _convention(column) == "," and not column.rival and settings.decimal != ",":
+            commas = any("," in value for value in column.seen)
+            points = any(_convention(other) == "." and not other.rival for other in columns)
+            if delimiter != ";" and (points if commas else any(value.count(".") > 1 for value in column.seen)):
+                column.keep_as_text()
+    certain = {_convention(column) for column in columns if not column.rival}
+    for column in columns:
+        if column.spelling and column.rival:
+            _choose(cursor, source, column, certain, settings, delimiter)
+        elif column.candidates and not column.spelling and column.seen:
+            if all(re.fullmatch(TWO_DIGIT_YEAR, value) for value in column.seen) and column.name not in settings.types:
+                raise NodeError(
+                    f"Column {column.name} has dates with two-digit years, such as {column.seen[0]}."
+                    ' Set `date_format`, for example "%d/%m/%y", or keep them as text with `types`.'
+                )
+
+
+def _convention(column: TextColumn) -> str | None:
+    return column.spelling.convention if column.spelling else None
+
+
+def _choose(
+    cursor: Cursor, source: str, column: TextColumn, certain: set[str | None], settings: FileSettings, delimiter: str
+) -> None:
+    assert column.spelling and column.rival
+    both = {column.spelling.convention: column.spelling, column.rival.convention: column.rival}
+    differ = f"{column.spelling.read(column.sql)} <> {column.rival.read(column.sql)}"
+    example = cursor.run(f"SELECT {column.sql} FROM {source} WHERE {differ} LIMIT 1")
+    told = {settings.decimal} & set(both) or certain & set(both)
+    if not example or (not told and "." in both and "," not in example[0][0] and delimiter != ";"):
+        return
+    if len(told) != 1 and column.family == "exact":
+        raise NodeError(
+            f'Column {column.name} has {example[0][0]}, which may hold a fraction or thousands. Set `decimal` to "." or ",".'
+        )
+    if len(told) != 1:
+        formats = " or ".join(f'"{(each.note or "").rpartition(" ")[2]}"' for each in both.values())
+        raise NodeError(
+            f"Column {column.name} has {example[0][0]}, and no value shows which is the day. Set `date_format` to {formats}."
+        )
+    column.spelling = both[told.pop()]
+    if column.family == "exact":
+        sizes = cursor.one(f"SELECT {', '.join(size_questions(column.spelling, column.sql))} FROM {source}")
+        column.type = exact_type(*sizes) or "VARCHAR"
+
+
+def why_text(column: TextColumn) -> str | None:
+    """For a column that is nearly all numbers or dates, the value that kept it text."""
+    if column.spelling or len(column.seen) < 2:
+        return None
+    values = list(dict.fromkeys(column.seen)) if len(set(column.seen)) > 10 else column.seen
+    best = max(column.candidates, key=lambda spelling: sum(map(spelling.looks_right, values[:20])), default=None)
+    misfits = [value for value in column.seen if best and not best.looks_right(value)]
+    culprit = next(iter(misfits), column.spoiler)
+    if best is None or culprit is None or len(misfits) > (1 - _NEARLY_ALL) * len(column.seen):
+        return None
+    advice = "" if re.search(r"\d", culprit) else " If that means no value, list it in `null`."
+    return f"Column {column.name} stayed text because of '{culprit}'.{advice}"
+
+
+def declared_cast(cursor: Cursor, source: str, name: str, value: str, declared: str) -> str:
+    """The value as the type that the user asked for. Raises NodeError if any value would change."""
+    try:
+        type = duckdb.sqltype(declared)
+    except duckdb.Error:
+        raise NodeError(f"types: '{declared}' isn't a DuckDB type.") from None
+    [(_, current)] = cursor.describe(f"SELECT {value} FROM {source}")
+    cast = f"TRY_CAST({value} AS {type})"
+    if current.id == "varchar":  # '007' may become 7, as that was asked for, but '2.6' may not become 3
+        kept = f"{cast} IS NOT NULL AND TRY_CAST({cast} AS DOUBLE) IS NOT DISTINCT FROM TRY_CAST({value} AS DOUBLE)"
+        kept = f"{cast} IS NOT NULL" if type.id in ("boolean", "float") else kept
+    else:
+        kept = (
+            "true"
+            if type.id == "varchar"
+            else f"TRY_CAST(CAST({cast} AS VARCHAR) AS {current}) IS NOT DISTINCT FROM {value}"
+        )
+    for (lost,) in cursor.run(
+        f"SELECT CAST({value} AS VARCHAR) FROM {source} WHERE {value} IS NOT NULL AND NOT ({kept}) LIMIT 1"
+    ):
+        raise NodeError(f"Column {name} has {literal(lost)}, which {type} can't hold unchanged.")
+    return f"CAST({value} AS {type})"

@@ -1,0 +1,154 @@
+"""`FROM {{ path }}`: the product's reader."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from querylane_tui.core.connectors.files import documents
+from querylane_tui.core.connectors.files.conventions import declared_cast
+from querylane_tui.core.connectors.files.delimited import DelimitedFile, Sheet
+from querylane_tui.core.connectors.files.tables import SheetTable
+from querylane_tui.core.connectors.files.text import TextFile, as_utf8
+from querylane_tui.core.connectors.resources import SourceFiles, format_of
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.wording import counted
+
+_ALIKE = {"tsv": "csv", "jsonl": "json", "xlsx": "csv"}
+
+
+class FileReader:
+    def __init__(self, cursor: Cursor, source: SourceFiles, scratch: Path, notes: list[str]) -> None:
+        self._cursor = cursor
+        self._source = source
+        self._settings = source.settings
+        self._scratch = scratch
+        self._notes = notes
+        self._numbers = count()
+        self._stamps = {path: _stamp(path) for path in source.required}
+
+    def paths(self) -> list[str]:
+        return [str(path) for path in self._reachable.values()]
+
+    def select(self) -> str:
+        """A query of the typed rows. Raises NodeError."""
+        formats = {self._format(path) for path in self._stamps}
+        kinds = {_ALIKE.get(format, format) for format in formats}
+        if len(kinds) > 1:
+            raise NodeError(f"{self._settings.path} matches files of different formats: {', '.join(sorted(formats))}.")
+        try:
+            return {"csv": self._sheets, "json": self._documents, "parquet": self._parquet}[kinds.pop()]()
+        except OSError as error:
+            raise NodeError(f"Can't read {self._settings.path}: {error.strerror}.") from error
+
+    def confirm_unchanged(self) -> None:
+        """Types are proven in one pass and values read in another, so both must have seen the same bytes."""
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                raise NodeError(f"{self._name(path)} changed while it was being read. Run again when it is complete.")
+
+    @cached_property
+    def _reachable(self) -> dict[Path, Path]:
+        """DuckDB takes any path with `[`, `*` or `?` for a glob, so such a file is given a plain link."""
+        found = {}
+        for path in self._stamps:
+            found[path] = path
+            if re.search(r"[\[*?]", str(path)):
+                found[path] = self._spare().with_suffix(re.sub(r"[^\w.]", "", path.suffix))
+                found[path].symlink_to(path)
+        return found
+
+    def _spare(self) -> Path:
+        self._scratch.mkdir(exist_ok=True)
+        return self._scratch / str(next(self._numbers))
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self._source.base) if path.is_relative_to(self._source.base) else path)
+
+    def _format(self, path: Path) -> str:
+        if format := self._settings.format or format_of(path):
+            return format
+        raise NodeError(
+            f"The format of {self._name(path)} isn't clear from its name. Set `format`: csv, tsv, json, jsonl, parquet or xlsx."
+        )
+
+    def _text(self, path: Path) -> TextFile:
+        return as_utf8(
+            self._name(path),
+            self._reachable[path],
+            self._settings.encoding,
+            self._spare(),
+            self._cursor.check_cancelled,
+        )
+
+    def _note_read(self, descriptions: Sequence[str]) -> None:
+        paths = list(self._stamps)
+        what = (
+            self._name(paths[0]) if len(paths) == 1 else f"{counted(len(paths), 'file')} matching {self._settings.path}"
+        )
+        self._notes.append(f"Read {what} as {' and '.join(dict.fromkeys(descriptions))}.")
+
+    def _sheets(self) -> str:
+        files = [self._sheet_file(path) for path in self._stamps]
+        try:
+            return self._sheet_table([file.as_it_is() for file in files])
+        except NodeError as error:
+            if error.__cause__ is None:  # ours; DuckDB's means that some row is irregular
+                raise
+            return self._sheet_table([file.tidied() for file in files])
+
+    def _sheet_file(self, path: Path) -> DelimitedFile:
+        is_tsv = self._format(path) == "tsv"
+        return DelimitedFile(self._text(path), self._settings, is_tsv, self._spare(), self._cursor.check_cancelled)
+
+    def _sheet_table(self, sheets: Sequence[Sheet]) -> str:
+        try:
+            table = SheetTable(self._cursor, sheets, self._settings)
+            select = table.select()
+        except NodeError as error:
+            raise NodeError(f"{self._settings.path}: {error}") from error.__cause__
+        self._note_read([sheet.description for sheet in sheets])
+        titled = [
+            f"Skipped {counted(sheet.header.above, 'row')} above the table in {sheet.name}."
+            for sheet in sheets
+            if sheet.header.above
+        ]
+        self._notes += titled[:10] + table.notes
+        return select
+
+    def _documents(self) -> str:
+        found = [
+            documents.prepare(
+                self._text(path), self._format(path) == "jsonl", self._spare(), self._cursor.check_cancelled
+            )
+            for path in self._stamps
+        ]
+        table = documents.DocumentTable(self._cursor, found, self._settings.select, self._settings.date_format)
+        self._note_read([f"{document.text.encoding} JSON" for document in found])
+        return table.select(self._settings.types)
+
+    def _parquet(self) -> str:
+        partitioned = any("=" in str(Path(self._name(path)).parent) for path in self._stamps)
+        source = (
+            f"read_parquet({literal(self.paths())}, union_by_name = true, hive_partitioning = {literal(partitioned)})"
+        )
+        names = [name for name, _ in self._cursor.describe(f"FROM {source}")]
+        values = {name: identifier(name) for name in names}
+        for name, type in self._settings.types.items():
+            if name not in values:
+                raise NodeError(f"types: {unknown('column', name, names)}")
+            values[name] = declared_cast(self._cursor, source, name, values[name], type)
+        self._note_read(["Parquet"])
+        return f"SELECT {', '.join(f'{value} AS {identifier(name)}' for name, value in values.items())} FROM {source}"
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

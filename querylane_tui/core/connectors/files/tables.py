@@ -1,0 +1,122 @@
+"""Turns sheets of text into one typed table."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from querylane_tui.core.connectors.files.conventions import declared_cast, settle_conventions, why_text
+from querylane_tui.core.connectors.files.delimited import Sheet
+from querylane_tui.core.connectors.files.proof import TextColumn, prove
+from querylane_tui.core.connectors.files.spellings import cell_spellings
+from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.sql.quoting import Scalar, identifier, literal
+from querylane_tui.core.wording import counted
+
+_DEFAULT_LINE_BYTES = 2_000_000
+
+
+class SheetTable:
+    """Sheets with one delimiter share their conventions, so a European file can lie beside an American one."""
+
+    def __init__(self, cursor: Cursor, sheets: Sequence[Sheet], settings: FileSettings) -> None:
+        self.notes: list[str] = []
+        self._cursor = cursor
+        self._settings = settings
+        self._runs = [list(run) for _, run in groupby(sheets, _layout)]
+        self._names: dict[str, str] = {}
+        for run in self._runs:
+            self._names |= {name.lower(): name for name in run[0].header.names if name.lower() not in self._names}
+        for name in settings.types:
+            if name not in self._names.values():
+                raise NodeError(f"types: {unknown('column', name, self._names.values())}")
+        self._ids = {key: f"c{number}" for number, key in enumerate(self._names)}
+        self._columns = {
+            delimiter: self._prove(delimiter) for delimiter in dict.fromkeys(sheet.delimiter for sheet in sheets)
+        }
+        self._reconcile()
+
+    def select(self) -> str:
+        rows = " UNION ALL BY NAME ".join(map(self._typed, self._runs))
+        named = {name.lower() for run in self._runs for name in set(run[0].header.names) - run[0].header.unnamed}
+        picked = []
+        for key, name in self._names.items():
+            value, filled = self._ids[key], any(columns[key].seen for columns in self._columns.values())
+            value = value if filled else "NULL::VARCHAR"
+            if name in self._settings.types:
+                value = declared_cast(self._cursor, f"({rows})", name, value, self._settings.types[name])
+            if filled or key in named:
+                picked.append(f"{value} AS {identifier(name)}")
+        return f"SELECT {', '.join(picked)} FROM ({rows})"
+
+    def _texts(self, run: Sequence[Sheet]) -> str:
+        sheet = run[0]
+        ids = [self._ids[name.lower()] for name in sheet.header.names]
+        options: dict[str, Scalar] = {
+            "auto_detect": False,
+            "strict_mode": True,
+            "hive_partitioning": False,
+            "compression": "none",
+            "quote": '"',
+            "escape": '"',
+            "delim": "," if sheet.tidied else sheet.delimiter,
+            "header": sheet.header.is_a_row and not sheet.tidied,
+            "allow_quoted_nulls": len(ids) > 1,  # alone on its line, `""` is a null and not an empty row
+            "max_line_size": max(_DEFAULT_LINE_BYTES, *(each.longest_row for each in run)),
+        }
+        columns = ", ".join(f"{each}: 'VARCHAR'" for each in ids)
+        settings = ", ".join(f"{name} = {literal(value)}" for name, value in options.items())
+        return f"read_csv({literal([str(each.path) for each in run])}, columns = {{{columns}}}, {settings})"
+
+    def _cell(self, key: str) -> str:
+        value, nulls = self._ids[key], self._settings.null or []
+        nulls = [*nulls, ""] if any(len(run[0].header.names) == 1 for run in self._runs) else nulls
+        return f"if(trim({value}) IN {literal(nulls)}, NULL, {value})" if nulls else value
+
+    def _prove(self, delimiter: str) -> dict[str, TextColumn]:
+        runs = [run for run in self._runs if run[0].delimiter == delimiter]
+        absent = f"SELECT {', '.join(f'NULL::VARCHAR AS {each}' for each in self._ids.values())} WHERE false"
+        parts = [f"FROM {self._texts(run)}" for run in runs] + ([absent] if len(self._runs) > 1 else [])
+        source = f"({' UNION ALL BY NAME '.join(parts)})"
+        as_text = {
+            name.lower() for name, type in self._settings.types.items() if type.upper() in ("VARCHAR", "TEXT", "STRING")
+        }
+        told_text = {name.lower() for run in runs for sheet in run for name in sheet.text_columns}
+        every = cell_spellings(self._settings.date_format)
+        columns = {}
+        for key, name in self._names.items():
+            candidates = [each for each in every if each.family in ("date", "instant")] if key in told_text else every
+            columns[key] = TextColumn(name, self._cell(key), [] if key in as_text else candidates)
+        empty_rows = prove(
+            self._cursor, source, list(columns.values()), f"count_if(coalesce({', '.join(self._ids.values())}) IS NULL)"
+        )
+        settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter)
+        if empty_rows:
+            self.notes.append(f"Left out {counted(empty_rows, 'empty row')}.")
+        for column in columns.values():
+            if column.spelling and column.spelling.note:
+                self.notes.append(f"Column {column.name} has {column.spelling.note}.")
+            elif reason := why_text(column):
+                self.notes.append(reason)
+        return columns
+
+    def _reconcile(self) -> None:
+        for key, name in self._names.items():
+            filled = [columns[key] for columns in self._columns.values() if columns[key].seen]
+            if len({column.family for column in filled}) > 1:
+                self.notes.append(f"Column {name} stayed text because the files don't agree on its type.")
+                for column in filled:
+                    column.keep_as_text()
+
+    def _typed(self, run: Sequence[Sheet]) -> str:
+        keys, columns = [name.lower() for name in run[0].header.names], self._columns[run[0].delimiter]
+        values = [
+            f"{columns[key].typed(columns[key].sql) if columns[key].seen else 'NULL'} AS {self._ids[key]}"
+            for key in keys
+        ]
+        filled = f"coalesce({', '.join(f'texts.{self._ids[key]}' for key in keys)}) IS NOT NULL"
+        return f"SELECT {', '.join(values)} FROM {self._texts(run)} AS texts WHERE {filled}"
+
+
+def _layout(sheet: Sheet) -> object:
+    return sheet.header.names, sheet.header.is_a_row, sheet.delimiter, sheet.tidied

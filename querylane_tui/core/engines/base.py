@@ -1,0 +1,97 @@
+"""What the runner and the gates ask of an engine. Conditions are SQL that only their own engine reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol
+
+from querylane_tui.core.connectors.resources import Resource
+from querylane_tui.core.gates.paths import Path
+from querylane_tui.core.gates.patterns import Pattern
+from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.store.records import Output, Row
+
+SAMPLE_ROWS = 5
+Allowed = str | bool | int | Decimal
+
+
+class Table(NamedTuple):
+    """One table of a stored result."""
+
+    result: str
+    name: str
+
+
+class Evidence(NamedTuple):
+    """Failing rows, kept whole in a table of the node's result."""
+
+    table: str
+    rows: int
+    samples: list[Row]
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that one node execution may touch."""
+
+    inputs: Mapping[str, Table]
+    result: str | None = None
+    resources: Mapping[str, Resource] = field(default_factory=dict)
+
+
+class PathLeadsNowhere(Exception):
+    """`rows_from` found nothing in some row."""
+
+
+class NotEvaluated(Exception):
+    """A check could not be judged. The text says why."""
+
+
+class Field(Protocol):
+    def is_empty(self) -> str: ...
+    def is_one_of(self, values: Sequence[Allowed]) -> str: ...
+    def matches(self, pattern: Pattern) -> str: ...
+
+
+class Rows(Protocol):
+    """The rows that a node's checks judge."""
+
+    def field(self, name: str) -> Field | None:
+        """None if the field is in no row."""
+
+    def shares(self, fields: Sequence[Any], among: str) -> str:
+        """True for a row whose combination of `fields` another row `among` these has too."""
+
+    def count(self, conditions: Sequence[str]) -> list[int]:
+        """How many rows meet each condition, in one scan."""
+
+    def keep(self, name: str, condition: str) -> Evidence: ...
+
+
+class Session(Protocol):
+    """One node's time with the engine. Methods raise NodeError or Cancelled."""
+
+    notes: list[str]
+
+    def columns(self, table: str) -> list[str]: ...
+    def compute(self, name: str, query: Query) -> Output: ...
+    def columns_of(self, query: Query) -> list[str]: ...
+    def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
+        """Batches of the columns at these positions. A value is text, None, or else a list of its type's name."""
+
+    def keep(self, name: str, query: Query) -> Evidence: ...
+    def rows(self, table: str, path: Path | None) -> Rows: ...
+    def write(self, steps: Sequence[Step]) -> None: ...
+
+
+class Engine(Protocol):
+    """Lives for one run."""
+
+    def session(self, work: Work) -> AbstractContextManager[Session]:
+        """When the block ends without an error, the result is complete, on disk, and never changes again."""
+
+    def interrupt(self) -> None:
+        """Makes every session, running or not yet open, raise Cancelled. Safe from any thread."""
+
+    def close(self) -> None: ...

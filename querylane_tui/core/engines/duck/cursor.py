@@ -1,0 +1,120 @@
+"""A locked DuckDB instance, and a cursor on it that reports errors in the user's terms."""
+
+import json
+import re
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.sql.compiler import Query
+from querylane_tui.core.sql.quoting import literal
+
+BATCH_ROWS = 10_000
+# These cost more time than they save space, on results that are rewritten every run.
+_SLOW_COMPRESSION = "zstd,alp,alprd,rle"
+
+
+def open_instance(
+    spill: Path, *, folders: Iterable[Path] = (), files: Iterable[Path] = ()
+) -> duckdb.DuckDBPyConnection:
+    """An instance that can reach these folders and files and nothing else, and can't be unlocked."""
+    instance = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "allow_persistent_secrets": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "temp_directory": str(spill),
+        }
+    )
+    instance.execute(
+        f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}';"
+        f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
+        f"SET allowed_paths = {literal([str(file) for file in files])};"
+        "SET GLOBAL errors_as_json = true;"
+        "SET allowed_configs = ['enable_progress_bar'];"
+        "SET enable_external_access = false;"
+        "SET lock_configuration = true"
+    )
+    return instance
+
+
+class Cursor:
+    """Used by one thread at a time, except for `interrupt`. Methods raise NodeError or Cancelled."""
+
+    def __init__(self, instance: duckdb.DuckDBPyConnection, cancelled: threading.Event | None = None) -> None:
+        self.connection = instance.cursor()
+        self.cancelled = cancelled or threading.Event()
+        self._closing = threading.Lock()
+        self._closed = False
+
+    def run(self, sql: str, parameters: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
+        with self.explaining():
+            return self.connection.execute(sql, parameters).fetchall()
+
+    def one(self, sql: str) -> tuple[Any, ...]:
+        return self.run(sql)[0]
+
+    def run_around(self, prefix: str, query: Query, suffix: str = "") -> list[tuple[Any, ...]]:
+        """Runs the user's query inside a statement of ours; an error keeps its line."""
+        with self.explaining(query, prefix):
+            return self.connection.execute(f"{prefix}{query.sql}\n{suffix}").fetchall()
+
+    def stream(self, sql: str, query: Query | None = None, prefix: str = "") -> Iterator[list[tuple[Any, ...]]]:
+        with self.explaining(query, prefix):
+            self.connection.execute(sql)
+            while batch := self.connection.fetchmany(BATCH_ROWS):
+                yield batch
+                self.check_cancelled()
+
+    def describe(self, select: str, query: Query | None = None) -> list[tuple[str, DuckDBPyType]]:
+        """The columns of a query, without running it."""
+        with self.explaining(query):
+            relation = self.connection.sql(select)
+            return list(zip(relation.columns, relation.types, strict=True))
+
+    def check_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    def interrupt(self) -> None:
+        with self._closing:
+            if not self._closed:
+                self.connection.interrupt()
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+        self.connection.close()
+
+    @contextmanager
+    def explaining(self, query: Query | None = None, prefix: str = "") -> Iterator[None]:
+        self.check_cancelled()
+        try:
+            yield
+        except duckdb.InterruptException:
+            raise Cancelled from None
+        except duckdb.Error as error:
+            self.check_cancelled()
+            text, position = explain(error)
+            line = query.line_at(position - len(prefix.encode())) if query and position is not None else None
+            raise NodeError(text, line) from error
+
+
+def explain(error: duckdb.Error) -> tuple[str, int | None]:
+    """The error's text and position, without DuckDB's excerpt of the query, which can cut a secret in two."""
+    text = str(error)
+    heading, brace, rest = text.partition('{"exception_type"')
+    try:
+        details = json.loads(brace + rest)
+    except ValueError:
+        return re.split(r"\n+LINE \d+:", text)[0].strip(), None
+    position = details.get("position")
+    return heading + details["exception_message"].strip(), int(position) if position else None

@@ -1,0 +1,79 @@
+"""Gives each node a session on an instance that is locked to what the node may touch."""
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import duckdb
+
+from querylane_tui.core.connectors.resources import Destination, SourceFiles
+from querylane_tui.core.engines.base import Work
+from querylane_tui.core.engines.duck.attachments import Attachments, files_of
+from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
+from querylane_tui.core.engines.duck.session import DuckSession
+from querylane_tui.core.problems import NodeError
+from querylane_tui.store.files import sync
+
+
+class DuckEngine:
+    """An instance is slow to make, so nodes without resources share one that reaches only the job's results."""
+
+    def __init__(self, results: Path, job_results: Path, scratch: Path) -> None:
+        self._results = results
+        self._scratch = scratch
+        self._shared = open_instance(scratch / "spill", folders=[job_results])
+        self._shared_attachments = Attachments(self._shared)
+        self._cancelled = threading.Event()
+        self._cursors: set[Cursor] = set()
+        self._numbers = count()
+
+    @contextmanager
+    def session(self, work: Work) -> Iterator[DuckSession]:
+        scratch = self._scratch / str(next(self._numbers))
+        with ExitStack() as cleanup:
+            instance, attachments = self._shared, self._shared_attachments
+            if work.resources:
+                scratch.mkdir()
+                cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+                instance = cleanup.enter_context(self._own_instance(work, scratch))
+                attachments = Attachments(instance)
+            cursor = Cursor(instance, self._cancelled)
+            self._cursors.add(cursor)
+            cleanup.callback(self._cursors.discard, cursor)
+            session = DuckSession(cursor, attachments, work, self._results, scratch, cleanup)
+            try:
+                yield session
+                session.confirm_sources()
+            except BaseException:
+                cursor.close()
+                with suppress(NodeError):
+                    if session.own:
+                        attachments.detach(session.own)
+                raise
+            cursor.close()
+            if session.own and work.result:
+                attachments.detach(session.own, finish=True)
+                sync((self._results / work.result).parent)
+
+    def interrupt(self) -> None:
+        self._cancelled.set()
+        for cursor in self._cursors.copy():
+            cursor.interrupt()
+
+    def close(self) -> None:
+        if not self._cursors:  # closing would wait for a query that ignores its interrupt
+            self._shared.close()
+
+    def _own_instance(self, work: Work, scratch: Path) -> duckdb.DuckDBPyConnection:
+        results = [table.result for table in work.inputs.values()] + ([work.result] if work.result else [])
+        files = [file for result in results for file in files_of(self._results / result)]
+        folders = [scratch]
+        for resource in work.resources.values():
+            if isinstance(resource, SourceFiles):
+                files += resource.required
+            elif isinstance(resource, Destination):
+                folders.append(resource.draft.parent)
+        return open_instance(scratch / "spill", folders=folders, files=files)

@@ -1,0 +1,152 @@
+"""The rows that checks judge: a table, or what `rows_from` finds inside it."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from querylane_tui.core.engines.base import Allowed, Evidence, NotEvaluated, PathLeadsNowhere
+from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
+from querylane_tui.core.engines.duck.fields import JSON, Value, position_of
+from querylane_tui.core.engines.duck.values import LISTS, Columns, column_sql, kind_of, members
+from querylane_tui.core.gates.backtracking import Matcher, PatternGaveUp
+from querylane_tui.core.gates.paths import Path, parse_path
+from querylane_tui.core.gates.patterns import Pattern
+from querylane_tui.core.sql.quoting import literal
+
+DOCUMENT = "#json"
+"""The name of the only column, where each row is a JSON object."""
+_temporary_names = (f'"#{number}"' for number in count())
+
+
+class DuckRows:
+    def __init__(
+        self, cursor: Cursor, table: str, columns: Columns, keep: Callable[[str, str], Evidence] | None = None
+    ) -> None:
+        """`keep` stores the rows of a query under a name."""
+        self.cursor = cursor
+        self.columns = columns
+        self.table = table
+        self.source = f'{table} AS "#"'
+        self._keep = keep
+
+    def inside(self, path: Path) -> "DuckRows":
+        """Raises PathLeadsNowhere."""
+        rows = self
+        if isinstance(first := path[0], int):
+            rows, path = self._staged(f"FROM {self.source} LIMIT 1 OFFSET {first}"), path[1:]
+            if not rows._any("true"):
+                raise PathLeadsNowhere
+            if not path:
+                return rows
+        value = rows._locate(path)
+        if value is None or value.type.id == "null":
+            if rows._any("true"):
+                raise PathLeadsNowhere
+            return rows
+        is_json = kind_of(value.type) == "json"
+        if rows._any(f"{value.sql} IS NULL" + (f" OR json_type({value.sql}) = 'NULL'" if is_json else "")):
+            raise PathLeadsNowhere
+        if is_json:
+            items, type = (
+                f"unnest(if(json_type({value.sql}) = 'ARRAY', json_extract({value.sql}, '$[*]'), [{value.sql}]))",
+                JSON,
+            )
+        elif value.type.id in LISTS:
+            items, type = f"unnest({value.sql})", members(value.type)[0][1]
+        else:
+            items, type = value.sql, value.type
+        if kind_of(type) in ("json", "map", "variant"):
+            row = (
+                "if(json_type(to_json(item)) = 'OBJECT', to_json(item), json_object('value', item))"
+                + f' AS "{DOCUMENT}"'
+            )
+        else:
+            row = "item.*" if type.id == "struct" else "item AS value"
+        return self._staged(f"SELECT {row} FROM (SELECT {items} AS item FROM {rows.source})")
+
+    def field(self, name: str) -> "DuckField | None":
+        value = self._locate((name,))
+        if (value is None or not self._has(value)) and not name.isidentifier():
+            with contextlib.suppress(ValueError):
+                value = self._locate(parse_path(name))
+        return DuckField(self, value) if value and self._has(value) else None
+
+    def shares(self, fields: Sequence["DuckField"], among: str) -> str:
+        keys = [field.value.key for field in fields]
+        key = keys[0] if len(keys) == 1 else f"row({', '.join(keys)})"
+        return (
+            f"{key} IN (SELECT {key} FROM {self.source} WHERE {among} GROUP BY {', '.join(keys)} HAVING count(*) > 1)"
+        )
+
+    def count(self, conditions: Sequence[str]) -> list[int]:
+        counts = self.cursor.one(f"SELECT {', '.join(f'count_if({each})' for each in conditions)} FROM {self.source}")
+        return [number or 0 for number in counts]
+
+    def keep(self, name: str, condition: str) -> Evidence:
+        assert self._keep
+        return self._keep(name, f"SELECT * FROM {self.source} WHERE {condition}")
+
+    def _staged(self, select: str) -> "DuckRows":
+        table = f"temp.{next(_temporary_names)}"
+        self.cursor.run(f"CREATE TEMP TABLE {table} AS {select}")
+        return DuckRows(self.cursor, table, self.cursor.describe(f"FROM {table}"), self._keep)
+
+    def _locate(self, path: Path) -> Value | None:
+        """The longest start of the path that names a column, dots and all, and from there the rest."""
+        names = [name for name, _ in self.columns]
+        if names == [DOCUMENT]:
+            return Value(column_sql(DOCUMENT), JSON).follow(path)
+        for length in range(len(path), 0, -1):
+            keys = [step for step in path[:length] if isinstance(step, str)]
+            index = position_of(".".join(keys), names) if len(keys) == length else None
+            if index is not None and (
+                value := Value(column_sql(names[index]), self.columns[index][1]).follow(path[length:])
+            ):
+                return value
+        return None
+
+    def _has(self, value: Value) -> bool:
+        return value.exists is None or self._any(value.exists)
+
+    def _any(self, condition: str) -> bool:
+        return bool(self.cursor.run(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
+
+
+@dataclass(frozen=True)
+class DuckField:
+    rows: DuckRows
+    value: Value
+
+    def is_empty(self) -> str:
+        return self.value.is_empty()
+
+    def is_one_of(self, values: Sequence[Allowed]) -> str:
+        return self.value.is_one_of(values)
+
+    def matches(self, pattern: Pattern) -> str:
+        if pattern.re2 is not None:
+            text = self.value.text_in_halves if pattern.sees_halves else self.value.text
+            return f"regexp_matches({text}, {literal(pattern.re2)})"
+        cursor, mismatches = self.rows.cursor, f"temp.{next(_temporary_names)}"
+        cursor.run(f"CREATE TEMP TABLE {mismatches} (text VARCHAR)")
+        try:
+            with Matcher(pattern, cursor.cancelled) as matcher:
+                for batch in self._distinct_texts():
+                    failing = json.dumps(matcher.mismatches(batch), ensure_ascii=False)
+                    cursor.run(f"INSERT INTO {mismatches} SELECT unnest(from_json(?, '[\"VARCHAR\"]'))", [failing])
+        except PatternGaveUp as error:
+            cursor.check_cancelled()
+            raise NotEvaluated(str(error)) from None
+        return f"({self.value.text} NOT IN (FROM {mismatches}))"
+
+    def _distinct_texts(self) -> Iterator[list[str]]:
+        cursor, texts = self.rows.cursor, f"temp.{next(_temporary_names)}"
+        select = f"SELECT DISTINCT {self.value.text} AS text FROM {self.rows.source} WHERE NOT {self.is_empty()}"
+        [(total,)] = cursor.run(f"CREATE TEMP TABLE {texts} AS {select}")
+        for start in range(0, total, BATCH_ROWS):
+            yield [
+                text for (text,) in cursor.run(f"FROM {texts} WHERE rowid >= {start} AND rowid < {start + BATCH_ROWS}")
+            ]
+        cursor.run(f"DROP TABLE {texts}")

@@ -1,0 +1,130 @@
+"""One node's queries."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.connectors.files.reading import FileReader
+from querylane_tui.core.connectors.files.writing import write_file
+from querylane_tui.core.connectors.resources import Destination, SourceFiles
+from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
+from querylane_tui.core.engines.duck.attachments import Attachments
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
+from querylane_tui.core.engines.duck.values import Columns, column_sql, json_sql, row_json_sql
+from querylane_tui.core.gates.paths import Path as ValuePath
+from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.core.sql.quoting import identifier, node_table
+from querylane_tui.store.records import Column, Output, Row, from_json
+
+
+class DuckSession:
+    def __init__(
+        self, cursor: Cursor, attachments: Attachments, work: Work, results: Path, scratch: Path, cleanup: ExitStack
+    ) -> None:
+        self.notes: list[str] = []
+        self.own = attachments.create(results / work.result) if work.result else None
+        self._cursor = cursor
+        self._attachments = attachments
+        self._work = work
+        self._results = results
+        self._scratch = scratch
+        self._cleanup = cleanup
+        self._outputs: dict[str, Columns] = {}
+        self._views: set[str] = set()
+        self._readers = {
+            name: FileReader(cursor, resource, scratch / name, self.notes)
+            for name, resource in work.resources.items()
+            if isinstance(resource, SourceFiles)
+        }
+
+    def columns(self, table: str) -> list[str]:
+        return [name for name, _ in self._cursor.describe(f"FROM {self._table(table)}")]
+
+    def compute(self, name: str, query: Query) -> Output:
+        started = time.monotonic()
+        rows = self._store(name, query)
+        self._outputs[name] = columns = self._cursor.describe(f"FROM {self._own(name)}")
+        return Output(
+            rows, [Column(column, str(type)) for column, type in columns], round(time.monotonic() - started, 3)
+        )
+
+    def columns_of(self, query: Query) -> list[str]:
+        self._provide(query)
+        return [name for name, _ in self._cursor.describe(query.sql, query)]
+
+    def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
+        self._provide(query)
+        types = [type for _, type in self._cursor.describe(query.sql, query)]
+        picked = [
+            f"#{n + 1}" if types[n].id in ("varchar", "enum") else f"if(#{n + 1} IS NULL, NULL, [typeof(#{n + 1})])"
+            for n in positions
+        ]
+        prefix = f"SELECT {', '.join(picked)} FROM ("
+        return self._cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
+
+    def keep(self, name: str, query: Query) -> Evidence:
+        return self._evidence(name, self._store(name, query))
+
+    def rows(self, table: str, path: ValuePath | None) -> DuckRows:
+        source = self._table(table)
+        rows = DuckRows(
+            self._cursor, source, self._outputs.get(table) or self._cursor.describe(f"FROM {source}"), self._keep
+        )
+        return rows.inside(path) if path else rows
+
+    def write(self, steps: Sequence[Step]) -> None:
+        with ExitStack() as drafts:  # no file takes its place until all of them are written
+            for step in steps:
+                self._provide(step.query)
+                target = self._work.resources[step.target or ""]
+                assert isinstance(target, Destination)
+                self.notes.append(write_file(self._cursor, step, target, drafts))
+            self._cursor.check_cancelled()
+
+    def confirm_sources(self) -> None:
+        for reader in self._readers.values():
+            reader.confirm_unchanged()
+
+    def _own(self, name: str) -> str:
+        return f"{self.own}.{identifier(name)}"
+
+    def _store(self, name: str, query: Query) -> int:
+        self._provide(query)
+        counted = self._cursor.run_around(f"CREATE TABLE {self._own(name)} AS ", query)
+        return int(
+            (counted or self._cursor.run(f"SELECT count(*) FROM {self._own(name)}"))[0][0]
+        )  # a PIVOT reports none
+
+    def _keep(self, name: str, select: str) -> Evidence:
+        return self._evidence(name, self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")[0])
+
+    def _evidence(self, name: str, rows: int) -> Evidence:
+        if not rows:
+            self._cursor.run(f"DROP TABLE {self._own(name)}")
+            return Evidence(name, 0, [])
+        columns = self._cursor.describe(f"FROM {self._own(name)}")
+        row = json_sql(column_sql(DOCUMENT), columns[0][1]) if columns[0][0] == DOCUMENT else row_json_sql(columns)
+        samples = self._cursor.run(f'SELECT {row} FROM (FROM {self._own(name)} LIMIT {SAMPLE_ROWS}) AS "#"')
+        return Evidence(name, rows, [from_json(text, Row) for (text,) in samples])
+
+    def _table(self, name: str) -> str:
+        if name in self._outputs:
+            return self._own(name)
+        if name in self._readers:
+            return f"({self._readers[name].select()})"
+        result, table = self._work.inputs[name]
+        alias = self._attachments.read(self._results / result)
+        self._cleanup.callback(self._attachments.release, self._results / result)
+        return f"{alias}.{identifier(table)}"
+
+    def _provide(self, query: Query) -> None:
+        """Makes the names that the query uses exist. Nothing is opened or read until some query needs it."""
+        for name in sorted(query.tables - self._views):
+            self._cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
+            self._views.add(name)
+        for name in query.files:
+            paths = self._readers[name].paths()
+            self._cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])

@@ -1,0 +1,1 @@
+"""What a result must get through before it is published: messages, tests and checks."""

@@ -1,0 +1,70 @@
+"""Message blocks and tests."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from querylane_tui.core.engines.base import Session
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Message, NodeReport, TestResult
+
+MESSAGES_KEPT = 100
+LEVELS = ("info", "warning", "error")
+Log = Callable[[str, Sequence[tuple[str, str]]], None]
+"""Takes an origin and a batch of (level, message)."""
+
+
+def run_message_block(session: Session, step: Step, report: NodeReport, log: Log) -> None:
+    """Streams the block's rows into the report and the log. Raises NodeError if the block breaks its contract."""
+    block = step.block
+    names = [name.lower() for name in session.columns_of(step.query)]
+    for needed in ("level", "message"):
+        if names.count(needed) != 1:
+            found = "none" if needed not in names else names.count(needed)
+            raise NodeError(f"it must return exactly one column named {needed}, and returns {found}", block.line)
+    for batch in session.stream(step.query, [names.index("level"), names.index("message")]):
+        taken = 0
+        try:
+            for level, text in batch:
+                _take(level, text, report, block.line)
+                taken += 1
+        finally:
+            log(block.origin, batch[:taken])
+
+
+def _take(level: Any, text: Any, report: NodeReport, line: int) -> None:
+    if level not in LEVELS:
+        raise NodeError(f"level must be 'info', 'warning' or 'error', not {_shown(level)}", line)
+    if not isinstance(text, str):
+        raise NodeError(f"message must be text, not {_shown(text)}", line)
+    if len(report.messages) < MESSAGES_KEPT:
+        report.messages.append(Message(level, text))
+        report.message_lines.append(line)
+    else:
+        report.messages_omitted += 1
+    if level == "warning":
+        report.warnings += 1
+    elif level == "error":
+        report.fail(text, line)
+
+
+def _shown(value: Any) -> str:
+    return "NULL" if value is None else f"'{value}'" if isinstance(value, str) else f"of type {value[0]}"
+
+
+def run_test(session: Session, step: Step, report: NodeReport, log: Log) -> None:
+    block = step.block
+    result = TestResult(block.name, block.severity, passed=False, failing_rows=0, line=block.line)
+    report.tests.append(result)  # first, so that a test whose query breaks is on record as not passed
+    evidence = session.keep(block.origin, step.query)
+    result.passed = evidence.rows == 0
+    if result.passed:
+        return
+    result.failing_rows, result.samples, result.evidence = evidence.rows, evidence.samples, evidence.table
+    text = f"Test {block.name} failed: {counted(evidence.rows, 'row')}"
+    log(block.origin, [(block.severity, text)])
+    if block.severity == "warning":
+        report.warnings += 1
+    else:
+        report.fail(text, block.line)

@@ -1,0 +1,67 @@
+"""What is wrong with a project, and where."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def problem(self, text: str) -> "Problem":
+        return Problem(self.file, self.line, text)
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: str
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.text}"
+
+
+class InvalidProject(Exception):
+    """The project's files must be fixed first. Nothing ran."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = sorted(set(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class BadRequest(Exception):
+    """The user asked for something that isn't there: a job, a node, an environment."""
+
+
+class NodeError(Exception):
+    """A node can't go on. `line` is in the node's SQL file."""
+
+    def __init__(self, text: str, line: int | None = None) -> None:
+        super().__init__(text)
+        self.line = line
+
+
+class Cancelled(Exception):
+    """The run was cancelled while this work was under way."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = get_close_matches(name[:100].lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """`Unknown key 'onfail'. Did you mean 'on_fail'?`, or the choices when none is close."""
+    choices = list(known)
+    if match := nearest(name, choices):
+        return f"Unknown {what} '{name}'. Did you mean '{match}'?"
+    if not choices:
+        return f"Unknown {what} '{name}'. There are none here."
+    return f"Unknown {what} '{name}'. Choose from: {', '.join(choices[:15])}{', …' if len(choices) > 15 else ''}."

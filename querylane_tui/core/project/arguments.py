@@ -1,0 +1,78 @@
+"""A node's parameter values in one environment."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.resources import Resource, resolve_resource
+from querylane_tui.core.problems import Place, Problem, unknown
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.sql.parameters import Param
+
+
+@dataclass(repr=False)
+class Arguments:
+    values: dict[str, Any] = field(default_factory=dict)
+    resources: dict[str, Resource] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
+    """The variables that the values came from."""
+    connections: dict[str, Connection] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    missing_secrets: list[Problem] = field(default_factory=list)
+
+
+def resolve_arguments(node: Node, environment: Environment) -> Arguments:
+    arguments = Arguments()
+    # Connections first: a resource may lean on one that is declared below it.
+    for param in sorted(node.script.params.values(), key=lambda param: param.type != "connection"):
+        try:
+            _resolve(node, param, environment, arguments)
+        except ValueError as error:
+            arguments.problems.append(_place(node, param).problem(f"Parameter '{param.name}': {error}"))
+    for name in arguments.connections:
+        arguments.missing_secrets += environment.broken.get(name, [])
+    return arguments
+
+
+def _place(node: Node, param: Param) -> Place:
+    if param.name in node.settings.params or (node.settings.template and param.default is None):
+        return node.place("params", param.name)
+    return node.place_in_code(param.line)
+
+
+def _resolve(node: Node, param: Param, environment: Environment, arguments: Arguments) -> None:
+    def use(name: str) -> Connection:
+        if name not in environment.connections:
+            raise ValueError(unknown("connection", name, environment.connections))
+        return arguments.connections.setdefault(name, environment.connections[name])
+
+    def connect(name: str | None, kind: str) -> Connection | None:
+        name = name or arguments.values.get(param.argument or "")
+        if name and use(name).type != kind:
+            raise ValueError(f"The connection '{name}' is of type {use(name).type}, and this needs {kind}.")
+        return use(name) if name else None
+
+    given = node.settings.params.get(param.name, param.default)
+    if given is None:
+        raise ValueError(f"It needs a value. Set it in job.toml: params = {{ {param.name} = … }}.")
+    arguments.values[param.name] = value = param.accept(_with_variables(given, environment, arguments.variables))
+    if param.type == "connection":
+        use(value)
+    elif param.rules.node_kind:
+        root, place = environment.project.root, partial(_place, node, param)
+        arguments.resources[param.name] = resolve_resource(param.type, value, root, connect, place)
+
+
+def _with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:
+    if isinstance(value, list):
+        return [_with_variables(item, environment, used) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if list(value) != ["var"]:
+        return {key: _with_variables(item, environment, used) for key, item in value.items()}
+    name = str(value["var"])
+    if name not in environment.variables:
+        raise ValueError(unknown("variable", name, environment.variables))
+    return used.setdefault(name, environment.variables[name])

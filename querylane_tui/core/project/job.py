@@ -1,0 +1,100 @@
+"""A job: its nodes and the graph between them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from querylane_tui.core.gates.checks import Check
+from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
+from querylane_tui.core.project.models import Chart, NodeSettings, Schedule
+from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.sql.script import Script
+
+
+class Source(NamedTuple):
+    """The output that an input reads."""
+
+    node: str
+    output: str
+
+
+@dataclass
+class Node:
+    name: str
+    job_file: TomlFile
+    script: Script
+    settings: NodeSettings = field(default_factory=NodeSettings)
+    chart: Chart | None = None
+    checks: list[Check] = field(default_factory=list)
+    inputs: dict[str, Source] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def is_export(self) -> bool:
+        return self.script.kind == "export"
+
+    @property
+    def parents(self) -> list[str]:
+        return list(dict.fromkeys(source.node for source in self.inputs.values()))
+
+    @property
+    def checkable(self) -> list[str]:
+        """The tables that its checks can read."""
+        return list(self.script.inputs) if self.is_export else self.script.outputs
+
+    def place(self, *key: str | int) -> Place:
+        """Where a key of its table is in `job.toml`."""
+        return self.job_file.place("nodes", self.name, *key)
+
+    def place_in_code(self, line: int) -> Place:
+        """A line of its SQL or, if the user didn't write that SQL, its table in `job.toml`."""
+        return Place(self.script.file, line) if self.script.file else self.place()
+
+
+@dataclass
+class Job:
+    name: str
+    file: TomlFile
+    nodes: dict[str, Node] = field(default_factory=dict)
+    """In run order."""
+    schedule: Schedule | None = None
+    problems: list[Problem] = field(default_factory=list)
+    """Those that keep every node from running."""
+
+    @property
+    def all_problems(self) -> list[Problem]:
+        return sorted({*self.problems, *(problem for node in self.nodes.values() for problem in node.problems)})
+
+    @cached_property
+    def parents(self) -> dict[str, list[str]]:
+        return {name: node.parents for name, node in self.nodes.items()}
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        children: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name, parents in self.parents.items():
+            for parent in parents:
+                children[parent].append(name)
+        return children
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            raise BadRequest(unknown("node", name, self.nodes))
+        return self.nodes[name]
+
+    def ancestors(self, names: Iterable[str]) -> set[str]:
+        return _reachable(self.parents, names)
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        return _reachable(self.children, names)
+
+
+def _reachable(edges: Mapping[str, list[str]], starts: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    pending = list(starts)
+    while pending:
+        new = set(edges[pending.pop()]) - found
+        found |= new
+        pending += new
+    return found

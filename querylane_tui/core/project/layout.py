@@ -1,0 +1,52 @@
+"""Where things are in a project folder."""
+
+import re
+from pathlib import Path
+
+from querylane_tui.core.problems import BadRequest
+
+PROJECT_FILE = "querylane.toml"
+PACKAGE_DATA = Path(__file__).parents[2] / "data"
+BUILT_IN_TEMPLATES = PACKAGE_DATA / "templates"
+
+
+def find_root(start: Path) -> Path | None:
+    start = start.resolve()
+    return next((folder for folder in (start, *start.parents) if (folder / PROJECT_FILE).is_file()), None)
+
+
+def require_root(start: Path) -> Path:
+    if (root := find_root(start)) is None:
+        raise BadRequest(
+            f"There is no {PROJECT_FILE} in {start.resolve()} or above it."
+            " Start a project with `querylane-tui init`, or try `querylane-tui demo`."
+        )
+    return root
+
+
+def name_complaint(what: str, name: str) -> str | None:
+    """Names become file names and command-line words, so they hold no dots, slashes or spaces."""
+    if re.fullmatch(r"\w[\w-]*", name) and len(name.encode(errors="replace")) <= 100:
+        return None
+    return f"{what} can't be called '{name}'. Use up to 100 letters, digits, _ and -."
+
+
+def job_file(job: str) -> str:
+    return f"jobs/{job}/job.toml"
+
+
+def node_file(job: str, node: str) -> str:
+    return f"jobs/{job}/{node}.sql"
+
+
+def template_file(template: str) -> str:
+    return f"templates/{template}.sql"
+
+
+def sql_files(folder: Path) -> dict[str, Path]:
+    """By name. Hidden files are what editors and file managers leave behind."""
+    return {path.stem: path for path in sorted(folder.glob("*.[sS][qQ][lL]")) if not path.name.startswith(".")}
+
+
+def template_names(root: Path) -> list[str]:
+    return list(sql_files(root / "templates") | sql_files(BUILT_IN_TEMPLATES))

@@ -1,0 +1,155 @@
+"""Reads a job's folder. A mistake is recorded on the node that it spoils, so the others can still run."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.gates.checks import CHECK_KINDS
+from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
+from querylane_tui.core.project.models import Chart, JobSettings, NodeSettings, Schedule
+from querylane_tui.core.project.toml_file import TomlFile, read_text
+from querylane_tui.core.project.wiring import wire
+from querylane_tui.core.settings import parse, parse_variant
+from querylane_tui.core.sql.directives import parse_script
+from querylane_tui.core.sql.script import Script
+
+
+class JobLoader:
+    """`drafts` holds text to use in place of files, by their path in the project."""
+
+    def __init__(self, root: Path, drafts: Mapping[str, str] | None = None) -> None:
+        self._root = root
+        self._drafts = drafts or {}
+        self._scripts: dict[Path, Script] = {}
+        self._templates = sql_files(BUILT_IN_TEMPLATES) | sql_files(root / "templates")
+
+    def load(self, name: str) -> Job:
+        job = Job(name, TomlFile(job_file(name)))
+        if complaint := name_complaint("A job", name):
+            job.problems.append(Problem(f"jobs/{name}", 1, complaint))
+            return job
+        tables = self._read_settings(job)
+        files = sql_files(self._root / "jobs" / name)
+        for node in dict.fromkeys([*(tables or {}), *files]):
+            job.nodes[node] = self._node(job, node, (tables or {}).get(node, {}), files)
+        if tables is not None:  # without the settings, every input would look unwired
+            wire(job)
+        return job
+
+    def script(self, path: Path) -> Script:
+        if path not in self._scripts:
+            if path.parent == BUILT_IN_TEMPLATES:
+                self._scripts[path] = parse_script(path.read_text(), "")
+            else:
+                name = path.relative_to(self._root).as_posix()
+                try:
+                    self._scripts[path] = parse_script(self._read(name), name)
+                except InvalidProject as invalid:
+                    self._scripts[path] = Script(name, problems=invalid.problems)
+        return self._scripts[path]
+
+    def _read(self, name: str) -> str:
+        return self._drafts[name] if name in self._drafts else read_text(self._root, name)
+
+    def _read_settings(self, job: Job) -> dict[str, Any] | None:
+        """The tables of the nodes, or None if they can't be known."""
+        name = job.file.name
+        for path in (self._root / name).parent.glob("*.[tT][oO][mM][lL]*"):
+            if path.name.lower() in ("jobs.toml", "job.toml", "job.toml.txt") and not (self._root / name).exists():
+                job.problems.append(
+                    Problem(f"jobs/{job.name}/{path.name}", 1, "This file isn't read. Name it job.toml.")
+                )
+        if name not in self._drafts and not (self._root / name).exists():
+            return {}
+        try:
+            job.file = file = TomlFile.parse(name, self._read(name))
+        except InvalidProject as invalid:
+            job.problems += invalid.problems
+            return None
+        settings = file.attempt((), job.problems, lambda: parse(JobSettings, file.data))
+        if settings and settings.schedule is not None:
+            job.schedule = file.attempt(("schedule",), job.problems, partial(parse, Schedule, settings.schedule))
+        return settings.nodes if settings else None
+
+    def _node(self, job: Job, name: str, table: Any, files: Mapping[str, Path]) -> Node:
+        node = Node(name, job.file, self.script(files[name]) if name in files else Script(""))
+        key = ("nodes", name)
+        if complaint := name_complaint("A node", name):
+            node.problems.append(node.place_in_code(1).problem(complaint))
+        settings = job.file.attempt(key, node.problems, partial(parse, NodeSettings, table))
+        if settings is not None:
+            node.settings = settings
+            self._find_code(job, node, files)
+            for index, raw in enumerate(settings.checks):
+                read = partial(parse_variant, CHECK_KINDS, "kind", "check kind", raw)
+                if check := job.file.attempt((*key, "checks", index), node.problems, read):
+                    node.checks.append(check)
+        node.problems += node.script.problems
+        if not node.problems:
+            _match_settings_to_code(node)
+        return node
+
+    def _find_code(self, job: Job, node: Node, files: Mapping[str, Path]) -> None:
+        settings, own_file = node.settings, node_file(job.name, node.name)
+        origins = {own_file: node.name in files, "a template": settings.template, "a chart": settings.chart is not None}
+        given = [origin for origin, present in origins.items() if present]
+        if len(given) > 1:
+            node.problems.append(node.place().problem(f"Node '{node.name}' has both {' and '.join(given)}. Keep one."))
+        elif not given:
+            meant = nearest(node.name, [*files, *(other for other in job.file.data["nodes"] if other != node.name)])
+            advice = f" Did you mean '{meant}'?" if meant else ""
+            problem = node.place().problem(f"Node '{node.name}' has no code: no {own_file}, template or chart.{advice}")
+            node.problems.append(problem)
+            if settings.checks:  # they may be meant for any node, so none may run without them
+                job.problems.append(problem)
+        elif settings.template in self._templates:
+            node.script = self.script(self._templates[settings.template])
+        elif settings.template:
+            node.problems.append(
+                node.place("template").problem(unknown("template", settings.template, self._templates))
+            )
+        elif settings.chart is not None:
+            node.chart = job.file.attempt(
+                ("nodes", node.name, "chart"), node.problems, partial(parse, Chart, settings.chart)
+            )
+            node.script = _chart_script(node.chart) if node.chart else node.script
+            if settings.checks or settings.rows_from:
+                node.problems.append(
+                    node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")
+                )
+
+
+def _chart_script(chart: Chart) -> Script:
+    columns = json.dumps(list(dict.fromkeys([chart.x, *(chart.y or [])])))
+    code = (
+        f"-- @input source\n-- @param columns: list<column> = {columns}\nSELECT {{{{ columns }}}} FROM {{{{ source }}}}"
+    )
+    return parse_script(code, "")
+
+
+def _match_settings_to_code(node: Node) -> None:
+    script, settings = node.script, node.settings
+    complaints = [
+        (("inputs", name), unknown("input", name, script.inputs))
+        for name in settings.inputs
+        if name not in script.inputs
+    ]
+    for name in settings.params:
+        if name not in script.params:
+            complaints.append((("params", name), unknown("parameter", name, script.params)))
+    node.problems += [node.place(*key).problem(text) for key, text in complaints]
+    what = "input" if node.is_export else "output"
+    for index, check in enumerate(node.checks):
+        if check.output and check.output not in node.checkable:
+            node.problems.append(
+                node.place("checks", index, "output").problem(unknown(what, check.output, node.checkable))
+            )
+        elif not check.output and len(node.checkable) != 1:
+            advice = f"Say which {what} this check reads, with 'output': {', '.join(node.checkable)}."
+            node.problems.append(
+                node.place("checks", index).problem(advice if node.checkable else "There is no input to check.")
+            )

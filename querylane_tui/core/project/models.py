@@ -1,0 +1,67 @@
+"""The tables of `querylane.toml` and `job.toml`.
+
+A table inside another stays raw here and is parsed by itself, so that one mistake spoils only its own part.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from querylane_tui.core.gates.paths import PathText
+from querylane_tui.core.settings import Name, Names, Settings
+
+Table = dict[str, Any]
+DEFAULT_ENVIRONMENT = "dev"
+
+
+class EnvironmentSettings(Settings):
+    variables: Table = Field(default_factory=dict)
+    connections: dict[str, Table] = Field(default_factory=dict)
+
+
+class ProjectSettings(EnvironmentSettings):
+    name: Name | None = None
+    default_environment: Name = DEFAULT_ENVIRONMENT
+    environments: dict[str, Table] = Field(default_factory=dict)
+
+
+class JobSettings(Settings):
+    schedule: Table | None = None
+    nodes: Table = Field(default_factory=dict)
+
+
+class Schedule(Settings):
+    cron: Name | None = None
+    every: Name | None = None
+    timezone: Name | None = None
+    environment: Name | None = None
+    enabled: bool = True
+    timeout: Name | None = None
+    branch: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if (self.cron is None) == (self.every is None):
+            raise ValueError("Give either 'cron' or 'every'.")
+        return self
+
+
+class Chart(Settings):
+    kind: Annotated[Literal["line", "bar", "scatter", "histogram"], Field(title="Chart")]
+    x: Annotated[Name, Field(title="X", description="The column along the bottom")]
+    y: Annotated[Names | None, Field(title="Y", description="Columns of numbers; a histogram has none")] = None
+
+    @model_validator(mode="after")
+    def _has_its_axes(self) -> Self:
+        if (self.kind == "histogram") != (self.y is None):
+            raise ValueError("A histogram takes no 'y'." if self.y else f"A {self.kind} chart needs 'y'.")
+        return self
+
+
+class NodeSettings(Settings):
+    template: Name | None = None
+    inputs: dict[str, Name] = Field(default_factory=dict)
+    params: Table = Field(default_factory=dict)
+    checks: list[Any] = Field(default_factory=list)
+    rows_from: PathText | None = None
+    chart: Table | None = None

@@ -1,0 +1,129 @@
+"""A project folder and its environments."""
+
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.connectors.connections import CONNECTION_TYPES, Connection, ConnectionSettings
+from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
+from querylane_tui.core.project.layout import PROJECT_FILE, name_complaint
+from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, Table
+from querylane_tui.core.project.toml_file import TomlFile, read_text
+from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.settings import InvalidSettings, keyed, parse, parse_variant
+
+
+@dataclass(frozen=True, repr=False)
+class Environment:
+    name: str
+    project: "Project"
+    variables: Mapping[str, Any]
+    connections: Mapping[str, Connection]
+    broken: Mapping[str, list[Problem]]
+    """For each connection that can't be used here, why."""
+
+    @property
+    def redactor(self) -> Redactor:
+        return Redactor(secret for connection in self.connections.values() for secret in connection.secrets)
+
+    def place(self, *key: str | int) -> Place:
+        """Where a variable or a connection value gets its value in this environment."""
+        file, override = self.project.file, ("environments", self.name, *key)
+        return file.place(*override) if file.has(*override) or not file.has(*key[:2]) else file.place(*key)
+
+
+@dataclass(frozen=True, repr=False)
+class Project:
+    root: Path
+    file: TomlFile = field(default_factory=partial(TomlFile, PROJECT_FILE))
+    settings: ProjectSettings = field(default_factory=ProjectSettings)
+    overrides: Mapping[str, EnvironmentSettings] = field(
+        default_factory=lambda: {DEFAULT_ENVIRONMENT: EnvironmentSettings()}
+    )
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or self.root.name
+
+    def job_names(self) -> list[str]:
+        folders = (path for path in self.root.glob("jobs/*") if path.is_dir())
+        return sorted(path.name for path in folders if not re.match(r"\.|__", path.name))
+
+    def require_job(self, name: str) -> str:
+        if name not in self.job_names():
+            raise BadRequest(unknown("job", name, self.job_names()))
+        return name
+
+    def branch(self) -> str | None:
+        try:
+            git = subprocess.run(["git", "branch", "--show-current"], cwd=self.root, capture_output=True, check=False)
+        except OSError:
+            return None
+        return git.stdout.decode(errors="replace").strip() or None
+
+    def environment(self, name: str | None = None, variables: Mapping[str, str] | None = None) -> Environment:
+        name = name or self.settings.default_environment
+        if name not in self.overrides:
+            raise BadRequest(unknown("environment", name, self.overrides))
+        values = self.settings.variables | self.overrides[name].variables | dict(variables or {})
+        connections: dict[str, Connection] = {}
+        broken: dict[str, list[Problem]] = {}
+        environment = Environment(name, self, values, connections, broken)
+        for connection, settings in self._connection_settings(environment).items():
+            connections[connection] = resolved = Connection.resolve(connection, settings, self.root)
+            for key, cause in resolved.unreadable.items():
+                place = environment.place("connections", connection, *key)
+                broken.setdefault(connection, []).append(place.problem(f"Connection {connection}, {key[-1]}: {cause}"))
+        return environment
+
+    def connection_tables(self, environment: str) -> dict[str, Table]:
+        return _merged(self.settings.connections, self.overrides[environment].connections)
+
+    def _connection_settings(self, environment: Environment) -> dict[str, ConnectionSettings]:
+        found, problems = {}, []
+        for name, table in self.connection_tables(environment.name).items():
+            try:
+                found[name] = parse_variant(CONNECTION_TYPES, "type", "connection type", table)
+            except InvalidSettings as invalid:
+                for key, text in invalid.complaints.items():
+                    problems.append(environment.place("connections", name, *key).problem(keyed(key, text)))
+        if problems:  # fatal even if no node uses it: its secrets couldn't be redacted
+            raise InvalidProject(*problems)
+        return found
+
+
+def load_project(root: Path, text: str | None = None) -> Project:
+    """Reads `querylane.toml`, or `text` in its place. Raises InvalidProject."""
+    file = TomlFile.parse(PROJECT_FILE, read_text(root, PROJECT_FILE) if text is None else text)
+    problems: list[Problem] = []
+    settings = file.attempt((), problems, lambda: parse(ProjectSettings, file.data))
+    if settings is None:
+        raise InvalidProject(*problems)
+    overrides = {}
+    for name, table in ({DEFAULT_ENVIRONMENT: Table()} | settings.environments).items():
+        if complaint := name_complaint("An environment", name):
+            problems.append(file.place("environments", name).problem(complaint))
+        override = file.attempt(("environments", name), problems, partial(parse, EnvironmentSettings, table))
+        overrides[name] = override or EnvironmentSettings()
+    if settings.default_environment not in overrides:
+        complaint = unknown("environment", settings.default_environment, overrides)
+        problems.append(file.place("default_environment").problem(complaint))
+    if problems:
+        raise InvalidProject(*problems)
+    return Project(root, file, settings, overrides)
+
+
+def _merged(base: Table, override: Table) -> Table:
+    """Key by key, except that `{ env = … }` and `{ file = … }` are single values."""
+    merged = dict(base)
+    for key, value in override.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        indirect = (
+            both_tables and set(value) <= {"env", "file"} and all(isinstance(item, str) for item in value.values())
+        )
+        merged[key] = _merged(base[key], value) if both_tables and not (value and indirect) else value
+    return merged

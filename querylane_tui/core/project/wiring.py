@@ -1,0 +1,78 @@
+"""Connects inputs to outputs, and puts a job's nodes in run order."""
+
+import heapq
+
+from querylane_tui.core.problems import unknown
+from querylane_tui.core.project.job import Job, Node, Source
+
+
+def wire(job: Job) -> None:
+    spoiled = {name for name, node in job.nodes.items() if node.problems}
+    for node in job.nodes.values():
+        for name, line in node.script.inputs.items():
+            wired = node.settings.inputs.get(name)
+            complaint = _connect(job, node, name, wired or name, spoiled)
+            if complaint and node.name not in spoiled:
+                if not wired and name not in job.nodes:
+                    complaint += f' Wire the input in job.toml: inputs = {{ {name} = "node" }}.'
+                place = node.place("inputs", name) if wired or node.settings.template else node.place_in_code(line)
+                node.problems.append(place.problem(complaint))
+    _sort(job)
+
+
+def _connect(job: Job, node: Node, name: str, reference: str, spoiled: set[str]) -> str | None:
+    parent_name, _, output = reference.partition(".")
+    parent = job.nodes.get(parent_name)
+    if parent is None:
+        return unknown("node", parent_name, (other for other in job.nodes if other != node.name))
+    outputs = parent.script.outputs
+    node.inputs[name] = Source(parent_name, output or next(iter(outputs), ""))
+    if parent.is_export:
+        return f"'{parent_name}' is an export, which has no output to read."
+    if parent_name in spoiled:
+        return None
+    if output and output not in outputs:
+        return unknown("output", output, outputs)
+    if not output and len(outputs) > 1:
+        return (
+            f"'{parent_name}' has several outputs. Name one: {', '.join(f'{parent_name}.{each}' for each in outputs)}."
+        )
+    return None
+
+
+def _sort(job: Job) -> None:
+    """Parents first, exports last, and otherwise as written."""
+    rank = {name: (node.is_export, position, name) for position, (name, node) in enumerate(job.nodes.items())}
+    waiting = {name: set(parents) for name, parents in job.parents.items()}
+    ready = sorted(rank[name] for name, parents in waiting.items() if not parents)
+    order = []
+    while ready:
+        name = heapq.heappop(ready)[-1]
+        order.append(name)
+        del waiting[name]
+        for child in job.children[name]:
+            waiting[child].remove(name)
+            if not waiting[child]:
+                heapq.heappush(ready, rank[child])
+    _report_cycles(job, waiting)
+    job.nodes = {name: job.nodes[name] for name in [*order, *waiting]}
+
+
+def _report_cycles(job: Job, stuck: dict[str, set[str]]) -> None:
+    """Every stuck node has a stuck parent, so following parents always ends in a cycle."""
+    seen: set[str] = set()
+    for name in stuck:
+        trail = []
+        while name not in seen:
+            seen.add(name)
+            trail.append(name)
+            name = min(stuck[name])
+        if name in trail:
+            cycle = trail[trail.index(name) :]
+            node, parent = job.nodes[name], cycle[1 % len(cycle)]
+            reader = next(key for key, source in node.inputs.items() if source.node == parent)
+            wired = reader in node.settings.inputs
+            place = node.place("inputs", reader) if wired else node.place_in_code(node.script.inputs[reader])
+            problem = place.problem(f"These nodes form a cycle: {' reads '.join([*cycle, name])}.")
+            for member in cycle:
+                job.nodes[member].problems.append(problem)

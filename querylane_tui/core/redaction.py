@@ -1,0 +1,69 @@
+"""Takes secrets out of text before it is stored, logged or shown."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from querylane_tui.store.records import NodeReport
+
+MASK = "***"
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        longest_first = sorted({secret for secret in secrets if secret.strip()}, key=len, reverse=True)
+        spellings = "|".join("".join(map(_spellings, secret)) for secret in longest_first)
+        self._pattern = re.compile(spellings) if spellings else None
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self._pattern else text
+
+    def value(self, value: Any) -> Any:
+        """Redacts the keys and leaves of JSON-like data."""
+        if isinstance(value, dict):
+            return {self(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        masked = self(str(value))
+        return value if masked == str(value) else masked
+
+    def report(self, report: NodeReport) -> None:
+        """Redacts, in place, every part of a report that can hold data or SQL."""
+        if self._pattern is None:
+            return
+        report.error = report.error and self(report.error)
+        report.notes = [self(note) for note in report.notes]
+        for message in report.messages:
+            message.message = self(message.message)
+        for statement in report.statements:
+            statement.sql = self(statement.sql)
+        for output in report.outputs.values():
+            for column in output.columns:
+                column.name, column.type = self(column.name), self(column.type)
+        for test in report.tests:
+            test.samples = self.value(test.samples)
+        for check in report.checks:
+            check.title, check.detail, check.samples = self(check.title), self(check.detail), self.value(check.samples)
+
+
+def _spellings(character: str) -> str:
+    """Matches a character however it is escaped, since encoders differ in which ones they leave alone."""
+    if character.isascii() and character.isalnum():
+        return character
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    encoded = [
+        "".join(f"%{byte:02x}" for byte in character.encode(errors="replace")),
+        "".join(f"\\u{u}" for u in units),
+    ]
+    plain = {
+        character,
+        json.dumps(character, ensure_ascii=False)[1:-1],
+        {" ": "+", "/": "\\/", "'": "''"}.get(character, character),
+    }
+    choices = [f"(?i:{re.escape(form)})" for form in encoded] + [
+        re.escape(form) for form in sorted(plain, key=len, reverse=True)
+    ]
+    return f"(?:{'|'.join(choices)})"

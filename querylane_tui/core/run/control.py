@@ -1,0 +1,28 @@
+"""The handle by which a run is cancelled or stepped. Use it from the run's event loop."""
+
+import asyncio
+
+
+class Control:
+    def __init__(self, *, stepping: bool = False) -> None:
+        self.cancelled = asyncio.Event()
+        self.stepping = stepping
+        self._go_on = asyncio.Event()
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        self._go_on.set()
+
+    def step(self) -> None:
+        self._go_on.set()
+
+    def resume(self) -> None:
+        self.stepping = False
+        self._go_on.set()
+
+    def pause(self) -> None:
+        if self.stepping and not self.cancelled.is_set():
+            self._go_on.clear()
+
+    async def until_told(self) -> None:
+        await self._go_on.wait()

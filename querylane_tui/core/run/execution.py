@@ -1,0 +1,132 @@
+"""One node's work: outputs, then messages and tests, then checks. It blocks, so the runner gives it a thread."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from querylane_tui.core.engines.base import Engine, Session, Table, Work
+from querylane_tui.core.gates.judging import judge_checks
+from querylane_tui.core.gates.messages import Log, run_message_block, run_test
+from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.store.records import NodeReport, Statement, now
+
+
+class NodeExecution:
+    def __init__(self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log) -> None:
+        self.report = NodeReport(status="running", started_at=now())
+        self.result: str | None = None
+        """Set once the result is complete and worth keeping."""
+        self._task = task
+        self._inputs = inputs
+        self._place = result
+        self._engine = engine
+        self._log = log
+
+    def evaluate(self) -> None:
+        """Everything but an export's write."""
+        node, report = self._task.node, self.report
+        resources = {} if node.is_export else self._task.arguments.resources
+        with self._timed():
+            with self._engine.session(Work(self._inputs, self._place, resources)) as session:
+                report.notes = session.notes
+                if self._compute(session):
+                    self._run_blocks(session)
+                    self._run_checks(session)
+            if (
+                report.outputs
+                or any(test.evidence for test in report.tests)
+                or any(check.evidence for check in report.checks)
+            ):
+                self.result = self._place
+            if report.status == "running":
+                report.status = "success"
+
+    def write(self) -> None:
+        steps = [step for step in self._task.steps if step.block.role == "write"]
+        self.report.status = "running"
+        self.report.statements += map(_statement, steps)
+        with self._timed():
+            with self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session:
+                session.write(steps)
+            self.report.notes += session.notes
+            self.report.status = "success"
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        except NodeError as error:
+            self._fail(error)
+        except OSError as error:
+            self.report.fail(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+        except Cancelled:
+            self.report.status = "cancelled"
+        finally:
+            self.report.seconds = round(self.report.seconds + time.monotonic() - started, 3)
+
+    def _fail(self, error: NodeError, step: Step | None = None) -> None:
+        script, text = self._task.node.script, str(error)
+        line = error.line or (step.block.line if step else None)
+        if step and step.block.role != "output":
+            text = f"{step.block.title}: {text}"
+        if not script.file:
+            line = None
+        self.report.fail(f"{script.file}:{line}: {text}" if line else text, line)
+
+    def _compute(self, session: Session) -> bool:
+        step = None
+        try:
+            self._confirm_columns(session)
+            for step in self._task.steps:
+                if step.block.role == "output":
+                    self.report.statements.append(_statement(step))
+                    self.report.outputs[step.block.name] = session.compute(step.block.name, step.query)
+        except NodeError as error:
+            self._fail(error, step)
+            return False
+        return True
+
+    def _confirm_columns(self, session: Session) -> None:
+        """DuckDB would read a missing column called `user` as a function, so we look for ourselves."""
+        script = self._task.node.script
+        for param in script.params.values():
+            if param.type in ("column", "list<column>") and script.inputs:
+                value = self._task.arguments.values[param.name]
+                known = [
+                    name
+                    for table in ([param.argument] if param.argument else script.inputs)
+                    for name in session.columns(table)
+                ]
+                for name in value if isinstance(value, list) else [value]:
+                    if name.lower() not in map(str.lower, known):
+                        raise NodeError(unknown("column", name, known), param.line)
+
+    def _run_blocks(self, session: Session) -> None:
+        for step in self._task.steps:
+            if run := {"message": run_message_block, "test": run_test}.get(step.block.role):
+                self.report.statements.append(_statement(step))
+                try:
+                    run(session, step, self.report, self._log)
+                except NodeError as error:
+                    self._fail(error, step)
+
+    def _run_checks(self, session: Session) -> None:
+        node, report = self._task.node, self.report
+        if not node.checks:
+            return
+        report.checks = judge_checks(session, node.checks, node.checkable[0], node.settings.rows_from)
+        for check in report.checks:
+            if not check.passed:
+                text = f"{check.title}: {check.detail}"
+                self._log(f"check:{check.kind}", [("error" if check.stops else "warning", text)])
+                if check.stops:
+                    report.fail(text)
+                else:
+                    report.warnings += 1
+
+
+def _statement(step: Step) -> Statement:
+    return Statement(step.block.origin, step.block.line, step.query.sql)

@@ -1,0 +1,72 @@
+"""Takes nodes as far as they go without running: values resolved, SQL compiled and inspected."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.project.arguments import Arguments, resolve_arguments
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.sql.access import Inspector
+from querylane_tui.core.sql.compiler import Step, compile_block
+
+
+@dataclass(repr=False)
+class Task:
+    node: Node
+    arguments: Arguments = field(default_factory=Arguments)
+    steps: list[Step] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def missing_things(self) -> list[Problem]:
+        """What is wrong with the machine and not with the project: secrets and files that aren't there."""
+        if self.arguments.missing_secrets:
+            return self.arguments.missing_secrets
+        sources = [each for each in self.arguments.resources.values() if isinstance(each, SourceFiles)]
+        return [source.place().problem(source.missing()) for source in sources if not source.find()]
+
+
+def prepare(node: Node, environment: Environment, inspector: Inspector) -> Task:
+    if node.problems:
+        return Task(node, problems=list(node.problems))
+    arguments = resolve_arguments(node, environment)
+    task = Task(node, arguments, problems=list(arguments.problems))
+    for block in node.script.blocks if not task.problems else ():
+        try:
+            step = compile_block(node.script, block, arguments.values)
+            inspector.inspect_step(step)
+            task.steps.append(step)
+        except NodeError as error:
+            task.problems.append(node.place_in_code(error.line or block.line).problem(str(error)))
+    return task
+
+
+def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dict[str, Task]:
+    """Raises InvalidProject unless every one of these nodes can run."""
+    with closing(Inspector()) as inspector:
+        tasks = {name: prepare(job.nodes[name], environment, inspector) for name in names}
+    problems = [problem for task in tasks.values() for problem in task.problems + task.arguments.missing_secrets]
+    if problems:
+        raise InvalidProject(*redacted(problems, environment))
+    return tasks
+
+
+def find_problems(
+    job: Job, environment: Environment, inspector: Inspector, *, look_outside: bool = True
+) -> list[Problem]:
+    problems = list(job.problems)
+    for node in job.nodes.values():
+        if job.problems:  # its settings are unknown, so every parameter would look unset
+            problems += node.problems
+            continue
+        task = prepare(node, environment, inspector)
+        problems += task.problems + (task.missing_things if look_outside else [])
+    return redacted(problems, environment)
+
+
+def redacted(problems: Iterable[Problem], environment: Environment) -> list[Problem]:
+    redact = environment.redactor
+    return sorted({replace(problem, text=redact(problem.text)) for problem in problems})

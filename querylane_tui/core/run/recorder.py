@@ -1,0 +1,44 @@
+"""The one way out of a run: through redaction, to history, the JSON log and the listener."""
+
+from collections.abc import Sequence
+
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
+from querylane_tui.store.records import Execution, Run, RunStatus
+from querylane_tui.store.state import Store
+
+
+class Recorder:
+    def __init__(
+        self, store: Store, environment: Environment, job: str, run: int, branch: str | None, listener: Listener
+    ) -> None:
+        self.run = run
+        self.tell = listener
+        self._history = store.history
+        self._log = store.log
+        self._redact = environment.redactor
+        self._context = {
+            "run": run,
+            "project": environment.project.name,
+            "branch": branch,
+            "environment": environment.name,
+            "job": job,
+        }
+
+    def log(self, node: str, origin: str, batch: Sequence[tuple[str, str]]) -> None:
+        """Called in the node's thread, which so waits for the disk: messages never pile up in memory."""
+        if batch:
+            entries = ({"level": level, "message": self._redact(text), "origin": origin} for level, text in batch)
+            self._log.write(self._context | {"node": node}, entries)
+
+    def record(self, node: str, execution: Execution) -> None:
+        self._redact.report(execution.report)
+        self._history.record(node, execution)
+        self.tell(NodeFinished(node, execution.report))
+
+    def finish(self, status: RunStatus, error: str | None = None) -> Run:
+        self._history.finish(self.run, status, error and self._redact(error))
+        run = self._history.run(self.run)
+        assert run
+        self.tell(RunFinished(run))
+        return run

@@ -1,0 +1,114 @@
+"""Whether each node's published result still follows from the project as it is now."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.project.arguments import Arguments, resolve_arguments
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.store.records import Execution, Publication
+from querylane_tui.store.state import Store
+
+State = Literal["valid", "stale", "none"]
+READ_WHOLE_UP_TO = 8 * 2**20
+"""Source files up to this total are compared by content, larger ones by size and time."""
+_CHANGES = {
+    "code": "Its code changed",
+    "inputs": "Its inputs were rewired",
+    "variables": "A variable that it uses changed",
+    "parameters": "Its parameters changed",
+    "checks": "Its checks changed",
+    "connections": "Its connection's settings changed",
+    "files": "Its source file changed",
+}
+
+
+@dataclass(frozen=True)
+class NodeState:
+    state: State
+    reason: str | None = None
+    published: Execution | None = None
+    failure: Execution | None = None
+
+
+def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | None]:
+    """None stands for what can't be known here, such as a secret that only the scheduler has."""
+    connections = sorted((name, sorted(each.values.items())) for name, each in arguments.connections.items())
+    checks = [check.model_dump(exclude_defaults=True) for check in node.checks]
+    sources = [resource for resource in arguments.resources.values() if isinstance(resource, SourceFiles)]
+    known = not arguments.missing_secrets
+    parts = {
+        "code": node.script.code,
+        "inputs": sorted((name, *source) for name, source in node.inputs.items()),
+        "variables": _ordered(arguments.variables),
+        "parameters": _ordered(arguments.values),
+        "checks": (_ordered(checks), node.settings.rows_from),
+        "connections": connections if known else None,
+        "files": [_file_marks(source) for source in sources] if known else None,
+    }
+    return {
+        name: None if part is None else hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
+        for name, part in parts.items()
+    }
+
+
+def node_states(job: Job, environment: Environment, store: Store) -> dict[str, NodeState]:
+    publications = store.history.publications(environment.name, job.name)
+    states: dict[str, NodeState] = {}
+    for name, node in job.nodes.items():
+        publication = publications.get(name, Publication())
+        published, failure = publication.published, publication.failure
+        reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
+        state: State = "none" if published is None else "stale" if reason else "valid"
+        states[name] = NodeState(state, reason, published, failure)
+    return states
+
+
+def _own_reason(job: Job, node: Node, publication: Publication, environment: Environment, store: Store) -> str | None:
+    published, failure = publication.published, publication.failure
+    if failure:
+        return f"Run {failure.run} failed"
+    if published is None:
+        return None
+    arguments = resolve_arguments(node, environment)
+    if problems := job.problems or node.problems or arguments.problems:
+        return f"It has a problem at {problems[0].file}:{problems[0].line}"
+    for name, digest in digests_of(node, arguments, store.digest_key).items():
+        if digest is not None and digest != published.basis.digests.get(name):
+            return _CHANGES[name]
+    if not node.is_export and not (published.result and (store.results / published.result).exists()):
+        return "Its result file is missing"
+    return None
+
+
+def _inherited_reason(node: Node, published: Execution | None, states: Mapping[str, NodeState]) -> str | None:
+    if published is None:
+        return None
+    for parent in node.parents:
+        state = states.get(parent)
+        if state is None or state.published is None or state.state != "valid":
+            return f"{parent} {'is stale' if state and state.published else 'has no result'}"
+        if state.published.run != published.basis.parents.get(parent):
+            return f"{parent} has run again"
+    return None
+
+
+def _ordered(value: object) -> object:
+    """The same for tables that differ only in the order of their keys."""
+    if isinstance(value, dict):
+        return sorted((key, _ordered(item)) for key, item in value.items())
+    return [_ordered(item) for item in value] if isinstance(value, list) else value
+
+
+def _file_marks(source: SourceFiles) -> object:
+    try:
+        found = {os.path.relpath(path, source.base): (path, path.stat()) for path in source.find()}
+        if sum(status.st_size for _, status in found.values()) > READ_WHOLE_UP_TO:
+            return [(name, status.st_size, status.st_mtime_ns) for name, (_, status) in found.items()]
+        return [(name, hashlib.blake2b(path.read_bytes()).hexdigest()) for name, (path, _) in found.items()]
+    except OSError:
+        return "unreadable"

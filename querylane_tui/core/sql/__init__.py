@@ -1,0 +1,1 @@
+"""Node SQL: directives, parameters and the access contract."""

@@ -1,0 +1,179 @@
+"""Parameter types: how one is declared, which values it takes, and what it means in SQL."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from querylane_tui.core.problems import unknown
+from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.sql.scanner import nesting, scan
+
+NAME = r"[^\W\d]\w*"
+_DECLARATION = re.compile(rf"({NAME})\s*:\s*([\w<> ]+?)\s*(?:\((.*?)\))?\s*(?:=\s*(.*))?")
+_NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d{1,100})?([eE][-+]?\d{1,3})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    type: str
+    argument: str | None
+    """What stands in the type's brackets: choices, an input, or a connection parameter."""
+    default: Any
+    """None if the parameter is required."""
+    line: int
+
+    @property
+    def rules(self) -> "ParamType":
+        return PARAM_TYPES[self.type]
+
+    @property
+    def choices(self) -> list[str]:
+        return [choice.strip() for choice in (self.argument or "").split("|")]
+
+    def accept(self, value: Any) -> Any:
+        """The value in its type's own form. Raises ValueError. Text is parsed, as `--var` has only text."""
+        accepted = self.rules.accept(value)
+        if self.type == "choice" and accepted not in self.choices:
+            raise ValueError(unknown("choice", accepted, self.choices))
+        return accepted
+
+
+@dataclass(frozen=True)
+class ParamType:
+    accept: Callable[[Any], Any]
+    to_sql: Callable[[Any], str] | None
+    """None for what isn't a value in SQL: a connection or a resource."""
+    argument: Literal["none", "choices", "input", "optional input", "optional connection"] = "none"
+    node_kind: Literal["source", "export"] | None = None
+    """For a resource, the kind of node that may have it."""
+
+
+def describe(value: Any) -> str:
+    text = format(value, "f") if isinstance(value, Decimal) else json.dumps(value, default=str, ensure_ascii=False)
+    return text if len(text) < 500 else "a long value"
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"Expected text in quotes, not {describe(value)}.")
+    if not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise ValueError("The text isn't valid Unicode.")
+    return value
+
+
+def _name(value: Any) -> str:
+    if not _text(value) or "\0" in value:
+        raise ValueError("Expected a name.")
+    return str(value)
+
+
+def _number(value: Any) -> int | Decimal:
+    text = str(value).strip()
+    if not isinstance(value, str | int | float | Decimal) or not _NUMBER.fullmatch(text):
+        raise ValueError(f"Expected a number, not {describe(value)}.")
+    return int(text) if text.lstrip("+-").isdigit() else Decimal(text)
+
+
+def _boolean(value: Any) -> bool:
+    if not isinstance(value, bool | str) or str(value).lower() not in ("true", "false"):
+        raise ValueError(f"Expected true or false, not {describe(value)}.")
+    return str(value).lower() == "true"
+
+
+def _date(value: Any) -> date:
+    try:
+        if isinstance(value, date | str) and not isinstance(value, datetime):
+            return date.fromisoformat(str(value))
+    except ValueError:
+        pass
+    raise ValueError(f"Expected a date like 2026-12-31, not {describe(value)}.")
+
+
+def _list_of(accept: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    def accept_list(value: Any) -> list[Any]:
+        items = parse_json(value) if isinstance(value, str) and value.lstrip().startswith("[") else value
+        if not isinstance(items, list):
+            raise ValueError(f"Expected a list in [ ], not {describe(value)}.")
+        return [accept(item) for item in items]
+
+    return accept_list
+
+
+def _columns(value: Any) -> list[str]:
+    if not (names := _list_of(_name)(value)):
+        raise ValueError("Expected at least one column.")
+    return names
+
+
+def accept_expression(value: Any) -> str:
+    """One SQL expression, which can't reach outside the brackets that it is given."""
+    depth, code = 0, False
+    for token in scan(_text(value)):
+        depth += nesting(token)
+        code = code or token.is_code
+        if depth < 0 or token.kind in ("unclosed", "ref") or token.keyword == ";":
+            raise ValueError(
+                f"Expected one SQL expression, but found {token.text[:1] if token.kind != 'ref' else token.text}"
+            )
+    if depth or not code:
+        raise ValueError("Expected one SQL expression, with every bracket closed.")
+    return str(value)
+
+
+def expression_sql(expression: str) -> str:
+    return f"({expression}\n)" if "--" in expression else f"({expression})"
+
+
+def _resource(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError(f"Expected text or a table of settings, not {describe(value)}.")
+    return value
+
+
+PARAM_TYPES: dict[str, ParamType] = {
+    "text": ParamType(_text, literal),
+    "number": ParamType(_number, literal),
+    "boolean": ParamType(_boolean, literal),
+    "date": ParamType(_date, literal),
+    "choice": ParamType(_text, literal, "choices"),
+    "list<text>": ParamType(_list_of(_text), lambda items: literal(items) if items else "[]::VARCHAR[]"),
+    "list<number>": ParamType(_list_of(_number), lambda items: literal(items) if items else "[]::INTEGER[]"),
+    "identifier": ParamType(_name, identifier),
+    "column": ParamType(_name, identifier, "input"),
+    "list<column>": ParamType(_columns, lambda names: ", ".join(map(identifier, names)), "optional input"),
+    "expression": ParamType(accept_expression, expression_sql, "input"),
+    "connection": ParamType(_name, None),
+    "file": ParamType(_resource, None, "optional connection", "source"),
+    "destination": ParamType(_resource, None, "optional connection", "export"),
+}
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=Decimal)
+    except (json.JSONDecodeError, RecursionError):
+        raise ValueError(f'{text[:80]} is not JSON. Write text as "text", and a list as ["a", "b"].') from None
+
+
+def parse_param(text: str, line: int) -> Param:
+    """Reads `name: type = default`. Raises ValueError."""
+    match = _DECLARATION.fullmatch(re.sub(r"<\s*column\s*\((\w+)\)\s*>", r"<column>(\1)", text, count=1))
+    if not match:
+        raise ValueError("Write a parameter as `-- @param name: type` or `-- @param name: type = default`.")
+    name, type_name, argument, default = match[1], match[2].replace(" ", ""), (match[3] or "").strip(), match[4]
+    if type_name not in PARAM_TYPES:
+        raise ValueError(unknown("parameter type", type_name, PARAM_TYPES))
+    needs = PARAM_TYPES[type_name].argument
+    if needs == "none" and argument:
+        raise ValueError(f"The type {type_name} takes nothing in brackets.")
+    if needs in ("choices", "input") and not argument:
+        raise ValueError(f"Write this type as {type_name}({'a|b' if needs == 'choices' else 'input'}).")
+    param = Param(name, type_name, argument or None, None if default is None else parse_json(default), line)
+    if default is not None:
+        param.accept(param.default)
+    return param

@@ -1,0 +1,64 @@
+"""A node's SQL file, as its directives describe it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from querylane_tui.core.problems import Problem
+from querylane_tui.core.sql.parameters import Param
+from querylane_tui.core.sql.scanner import Token
+
+NodeKind = Literal["source", "transform", "export"]
+BARE_OUTPUT = "result"
+
+
+@dataclass
+class Block:
+    """One statement and the directive above it."""
+
+    role: Literal["output", "write", "message", "test"]
+    name: str
+    """For a message block, its number from 1."""
+    line: int
+    severity: Literal["error", "warning"] = "error"
+    tokens: list[Token] = field(default_factory=list)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.role}:{self.name}"
+
+    @property
+    def title(self) -> str:
+        return {"message": f"Message block {self.name}", "write": "The write"}.get(
+            self.role, f"{self.role.capitalize()} {self.name}"
+        )
+
+
+@dataclass
+class Script:
+    file: str
+    kind: NodeKind = "transform"
+    label: str = ""
+    description: str = ""
+    inputs: dict[str, int] = field(default_factory=dict)
+    """Each input's name and line."""
+    params: dict[str, Param] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+    code: str = ""
+    """The text without what only labels it: the part that a result depends on."""
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [block.name for block in self.blocks if block.role == "output"]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, *self.params, *self.outputs]
+
+    def outputs_visible_to(self, block: Block) -> list[str]:
+        """An output reads the outputs above it; a message or a test reads them all."""
+        outputs = self.outputs
+        return outputs[: outputs.index(block.name)] if block.role == "output" else outputs
+
+    def complain(self, line: int, text: str) -> None:
+        self.problems.append(Problem(self.file, line, text))

@@ -1,0 +1,1 @@
+"""What a project keeps in `.querylane/`: history, result files and the log."""

@@ -1,0 +1,60 @@
+"""The SQLite connection behind history."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from querylane_tui.store.errors import StoreError
+from querylane_tui.store.locks import hold
+from querylane_tui.store.migrations import migrate
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._turn = threading.RLock()
+        # SQLite doesn't wait for its own lock while it turns a new file to WAL, hence ours.
+        with self._explaining(), hold(path.parent / "locks" / "history"):
+            self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._db.row_factory = sqlite3.Row
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+            migrate(self._db)
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view, whatever other processes commit meanwhile."""
+        with self._turn, self._explaining(), self._db:
+            self._db.execute("BEGIN")
+            yield self._db
+
+    @contextmanager
+    def writing(self, *, flush: bool = False) -> Iterator[sqlite3.Connection]:
+        """One transaction. Any commit survives a kill; with `flush`, it and all before it survive a power cut."""
+        with self._turn, self._explaining():
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield self._db
+
+    def version(self) -> int:
+        """A number that changes when another connection commits."""
+        with self.reading() as db:
+            return int(db.execute("PRAGMA data_version").fetchone()[0])
+
+    def close(self) -> None:
+        with self._turn:
+            self._db.close()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            advice = ""
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+                advice = " Restore it from a backup, or move it aside and run your jobs again."
+            raise StoreError(f"Can't use {self._path}: {error}.{advice}") from error

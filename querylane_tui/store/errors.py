@@ -1,0 +1,6 @@
+class StoreError(Exception):
+    """The state folder can't be used. The text says why and what to do."""
+
+
+class AlreadyRunning(Exception):
+    """Another process holds the lock."""

@@ -1,0 +1,54 @@
+"""Files that appear whole or not at all."""
+
+import glob
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from querylane_tui.store.locks import hold, is_held
+
+
+def sync(path: Path) -> None:
+    """Puts a file's bytes, or a folder's entries, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def draft_of(target: Path) -> Path:
+    """A new place to write a file before it replaces the target.
+
+    It is in a hidden folder beside the target: on the same file system, under its final name
+    (writers choose a format by suffix), and unseen by whoever watches for `*.csv`.
+    """
+    target = Path(os.path.realpath(target))
+    return target.parent / f".{target.name[:40]}.querylane-{secrets.token_hex(4)}" / target.name
+
+
+@contextmanager
+def replacing(draft: Path) -> Iterator[Path]:
+    """If the block succeeds, what it wrote to the draft takes the target's place."""
+    folder, target = draft.parent, draft.parent.parent / draft.name
+    for other in target.parent.glob(f"{glob.escape(folder.name.rpartition('-')[0])}-*"):
+        if os.path.exists(other / target.name) and not is_held(other / ".writing"):
+            shutil.rmtree(other, ignore_errors=True)  # its writer was killed
+    try:
+        with hold(folder / ".writing"):
+            yield draft
+            if target.exists():
+                shutil.copymode(target, draft)
+            sync(draft)
+            draft.replace(target)
+            sync(target.parent)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_atomically(target: Path, data: bytes) -> None:
+    with replacing(draft_of(target)) as draft:
+        draft.write_bytes(data)

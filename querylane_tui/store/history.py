@@ -1,0 +1,143 @@
+"""Runs, node executions, and the pointers that say which results are published."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from querylane_tui.store.database import Database
+from querylane_tui.store.locks import hold, is_held
+from querylane_tui.store.records import (
+    Basis,
+    Execution,
+    NodeReport,
+    Publication,
+    Run,
+    RunStatus,
+    Trigger,
+    from_json,
+    now,
+    to_json,
+)
+
+_RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error"
+
+
+class History:
+    def __init__(self, database: Database, locks: Path) -> None:
+        self._database = database
+        self._locks = locks
+
+    @contextmanager
+    def running(
+        self, job: str, environment: str, scope: Sequence[str], *, branch: str | None, trigger: Trigger, debug: bool
+    ) -> Iterator[int]:
+        """Starts a run. It counts as alive for as long as this block, and its process, last."""
+        with ExitStack() as alive:
+            with self._database.writing() as db:
+                (run,) = db.execute(
+                    "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, scope)"
+                    " VALUES (?, ?, ?, ?, ?, 'running', ?, ?) RETURNING id",
+                    (job, environment, branch, trigger, debug, now(), to_json(scope).decode()),
+                ).fetchone()
+                alive.enter_context(hold(self._heartbeat(run)))
+                alive.callback(self._heartbeat(run).unlink, missing_ok=True)
+            yield run
+
+    def record(self, node: str, execution: Execution) -> None:
+        """Stores an execution and, in the same transaction, publishes its success or notes its failure."""
+        report, run = execution.report, execution.run
+        with self._database.writing() as db:
+            db.execute(
+                "INSERT INTO executions (run, node, status, result, basis, report) VALUES (?, ?, ?, ?, ?, ?)",
+                (run, node, report.status, execution.result, to_json(execution.basis), to_json(report)),
+            )
+            if report.warnings:
+                db.execute("UPDATE runs SET warnings = warnings + ? WHERE id = ?", (report.warnings, run))
+            if report.status in ("success", "failed"):
+                pointer = "published_run" if report.status == "success" else "failed_run"
+                cleared = ", failed_run = NULL" if report.status == "success" else ""
+                db.execute(
+                    f"INSERT INTO publications (environment, job, node, {pointer})"
+                    " SELECT environment, job, ?, id FROM runs WHERE id = ? AND NOT debug"
+                    f" ON CONFLICT DO UPDATE SET {pointer} = excluded.{pointer}{cleared}",
+                    (node, run),
+                )
+
+    def finish(self, run: int, status: RunStatus, error: str | None = None) -> None:
+        with self._database.writing(flush=True) as db:
+            db.execute(
+                "UPDATE runs SET status = ?, error = ?, finished_at = ? WHERE id = ?", (status, error, now(), run)
+            )
+
+    def runs(self, job: str | None = None, environment: str | None = None, limit: int = 100) -> list[Run]:
+        """Newest first, without their nodes."""
+        self.mark_interrupted()
+        filters = {name: value for name, value in (("job", job), ("environment", environment)) if value is not None}
+        where = " AND ".join(f"{name} = ?" for name in filters) or "true"
+        with self._database.reading() as db:
+            rows = db.execute(
+                f"SELECT {_RUN} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?", (*filters.values(), limit)
+            )
+            return [_run(row) for row in rows]
+
+    def run(self, run: int) -> Run | None:
+        self.mark_interrupted()
+        with self._database.reading() as db:
+            row = db.execute(f"SELECT {_RUN}, scope FROM runs WHERE id = ?", (run,)).fetchone()
+            if row is None:
+                return None
+            reports = dict(db.execute("SELECT node, report FROM executions WHERE run = ?", (run,)).fetchall())
+        found = _run(row)
+        unreached = NodeReport(status="pending" if found.status == "running" else "skipped")
+        found.nodes = {
+            node: from_json(reports[node], NodeReport) if node in reports else unreached
+            for node in from_json(row["scope"], list[str])
+        }
+        return found
+
+    def execution(self, run: int, node: str) -> Execution | None:
+        with self._database.reading() as db:
+            row = db.execute("SELECT * FROM executions WHERE run = ? AND node = ?", (run, node)).fetchone()
+        return _execution(row) if row else None
+
+    def publications(self, environment: str, job: str) -> dict[str, Publication]:
+        found: dict[str, Publication] = {}
+        with self._database.reading() as db:
+            rows = db.execute(
+                "SELECT e.* FROM publications p JOIN executions e"
+                " ON e.node = p.node AND e.run IN (p.published_run, p.failed_run)"
+                " WHERE p.environment = ? AND p.job = ?",
+                (environment, job),
+            ).fetchall()
+        for row in rows:
+            publication = found.setdefault(row["node"], Publication())
+            if row["status"] == "success":
+                publication.published = _execution(row)
+            else:
+                publication.failure = _execution(row)
+        return found
+
+    def mark_interrupted(self) -> None:
+        """Closes the runs whose process has died."""
+        with self._database.reading() as db:
+            in_flight = [run for (run,) in db.execute("SELECT id FROM runs WHERE status = 'running'")]
+        for run in in_flight:
+            if not is_held(self._heartbeat(run)):
+                with self._database.writing() as db:
+                    db.execute("UPDATE runs SET status = 'interrupted' WHERE id = ? AND status = 'running'", (run,))
+                self._heartbeat(run).unlink(missing_ok=True)
+
+    def _heartbeat(self, run: int) -> Path:
+        # Not the job's lock: probing that one would make a starting run think the job busy.
+        return self._locks / f"run-{run}"
+
+
+def _run(row: sqlite3.Row) -> Run:
+    return msgspec.convert(dict(row), Run, strict=False)
+
+
+def _execution(row: sqlite3.Row) -> Execution:
+    return Execution(row["run"], from_json(row["report"], NodeReport), from_json(row["basis"], Basis), row["result"])

@@ -1,0 +1,58 @@
+"""The history schema. Add a step at the end; a released step never changes."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from querylane_tui.store.errors import StoreError
+
+STEPS: list[list[str]] = [
+    [
+        """CREATE TABLE runs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            job TEXT NOT NULL,
+            environment TEXT NOT NULL,
+            branch TEXT,
+            trigger TEXT NOT NULL,
+            debug INTEGER NOT NULL,
+            status TEXT NOT NULL,
+            warnings INTEGER NOT NULL DEFAULT 0,
+            started_at TEXT NOT NULL,
+            finished_at TEXT,
+            error TEXT,
+            scope TEXT NOT NULL
+        )""",
+        "CREATE INDEX runs_by_job ON runs (job, id)",
+        "CREATE INDEX runs_in_flight ON runs (id) WHERE status = 'running'",
+        """CREATE TABLE executions (
+            run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+            node TEXT NOT NULL,
+            status TEXT NOT NULL,
+            result TEXT,
+            basis TEXT NOT NULL,
+            report TEXT NOT NULL,
+            PRIMARY KEY (run, node)
+        )""",
+        "CREATE INDEX executions_with_results ON executions (run) WHERE result IS NOT NULL",
+        """CREATE TABLE publications (
+            environment TEXT NOT NULL,
+            job TEXT NOT NULL,
+            node TEXT NOT NULL,
+            published_run INTEGER,
+            failed_run INTEGER,
+            PRIMARY KEY (environment, job, node)
+        )""",
+    ],
+]
+
+
+def migrate(db: sqlite3.Connection, steps: Sequence[Sequence[str]] = STEPS) -> None:
+    """Brings the schema up to date. A step and its version number commit together."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > len(steps):
+        raise StoreError("The history was written by a newer querylane-tui. Upgrade to open it.")
+    for number, statements in enumerate(steps[version:], version + 1):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for statement in statements:
+                db.execute(statement)
+            db.execute(f"PRAGMA user_version = {number}")

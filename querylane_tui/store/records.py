@@ -1,0 +1,146 @@
+"""What history holds. These shapes are also the `--json` output, so fields are added, never renamed."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+T = TypeVar("T")
+Level = Literal["info", "warning", "error"]
+NodeStatus = Literal["pending", "running", "success", "failed", "blocked", "skipped", "cancelled"]
+RunStatus = Literal["running", "success", "failed", "stopped", "cancelled", "interrupted", "skipped"]
+Trigger = Literal["manual", "schedule"]
+Row = dict[str, Any]
+
+to_json = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def from_json(data: str | bytes, shape: type[T]) -> T:
+    """Decodes with exact digits: a sample's `12.50` stays `12.50`."""
+    return msgspec.json.Decoder(shape, float_hook=Decimal).decode(data)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Message(Struct):
+    level: Level
+    message: str
+
+
+class Column(Struct):
+    name: str
+    type: str
+
+
+class Output(Struct):
+    rows: int
+    columns: list[Column]
+    seconds: float = 0.0
+
+
+class TestResult(Struct):
+    name: str
+    severity: Literal["error", "warning"]
+    passed: bool
+    failing_rows: int
+    samples: list[Row] = []
+    line: int | None = None
+    evidence: str | None = None
+    """The table of the result file that holds every failing row."""
+
+
+class CheckResult(Struct):
+    kind: str
+    on_fail: str
+    passed: bool
+    failing_rows: int
+    samples: list[Row]
+    detail: str
+    title: str
+    stops: bool
+    evidence: str | None = None
+
+
+class Statement(Struct):
+    """SQL as it was executed, and the block of the node's file that it came from."""
+
+    origin: str
+    line: int
+    sql: str
+
+
+class NodeReport(Struct, kw_only=True):
+    """One execution of one node."""
+
+    status: NodeStatus = "pending"
+    error: str | None = None
+    warnings: int = 0
+    outputs: dict[str, Output] = {}
+    messages: list[Message] = []
+    messages_omitted: int = 0
+    tests: list[TestResult] = []
+    checks: list[CheckResult] = []
+    notes: list[str] = []
+    started_at: str | None = None
+    seconds: float = 0.0
+    error_line: int | None = None
+    message_lines: list[int] = []
+    """For each kept message, the line of its block."""
+    statements: list[Statement] = []
+
+    @property
+    def stopped(self) -> bool:
+        return any(check.stops for check in self.checks)
+
+    def fail(self, error: str, line: int | None = None) -> None:
+        """Keeps the first cause, as later ones often follow from it."""
+        self.status = "failed"
+        if self.error is None:
+            self.error, self.error_line = error, line
+
+
+class Run(Struct, kw_only=True):
+    id: int
+    job: str
+    environment: str
+    branch: str | None
+    trigger: Trigger
+    debug: bool
+    status: RunStatus
+    warnings: int
+    started_at: str
+    finished_at: str | None
+    error: str | None = None
+    """Why the run ended, when no node is to blame."""
+    nodes: dict[str, NodeReport] = {}
+
+    @property
+    def seconds(self) -> float | None:
+        if self.finished_at is None:
+            return None
+        return (datetime.fromisoformat(self.finished_at) - datetime.fromisoformat(self.started_at)).total_seconds()
+
+
+class Basis(Struct):
+    """What a result was made from: digests of the node's ingredients, and the run of each parent's result."""
+
+    digests: dict[str, str | None] = {}
+    parents: dict[str, int] = {}
+
+
+class Execution(Struct):
+    run: int
+    report: NodeReport
+    basis: Basis
+    result: str | None
+    """Where its tables are, relative to the results folder; None once retention has removed them."""
+
+
+class Publication(Struct):
+    published: Execution | None = None
+    failure: Execution | None = None
+    """The latest attempt, if it failed."""

@@ -1,0 +1,87 @@
+"""The `.querylane/` folder."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from querylane_tui.store.database import Database
+from querylane_tui.store.errors import StoreError
+from querylane_tui.store.files import write_atomically
+from querylane_tui.store.history import History
+from querylane_tui.store.locks import hold
+from querylane_tui.store.log import JsonLog
+from querylane_tui.store.retention import release_results
+
+STATE_FOLDER = ".querylane"
+
+
+class Store:
+    def __init__(self, project_root: Path) -> None:
+        self.folder = project_root / STATE_FOLDER
+        self.results = self.folder / "results"
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            if not (self.folder / ".gitignore").exists():
+                self.folder.chmod(0o700)
+                (self.folder / ".gitignore").write_text("*\n")
+            self.database = Database(self.folder / "history.sqlite")
+        except OSError as error:
+            raise StoreError(f"Can't keep state in {self.folder}: {error.strerror}.") from error
+        self.history = History(self.database, self.folder / "locks")
+
+    @cached_property
+    def log(self) -> JsonLog:
+        return JsonLog(self.folder / "logs")
+
+    @cached_property
+    def digest_key(self) -> bytes:
+        """Keys the digests in history, so that a copy of history can't be used to test guesses of a password."""
+        path = self.folder / "key"
+        with hold(self.folder / "locks" / "key"):
+            if not path.exists():
+                write_atomically(path, secrets.token_bytes(32))
+            return path.read_bytes()
+
+    @contextmanager
+    def claim(self, environment: str, job: str) -> Iterator[Path]:
+        """The sole right to run a job and touch its result files. Yields an empty folder for scratch work."""
+        busy = f"{job} is already running in {environment}."
+        with hold(self.folder / "locks" / "jobs" / environment / job, busy=busy):
+            scratch = self.folder / "scratch" / environment / job
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir(parents=True, exist_ok=True)
+            self.results_of(environment, job).mkdir(parents=True, exist_ok=True)
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def results_of(self, environment: str, job: str) -> Path:
+        return self.results / environment / job
+
+    def new_result(self, environment: str, job: str, run: int, node: str) -> str:
+        # The random part keeps names apart when history is lost and run numbers start again.
+        return f"{environment}/{job}/{run}-{node}-{secrets.token_hex(3)}.duckdb"
+
+    def sweep(self, environment: str, job: str) -> None:
+        """Removes replaced results and what killed runs left. A reader that has a file open keeps its data."""
+        kept = {self.results / result for result in release_results(self.database, environment, job)}
+        for path in self.results_of(environment, job).glob("*.duckdb*"):
+            if path not in kept:
+                path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
