@@ -20,7 +20,7 @@ from querylane_tui.core.run.staleness import digests_of
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
 from querylane_tui.store.state import Store
 
-PARALLEL_NODES = min(max(os.cpu_count() or 1, 2), 8)
+PARALLEL_NODES = min((os.cpu_count() or 1) + 1, 8)
 PATIENCE_SECONDS = 0.6
 """How long a cancelled run waits for a query that ignores its interrupt."""
 

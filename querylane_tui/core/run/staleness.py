@@ -43,7 +43,7 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
     known = not arguments.missing_secrets
     parts = {
         "code": node.script.code,
-        "inputs": sorted((name, *source) for name, source in node.inputs.items()),
+        "inputs": sorted((name, node.settings.inputs.get(name, name)) for name in node.script.inputs),
         "variables": _ordered(arguments.variables),
         "parameters": _ordered(arguments.values),
         "checks": (_ordered(checks), node.settings.rows_from),

@@ -6,18 +6,19 @@ from typing import Literal, NamedTuple, cast
 
 Kind = Literal["space", "comment", "block_comment", "string", "quoted", "ref", "word", "number", "symbol", "unclosed"]
 
-_WORD_START = r"A-Za-z_\x80-\U0010ffff"
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
+_TAG = rf"(?:{_LETTER}(?:{_LETTER}|[0-9])*)?"
 _TOKEN = re.compile(
     rf"""(?P<space>[\s\ufeff\u200b]+)
       | (?P<comment>--[^\n\r]*)
       | (?P<block_comment>/\*)
       | (?P<string>[eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+'
-            | \$(?P<tag>(?:[{_WORD_START}][{_WORD_START}0-9]*)?)\$.*?\$(?P=tag)\$)
+            | \$(?P<tag>{_TAG})\$.*?\$(?P=tag)\$)
       | (?P<quoted>"(?:[^"]|"")*+")
-      | (?P<unclosed>(?:[eE]?' | " | \$(?:[{_WORD_START}][{_WORD_START}0-9]*)?\$).*)
+      | (?P<unclosed>(?:[eE]?' | " | \${_TAG}\$).*)
       | (?P<ref>\{{\{{[^{{}}\n]*\}}\}})
       | (?P<number>[0-9][0-9_]*(?:\.[0-9_]*)?(?:[eE][-+]?[0-9]+)?)
-      | (?P<word>[{_WORD_START}](?:(?!\s)[{_WORD_START}0-9$])*)
+      | (?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*+)
       | (?P<symbol>.)""",
     re.VERBOSE | re.DOTALL,
 )

@@ -30,12 +30,15 @@ def settle_conventions(
     for column in columns:
         if column.spelling and column.rival:
             _choose(cursor, source, column, certain, settings, delimiter)
-        elif column.candidates and not column.spelling and column.seen:
-            if all(re.fullmatch(TWO_DIGIT_YEAR, value) for value in column.seen) and column.name not in settings.types:
-                raise NodeError(
-                    f"Column {column.name} has dates with two-digit years, such as {column.seen[0]}."
-                    ' Set `date_format`, for example "%d/%m/%y", or keep them as text with `types`.'
-                )
+        elif not column.spelling and column.seen and column.name not in settings.types and _has_short_years(column):
+            raise NodeError(
+                f"Column {column.name} has dates with two-digit years, such as {column.seen[0]}."
+                ' Set `date_format`, for example "%d/%m/%y", or keep them as text with `types`.'
+            )
+
+
+def _has_short_years(column: TextColumn) -> bool:
+    return all(re.fullmatch(TWO_DIGIT_YEAR, value) for value in column.seen)
 
 
 def _convention(column: TextColumn) -> str | None:

@@ -136,7 +136,11 @@ class FileReader:
         source = (
             f"read_parquet({literal(self.paths())}, union_by_name = true, hive_partitioning = {literal(partitioned)})"
         )
-        names = [name for name, _ in self._cursor.describe(f"FROM {source}")]
+        try:
+            names = [name for name, _ in self._cursor.describe(f"FROM {source}")]
+        except NodeError as error:
+            broken = next((path for path, link in self._reachable.items() if f"{link}'" in str(error)), None)
+            raise NodeError(f"{self._name(broken)} is cut short or isn't Parquet." if broken else str(error)) from error
         values = {name: identifier(name) for name in names}
         for name, type in self._settings.types.items():
             if name not in values:

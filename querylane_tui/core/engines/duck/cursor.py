@@ -17,7 +17,7 @@ from querylane_tui.core.sql.quoting import literal
 
 BATCH_ROWS = 10_000
 # These cost more time than they save space, on results that are rewritten every run.
-_SLOW_COMPRESSION = "zstd,alp,alprd,rle"
+_SLOW_COMPRESSION = "dict_fsst,zstd,alp,alprd,rle"
 
 
 def open_instance(
@@ -38,8 +38,8 @@ def open_instance(
         f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}';"
         f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
         f"SET allowed_paths = {literal([str(file) for file in files])};"
+        "SET fsync_mode = 'NONE';"  # a result is synced once, when it is finished
         "SET GLOBAL errors_as_json = true;"
-        "SET allowed_configs = ['enable_progress_bar'];"
         "SET enable_external_access = false;"
         "SET lock_configuration = true"
     )

@@ -56,6 +56,7 @@ class DuckEngine:
             cursor.close()
             if session.own and work.result:
                 attachments.detach(session.own, finish=True)
+                sync(self._results / work.result)
                 sync((self._results / work.result).parent)
 
     def interrupt(self) -> None:

@@ -41,7 +41,8 @@ def text_sql(value: str, type: DuckDBPyType) -> str:
     if kind == "varchar":
         return value
     if kind == "json":
-        return f"json_extract_string({value}, '$')"
+        is_text = f"json_type({value}) IN ('VARCHAR', 'NULL')"
+        return f"CASE WHEN {is_text} THEN json_extract_string({value}, '$') ELSE {_minified(value)} END"
     if kind in _NESTED:
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
     if kind == "decimal" and type.children[0][1] == type.children[1][1]:
@@ -57,7 +58,7 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     """The value as JSON text. Never NULL."""
     kind, item = kind_of(type), f"item{depth}"
     if kind in ("json", "variant", "union"):
-        text = f"CAST(to_json({value}) AS VARCHAR)" if kind != "json" else f"CAST(json({value}) AS VARCHAR)"
+        text = f"CAST(to_json({value}) AS VARCHAR)" if kind != "json" else _minified(value)
         # DuckDB's JSON may hold NaN; such a document is given as a string.
         lax = f"regexp_matches({text}, '(?i)nan|inf') AND regexp_matches(regexp_replace({text}, '{_JSON_STRINGS}', '', 'g'), '(?i)nan|inf')"
         spelled = f"CASE WHEN {lax} THEN {_string(text)} ELSE {text} END"
@@ -93,6 +94,13 @@ def row_text_sql(columns: Columns) -> str:
 def column_sql(name: str) -> str:
     """A column of the table aliased `"#"`. Qualified, so that no lambda variable or keyword is taken for it."""
     return f'"#".{identifier(name)}'
+
+
+def _minified(value: str) -> str:
+    """`json()` would round a long number, so a document with one only loses its line ends."""
+    text = f"CAST({value} AS VARCHAR)"
+    one_line = rf"trim(regexp_replace({text}, '[\t\r\n]+', ' ', 'g'))"
+    return f"CASE WHEN regexp_matches({text}, '[0-9.]{{17}}') THEN {one_line} ELSE CAST(json({value}) AS VARCHAR) END"
 
 
 def _string(text: str) -> str:

@@ -1,0 +1,159 @@
+"""A throwaway project with a job called `main`, run in this process or through the real command."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from contextlib import closing
+from inspect import cleandoc
+
+import tomlkit
+
+from querylane_tui.core.engines.duck.browsing import StoredTable
+from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.project.project import load_project
+from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.preparation import find_problems
+from querylane_tui.core.run.runner import run_job
+from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.sql.access import Inspector
+from querylane_tui.store.records import Row, from_json
+from querylane_tui.store.state import Store
+
+COMMAND = [sys.executable, "-m", "querylane_tui"]
+NEVER_ENDS = "SELECT max(hash(n)) AS top FROM range(10_000_000_000_000) AS numbers(n)"
+
+
+def until(condition, seconds=30):
+    """Waits for another process. The limit only ends a test that would otherwise hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def column(*literals):
+    return "SELECT * FROM (VALUES " + ", ".join(f"({each})" for each in literals) + ") AS listed(x)"
+
+
+def outcomes(run):
+    return {name: report.status for name, report in run.nodes.items()}
+
+
+class Sandbox:
+    def __init__(self, root):
+        self.root = root
+        self.tables = {}
+        self.job_settings = {}
+        self.children = []
+        self.configure()
+        self.store = Store(root)
+
+    def close(self):
+        for child in self.children:
+            child.kill()
+            child.communicate()
+        self.store.close()
+
+    def file(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def configure(self, **settings):
+        self.file("querylane.toml", tomlkit.dumps({"name": "test", **settings}))
+
+    def add(self, name, sql=None, **settings):
+        if sql is not None:
+            self.file(f"jobs/main/{name}.sql", cleandoc(sql) + "\n")
+        self.tables[name] = self.tables.get(name, {}) | settings
+        self.file("jobs/main/job.toml", tomlkit.dumps({**self.job_settings, "nodes": self.tables}))
+
+    def export(self, name, source, destination, **settings):
+        self.add(
+            name, template="write_file", inputs={"source": source}, params={"destination": destination}, **settings
+        )
+
+    @property
+    def project(self):
+        return load_project(self.root)
+
+    @property
+    def job(self):
+        return JobLoader(self.root).load("main")
+
+    def start(self, *select, listener=lambda event: None, control=None, **request):
+        return run_job(self.project, self.store, RunRequest(job="main", select=select, **request), listener, control)
+
+    def run(self, *select, **request):
+        return asyncio.run(self.start(*select, **request))
+
+    def succeed(self, *select, **request):
+        run = self.run(*select, **request)
+        assert run.status == "success", {name: report.error for name, report in run.nodes.items()}
+        return run
+
+    def problems(self):
+        try:
+            with closing(Inspector()) as inspector:
+                return [str(problem) for problem in find_problems(self.job, self.project.environment(), inspector)]
+        except InvalidProject as invalid:
+            return [str(problem) for problem in invalid.problems]
+
+    def states(self, environment=None):
+        return node_states(self.job, self.project.environment(environment), self.store)
+
+    def reasons(self):
+        return {name: state.reason or state.state for name, state in self.states().items()}
+
+    def rows(self, node, table=None, *, run=None, environment="dev"):
+        history = self.store.history
+        execution = history.execution(run, node) if run else history.publications(environment, "main")[node].published
+        with StoredTable(
+            self.store.results / execution.result, table or next(iter(execution.report.outputs))
+        ) as stored:
+            return [from_json(text, Row) for batch in stored.json_rows() for text in batch]
+
+    def result_of(self, sql, **settings):
+        self.add("it", sql, **settings)
+        self.succeed()
+        return self.rows("it")
+
+    def error_of(self, sql=None, **settings):
+        self.add("it", sql, **settings)
+        run = self.run()
+        assert run.status == "failed"
+        return run.nodes["it"].error
+
+    def judged(self, sql, *checks, **settings):
+        self.add("it", sql, checks=[{"on_fail": "warn"} | check for check in checks], **settings)
+        return self.succeed().nodes["it"].checks
+
+    def load(self, name, content=None, **settings):
+        """Reads a file with the built-in reader, and returns the report."""
+        if content is not None:
+            self.file(name, content)
+        self.add("it", template="read_file", params={"path": {"path": name, **settings}})
+        return self.run("it").nodes["it"]
+
+    def read(self, name, content=None, **settings):
+        error = self.load(name, content, **settings).error
+        assert error is None, error
+        return self.rows("it")
+
+    def logged(self):
+        return [from_json(line, Row) for line in self.store.log.path.read_bytes().splitlines()]
+
+    def command(self, *arguments, **options):
+        options = {"cwd": self.root, "stdin": subprocess.DEVNULL, "timeout": 120} | options
+        done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def spawn(self, *arguments, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL} | options
+        self.children.append(subprocess.Popen([*COMMAND, *arguments], cwd=self.root, **options))
+        return self.children[-1]
