@@ -1,12 +1,15 @@
 """A throwaway project with a job called `main`, run in this process or through the real command."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from inspect import cleandoc
 
+import pytest
 import tomlkit
 
 from querylane_tui.core.engines.duck.browsing import StoredTable
@@ -32,6 +35,13 @@ def until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def require(found, what):
+    """A missing program skips its tests, except in CI, which installs them all."""
+    if not found:
+        (pytest.fail if os.environ.get("REQUIRE_ALL_TESTS") else pytest.skip)(f"{what} isn't installed")
+    return found
 
 
 def column(*literals):
@@ -89,7 +99,8 @@ class Sandbox:
         return run_job(self.project, self.store, RunRequest(job="main", select=select, **request), listener, control)
 
     def run(self, *select, **request):
-        return asyncio.run(self.start(*select, **request))
+        with ThreadPoolExecutor(1) as thread:  # an app's test has an event loop already
+            return thread.submit(asyncio.run, self.start(*select, **request)).result()
 
     def succeed(self, *select, **request):
         run = self.run(*select, **request)

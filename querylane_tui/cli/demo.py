@@ -2,9 +2,11 @@ from pathlib import Path
 
 import click
 
+from querylane_tui.core.project.scaffold import DEMO_FOLDER, write_demo
+
 
 @click.command("demo", short_help="Write an example project and open it.")
-@click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default="querylane-demo")
+@click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=DEMO_FOLDER)
 @click.option("--no-open", is_flag=True, help="Only write it.")
 def command(folder: Path, no_open: bool) -> None:
     """Write the project of a small shop to DIR (by default ./querylane-demo), and open it.
@@ -13,7 +15,6 @@ def command(folder: Path, no_open: bool) -> None:
     already, it is left as it is, with your edits.
     """
     from querylane_tui.cli.open import open_app
-    from querylane_tui.core.project.scaffold import write_demo
 
     written = write_demo(folder)
     click.echo(

@@ -22,7 +22,7 @@ def print_run(run: Run) -> None:
         for name, report in run.nodes.items():
             for check in report.checks:
                 if check.stops:
-                    click.echo(inert(f"  {name}: {check.title}: {check.detail}"))
+                    click.echo(inert(f"  {name}: {check.summary}"))
                     for sample in _samples(check.samples):
                         click.echo(f"    {sample}")
     rejected = [name for name, report in run.nodes.items() if report.status == "failed" and report.outputs]
@@ -66,11 +66,11 @@ def _details(report: NodeReport) -> Iterator[str]:
         yield f"… and {report.messages_omitted} more"
     for test in report.tests:
         if test.failing_rows:
-            yield line(test.severity, f"Test {test.name} failed: {counted(test.failing_rows, 'row')}")
+            yield line(test.level, test.summary)
             yield from (f"{'':9}{sample}" for sample in _samples(test.samples[:2]))
     for check in report.checks:
         if not check.passed:
-            yield line("error" if check.stops else "warning", f"{check.title}: {check.detail}")
+            yield line(check.level, check.summary)
             yield from (f"{'':9}{sample}" for sample in _samples([] if check.stops else check.samples[:2]))
     if report.error is not None and report.error not in said:
         yield line("error", report.error)

@@ -54,7 +54,8 @@ class Cancelled(Exception):
 def nearest(name: str, known: Iterable[str]) -> str | None:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     matches = get_close_matches(name[:100].lower(), by_lower_case, n=1)
-    return by_lower_case[matches[0]] if matches else None
+    longer = [each for each in by_lower_case if len(name) > 2 and each.startswith(name.lower())]
+    return by_lower_case[best[0]] if (best := longer if len(longer) == 1 else matches) else None
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -52,6 +52,16 @@ class TestResult(Struct):
     evidence: str | None = None
     """The table of the result file that holds every failing row."""
 
+    @property
+    def level(self) -> str:
+        return "passed" if self.passed else self.severity
+
+    @property
+    def summary(self) -> str:
+        if self.failing_rows:
+            return f"Test {self.name} failed: {self.failing_rows:,} row{'s' * (self.failing_rows != 1)}"
+        return f"Test {self.name}" if self.passed else f"Test {self.name} could not run"
+
 
 class CheckResult(Struct):
     kind: str
@@ -63,6 +73,14 @@ class CheckResult(Struct):
     title: str
     stops: bool
     evidence: str | None = None
+
+    @property
+    def level(self) -> str:
+        return "passed" if self.passed else "error" if self.stops else "warning"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.title}: {self.detail}"
 
 
 class Statement(Struct):

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -110,6 +110,26 @@ class Destination:
 
 
 Resource = SourceFiles | Destination
+RESOURCE_MODELS: dict[str, type[Settings]] = {"file": FileSettings, "destination": DestinationSettings}
+_SHEET_SETTINGS = {"skip", "header", "date_format", "decimal", "null", "types"}
+_SETTINGS_OF_FORMAT: dict[str | None, set[str]] = {
+    **dict.fromkeys(["csv", "tsv"], _SHEET_SETTINGS | {"delimiter", "encoding"}),
+    **{name: {"select", "encoding", "date_format", "types"} for name in ("json", "jsonl")},
+    "xlsx": _SHEET_SETTINGS | {"sheet"},
+    "parquet": {"types"},
+}
+
+
+def relevant_settings(
+    model: type[Settings], typed: Mapping[str, str], connections: Mapping[str, Connection]
+) -> set[str]:
+    """The settings that a form should offer, given those typed so far."""
+    names = set(model.model_fields) - (set() if connections else {"connection"})
+    if model is FileSettings:
+        format = format_of(Path(typed["path"]))
+        unclear = {"format"} if format is None and "." in typed["path"] else set()
+        return names & {"path", "connection", *unclear, *_SETTINGS_OF_FORMAT.get(typed["format"] or format, ())}
+    return names
 
 
 def resolve_resource(

@@ -60,6 +60,8 @@ class Rows(Protocol):
     def field(self, name: str) -> Field | None:
         """None if the field is in no row."""
 
+    def field_names(self) -> list[str]: ...
+
     def shares(self, fields: Sequence[Any], among: str) -> str:
         """True for a row whose combination of `fields` another row `among` these has too."""
 

@@ -6,7 +6,6 @@ from typing import Any
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Message, NodeReport, TestResult
 
 MESSAGES_KEPT = 100
@@ -62,9 +61,8 @@ def run_test(session: Session, step: Step, report: NodeReport, log: Log) -> None
     if result.passed:
         return
     result.failing_rows, result.samples, result.evidence = evidence.rows, evidence.samples, evidence.table
-    text = f"Test {block.name} failed: {counted(evidence.rows, 'row')}"
-    log(block.origin, [(block.severity, text)])
+    log(block.origin, [(result.level, result.summary)])
     if block.severity == "warning":
         report.warnings += 1
     else:
-        report.fail(text, block.line)
+        report.fail(result.summary, block.line)

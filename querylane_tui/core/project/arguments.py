@@ -57,7 +57,7 @@ def _resolve(node: Node, param: Param, environment: Environment, arguments: Argu
     given = node.settings.params.get(param.name, param.default)
     if given is None:
         raise ValueError(f"It needs a value. Set it in job.toml: params = {{ {param.name} = … }}.")
-    arguments.values[param.name] = value = param.accept(_with_variables(given, environment, arguments.variables))
+    arguments.values[param.name] = value = param.accept(with_variables(given, environment, arguments.variables))
     if param.type == "connection":
         use(value)
     elif param.rules.node_kind:
@@ -65,13 +65,13 @@ def _resolve(node: Node, param: Param, environment: Environment, arguments: Argu
         arguments.resources[param.name] = resolve_resource(param.type, value, root, connect, place)
 
 
-def _with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:
+def with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:
     if isinstance(value, list):
-        return [_with_variables(item, environment, used) for item in value]
+        return [with_variables(item, environment, used) for item in value]
     if not isinstance(value, dict):
         return value
     if list(value) != ["var"]:
-        return {key: _with_variables(item, environment, used) for key, item in value.items()}
+        return {key: with_variables(item, environment, used) for key, item in value.items()}
     name = str(value["var"])
     if name not in environment.variables:
         raise ValueError(unknown("variable", name, environment.variables))

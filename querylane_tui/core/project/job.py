@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from querylane_tui.core.gates.checks import Check
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
@@ -33,6 +33,23 @@ class Node:
     @property
     def is_export(self) -> bool:
         return self.script.kind == "export"
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.script.file.startswith("jobs/")
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """Its table in `job.toml`, as written."""
+        tables = self.job_file.data.get("nodes")
+        table = tables.get(self.name) if isinstance(tables, dict) else None
+        return table if isinstance(table, dict) else {}
+
+    @property
+    def check_tables(self) -> list[Any]:
+        """As written, so the invalid ones too."""
+        checks = self.table.get("checks")
+        return checks if isinstance(checks, list) else []
 
     @property
     def parents(self) -> list[str]:

@@ -40,6 +40,9 @@ class JobLoader:
             wire(job)
         return job
 
+    def template(self, name: str) -> Script:
+        return self.script(self._templates[name])
+
     def script(self, path: Path) -> Script:
         if path not in self._scripts:
             if path.parent == BUILT_IN_TEMPLATES:
@@ -107,7 +110,7 @@ class JobLoader:
             if settings.checks:  # they may be meant for any node, so none may run without them
                 job.problems.append(problem)
         elif settings.template in self._templates:
-            node.script = self.script(self._templates[settings.template])
+            node.script = self.template(settings.template)
         elif settings.template:
             node.problems.append(
                 node.place("template").problem(unknown("template", settings.template, self._templates))
@@ -116,15 +119,15 @@ class JobLoader:
             node.chart = job.file.attempt(
                 ("nodes", node.name, "chart"), node.problems, partial(parse, Chart, settings.chart)
             )
-            node.script = _chart_script(node.chart) if node.chart else node.script
+            node.script = chart_script([node.chart.x, *(node.chart.y or [])]) if node.chart else node.script
             if settings.checks or settings.rows_from:
                 node.problems.append(
                     node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")
                 )
 
 
-def _chart_script(chart: Chart) -> Script:
-    columns = json.dumps(list(dict.fromkeys([chart.x, *(chart.y or [])])))
+def chart_script(axes: list[str]) -> Script:
+    columns = json.dumps(list(dict.fromkeys(axes)))
     code = (
         f"-- @input source\n-- @param columns: list<column> = {columns}\nSELECT {{{{ columns }}}} FROM {{{{ source }}}}"
     )

@@ -7,6 +7,7 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.layout import PACKAGE_DATA, PROJECT_FILE
 
 DEMO = PACKAGE_DATA / "demo"
+DEMO_FOLDER = "querylane-demo"
 
 
 def create_project(root: Path) -> None:

@@ -73,14 +73,15 @@ class TomlFile:
 
     @cached_property
     def _lines(self) -> dict[Key, int]:
-        return _KeyFinder(self.text).lines
+        return KeyFinder(self.text).lines
 
 
-class _KeyFinder:
+class KeyFinder:
     """Walks TOML that is known to be valid. No TOML library reports positions."""
 
     def __init__(self, text: str) -> None:
         self.lines: dict[Key, int] = {}
+        self.headers: list[tuple[int, Key]] = []
         self._line = 1
         self._tokens = self._scan(text)
         self._token = next(self._tokens)
@@ -88,7 +89,8 @@ class _KeyFinder:
         table: Key = ()
         while self._token:
             if self._token == "[":
-                table = self._header(lengths)
+                line, table = self._line, self._header(lengths)
+                self.headers.append((line, table))
             elif self._token != "\n":
                 self._pair(table)
             self._advance()

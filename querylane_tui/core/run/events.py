@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from querylane_tui.core.problems import Problem
 from querylane_tui.store.records import NodeReport, Run
 
 
@@ -34,5 +35,12 @@ class RunFinished(Struct, tag=True):
     run: Run
 
 
-Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished
+class RunRefused(Struct, tag=True):
+    """From a run in its own process: what `run_job` raised."""
+
+    text: str
+    problems: list[Problem] = []
+
+
+Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished | RunRefused
 Listener = Callable[[Event], None]

@@ -120,10 +120,9 @@ class NodeExecution:
         report.checks = judge_checks(session, node.checks, node.checkable[0], node.settings.rows_from)
         for check in report.checks:
             if not check.passed:
-                text = f"{check.title}: {check.detail}"
-                self._log(f"check:{check.kind}", [("error" if check.stops else "warning", text)])
+                self._log(f"check:{check.kind}", [(check.level, check.summary)])
                 if check.stops:
-                    report.fail(text)
+                    report.fail(check.summary)
                 else:
                     report.warnings += 1
 

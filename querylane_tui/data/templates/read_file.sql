@@ -1,4 +1,4 @@
 -- @kind source
--- @description Reads a file, or every file that matches a glob
+-- @description Reads a file or a glob
 -- @param path: file
 SELECT * FROM {{ path }};

@@ -1,5 +1,5 @@
 -- @kind export
--- @description Writes its input to a file, in the format of the file's suffix
+-- @description Writes its input to a file
 -- @input source
 -- @param destination: destination
 COPY (SELECT * FROM {{ source }}) TO {{ destination }};

@@ -91,7 +91,7 @@ def test_a_column_gets_a_type_only_if_its_last_value_survives_it(box, values, ty
         ('k,v\na,"1,234"\n', "`decimal`", {"decimal": ","}, Decimal("1.234")),
         ("People\nk,v\na,b\nc,d\n", "a.csv:2: This row has 2 values", {"skip": 1}, "b"),
         (
-            "k,v\n".encode() + "a,ā\n".encode() + b"b,\xff\n" * 1 + b"c,\x81\n",
+            b"k,v\n" + "a,ā\n".encode() + b"b,\xff\n" * 1 + b"c,\x81\n",
             "`encoding`",
             {"encoding": "latin-1"},
             "Ä\x81",

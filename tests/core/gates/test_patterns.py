@@ -10,7 +10,7 @@ from regress import Regex
 from querylane_tui.core.gates import backtracking
 from querylane_tui.core.gates.patterns import split_halves, translate
 from querylane_tui.core.sql.quoting import literal
-from tests.sandbox import column
+from tests.sandbox import column, require
 
 # pattern, texts that match, texts that don't
 CASES = [
@@ -55,11 +55,35 @@ def test_a_runaway_pattern_ends_and_does_not_pass(box, monkeypatch):
     assert (check.passed, check.detail) == (False, "The pattern took more than 0.2 s on one value")
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="Node.js, the reference for patterns, isn't installed")
 def test_random_patterns_agree_with_node():
+    require(shutil.which("node"), "Node.js")
     pieces = [
         *"aabb1-. ^$|*+?(())[]]{},\\é🍩\n",
-        *r"(?: (?= (?! (?<= (?<! (?<n> \k<n> \k \1 \b \B \d \W \s {2} {1,} [^ \c \cA \x41 \ud83c \0 \8".split(),
+        *[
+            r"(?:",
+            r"(?=",
+            r"(?!",
+            r"(?<=",
+            r"(?<!",
+            r"(?<n>",
+            r"\k<n>",
+            r"\k",
+            r"\1",
+            r"\b",
+            r"\B",
+            r"\d",
+            r"\W",
+            r"\s",
+            r"{2}",
+            r"{1,}",
+            r"[^",
+            r"\c",
+            r"\cA",
+            r"\x41",
+            r"\ud83c",
+            r"\0",
+            r"\8",
+        ],
     ]
     chance = random.Random(2026)
     patterns = ["".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(3000)]

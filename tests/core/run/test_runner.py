@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -13,7 +14,7 @@ STOP = [{"kind": "min_rows", "rows": 9}]
 
 def chain(box, *names):
     box.add(names[0], "SELECT 1 AS x")
-    for parent, name in zip(names, names[1:], strict=False):
+    for parent, name in pairwise(names):
         box.add(name, "-- @input up\nSELECT x + 1 AS x FROM {{ up }}", inputs={"up": parent})
 
 

@@ -30,7 +30,7 @@ class Sheet:
     """The original's."""
     description: str
     tidied: bool = False
-    """If so, `path` is comma-separated, with no header."""
+    """If so, `path` is comma-separated, below a header."""
     longest_row: int = 0
     text_columns: frozenset[str] = frozenset()
     """Those that the file itself says are text."""
@@ -81,7 +81,7 @@ class DelimitedFile:
 
     def tidied(self) -> Sheet:
         """Evens out short rows and line ends. Raises NodeError, with the line, for what can't be evened out."""
-        longest = write_rows(self._copy, self._regular_rows(), self._check_cancelled)
+        longest = write_rows(self._copy, len(self._header.names), self._regular_rows(), self._check_cancelled)
         return replace(self._sheet(self._copy), tidied=True, longest_row=longest)
 
     def _sheet(self, path: Path) -> Sheet:
@@ -138,11 +138,12 @@ class DelimitedFile:
             raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
 
 
-def write_rows(path: Path, rows: Iterable[Row], check_cancelled: Callable[[], None]) -> int:
+def write_rows(path: Path, width: int, rows: Iterable[Row], check_cancelled: Callable[[], None]) -> int:
     """Returns a bound on the longest row's bytes."""
     longest = 0
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
+        writer.writerow(range(width))  # DuckDB takes the line end from the first line, even from inside quotes
         for number, row in enumerate(rows):
             longest = max(longest, writer.writerow(row))
             if not number % 4096:

@@ -60,12 +60,10 @@ class SheetTable:
             "quote": '"',
             "escape": '"',
             "delim": "," if sheet.tidied else sheet.delimiter,
-            "header": sheet.header.is_a_row and not sheet.tidied,
+            "header": sheet.header.is_a_row or sheet.tidied,
             "allow_quoted_nulls": len(ids) > 1,  # alone on its line, `""` is a null and not an empty row
             "max_line_size": max(_DEFAULT_LINE_BYTES, *(each.longest_row for each in run)),
         }
-        if sheet.tidied:
-            options["new_line"] = r"\r\n"
         columns = ", ".join(f"{each}: 'VARCHAR'" for each in ids)
         settings = ", ".join(f"{name} = {literal(value)}" for name, value in options.items())
         return f"read_csv({literal([str(each.path) for each in run])}, columns = {{{columns}}}, {settings})"

@@ -18,8 +18,8 @@ class StoredTable:
     """Methods raise NodeError. The file stays readable while this is open, even if retention removes it."""
 
     def __init__(self, file: Path, table: str) -> None:
-        self._spill = Path(tempfile.mkdtemp(prefix="querylane-"))
-        self._instance = open_instance(self._spill, files=files_of(file))
+        self.scratch = Path(tempfile.mkdtemp(prefix="querylane-"))
+        self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files_of(file))
         self.cursor = Cursor(self._instance)
         try:
             self.table = f"{Attachments(self._instance).read(file)}.{identifier(table)}"
@@ -39,7 +39,7 @@ class StoredTable:
     def close(self) -> None:
         self.cursor.close()
         self._instance.close()
-        shutil.rmtree(self._spill, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _first(self, limit: int | None) -> str:
         return f'{self.table} AS "#"' + ("" if limit is None else f" LIMIT {limit}")

@@ -76,9 +76,14 @@ class Cursor:
 
     def describe(self, select: str, query: Query | None = None) -> list[tuple[str, DuckDBPyType]]:
         """The columns of a query, without running it."""
-        with self.explaining(query):
-            relation = self.connection.sql(select)
-            return list(zip(relation.columns, relation.types, strict=True))
+        try:
+            with self.explaining():
+                relation = self.connection.sql(select)
+                return list(zip(relation.columns, relation.types, strict=True))
+        except NodeError:
+            if query:  # a relation's error has no position, and a statement's has
+                self.run_around("DESCRIBE ", query)
+            raise
 
     def check_cancelled(self) -> None:
         if self.cancelled.is_set():

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from duckdb.sqltypes import DuckDBPyType
+
 from querylane_tui.core.engines.base import Allowed, Evidence, NotEvaluated, PathLeadsNowhere
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value, position_of
@@ -73,6 +75,17 @@ class DuckRows:
                 value = self._locate(parse_path(name))
         return DuckField(self, value) if value and self._has(value) else None
 
+    def field_names(self) -> list[str]:
+        """The columns and the paths inside them; in JSON, those of the first rows."""
+        names: list[str] = []
+        for name, type in self.columns:
+            inside = _struct_shape(type)
+            if kind_of(type) == "json":
+                sample = f"SELECT {column_sql(name)} AS item FROM {self.source} LIMIT 1000"
+                inside = json.loads(self.cursor.one(f"SELECT json_group_structure(item) FROM ({sample})")[0] or "null")
+            names += _paths(inside if name == DOCUMENT else {name: inside})
+        return names
+
     def shares(self, fields: Sequence["DuckField"], among: str) -> str:
         keys = [field.value.key for field in fields]
         key = keys[0] if len(keys) == 1 else f"row({', '.join(keys)})"
@@ -112,6 +125,16 @@ class DuckRows:
 
     def _any(self, condition: str) -> bool:
         return bool(self.cursor.run(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
+
+
+def _struct_shape(type: DuckDBPyType) -> object:
+    return {name: _struct_shape(inner) for name, inner in members(type)} if type.id == "struct" else None
+
+
+def _paths(shape: object) -> Iterator[str]:
+    for name, inner in shape.items() if isinstance(shape, dict) else ():
+        yield name
+        yield from (f"{name}.{path}" for path in _paths(inner))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
 from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
-from querylane_tui.core.engines.duck.values import Columns, column_sql, json_sql, row_json_sql
+from querylane_tui.core.engines.duck.values import Columns, column_sql, json_sql, row_json_sql, row_text_sql
 from querylane_tui.core.gates.paths import Path as ValuePath
 from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.quoting import identifier, node_table
@@ -75,6 +75,12 @@ class DuckSession:
         )
         return rows.inside(path) if path else rows
 
+    def first_rows(self, table: str, count: int) -> tuple[list[Column], list[tuple[str | None, ...]]]:
+        source = self._table(table)
+        columns = self._cursor.describe(f"FROM {source}")
+        rows = self._cursor.run(f'SELECT {row_text_sql(columns)} FROM {source} AS "#" LIMIT {count}')
+        return [Column(name, str(type)) for name, type in columns], rows
+
     def write(self, steps: Sequence[Step]) -> None:
         with ExitStack() as drafts:  # no file takes its place until all of them are written
             for step in steps:
@@ -99,6 +105,8 @@ class DuckSession:
         )  # a PIVOT reports none
 
     def _keep(self, name: str, select: str) -> Evidence:
+        if self.own is None:  # a trial, which has nowhere to keep rows
+            return Evidence(name, self._cursor.one(f"SELECT count(*) FROM ({select})")[0], [])
         return self._evidence(name, self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")[0])
 
     def _evidence(self, name: str, rows: int) -> Evidence:

@@ -1,0 +1,14 @@
+import importlib
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+SUITES = ("pipelines", "app")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for suite in sys.argv[1:] or SUITES:
+    print(f"\n{suite}")
+    with tempfile.TemporaryDirectory(prefix="querylane-bench-") as folder:
+        importlib.import_module(f"benchmarks.{suite}").main(Path(folder))

@@ -1,0 +1,39 @@
+"""The user's own `settings.toml`, which holds for every project."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_config_path
+from pydantic import Field
+
+from querylane_tui.core.problems import InvalidProject, Problem
+from querylane_tui.core.project.changes import Change, text_on_disk
+from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.settings import Key, Name, Names, Settings, parse
+
+FILE = "settings.toml"
+
+
+class Preferences(Settings):
+    theme: Literal["dark", "light", "terminal"] | None = None
+    keys: dict[Name, Names] = Field(default_factory=dict)
+
+
+def preferences_folder() -> Path:
+    return user_config_path("querylane-tui")
+
+
+def load_preferences() -> Preferences:
+    """Raises InvalidProject."""
+    file = TomlFile.parse(FILE, text_on_disk(preferences_folder(), FILE) or "")
+    problems: list[Problem] = []
+    if preferences := file.attempt((), problems, lambda: parse(Preferences, file.data)):
+        return preferences
+    raise InvalidProject(*problems)
+
+
+def save_preference(key: Key, value: Any) -> None:
+    change = Change(preferences_folder())
+    with change.toml(FILE) as toml:
+        toml.set(key, value)
+    change.apply()

@@ -1,0 +1,76 @@
+"""A run in a process of its own, which outlives its parent's terminal and can't slow or crash the parent."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from querylane_tui.core.run.events import Event, RunFinished, RunRefused
+from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.store.records import to_json
+
+Order = Literal["cancel", "step", "resume"]
+
+
+class RunProcess:
+    """It loads DuckDB and then waits for its one request, so it can be started ahead of need."""
+
+    def __init__(self, root: Path) -> None:
+        # Not asyncio's subprocess: that kills its child when the loop closes.
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "querylane_tui.core.run.worker", root],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            bufsize=0,
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def begin(self, request: RunRequest) -> None:
+        self._send(to_json(request))
+
+    def tell(self, order: Order) -> None:
+        self._send(order.encode())
+
+    async def events(self) -> AsyncIterator[Event]:
+        """The last is RunFinished or RunRefused, and comes when the process has let go of the job."""
+        lines = asyncio.StreamReader(limit=2**30)
+        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(lines), self._child.stdout
+        )
+        decode = msgspec.json.Decoder(Event, float_hook=Decimal).decode
+        last: Event | None = None
+        try:
+            async for line in lines:
+                event = decode(line) if line.endswith(b"\n") else None
+                if isinstance(event, RunFinished | RunRefused):
+                    last = event
+                elif event:
+                    yield event
+        finally:
+            pipe.close()
+            self.leave()
+        code = await asyncio.to_thread(self._child.wait)
+        yield last or RunRefused(
+            f"The run's process {f'was killed by signal {-code}' if code < 0 else f'ended with code {code}'}."
+        )
+
+    def leave(self) -> None:
+        """A run under way goes on to its end, without pauses; a process that has none exits."""
+        assert self._child.stdin
+        self._child.stdin.close()
+
+    def _send(self, line: bytes) -> None:
+        assert self._child.stdin
+        with suppress(OSError, ValueError):  # it has ended, which `events` reports
+            self._child.stdin.write(line + b"\n")

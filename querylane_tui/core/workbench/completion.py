@@ -1,0 +1,104 @@
+"""What could be typed next in a node's SQL."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from querylane_tui.core.sql.directives import DIRECTIVES, parse_script
+from querylane_tui.core.sql.parameters import PARAM_TYPES
+from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.scanner import scan
+from querylane_tui.store.records import Column
+
+KEYWORDS = frozenset(
+    """ALL AND ANTI ANY AS ASC ASOF BETWEEN BY CASE CAST COLUMNS COPY CROSS DESC DESCRIBE DISTINCT ELSE END EXCEPT EXCLUDE
+    EXISTS FALSE FILTER FROM FULL GROUP HAVING ILIKE IN INNER INSERT INTERSECT INTERVAL INTO IS JOIN LAMBDA LATERAL LEFT
+    LIKE LIMIT NOT NULL NULLS OFFSET ON OR ORDER OUTER OVER PARTITION PIVOT QUALIFY RECURSIVE REPLACE RIGHT SAMPLE SELECT
+    SEMI SUMMARIZE THEN TO TRUE UNION UNPIVOT USING VALUES WHEN WHERE WINDOW WITH""".split()  # noqa: SIM905
+)
+_MOST = 50
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    label: str
+    detail: str
+    insert: str
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    columns: Mapping[str, Sequence[Column]]
+    nodes: Sequence[str] = ()
+    functions: Sequence[str] = ()
+    reserved: Sequence[str] = ()
+
+
+def complete(text: str, offset: int, known: Vocabulary, *, asked: bool = False) -> tuple[int, list[Suggestion]]:
+    """How many characters before `offset` to replace, and with what. Unless `asked`, an empty word gets nothing."""
+    line, rest = text[:offset].rpartition("\n")[2], text[offset:].partition("\n")[0]
+    *_, last = scan(text[:offset] + "x")
+    if last.kind == "comment":
+        return _in_a_directive(line, known)
+    if last.kind == "unclosed":
+        return 0, []
+    if match := re.search(r"\{\{(\s*)(\w*)$", line):
+        script = parse_script(text, "")
+        kinds = dict.fromkeys(script.inputs, "input") | {name: each.type for name, each in script.params.items()}
+        close = "" if rest.lstrip().startswith("}}") else " }}"
+        names = kinds | dict.fromkeys(script.outputs, "output")
+        return _matching(
+            match[2],
+            (Suggestion(name, kind, f"{'' if match[1] else ' '}{name}{close}") for name, kind in names.items()),
+        )
+    match = re.search(r"(\.?)(\w*)$", line)
+    assert match
+    dotted, typed = match.groups()
+    if (
+        last.kind == "number"
+        or typed[:1].isdigit()
+        or not (typed or asked or (dotted and re.search(r"[^\d\s]\.$", line)))
+    ):
+        return 0, []
+    found = [
+        Suggestion(
+            column.name, column.type.lower(), column.name if _is_plain(column.name, known) else identifier(column.name)
+        )
+        for columns in known.columns.values()
+        for column in columns
+    ]
+    if not dotted and (len(typed) > 1 or asked):
+        found += [
+            Suggestion(word, "", word.lower() if typed.islower() else word)
+            for word in sorted(KEYWORDS, key=lambda w: (len(w), w))
+        ]
+        found += [Suggestion(name, "function", f"{name}(") for name in known.functions]
+    return _matching(typed, found)
+
+
+def _in_a_directive(line: str, known: Vocabulary) -> tuple[int, list[Suggestion]]:
+    choices: dict[str, Iterable[Suggestion]] = {
+        "": (Suggestion(name, usage, name if name == "message" else f"{name} ") for name, usage in DIRECTIVES.items()),
+        r"kind\s+": (Suggestion(kind, "", kind) for kind in ("source", "transform", "export")),
+        r"input\s+": (Suggestion(node, "node", node) for node in known.nodes if node.isidentifier()),
+        r"param\s+\w+\s*:\s*": (Suggestion(type, "", type) for type in PARAM_TYPES),
+        r"test\s+\w+\s*:\s*": (Suggestion(severity, "", severity) for severity in ("error", "warning")),
+    }
+    for before, suggestions in choices.items():
+        if match := re.fullmatch(rf"\s*--\s*@{before}([\w<]*)", line):
+            return _matching(match[1], suggestions)
+    return 0, []
+
+
+def _is_plain(name: str, known: Vocabulary) -> bool:
+    return name.isidentifier() and name.upper() not in KEYWORDS and name.upper() not in known.reserved
+
+
+def _matching(typed: str, suggestions: Iterable[Suggestion]) -> tuple[int, list[Suggestion]]:
+    found: dict[str, Suggestion] = {}
+    for each in suggestions:
+        if each.label.lower().startswith(typed.lower()):
+            found.setdefault(each.label, each)
+    if any(each.insert.lower() == typed.lower() for each in found.values()):
+        return 0, []  # a finished word: the list would only be in the way
+    return len(typed), list(found.values())[:_MOST]

@@ -1,0 +1,33 @@
+"""Data files that the user may mean."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from querylane_tui.core.connectors.resources import format_of
+
+_MOST_LOOKED_AT = 2000
+_NOT_DATA = {"node_modules", "venv", "__pycache__", "site-packages"}
+
+
+def nearby_files(root: Path, typed: str) -> list[str]:
+    """Those in and below the folder typed so far, the nearest first. Outside the project, its folders instead of their content."""
+    start = typed[: typed.rfind("/") + 1]
+    inside = not start.startswith(("/", "~", ".."))
+    found: list[str] = []
+    pending, seen = deque([start]), 0
+    while pending and seen < _MOST_LOOKED_AT:
+        folder = pending.popleft()
+        with suppress(OSError, ValueError), os.scandir(root / os.path.expanduser(folder)) as entries:
+            for entry in sorted(
+                (entry for entry, _ in zip(entries, range(_MOST_LOOKED_AT), strict=False)), key=lambda each: each.name
+            ):
+                seen += 1
+                if entry.name.startswith(".") or entry.name in _NOT_DATA:
+                    continue
+                if entry.is_dir():
+                    (pending if inside else found).append(f"{folder}{entry.name}/")
+                elif format_of(Path(entry.name)):
+                    found.append(folder + entry.name)
+    return found

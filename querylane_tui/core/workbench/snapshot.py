@@ -1,0 +1,108 @@
+"""The whole project at one moment: files, models and the state of every result."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.problems import InvalidProject, Problem
+from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
+from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.project.project import Environment, Project, load_project
+from querylane_tui.core.run.staleness import NodeState, node_states
+from querylane_tui.store.records import Column, Run
+from querylane_tui.store.state import Store
+
+
+@dataclass(repr=False)
+class JobView:
+    job: Job
+    states: dict[str, NodeState]
+    last_run: Run | None
+    problems: dict[str, list[Problem]]
+    """By node."""
+
+
+@dataclass(repr=False)
+class Snapshot:
+    """Taking one never fails for a mistake in the files: the app must open so that the user can fix it."""
+
+    project: Project
+    environment: Environment
+    problems: list[Problem] = field(default_factory=list)
+    """Those of `querylane.toml`."""
+    jobs: dict[str, JobView] = field(default_factory=dict)
+    templates: list[str] = field(default_factory=list)
+    branch: str | None = None
+    sources: list[SourceFiles] = field(default_factory=list)
+
+    def linked_to(self, file: str) -> list[tuple[str, str]]:
+        """The (job, node) pairs whose code is in this file."""
+        return [
+            (name, node.name)
+            for name, view in self.jobs.items()
+            for node in view.job.nodes.values()
+            if node.script.file == file
+        ]
+
+
+def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot:
+    try:
+        project = load_project(root)
+        snapshot = Snapshot(project, project.environment(environment if environment in project.overrides else None))
+    except InvalidProject as invalid:
+        project = Project(root)
+        snapshot = Snapshot(project, project.environment(), invalid.problems)
+    snapshot.templates, snapshot.branch = list(sql_files(root / "templates")), project.branch()
+    loader = JobLoader(root)
+    for name in project.job_names():
+        job, problems = loader.load(name), {}
+        for node in job.nodes.values():
+            problems[node.name] = list(node.problems)
+            if not (node.problems or job.problems or snapshot.problems):
+                arguments = resolve_arguments(node, snapshot.environment)
+                problems[node.name] += arguments.problems + arguments.missing_secrets
+                snapshot.sources += [each for each in arguments.resources.values() if isinstance(each, SourceFiles)]
+        last_run = next(iter(store.history.runs(name, snapshot.environment.name, limit=1)), None)
+        if last_run and last_run.status != "success":  # only then do its nodes say more than their states do
+            last_run = store.history.run(last_run.id)
+        snapshot.jobs[name] = JobView(job, node_states(job, snapshot.environment, store), last_run, problems)
+    return snapshot
+
+
+def input_columns(view: JobView, node: Node, *, only_valid: bool = False) -> dict[str, list[Column]]:
+    found = {}
+    for name, (parent, output) in node.inputs.items():
+        state = view.states.get(parent)
+        execution = state and (state.published or state.failure)
+        if state and execution and output in execution.report.outputs and (state.state == "valid" or not only_valid):
+            found[name] = execution.report.outputs[output].columns
+    return found
+
+
+def signature(root: Path, store: Store, sources: list[SourceFiles]) -> tuple[object, ...]:
+    """Cheap to take, and different whenever a new snapshot might be."""
+    store.history.mark_interrupted()
+    files: list[str | Path] = [
+        root / PROJECT_FILE,
+        root / ".git/HEAD",
+        *_files_in(root / "templates"),
+        *_files_in(root / "jobs"),
+    ]
+    return store.database.version(), [*map(_mark, files)], [_mark(path) for source in sources for path in source.find()]
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in (*folders, *files) if not name.startswith("."))
+
+
+def _mark(path: str | Path) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return str(path), status.st_mtime_ns, status.st_size

@@ -1,0 +1,75 @@
+"""Trying a check or a file's settings before they are saved."""
+
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from querylane_tui.core.connectors.resources import Resource
+from querylane_tui.core.engines.base import PathLeadsNowhere, Table, Work
+from querylane_tui.core.engines.duck.engine import DuckEngine
+from querylane_tui.core.engines.duck.session import DuckSession
+from querylane_tui.core.gates.checks import Check
+from querylane_tui.core.gates.judging import judge_checks
+from querylane_tui.core.gates.paths import parse_path
+from querylane_tui.core.problems import Cancelled
+from querylane_tui.store.records import CheckResult, Column
+
+PREVIEW_ROWS = 8
+
+
+@dataclass
+class CheckTrial:
+    fields: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    result: CheckResult | None = None
+
+
+@dataclass
+class Preview:
+    columns: list[Column]
+    rows: list[tuple[str | None, ...]]
+    notes: list[str]
+
+
+class Trial:
+    """Runs in one thread and can be interrupted from another. Methods raise NodeError or Cancelled."""
+
+    def __init__(self, results: Path) -> None:
+        self._results = results
+        self._engine: DuckEngine | None = None
+        self._dropped = threading.Event()
+
+    def interrupt(self) -> None:
+        self._dropped.set()
+        if self._engine:
+            self._engine.interrupt()
+
+    def check(self, table: Table, rows_from: str | None, fields: Sequence[str], check: Check | None) -> CheckTrial:
+        with self._session(Work({"rows": table})) as session:
+            trial = CheckTrial()
+            try:
+                rows = session.rows("rows", parse_path(rows_from) if rows_from else None)
+                trial.fields, trial.absent = rows.field_names(), [name for name in fields if rows.field(name) is None]
+            except PathLeadsNowhere:
+                trial.absent = [rows_from or ""]
+            if check:
+                [trial.result] = judge_checks(session, [check.model_copy(update={"output": None})], "rows", rows_from)
+            return trial
+
+    def preview(self, resource: Resource) -> Preview:
+        with self._session(Work({}, resources={"rows": resource})) as session:
+            return Preview(*session.first_rows("rows", PREVIEW_ROWS), session.notes)
+
+    @contextmanager
+    def _session(self, work: Work) -> Iterator[DuckSession]:
+        with (
+            tempfile.TemporaryDirectory(prefix="querylane-") as scratch,
+            closing(DuckEngine(self._results, self._results, Path(scratch))) as self._engine,
+        ):
+            if self._dropped.is_set():
+                raise Cancelled
+            with self._engine.session(work) as session:
+                yield session

@@ -1,0 +1,237 @@
+"""Adding, changing and removing jobs, nodes and checks."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.project import edits
+from querylane_tui.core.project.changes import Change
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import job_file, template_file, template_names
+from querylane_tui.core.project.loader import JobLoader, chart_script
+from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.sql.script import Script
+from querylane_tui.screens.check_form import CheckForm
+from querylane_tui.screens.dialogs import Option, Picker, Prompt
+from querylane_tui.screens.node_form import NodeForm, free_name
+from querylane_tui.screens.presenting import ADD_CHECK
+from querylane_tui.widgets.node_tree import Item
+
+if TYPE_CHECKING:
+    from querylane_tui.screens.workspace import Workspace
+
+FIRST_JOB = "main"
+
+
+class Authoring:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._desk = workspace.desk
+
+    @property
+    def _job(self) -> Job:
+        assert self._desk.view
+        return self._desk.view.job
+
+    @property
+    def _node(self) -> Node:
+        assert self._desk.node
+        return self._desk.node
+
+    def apply(self, change: Change, then_select: Item | None = None) -> None:
+        change.apply()
+        self._desk.done.append(change)
+        self._desk.refusal = None
+        self._desk.reload()
+        self._workspace.select(then_select or self._desk.selected)
+
+    def do_undo(self) -> None:
+        change = self._desk.done[-1]
+        change.inverse().apply()
+        self._desk.done.pop()
+        self._workspace.reload()
+        self._workspace.say(f"Undone: {change.summary}")
+
+    async def do_add_job(self) -> None:
+        if name := await self._ask_name("A job", "", list(self._desk.snapshot.jobs)):
+            self.apply(edits.add_job(self._desk.root, name), Item("job", name))
+            self._workspace.say("Press a to add its first node.")
+
+    async def do_add_node(self) -> None:
+        desk = self._desk
+        if desk.view is None:
+            desk.start_at(None)
+        parent = self._parent()
+        no_parent = None if parent else "select a node with rows first"
+        options = [
+            Option("Read a file", "read_file", "CSV, JSON, Parquet, Excel"),
+            Option("SQL query", "sql", f"reads {parent}" if parent else "blank"),
+            Option("Export to a file", "write_file", f"writes {parent}", no_parent),
+            Option("Chart", "chart", f"draws {parent}", no_parent),
+            *(
+                Option(f"Template {name}", name, self._template(name).description)
+                for name in template_names(desk.root)
+                if name not in ("read_file", "write_file")
+            ),
+        ]
+        match await self._workspace.ask(Picker("Add node", options, start=1 if parent else 0)):
+            case "sql":
+                await self._add_query(parent)
+            case "chart":
+                await self._add_configured("Add chart", "chart", chart_script(["x"]), {"chart": {}}, parent)
+            case str(template):
+                await self.add_linked(template, parent)
+
+    async def add_linked(self, template: str, parent: str | None, params: Mapping[str, Any] | None = None) -> None:
+        name = {"read_file": "data", "write_file": "export"}.get(template, template)
+        if template == "write_file" and parent:
+            params = {"destination": f"out/{parent}.csv"}
+        await self._add_configured(
+            f"Add node: {template}", name, self._template(template), {"template": template, "params": params}, parent
+        )
+
+    async def do_settings(self, start: str | None = None) -> None:
+        desk, job, node = self._desk, self._job, self._node
+        if not node.script.inputs and not node.script.params:
+            raise BadRequest("This node has no inputs or parameters. Declare them in its code.")
+        form = NodeForm(
+            f"Settings of {node.name}", desk.snapshot, desk.view, node, node.table, desk.store.results, start=start
+        )
+        if choice := await self._workspace.ask(form):
+            self.apply(edits.configure_node(desk.root, job, node, choice[1]))
+
+    async def do_add_check(self, index: int = ADD_CHECK) -> None:
+        desk, job, node = self._desk, self._job, self._node
+        before = node.check_tables[index] if index != ADD_CHECK and isinstance(node.check_tables[index], dict) else {}
+        if choice := await self._workspace.ask(CheckForm(node, before, desk.store.results, desk.checkable_tables())):
+            self.apply(
+                edits.set_check(
+                    desk.root, job, node, None if index == ADD_CHECK else index, choice.table, choice.rows_from
+                )
+            )
+            self._workspace.show_tab("checks", focus=self._workspace.upper.has_focus_within)
+
+    def do_delete_check(self) -> None:
+        index = self._workspace.lists["checks"].value
+        self.apply(
+            edits.set_check(self._desk.root, self._job, self._node, index, None, self._node.table.get("rows_from"))
+        )
+        self._workspace.say("Deleted the check. u undoes it.")
+
+    async def do_rename(self) -> None:
+        desk, item = self._desk, self._desk.selected
+        taken = list(self._job.nodes if desk.node else desk.snapshot.jobs)
+        name = await self._ask_name("A node" if desk.node else "A job", item.name or item.job or "", taken)
+        if name and await self._save_job():
+            if desk.node:
+                self.apply(edits.rename_node(desk.root, self._job, self._node, name), item._replace(name=name))
+            else:
+                self.apply(edits.move_job(desk.root, self._job.name, name), Item("job", name))
+
+    async def do_duplicate(self) -> None:
+        name = await self._ask_name("A node", free_name(self._node.name, self._job.nodes), list(self._job.nodes))
+        if name and await self._save_job():
+            self.apply(
+                edits.duplicate_node(self._desk.root, self._job, self._node, name), Item("node", self._job.name, name)
+            )
+
+    async def do_delete(self) -> None:
+        desk, job = self._desk, self._job
+        what, readers = (self._node.name, job.children[self._node.name]) if desk.node else (f"the job {job.name}", [])
+        question = f"It is read by {', '.join(readers)}." if readers else ""
+        options = [Option("Delete", True, "u undoes it while the app is open"), Option("Keep", False)]
+        if await self._workspace.ask(Picker(f"Delete {what}?", options, question=question)) and await self._save_job():
+            self.apply(
+                edits.delete_node(desk.root, self._job, self._node)
+                if desk.node
+                else edits.move_job(desk.root, job.name, None)
+            )
+            self._workspace.say(f"Deleted {what}. u undoes it.")
+
+    async def do_link(self) -> None:
+        desk, ask = self._desk, self._workspace.ask
+        names = template_names(desk.root)
+        options = [
+            Option("Make a template of this code", ""),
+            *(Option(name, name, self._template(name).description) for name in names),
+        ]
+        template = await ask(Picker(f"Link {self._node.name} to", options))
+        if template is None or not await self._save_job():
+            return
+        job, node = self._job, self._node
+        if node.chart:
+            raise BadRequest("A chart has no code to share.")
+        if not template:
+            if template := await self._ask_name("A template", node.name, names):
+                self.apply(edits.link_template(desk.root, job, node, template, {}))
+                self._workspace.say(f"Its code is now {template_file(template)}.")
+            return
+        linked = Node(node.name, job.file, self._template(template))
+        if not (linked.script.inputs or linked.script.params):
+            self.apply(edits.link_template(desk.root, job, node, template, {"inputs": None, "params": None}))
+        elif choice := await ask(
+            NodeForm(
+                f"Link {node.name} to {template}", desk.snapshot, desk.view, linked, node.table, desk.store.results
+            )
+        ):
+            self.apply(edits.link_template(desk.root, job, node, template, choice[1]))
+
+    async def do_detach(self) -> None:
+        if await self._save_job():
+            self.apply(edits.detach_template(self._desk.root, self._job, self._node))
+            self._workspace.say("It has its own copy of the code now. u undoes it.")
+
+    def _parent(self) -> str | None:
+        """The output that a new node would read."""
+        node = self._desk.node
+        if node is None or node.chart or not node.script.outputs:
+            return None
+        return node.name if len(node.script.outputs) == 1 else f"{node.name}.{node.script.outputs[-1]}"
+
+    def _template(self, name: str) -> Script:
+        return JobLoader(self._desk.root).template(name)
+
+    def _target(self) -> tuple[str, list[str]]:
+        """The job to add to, and the names that are taken in it."""
+        return (self._job.name, list(self._job.nodes)) if self._desk.view else (FIRST_JOB, [])
+
+    async def _add_query(self, parent: str | None) -> None:
+        job, taken = self._target()
+        if not (name := await self._ask_name("A node", free_name("query", taken), taken)):
+            return
+        input = (parent or "").rpartition(".")[2]
+        input = input if input.isidentifier() and input != "result" else "source"
+        sql = f"-- @input {input}\n\nSELECT *\nFROM {{{{ {input} }}}}\n" if parent else "SELECT 1 AS id\n"
+        wiring = {"inputs": {input: parent}} if parent and parent != input else {}
+        self.apply(edits.add_node(self._desk.root, job, name, wiring, sql), Item("node", job, name))
+        self._workspace.show_tab("code")
+        editor = self._workspace.editing.view.editor
+        editor.move_cursor(editor.document.end)
+
+    async def _add_configured(
+        self, title: str, name: str, script: Script, table: dict[str, Any], parent: str | None
+    ) -> None:
+        desk = self._desk
+        job, taken = self._target()
+        node = Node(free_name(name, taken), TomlFile(job_file(job)), script)
+        start = "chart.kind" if "chart" in table else next((f"params.{param}.path" for param in script.params), None)
+        wired = table | {"inputs": dict.fromkeys(list(script.inputs)[:1], parent or "")}
+        if choice := await self._workspace.ask(
+            NodeForm(title, desk.snapshot, desk.view, node, wired, desk.store.results, start=start)
+        ):
+            self.apply(edits.add_node(desk.root, job, choice[0], table | choice[1]), Item("node", job, choice[0]))
+            self._workspace.do_nodes()
+            self._workspace.say(f"Added {choice[0]}. r runs it.")
+
+    async def _ask_name(self, what: str, suggested: str, taken: list[str]) -> str | None:
+        label = f"Name of the {what.removeprefix('A ')}"
+        name = await self._workspace.ask(
+            Prompt(label, suggested, lambda name: edits.new_name_complaint(what, name.strip(), taken))
+        )
+        return name and name.strip()
+
+    async def _save_job(self) -> bool:
+        """Files that are about to be moved or copied must hold what the user sees."""
+        return await self._workspace.editing.save(
+            [self._job.file.name, *(node.script.file for node in self._job.nodes.values())]
+        )

@@ -1,0 +1,125 @@
+"""Add check, and edit one. Its fields come from the check kinds' models."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from querylane_tui.core.engines.base import Table
+from querylane_tui.core.gates.checks import CHECK_KINDS, Check
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.models import NodeSettings
+from querylane_tui.core.settings import parse
+from querylane_tui.screens.form import Form, Texts
+from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields, split_list
+from querylane_tui.widgets.looks import status, text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.workbench.trials import CheckTrial, Trial
+
+NOT_IN_THE_LAST_RUN = "Not in the last run of the step"
+ON_FAIL = {"stop": "Stop the job", "warn": "Warn"}
+_FIELD_INPUTS = ("field", "fields")
+
+
+@dataclass
+class CheckChoice:
+    table: dict[str, Any]
+    check: Check
+    rows_from: str | None
+
+
+class CheckForm(Form[CheckChoice]):
+    def __init__(
+        self, node: Node, before: Mapping[str, Any], results: Path, tables: Mapping[str, tuple[Table, Sequence[str]]]
+    ) -> None:
+        """`tables` holds the last result of each thing that can be checked, with its columns."""
+        self._node, self._before, self._results, self._tables = node, before, results, tables
+        self._trial: Trial | None = None
+        self._known: Sequence[str] | None = None
+        self._own = {kind: fields_of(model, before) for kind, model in CHECK_KINDS.items()}
+        settings = {each.name: each for fields in self._own.values() for each in fields}
+        for name in _FIELD_INPUTS:
+            settings[name].suggest = lambda typed: self._columns() if self._known is None else self._known
+        kinds = {kind: f"{model.label}\t{model.purpose}" for kind, model in CHECK_KINDS.items()}
+        outputs = {name: name for name in node.checkable} or {"": ""}
+        fields = [
+            FormField("kind", "Check", str(before.get("kind", "not_empty")), choices=kinds),
+            FormField(
+                "output", "Input" if node.is_export else "Output", str(before.get("output", "")), choices=outputs
+            ),
+            *settings.values(),
+            FormField("on_fail", "When it fails", str(before.get("on_fail", "stop")), choices=ON_FAIL),
+            FormField(
+                "rows_from",
+                "Rows from",
+                str(node.table.get("rows_from", "")),
+                "For all the node's checks: a path to rows inside the result",
+            ),
+        ]
+        super().__init__(f"{'Edit' if before else 'Add'} check on {node.name}", fields, self._choice)
+
+    def relevant(self) -> Collection[str]:
+        own = [each.name for each in self._own[self.texts["kind"]]]
+        return {"kind", "on_fail", "rows_from", *own, *(["output"] if len(self._node.checkable) > 1 else [])}
+
+    def look_ahead(self, result: CheckChoice | None) -> None:
+        self._stop_trial()
+        texts = self.texts
+        if texts["output"] not in self._tables:
+            self.outlook.show(text(("Run the node, and this form suggests its fields and tries the check.", "dim")))
+            return
+        from querylane_tui.core.workbench.trials import Trial
+
+        trial = self._trial = Trial(self._results)
+        table, named = self._tables[texts["output"]][0], self._named_fields()
+        try:
+            rows_from = self._rows_from(texts)
+        except ValueError:
+            return
+        fields = [name for names in named.values() for name in names]
+        self.background.do(
+            lambda: trial.check(table, rows_from, fields, result.check if result else None),
+            lambda found: self._show_trial(found, named, rows_from),
+            lambda error: self.outlook.show(text(status("error", error))),
+        )
+
+    def on_unmount(self) -> None:
+        self._stop_trial()
+
+    def _stop_trial(self) -> None:
+        self.background.forget()
+        if self._trial:
+            self._trial.interrupt()
+
+    def _columns(self) -> Sequence[str]:
+        return self._tables[self.texts["output"]][1] if self.texts["output"] in self._tables else ()
+
+    def _named_fields(self) -> dict[str, list[str]]:
+        typed = {"field": [self.texts["field"].strip()], "fields": split_list(self.texts["fields"])}
+        return {key: list(filter(None, names)) for key, names in typed.items() if key in self.relevant()}
+
+    def _show_trial(self, trial: "CheckTrial", named: Mapping[str, list[str]], rows_from: str | None) -> None:
+        self._known = trial.fields
+        for key, names in (dict(named) | {"rows_from": [rows_from or ""]}).items():
+            absent = [name for name in names if name in trial.absent]
+            self.rows[key].caution(f"{NOT_IN_THE_LAST_RUN}: {', '.join(absent)}" if absent else None)
+        if found := trial.result:
+            verdict = status("success", "✓ Would pass now") if found.passed else status("failed", "✗ Would fail now")
+            self.outlook.show(text(verdict, f": {found.detail}"))
+        else:
+            self.outlook.show(None)
+
+    def _rows_from(self, texts: Texts) -> str | None:
+        return parse(
+            NodeSettings, {"rows_from": texts["rows_from"].strip()} if texts["rows_from"].strip() else {}
+        ).rows_from
+
+    def _choice(self, texts: Texts) -> CheckChoice:
+        kind = texts["kind"]
+        table = {"kind": kind} | read_fields(self._own[kind], texts, self._before)
+        if len(self._node.checkable) > 1:
+            table["output"] = texts["output"]
+        if texts["on_fail"] != "stop" or "on_fail" in self._before:
+            table["on_fail"] = texts["on_fail"]
+        return CheckChoice(table, parse(CHECK_KINDS[kind], table), self._rows_from(texts))

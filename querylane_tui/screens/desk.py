@@ -1,0 +1,159 @@
+"""What the workspace is looking at. It holds state and draws nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from querylane_tui.core.engines.base import Table
+from querylane_tui.core.project.changes import Change
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.layout import PROJECT_FILE, template_file
+from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.workbench.drafts import Bookmark, Drafts
+from querylane_tui.core.workbench.snapshot import JobView, Snapshot, take_snapshot
+from querylane_tui.store.records import Execution, NodeReport, Run
+from querylane_tui.store.state import Store
+from querylane_tui.widgets.node_tree import PROJECT, TEMPLATES, Item
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table that the Data tab can show."""
+
+    execution: Execution
+    table: str
+    title: str
+    standing: str
+    """valid, stale, rejected, debug, past or failing"""
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.execution.run, self.table
+
+
+class Desk:
+    def __init__(self, root: Path, environment: str | None) -> None:
+        self.root = root
+        self.store = Store(root)
+        self.drafts = Drafts(self.store.folder)
+        self.snapshot: Snapshot = take_snapshot(root, environment or self.drafts.bookmark.environment, self.store)
+        self.selected = PROJECT
+        self.live: dict[str, dict[str, NodeReport]] = {}
+        """The nodes of the run that this app has under way, by job."""
+        self.pinned: Run | None = None
+        """A past or debug run whose results are shown in place of the published ones."""
+        self.chosen_rows: tuple[int, str] | None = None
+        self.refusal: str | None = None
+        """Why the last run couldn't start."""
+        self.done: list[Change] = []
+
+    @property
+    def view(self) -> JobView | None:
+        return self.snapshot.jobs.get(self.selected.job or "")
+
+    @property
+    def node(self) -> Node | None:
+        return self.view.job.nodes.get(self.selected.name or "") if self.view else None
+
+    @property
+    def state(self) -> NodeState:
+        return self.view.states[self.node.name] if self.view and self.node else NodeState("none")
+
+    @property
+    def file(self) -> str | None:
+        """The file that the Code tab edits."""
+        if self.node:
+            # With no code at all, its table is at fault, so that is what there is to edit.
+            return self.node.script.file or (None if self.node.script.blocks else self.node.job_file.name)
+        if self.view:
+            return self.view.job.file.name
+        return {"template": template_file(self.selected.name or ""), "project": PROJECT_FILE}.get(self.selected.kind)
+
+    def start_at(self, job: str | None) -> None:
+        """The last used node, else the first; but a project file that doesn't parse comes before all."""
+        mark, jobs = self.drafts.bookmark, self.snapshot.jobs
+        job = next((name for name in (job, mark.job, *jobs) if name in jobs), None)
+        if job and not self.snapshot.problems:
+            nodes = jobs[job].job.nodes
+            node = mark.node if job == mark.job and mark.node in nodes else next(iter(nodes), None)
+            self.select(Item("node", job, node) if node and not jobs[job].job.problems else Item("job", job))
+
+    def select(self, item: Item) -> None:
+        if item != self.selected:
+            self.selected, self.chosen_rows = item, None
+        if self.pinned and self.pinned.job != item.job:
+            self.pinned = None
+        if item.job:
+            self.drafts.bookmark = Bookmark(self.snapshot.environment.name, item.job, item.name)
+
+    def adopt(self, snapshot: Snapshot) -> None:
+        self.snapshot, item = snapshot, self.selected
+        if item.job and not self.view:
+            self.selected = PROJECT
+            self.start_at(None)
+        elif item.kind == "node" and not self.node:
+            self.select(item.parent)
+        elif item.parent == TEMPLATES and (
+            not snapshot.templates or item.name not in (TEMPLATES.name, *snapshot.templates)
+        ):
+            self.select(PROJECT)
+        else:
+            self.select(item)
+
+    def reload(self, environment: str | None = None) -> None:
+        self.adopt(take_snapshot(self.root, environment or self.snapshot.environment.name, self.store))
+
+    def progress(self) -> Mapping[str, Mapping[str, NodeReport]]:
+        """By job and node, what a run says beyond the published states: running, blocked, skipped."""
+        found = {
+            name: {
+                node: report
+                for node, report in view.last_run.nodes.items()
+                if report.status not in ("success", "failed")
+            }
+            for name, view in self.snapshot.jobs.items()
+            if view.last_run and not view.last_run.debug
+        }
+        return found | ({self.pinned.job: self.pinned.nodes} if self.pinned else {}) | self.live
+
+    def executions(self) -> list[tuple[str, Execution]]:
+        """The selected node's, each with its standing; the one behind the shown result is first."""
+        if self.pinned and self.node and (found := self.store.history.execution(self.pinned.id, self.node.name)):
+            return [
+                ("debug" if self.pinned.debug else "rejected" if found.report.status == "failed" else "past", found)
+            ]
+        state = self.state
+        return [
+            (standing, each) for standing, each in ((state.state, state.published), ("rejected", state.failure)) if each
+        ]
+
+    def rows(self) -> list[Rows]:
+        found = []
+        for standing, execution in self.executions():
+            report = execution.report
+            found += [Rows(execution, name, name, standing) for name in report.outputs]
+            found += [
+                Rows(execution, each.evidence, f"Test {each.name}", "failing") for each in report.tests if each.evidence
+            ]
+            found += [Rows(execution, each.evidence, each.title, "failing") for each in report.checks if each.evidence]
+        return found
+
+    def shown_rows(self) -> Rows | None:
+        rows = self.rows()
+        return next((each for each in rows if each.key == self.chosen_rows), rows[0] if rows else None)
+
+    def checkable_tables(self) -> dict[str, tuple[Table, list[str]]]:
+        """What the selected node's checks would read now, from the last attempt that got that far."""
+        assert self.view and self.node
+        sources = (
+            self.node.inputs if self.node.is_export else {name: (self.node.name, name) for name in self.node.checkable}
+        )
+        found = {}
+        for name, (node, output) in sources.items():
+            for execution in (self.view.states[node].published, self.view.states[node].failure):
+                if execution and execution.result and output in execution.report.outputs:
+                    found[name] = (
+                        Table(execution.result, output),
+                        [each.name for each in execution.report.outputs[output].columns],
+                    )
+        return found

@@ -1,0 +1,161 @@
+"""Small things that open over a screen: a list to pick from, a line to type, a text to read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Input
+
+from querylane_tui.widgets.bars import Hint, KeyBar, Line
+from querylane_tui.widgets.form_row import Options, TextInput
+from querylane_tui.widgets.listing import Entry
+from querylane_tui.widgets.looks import status, text
+from querylane_tui.widgets.reader import Reader
+
+T = TypeVar("T")
+
+
+class Dialog(ModalScreen[T | None]):
+    """Esc closes it with None."""
+
+    DEFAULT_CSS = """
+    Dialog { align: center top; background: $background 70%; padding: 1 0 0 0; }
+    Dialog:ansi { background: transparent; padding: 0; }
+    Dialog > .frame {
+        width: 80; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
+        background: $background; border: heavy $primary; border-title-style: bold; border-title-color: $foreground;
+    }
+    Dialog > .frame.large { width: 100%; height: 100%; }
+    Dialog > KeyBar { dock: bottom; background: $background; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+
+    def framed(self, title: str, *children: Widget, hints: Sequence[Hint] = (), large: bool = False) -> ComposeResult:
+        frame = Vertical(*children, classes="frame large" if large else "frame")
+        frame.border_title = Content(text(title).plain)
+        yield from (frame, KeyBar(hints, [("Esc", "Close", None)]))
+
+    def action_close(self) -> None:
+        self.dismiss(None)
+
+
+@dataclass
+class Option:
+    label: str
+    value: Any
+    detail: str = ""
+    disabled: str | None = None
+    """Why it can't be chosen now."""
+
+
+class Picker(Dialog[Any]):
+    """Typing narrows the list."""
+
+    DEFAULT_CSS = "Picker Options { height: auto; max-height: 16; }"
+
+    def __init__(self, title: str, options: Sequence[Option], *, question: str = "", start: int = 0) -> None:
+        super().__init__()
+        self._title, self._question, self._options, self._start = title, question, options, start
+        self._list = Options(classes="driven")
+
+    def compose(self) -> ComposeResult:
+        hints = [("↑↓", "Move", None), ("Enter", "Choose", None)]
+        yield from self.framed(
+            self._title,
+            Line(text(self._question, lines=True)),
+            TextInput(placeholder="Type to narrow"),
+            self._list,
+            hints=hints,
+        )
+
+    def on_mount(self) -> None:
+        self._narrow("")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._narrow(event.value)
+
+    def on_input_submitted(self) -> None:
+        self.on_listing_chosen()
+
+    def on_listing_chosen(self) -> None:
+        if self._list.current:
+            self.dismiss(self._list.value)
+
+    def on_key(self, event: events.Key) -> None:
+        if by := {"up": -1, "down": 1, "tab": 1, "shift+tab": -1, "pageup": -10, "pagedown": 10}.get(event.key):
+            event.stop()
+            self._list.action_move(by)
+
+    def _narrow(self, typed: str) -> None:
+        words = typed.lower().split()
+        found = [each for each in self._options if all(word in f"{each.label} {each.detail}".lower() for word in words)]
+        if words:
+            found.sort(
+                key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
+            )
+        entries = [
+            Entry(
+                text((each.label, "dim" if each.disabled else "")),
+                each.value,
+                text((each.disabled or each.detail, "dim")),
+            )
+            for each in found
+        ]
+        self._list.show(
+            entries or [Entry(text(("Nothing matches.", "dim")), selectable=False)], 0 if words else self._start
+        )
+
+
+class Prompt(Dialog[str]):
+    """One line at the bottom, which hides nothing above it."""
+
+    DEFAULT_CSS = """
+    Prompt { align: left bottom; background: transparent; }
+    Prompt > Line, Prompt > Horizontal { background: $background; padding: 0 1; }
+    Prompt > Horizontal { height: 1; }
+    Prompt > Horizontal > Line { width: auto; }
+    """
+
+    def __init__(self, label: str, value: str = "", examine: Callable[[str], str | None] = lambda text: None) -> None:
+        """`examine` hears every change, and returns what is wrong with the text."""
+        super().__init__()
+        self._label, self._value, self._examine = label, value, examine
+        self._complaint = Line()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._complaint, Horizontal(Line(text((f"{self._label}: ", "bold blue"))), TextInput(self._value)))
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        complaint = self._examine(event.value) if event.value != self._value else None
+        self._complaint.show(text(status("error", f"✗ {complaint}")) if complaint else None)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if complaint := self._examine(event.value):
+            self._complaint.show(text(status("error", f"✗ {complaint}")))
+        else:
+            self.dismiss(event.value)
+
+
+class Viewer(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y,ctrl+c", "copy"), Binding("q,enter", "close")]
+
+    def __init__(self, title: str, shown: Text, raw: str | None = None) -> None:
+        super().__init__()
+        self._title, self._shown, self._raw = title, shown, shown.plain if raw is None else raw
+
+    def compose(self) -> ComposeResult:
+        yield from self.framed(
+            self._title, Reader(self._shown), hints=[("↑↓", "Scroll", None), ("y", "Copy", None)], large=True
+        )
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._raw)
+        self.query_one(KeyBar).say(text("Copied. Esc closes."))

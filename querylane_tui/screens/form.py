@@ -1,0 +1,107 @@
+"""A form that can't be saved with a bad value, and says so at the field."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+
+from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.screens.dialogs import Dialog
+from querylane_tui.widgets.background import Background
+from querylane_tui.widgets.bars import Line
+from querylane_tui.widgets.form_fields import FormField
+from querylane_tui.widgets.form_row import Choice, FormRow
+from querylane_tui.widgets.looks import status, text
+
+T = TypeVar("T")
+Texts = Mapping[str, str]
+
+
+class Form(Dialog[T]):
+    DEFAULT_CSS = """
+    Form VerticalScroll { height: auto; max-height: 70vh; scrollbar-size: 0 1; }
+    Form .outlook { max-height: 9; margin-top: 1; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+s", "save"),
+        Binding("down", "app.focus_next"),
+        Binding("up", "app.focus_previous"),
+    ]
+
+    def __init__(
+        self, title: str, fields: Sequence[FormField], build: Callable[[Texts], T], *, start: str | None = None
+    ) -> None:
+        """`build` makes the result from the fields' texts, or raises InvalidSettings keyed by their names."""
+        super().__init__()
+        width = min(max(len(each.label) for each in fields) + 2, 24)
+        self.rows = {each.name: FormRow(each, width) for each in fields}
+        self.outlook = Line(classes="outlook")
+        """Below the fields: what saving would lead to."""
+        self.background = Background(self)
+        self._title, self._build, self._start = title, build, start
+        self._insisted = False
+        self._general = Line()
+
+    @property
+    def texts(self) -> Texts:
+        return {name: row.text for name, row in self.rows.items()}
+
+    def relevant(self) -> Collection[str]:
+        """The fields to show now."""
+        return self.rows
+
+    def look_ahead(self, result: T | None) -> None:
+        """Called after each change, with what would be saved if the form is valid."""
+
+    def compose(self) -> ComposeResult:
+        hints = [("Tab", "Complete, or next field", None), ("↑↓", "Choose", None), ("Enter", "Save", None)]
+        yield from self.framed(
+            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook, hints=hints
+        )
+
+    def on_mount(self) -> None:
+        self.on_form_row_changed()
+        if self._start in self.rows:
+            self.set_focus(self.rows[self._start].control)
+
+    def on_unmount(self) -> None:
+        self.background.close()
+
+    def on_form_row_changed(self) -> None:
+        shown = self.relevant()
+        for name, row in self.rows.items():
+            row.display = name in shown
+        self.look_ahead(self._attempt()[0])
+
+    def on_form_row_submitted(self) -> None:
+        result, _ = self._attempt()
+        if result is None and isinstance(self.focused, Choice) and self.focused is not self.focus_chain[-1]:
+            self.focus_next()
+        else:
+            self.action_save()
+
+    def action_save(self) -> None:
+        self._insisted = True
+        result, wrong = self._attempt()
+        if result is not None:
+            self.dismiss(result)
+        elif wrong:
+            self.set_focus(wrong[0].control)
+
+    def _attempt(self) -> tuple[T | None, list[FormRow]]:
+        result, complaints = None, {}
+        try:
+            result = self._build(self.texts)
+        except InvalidSettings as invalid:
+            complaints = {str(key[0]) if key else "": words for key, words in invalid.complaints.items()}
+        wrong = [row for name, row in self.rows.items() if name in complaints and row.display]
+        for name, row in self.rows.items():
+            words = complaints.pop(name) if row in wrong else None
+            words = "This needs a value." if words and words.endswith("is missing.") else words
+            row.complain(words if self._insisted or (row.touched and row.text) else None)
+        self._general.show(
+            text(status("error", "✗ " + " ".join(complaints.values()))) if complaints and self._insisted else None
+        )
+        return result, wrong

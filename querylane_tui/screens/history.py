@@ -1,0 +1,98 @@
+"""Execution history: runs above, the chosen run below."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from querylane_tui.core.wording import duration, local_time
+from querylane_tui.screens.dialogs import Dialog
+from querylane_tui.screens.presenting import remark, run_entries
+from querylane_tui.store.history import History
+from querylane_tui.store.records import Run
+from querylane_tui.widgets.actions import Keymap, bindings, hint
+from querylane_tui.widgets.listing import Entry, Listing
+from querylane_tui.widgets.log_entries import LogLine
+from querylane_tui.widgets.looks import fitted, status, text
+from querylane_tui.widgets.node_tree import SYMBOLS
+
+_PAGE = 200
+
+
+class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
+    """Closes with a run and the line to go to, or with no line to run it again."""
+
+    DEFAULT_CSS = """
+    HistoryScreen #runs { height: auto; max-height: 35%; }
+    HistoryScreen #details { height: 1fr; border-top: solid $faint; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("q,f8", "close")]
+
+    def __init__(self, history: History, job: str | None, keymap: Keymap, start: int | None = None) -> None:
+        super().__init__()
+        self._history, self._own_job, self._job, self._start, self._limit = history, job, job, start, _PAGE
+        self._runs, self._details = Listing(id="runs"), Listing(id="details")
+        self._run: Run | None = None
+        self._hints = [
+            ("Enter", "Open", None),
+            ("Tab", "Runs or details", None),
+            hint("rerun", keymap),
+            hint("all_jobs", keymap),
+        ]
+        for binding in bindings("history", keymap):
+            self._bindings.bind(binding.key, binding.action)
+
+    def compose(self) -> ComposeResult:
+        yield from self.framed("Execution history", self._runs, self._details, hints=self._hints, large=True)
+
+    def on_mount(self) -> None:
+        self.load()
+
+    def load(self) -> None:
+        runs = self._history.runs(self._job, limit=self._limit)
+        ids, wanted = [run.id for run in runs], self._runs.value or self._start
+        if wanted and wanted not in ids and (old := self._history.run(wanted)) and self._job in (None, old.job):
+            runs.append(old)
+            ids.append(wanted)
+        self._runs.show(
+            [_entry(run) for run in runs] or [remark("Nothing has run yet.")], ids.index(wanted) if wanted in ids else 0
+        )
+        self._show_run()
+
+    def on_listing_moved(self, event: Listing.Moved) -> None:
+        if event.listing is self._runs and self._runs.cursor == self._limit - 1:
+            self._limit *= 2
+            self.load()
+        elif event.listing is self._runs:
+            self._show_run()
+
+    def on_listing_chosen(self, event: Listing.Chosen) -> None:
+        if event.listing is self._runs:
+            self.set_focus(self._details)
+        elif self._run:
+            self.dismiss((self._run, event.value))
+
+    def action_do(self, action: str) -> None:
+        if action == "all_jobs":
+            self._job = None if self._job else self._own_job
+            self.load()
+        elif self._run:
+            self.dismiss((self._run, None))
+
+    def _show_run(self) -> None:
+        run = self._history.run(self._runs.value) if self._runs.value else None
+        if run != self._run:
+            self._run = run
+            self._details.show(list(run_entries(run)) if run else [])
+
+
+def _entry(run: Run) -> Entry:
+    took = "" if run.seconds is None else duration(run.seconds)
+    line = text(
+        f"#{run.id:<5}",
+        status(run.status, f"{SYMBOLS[run.status]} {run.status:<12}"),
+        fitted(text((f"Warnings: {run.warnings}", "yellow" if run.warnings else "dim")), 13),
+        (f"{local_time(run.started_at, '%b %d %H:%M')} {took:>7} {'debug' if run.debug else run.trigger:<9}", "dim"),
+        f"{run.job} · {run.environment}",
+    )
+    return Entry(line, run.id)

@@ -1,0 +1,260 @@
+"""A node's inputs and parameters, as fields made from its directives and from the resources' models."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from querylane_tui.core.connectors.resources import RESOURCE_MODELS, format_of, relevant_settings
+from querylane_tui.core.problems import unknown
+from querylane_tui.core.project.arguments import resolve_arguments, with_variables
+from querylane_tui.core.project.edits import new_name_complaint
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.models import Chart, NodeSettings
+from querylane_tui.core.settings import InvalidSettings, Key, Settings, parse
+from querylane_tui.core.sql.parameters import Param
+from querylane_tui.core.workbench.paths import nearby_files
+from querylane_tui.core.workbench.snapshot import JobView, Snapshot
+from querylane_tui.screens.form import Form, Texts
+from querylane_tui.widgets.form_fields import FormField, as_text, fields_of, read_fields, shown_value, split_list
+from querylane_tui.widgets.looks import status, text
+from querylane_tui.widgets.preview import preview_text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.workbench.trials import Trial
+
+NodeChoice = tuple[str, dict[str, Any]]
+"""The node's name, and the keys of its table to set."""
+_VARIABLE = re.compile(r"\s*\{\{\s*var\.(.+?)\s*\}\}\s*")
+
+
+class NodeForm(Form[NodeChoice]):
+    def __init__(
+        self,
+        title: str,
+        snapshot: Snapshot,
+        view: JobView | None,
+        node: Node,
+        table: Mapping[str, Any],
+        results: Path,
+        *,
+        start: str | None = None,
+    ) -> None:
+        """A node that isn't in the job yet gets a field for its name too."""
+        self._snapshot, self._view, self._node, self._results = snapshot, view, node, results
+        self._table: dict[str, dict[str, Any]] = {
+            key: table[key] if isinstance(table.get(key), dict) else {} for key in ("inputs", "params", "chart")
+        }
+        self._others = dict(view.job.nodes) if view else {}
+        self._is_new, self._is_chart = node.name not in self._others, "chart" in table
+        self._groups: dict[str, list[FormField]] = {}
+        self._trial: Trial | None = None
+        fields = [*self._input_fields(), *(self._chart_fields() if self._is_chart else self._param_fields())]
+        self._names_itself = self._is_new and any(param.type == "file" for param in node.script.params.values())
+        if self._is_new:
+            fields.insert(1 if self._names_itself else 0, FormField("name", "Name", node.name))
+        super().__init__(title, fields, self._choice, start=start)
+
+    def relevant(self) -> Collection[str]:
+        hidden = set()
+        for prefix, fields in self._groups.items():
+            texts = {each.name: self.texts[f"{prefix}.{each.name}"] for each in fields}
+            useful = relevant_settings(self._model(prefix), texts, self._snapshot.environment.connections)
+            hidden |= {f"{prefix}.{name}" for name, typed in texts.items() if name not in useful and not typed}
+        return self.rows.keys() - hidden
+
+    def look_ahead(self, result: NodeChoice | None) -> None:
+        self._stop_trial()
+        for row in self.rows.values():
+            row.caution(None)
+        if self._names_itself and (name := self.rows["name"]).text == name.field.text:
+            path = next(row.text for key, row in self.rows.items() if key.endswith(".path"))
+            name.field.text = free_name(
+                Path(path).name.split(".")[0] if format_of(Path(path)) else self._node.name, self._others
+            )
+            name.fill(name.field.text)
+        node = replace(self._node, settings=NodeSettings(params=result[1].get("params") or {})) if result else None
+        resources = (
+            resolve_arguments(node, self._snapshot.environment).resources
+            if node and node.script.kind == "source"
+            else {}
+        )
+        if not resources:
+            self.outlook.show(None)
+            return
+        from querylane_tui.core.workbench.trials import Trial
+
+        trial = self._trial = Trial(self._results)
+        redact = self._snapshot.environment.redactor
+        self.background.do(
+            lambda: trial.preview(next(iter(resources.values()))),
+            lambda found: self.outlook.show(preview_text(found, min(self.size.width, 80) - 4, redact)),
+            lambda error: self._show_obstacle(redact(error)),
+        )
+
+    def _show_obstacle(self, error: str) -> None:
+        """It doesn't keep the form from being saved: the file may be there by the time the job runs."""
+        self.outlook.show(text(status("warning", "⚠ " + re.sub(r"^\S*:\d+: (?=No file)", "", error))))
+        for key, row in self.rows.items():
+            row.caution("This can settle it" if f"`{key.rpartition('.')[2]}`" in error else None)
+
+    def on_unmount(self) -> None:
+        self._stop_trial()
+
+    def _stop_trial(self) -> None:
+        self.background.forget()
+        if self._trial:
+            self._trial.interrupt()
+
+    def _sources(self) -> list[str]:
+        below = self._view.job.descendants([self._node.name]) if self._view and not self._is_new else set()
+        others = [each for name, each in self._others.items() if name != self._node.name and name not in below]
+        return [
+            f"{each.name}.{output}" if len(each.script.outputs) > 1 else each.name
+            for each in others
+            for output in each.script.outputs
+        ]
+
+    def _columns(self, input: str | None) -> list[str]:
+        found = []
+        for name in [input] if input else self._node.script.inputs:
+            parent, _, output = self.texts[f"inputs.{name}"].strip().partition(".")
+            state = self._view.states.get(parent) if self._view else None
+            outputs = execution.report.outputs if state and (execution := state.published or state.failure) else {}
+            found += [column.name for key, each in outputs.items() if output in ("", key) for column in each.columns]
+        return found
+
+    def _input_fields(self) -> Iterator[FormField]:
+        for name in self._node.script.inputs:
+            wired = self._table["inputs"].get(name, name if name in self._others else "")
+            yield FormField(
+                f"inputs.{name}",
+                f"Input {name}",
+                str(wired),
+                "The node that it reads",
+                suggest=lambda typed: self._sources(),
+            )
+
+    def _chart_fields(self) -> Iterator[FormField]:
+        for each in self._group("chart", self._table["chart"]):
+            yield each if each.choices else replace(each, suggest=lambda typed: self._columns(None))
+
+    def _param_fields(self) -> Iterator[FormField]:
+        for name, param in self._node.script.params.items():
+            key, value = f"params.{name}", shown_value(self._table["params"].get(name))
+            if param.type not in RESOURCE_MODELS:
+                default = "" if param.default is None else f"; if left empty, {as_text(param.default)}"
+                suggest = self._suggester(param)
+                yield FormField(
+                    key,
+                    name,
+                    as_text(value),
+                    f"{param.type}{default}",
+                    suggest=suggest,
+                    many=param.type.startswith("list"),
+                )
+                continue
+            main = next(iter(RESOURCE_MODELS[param.type].model_fields))
+            for each in self._group(key, value if isinstance(value, dict) else {main: value}):
+                if each.name == f"{key}.connection":
+                    each.suggest = lambda typed: list(self._snapshot.environment.connections)
+                elif each.name == f"{key}.path" and param.type == "file":
+                    each.suggest = lambda typed: nearby_files(self._snapshot.project.root, typed)
+                if each.name == f"{key}.{main}" and len(self._node.script.params) > 1:
+                    each.label = name
+                yield each
+
+    def _suggester(self, param: Param) -> Callable[[str], Sequence[str]]:
+        environment = self._snapshot.environment
+        fixed = {
+            "choice": param.choices,
+            "boolean": ["true", "false"],
+            "connection": list(environment.connections),
+        }.get(param.type, [])
+        variables = [shown_value({"var": name}) for name in environment.variables]
+        return lambda typed: [*fixed, *(self._columns(param.argument) if "column" in param.type else []), *variables]
+
+    def _model(self, prefix: str) -> type[Settings]:
+        return (
+            Chart
+            if prefix == "chart"
+            else RESOURCE_MODELS[self._node.script.params[prefix.removeprefix("params.")].type]
+        )
+
+    def _group(self, prefix: str, values: Mapping[str, Any]) -> list[FormField]:
+        self._groups[prefix] = fields_of(self._model(prefix), values)
+        return [replace(each, name=f"{prefix}.{each.name}") for each in self._groups[prefix]]
+
+    def _choice(self, texts: Texts) -> NodeChoice:
+        complaints: dict[Key, str] = {}
+        name = texts.get("name", self._node.name).strip()
+        if self._is_new and (complaint := new_name_complaint("A node", name, self._others)):
+            complaints["name",] = complaint
+        settings: dict[str, Any] = {"inputs": {}, "params": {}}
+        for input in self._node.script.inputs:
+            wired, sources = texts[f"inputs.{input}"].strip(), self._sources()
+            if wired not in sources and wired != self._table["inputs"].get(input):
+                complaints[f"inputs.{input}",] = (
+                    unknown("node", wired, sources) if wired else "Choose the node that it reads."
+                )
+            elif wired != input or input in self._table["inputs"]:
+                settings["inputs"][input] = wired
+        for key in ["chart"] if self._is_chart else [f"params.{each}" for each in self._node.script.params]:
+            try:
+                value = self._group_value(key, texts) if key in self._groups else self._param_value(key, texts[key])
+                if value is not None:
+                    (settings if key == "chart" else settings["params"])[key.removeprefix("params.")] = value
+            except InvalidSettings as invalid:
+                complaints |= {(f"{key}.{at[0]}" if at else "",): words for at, words in invalid.complaints.items()}
+            except ValueError as error:
+                complaints[key,] = str(error)
+        if complaints:
+            raise InvalidSettings(complaints)
+        return name, {key: value or None for key, value in settings.items()}
+
+    def _param_value(self, key: str, typed: str) -> Any:
+        param = self._node.script.params[key.removeprefix("params.")]
+        if not typed and param.default is None:
+            raise ValueError("This needs a value.")
+        if not typed:
+            return None
+        value = _variable_or(typed, split_list(typed) if param.type.startswith("list") else typed)
+        if typed == self.rows[key].field.text and param.name in self._table["params"]:
+            value = self._table["params"][param.name]
+        accepted = param.accept(with_variables(value, self._snapshot.environment, {}))
+        if param.type == "connection" and accepted not in self._snapshot.environment.connections:
+            raise ValueError(unknown("connection", accepted, self._snapshot.environment.connections))
+        return value if isinstance(value, dict) else accepted
+
+    def _group_value(self, prefix: str, texts: Texts) -> Any:
+        fields, name = self._groups[prefix], prefix.removeprefix("params.")
+        before = self._table["chart"] if prefix == "chart" else self._table["params"].get(name)
+        untitled = (
+            {key: item for key, item in before.items() if key not in {each.name for each in fields}}
+            if isinstance(before, dict)
+            else {}
+        )
+        values = read_fields(fields, {each.name: texts[f"{prefix}.{each.name}"] for each in fields}, {})
+        values = {key: _variable_or(item, item) for key, item in values.items()} | untitled
+        if not values and prefix != "chart" and self._node.script.params[name].default is not None:
+            return None
+        if prefix == "chart" and values.get("kind") == "histogram":
+            values.pop("y", None)
+        parse(self._model(prefix), with_variables(values, self._snapshot.environment, {}))
+        return values["path"] if list(values) == ["path"] else values
+
+
+def _variable_or(typed: Any, value: Any) -> Any:
+    match = _VARIABLE.fullmatch(typed) if isinstance(typed, str) else None
+    return {"var": match[1]} if match else value
+
+
+def free_name(wish: str, taken: Collection[str]) -> str:
+    stem = re.sub(r"\W+", "_", wish).strip("_").lower()[:40] or "node"
+    lowered = {name.lower() for name in taken}
+    return next(
+        name
+        for number in range(1, len(taken) + 2)
+        if (name := stem if number == 1 else f"{stem}_{number}") not in lowered
+    )

@@ -1,0 +1,410 @@
+"""The three panes. This lays them out, keeps them in step with the desk, and hands each action to its owner."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import BindingsMap
+from textual.containers import Horizontal, Vertical
+from textual.dom import DOMNode
+from textual.screen import Screen
+
+from querylane_tui.core.wording import compact, counted
+from querylane_tui.screens import availability, presenting
+from querylane_tui.screens.authoring import Authoring
+from querylane_tui.screens.commanding import Commanding
+from querylane_tui.screens.desk import Desk
+from querylane_tui.screens.dialogs import Dialog, Prompt
+from querylane_tui.screens.editing import Editing
+from querylane_tui.screens.inspecting import Inspecting
+from querylane_tui.screens.running import Running
+from querylane_tui.screens.watching import Watching
+from querylane_tui.widgets.actions import ACTIONS, Action, Keymap, bindings
+from querylane_tui.widgets.background import EXPECTED
+from querylane_tui.widgets.bars import KeyBar, TopBar
+from querylane_tui.widgets.listing import Entry, Listing
+from querylane_tui.widgets.log_entries import LogLine
+from querylane_tui.widgets.looks import status, text
+from querylane_tui.widgets.node_tree import Item, NodeTree
+from querylane_tui.widgets.pane import Pane
+
+T = TypeVar("T")
+
+
+class Workspace(Screen[None], inherit_bindings=False):
+    DEFAULT_CSS = """
+    Workspace #left { width: 28%; min-width: 26; max-width: 52; }
+    Workspace #upper { height: 45%; }
+    Workspace.short #upper:focus-within { height: 65%; }
+    Workspace #lower { height: 1fr; }
+    Workspace #body { height: 1fr; }
+    Workspace.zoomed Pane.zoomed { width: 100% !important; max-width: 100% !important; height: 100% !important; }
+    """
+    BINDINGS: ClassVar = [("tab", "app.focus_next"), ("shift+tab", "app.focus_previous")]
+    ALLOW_SELECT = False
+    VERTICAL_BREAKPOINTS = [(0, "short"), (36, "tall")]  # noqa: RUF012
+
+    def __init__(self, desk: Desk, keymap: Keymap, when_ready: Callable[[], object]) -> None:
+        super().__init__()
+        self.desk, self.keymap = desk, keymap
+        self.nodes = NodeTree()
+        self.lists = {name: Listing(id=name) for name in ("checks", "settings", "columns", "log", "graph")}
+        self.left, self.upper, self.lower = (
+            Pane(1, "nodes", id="left"),
+            Pane(2, "code", id="upper"),
+            Pane(3, "data", id="lower"),
+        )
+        self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
+        self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
+        self.ready = False
+        self._when_ready = when_ready
+        self._top, self._keys = TopBar(), KeyBar()
+        self._filled: dict[str, object] = {}
+        self._due = False
+        self._own_bindings: dict[DOMNode, BindingsMap] = {}
+
+    def compose(self) -> ComposeResult:
+        with self.app.batch_update():
+            yield self._top
+            with Horizontal(id="body"):
+                with self.left:
+                    yield self.nodes
+                yield Vertical(self.upper, self.lower, id="right")
+            yield self._keys
+
+    def on_mount(self) -> None:
+        self.nodes.folded = (
+            {Item("job", name) for name in self.desk.snapshot.jobs} if len(self.desk.snapshot.jobs) > 3 else set()
+        )
+        self.present()
+        self.set_focus(self.nodes)
+        self.call_after_refresh(self._furnish)
+
+    async def _furnish(self) -> None:
+        """The rest of the screen, once the tree is painted."""
+        lists = self.lists
+        with self.app.batch_update():
+            await self.upper.mount(self.editing.view, lists["checks"], lists["settings"])
+            await self.lower.mount(
+                self.inspecting.data, lists["columns"], self.inspecting.chart, lists["log"], lists["graph"]
+            )
+            self.ready = True
+            self.bind_keys(self.keymap)
+            self.select(self.desk.selected)
+        self.watching.start()
+        self.set_timer(1, self.running.warm_up)
+        self._when_ready()
+
+    def on_unmount(self) -> None:
+        self.leave()
+        self.watching.close()
+        self.editing.close()
+
+    def leave(self) -> None:
+        """Keeps what is unsaved, and lets a run go on without us."""
+        self.editing.capture()
+        self.keep_drafts()
+        self.running.leave()
+
+    def bind_keys(self, keymap: Keymap) -> None:
+        self.keymap = keymap
+        owners: dict[DOMNode, list[str]] = {
+            self: ["everywhere", "outside"],
+            self.nodes: ["nodes"],
+            self.editing.view.editor: ["code"],
+        }
+        owners |= {self.inspecting.data.grid: ["data"]} | {view: [name] for name, view in self.lists.items()}
+        for owner, scopes in owners.items():
+            ours = BindingsMap([binding for scope in scopes for binding in bindings(scope, keymap)])
+            owner._bindings = BindingsMap.merge([ours, self._own_bindings.setdefault(owner, owner._bindings)])
+        self.present()
+
+    @property
+    def pane(self) -> Pane:
+        return next((pane for pane in (self.upper, self.lower) if self.focused in pane.walk_children()), self.left)
+
+    @property
+    def scope(self) -> str:
+        return self.pane.active
+
+    @property
+    def is_editing(self) -> bool:
+        return self.focused is self.editing.view.editor and not self.editing.view.editor.read_only
+
+    def why_not(self, action: Action) -> str | None:
+        return availability.why_not(self, action)
+
+    def select(self, item: Item) -> None:
+        self.desk.select(item)
+        self.present()
+
+    def reload(self, environment: str | None = None) -> None:
+        self.desk.reload(environment)
+        self.present()
+
+    def show_tab(self, tab: str, *, focus: bool = True) -> None:
+        for pane in (self.left, self.upper, self.lower):
+            if tab in pane.tabs:
+                pane.activate(tab)
+                if focus:
+                    self._zoom(pane if self.has_class("zoomed") else None)
+                    pane.enter()
+        self.present()
+
+    def present(self) -> None:
+        desk, node = self.desk, self.desk.node
+        self._due = False
+        self.left.set_tabs({"nodes": text("Nodes")})
+        self.left.set_caption(text(status("info", f"/{self.nodes.filter}" if self.nodes.filter else "")))
+        if self.ready:
+            self.editing.present()
+            self._present_tabs()
+            if node and self.upper.active != "code":
+                entries = presenting.check_entries if self.upper.active == "checks" else presenting.setting_entries
+                self.fill(self.upper.active, list(entries(desk)))
+            self.lower.set_caption(self.inspecting.present(self.lower.active))
+        self.nodes.draw(desk.snapshot, desk.progress(), desk.drafts.by_file, desk.selected)
+        self._top.show(presenting.whereabouts(desk), self.running.headline)
+        self._keys.show(*availability.footer_hints(self))
+
+    def present_soon(self) -> None:
+        """For news that can come hundreds of times a second."""
+        if not self._due:
+            self._due = True
+            self.set_timer(0.08, self.present)
+
+    def fill(self, name: str, entries: Sequence[Entry], at: object = None) -> None:
+        """The cursor stays where it is for as long as the list is about the same thing."""
+        view, subject = (
+            self.lists[name],
+            (self.desk.selected, [each.run for _, each in self.desk.executions()] if name == "log" else None),
+        )
+        start = next((index for index, entry in enumerate(entries) if at and entry.value == at), 0)
+        view.show(entries, view.cursor or 0 if self._filled.get(name) == subject else start)
+        self._filled[name] = subject
+
+    def _present_tabs(self) -> None:
+        desk, node = self.desk, self.desk.node
+        upper, lower = {"code": text("Code")}, {}
+        if node:
+            upper = (
+                {} if node.chart else upper | {"checks": text("Checks", f" {len(node.checks)}" if node.checks else "")}
+            )
+            upper |= {"settings": text("Settings")}
+            lower = {"data": text("Data"), "columns": text("Columns")} | (
+                {"chart": text("Chart")} if node.chart else {}
+            )
+        executions = [execution.report for _, execution in desk.executions()]
+        warnings = status(
+            "warning", f" ⚠ {compact(executions[-1].warnings)}" if executions and executions[-1].warnings else ""
+        )
+        lower["log"] = text(
+            "Log", status("failed", " ✗" if executions and executions[-1].status == "failed" else ""), warnings
+        )
+        self.upper.set_tabs(upper)
+        arrives_at_a_chart = "chart" in lower and "chart" not in self.lower.tabs
+        self.lower.set_tabs(lower | ({"graph": text("Graph")} if desk.view else {}))
+        if arrives_at_a_chart and self.lower.active == "data":
+            self.lower.activate("chart")
+        unsaved = status("warning", " * unsaved" if desk.file in desk.drafts.by_file else "")
+        self.upper.set_caption(text((desk.file or (node and node.settings.template) or "", "dim"), unsaved))
+
+    def say(self, words: str | Text | None) -> None:
+        """In the footer, until the next key."""
+        self._keys.say(None if words is None else text(words))
+
+    def complain(self, words: str) -> None:
+        self.say(text(status("error", f"✗ {words}")))
+
+    def copy(self, copied: str) -> None:
+        self.app.copy_to_clipboard(copied)
+        self.say(f"Copied {counted(len(copied), 'character')}")
+
+    def keep_drafts(self) -> None:
+        try:
+            self.desk.drafts.flush()
+        except OSError as error:
+            self.complain(f"Can't keep a copy of unsaved text: {error.strerror}")
+
+    async def ask(self, dialog: Dialog[T]) -> T | None:
+        return await self.app.push_screen_wait(dialog)
+
+    def attempt(self, work: Callable[[], Awaitable[None] | None]) -> None:
+        """Runs an action, which may wait for dialogs. What goes wrong with files is said in the footer."""
+
+        async def guarded() -> None:
+            try:
+                if inspect.isawaitable(outcome := work()):
+                    await outcome
+            except EXPECTED as error:
+                self.complain(str(error))
+
+        self.run_worker(guarded(), group="action")
+
+    def action_do(self, id: str) -> None:
+        action = ACTIONS[id]
+        if reason := self.why_not(action):
+            self.complain(reason)
+            return
+        if action.scope != self.scope or action.scope == "code":
+            self.show_tab(action.scope)
+        owners = (self, self.editing, self.inspecting, self.running, self.authoring, self.commanding)
+        self.attempt(next(method for owner in owners if (method := getattr(owner, f"do_{id}", None))))
+
+    def do_nodes(self) -> None:
+        self.show_tab("nodes")
+
+    def do_upper_pane(self) -> None:
+        self.show_tab(self.upper.active)
+
+    def do_lower_pane(self) -> None:
+        self.show_tab(self.lower.active)
+
+    def do_log(self) -> None:
+        self.show_tab("log")
+
+    def do_checks(self) -> None:
+        self.show_tab("checks")
+
+    def do_graph(self) -> None:
+        self.show_tab("graph")
+
+    def do_next_tab(self, by: int = 1) -> None:
+        (self.lower if self.pane is self.left else self.pane).cycle(by)
+        if self.scope == "code":  # not into the text, where the next `]` would be typed
+            self.set_focus(self.editing.view)
+        self.present()
+
+    def do_previous_tab(self) -> None:
+        self.do_next_tab(-1)
+
+    def do_back(self) -> None:
+        if self.scope == "nodes":
+            self.nodes.filter, self.desk.refusal = "", None
+            self._zoom(None)
+        if self.scope != "code" and not self.running.pause:
+            self.desk.pinned = self.desk.chosen_rows = None
+        self.do_nodes()
+
+    def do_zoom(self) -> None:
+        self._zoom(None if self.has_class("zoomed") else self.pane)
+
+    def do_quit(self) -> None:
+        self.app.exit()
+
+    def do_warnings(self) -> None:
+        """Of the selected node or, if it has none or they are in view already, of the next that has."""
+        view = self.desk.view
+        assert view
+        names = list(view.states)
+        start = names.index(self.desk.node.name) + (self.scope == "log") if self.desk.node else 0
+        for name in names[start:] + names[:start]:
+            if (execution := view.states[name].failure or view.states[name].published) and execution.report.warnings:
+                self.select(Item("node", view.job.name, name))
+                self._open_warnings()
+                return
+        self.say("No node of this job has warnings.")
+
+    async def do_filter(self) -> None:
+        def narrow(wanted: str) -> None:
+            self.nodes.filter = wanted
+            self.present()
+
+        if self.scope == "data" and self.inspecting.data.source:
+            await self.inspecting.filter_rows()
+        elif self.scope == "log":
+            await self.inspecting.filter_log()
+        else:
+            narrow(await self.ask(Prompt("Nodes containing", self.nodes.filter, narrow)) or "")
+            self.do_nodes()
+            matches = [entry.value for entry in self.nodes.entries if entry.value.kind == "node"]
+            self.select(matches[0] if matches and self.desk.selected not in matches else self.desk.selected)
+
+    def do_copy(self) -> None:
+        if self.scope == "data":
+            self.inspecting.copy_cell()
+        elif self.scope == "code":
+            self.copy(self.editing.view.editor.selected_text or self.editing.view.editor.text)
+        elif isinstance(self.focused, Listing) and (entry := self.focused.current):
+            self.copy(
+                entry.value.words
+                if isinstance(entry.value, LogLine)
+                else getattr(entry.value, "name", None) or entry.text.plain
+            )
+
+    def do_copy_or_cancel(self) -> None:
+        selected = self.scope == "code" and self.editing.view.editor.selected_text
+        if self.running.request and not selected:
+            self.running.do_cancel()
+        elif selected or self.scope in ("data", "log"):
+            self.do_copy()
+        else:
+            self.say("Nothing to copy or cancel. Ctrl+Q quits.")
+
+    def on_listing_moved(self, event: Listing.Moved) -> None:
+        if event.listing is self.nodes and event.value == self.nodes.value:
+            self.select(event.value)
+        elif event.listing is self.lists["checks"]:
+            self.present()
+
+    def on_listing_chosen(self, event: Listing.Chosen) -> None:
+        node, value = self.desk.node, event.value
+        chosen: dict[str | None, Callable[[], Any]] = {
+            "nodes": self._open_warnings
+            if event.on_the_right
+            else self.authoring.do_settings
+            if node and not self.desk.file
+            else partial(self.show_tab, "code"),
+            "checks": partial(self.authoring.do_add_check, value),
+            "settings": partial(self.authoring.do_settings, value),
+            "columns": partial(self._open_column, value),
+            "log": partial(self.inspecting.open_line, value),
+            "graph": partial(self._open_node, value),
+        }
+        self.attempt(chosen.get(event.listing.id, lambda: None))
+
+    def on_code_view_edited(self) -> None:
+        self.editing.edited()
+
+    def on_grid_chosen(self) -> None:
+        self.inspecting.view_cell()
+
+    def on_grid_moved(self) -> None:
+        self.lower.set_caption(self.inspecting.present(self.lower.active))
+
+    def on_data_view_changed(self) -> None:
+        self.present()
+
+    def on_pane_switched(self) -> None:
+        self.present()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self._keys.show(*availability.footer_hints(self))
+
+    def _open_warnings(self) -> None:
+        self.show_tab("log")
+        log = self.lists["log"]
+        warnings = (
+            index for index, entry in enumerate(log.entries) if entry.selectable and entry.value.level == "warning"
+        )
+        if (index := next(warnings, None)) is not None:
+            log.move_to(index)
+
+    def _open_node(self, item: Item) -> None:
+        self.select(item)
+        self.do_nodes()
+
+    def _open_column(self, column: int) -> None:
+        self.show_tab("data")
+        self.inspecting.data.grid.go_to(self.inspecting.data.grid.row, column)
+
+    def _zoom(self, zoomed: Pane | None) -> None:
+        self.set_class(zoomed is not None, "zoomed")
+        self.query_one("#right").display = zoomed is not self.left
+        for pane in (self.left, self.upper, self.lower):
+            pane.display = zoomed in (None, pane)
+            pane.set_class(pane is zoomed, "zoomed")

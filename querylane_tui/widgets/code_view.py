@@ -1,0 +1,159 @@
+"""The Code tab: the editor, its completion list, and the problem at hand."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.message import Message
+from textual.widgets import TextArea
+from textual.widgets.text_area import Selection
+
+from querylane_tui.core.problems import Problem
+from querylane_tui.core.workbench.completion import Vocabulary, complete
+from querylane_tui.widgets.bars import Line
+from querylane_tui.widgets.editor import Editor
+from querylane_tui.widgets.listing import Entry, Listing
+from querylane_tui.widgets.looks import status, text
+
+_SUGGESTIONS_SHOWN = 6
+
+
+class Suggestions(Listing, can_focus=False):
+    DEFAULT_CSS = (
+        "Suggestions { display: none; position: absolute; overlay: screen; constrain: inside; background: $panel; }"
+    )
+
+
+class CodeView(Vertical, can_focus=True):
+    """It has the focus itself while the user passes through the tabs."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "edit")]
+    DEFAULT_CSS = """
+    CodeView > Editor { height: 1fr; }
+    CodeView > Line { max-height: 3; }
+    """
+
+    class Edited(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__(id="code")
+        self.editor = Editor(self._intercept)
+        self.file: str | None = None
+        self.vocabulary = Vocabulary({})
+        self.problems: Sequence[Problem] = ()
+        self._remark = Text()
+        self._below = Line()
+        self._suggestions = Suggestions(classes="driven")
+        self._typed = 0
+        self._typing = self._browsing = False
+        self._places: dict[str | None, Selection] = {}
+
+    def compose(self) -> ComposeResult:
+        yield from (self.editor, self._below, self._suggestions)
+
+    def open(self, file: str | None, code: str, *, read_only: bool, remark: Text) -> None:
+        editor, same_file = self.editor, file == self.file
+        if not same_file or code != editor.text:
+            self._places[self.file] = editor.selection
+            self.file, editor.is_toml, self.problems = file, (file or "").endswith(".toml"), ()
+            with editor.prevent(TextArea.Changed):
+                if same_file and not read_only:  # as an edit, so that undo brings the old text back
+                    editor.replace(code, (0, 0), editor.document.end)
+                else:
+                    editor.load_text(code)
+            editor.selection = Selection(*map(editor.clamp_visitable, self._places.get(file, Selection())))
+            self._suggestions.display = False
+        editor.read_only, self._remark = read_only, remark
+        self.show_problems(self.problems)
+
+    def show_problems(self, problems: Sequence[Problem]) -> None:
+        self.problems = problems
+        self.editor.mark({problem.line for problem in problems if problem.file == self.file})
+        if not problems:
+            self._below.show(self._remark)
+            return
+        row = self.editor.cursor_location[0] + 1
+        first = next((problem for problem in problems if (problem.file, problem.line) == (self.file, row)), problems[0])
+        place = f"Line {first.line}" if first.file == self.file else f"{first.file.rpartition('/')[2]}:{first.line}"
+        more = f" (+{len(problems) - 1} more)" if len(problems) > 1 else ""
+        self._below.show(text(status("error", f"✗ {place}: {first.text}"), (more, "dim")))
+
+    def action_edit(self) -> None:
+        self.editor.focus()
+
+    def go_to(self, line: int) -> None:
+        self.editor.move_cursor((min(line, self.editor.document.line_count) - 1, 0), center=True)
+
+    def find(self, wanted: str, *, onward: bool) -> bool:
+        editor = self.editor
+        row, column = max(editor.selection) if onward else min(editor.selection)
+        lines = [line.lower() for line in editor.document.lines]
+        for step in range(len(lines) + 1):
+            at = (row + step) % len(lines)
+            if (found := lines[at].find(wanted.lower(), 0 if step else column)) >= 0:
+                editor.selection = Selection((at, found), editor.clamp_visitable((at, found + len(wanted))))
+                return True
+        return False
+
+    def suggest(self, *, asked: bool = False) -> None:
+        editor, box = self.editor, self._suggestions
+        self._typed, found = (
+            (0, []) if editor.is_toml else complete(editor.text, editor.offset_of_cursor, self.vocabulary, asked=asked)
+        )
+        self._browsing, box.display = asked, bool(found)
+        if found:
+            entries = [
+                Entry(text(" ", each.label), each.insert, text((each.detail[:44], "dim"), " ")) for each in found
+            ]
+            box.show(entries)
+            box.styles.height = min(len(found), _SUGGESTIONS_SHOWN)
+            box.styles.width = min(max(each.text.cell_len + len(each.right or "") for each in entries) + 4, 62)
+            x, y = editor.cursor_screen_offset - self.content_region.offset
+            box.styles.offset = (max(x - self._typed - 1, 0), y + 1)
+
+    def on_text_area_changed(self) -> None:
+        self.post_message(self.Edited())
+        if self._typing:
+            self.suggest()
+
+    def on_text_area_selection_changed(self) -> None:
+        if self.problems:
+            self.show_problems(self.problems)
+
+    def on_descendant_blur(self) -> None:
+        self._suggestions.display = False
+
+    def on_listing_chosen(self, event: Listing.Chosen) -> None:
+        event.stop()
+        self._accept()
+
+    def on_listing_moved(self, event: Listing.Moved) -> None:
+        event.stop()
+
+    def _intercept(self, event: events.Key) -> bool:
+        box, key = self._suggestions, event.key
+        self._typing = event.is_printable or (key == "backspace" and box.display)
+        if not box.display or self._typing:
+            return False
+        if key in ("up", "down"):
+            self._browsing = True
+            box.action_move(1 if key == "down" else -1)
+            return True
+        box.display = False
+        # Enter stays a line break unless the user went into the list: fast typing must not pick from it.
+        if key == "tab" or (key == "enter" and self._browsing):
+            self._accept()
+            return True
+        return key == "escape"
+
+    def _accept(self) -> None:
+        row, column = self.editor.cursor_location
+        self._suggestions.display = self._typing = False
+        self.editor.replace(
+            self._suggestions.value, (row, column - self._typed), (row, column), maintain_selection_offset=False
+        )

@@ -1,0 +1,133 @@
+"""The Data tab, and the open result that Columns and Chart read too."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.message import Message
+
+from querylane_tui.core.wording import counted
+from querylane_tui.core.workbench.arrangement import Arrangement
+from querylane_tui.widgets.background import Background
+from querylane_tui.widgets.bars import Line
+from querylane_tui.widgets.grid import PAGE_COLUMNS, PAGE_ROWS, Grid, Page
+from querylane_tui.widgets.looks import status, text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.workbench.browser import Browser
+
+T = TypeVar("T")
+_Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
+
+
+class DataView(Vertical):
+    DEFAULT_CSS = "DataView > Line { max-height: 3; }"
+
+    class Changed(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__(id="data")
+        self.grid = Grid(self._fetch)
+        self.arrangement = Arrangement()
+        self.source: tuple[Path, str] | None = None
+        self.loaded = False
+        self.columns: list[tuple[str, str]] = []
+        self._above, self._below = Line(), Line()
+        self._background = Background(self)
+        self._browser: Browser | None = None  # the thread's; we only interrupt it
+
+    def compose(self) -> ComposeResult:
+        yield from (self._above, self.grid, self._below)
+
+    @property
+    def position(self) -> str:
+        if not self.loaded:
+            return ""
+        return f"row {self.grid.row + 1:,} of {self.grid.rows:,}" if self.grid.row else counted(self.grid.rows, "row")
+
+    def show(self, source: tuple[Path, str] | None, caution: Text) -> None:
+        """A result file and one of its tables."""
+        self._above.show(caution)
+        if source == self.source:
+            return
+        self.source, self.arrangement, self.loaded = source, Arrangement(), False
+        self._drop_work()
+        self._background.always(self._close)
+        self.grid.reset((), (), 0, ())
+        self._below.show(None)
+        if source:
+            self._load(Arrangement())
+
+    def rearrange(self, arrangement: Arrangement) -> None:
+        self._drop_work()
+        self._below.show(text(("Working…", "dim")))
+        self._load(arrangement)
+
+    def ask(
+        self, work: Callable[["Browser"], T], then: Callable[[T], object], failed: Callable[[str], object] | None = None
+    ) -> None:
+        """Runs `work` on the open result, off the screen's thread."""
+        if source := self.source:
+            self._background.do(lambda: work(self._opened(source)), then, failed or self._complain)
+
+    def on_unmount(self) -> None:
+        self._drop_work()
+        self._background.always(self._close)
+        self._background.close(wait=2)
+
+    def _load(self, arrangement: Arrangement) -> None:
+        def work(browser: "Browser") -> _Opening:
+            browser.arrange(arrangement)
+            page = browser.page(range(PAGE_ROWS), range(PAGE_COLUMNS))
+            return (
+                [(name, str(type)) for name, type in browser.columns],
+                browser.numeric,
+                browser.rows,
+                browser.total,
+                page,
+            )
+
+        def then(found: _Opening) -> None:
+            self.columns, numeric, rows, total, page = found
+            names = [name for name, _ in self.columns]
+            if arrangement.sort is not None:
+                names[arrangement.sort] += " ▼" if arrangement.descending else " ▲"
+            self.grid.reset(names, numeric, rows, page, keep_column=self.loaded)
+            self.arrangement, self.loaded = arrangement, True
+            filters = " and ".join(
+                filter(None, [arrangement.text and f"containing {arrangement.text}", arrangement.condition])
+            )
+            self._below.show(
+                text(status("info", f"{rows:,} of {counted(total, 'row')}: {filters}")) if filters else None
+            )
+            self.post_message(self.Changed())
+
+        self.ask(work, then)
+
+    def _fetch(self, rows: range, columns: range, then: Callable[[Page], None]) -> None:
+        self.ask(lambda browser: browser.page(rows, columns), then)
+
+    def _complain(self, error: str) -> None:
+        self._below.show(text(status("error", f"✗ {error}")))
+
+    def _drop_work(self) -> None:
+        self._background.forget()
+        self.grid.forget_requests()
+        if browser := self._browser:
+            browser.cursor.interrupt()
+
+    def _opened(self, source: tuple[Path, str]) -> "Browser":
+        from querylane_tui.core.workbench.browser import Browser  # DuckDB loads after the first frame
+
+        if self._browser is None:
+            self._browser = Browser(*source)
+        return self._browser
+
+    def _close(self) -> None:
+        if self._browser:
+            browser, self._browser = self._browser, None
+            browser.close()

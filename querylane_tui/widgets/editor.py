@@ -1,0 +1,98 @@
+"""The text area for SQL and TOML."""
+
+from collections.abc import Callable, Collection
+from typing import ClassVar
+
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.strip import Strip
+from textual.widgets import TextArea
+
+from querylane_tui.core.wording import inert
+from querylane_tui.widgets.highlighting import Spans, spans_of
+
+
+class Editor(TextArea):
+    DEFAULT_CSS = """
+    Editor, Editor:focus { border: none; padding: 0; background: $background; scrollbar-size: 0 1; }
+    Editor .text-area--gutter { color: $foreground 50%; }
+    Editor:ansi .text-area--gutter { color: ansi_default; text-style: dim; }
+    Editor:ansi .text-area--cursor { color: ansi_default; background: ansi_default; text-style: reverse; }
+    Editor:ansi .text-area--selection { background: ansi_default; text-style: underline bold; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+home", "jump(False)"), Binding("ctrl+end", "jump(True)")]
+    is_toml = False
+    _spans: Spans | None = None
+    _marked: Collection[int] = ()
+
+    def __init__(self, intercept: Callable[[events.Key], bool]) -> None:
+        """`intercept` sees each key first, and says whether it took it."""
+        super().__init__(show_line_numbers=True, tab_behavior="indent", soft_wrap=True, highlight_cursor_line=False)
+        self.cursor_blink = False
+        self._intercept = intercept
+
+    @property
+    def offset_of_cursor(self) -> int:
+        row, column = self.cursor_location
+        return sum(len(line) + 1 for line in self.document.lines[:row]) + column
+
+    def mark(self, lines: Collection[int]) -> None:
+        """Lines, from 1, that have a problem."""
+        if lines != self._marked:
+            self._marked = lines
+            self._line_cache.clear()
+            self.refresh()
+
+    def action_jump(self, to_end: bool) -> None:
+        self.move_cursor(self.document.end if to_end else (0, 0))
+
+    def toggle_comment(self) -> None:
+        (first, _), (last, end) = sorted(self.selection)
+        last -= last > first and end == 0
+        lines, sign = self.document.lines[first : last + 1], "#" if self.is_toml else "--"
+        # A directive starts with `--` too, but isn't commented out yet.
+        if all(
+            (line.lstrip().startswith(sign) and not line.lstrip("- ").startswith("@")) or line.startswith("-- -- ")
+            for line in lines
+            if line.strip()
+        ):
+            changed = [line.replace(f"{sign} " if f"{sign} " in line else sign, "", 1) for line in lines]
+        else:
+            changed = [f"{sign} {line}" if line.strip() else line for line in lines]
+        self.replace("\n".join(changed), (first, 0), (last, len(lines[-1])))
+
+    def get_line(self, line_index: int) -> Text:
+        if self._spans is None:
+            self._spans = spans_of(self.text, toml=self.is_toml)
+        line = Text("\t".join(map(inert, self.document.get_line(line_index).split("\t"))), end="", no_wrap=True)
+        for start, end, style in self._spans.get(line_index, ()):
+            line.stylize(style, start, end)
+        if line_index + 1 in self._marked:
+            line.stylize("underline")
+        return line
+
+    def render_line(self, y: int) -> Strip:
+        strip = super().render_line(y)
+        number = strip.text[: self.gutter_width].strip()
+        if not (number.isdecimal() and int(number) in self._marked):
+            return strip
+        mark = Strip([Segment("✗", self.rich_style + Style(color="red", bold=True))])
+        return Strip.join([strip.crop(0, self.gutter_width - 2), mark, strip.crop(self.gutter_width - 1)])
+
+    def _build_highlight_map(self) -> None:
+        """TextArea calls this after each edit."""
+        self._spans = None
+        self._line_cache.clear()
+
+    async def _on_key(self, event: events.Key) -> None:
+        if self._intercept(event):
+            event.stop()
+            event.prevent_default()
+        elif event.key == "escape":
+            event.prevent_default()  # TextArea would move the focus; the screen knows better where to
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")

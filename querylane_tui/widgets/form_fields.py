@@ -1,0 +1,118 @@
+"""Form fields, made from the same models that read the TOML, and the text that stands for each value."""
+
+import csv
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from querylane_tui.core.settings import InvalidSettings, Settings
+
+
+@dataclass
+class FormField:
+    name: str
+    label: str
+    text: str = ""
+    help: str = ""
+    choices: Mapping[str, str] | None = None
+    """If it is one of a few: their texts and labels."""
+    suggest: Callable[[str], Sequence[str]] | None = None
+    """From the word being typed."""
+    many: bool = False
+    """Whether it is a list, with commas."""
+    hidden_text: bool = False
+    read: Callable[[str], Any] = field(default=str)
+    """Its value from its text, which isn't empty. Raises ValueError."""
+
+
+def split_list(text: str) -> list[str]:
+    return [
+        item.rstrip() if f'"{item}"' not in text else item
+        for item in next(csv.reader([text], skipinitialspace=True), [])
+        if item.strip()
+    ]
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} = {as_text(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_list_item, value))
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def shown_value(value: Any) -> Any:
+    """With each `{ var = "x" }` as the form spells it."""
+    if isinstance(value, dict):
+        return (
+            f"{{{{ var.{value['var']} }}}}"
+            if list(value) == ["var"]
+            else {key: shown_value(item) for key, item in value.items()}
+        )
+    return value
+
+
+def _list_item(value: Any) -> str:
+    text = as_text(value)
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text or text != text.strip() else text
+
+
+def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Sequence[str] = ()) -> list[FormField]:
+    """A field for each setting that has a title."""
+    fields = []
+    for name, info in model.model_fields.items():
+        if info.title and name not in without:
+            made = FormField(name, info.title, as_text(values.get(name)), info.description or "")
+            _suit_to_type(made, info.annotation, required=info.is_required())
+            fields.append(made)
+    return fields
+
+
+def read_fields(fields: Sequence[FormField], texts: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the filled fields. An untouched one keeps its value exactly. Raises InvalidSettings."""
+    values = {}
+    for each in fields:
+        text = texts[each.name]
+        try:
+            if each.name in before and text == each.text:
+                values[each.name] = before[each.name]
+            elif text.strip():
+                values[each.name] = each.read(text)
+        except ValueError as error:
+            raise InvalidSettings({(each.name,): str(error)}) from None
+    return values
+
+
+def _suit_to_type(made: FormField, annotation: Any, *, required: bool) -> None:
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = next(each for each in get_args(annotation) if each is not NoneType)
+    origin, default = get_origin(annotation), {} if required else {"": "automatic"}
+    if origin is Literal:
+        made.choices = default | {choice: choice for choice in get_args(annotation)}
+    elif annotation is bool:
+        made.choices, made.read = default | {"true": "yes", "false": "no"}, lambda text: text == "true"
+    elif annotation is int:
+        made.read = _whole_number
+    elif origin is list:
+        made.many, made.read = True, split_list
+    elif origin is dict:
+        made.many, made.read = True, _pairs
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text.replace(",", ""))
+    except ValueError:
+        raise ValueError("Expected a whole number.") from None
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [item.partition("=") for item in re.split(r",(?=[^,=]*=)", text)]  # a value may hold commas: DECIMAL(9,2)
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("Write each as name = value, with commas between.")
+    return {name.strip(): value.strip() for name, _, value in pairs}

@@ -1,0 +1,64 @@
+"""Colours for SQL and TOML, line by line."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from rich.text import Text
+
+from querylane_tui.core.sql.directives import DIRECTIVE
+from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.workbench.completion import KEYWORDS
+from querylane_tui.widgets.looks import text
+
+Spans = dict[int, list[tuple[int, int, str]]]
+_LONGEST_COLOURED = 200_000
+_SQL_STYLES = {
+    "comment": "dim",
+    "block_comment": "dim",
+    "string": "green",
+    "unclosed": "green",
+    "ref": "bold cyan",
+    "number": "yellow",
+}
+_TOML = re.compile(r"""(#.*)|("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|(^\s*\[.*?\]+)|([\w-]+(?=\s*=))""", re.MULTILINE)
+_TOML_STYLES = ("", "dim", "green", "bold magenta", "blue")
+
+
+def spans_of(code: str, *, toml: bool = False) -> Spans:
+    """By line from 0: where each style starts and ends."""
+    if len(code) > _LONGEST_COLOURED:
+        return {}
+    pieces = (
+        ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
+        if toml
+        else _sql(code)
+    )
+    return _by_line(code, pieces)
+
+
+def highlighted(sql: str) -> Text:
+    shown = text(sql, lines=True, longest=len(sql))
+    for start, piece, style in _sql(shown.plain[:_LONGEST_COLOURED]):
+        shown.stylize(style, start, start + len(piece))
+    return shown
+
+
+def _sql(code: str) -> Iterator[tuple[int, str, str]]:
+    for token in scan(code):
+        if token.kind == "comment" and DIRECTIVE.match(token.text):
+            yield token.start, token.text, "magenta"
+        elif style := "bold blue" if token.keyword in KEYWORDS else _SQL_STYLES.get(token.kind):
+            yield token.start, token.text, style
+
+
+def _by_line(code: str, pieces: Iterable[tuple[int, str, str]]) -> Spans:
+    spans: Spans = defaultdict(list)
+    row = seen = 0
+    for start, piece, style in pieces:
+        row, seen = row + code.count("\n", seen, start), start
+        column = start - code.rfind("\n", 0, start) - 1
+        for offset, line in enumerate(piece.split("\n")):
+            spans[row + offset].append((column, column + len(line), style))
+            column = 0
+    return spans

@@ -1,0 +1,67 @@
+"""Gives the app one key at a time.
+
+A slow link delivers many keys in one packet. Textual would send them all to whatever has the focus
+now, and let letters overtake the keys that have bindings. Here a key waits until the one before it
+has had all its effects, a dialog that it opened included.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from textual import events
+from textual.app import App
+from textual.message_pump import MessagePump
+
+_PATIENCE_SECONDS = 2
+
+
+class KeyQueue:
+    def __init__(self, app: App[Any], deliver: Callable[[events.Event], Awaitable[None]]) -> None:
+        self.ready = asyncio.Event()
+        self._app = app
+        self._deliver = deliver
+        self._screen: object = None
+        self._waiting: asyncio.Queue[events.Event] = asyncio.Queue()
+
+    def put(self, event: events.Event) -> None:
+        self._waiting.put_nowait(event)
+
+    async def drained(self) -> None:
+        await self._waiting.join()
+
+    async def serve(self) -> None:
+        while True:
+            event = await self._waiting.get()
+            if not self.ready.is_set() or self._app.screen is not self._screen:
+                await self.ready.wait()
+                await self._settle()
+            self._app.call_later(self._deliver, event)
+            await self._reach(self._app)
+            await self._settle()
+            self._screen = self._app.screen
+            self._waiting.task_done()
+
+    async def _settle(self) -> None:
+        """Follows the key up from the focused widget, until a whole trip changes neither screen nor focus."""
+        before = None
+        while self._app.screen_stack and before != (now := (self._app.screen, self._app.focused)):
+            screen, focused = before = now
+            for node in (focused or screen).ancestors_with_self:
+                await self._reach(node)
+            await asyncio.sleep(0)
+            await self._reach(self._app)
+
+    async def _reach(self, node: MessagePump) -> None:
+        """Returns when the node has handled all that it was sent before."""
+        reached = asyncio.Event()
+        if node.call_later(reached.set):
+            closing = node.task if node._task else None
+            if closing:
+                closing.add_done_callback(done := lambda task: reached.set())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await reached.wait()
+            if closing:
+                closing.remove_done_callback(done)

@@ -1,0 +1,163 @@
+"""A list with a cursor. It draws only the lines in view, so its length costs nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from querylane_tui.widgets.looks import fitted
+
+MOST_LINES_OF_AN_ENTRY = 8
+
+
+@dataclass
+class Entry:
+    text: Text
+    value: Any = None
+    right: Text | None = None
+    lead: Text | None = None
+    """If given, it stands before the text, and the text wraps beside it."""
+    selectable: bool = True
+
+
+class Listing(ScrollView, can_focus=True):
+    DEFAULT_CSS = """
+    Listing { scrollbar-size: 0 1; overflow-x: hidden; }
+    Listing > .listing--cursor { text-style: bold; background: $panel; }
+    Listing:ansi > .listing--cursor { text-style: bold underline; }
+    Listing:focus > .listing--cursor, Listing.driven > .listing--cursor { color: $primary; text-style: reverse; background: $background; }
+    """
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"listing--cursor"}
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("home", "move(-1_000_000)"),
+        Binding("end,G", "move(1_000_000)"),
+        Binding("enter", "choose"),
+    ]
+
+    @dataclass
+    class Moved(Message):
+        listing: "Listing"
+        value: Any
+
+    @dataclass
+    class Chosen(Message):
+        listing: "Listing"
+        value: Any
+        on_the_right: bool = False
+        """Whether it was a click on the entry's right-hand part."""
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self.entries: Sequence[Entry] = []
+        self.cursor: int | None = None
+        self._lines: list[tuple[int, Text]] = []
+
+    @property
+    def current(self) -> Entry | None:
+        return None if self.cursor is None else self.entries[self.cursor]
+
+    @property
+    def value(self) -> Any:
+        return self.current.value if self.current else None
+
+    def show(self, entries: Sequence[Entry], cursor: int | None = 0) -> None:
+        """The cursor goes to the nearest entry that can have it."""
+        if entries == self.entries and cursor == self.cursor:
+            return
+        self.entries = entries
+        selectable = [index for index, entry in enumerate(entries) if entry.selectable]
+        self.cursor = None if cursor is None else min(selectable, key=lambda index: abs(index - cursor), default=None)
+        self._lay_out()
+
+    def action_move(self, by: int) -> None:
+        selectable = [index for index, entry in enumerate(self.entries) if entry.selectable]
+        if selectable:
+            position = -1 if self.cursor is None else selectable.index(self.cursor)
+            self.move_to(selectable[max(0, min(position + by, len(selectable) - 1))])
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self.size.height - 1, 1))
+
+    def action_choose(self) -> None:
+        if self.current:
+            self.post_message(self.Chosen(self, self.value))
+
+    def move_to(self, index: int) -> None:
+        if index != self.cursor:
+            self.cursor = index
+            self._reveal()
+            self.post_message(self.Moved(self, self.value))
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        line = offset.y + self.scroll_offset.y if offset else len(self._lines)
+        if offset and line < len(self._lines) and self.entries[index := self._lines[line][0]].selectable:
+            self.move_to(index)
+            right = self.entries[index].right
+            on_the_right = right is not None and offset.x >= self._width - right.cell_len
+            if event.chain > 1 or on_the_right or self.has_class("driven"):
+                self.post_message(self.Chosen(self, self.value, on_the_right))
+
+    def on_resize(self) -> None:
+        self._lay_out()
+
+    def render_line(self, y: int) -> Strip:
+        number, width, style = y + self.scroll_offset.y, self._width, self.rich_style
+        if number >= len(self._lines):
+            return Strip.blank(width, style)
+        index, line = self._lines[number]
+        right = self.entries[index].right
+        if right and (number == 0 or self._lines[number - 1][0] != index):
+            right = fitted(right, min(right.cell_len, width * 2 // 3))
+            line = fitted(line, width - right.cell_len - 1) + " " + right
+        line = fitted(line, width)
+        if index == self.cursor:
+            cursor = self.get_component_rich_style("listing--cursor")
+            line, style = (Text(line.plain), cursor) if cursor.reverse else (line, style + cursor)
+        return draw(self, line, style)
+
+    @property
+    def _width(self) -> int:
+        return self.scrollable_content_region.width
+
+    def _lay_out(self) -> None:
+        self._lines = []
+        for index, entry in enumerate(self.entries):
+            if entry.lead is None:
+                self._lines.append((index, entry.text))
+                continue
+            room = self.size.width - 1 - entry.lead.cell_len - (entry.right.cell_len + 1 if entry.right else 0)
+            wrapped = list(entry.text.wrap(self.app.console, max(room, 10)))
+            if wrapped[MOST_LINES_OF_AN_ENTRY:]:
+                wrapped[MOST_LINES_OF_AN_ENTRY - 1 :] = [Text("…")]
+            for number, line in enumerate(wrapped):
+                line.rstrip()
+                self._lines.append((index, (Text(" " * entry.lead.cell_len) if number else entry.lead) + line))
+        self.virtual_size = Size(0, len(self._lines))
+        self._reveal()
+
+    def _reveal(self) -> None:
+        numbers = [number for number, (index, _) in enumerate(self._lines) if index == self.cursor]
+        if numbers and self.size.height:
+            at_top = (
+                not any(entry.selectable for entry in self.entries[: self.cursor]) and numbers[-1] < self.size.height
+            )
+            region = Region(0, 0 if at_top else numbers[0], 1, len(numbers))
+            self.scroll_to_region(region, animate=False, force=True, immediate=True, x_axis=False)
+        self.refresh()
+
+
+def draw(widget: ScrollView, line: Text, style: Style) -> Strip:
+    return Strip([segment for segment in line.render(widget.app.console) if segment.text]).apply_style(style)

@@ -1,0 +1,81 @@
+"""An execution as the lines of the Log."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from querylane_tui.core.problems import Problem
+from querylane_tui.core.wording import counted, duration
+from querylane_tui.store.records import NodeReport, Row, to_json
+from querylane_tui.widgets.listing import Entry
+from querylane_tui.widgets.looks import Part, status, text
+
+RANKS = {"error": 2, "warning": 1}
+
+
+@dataclass(frozen=True)
+class LogLine:
+    """What a line is, and where Enter takes the user: to rows, else to a line of code, else to its whole text."""
+
+    level: str
+    words: str
+    node: str | None = None
+    run: int | None = None
+    table: str | None = None
+    line: int | None = None
+    file: str | None = None
+
+
+def heading(*parts: Part) -> Entry:
+    return Entry(text(("── ", "dim"), *parts), selectable=False)
+
+
+def problem_entries(problems: Sequence[Problem]) -> Iterator[Entry]:
+    for problem in problems:
+        yield line_entry(LogLine("error", str(problem), line=problem.line, file=problem.file))
+
+
+def report_entries(node: str, run: int, report: NodeReport, *, samples: int = 2) -> Iterator[Entry]:
+    """What went wrong comes first, as a small pane shows only the first lines."""
+
+    def line(level: str, words: str, table: str | None = None, at: int | None = None) -> LogLine:
+        return LogLine(level, words, node, run, table, at)
+
+    def with_samples(found: LogLine, rows: Sequence[Row]) -> Iterator[Entry]:
+        yield line_entry(found)
+        for row in rows[:samples]:
+            yield Entry(text(" " * 8, (to_json(row).decode(), "dim")), found, selectable=False)
+
+    gates = [(line(test.level, test.summary, test.evidence, test.line), test.samples) for test in report.tests]
+    gates += [(line(check.level, check.summary, check.evidence), check.samples) for check in report.checks]
+    if report.error is not None and report.error not in [found.words for found, _ in gates]:
+        yield line_entry(line("error", report.error, at=report.error_line))
+    for found, rows in sorted(gates, key=lambda gate: -RANKS.get(gate[0].level, 0)):
+        if found.level != "passed":
+            yield from with_samples(found, rows)
+    for message, at in zip(report.messages, report.message_lines, strict=True):
+        if (message.level, message.message) != ("error", report.error):
+            yield line_entry(line(message.level, message.message, at=at))
+    if report.messages_omitted:
+        yield line_entry(line("", f"… and {report.messages_omitted} more"))
+    for name, output in report.outputs.items():
+        yield line_entry(line("output", f"{name} · {counted(output.rows, 'row')} · {duration(output.seconds)}", name))
+    yield from (line_entry(found) for found, _ in gates if found.level == "passed")
+    yield from (line_entry(line("note", note)) for note in report.notes)
+
+
+def sql_entries(report: NodeReport) -> Iterator[Entry]:
+    for statement in report.statements:
+        yield Entry(
+            text(status("sql", "sql     "), (" ".join(statement.sql[:500].split()), "dim")),
+            LogLine("sql", statement.sql),
+        )
+
+
+def line_entry(line: LogLine) -> Entry:
+    lead = text(status("success" if line.level == "passed" else line.level, line.level.ljust(8)))
+    return Entry(
+        text(line.words, lines=True),
+        line,
+        text(("⏎ rows", "blue")) if line.table and line.level != "output" else None,
+        lead,
+    )

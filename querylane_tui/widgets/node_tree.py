@@ -1,0 +1,133 @@
+"""The tree of jobs, nodes and templates."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import ClassVar, Literal, NamedTuple
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.layout import PROJECT_FILE, template_file
+from querylane_tui.core.wording import STATUS_SYMBOLS, compact
+from querylane_tui.core.workbench.snapshot import JobView, Snapshot
+from querylane_tui.store.records import NodeReport
+from querylane_tui.widgets.listing import Entry, Listing
+from querylane_tui.widgets.looks import Part, status, text
+
+_WIDE_ENOUGH_FOR_INPUTS = 34
+SYMBOLS = STATUS_SYMBOLS | {"valid": "✓", "stale": "↻", "none": "○", "error": "!"}
+
+
+class Item(NamedTuple):
+    kind: Literal["job", "node", "template", "group", "project"]
+    job: str | None = None
+    name: str | None = None
+
+    @property
+    def parent(self) -> "Item":
+        return {"node": Item("job", self.job), "template": TEMPLATES}.get(self.kind, self)
+
+
+TEMPLATES = Item("group", name="Templates")
+PROJECT = Item("project")
+
+
+def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tuple[Part, Text]:
+    """A node's symbol, and what stands to the right of its name. `live` is what the latest run says of it."""
+    state, report = view.states[node.name], live.get(node.name)
+    meaning: str = state.state
+    if report and report.status != "success":
+        meaning = report.status
+    elif report is None and state.failure:
+        meaning = "failed"
+    elif report:
+        meaning = "valid"
+    if (view.problems[node.name] or view.job.problems) and meaning != "running":
+        return status("error", SYMBOLS["error"]), text(status("error", "invalid"))
+    shown = state.published.report if state.published else None
+    report = report if report and report.started_at else shown
+    badge = text(status("warning", f"⚠ {compact(report.warnings)}")) if report and report.warnings else Text()
+    if meaning == "valid" and report:
+        right = badge or text((compact(next(iter(report.outputs.values())).rows) if report.outputs else "", "dim"))
+    else:
+        word = "stale" if meaning == "failed" and shown else "" if meaning in ("none", "pending") else meaning
+        right = text(badge, " " if badge and word else "", status(word))
+    return status(meaning, SYMBOLS[meaning]), right
+
+
+class NodeTree(Listing):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("left,h", "fold(True)"), Binding("right,l", "fold(False)")]
+
+    def __init__(self) -> None:
+        super().__init__(id="nodes")
+        self.folded: set[Item] = set()
+        self.filter = ""
+        self._source: tuple[Snapshot, Mapping[str, Mapping[str, NodeReport]], Collection[str]] | None = None
+
+    def draw(
+        self, snapshot: Snapshot, live: Mapping[str, Mapping[str, NodeReport]], unsaved: Collection[str], selected: Item
+    ) -> None:
+        self._source = snapshot, live, unsaved
+        if selected.parent != selected:
+            self.folded.discard(selected.parent)
+        entries = list(self._entries(snapshot, live, unsaved))
+        self.show(
+            entries, next((index for index, entry in enumerate(entries) if entry.value == selected), self.cursor or 0)
+        )
+
+    def action_fold(self, folded: bool) -> None:
+        if self._source and self.value:
+            parent = self.value.parent
+            if parent == self.value:
+                (self.folded.add if folded else self.folded.discard)(parent)
+                self.draw(*self._source, parent)
+            elif folded:
+                self.move_to(next(index for index, entry in enumerate(self.entries) if entry.value == parent))
+
+    def on_resize(self) -> None:
+        if self._source and self.value:
+            self.draw(*self._source, self.value)
+
+    def _entries(
+        self, snapshot: Snapshot, live: Mapping[str, Mapping[str, NodeReport]], unsaved: Collection[str]
+    ) -> Iterator[Entry]:
+        def named(name: str, file: str) -> str:
+            return f"{name}*" if file in unsaved else name
+
+        def wanted(parent: Item, name: str) -> bool:
+            return self.filter.lower() in name.lower() if self.filter else parent not in self.folded
+
+        def heading(item: Item, name: str, right: Text | None = None) -> Entry:
+            return Entry(text("▸ " if item in self.folded and not self.filter else "▾ ", (name, "bold")), item, right)
+
+        invalid = text(status("error", "invalid"))
+        for name, view in snapshot.jobs.items():
+            job, run = Item("job", name), view.last_run
+            last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}")) if run else None
+            yield heading(job, named(name, view.job.file.name), invalid if view.job.problems else last)
+            for node in view.job.nodes.values():
+                if wanted(job, node.name):
+                    symbol, right = node_marks(view, node, live.get(name, {}))
+                    inputs = (
+                        f" ← {', '.join(node.parents)}"
+                        if node.parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS
+                        else ""
+                    )
+                    yield Entry(
+                        text(" ", symbol, " ", named(node.name, node.script.file), (inputs, "dim")),
+                        Item("node", name, node.name),
+                        right,
+                    )
+        if snapshot.templates:
+            yield heading(TEMPLATES, "Templates")
+        for name in snapshot.templates:
+            if wanted(TEMPLATES, name):
+                links = len(snapshot.linked_to(template_file(name)))
+                yield Entry(
+                    text("   ", named(name, template_file(name))),
+                    Item("template", name=name),
+                    text((f"×{links}", "dim")),
+                )
+        yield Entry(
+            text("≡ ", (named("Project", PROJECT_FILE), "bold")), PROJECT, invalid if snapshot.problems else None
+        )

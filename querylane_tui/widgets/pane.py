@@ -1,0 +1,83 @@
+"""A numbered pane, with its tabs in its top border."""
+
+from collections.abc import Mapping
+
+from rich.text import Text
+from textual.containers import Container
+from textual.content import Content
+from textual.events import Click
+from textual.message import Message
+from textual.style import Style
+from textual.widget import Widget
+
+from querylane_tui.widgets.looks import text
+
+
+class Pane(Container):
+    DEFAULT_CSS = """
+    Pane {
+        border: round $faint;
+        border-title-color: $foreground;
+        border-subtitle-color: $foreground;
+        &:focus-within { border: heavy $primary; }
+        & > * { height: 1fr; }
+    }
+    """
+
+    class Switched(Message):
+        pass
+
+    def __init__(self, number: int, active: str, *, id: str) -> None:
+        super().__init__(id=id)
+        self.active = self._wanted = active
+        self._number = number
+        self.tabs: Mapping[str, Text] = {}
+
+    @property
+    def view(self) -> Widget:
+        return self.get_child_by_id(self.active)
+
+    def set_tabs(self, tabs: Mapping[str, Text]) -> None:
+        """The tabs that apply now, by the id of their view."""
+        self.tabs = tabs
+        self._turn_to(self._wanted if self._wanted in tabs else next(iter(tabs)))
+
+    def set_caption(self, caption: Text) -> None:
+        content = Content.from_rich_text(caption, self.app.console) if caption else None
+        if content != self._border_subtitle:
+            self.border_subtitle = content
+
+    def activate(self, tab: str) -> None:
+        """The pane comes back to this tab whenever it applies."""
+        self._wanted = tab
+        self._turn_to(tab)
+
+    def _turn_to(self, tab: str) -> None:
+        had_focus, switched, self.active = self.has_focus_within, tab != self.active, tab
+        title = Content(f"{self._number} ")
+        for position, (id, label) in enumerate(self.tabs.items()):
+            chosen = id == tab
+            styled = text(label) if len(self.tabs) == 1 else text(" ", label, " ") if chosen else text(label)
+            styled.stylize_before("bold reverse" if chosen and len(self.tabs) > 1 else "")
+            clickable = Content.from_rich_text(styled, self.app.console).stylize(Style.from_meta({"tab": id}))
+            title += Content(" │ " if position else "") + clickable
+        if title != self._border_title or switched:
+            self.border_title = title
+        for child in self.children:
+            child.display = child.id == tab
+        if switched and had_focus:
+            self.enter()
+
+    def cycle(self, by: int) -> None:
+        tabs = list(self.tabs)
+        self.activate(tabs[(tabs.index(self.active) + by) % len(tabs)])
+
+    def enter(self) -> None:
+        view = self.view
+        self.screen.set_focus(next((each for each in (*view.query("*"), view) if each.can_focus), None))
+
+    def on_click(self, event: Click) -> None:
+        if event.widget is self and self.children:
+            self.activate(event.style.meta.get("tab", self.active))
+            self.enter()
+            self.post_message(self.Switched())

@@ -1,0 +1,29 @@
+"""The first rows of a source, as a form shows them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from querylane_tui.widgets.looks import fitted, text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.workbench.trials import Preview
+
+_ROWS, _NOTES, _WIDEST = 4, 2, 18
+
+
+def preview_text(preview: "Preview", width: int, redact: Callable[[str], str]) -> Text:
+    columns = preview.columns[: width // 3]
+    lines = [
+        [text((column.name, "bold")) for column in columns],
+        [text((column.type.lower(), "cyan")) for column in columns],
+    ]
+    lines += [
+        [text(("∅ null", "dim") if cell is None else cell) for cell in row[: len(columns)]]
+        for row in preview.rows[:_ROWS]
+    ]
+    widths = [min(max(cell.cell_len for cell in cells), _WIDEST) for cells in zip(*lines, strict=True)]
+    table = [Text("  ").join(map(fitted, line, widths)) for line in lines]
+    notes = [text((redact(note), "dim")) for note in preview.notes[-_NOTES:]]
+    return Text("\n").join(fitted(line, width) for line in table + notes)

@@ -1,0 +1,43 @@
+"""A long text to scroll through."""
+
+from typing import ClassVar
+
+from rich.cells import chop_cells
+from rich.text import Text
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from querylane_tui.widgets.listing import draw
+from querylane_tui.widgets.looks import fitted
+
+_LONGEST_WRAPPED_AT_WORDS = 20_000
+
+
+class Reader(ScrollView, can_focus=True):
+    DEFAULT_CSS = "Reader { scrollbar-size: 0 1; overflow-x: hidden; height: 1fr; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j", "scroll_down"),
+        Binding("k", "scroll_up"),
+        Binding("G", "scroll_end"),
+    ]
+
+    def __init__(self, content: Text) -> None:
+        super().__init__()
+        self._content = content
+        self._lines: list[Text | str] = []
+
+    def on_resize(self) -> None:
+        width = max(self.size.width - 1, 2)
+        if len(self._content) <= _LONGEST_WRAPPED_AT_WORDS:
+            self._lines = list(self._content.wrap(self.app.console, width))
+        else:
+            self._lines = [
+                piece for line in self._content.plain.split("\n") for piece in chop_cells(line, width) or [""]
+            ]
+        self.virtual_size = Size(0, len(self._lines))
+
+    def render_line(self, y: int) -> Strip:
+        line = self._lines[number] if (number := y + self.scroll_offset.y) < len(self._lines) else ""
+        return draw(self, fitted(Text(line) if isinstance(line, str) else line, self.size.width), self.rich_style)

@@ -1,0 +1,43 @@
+"""Rewrites what the manual takes from the product: the key reference and the README's screenshot."""
+
+import asyncio
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from querylane_tui.app import QuerylaneApp
+from querylane_tui.core.project.scaffold import write_demo
+from querylane_tui.widgets.actions import key_reference
+from querylane_tui.widgets.node_tree import Item
+
+DOCS = Path(__file__).parents[1] / "docs"
+REFERENCE = "## Reference\n\n"
+
+
+async def screenshot(folder: Path) -> str:
+    write_demo(folder)
+    app = QuerylaneApp(folder)
+    app.title = "querylane-tui"
+    async with app.run_test(size=(104, 30)) as pilot:
+        await app.keys.ready.wait()
+        workspace = app.workspace
+        for job in ("stock", "orders"):
+            workspace.select(Item("job", job))
+            await workspace.running.start()
+            while workspace.running.request:
+                await pilot.pause()
+        workspace.select(Item("node", "orders", "paid"))
+        workspace.show_tab("log", focus=False)
+        workspace.editing.view.go_to(12)
+        await pilot.pause()
+        picture = app.export_screenshot(simplify=True)
+    return re.sub(r"@font-face\s*\{.*?\}\s*", "", picture, flags=re.DOTALL)  # a README can't load fonts
+
+
+if __name__ == "__main__":
+    keys = DOCS / "keys.md"
+    keys.write_text(keys.read_text().partition(REFERENCE)[0] + REFERENCE + key_reference())
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["XDG_CONFIG_HOME"] = temporary
+        (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot(Path(temporary) / "shop")))

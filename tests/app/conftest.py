@@ -1,0 +1,76 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from textual import events
+from textual.keys import _character_to_key
+
+from querylane_tui.app import QuerylaneApp
+
+CHARACTERS = {"enter": "\r", "tab": "\t", "space": " "}
+
+
+class User:
+    """Drives the app as a terminal would, and reads its screen as text."""
+
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    @property
+    def workspace(self):
+        return self.app.workspace
+
+    @property
+    def editor(self):
+        return self.workspace.editing.view.editor
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def press(self, *keys):
+        """All in one packet. A word that starts with `=` is typed."""
+        for key in keys:
+            for each in key[1:] if key.startswith("=") else [key]:
+                character = each if len(each) == 1 else CHARACTERS.get(each)
+                self.app.post_message(events.Key(_character_to_key(each) if len(each) == 1 else each, character))
+        await self.settle()
+
+    async def paste(self, text):
+        self.app.post_message(events.Paste(text))
+        await self.settle()
+
+    async def settle(self):
+        arrived = asyncio.Event()
+        self.app.call_later(arrived.set)
+        await arrived.wait()
+        await self.app.keys.drained()
+        await self.pilot.pause()
+
+    async def until(self, condition):
+        """The limit only ends a test that would otherwise hang."""
+        try:
+            async with asyncio.timeout(30):
+                while not condition():
+                    await self.pilot.pause()
+        except TimeoutError:
+            pytest.fail(f"Gave up waiting. The screen:\n{self.screen}")
+
+    async def sees(self, *texts):
+        await self.until(lambda: all(text in self.screen for text in texts))
+
+    async def run(self, key="f9"):
+        await self.press(key)
+        await self.until(lambda: self.workspace.running.request is None)
+        await self.settle()
+
+
+@pytest.fixture
+def opened(box):
+    @asynccontextmanager
+    async def open_app(place=None, size=(100, 36), **options):
+        async with QuerylaneApp(place or box.root, **options).run_test(size=size) as pilot:
+            await pilot.app.keys.ready.wait()
+            yield User(pilot)
+
+    return open_app
