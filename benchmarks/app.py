@@ -11,6 +11,8 @@ import time
 from contextlib import closing
 from statistics import median
 
+import duckdb
+
 from benchmarks import workloads
 from benchmarks.measuring import COMMAND, alternate, peer, process, report
 
@@ -61,6 +63,7 @@ def first_frame(command, folder, wanted):
 
 def browse(project, rows):
     """Seconds to open a result by moving onto its node, and to jump to its end."""
+    [(last_email,)] = duckdb.sql(f"SELECT email FROM ({workloads.orders_query(rows)}) WHERE id = {rows - 1}").fetchall()
     opening, jumping = [], []
     with closing(Terminal([COMMAND], project)) as terminal:
         terminal.rest(3)
@@ -68,7 +71,7 @@ def browse(project, rows):
             terminal.press(b"1\x1b[H").rest(0.5)
             opening.append(terminal.press(b"j").seconds_until("@example"))
             terminal.press(b"3").rest(0.5)
-            jumping.append(terminal.press(END).seconds_until(f" {rows - 1}"))
+            jumping.append(terminal.press(END).seconds_until(last_email))
     return median(opening), median(jumping)
 
 

@@ -18,7 +18,7 @@ REFERENCE = "## Reference\n\n"
 async def screenshot(folder: Path) -> str:
     write_demo(folder)
     app = QuerylaneApp(folder)
-    app.title = "querylane-tui"
+    app.title, app.theme = "querylane-tui", "dark"
     async with app.run_test(size=(104, 30)) as pilot:
         await app.keys.ready.wait()
         workspace = app.workspace
@@ -32,7 +32,10 @@ async def screenshot(folder: Path) -> str:
         workspace.editing.view.go_to(12)
         await pilot.pause()
         picture = app.export_screenshot(simplify=True)
-    return re.sub(r"@font-face\s*\{.*?\}\s*", "", picture, flags=re.DOTALL)  # a README can't load fonts
+    # A README can't load fonts.
+    return re.sub(r"@font-face\s*\{.*?\}\s*", "", picture, flags=re.DOTALL).replace(
+        "<svg ", '<svg xml:space="preserve" ', 1
+    )
 
 
 if __name__ == "__main__":

@@ -109,6 +109,7 @@ class Running:
         self.request = RunRequest(job=job.name, environment=desk.snapshot.environment.name, **request)
         desk.pinned = desk.refusal = None
         self._process.begin(self.request)
+        self._workspace.say(None)
         self._workspace.present()
         self._workspace.run_worker(self._follow(self._process, job.name), group="run")
 

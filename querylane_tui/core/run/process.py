@@ -28,7 +28,7 @@ class RunProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,  # out of reach of a hang-up; in a new session, Linux would ignore its `nice`
             bufsize=0,
         )
 

@@ -22,7 +22,7 @@ from querylane_tui.store.state import Store
 
 
 def main() -> None:
-    os.nice(5)  # whoever is typing comes first
+    os.nice(10)  # whoever is typing comes first
     if request := sys.stdin.buffer.readline():
         with ThreadPoolExecutor(1) as writer:  # a parent that isn't reading must not hold the run up
             asyncio.run(_serve(Path(sys.argv[1]), from_json(request, RunRequest), lambda event: _queue(writer, event)))
