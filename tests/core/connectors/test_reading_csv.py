@@ -154,7 +154,7 @@ def test_short_rows_are_filled_but_a_cut_off_one_is_an_error(box):
         ("a.csv", 'a,b\n1,x\n2,"open\n3,y\n', "a.csv:3: A quote is never closed"),
         ("a.csv", 'a,b\n"two\nlines",1\nx,2,3\n', "a.csv:4: This row has 3 values"),
         ("a.csv", "<!DOCTYPE html>\n<p>Sign in</p>", "isn't delimited text"),
-        ("a.csv.gz", gzip.compress(PLAIN.encode())[:-9], "cut short"),
+        ("a.csv.gz", gzip.compress(PLAIN.encode(), mtime=0)[:-9], "cut short"),
         ("a.parquet", b"PAR1 and no more", "a.parquet"),
         ("a.bin", PLAIN, "Set `format`"),
     ],
