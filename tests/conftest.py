@@ -1,7 +1,11 @@
+import subprocess
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.sandbox import Sandbox
+
+pytest_plugins = ["tests.databases", "tests.web"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,3 +27,14 @@ def box(tmp_path):
     sandbox = Sandbox(tmp_path / "my [shop]")  # a space and a glob's brackets, as real folders have
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 1 MB."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder], capture_output=True).returncode:
+        pytest.skip("a small file system can't be mounted without root")
+    yield folder
+    subprocess.run(["umount", "-l", folder], check=True)

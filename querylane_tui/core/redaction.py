@@ -8,12 +8,22 @@ from typing import Any
 from querylane_tui.store.records import NodeReport
 
 MASK = "***"
+_TELLING_LENGTH = 8
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         longest_first = sorted({secret for secret in secrets if secret.strip()}, key=len, reverse=True)
-        spellings = "|".join("".join(map(_spellings, secret)) for secret in longest_first)
+        forms = [_spelled(secret) for secret in longest_first]
+        for secret in (
+            secret for secret in longest_first if len(secret) > _TELLING_LENGTH
+        ):  # an engine's error may shorten it
+            rest = f".{{0,{len(secret)}}}?"
+            forms += [
+                rf"{_spelled(secret[:_TELLING_LENGTH])}{rest}(?=\.\.\.)",
+                rf"(?<=\.\.\.){rest}{_spelled(secret[-_TELLING_LENGTH:])}",
+            ]
+        spellings = "|".join(forms)
         self._pattern = re.compile(spellings) if spellings else None
 
     def __call__(self, text: str) -> str:
@@ -47,6 +57,10 @@ class Redactor:
             test.samples = self.value(test.samples)
         for check in report.checks:
             check.title, check.detail, check.samples = self(check.title), self(check.detail), self.value(check.samples)
+
+
+def _spelled(text: str) -> str:
+    return "".join(map(_spellings, text))
 
 
 def _spellings(character: str) -> str:

@@ -27,6 +27,16 @@ _EXPECTED = {
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
+    @classmethod
+    def relevant(cls, typed: Mapping[str, str]) -> set[str]:
+        """The settings that a form should offer, given the texts typed so far."""
+        return set(cls.model_fields)
+
+    @classmethod
+    def idle_in(cls, kind: str) -> set[str]:
+        """The settings that mean nothing in this kind of node."""
+        return set()
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -49,7 +59,7 @@ def parse(model: type[S], data: Any) -> S:
         return model.model_validate(data)
     except ValidationError as invalid:
         errors = invalid.errors()
-    keys = [field.alias or name for name, field in model.model_fields.items()]
+    keys = list(model.model_fields)
     meant = {nearest(str(error["loc"][-1]), keys) for error in errors if error["type"] == "extra_forbidden"}
     complaints: dict[Key, str] = {}
     for error in errors:
@@ -86,7 +96,11 @@ def _within(data: Any, location: Key) -> Key:
 def _explain(error: ErrorDetails, keys: list[str]) -> str:
     kind = error["type"]
     if kind == "extra_forbidden":
-        return unknown("key", str(error["loc"][-1]), keys)
+        return (
+            unknown("key", str(error["loc"][-1]), keys)
+            if len(error["loc"]) == 1
+            else f"Unknown key '{error['loc'][-1]}' in {error['loc'][0]}."
+        )
     if kind == "literal_error":
         choices = str(error["ctx"]["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
         return unknown("value", str(error["input"]), choices)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from querylane_tui.core.connectors.connections import DATABASES
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project import edits
 from querylane_tui.core.project.changes import Change
@@ -10,17 +11,28 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import job_file, template_file, template_names
 from querylane_tui.core.project.loader import JobLoader, chart_script
 from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.check_form import CheckForm
 from querylane_tui.screens.dialogs import Option, Picker, Prompt
+from querylane_tui.screens.form import Form, Texts
 from querylane_tui.screens.node_form import NodeForm, free_name
 from querylane_tui.screens.presenting import ADD_CHECK
+from querylane_tui.widgets.form_fields import FormField
 from querylane_tui.widgets.node_tree import Item
 
 if TYPE_CHECKING:
     from querylane_tui.screens.workspace import Workspace
 
 FIRST_JOB = "main"
+_BUILT_IN = {
+    "read_file": "data",
+    "read_http": "api",
+    "read_table": "rows",
+    "write_file": "export",
+    "write_http": "send",
+    "write_table": "load",
+}
 
 
 class Authoring:
@@ -40,15 +52,16 @@ class Authoring:
 
     def apply(self, change: Change, then_select: Item | None = None) -> None:
         change.apply()
-        self._desk.done.append(change)
+        self._desk.done.append((change, self._desk.selected))
         self._desk.refusal = None
         self._desk.reload()
         self._workspace.select(then_select or self._desk.selected)
 
     def do_undo(self) -> None:
-        change = self._desk.done[-1]
+        change, selected = self._desk.done[-1]
         change.inverse().apply()
         self._desk.done.pop()
+        self._desk.selected = selected
         self._workspace.reload()
         self._workspace.say(f"Undone: {change.summary}")
 
@@ -66,28 +79,44 @@ class Authoring:
         options = [
             Option("Read a file", "read_file", "CSV, JSON, Parquet, Excel"),
             Option("SQL query", "sql", f"reads {parent}" if parent else "blank"),
+            Option("Read a database table", "read_table", "PostgreSQL, MySQL, SQLite, DuckDB"),
+            Option("Read an HTTP API", "read_http"),
             Option("Export to a file", "write_file", f"writes {parent}", no_parent),
+            Option("Export to a database table", "write_table", f"writes {parent}", no_parent),
+            Option("Export to an HTTP API", "write_http", f"sends {parent}", no_parent),
             Option("Chart", "chart", f"draws {parent}", no_parent),
             *(
                 Option(f"Template {name}", name, self._template(name).description)
-                for name in template_names(desk.root)
-                if name not in ("read_file", "write_file")
+                for name in desk.snapshot.templates
+                if name not in _BUILT_IN
             ),
+            Option("Connection", "connection", "a database, an API or a folder"),
         ]
         match await self._workspace.ask(Picker("Add node", options, start=1 if parent else 0)):
             case "sql":
                 await self._add_query(parent)
             case "chart":
                 await self._add_configured("Add chart", "chart", chart_script(["x"]), {"chart": {}}, parent)
+            case "connection":
+                await self._workspace.connecting.do_add_connection()
+            case "read_table":
+                await self._workspace.connecting.do_browse()
             case str(template):
                 await self.add_linked(template, parent)
 
-    async def add_linked(self, template: str, parent: str | None, params: Mapping[str, Any] | None = None) -> None:
-        name = {"read_file": "data", "write_file": "export"}.get(template, template)
+    async def add_linked(
+        self, template: str, parent: str | None, params: Mapping[str, Any] | None = None, name: str | None = None
+    ) -> None:
+        databases = [key for key, each in self._desk.snapshot.environment.connections.items() if each.type in DATABASES]
         if template == "write_file" and parent:
             params = {"destination": f"out/{parent}.csv"}
+        elif template == "write_table" and parent:
+            params = {
+                "table": {"name": parent.rpartition(".")[2]} | ({"connection": databases[0]} if databases else {})
+            }
+        table = {"template": template, "params": params}
         await self._add_configured(
-            f"Add node: {template}", name, self._template(template), {"template": template, "params": params}, parent
+            f"Add node: {template}", name or _BUILT_IN.get(template, template), self._template(template), table, parent
         )
 
     async def do_settings(self, start: str | None = None) -> None:
@@ -136,17 +165,23 @@ class Authoring:
             )
 
     async def do_delete(self) -> None:
+        if self._desk.selected.kind == "connection":
+            return await self._workspace.connecting.delete()
         desk, job = self._desk, self._job
         what, readers = (self._node.name, job.children[self._node.name]) if desk.node else (f"the job {job.name}", [])
         question = f"It is read by {', '.join(readers)}." if readers else ""
         options = [Option("Delete", True, "u undoes it while the app is open"), Option("Keep", False)]
-        if await self._workspace.ask(Picker(f"Delete {what}?", options, question=question)) and await self._save_job():
+        if (
+            await self._workspace.ask(Picker(f"Delete {what}?", options, question=question, start=bool(readers)))
+            and await self._save_job()
+        ):
             self.apply(
                 edits.delete_node(desk.root, self._job, self._node)
                 if desk.node
                 else edits.move_job(desk.root, job.name, None)
             )
             self._workspace.say(f"Deleted {what}. u undoes it.")
+        return None
 
     async def do_link(self) -> None:
         desk, ask = self._desk, self._workspace.ask
@@ -197,7 +232,14 @@ class Authoring:
 
     async def _add_query(self, parent: str | None) -> None:
         job, taken = self._target()
-        if not (name := await self._ask_name("A node", free_name("query", taken), taken)):
+
+        def named(texts: Texts) -> str:
+            if complaint := edits.new_name_complaint("A node", name := texts["name"].strip(), taken):
+                raise InvalidSettings({("name",): complaint})
+            return name
+
+        field = FormField("name", "Name", free_name("query", taken), "Its SQL comes next")
+        if not (name := await self._workspace.ask(Form("Add SQL query", [field], named))):
             return
         input = (parent or "").rpartition(".")[2]
         input = input if input.isidentifier() and input != "result" else "source"

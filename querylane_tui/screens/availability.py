@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from querylane_tui.screens.workspace import Workspace
 
 _FOOTER = {
-    "nodes": "run_node run_job warnings add_node add_check history checks undo settings graph rename delete filter",
+    "nodes": "browse run_node run_job warnings add_node add_check history checks undo settings graph rename delete filter quit",
     "code": "save run_node back add_check complete find compiled comment outside_editor",
     "checks": "add_check delete_check failing_rows run_node next_tab",
-    "data": "sort filter table copy search export next_tab zoom",
+    "data": "sort filter where table copy search export next_tab zoom",
     "columns": "statistics next_tab zoom",
     "log": "level filter copy next_tab zoom",
 }
@@ -27,6 +27,7 @@ def why_not(workspace: "Workspace", action: Action) -> str | None:
         "job": (desk.view and desk.view.job.nodes, "Select a job that has nodes first"),
         "node": (node, "Select a node first"),
         "item": (desk.view, "Select a node or a job first"),
+        "deletable": (desk.view or desk.selected.kind == "connection", "Select a node, a job or a connection first"),
         "checkable": (node and not node.chart, "A chart takes no checks"),
         "linked": (node and node.settings.template, "This node has no template"),
         "idle": (not running.request, "A run is under way"),
@@ -59,6 +60,7 @@ def footer_hints(workspace: "Workspace") -> tuple[list[Hint], list[Hint]]:
             desk.view
             and any(state.published and state.published.report.warnings for state in desk.view.states.values())
         ),
+        "browse": desk.selected.kind != "connection",
         "table": scope == "data" and len(desk.rows()) < 2,
     }
     hints: list[Hint] = [

@@ -84,6 +84,15 @@ class CheckForm(Form[CheckChoice]):
             lambda error: self.outlook.show(text(status("error", error))),
         )
 
+    def doubt(self, result: CheckChoice) -> str | None:
+        known = {name.lower() for name in (self._columns() if self._known is None else self._known)}
+        absent = [
+            name for name in result.check.field_names if known and name.isidentifier() and name.lower() not in known
+        ]
+        if absent and not result.rows_from and getattr(result.check, "skips_empty", False):
+            return f"While {absent[0]} isn't in the result, this check has nothing to judge, and only warns."
+        return None
+
     def on_unmount(self) -> None:
         self._stop_trial()
 

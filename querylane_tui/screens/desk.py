@@ -45,7 +45,8 @@ class Desk:
         self.chosen_rows: tuple[int, str] | None = None
         self.refusal: str | None = None
         """Why the last run couldn't start."""
-        self.done: list[Change] = []
+        self.done: list[tuple[Change, Item]] = []
+        """What can be undone, each with what was selected before it."""
 
     @property
     def view(self) -> JobView | None:
@@ -97,6 +98,8 @@ class Desk:
             not snapshot.templates or item.name not in (TEMPLATES.name, *snapshot.templates)
         ):
             self.select(PROJECT)
+        elif item.kind == "connection" and item.name not in snapshot.environment.connections:
+            self.select(item.parent)
         else:
             self.select(item)
 

@@ -91,7 +91,7 @@ class Editing:
                 change.summary = f"overwrite {draft.file}"
             change.write(draft.file, draft.text)
             change.apply()
-            desk.done += [change] if change.summary else []
+            desk.done += [(change, desk.selected)] if change.summary else []
             desk.drafts.drop(draft.file)
             self._base = draft.text if draft.file == self.view.file else self._base
             self._workspace.reload()

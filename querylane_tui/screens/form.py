@@ -10,7 +10,7 @@ from textual.containers import VerticalScroll
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.screens.dialogs import Dialog
 from querylane_tui.widgets.background import Background
-from querylane_tui.widgets.bars import Line
+from querylane_tui.widgets.bars import Hint, Line
 from querylane_tui.widgets.form_fields import FormField
 from querylane_tui.widgets.form_row import Choice, FormRow
 from querylane_tui.widgets.looks import status, text
@@ -30,6 +30,8 @@ class Form(Dialog[T]):
         Binding("up", "app.focus_previous"),
     ]
 
+    hints: Sequence[Hint] = ()
+
     def __init__(
         self, title: str, fields: Sequence[FormField], build: Callable[[Texts], T], *, start: str | None = None
     ) -> None:
@@ -42,6 +44,7 @@ class Form(Dialog[T]):
         self.background = Background(self)
         self._title, self._build, self._start = title, build, start
         self._insisted = False
+        self._doubted: Texts | None = None
         self._general = Line()
 
     @property
@@ -55,8 +58,12 @@ class Form(Dialog[T]):
     def look_ahead(self, result: T | None) -> None:
         """Called after each change, with what would be saved if the form is valid."""
 
+    def doubt(self, result: T) -> str | None:
+        """What the user should hear once before saving something valid."""
+        return None
+
     def compose(self) -> ComposeResult:
-        hints = [("Tab", "Complete, or next field", None), ("↑↓", "Choose", None), ("Enter", "Save", None)]
+        hints = [*self.hints, ("Tab", "Complete, or next field", None), ("Enter", "Save", None), ("↑↓", "Choose", None)]
         yield from self.framed(
             self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook, hints=hints
         )
@@ -82,13 +89,23 @@ class Form(Dialog[T]):
         else:
             self.action_save()
 
-    def action_save(self) -> None:
+    def insist(self) -> T | None:
+        """The result, or None with the cursor at the first bad field."""
         self._insisted = True
         result, wrong = self._attempt()
-        if result is not None:
+        for row in wrong[:1]:
+            self.set_focus(row.control)
+            row.redraw()
+            row.offer()
+        return result
+
+    def action_save(self) -> None:
+        result = self.insist()
+        if result is not None and (doubt := self.doubt(result)) and self._doubted != self.texts:
+            self._doubted = self.texts
+            self._general.show(text(status("warning", f"⚠ {doubt} Enter saves it all the same.")))
+        elif result is not None:
             self.dismiss(result)
-        elif wrong:
-            self.set_focus(wrong[0].control)
 
     def _attempt(self) -> tuple[T | None, list[FormRow]]:
         result, complaints = None, {}

@@ -62,7 +62,9 @@ class Inspecting:
                 return text(status("info", " · ".join(filter(None, [_LEVELS[self._level], self._log_filter]))))
         elif tab == "graph":
             self._workspace.fill("graph", list(presenting.graph_entries(desk)), at=desk.selected)
-        return presenting.result_caption(desk, rows, self.data.position if tab == "data" else "")
+        return presenting.result_caption(
+            desk, None if tab == "log" else rows, self.data.position if tab == "data" else ""
+        )
 
     def open_line(self, line: LogLine, job: str | None = None) -> None:
         """Goes where a line of the Log points."""
@@ -112,7 +114,11 @@ class Inspecting:
         self._copy(range(len(self.data.grid.names)))
 
     async def filter_rows(self) -> None:
-        if (wanted := await self._workspace.ask(Prompt("Rows containing", self.data.arrangement.text))) is not None:
+        if (
+            wanted := await self._workspace.ask(
+                Prompt("Rows containing the text (W takes SQL)", self.data.arrangement.text)
+            )
+        ) is not None:
             self.data.rearrange(replace(self.data.arrangement, text=wanted))
 
     async def filter_log(self) -> None:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.connectors.resources import RESOURCE_MODELS, format_of, relevant_settings
+from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS, format_of
+from querylane_tui.core.connectors.resources import CONNECTIONS_OF, SourceFiles
 from querylane_tui.core.problems import unknown
-from querylane_tui.core.project.arguments import resolve_arguments, with_variables
+from querylane_tui.core.project.arguments import Arguments, resolve_arguments, resolve_value, with_variables
 from querylane_tui.core.project.edits import new_name_complaint
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import Chart, NodeSettings
@@ -60,7 +62,9 @@ class NodeForm(Form[NodeChoice]):
         hidden = set()
         for prefix, fields in self._groups.items():
             texts = {each.name: self.texts[f"{prefix}.{each.name}"] for each in fields}
-            useful = relevant_settings(self._model(prefix), texts, self._snapshot.environment.connections)
+            useful = self._model(prefix).relevant(texts) - (
+                set() if self._connections_for(prefix) or "name" in texts else {"connection"}
+            )
             hidden |= {f"{prefix}.{name}" for name, typed in texts.items() if name not in useful and not typed}
         return self.rows.keys() - hidden
 
@@ -80,6 +84,9 @@ class NodeForm(Form[NodeChoice]):
             if node and node.script.kind == "source"
             else {}
         )
+        resources = {
+            name: each for name, each in resources.items() if isinstance(each, SourceFiles)
+        }  # nothing is sent unasked
         if not resources:
             self.outlook.show(None)
             return
@@ -146,6 +153,15 @@ class NodeForm(Form[NodeChoice]):
             if param.type not in RESOURCE_MODELS:
                 default = "" if param.default is None else f"; if left empty, {as_text(param.default)}"
                 suggest = self._suggester(param)
+                if param.type in ("choice", "boolean"):
+                    unset = {} if param.default is None else {"": f"{as_text(param.default)} (default)"}
+                    yield FormField(
+                        key,
+                        name,
+                        as_text(value),
+                        choices=unset | {each: each for each in filter(None, [*suggest(""), as_text(value)])},
+                    )
+                    continue
                 yield FormField(
                     key,
                     name,
@@ -158,7 +174,9 @@ class NodeForm(Form[NodeChoice]):
             main = next(iter(RESOURCE_MODELS[param.type].model_fields))
             for each in self._group(key, value if isinstance(value, dict) else {main: value}):
                 if each.name == f"{key}.connection":
-                    each.suggest = lambda typed: list(self._snapshot.environment.connections)
+                    each.suggest = partial(lambda prefix, typed: self._connections_for(prefix), key)
+                elif each.name == f"{key}.key":
+                    each.suggest = lambda typed: self._columns(None)
                 elif each.name == f"{key}.path" and param.type == "file":
                     each.suggest = lambda typed: nearby_files(self._snapshot.project.root, typed)
                 if each.name == f"{key}.{main}" and len(self._node.script.params) > 1:
@@ -175,6 +193,11 @@ class NodeForm(Form[NodeChoice]):
         variables = [shown_value({"var": name}) for name in environment.variables]
         return lambda typed: [*fixed, *(self._columns(param.argument) if "column" in param.type else []), *variables]
 
+    def _connections_for(self, prefix: str) -> list[str]:
+        param = self._node.script.params.get(prefix.removeprefix("params."))
+        types = CONNECTIONS_OF.get(param.type, ()) if param else ()
+        return [name for name, each in self._snapshot.environment.connections.items() if each.type in types]
+
     def _model(self, prefix: str) -> type[Settings]:
         return (
             Chart
@@ -183,7 +206,9 @@ class NodeForm(Form[NodeChoice]):
         )
 
     def _group(self, prefix: str, values: Mapping[str, Any]) -> list[FormField]:
-        self._groups[prefix] = fields_of(self._model(prefix), values)
+        self._groups[prefix] = fields_of(
+            model := self._model(prefix), values, without=model.idle_in(self._node.script.kind)
+        )
         return [replace(each, name=f"{prefix}.{each.name}") for each in self._groups[prefix]]
 
     def _choice(self, texts: Texts) -> NodeChoice:
@@ -213,6 +238,16 @@ class NodeForm(Form[NodeChoice]):
             raise InvalidSettings(complaints)
         return name, {key: value or None for key, value in settings.items()}
 
+    def _connections_typed(self, texts: Texts) -> Arguments:
+        params = self._node.script.params.items()
+        return Arguments(
+            {
+                name: texts[f"params.{name}"].strip() or each.default
+                for name, each in params
+                if each.type == "connection"
+            }
+        )
+
     def _param_value(self, key: str, typed: str) -> Any:
         param = self._node.script.params[key.removeprefix("params.")]
         if not typed and param.default is None:
@@ -235,13 +270,26 @@ class NodeForm(Form[NodeChoice]):
             if isinstance(before, dict)
             else {}
         )
-        values = read_fields(fields, {each.name: texts[f"{prefix}.{each.name}"] for each in fields}, {})
+        values = read_fields(
+            fields,
+            {each.name: texts[f"{prefix}.{each.name}"] for each in fields},
+            before if isinstance(before, dict) else {},
+        )
         values = {key: _variable_or(item, item) for key, item in values.items()} | untitled
         if not values and prefix != "chart" and self._node.script.params[name].default is not None:
             return None
         if prefix == "chart" and values.get("kind") == "histogram":
             values.pop("y", None)
-        parse(self._model(prefix), with_variables(values, self._snapshot.environment, {}))
+        if prefix == "chart":
+            parse(Chart, values)
+        else:
+            resolve_value(
+                self._node,
+                self._node.script.params[name],
+                values,
+                self._snapshot.environment,
+                self._connections_typed(texts),
+            )
         return values["path"] if list(values) == ["path"] else values
 
 

@@ -12,7 +12,7 @@ from querylane_tui.widgets.graph_drawing import graph_rows
 from querylane_tui.widgets.listing import Entry
 from querylane_tui.widgets.log_entries import LogLine, heading, line_entry, problem_entries, report_entries, sql_entries
 from querylane_tui.widgets.looks import fitted, status, text
-from querylane_tui.widgets.node_tree import SYMBOLS, Item, node_marks
+from querylane_tui.widgets.node_tree import CONNECTIONS, SYMBOLS, Item, node_marks
 
 ADD_CHECK = -1
 
@@ -65,7 +65,7 @@ def caution(desk: Desk, rows: Rows | None) -> Text:
 
 
 def result_caption(desk: Desk, rows: Rows | None, position: str) -> Text:
-    standing, execution = (rows.standing, rows.execution) if rows else next(iter(desk.executions()), ("", None))
+    standing, execution = (rows.standing, rows.execution) if rows else next(reversed(desk.executions()), ("", None))
     if execution is None:
         return Text()
     several = rows and rows.standing != "failing" and len(execution.report.outputs) > 1
@@ -100,7 +100,14 @@ def log_entries(desk: Desk) -> Iterator[Entry]:
     for _, execution in reversed(executions):
         yield heading(f"Executed SQL · run {execution.run}")
         yield from sql_entries(execution.report)
-    if not (problems or executions or desk.refusal or (view and not node and view.last_run)):
+    if desk.selected.parent == CONNECTIONS:
+        yield from problem_entries(desk.snapshot.environment.broken.get(desk.selected.name or "", []))
+        yield remark(
+            "Enter adds a connection."
+            if desk.selected == CONNECTIONS
+            else "Enter edits and tests it. b browses a database's tables."
+        )
+    elif not (problems or executions or desk.refusal or (view and not node and view.last_run)):
         yield remark("Nothing has run yet." if view else "Press a to add a node: from a data file, or in SQL.")
 
 

@@ -99,9 +99,9 @@ class Running:
         desk = self._desk
         assert desk.view
         job = desk.view.job
-        if not await self._workspace.editing.save(
-            [PROJECT_FILE, job.file.name, *(node.script.file for node in job.nodes.values())]
-        ):
+        files = [PROJECT_FILE, job.file.name, *(node.script.file for node in job.nodes.values())]
+        out_of_sight = [file for file in desk.drafts.by_file if file in files and file != desk.file]
+        if not await self._workspace.editing.save(files):
             return
         self.warm_up()
         assert self._spare
@@ -109,7 +109,7 @@ class Running:
         self.request = RunRequest(job=job.name, environment=desk.snapshot.environment.name, **request)
         desk.pinned = desk.refusal = None
         self._process.begin(self.request)
-        self._workspace.say(None)
+        self._workspace.say(f"Saved first: {', '.join(out_of_sight)}" if out_of_sight else None)
         self._workspace.present()
         self._workspace.run_worker(self._follow(self._process, job.name), group="run")
 

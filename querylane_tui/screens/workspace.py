@@ -17,6 +17,7 @@ from querylane_tui.core.wording import compact, counted
 from querylane_tui.screens import availability, presenting
 from querylane_tui.screens.authoring import Authoring
 from querylane_tui.screens.commanding import Commanding
+from querylane_tui.screens.connecting import Connecting
 from querylane_tui.screens.desk import Desk
 from querylane_tui.screens.dialogs import Dialog, Prompt
 from querylane_tui.screens.editing import Editing
@@ -29,7 +30,7 @@ from querylane_tui.widgets.bars import KeyBar, TopBar
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.log_entries import LogLine
 from querylane_tui.widgets.looks import status, text
-from querylane_tui.widgets.node_tree import Item, NodeTree
+from querylane_tui.widgets.node_tree import CONNECTIONS, Item, NodeTree
 from querylane_tui.widgets.pane import Pane
 
 T = TypeVar("T")
@@ -60,6 +61,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         )
         self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
         self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
+        self.connecting = Connecting(self)
         self.ready = False
         self._when_ready = when_ready
         self._top, self._keys = TopBar(), KeyBar()
@@ -252,7 +254,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             return
         if action.scope != self.scope or action.scope == "code":
             self.show_tab(action.scope)
-        owners = (self, self.editing, self.inspecting, self.running, self.authoring, self.commanding)
+        owners = (self, self.editing, self.inspecting, self.running, self.authoring, self.commanding, self.connecting)
         self.attempt(next(method for owner in owners if (method := getattr(owner, f"do_{id}", None))))
 
     def do_nodes(self) -> None:
@@ -352,13 +354,9 @@ class Workspace(Screen[None], inherit_bindings=False):
             self.present()
 
     def on_listing_chosen(self, event: Listing.Chosen) -> None:
-        node, value = self.desk.node, event.value
+        value = event.value
         chosen: dict[str | None, Callable[[], Any]] = {
-            "nodes": self._open_warnings
-            if event.on_the_right
-            else self.authoring.do_settings
-            if node and not self.desk.file
-            else partial(self.show_tab, "code"),
+            "nodes": self._open_warnings if event.on_the_right and self.desk.view else self._open_selected,
             "checks": partial(self.authoring.do_add_check, value),
             "settings": partial(self.authoring.do_settings, value),
             "columns": partial(self._open_column, value),
@@ -393,6 +391,15 @@ class Workspace(Screen[None], inherit_bindings=False):
         )
         if (index := next(warnings, None)) is not None:
             log.move_to(index)
+
+    async def _open_selected(self) -> None:
+        item = self.desk.selected
+        if item.kind == "connection" or item == CONNECTIONS:
+            await self.connecting.do_add_connection(item.name if item.kind == "connection" else None)
+        elif self.desk.node and not self.desk.file:
+            await self.authoring.do_settings()
+        else:
+            self.show_tab("code")
 
     def _open_node(self, item: Item) -> None:
         self.select(item)

@@ -7,7 +7,19 @@ from typing import Literal
 from textual.binding import Binding
 
 Need = Literal[
-    "job", "node", "item", "checkable", "idle", "running", "paused", "editable", "rows", "check", "undoable", "linked"
+    "job",
+    "node",
+    "item",
+    "deletable",
+    "checkable",
+    "idle",
+    "running",
+    "paused",
+    "editable",
+    "rows",
+    "check",
+    "undoable",
+    "linked",
 ]
 SCOPES = {
     "everywhere": "Everywhere",
@@ -76,13 +88,15 @@ ACTIONS = {
         Action("graph", "Graph of the job", "outside", "g", needs=("job",), short="Graph"),
         Action("add_node", "Add node", "outside", "a"),
         Action("add_job", "Add job", "outside", "A"),
+        Action("add_connection", "Add connection", "outside", "N"),
+        Action("browse", "Browse a database's tables", "outside", "b", short="Browse"),
         Action("settings", "Edit the node's inputs and parameters", "outside", "p", needs=("node",), short="Settings"),
         Action("undo", "Undo the last change to the project", "outside", "u", needs=("undoable",), short="Undo"),
         Action("theme", "Switch theme", "outside", "T"),
         Action("rebind", "Change a key", "outside"),
         Action("rename", "Rename", "nodes", "n,f2", needs=("item",)),
         Action("duplicate", "Duplicate node", "nodes", "plus", needs=("node",)),
-        Action("delete", "Delete", "nodes", "d,delete", needs=("item",)),
+        Action("delete", "Delete", "nodes", "d,delete", needs=("deletable",)),
         Action("link", "Link to a template, or make one", "nodes", "t", needs=("node",)),
         Action("detach", "Detach from its template", "nodes", "U", needs=("node", "linked")),
         Action("complete", "Complete", "code", "ctrl+@", needs=("editable",)),
@@ -96,7 +110,7 @@ ACTIONS = {
         Action("delete_check", "Delete check", "checks", "d,delete", needs=("check",), short="Delete"),
         Action("failing_rows", "Show the check's failing rows", "checks", "f", needs=("check",), short="Failing rows"),
         Action("sort", "Sort by the column", "data", "s", needs=("rows",), short="Sort"),
-        Action("where", "Filter rows by a SQL condition", "data", "W", needs=("rows",)),
+        Action("where", "Filter rows by a SQL condition", "data", "W", needs=("rows",), short="Where"),
         Action("search", "Search the rows", "data", "f,ctrl+f", needs=("rows",), short="Search"),
         Action("search_next", "Next match", "data", "n,f3", needs=("rows",)),
         Action("copy_row", "Copy the row", "data", "Y", needs=("rows",)),

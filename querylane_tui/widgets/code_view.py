@@ -1,5 +1,6 @@
 """The Code tab: the editor, its completion list, and the problem at hand."""
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -87,7 +88,14 @@ class CodeView(Vertical, can_focus=True):
         self.editor.focus()
 
     def go_to(self, line: int) -> None:
-        self.editor.move_cursor((min(line, self.editor.document.line_count) - 1, 0), center=True)
+        """To the word that the line's problem quotes, if it does."""
+        row = min(line, self.editor.document.line_count) - 1
+        quoted = [
+            word for problem in self.problems if problem.line == line for word in re.findall('"([^"]+)"', problem.text)
+        ]
+        self.editor.move_cursor(
+            (row, max(self.editor.document.lines[row].find(quoted[0]), 0) if quoted else 0), center=True
+        )
 
     def find(self, wanted: str, *, onward: bool) -> bool:
         editor = self.editor

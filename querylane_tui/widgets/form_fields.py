@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from types import NoneType, UnionType
@@ -62,13 +62,13 @@ def _list_item(value: Any) -> str:
     return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text or text != text.strip() else text
 
 
-def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Sequence[str] = ()) -> list[FormField]:
+def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Collection[str] = ()) -> list[FormField]:
     """A field for each setting that has a title."""
     fields = []
     for name, info in model.model_fields.items():
         if info.title and name not in without:
             made = FormField(name, info.title, as_text(values.get(name)), info.description or "")
-            _suit_to_type(made, info.annotation, required=info.is_required())
+            _suit_to_type(made, info.annotation, required=info.is_required(), default=info.default)
             fields.append(made)
     return fields
 
@@ -88,19 +88,22 @@ def read_fields(fields: Sequence[FormField], texts: Mapping[str, str], before: M
     return values
 
 
-def _suit_to_type(made: FormField, annotation: Any, *, required: bool) -> None:
+def _suit_to_type(made: FormField, annotation: Any, *, required: bool, default: Any) -> None:
     while get_origin(annotation) in (Annotated, Union, UnionType):
         annotation = next(each for each in get_args(annotation) if each is not NoneType)
-    origin, default = get_origin(annotation), {} if required else {"": "automatic"}
+    origin, unset = (
+        get_origin(annotation),
+        {} if required else {"": "automatic" if default is None else f"{as_text(default)} (default)"},
+    )
     if origin is Literal:
-        made.choices = default | {choice: choice for choice in get_args(annotation)}
+        made.choices = unset | {choice: choice for choice in get_args(annotation)}
     elif annotation is bool:
-        made.choices, made.read = default | {"true": "yes", "false": "no"}, lambda text: text == "true"
+        made.choices, made.read = unset | {"true": "yes", "false": "no"}, lambda text: text == "true"
     elif annotation is int:
         made.read = _whole_number
     elif origin is list:
         made.many, made.read = True, split_list
-    elif origin is dict:
+    elif origin is dict or (isinstance(annotation, type) and issubclass(annotation, Settings)):
         made.many, made.read = True, _pairs
 
 

@@ -46,6 +46,18 @@ class Choice(Widget, can_focus=True):
         super().__init__()
         self.choices = field.choices or {}
         self.value = field.text if field.text in self.choices else next(iter(self.choices))
+        self._typed = ""
+
+    def typed_towards(self, character: str) -> str:
+        """The choice that the letters typed so far begin; a letter that leads nowhere starts afresh."""
+        values = list(self.choices)
+        at = values.index(self.value)
+        for typed, start in ((self._typed + character.lower(), at + (not self._typed)), (character.lower(), at + 1)):
+            for value in values[start:] + values:
+                if self.choices[value].lower().startswith(typed):
+                    self._typed = typed
+                    return value
+        return self.value
 
     def render(self) -> Text:
         return text(("‹ ", "dim"), self.choices[self.value].partition("\t")[0], (" ›", "dim"))
@@ -98,6 +110,10 @@ class FormRow(Vertical):
     def complain(self, complaint: str | None) -> None:
         self._complaint = complaint
         self.redraw()
+
+    def offer(self) -> None:
+        """Puts the cursor on the first suggestion, so that another Enter takes it."""
+        self._options.action_move(0 if self._options.cursor is not None else 1)
 
     def caution(self, caution: str | None) -> None:
         """Something worth knowing that doesn't keep the form from being saved."""
@@ -154,15 +170,10 @@ class FormRow(Vertical):
         if isinstance(control, Choice):
             values = list(control.choices)
             at = values.index(control.value)
-            if key in ("up", "left", "down", "right", "space"):
+            if key in ("up", "left", "down", "right"):
                 self.fill(values[(at + (-1 if key in ("up", "left") else 1)) % len(values)])
             elif event.is_printable:
-                starting = (
-                    each
-                    for each in values[at + 1 :] + values
-                    if control.choices[each].lower().startswith((event.character or "").lower())
-                )
-                self.fill(next(starting, control.value))
+                self.fill(control.typed_towards(event.character or ""))
             elif key == "enter":
                 self.post_message(self.Submitted())
             else:

@@ -19,16 +19,17 @@ SYMBOLS = STATUS_SYMBOLS | {"valid": "✓", "stale": "↻", "none": "○", "erro
 
 
 class Item(NamedTuple):
-    kind: Literal["job", "node", "template", "group", "project"]
+    kind: Literal["job", "node", "template", "connection", "group", "project"]
     job: str | None = None
     name: str | None = None
 
     @property
     def parent(self) -> "Item":
-        return {"node": Item("job", self.job), "template": TEMPLATES}.get(self.kind, self)
+        return {"node": Item("job", self.job), "template": TEMPLATES, "connection": CONNECTIONS}.get(self.kind, self)
 
 
 TEMPLATES = Item("group", name="Templates")
+CONNECTIONS = Item("group", name="Connections")
 PROJECT = Item("project")
 
 
@@ -45,7 +46,7 @@ def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tup
     if (view.problems[node.name] or view.job.problems) and meaning != "running":
         return status("error", SYMBOLS["error"]), text(status("error", "invalid"))
     shown = state.published.report if state.published else None
-    report = report if report and report.started_at else shown
+    report = report if report and report.started_at else state.failure.report if state.failure else shown
     badge = text(status("warning", f"⚠ {compact(report.warnings)}")) if report and report.warnings else Text()
     if meaning == "valid" and report:
         right = badge or text((compact(next(iter(report.outputs.values())).rows) if report.outputs else "", "dim"))
@@ -128,6 +129,13 @@ class NodeTree(Listing):
                     Item("template", name=name),
                     text((f"×{links}", "dim")),
                 )
+        yield heading(CONNECTIONS, "Connections")
+        for name, connection in snapshot.environment.connections.items():
+            if wanted(CONNECTIONS, name):
+                mark = (
+                    status("warning", "no secret") if name in snapshot.environment.broken else (connection.type, "dim")
+                )
+                yield Entry(text("   ", name), Item("connection", name=name), text(mark))
         yield Entry(
             text("≡ ", (named("Project", PROJECT_FILE), "bold")), PROJECT, invalid if snapshot.problems else None
         )

@@ -71,7 +71,7 @@ async def test_an_invalid_job_is_refused_in_place(opened, box):
 async def test_the_badge_opens_the_log_by_key_and_by_click(opened, box):
     box.succeed()
     async with opened() as user:
-        await user.press("end", "up", "w")
+        await user.press("down", "down", "w")
         assert user.app.focused.value.words == "from a"
         await user.press("]", "1", "down")
         await user.pilot.click("#nodes", offset=(user.workspace.nodes.size.width - 1, 1))

@@ -52,3 +52,17 @@ def test_no_stored_or_printed_text_holds_a_secret(box, monkeypatch):
     stored = [path.read_bytes() for path in (*box.store.folder.glob("history*"), box.store.log.path)]
     for text in [done.stdout.encode(), done.stderr.encode(), *stored]:
         assert b"417263" not in text and b"ss-77" not in text
+
+
+def test_a_secret_that_an_error_shortens_or_tidies_is_masked(box, monkeypatch):
+    secret = "sk_live_" + "A1b2C3d4" * 8
+    monkeypatch.setenv("ROOT", "./hidden-folder/")
+    box.configure(
+        connections={
+            "api": {"type": "http", "url": "http://x", "token": secret},
+            "drop": {"type": "folder", "root": {"env": "ROOT"}},
+        }
+    )
+    assert "A1b2" not in box.error_of(f"SELECT x::JSON FROM (SELECT unnest(['{secret}']) AS x)")
+    (box.root / "jobs/main/it.sql").unlink()
+    assert "hidden" not in box.load("absent.csv", connection="drop").error

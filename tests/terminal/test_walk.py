@@ -39,7 +39,7 @@ def test_from_an_empty_folder_to_a_guarded_job_by_keyboard_at_80x24(tmux, tmp_pa
     tmux.press("q", "C", "Enter", "Tab", "Tab", "w", "Enter")
     tmux.press(
         "a",
-        "=export",
+        "=export file",
         "Enter",
         "Enter",
         "k",

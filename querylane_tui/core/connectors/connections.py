@@ -1,18 +1,21 @@
 """Connection settings, and which of their values are secrets."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, model_validator
 
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.settings import Key, Settings
 
 NEVER_SECRET = ("host", "port", "database", "user")
+TLS_MODES = ("disable", "prefer", "require", "verify-ca", "verify-full")
 ALWAYS_SECRET = ("password", "token")
 
 
@@ -53,6 +56,12 @@ def _port(value: Any) -> "str | Indirect":
     return str(value)
 
 
+def _tls_mode(value: Any) -> "str | Indirect":
+    if isinstance(value, str) and value not in TLS_MODES:
+        raise ValueError(unknown("value", value, TLS_MODES))
+    return _value(value)
+
+
 Value = Annotated[Any, PlainValidator(_value)]
 
 
@@ -68,27 +77,40 @@ class ConnectionSettings(Settings):
 
 
 class Server(ConnectionSettings):
-    host: Value = "localhost"
-    port: Annotated[Any, PlainValidator(_port)] = None
-    database: Value = None
-    user: Value = None
-    password: Value = None
+    host: Annotated[Value, Field(title="Host", description="By default, localhost; or a socket's path")] = "localhost"
+    port: Annotated[Any, PlainValidator(_port), Field(title="Port")] = None
+    database: Annotated[Value, Field(title="Database")] = None
+    user: Annotated[Value, Field(title="User")] = None
+    password: Annotated[Value, Field(title="Password")] = None
+    sslmode: Annotated[Any, PlainValidator(_tls_mode), Field(title="TLS", description=", ".join(TLS_MODES))] = None
+    sslrootcert: Annotated[Value, Field(title="CA file")] = None
+    sslcert: Annotated[Value, Field(title="Certificate file")] = None
+    sslkey: Annotated[Value, Field(title="Key file")] = None
 
 
 class DatabaseFile(ConnectionSettings):
-    path: Value
+    path: Annotated[Value, Field(title="Path")]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_database_for_path(cls, table: dict[str, Any]) -> dict[str, Any]:
+        return {"path" if key == "database" and "path" not in table else key: value for key, value in table.items()}
 
 
 class Http(ConnectionSettings):
-    url: Value
-    token: Value = None
-    headers: dict[str, Value] = Field(default_factory=dict)
+    url: Annotated[Value, Field(title="URL")]
+    token: Annotated[Value, Field(title="Bearer token")] = None
+    headers: Annotated[
+        dict[str, Value], Field(title="Headers", description="Such as X-Key = env:KEY", default_factory=dict)
+    ]
+    sslrootcert: Annotated[Value, Field(title="CA file")] = None
 
 
 class Folder(ConnectionSettings):
-    root: Value
+    root: Annotated[Value, Field(title="Folder")]
 
 
+DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
 CONNECTION_TYPES: dict[str, type[ConnectionSettings]] = {
     "postgres": Server,
     "mysql": Server,
@@ -105,6 +127,7 @@ class Connection:
 
     name: str
     type: str
+    root: Path
     values: Mapping[Key, str]
     secrets: frozenset[str]
     unreadable: Mapping[Key, str]
@@ -122,12 +145,44 @@ class Connection:
                 unreadable[key] = str(error)
                 continue
             if key[0] in ALWAYS_SECRET or (isinstance(value, Indirect) and key[0] not in NEVER_SECRET):
-                secrets |= {text, text.strip()}
+                secrets |= {text, text.strip(), *_other_forms(key, text, root)}
             secrets |= _credentials_inside(key, text)
-        return cls(name, settings.type, values, frozenset(secrets), unreadable)
+        return cls(name, settings.type, root, values, frozenset(secrets), unreadable)
 
     def get(self, key: str) -> str | None:
         return self.values.get((key,))
+
+    def redact(self, text: str) -> str:
+        return Redactor(self.secrets)(text)
+
+    def path(self, key: str) -> str | None:
+        return _absolute(self.root, text) if (text := self.get(key)) else None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        bearer = {"Authorization": f"Bearer {token.strip()}"} if (token := self.get("token")) else {}
+        return bearer | {str(key[1]): value.strip() for key, value in self.values.items() if key[0] == "headers"}
+
+
+def holds_a_secret(key: Key, text: str) -> bool:
+    """Whether a value typed into a form must be kept out of the project's files. In doubt, it must."""
+    if key[0] == "headers":
+        return str(key[1]).lower() not in ("accept", "content-type", "user-agent")
+    return key[0] in ALWAYS_SECRET or (
+        key[0] == "url" and bool(re.search(r"[@?]|/[^/]*[\w-]{20}", text.partition("://")[2]))
+    )
+
+
+def _absolute(root: Path, path: str) -> str:
+    return str(root / os.path.expanduser(path))
+
+
+def _other_forms(key: Key, secret: str, root: Path) -> list[str]:
+    """How a secret path or URL looks once it is tidied or taken apart."""
+    if key[0] in ("root", "path"):
+        return [_absolute(root, secret)]
+    parts = re.split(r"[?&#]", re.sub(r"^\w+://[^/?]*", "", secret.strip())) if key[0] == "url" else []
+    return [piece for part in parts if len(piece := unquote(part.partition("=")[2] or part)) >= 12]
 
 
 def _credentials_inside(key: Key, text: str) -> set[str]:

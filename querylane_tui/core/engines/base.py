@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.store.records import Output, Row
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.delivery import Delivery
 
 SAMPLE_ROWS = 5
 Allowed = str | bool | int | Decimal
@@ -77,14 +80,14 @@ class Session(Protocol):
     notes: list[str]
 
     def columns(self, table: str) -> list[str]: ...
-    def compute(self, name: str, query: Query) -> Output: ...
+    def compute(self, step: Step) -> Output: ...
     def columns_of(self, query: Query) -> list[str]: ...
     def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of the columns at these positions. A value is text, None, or else a list of its type's name."""
 
     def keep(self, name: str, query: Query) -> Evidence: ...
     def rows(self, table: str, path: Path | None) -> Rows: ...
-    def write(self, steps: Sequence[Step]) -> None: ...
+    def write(self, steps: Sequence[Step], delivery: "Delivery") -> None: ...
 
 
 class Engine(Protocol):
@@ -92,6 +95,8 @@ class Engine(Protocol):
 
     def session(self, work: Work) -> AbstractContextManager[Session]:
         """When the block ends without an error, the result is complete, on disk, and never changes again."""
+
+    def delivery(self) -> "Delivery": ...
 
     def interrupt(self) -> None:
         """Makes every session, running or not yet open, raise Cancelled. Safe from any thread."""

@@ -6,6 +6,7 @@ from typing import Any
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.script import MESSAGE_EXAMPLE
 from querylane_tui.store.records import Message, NodeReport, TestResult
 
 MESSAGES_KEPT = 100
@@ -20,8 +21,8 @@ def run_message_block(session: Session, step: Step, report: NodeReport, log: Log
     names = [name.lower() for name in session.columns_of(step.query)]
     for needed in ("level", "message"):
         if names.count(needed) != 1:
-            found = "none" if needed not in names else names.count(needed)
-            raise NodeError(f"it must return exactly one column named {needed}, and returns {found}", block.line)
+            found = "it has no column" if needed not in names else f"it has {names.count(needed)} columns"
+            raise NodeError(f"{found} named {needed}. It needs one of each: {MESSAGE_EXAMPLE}", block.line)
     for batch in session.stream(step.query, [names.index("level"), names.index("message")]):
         taken = 0
         try:

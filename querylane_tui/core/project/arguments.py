@@ -28,7 +28,7 @@ def resolve_arguments(node: Node, environment: Environment) -> Arguments:
     # Connections first: a resource may lean on one that is declared below it.
     for param in sorted(node.script.params.values(), key=lambda param: param.type != "connection"):
         try:
-            _resolve(node, param, environment, arguments)
+            resolve_value(node, param, node.settings.params.get(param.name, param.default), environment, arguments)
         except ValueError as error:
             arguments.problems.append(_place(node, param).problem(f"Parameter '{param.name}': {error}"))
     for name in arguments.connections:
@@ -42,27 +42,26 @@ def _place(node: Node, param: Param) -> Place:
     return node.place_in_code(param.line)
 
 
-def _resolve(node: Node, param: Param, environment: Environment, arguments: Arguments) -> None:
+def resolve_value(node: Node, param: Param, given: Any, environment: Environment, arguments: Arguments) -> None:
+    """Adds one parameter to `arguments`. Raises ValueError."""
+
     def use(name: str) -> Connection:
         if name not in environment.connections:
             raise ValueError(unknown("connection", name, environment.connections))
         return arguments.connections.setdefault(name, environment.connections[name])
 
-    def connect(name: str | None, kind: str) -> Connection | None:
+    def connect(name: str | None) -> Connection | None:
         name = name or arguments.values.get(param.argument or "")
-        if name and use(name).type != kind:
-            raise ValueError(f"The connection '{name}' is of type {use(name).type}, and this needs {kind}.")
         return use(name) if name else None
 
-    given = node.settings.params.get(param.name, param.default)
     if given is None:
         raise ValueError(f"It needs a value. Set it in job.toml: params = {{ {param.name} = … }}.")
     arguments.values[param.name] = value = param.accept(with_variables(given, environment, arguments.variables))
     if param.type == "connection":
-        use(value)
-    elif param.rules.node_kind:
+        arguments.resources[param.name] = use(value)
+    elif param.rules.node_kinds:
         root, place = environment.project.root, partial(_place, node, param)
-        arguments.resources[param.name] = resolve_resource(param.type, value, root, connect, place)
+        arguments.resources[param.name] = resolve_resource(param.type, node.script.kind, value, root, connect, place)
 
 
 def with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:

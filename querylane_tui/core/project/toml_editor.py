@@ -61,7 +61,7 @@ class TomlEditor:
             return
         if self._sections_under(key):
             self.remove(key)
-        section, table = self._owner(key), key[: min(2, len(key) - 1)]
+        section, table = self._owner(key), key[: min(4 if key[0] == "environments" else 2, len(key) - 1)]
         if len(section.table) < len(table) and self._inline_value(section, key[: len(section.table) + 1]) is None:
             below = self._sections_under(table)
             position = self._sections.index(below[0]) if below else len(self._sections)

@@ -48,8 +48,16 @@ class NodeExecution:
         self.report.status = "running"
         self.report.statements += map(_statement, steps)
         with self._timed():
-            with self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session:
-                session.write(steps)
+            with (
+                self._engine.delivery() as delivery,
+                self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session,
+            ):
+                try:
+                    session.write(steps, delivery)
+                except Cancelled:
+                    self.report.notes += [note for note in session.notes if note.startswith("Cancelled")]
+                    raise
+                delivery.finish()
             self.report.notes += session.notes
             self.report.status = "success"
 
@@ -83,7 +91,7 @@ class NodeExecution:
             for step in self._task.steps:
                 if step.block.role == "output":
                     self.report.statements.append(_statement(step))
-                    self.report.outputs[step.block.name] = session.compute(step.block.name, step.query)
+                    self.report.outputs[step.block.name] = session.compute(step)
         except NodeError as error:
             self._fail(error, step)
             return False

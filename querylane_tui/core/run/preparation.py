@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.connections import DATABASES, Connection
+from querylane_tui.core.connectors.resource_settings import format_of
+from querylane_tui.core.connectors.resources import Destination, SourceFiles
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.clashes import clashes
 from querylane_tui.core.sql.access import Inspector
-from querylane_tui.core.sql.compiler import Step, compile_block
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.statements import compile_block
 
 
 @dataclass(repr=False)
@@ -38,10 +42,30 @@ def prepare(node: Node, environment: Environment, inspector: Inspector) -> Task:
         try:
             step = compile_block(node.script, block, arguments.values)
             inspector.inspect_step(step)
+            _confirm_ends(step, arguments)
             task.steps.append(step)
         except NodeError as error:
             task.problems.append(node.place_in_code(error.line or block.line).problem(str(error)))
     return task
+
+
+def _confirm_ends(step: Step, arguments: Arguments) -> None:
+    """What would otherwise fail only when an earlier export has been written."""
+    target = arguments.resources.get(step.target or "")
+    if (
+        isinstance(target, Destination)
+        and not format_of(target.path)
+        and not (step.options and "format" in step.options.sql.lower())
+    ):
+        raise NodeError(
+            f"The format of {target.settings.path} isn't clear. End its name in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
+        )
+    for name in (step.target, step.block.connection, *(name for name, _ in step.query.remote)):
+        if (
+            isinstance(connection := arguments.resources.get(name or ""), Connection)
+            and connection.type not in DATABASES
+        ):
+            raise NodeError(f"The connection '{connection.name}' is of type {connection.type}, which has no tables.")
 
 
 def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dict[str, Task]:
@@ -49,6 +73,7 @@ def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dic
     with closing(Inspector()) as inspector:
         tasks = {name: prepare(job.nodes[name], environment, inspector) for name in names}
     problems = [problem for task in tasks.values() for problem in task.problems + task.arguments.missing_secrets]
+    problems += [problem for name, problem in clashes(job, environment) if name in tasks]
     if problems:
         raise InvalidProject(*redacted(problems, environment))
     return tasks
@@ -57,7 +82,7 @@ def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dic
 def find_problems(
     job: Job, environment: Environment, inspector: Inspector, *, look_outside: bool = True
 ) -> list[Problem]:
-    problems = list(job.problems)
+    problems = job.problems + [problem for _, problem in clashes(job, environment)]
     for node in job.nodes.values():
         if job.problems:  # its settings are unknown, so every parameter would look unset
             problems += node.problems

@@ -21,6 +21,7 @@ PURE_TABLE_FUNCTIONS = frozenset(
 _FUNCTIONS_OF_A_TABLE = frozenset({"histogram", "histogram_values"})
 _REFUSED_FUNCTIONS = frozenset({"json_serialize_plan", "write_log", "getenv"})
 _READING_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"})
+_BEFORE_A_QUERY = {"(", ")", "UNION", "ALL", "DISTINCT", "NAME", "EXCEPT", "INTERSECT", "SUMMARIZE", "DESCRIBE", "SHOW"}
 _HOW_TO_WRITE = "Only an export writes: `-- @kind export`, then COPY (…) TO {{ destination }}."
 _HOW_TO_READ_FILES = "Declare it in a source (`-- @kind source`, `-- @param path: file`) and read {{ path }}."
 Tree = dict[str, Any]
@@ -29,21 +30,21 @@ Tree = dict[str, Any]
 class Inspector:
     def __init__(self) -> None:
         self._parser = duckdb.connect(config={"enable_external_access": False, "threads": 1})
-        self._accepted: set[tuple[str, frozenset[str], frozenset[str]]] = set()
+        self._accepted: set[Query] = set()
         # DuckDB takes expressions 1,000 deep, which is several times that in JSON.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
 
     def inspect_step(self, step: Step) -> None:
         """Raises NodeError for a syntax error, or for anything that the step may not do."""
-        self.inspect(step.query)
+        if not step.native:
+            self.inspect(step.query)
         if options := step.options:
             self.inspect(
                 Query(f"WITH rows AS (COPY (SELECT 1) TO 'x' ({options.sql})) SELECT 1", options.lines), copy=True
             )
 
     def inspect(self, query: Query, *, copy: bool = False) -> None:
-        key = (query.sql, query.tables, query.files)
-        if key in self._accepted:  # nodes that link one template often have the same SQL
+        if query in self._accepted:  # nodes that link one template often have the same SQL
             return
         parsed = self._parse(query.sql)
         if parsed.get("error_type") == "not implemented":
@@ -55,7 +56,7 @@ class Inspector:
         for tree, ctes in _walk(parsed["statements"][0]):
             if not (copy and tree.get("type") == "COPY_QUERY_NODE") and (complaint := _judge(tree, ctes, query)):
                 raise NodeError(complaint, query.line_at(tree.get("query_location") or _first_location(tree)))
-        self._accepted.add(key)
+        self._accepted.add(query)
 
     def close(self) -> None:
         self._parser.close()
@@ -122,6 +123,8 @@ def _judge_table(path: list[str], ctes: frozenset[str], query: Query) -> str | N
     *schema, name = path
     if (schema == ["temp"] and name in query.tables) or (schema in ([], ["recurring"]) and name.lower() in ctes):
         return None
+    if any(path == [f"@{connection}", *table] for connection, table in query.remote):
+        return None
     written = ".".join(path)
     if not schema and name.isidentifier():
         return f"'{name}' isn't a CTE. To read another node, declare `-- @input {name}` and write {{{{ {name} }}}}."
@@ -168,15 +171,7 @@ def _pivots_as_selects(sql: str) -> str:
     for position, start in enumerate(code):
         if tokens[start].keyword not in ("PIVOT", "PIVOT_WIDER"):
             continue
-        if position and tokens[code[position - 1]].keyword not in (
-            "(",
-            ")",
-            "UNION",
-            "ALL",
-            "NAME",
-            "EXCEPT",
-            "INTERSECT",
-        ):
+        if position and tokens[code[position - 1]].keyword not in _BEFORE_A_QUERY:
             continue
         depth, on, using = 0, None, None
         for index in code[position + 1 :]:

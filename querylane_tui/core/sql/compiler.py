@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import literal, node_table
-from querylane_tui.core.sql.scanner import Token, nesting
+from querylane_tui.core.sql.quoting import identifier, literal, node_table, remote_catalog
+from querylane_tui.core.sql.scanner import Token
 from querylane_tui.core.sql.script import Block, Script
 
 # Unless told, these type a column by its first rows and drop columns that only later files have.
@@ -19,7 +20,6 @@ FILE_FUNCTIONS: dict[str, dict[str, str]] = {
     **{name: {} for name in ("read_text", "read_blob", "sniff_csv")},
     **{f"parquet_{name}": {} for name in ("schema", "metadata", "file_metadata", "kv_metadata")},
 }
-_SPLITTING_OPTIONS = {"PARTITION_BY", "PER_THREAD_OUTPUT", "FILE_SIZE_BYTES", "ROW_GROUPS_PER_FILE", "APPEND"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Query:
     """The inputs, outputs and resources that it reads as tables."""
     files: frozenset[str] = frozenset()
     """The files that it hands to one of DuckDB's own readers."""
+    remote: frozenset[tuple[str, tuple[str, ...]]] = frozenset()
+    """The tables that it reads through a connection parameter."""
 
     def line_at(self, byte: int) -> int:
         return self.lines[self.sql.encode()[: max(byte, 0)].count(b"\n")]
@@ -45,6 +47,11 @@ class Step:
     target: str | None = None
     options: Query | None = None
     """The user's own COPY options."""
+    table: tuple[str, ...] = ()
+    columns: Sequence[str] | None = None
+    """For an INSERT: its table, and the columns that it lists; None for BY NAME."""
+    native: Sequence[tuple[str, Any]] = ()
+    """For a query on a connection: its pieces of text, names and values."""
 
 
 @dataclass
@@ -53,49 +60,37 @@ class _Call:
     words: set[str] = field(default_factory=set)
 
 
-def compile_block(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
-    """Raises NodeError."""
-    if block.role == "write":
-        return _compile_write(script, block, values)
-    return Step(block, _render(script, block.tokens, values))
+def name_of(script: Script, token: Token, values: Mapping[str, Any]) -> list[str]:
+    """The names that a word, a quoted name or a parameter stands for. Raises NodeError."""
+    param = script.params.get(token.name) if token.kind == "ref" else None
+    if param and param.type in ("identifier", "column", "list<column>"):
+        return list(value) if isinstance(value := values[param.name], list) else [value]
+    if token.kind not in ("word", "quoted"):
+        raise NodeError(f"Expected a name, and found {token.text}", token.line)
+    return [token.text if token.kind == "word" else token.text[1:-1].replace('""', '"')]
 
 
-def _compile_write(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
-    tokens = block.tokens
-    usage = "An export's statement is COPY (query) TO {{ name }}, where name is a `destination` parameter."
-    depth, top = 0, []
-    for index, token in enumerate(tokens):
-        if depth == 0 and token.is_code:
-            top.append(index)
-        depth += nesting(token)
-    words = [tokens[index].keyword or tokens[index].kind for index in top]
-    if words[:4] not in (["COPY", "(", "TO", "ref"], ["COPY", "ref", "TO", "ref"]) or words[4:] not in (
-        [],
-        ["("],
-        ["WITH", "("],
-    ):
-        raise NodeError(usage, tokens[0].line)
-    target = script.params.get(tokens[top[3]].name)
-    if target is None or target.rules.node_kind != "export":
-        raise NodeError(usage, tokens[top[3]].line)
-    rows = [tokens[0]._replace(text="FROM "), tokens[top[1]]] if words[1] == "ref" else tokens[top[1] : top[2]]
-    options = tokens[top[-1] + 1 : -1] if words[4:] else []
-    for token in options:
-        if token.keyword in _SPLITTING_OPTIONS:
-            raise NodeError(f"{token.keyword} isn't allowed: an export is one file that appears whole.", token.line)
-    return Step(
-        block, _render(script, rows, values), target.name, _render(script, options, values) if options else None
-    )
+def table_after(script: Script, tokens: Sequence[Token], index: int, values: Mapping[str, Any]) -> tuple[str, ...]:
+    """The `.table` or `.schema.table` after a connection. Raises NodeError."""
+    following = list(islice((token for token in islice(tokens, index + 1, None) if token.is_code), 4))
+    parts: list[str] = []
+    while following[1:] and following[0].keyword == ".":
+        parts += name_of(script, following[1], values)[:1]
+        following = following[2:]
+    if not parts:
+        raise NodeError(f"A connection needs a table after it: {tokens[index].text}.schema.table", tokens[index].line)
+    return tuple(parts)
 
 
-def _render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -> Query:
+def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -> Query:
     parts: list[str] = []
     lines = [tokens[0].line]
     tables: set[str] = set()
     files: set[str] = set()
+    remote: set[tuple[str, tuple[str, ...]]] = set()
     calls = [_Call("")]
     previous = ""
-    for token in tokens:
+    for index, token in enumerate(tokens):
         text = token.text
         if token.kind == "ref":
             param = script.params.get(token.name)
@@ -104,8 +99,12 @@ def _render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) 
             elif param and param.type == "file" and calls[-1].function in FILE_FUNCTIONS:
                 text = f"getvariable({literal(param.name)})"
                 files.add(param.name)
-            elif param is None or param.rules.node_kind == "source":
-                text = node_table(token.name)
+            elif param and param.type == "connection" and script.kind == "source":
+                text = remote_catalog(param.name)
+                remote.add((param.name, table_after(script, tokens, index, values)))
+            elif param is None or script.kind == "source":
+                qualifies = index + 1 < len(tokens) and tokens[index + 1].text == "."  # `temp.t.*` is no syntax
+                text = identifier(token.name) if qualifies else node_table(token.name)
                 tables.add(token.name)
             else:
                 raise NodeError(f"{token.text} is a {param.type}, which can't stand here.", token.line)
@@ -125,4 +124,4 @@ def _render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) 
             calls[-1].words.add(previous)
         parts.append(text)
         lines += [token.line + (0 if token.kind == "ref" else n) for n in range(1, text.count("\n") + 1)]
-    return Query("".join(parts), tuple(lines), frozenset(tables), frozenset(files))
+    return Query("".join(parts), tuple(lines), frozenset(tables), frozenset(files), frozenset(remote))

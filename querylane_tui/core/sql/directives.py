@@ -6,7 +6,7 @@ from typing import Literal, cast, get_args
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.sql.parameters import NAME, parse_param
 from querylane_tui.core.sql.scanner import Token, scan
-from querylane_tui.core.sql.script import BARE_OUTPUT, Block, NodeKind, Script
+from querylane_tui.core.sql.script import BARE_OUTPUT, MESSAGE_EXAMPLE, Block, NodeKind, Script
 
 DIRECTIVES = {
     "kind": "source, transform or export",
@@ -15,7 +15,7 @@ DIRECTIVES = {
     "input": "a table from another node",
     "param": "name: type = default",
     "output": "name, then one query",
-    "message": "a query of level and message",
+    "message": "then level and message",
     "test": "name: error or warning, then failing rows",
 }
 DIRECTIVE = re.compile(r"--+\s*@\s*(\w+)\s*(.*?)\s*")
@@ -84,10 +84,13 @@ def _apply(script: Script, directive: str, rest: str, line: int, declared: dict[
             param = parse_param(rest, line)
             script.params[declare(param.name)] = param
         case "output":
-            block = Block("output", declare(rest), line)
+            native = re.fullmatch(r"(\S+)\s+on\s+(\S+)", rest)
+            block = Block(
+                "output", declare(native[1] if native else rest), line, connection=native[2] if native else None
+            )
         case "message":
             if rest:
-                raise ValueError("`-- @message` takes nothing after it. Its query goes on the next line.")
+                raise ValueError(f"`-- @message` takes nothing after it. A query goes below: {MESSAGE_EXAMPLE}")
             block = Block("message", str(1 + sum(other.role == "message" for other in script.blocks)), line)
         case "test":
             name, colon, severity = (part.strip() for part in rest.partition(":"))
@@ -118,7 +121,8 @@ def _settle_blocks(script: Script, bare: Block) -> None:
             block.role = "write"
         code = [index for index, token in enumerate(block.tokens) if token.is_code and token.text != ";"]
         if not code:
-            script.complain(block.line, f"{block.title} has no query below it.")
+            example = f" Try: {MESSAGE_EXAMPLE}" if block.role == "message" else ""
+            script.complain(block.line, f"{block.title} has no query below it.{example}")
             continue
         block.tokens = block.tokens[code[0] : code[-1] + 1]
         end = next((index for index, token in enumerate(block.tokens) if token.keyword == ";"), None)
@@ -132,12 +136,17 @@ def _settle_blocks(script: Script, bare: Block) -> None:
 
 def _check_declarations(script: Script) -> None:
     connections = [param.name for param in script.params.values() if param.type == "connection"]
+    for block in script.blocks:
+        if block.connection and script.kind != "source":
+            script.complain(block.line, "Only a source runs a query on a connection: add `-- @kind source`.")
+        elif block.connection and block.connection not in connections:
+            advice = f" Declare it: `-- @param {block.connection}: connection`."
+            script.complain(block.line, unknown("connection parameter", block.connection, connections) + advice)
     for param in script.params.values():
         rules = param.rules
-        if rules.node_kind and rules.node_kind != script.kind:
-            script.complain(param.line, f"A {param.type} parameter needs `-- @kind {rules.node_kind}`.")
-        elif param.type == "connection" and script.kind == "transform":
-            script.complain(param.line, "A connection parameter needs `-- @kind source` or `-- @kind export`.")
+        if rules.node_kinds and script.kind not in rules.node_kinds:
+            kinds = " or ".join(f"`-- @kind {kind}`" for kind in rules.node_kinds)
+            script.complain(param.line, f"A {param.type} parameter needs {kinds}.")
         elif param.argument and rules.argument.endswith("input") and param.argument not in script.inputs:
             script.complain(param.line, unknown("input", param.argument, script.inputs))
         elif param.argument and rules.argument.endswith("connection") and param.argument not in connections:

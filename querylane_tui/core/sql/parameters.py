@@ -49,8 +49,8 @@ class ParamType:
     to_sql: Callable[[Any], str] | None
     """None for what isn't a value in SQL: a connection or a resource."""
     argument: Literal["none", "choices", "input", "optional input", "optional connection"] = "none"
-    node_kind: Literal["source", "export"] | None = None
-    """For a resource, the kind of node that may have it."""
+    node_kinds: tuple[str, ...] = ()
+    """For a connection or a resource, the kinds of node that may have it."""
 
 
 def describe(value: Any) -> str:
@@ -147,9 +147,11 @@ PARAM_TYPES: dict[str, ParamType] = {
     "column": ParamType(_name, identifier, "input"),
     "list<column>": ParamType(_columns, lambda names: ", ".join(map(identifier, names)), "optional input"),
     "expression": ParamType(accept_expression, expression_sql, "input"),
-    "connection": ParamType(_name, None),
-    "file": ParamType(_resource, None, "optional connection", "source"),
-    "destination": ParamType(_resource, None, "optional connection", "export"),
+    "connection": ParamType(_name, None, "none", ("source", "export")),
+    "file": ParamType(_resource, None, "optional connection", ("source",)),
+    "destination": ParamType(_resource, None, "optional connection", ("export",)),
+    "request": ParamType(_resource, None, "optional connection", ("source", "export")),
+    "table": ParamType(_resource, None, "optional connection", ("source", "export")),
 }
 
 

@@ -9,6 +9,7 @@ from querylane_tui.core.sql.scanner import Token
 
 NodeKind = Literal["source", "transform", "export"]
 BARE_OUTPUT = "result"
+MESSAGE_EXAMPLE = "SELECT 'warning' AS level, 'some text' AS message"
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Block:
     """For a message block, its number from 1."""
     line: int
     severity: Literal["error", "warning"] = "error"
+    connection: str | None = None
+    """The connection parameter, for an output that runs there in that database's own dialect."""
     tokens: list[Token] = field(default_factory=list)
 
     @property

@@ -99,6 +99,8 @@ def _bind(task: Task, inputs: Mapping[str, list[Column]], analysis: Analysis) ->
             query, block = step.query, step.block
             if (
                 query.files
+                or query.remote
+                or step.native
                 or not query.tables <= known
                 or any(token.keyword.startswith("PIVOT") for token in scan(query.sql))
             ):

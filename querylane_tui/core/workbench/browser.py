@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from querylane_tui.core.connectors.files.writing import write_rows
+from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.engines.duck.browsing import Cells, StoredTable
 from querylane_tui.core.engines.duck.values import NUMBERS, column_sql, text_sql
 from querylane_tui.core.problems import NodeError
@@ -84,9 +85,16 @@ class Browser(StoredTable):
         return found
 
     def export(self, target: Path) -> int:
+        from querylane_tui.core.connectors.files.workbook_writing import Workbook
+
         written = self.scratch / "export" / target.name
         written.parent.mkdir(exist_ok=True)
-        rows = write_rows(self.cursor, Query(f"FROM {self.table}", (1,)), written, {})
+        if format_of(target) == "xlsx":
+            workbook = Workbook(written, self.scratch)
+            rows, _ = workbook.add_sheet(None, self.cursor, self.table)
+            workbook.close()
+        else:
+            rows = write_rows(self.cursor, Query(f"FROM {self.table}", (1,)), written, {})
         with replacing(draft_of(target)) as draft:
             shutil.move(written, draft)
         return rows

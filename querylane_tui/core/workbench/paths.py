@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from querylane_tui.core.connectors.resources import format_of
+from querylane_tui.core.connectors.resource_settings import format_of
 
 _MOST_LOOKED_AT = 2000
 _NOT_DATA = {"node_modules", "venv", "__pycache__", "site-packages"}

@@ -12,6 +12,7 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
+from querylane_tui.core.run.clashes import clashes
 from querylane_tui.core.run.staleness import NodeState, node_states
 from querylane_tui.store.records import Column, Run
 from querylane_tui.store.state import Store
@@ -66,6 +67,8 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
                 arguments = resolve_arguments(node, snapshot.environment)
                 problems[node.name] += arguments.problems + arguments.missing_secrets
                 snapshot.sources += [each for each in arguments.resources.values() if isinstance(each, SourceFiles)]
+        for export, problem in clashes(job, snapshot.environment):
+            problems[export].append(problem)
         last_run = next(iter(store.history.runs(name, snapshot.environment.name, limit=1)), None)
         if last_run and last_run.status != "success":  # only then do its nodes say more than their states do
             last_run = store.history.run(last_run.id)

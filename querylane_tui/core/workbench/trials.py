@@ -1,5 +1,6 @@
 """Trying a check or a file's settings before they are saved."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,17 +8,22 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from querylane_tui.core.connectors.resources import Resource
+from querylane_tui.core.connectors.connections import DATABASES, Connection
+from querylane_tui.core.connectors.resource_settings import RequestSettings
+from querylane_tui.core.connectors.resources import Request, Resource
 from querylane_tui.core.engines.base import PathLeadsNowhere, Table, Work
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.duck.session import DuckSession
 from querylane_tui.core.gates.checks import Check
 from querylane_tui.core.gates.judging import judge_checks
 from querylane_tui.core.gates.paths import parse_path
-from querylane_tui.core.problems import Cancelled
+from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.wording import counted
 from querylane_tui.store.records import CheckResult, Column
 
 PREVIEW_ROWS = 8
+_SYSTEM = {"information_schema", "pg_catalog", "mysql", "performance_schema", "sys"}
 
 
 @dataclass
@@ -62,6 +68,39 @@ class Trial:
     def preview(self, resource: Resource) -> Preview:
         with self._session(Work({}, resources={"rows": resource})) as session:
             return Preview(*session.first_rows("rows", PREVIEW_ROWS), session.notes)
+
+    def tables(self, connection: Connection) -> list[str]:
+        """A database's tables, each spelled as a `table` value takes it."""
+        from querylane_tui.core.connectors.databases.driver import connect
+
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            closing(connect(connection, Path(scratch), writable=False)) as driver,
+        ):
+            try:
+                found = driver.tables()
+            except driver.errors as error:
+                raise NodeError(driver.explain(error)) from error
+        return [
+            ".".join(identifier(part) if "." in part or '"' in part else part for part in table)
+            for table in found
+            if table.schema not in _SYSTEM
+        ]
+
+    def reach(self, connection: Connection) -> str:
+        """Says what was found at the other end. It changes nothing there."""
+        for cause in connection.unreadable.values():
+            raise NodeError(cause)
+        if connection.type in DATABASES:
+            return f"Connected, and found {counted(len(self.tables(connection)), 'table')}."
+        if connection.type == "folder":
+            return f"The folder holds {counted(len(os.listdir(connection.path('root'))), 'name')}."
+        from querylane_tui.core.connectors.http.client import Client
+
+        with Client(
+            Request(RequestSettings(timeout=10, query={}, headers={}), connection), self._dropped, writes=False
+        ) as client:
+            return client.probe()
 
     @contextmanager
     def _session(self, work: Work) -> Iterator[DuckSession]:

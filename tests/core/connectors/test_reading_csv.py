@@ -104,9 +104,12 @@ def test_an_ambiguous_file_names_the_setting_that_settles_it(box, content, cause
 
 
 def test_other_columns_settle_a_convention(box):
-    assert box.read("a.csv", "a;b;c;d\n1.234;0,5;01/02/2026;30/01/2026\n") == [
-        {"a": 1234, "b": Decimal("0.5"), "c": "2026-02-01", "d": "2026-01-30"}
-    ]
+    assert box.read("a.csv", "a;b;c;d\n1.234;0,5;01/02/2026;30/01/2026\n12;;;\n")[0] == {
+        "a": 1234,
+        "b": Decimal("0.5"),
+        "c": "2026-02-01",
+        "d": "2026-01-30",
+    }
 
 
 def test_a_first_row_of_data_is_not_taken_for_a_header(box):
@@ -206,3 +209,35 @@ def test_any_text_comes_back_as_it_was_written(box, texts, delimiter, line_end):
     csv.writer(content, delimiter=delimiter, lineterminator="\r\n").writerows(rows)
     read = box.read("a.csv", content.getvalue().removesuffix("\r\n") + line_end)
     assert [[str(value) for value in row.values()] for row in read] == rows[1:]
+
+
+@pytest.mark.parametrize(
+    "content, expected",
+    [
+        (",score\nAnn,NA\nBob,5\nCy,6\n", {"column1": "Ann", "score": "NA"}),
+        ("id;ip\n1;10.100.200.101\n2;192.168.178.100\n", {"id": 1, "ip": "10.100.200.101"}),
+        ('id\ttitle\n1\t"Hello" world\n2\tfoo\n', {"id": 1, "title": '"Hello" world'}),
+        ('id,ids,price\n1,"1,2",2.5\n', {"id": 1, "ids": "1,2", "price": Decimal("2.5")}),
+    ],
+)
+def test_what_only_looks_like_a_title_or_a_number_is_kept(box, content, expected):
+    assert box.read("a.csv", content)[0] == expected
+
+
+@pytest.mark.parametrize(
+    "content, settings, cause",
+    [
+        ("name,n\nAnn,1\nBob,2\n\nname,n,extra\nCy,3,4\nDi,4,5\nEd,5,6\n", {}, "a.csv:5: This row has 3 values"),
+        ("price;lat\n2,50;48.137\n3,10;52.520\n", {}, "`decimal`"),
+        ('id,ids\n1,"1,2"\n2,5\n', {}, "`decimal`"),
+        ("k,t\na,2024-01-01 10:30:00\nb,2024-01-01T10:30:00+02:00\n", {"types": {"t": "DATE"}}, "can't hold unchanged"),
+        ("k,t\na,007\nb,9007199254740993\n", {"types": {"t": "DOUBLE"}}, "can't hold unchanged"),
+    ],
+)
+def test_a_doubtful_reading_is_refused(box, content, settings, cause):
+    assert cause in box.load("a.csv", content, **settings).error
+
+
+def test_a_setting_that_would_be_ignored_is_refused(box):
+    box.add("it", template="read_file", params={"path": {"path": "a.json", "null": ["NA"]}})
+    assert "'null' has no effect on a json file" in box.problems()[0]

@@ -2,7 +2,10 @@ import gzip
 import json
 from decimal import Decimal
 
+import duckdb
 import pytest
+
+from querylane_tui.core.problems import InvalidProject
 
 TABLE = """FROM (VALUES
     (1, 'tab\tquote" comma, é', '0042', 12.50, 123456789012345678901::HUGEINT, DATE '2026-12-31', TIMESTAMP '2026-01-02 03:04:05.5', true),
@@ -70,3 +73,39 @@ def test_parquet_refuses_what_it_would_change_and_the_old_file_stays(box, value)
     box.export("out", "rows", "out/x.parquet")
     assert "which Parquet would change" in box.run().nodes["out"].error
     assert (old.read_text(), list(old.parent.iterdir())) == ("old", [old])
+
+
+def test_a_glob_of_parquet_files_neither_rounds_nor_takes_a_column_from_a_folder(box):
+    written(box, "SELECT 77 AS day, 9007199254740993 AS n", "k/day=1/a.parquet")
+    assert box.rows("rows") == [{"day": 77, "n": 9007199254740993}]
+    (box.root / "jobs/main/it.sql").unlink()
+    assert box.read("k/*/*.parquet") == box.rows("rows")
+    duckdb.execute(f"COPY (SELECT 1e0 AS n) TO '{box.root}/k/day=1/b.parquet'")
+    assert "which other files' DOUBLE can't hold" in box.load("k/*/*.parquet").error
+
+
+@pytest.mark.parametrize(
+    "destinations, cause",
+    [
+        (["in.csv"], "would overwrite in.csv, which it reads"),
+        (["x.csv", "./x.csv"], "out0 writes ./x.csv too"),
+        (["x.cvs"], "format of x.cvs"),
+        (["x.parquet.gz"], "compressed already"),
+    ],
+)
+def test_a_destination_that_would_lose_data_is_refused_before_the_run(box, destinations, cause):
+    box.read("in.csv", "x\n1\n")
+    for number, destination in enumerate(destinations):
+        box.export(f"out{number}", "it", destination)
+    with pytest.raises(InvalidProject, match=cause):
+        box.run()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_full_disk_fails_the_export_and_leaves_the_old_file(box, small_disk, suffix):
+    old = small_disk / f"x.{suffix}"
+    old.write_text("old")
+    box.add("rows", "SELECT md5(n::TEXT) AS x FROM range(100000) AS t(n)")
+    box.export("out", "rows", str(old))
+    assert "No space left" in box.run().nodes["out"].error
+    assert (old.read_text(), list(small_disk.iterdir())) == ("old", [old])

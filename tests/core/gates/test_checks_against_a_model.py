@@ -86,7 +86,11 @@ def model(check, rows, present):
     elif kind == "unique":
         failing = sum(times for times in Counter(judged).values() if times > 1)
     elif kind == "allowed_values":
-        failing = sum(value not in map(text, check["values"]) for (value,) in judged)
+        failing = sum(
+            value
+            not in [*map(text, check["values"]), *(str(each) for each in check["values"] if isinstance(each, float))]
+            for (value,) in judged
+        )
     else:
         failing = sum(not re.search(check["pattern"], value) for (value,) in judged)
     return failing == 0, failing

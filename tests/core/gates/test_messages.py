@@ -2,6 +2,7 @@ import tracemalloc
 
 import pytest
 
+from querylane_tui.core.sql.script import MESSAGE_EXAMPLE
 from querylane_tui.store.records import Message
 
 
@@ -17,10 +18,13 @@ def test_only_level_and_message_matter(box):
 @pytest.mark.parametrize(
     "query, cause",
     [
-        ("SELECT 'info' AS level WHERE false", "it must return exactly one column named message, and returns none"),
+        (
+            "SELECT 'info' AS level WHERE false",
+            f"it has no column named message. It needs one of each: {MESSAGE_EXAMPLE}",
+        ),
         (
             "SELECT 'info' AS level, 'a' AS message, 'b' AS Message LIMIT 0",
-            "it must return exactly one column named message, and returns 2",
+            f"it has 2 columns named message. It needs one of each: {MESSAGE_EXAMPLE}",
         ),
         ("SELECT 'warn' AS level, 'a' AS message", "level must be 'info', 'warning' or 'error', not 'warn'"),
         ("SELECT 'info' AS level, NULL AS message", "message must be text, not NULL"),

@@ -11,6 +11,8 @@ READS = [
     "WITH wide AS (PIVOT {{ source }} JOIN range(3) r(m) ON n = m ON k USING sum(m)) FROM wide",
     "PIVOT {{ source }} ON k IN (SELECT k FROM {{ source }}) USING sum(n)",
     "FROM {{ source }} PIVOT (sum(n) FOR k IN ('a', 'b'))",
+    "SELECT {{ source }}.* FROM {{ source }}",
+    "SUMMARIZE PIVOT {{ source }} ON k USING sum(n)",
     "UNPIVOT {{ source }} ON n",
     "SUMMARIZE {{ source }}",
     "DESCRIBE SELECT * FROM {{ source }}",

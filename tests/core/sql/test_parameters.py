@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.sql.compiler import compile_block
 from querylane_tui.core.sql.directives import parse_script
+from querylane_tui.core.sql.statements import compile_block
 
 
 @given(

@@ -3,14 +3,11 @@
 import re
 from collections.abc import Sequence
 
-import duckdb
-
 from querylane_tui.core.connectors.files.proof import TextColumn, exact_type, size_questions
 from querylane_tui.core.connectors.files.spellings import TWO_DIGIT_YEAR
-from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import literal
 
 _NEARLY_ALL = 0.6
 
@@ -20,12 +17,8 @@ def settle_conventions(
 ) -> None:
     """Raises NodeError, naming the setting, for a column that can be read in two ways."""
     for column in columns:
-        # `10.1.100.200` and, among decimal points, `"1,2"` only look like numbers with a decimal comma.
         if _convention(column) == "," and not column.rival and settings.decimal != ",":
-            commas = any("," in value for value in column.seen)
-            points = any(_convention(other) == "." and not other.rival for other in columns)
-            if delimiter != ";" and (points if commas else any(value.count(".") > 1 for value in column.seen)):
-                column.keep_as_text()
+            _doubt_decimal_commas(column, [other for other in columns if not other.rival], delimiter)
     certain = {_convention(column) for column in columns if not column.rival}
     for column in columns:
         if column.spelling and column.rival:
@@ -34,6 +27,20 @@ def settle_conventions(
             raise NodeError(
                 f"Column {column.name} has dates with two-digit years, such as {column.seen[0]}."
                 ' Set `date_format`, for example "%d/%m/%y", or keep them as text with `types`.'
+            )
+
+
+def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], delimiter: str) -> None:
+    """`10.100.200.101` is an address, and where commas separate things, `"1,2"` may be a list."""
+    with_commas = [value for value in column.seen if "," in value]
+    if not with_commas and (delimiter != ";" or any(value.count(".") == 3 for value in column.seen)):
+        column.keep_as_text()
+    elif delimiter == "," and not any(re.search(r"[^-\d,]", value) for value in with_commas):
+        if any(_convention(other) == "." for other in others):
+            column.keep_as_text()
+        else:
+            raise NodeError(
+                f'Column {column.name} has "{with_commas[0]}". Set `decimal` to "," if that is a number, or `types` to keep it text.'
             )
 
 
@@ -52,7 +59,11 @@ def _choose(
     both = {column.spelling.convention: column.spelling, column.rival.convention: column.rival}
     differ = f"{column.spelling.read(column.sql)} <> {column.rival.read(column.sql)}"
     example = cursor.run(f"SELECT {column.sql} FROM {source} WHERE {differ} LIMIT 1")
-    told = {settings.decimal} & set(both) or certain & set(both)
+    # A column in which every value has three digits after its mark, as 48.137 has, may well be foreign to the file.
+    follows_the_file = (
+        column.family != "exact" or "." in certain or any(value.strip("- ").isdecimal() for value in column.seen)
+    )
+    told = {settings.decimal} & set(both) or (certain & set(both) if follows_the_file else set())
     if not example or (not told and "." in both and "," not in example[0][0] and delimiter != ";"):
         return
     if len(told) != 1 and column.family == "exact":
@@ -82,27 +93,3 @@ def why_text(column: TextColumn) -> str | None:
         return None
     advice = "" if re.search(r"\d", culprit) else " If that means no value, list it in `null`."
     return f"Column {column.name} stayed text because of '{culprit}'.{advice}"
-
-
-def declared_cast(cursor: Cursor, source: str, name: str, value: str, declared: str) -> str:
-    """The value as the type that the user asked for. Raises NodeError if any value would change."""
-    try:
-        type = duckdb.sqltype(declared)
-    except duckdb.Error:
-        raise NodeError(f"types: '{declared}' isn't a DuckDB type.") from None
-    [(_, current)] = cursor.describe(f"SELECT {value} FROM {source}")
-    cast = f"TRY_CAST({value} AS {type})"
-    if current.id == "varchar":  # '007' may become 7, as that was asked for, but '2.6' may not become 3
-        kept = f"{cast} IS NOT NULL AND TRY_CAST({cast} AS DOUBLE) IS NOT DISTINCT FROM TRY_CAST({value} AS DOUBLE)"
-        kept = f"{cast} IS NOT NULL" if type.id in ("boolean", "float") else kept
-    else:
-        kept = (
-            "true"
-            if type.id == "varchar"
-            else f"TRY_CAST(CAST({cast} AS VARCHAR) AS {current}) IS NOT DISTINCT FROM {value}"
-        )
-    for (lost,) in cursor.run(
-        f"SELECT CAST({value} AS VARCHAR) FROM {source} WHERE {value} IS NOT NULL AND NOT ({kept}) LIMIT 1"
-    ):
-        raise NodeError(f"Column {name} has {literal(lost)}, which {type} can't hold unchanged.")
-    return f"CAST({value} AS {type})"

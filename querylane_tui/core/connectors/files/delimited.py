@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from querylane_tui.core.connectors.files.header import SAMPLE_ROWS, Header, Row, find_header, reach
 from querylane_tui.core.connectors.files.text import TextFile, pour
-from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 
@@ -36,6 +37,10 @@ class Sheet:
     """Those that the file itself says are text."""
 
 
+class _StrayQuote(NodeError):
+    pass
+
+
 class DelimitedFile:
     def __init__(
         self, text: TextFile, settings: FileSettings, is_tsv: bool, copy: Path, check_cancelled: Callable[[], None]
@@ -44,6 +49,7 @@ class DelimitedFile:
         self._copy = copy
         self._check_cancelled = check_cancelled
         self._spaced = False
+        self._quotes = settings.quotes
         with text.open() as file:
             head = file.readline(100)
         if re.match(r"(?i)\s*<(!doctype|html|\?xml)|PK\x03\x04|PAR1", head):
@@ -65,7 +71,7 @@ class DelimitedFile:
 
     def as_it_is(self) -> Sheet:
         """Quick, but DuckDB refuses it if any row is irregular."""
-        if self._spaced:
+        if self._spaced or self._quotes is False:
             return self.tidied()
         path = self._text.path
         if self._header.above:
@@ -74,24 +80,34 @@ class DelimitedFile:
                 self._text.open() as file,
                 path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as target,
             ):
-                for _ in islice(csv.reader(file, delimiter=self._delimiter), self._header.above):
+                for _ in islice(self._reader(file, self._delimiter), self._header.above):
                     pass
                 pour(file, target, self._check_cancelled)
         return self._sheet(path)
 
     def tidied(self) -> Sheet:
         """Evens out short rows and line ends. Raises NodeError, with the line, for what can't be evened out."""
-        longest = write_rows(self._copy, len(self._header.names), self._regular_rows(), self._check_cancelled)
+        try:
+            longest = write_rows(self._copy, len(self._header.names), self._regular_rows(), self._check_cancelled)
+        except _StrayQuote:
+            if self._delimiter != "\t" or self._quotes is not None:
+                raise
+            self._quotes = False  # many tab-separated files have no quoting at all
+            return self.tidied()
         return replace(self._sheet(self._copy), tidied=True, longest_row=longest)
 
     def _sheet(self, path: Path) -> Sheet:
         description = f"{self._text.encoding} text with {DELIMITERS.get(self._delimiter, repr(self._delimiter))}"
         return Sheet(self._text.name, path, self._header, self._delimiter, description)
 
+    def _reader(self, lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
+        quoting: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=self._spaced, quoting=quoting, strict=strict)
+
     def _sample(self, delimiter: str, size: int) -> list[list[str]]:
         with self._text.open() as file:
             try:
-                return list(islice(csv.reader(file, delimiter=delimiter, skipinitialspace=self._spaced), size))
+                return list(islice(self._reader(file, delimiter), size))
             except csv.Error:
                 raise NodeError(
                     f"{self._text.name} has a row of more than {LONGEST_ROW >> 20} MB, or a quote that is never closed."
@@ -112,10 +128,10 @@ class DelimitedFile:
 
         with self._text.open() as file:
             source = lines(file)
-            above = csv.reader(source, delimiter=self._delimiter, skipinitialspace=self._spaced)
+            above = self._reader(source, self._delimiter)
             for _ in islice(above, header.above + header.is_a_row):
                 pass
-            reader = csv.reader(source, delimiter=self._delimiter, skipinitialspace=self._spaced, strict=True)
+            reader = self._reader(source, self._delimiter, strict=True)
             try:
                 for row in reader:
                     start, line = above.line_num + line + 1, reader.line_num
@@ -128,12 +144,13 @@ class DelimitedFile:
                     if len(row) == width or reach(row):
                         yield row[:width] + [""] * (width - len(row))
             except csv.Error as error:
-                cause = (
-                    "A quote is never closed, or the file is cut short"
-                    if "end of data" in str(error)
-                    else f"Bad quoting: {error}"
+                place, advice = (
+                    f"{name}:{above.line_num + line + 1}",
+                    "If quotes are plain text here, set `quotes` to false.",
                 )
-                raise NodeError(f"{name}:{above.line_num + line + 1}: {cause}.") from None
+                if "end of data" in str(error):
+                    raise NodeError(f"{place}: A quote is never closed, or the file is cut short. {advice}") from None
+                raise _StrayQuote(f"{place}: Text follows a closing quote. {advice}") from None
         if short and not last.endswith(("\n", "\r")):
             raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
 

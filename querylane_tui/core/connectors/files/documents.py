@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.files.conventions import declared_cast
+from querylane_tui.core.connectors.casts import declared_cast
 from querylane_tui.core.connectors.files.header import MOST_COLUMNS, unique_names
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
 from querylane_tui.core.connectors.files.spellings import JSON_NUMBERS, json_dates

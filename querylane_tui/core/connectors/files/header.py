@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.problems import NodeError
 
 Row = Sequence[str]
 SAMPLE_ROWS = 200
 MOST_COLUMNS = 16_384
+_NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
 _NUMBER = re.compile(r"[-+(]?\d[\d.,' ]*\)?")
@@ -30,13 +31,13 @@ def reach(row: Row) -> int:
     return max((position for position, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
-def find_header(name: str, rows: Sequence[Row], settings: FileSettings) -> Header:
+def find_header(name: str, rows: Sequence[Row], settings: FileSettings, *, width: int | None = None) -> Header:
     """Raises NodeError."""
     first = next((n for n in range(settings.skip or 0, len(rows)) if reach(rows[n])), None)
     if first is None:
         raise NodeError(f"{name} is empty: it has no header{' after the rows to skip' if settings.skip else ''}.")
     if settings.header is False:
-        return _named(name, [""] * max(map(reach, rows[first:])), first, is_a_row=False)
+        return _named(name, [""] * (width or max(map(reach, rows[first:]))), first, is_a_row=False)
     above = first if settings.skip is not None else _below_titles(rows, first)
     if settings.header is None and _is_data(rows[above], rows[above + 1 :]):
         raise NodeError(
@@ -71,6 +72,8 @@ def _named(name: str, cells: Row, above: int, *, is_a_row: bool = True) -> Heade
 
 def _kind(cell: str) -> str:
     cell = cell.strip()
+    if cell.lower() in _NULL_WORDS:
+        return ""
     return "date" if _DATE.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text" if cell else ""
 
 
@@ -102,9 +105,14 @@ def _below_titles(rows: Sequence[Row], first: int) -> int:
     width = max(Counter(reach(row) for row in rows[first:] if reach(row)).items(), key=lambda item: item[::-1])[0]
     usual = max(Counter(filter(None, filled[first:])).items(), key=lambda item: item[::-1])[0]
     widest = max(filled[first : first + 20])
+    if all(cell.strip() for cell in rows[first][1:width]) and len(rows[first]) >= width > 1:
+        return first  # a whole header, if with the unnamed first column that pandas writes
     for n in range(first, min(len(rows), first + 50)):
         if reach(rows[n]) < width or filled[n] < (usual if filled[n] < widest else 0) * 0.75:
             continue
+        above = [row for row in rows[first:n] if reach(row) > 1]
+        if above[2:] and _evidence(above[0], above[1:]) > (0, 0) and len({_kind(row[1]) for row in above[1:]}) == 1:
+            return first  # what is above is a table itself, and not ours to drop
         unlike, alike = _evidence(rows[n], rows[n + 1 :])
         is_text = all(_kind(cell) in ("text", "") or _YEAR.fullmatch(cell.strip()) for cell in rows[n])
         only_titles = max(filled[first:n], default=0) == 1 and (

@@ -6,17 +6,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.files import documents
-from querylane_tui.core.connectors.files.conventions import declared_cast
 from querylane_tui.core.connectors.files.delimited import DelimitedFile, Sheet
+from querylane_tui.core.connectors.files.parquet import select_parquet
 from querylane_tui.core.connectors.files.tables import SheetTable
 from querylane_tui.core.connectors.files.text import TextFile, as_utf8
-from querylane_tui.core.connectors.resources import SourceFiles, format_of
+from querylane_tui.core.connectors.resource_settings import format_of
+from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.problems import NodeError, unknown
-from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.files.workbook_reading import WorkbookFile
 
 _ALIKE = {"tsv": "csv", "jsonl": "json", "xlsx": "csv"}
 
@@ -63,7 +67,7 @@ class FileReader:
         return found
 
     def _spare(self) -> Path:
-        self._scratch.mkdir(exist_ok=True)
+        self._scratch.mkdir(parents=True, exist_ok=True)
         return self._scratch / str(next(self._numbers))
 
     def _name(self, path: Path) -> str:
@@ -101,7 +105,11 @@ class FileReader:
                 raise
             return self._sheet_table([file.tidied() for file in files])
 
-    def _sheet_file(self, path: Path) -> DelimitedFile:
+    def _sheet_file(self, path: Path) -> "DelimitedFile | WorkbookFile":
+        if self._format(path) == "xlsx":
+            from querylane_tui.core.connectors.files.workbook_reading import WorkbookFile
+
+            return WorkbookFile(self._name(path), path, self._settings, self._spare(), self._cursor.check_cancelled)
         is_tsv = self._format(path) == "tsv"
         return DelimitedFile(self._text(path), self._settings, is_tsv, self._spare(), self._cursor.check_cancelled)
 
@@ -132,22 +140,10 @@ class FileReader:
         return table.select(self._settings.types)
 
     def _parquet(self) -> str:
-        partitioned = any("=" in str(Path(self._name(path)).parent) for path in self._stamps)
-        source = (
-            f"read_parquet({literal(self.paths())}, union_by_name = true, hive_partitioning = {literal(partitioned)})"
-        )
-        try:
-            names = [name for name, _ in self._cursor.describe(f"FROM {source}")]
-        except NodeError as error:
-            broken = next((path for path, link in self._reachable.items() if f"{link}'" in str(error)), None)
-            raise NodeError(f"{self._name(broken)} is cut short or isn't Parquet." if broken else str(error)) from error
-        values = {name: identifier(name) for name in names}
-        for name, type in self._settings.types.items():
-            if name not in values:
-                raise NodeError(f"types: {unknown('column', name, names)}")
-            values[name] = declared_cast(self._cursor, source, name, values[name], type)
+        files = {self._name(path): str(link) for path, link in self._reachable.items()}
+        select = select_parquet(self._cursor, files, self._settings.types)
         self._note_read(["Parquet"])
-        return f"SELECT {', '.join(f'{value} AS {identifier(name)}' for name, value in values.items())} FROM {source}"
+        return select
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:

@@ -53,7 +53,7 @@ def _written_number(mark: str, groupers: str) -> Spelling:
     pattern = rf" *(?:[-−]?{whole}|[-−+]?{with_fraction}|{with_fraction}-|\((?:{with_fraction}|{grouped})\)) *"
     digits = f"replace(regexp_replace({VALUE}, '[^0-9{mark}]', '', 'g'), '{mark}', '.')"
     sql = f"(if(regexp_matches({VALUE}, '[-−(]'), '-', '') || {digits})"
-    return Spelling("exact", pattern, sql, convention=mark, note="decimal commas" if mark == "," else None)
+    return Spelling("exact", pattern, sql, convention=mark, note=f"numbers written like 1{groupers}234{mark}5")
 
 
 _WHOLE = r"-?(?:0|[1-9]\d*)"

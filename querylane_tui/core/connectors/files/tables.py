@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from querylane_tui.core.connectors.files.conventions import declared_cast, settle_conventions, why_text
+from querylane_tui.core.connectors.casts import declared_cast
+from querylane_tui.core.connectors.files.conventions import settle_conventions, why_text
 from querylane_tui.core.connectors.files.delimited import Sheet
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
 from querylane_tui.core.connectors.files.spellings import cell_spellings
-from querylane_tui.core.connectors.resources import FileSettings
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.quoting import Scalar, identifier, literal
@@ -96,6 +97,15 @@ class SheetTable:
         for column in columns.values():
             if column.spelling and column.spelling.note:
                 self.notes.append(f"Column {column.name} has {column.spelling.note}.")
+            elif (
+                column.name.lower() in told_text
+                and column.seen
+                and not column.spelling
+                and all(any(each.looks_right(value) for each in every) for value in column.seen)
+            ):
+                self.notes.append(
+                    f"Column {column.name} has numbers stored as text, and stayed text. `types` makes them numbers."
+                )
             elif reason := why_text(column):
                 self.notes.append(reason)
         return columns

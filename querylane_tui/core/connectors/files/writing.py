@@ -1,12 +1,13 @@
 """`COPY … TO {{ destination }}`: a file that appears whole, with every value as it was."""
 
 import re
-from contextlib import ExitStack
 from pathlib import Path
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.connectors.resources import Destination, format_of
+from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.resource_settings import format_of
+from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.values import (
     LISTS,
@@ -23,30 +24,26 @@ from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.sql.scanner import nesting, scan
 from querylane_tui.core.wording import counted
-from querylane_tui.store.files import replacing
 
 _ONE_TEXT_A_LINE = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
 
 
-def write_file(cursor: Cursor, step: Step, destination: Destination, drafts: ExitStack) -> str:
-    """Writes a draft, which replaces the destination when `drafts` closes. Returns a note for the Log."""
-    name = destination.settings.path
-    if destination.path.is_dir() or (destination.path.exists() and not destination.path.is_file()):
-        raise NodeError(f"Can't write {name}: it isn't a regular file.")
-    try:
-        draft = drafts.enter_context(replacing(destination.draft))
-    except OSError as error:
-        cause = (
-            "a file stands where a folder is needed"
-            if isinstance(error, FileExistsError | NotADirectoryError)
-            else error.strerror
-        )
-        raise NodeError(f"Can't write {name}: {cause}.") from error
+def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: Delivery) -> list[str]:
+    """Writes a draft, which the delivery puts in place. Returns notes for the Log."""
+    name, sheet = destination.settings.path, destination.settings.sheet
+    if format_of(destination.path) == "xlsx":
+        if set(_options(step.options)) - {"FORMAT", "HEADER"}:
+            raise NodeError("An Excel export takes no options. Its `sheet` is a setting of the destination.")
+        cursor.run_around('CREATE OR REPLACE TEMP TABLE "#sheet" AS ', step.query)
+        rows, as_text = delivery.workbook(destination).add_sheet(sheet, cursor, 'temp."#sheet"')
+        remarks = [f"Values of {', '.join(as_text)} that Excel would change are written as text."] if as_text else []
+        return [f"Wrote {counted(rows, 'row')} to {name}{f', sheet {sheet}' if sheet else ''}.", *remarks]
+    draft = delivery.draft(destination)
     try:
         rows = write_rows(cursor, step.query, draft, _options(step.options))
     except NodeError as error:
         raise NodeError(str(error).replace(str(draft), name), error.line) from error
-    return f"Wrote {counted(rows, 'row')} to {name}."
+    return [f"Wrote {counted(rows, 'row')} to {name}."]
 
 
 def write_rows(cursor: Cursor, query: Query, path: Path, options: dict[str, str]) -> int:
@@ -78,7 +75,7 @@ def write_rows(cursor: Cursor, query: Query, path: Path, options: dict[str, str]
         settings = _spelled({"FORMAT": "parquet"} | options)
     else:
         raise NodeError(
-            f"The format of {path.name} isn't clear. End its name in .csv, .tsv, .json, .jsonl or .parquet."
+            f"The format of {path.name} isn't clear. End its name in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
         )
     [(rows,)] = cursor.run_around(
         f"COPY (SELECT {select} FROM (", query, f') AS "#") TO {literal(str(path))} ({settings})'

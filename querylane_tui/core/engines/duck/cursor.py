@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ _SLOW_COMPRESSION = "dict_fsst,zstd,alp,alprd,rle"
 
 
 def open_instance(
-    spill: Path, *, folders: Iterable[Path] = (), files: Iterable[Path] = ()
+    spill: Path, *, folders: Iterable[Path] = (), files: Iterable[Path] = (), durable: bool = False
 ) -> duckdb.DuckDBPyConnection:
     """An instance that can reach these folders and files and nothing else, and can't be unlocked."""
     instance = duckdb.connect(
@@ -34,11 +34,11 @@ def open_instance(
             "temp_directory": str(spill),
         }
     )
+    if not durable:  # a result of ours, which is synced once, when it is finished
+        instance.execute(f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}'; SET fsync_mode = 'NONE'")
     instance.execute(
-        f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}';"
         f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
         f"SET allowed_paths = {literal([str(file) for file in files])};"
-        "SET fsync_mode = 'NONE';"  # a result is synced once, when it is finished
         "SET GLOBAL errors_as_json = true;"
         "SET enable_external_access = false;"
         "SET lock_configuration = true"
@@ -88,6 +88,25 @@ class Cursor:
     def check_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
+
+    @contextmanager
+    def on_cancel(self, stop: Callable[[], None]) -> Iterator[None]:
+        """For work outside DuckDB: calls `stop` from another thread, again and again, once the run is cancelled."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.05):
+                if self.cancelled.is_set():
+                    stop()
+
+        self.check_cancelled()
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
 
     def interrupt(self) -> None:
         with self._closing:

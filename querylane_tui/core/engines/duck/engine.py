@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 
+from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resources import Destination, SourceFiles
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.attachments import Attachments, files_of
@@ -58,6 +59,9 @@ class DuckEngine:
                 attachments.detach(session.own, finish=True)
                 sync(self._results / work.result)
                 sync((self._results / work.result).parent)
+
+    def delivery(self) -> Delivery:
+        return Delivery(self._scratch)
 
     def interrupt(self) -> None:
         self._cancelled.set()

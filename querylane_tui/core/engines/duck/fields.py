@@ -79,7 +79,9 @@ class Value:
 
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         kind = kind_of(self.type)
-        texts = [_allowed_text(value) for value in values]
+        texts = [_allowed_text(value) for value in values] + [
+            str(value) for value in values if isinstance(value, Decimal)
+        ]
         if kind in FLOATS or kind == "json":  # 1e+16 is how a double spells 10000000000000000
             numbers = [float(value) for value in values if not isinstance(value, str | bool) and -1e308 < value < 1e308]
             texts += [text for number in numbers if "e" in (text := repr(number))]

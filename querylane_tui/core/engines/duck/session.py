@@ -6,12 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.files.reading import FileReader
-from querylane_tui.core.connectors.files.writing import write_file
-from querylane_tui.core.connectors.resources import Destination, SourceFiles
+from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
 from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.engines.duck.outside import Outside
 from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
 from querylane_tui.core.engines.duck.values import Columns, column_sql, json_sql, row_json_sql, row_text_sql
 from querylane_tui.core.gates.paths import Path as ValuePath
@@ -30,22 +29,20 @@ class DuckSession:
         self._attachments = attachments
         self._work = work
         self._results = results
-        self._scratch = scratch
         self._cleanup = cleanup
         self._outputs: dict[str, Columns] = {}
         self._views: set[str] = set()
-        self._readers = {
-            name: FileReader(cursor, resource, scratch / name, self.notes)
-            for name, resource in work.resources.items()
-            if isinstance(resource, SourceFiles)
-        }
+        self._outside = Outside(cursor, work.resources, scratch, self.notes, cleanup)
 
     def columns(self, table: str) -> list[str]:
         return [name for name, _ in self._cursor.describe(f"FROM {self._table(table)}")]
 
-    def compute(self, name: str, query: Query) -> Output:
-        started = time.monotonic()
-        rows = self._store(name, query)
+    def compute(self, step: Step) -> Output:
+        name, started = step.block.name, time.monotonic()
+        if step.native:
+            (rows,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {self._outside.select_native(step)}")
+        else:
+            rows = self._store(name, step.query)
         self._outputs[name] = columns = self._cursor.describe(f"FROM {self._own(name)}")
         return Output(
             rows, [Column(column, str(type)) for column, type in columns], round(time.monotonic() - started, 3)
@@ -81,17 +78,14 @@ class DuckSession:
         rows = self._cursor.run(f'SELECT {row_text_sql(columns)} FROM {source} AS "#" LIMIT {count}')
         return [Column(name, str(type)) for name, type in columns], rows
 
-    def write(self, steps: Sequence[Step]) -> None:
-        with ExitStack() as drafts:  # no file takes its place until all of them are written
-            for step in steps:
-                self._provide(step.query)
-                target = self._work.resources[step.target or ""]
-                assert isinstance(target, Destination)
-                self.notes.append(write_file(self._cursor, step, target, drafts))
-            self._cursor.check_cancelled()
+    def write(self, steps: Sequence[Step], delivery: Delivery) -> None:
+        for step in steps:
+            self._provide(step.query)
+            self._outside.write(step, delivery)
+        self._cursor.check_cancelled()
 
     def confirm_sources(self) -> None:
-        for reader in self._readers.values():
+        for reader in self._outside.files.values():
             reader.confirm_unchanged()
 
     def _own(self, name: str) -> str:
@@ -100,9 +94,8 @@ class DuckSession:
     def _store(self, name: str, query: Query) -> int:
         self._provide(query)
         counted = self._cursor.run_around(f"CREATE TABLE {self._own(name)} AS ", query)
-        return int(
-            (counted or self._cursor.run(f"SELECT count(*) FROM {self._own(name)}"))[0][0]
-        )  # a PIVOT reports none
+        [(rows,)] = counted or self._cursor.run(f"SELECT count(*) FROM {self._own(name)}")  # a PIVOT reports none
+        return int(rows)
 
     def _keep(self, name: str, select: str) -> Evidence:
         if self.own is None:  # a trial, which has nowhere to keep rows
@@ -121,8 +114,8 @@ class DuckSession:
     def _table(self, name: str) -> str:
         if name in self._outputs:
             return self._own(name)
-        if name in self._readers:
-            return f"({self._readers[name].select()})"
+        if name in self._work.resources:
+            return f"({self._outside.select(name)})"
         result, table = self._work.inputs[name]
         alias = self._attachments.read(self._results / result)
         self._cleanup.callback(self._attachments.release, self._results / result)
@@ -133,6 +126,8 @@ class DuckSession:
         for name in sorted(query.tables - self._views):
             self._cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
             self._views.add(name)
+        for connection, table in sorted(query.remote):
+            self._outside.mirror(connection, table)
         for name in query.files:
-            paths = self._readers[name].paths()
+            paths = self._outside.files[name].paths()
             self._cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])

@@ -1,0 +1,108 @@
+"""A DuckDB file, in an instance of its own. Rows cross in a DuckDB file, so every type is kept."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.engines.duck.attachments import files_of
+from querylane_tui.core.engines.duck.cursor import Cursor, explain, open_instance
+from querylane_tui.core.engines.duck.values import LISTS, members
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import identifier, literal
+
+_WIDER = {
+    **dict.fromkeys(["tinyint", "smallint", "integer", "utinyint", "usmallint", "uinteger"], "BIGINT"),
+    "float": "DOUBLE",
+}
+_WIDER |= dict.fromkeys(["enum", "null"], "VARCHAR")
+
+
+class DuckFile(Driver):
+    errors = (duckdb.Error,)
+    placeholder = "?"
+    default_schema = "main"
+
+    def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
+        super().__init__(connection, scratch, writable=writable)
+        path = Path(connection.path("path") or "")
+        if writable:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            raise NodeError(f"There is no file {connection.get('path')}.")
+        self._db = open_instance(
+            scratch / f"spill-{id(self)}", folders=[scratch], files=files_of(path), durable=writable
+        )
+        # Under its own name, by which its views may know it.
+        name = identifier(path.stem if path.stem.lower() not in ("main", "temp", "system", "memory") else "file")
+        self._db.execute(
+            f"ATTACH {literal(str(path))} AS {name} (TYPE duckdb{'' if writable else ', READ_ONLY'}); USE {name}"
+        )
+        if writable:
+            self._db.execute("BEGIN")
+
+    @staticmethod
+    def explain(error: Exception) -> str:
+        return explain(error)[0] if isinstance(error, duckdb.Error) else str(error)
+
+    def tables(self) -> list[TableName]:
+        query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database() ORDER BY ALL"
+        return [TableName(*row) for row in self._db.execute(query).fetchall()]
+
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
+        attach, name = _attaching(file)
+        self._db.execute(attach)
+        self._db.execute(f"CREATE TABLE {name}.rows AS {sql}", parameters)
+        self._db.execute(f"CHECKPOINT {name}; DETACH {name}")
+        cursor.run(f"{attach} (READ_ONLY)")
+        return f"FROM {name}.rows"
+
+    def slots(self, table: TableName) -> list[Slot]:
+        relation = self._db.sql(f"FROM {self.spell(table)}")
+        return [Slot(name, str(type), type) for name, type in zip(relation.columns, relation.types, strict=True)]
+
+    def type_for(self, type: DuckDBPyType, key_columns: int) -> str:
+        if type.id == "decimal":
+            digits, places = map(int, re.findall(r"\d+", str(type)))
+            return f"DECIMAL(38,{max(places, min(10, 38 - digits + places))})"
+        if type.id in LISTS:
+            return f"{self.type_for(members(type)[0][1], 0)}[]"
+        if type.id == "struct":
+            return (
+                f"STRUCT({', '.join(f'{identifier(name)} {self.type_for(inner, 0)}' for name, inner in members(type))})"
+            )
+        return _WIDER.get(type.id, str(type))
+
+    def load(self, table: str, load: Load) -> None:
+        attach, name = _attaching(load.file)
+        values = ", ".join(
+            f"CAST({value} AS {slot.model}) AS {identifier(slot.name)}" for value, _, slot in load.columns
+        )
+        load.cursor.run(attach)
+        load.cursor.run(f"CREATE TABLE {name}.rows AS SELECT {values} FROM {load.source}")
+        load.cursor.run(f"CHECKPOINT {name}; DETACH {name}")
+        self._db.execute(f"{attach} (READ_ONLY); INSERT INTO {table} BY NAME FROM {name}.rows")
+
+    def execute(self, sql: str) -> None:
+        self._db.execute(sql)
+
+    def commit(self) -> None:
+        self._db.execute("COMMIT")
+
+    def cancel(self) -> None:
+        self._db.interrupt()
+
+    def close(self) -> None:
+        with suppress(duckdb.Error):
+            self._db.close()
+
+
+def _attaching(file: Path) -> tuple[str, str]:
+    name = identifier(f"#{file.parent.name}-{file.name}")
+    return f"ATTACH {literal(str(file))} AS {name}", name

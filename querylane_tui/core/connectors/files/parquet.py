@@ -1,0 +1,44 @@
+"""Parquet files as one table."""
+
+import re
+from collections.abc import Mapping
+
+from querylane_tui.core.connectors.casts import declared_cast, refuse_changes, survives
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.sql.quoting import identifier, literal
+
+
+def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str, str]) -> str:
+    """`files` gives each path by the name that the user knows."""
+
+    def reading(paths: list[str], *, folders: bool = False) -> str:
+        return f"read_parquet({literal(paths)}, union_by_name = true, hive_partitioning = {literal(folders)})"
+
+    paths = list(files.values())
+    try:
+        columns = {name.lower(): type for name, type in cursor.describe(f"FROM {reading(paths)}")}
+    except NodeError as error:
+        broken = next((name for name, path in files.items() if f"{path}'" in str(error)), None)
+        raise NodeError(f"{broken} is cut short or isn't Parquet." if broken else str(error)) from error
+    layouts = f"SELECT file_name, list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({literal(paths)}) GROUP BY 1"
+    groups = cursor.run(f"SELECT list(file_name) FROM ({layouts}) GROUP BY layout") if paths[1:] else []
+    for (alike,) in groups if groups[1:] else ():  # joining them widens types, and a wider type can still round
+        own = {
+            name: (identifier(name), type, columns[name.lower()])
+            for name, type in cursor.describe(f"FROM {reading(alike)}")
+        }
+        refuse_changes(
+            cursor,
+            reading(alike),
+            {name: (cast[0], survives(*cast), f"other files' {cast[2]}") for name, cast in own.items()},
+        )
+    # Folders like `day=1` give columns, unless they would hide one that the files have.
+    keys = {key.lower() for name in files for key in re.findall(r"([^/=]+)=[^/]*/", name)}
+    source = reading(paths, folders=bool(keys) and not keys & set(columns))
+    values = {name: identifier(name) for name, _ in cursor.describe(f"FROM {source}")}
+    for name, type in types.items():
+        if name not in values:
+            raise NodeError(f"types: {unknown('column', name, values)}")
+        values[name] = declared_cast(cursor, source, name, values[name], type)
+    return f"SELECT {', '.join(f'{value} AS {identifier(name)}' for name, value in values.items())} FROM {source}"

@@ -1,0 +1,1 @@
+"""Reading from and sending to HTTP APIs."""

@@ -1,0 +1,114 @@
+"""What a session reads from, and writes to, beyond the job's own results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.files.reading import FileReader
+from querylane_tui.core.connectors.files.writing import write_file
+from querylane_tui.core.connectors.resource_settings import name_parts
+from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, Resource, SourceFiles
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.quoting import identifier, remote_catalog
+from querylane_tui.core.sql.statements import bind_native
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.databases.driver import Driver
+
+
+class Outside:
+    """The HTTP and database modules are imported only by a node that needs them."""
+
+    def __init__(
+        self, cursor: Cursor, resources: Mapping[str, Resource], scratch: Path, notes: list[str], cleanup: ExitStack
+    ) -> None:
+        self.files = {
+            name: FileReader(cursor, each, scratch / name, notes)
+            for name, each in resources.items()
+            if isinstance(each, SourceFiles)
+        }
+        self._cursor = cursor
+        self._resources = resources
+        self._scratch = scratch
+        self._notes = notes
+        self._cleanup = cleanup
+        self._drivers: dict[str, Driver] = {}
+        self._mirrored: set[tuple[str, ...]] = set()
+        self._numbers = count()
+
+    def select(self, name: str) -> str:
+        """A query of a resource's rows."""
+        resource = self._resources[name]
+        if isinstance(resource, Request):
+            from querylane_tui.core.connectors.http.reading import read_request
+
+            return read_request(self._cursor, resource, self._spare(), self._notes)
+        if isinstance(resource, DatabaseTable):
+            return self._table(resource.connection, name_parts(resource.settings.name))
+        return self.files[name].select()
+
+    def select_native(self, step: Step) -> str:
+        def fetch(driver: "Driver") -> str:
+            return driver.fetch(*bind_native(step, driver.placeholder, driver.quote), self._cursor, self._spare())
+
+        return self._ask(self._connection(step.block.connection), fetch)
+
+    def mirror(self, param: str, table: Sequence[str]) -> None:
+        """Makes `{{ param }}.schema.table` exist in DuckDB."""
+        if (key := (param, *map(str.lower, ["main", *table][-2:]))) not in self._mirrored:
+            self._mirrored.add(key)
+            rows, name = self._table(self._connection(param), table), [remote_catalog(param), *map(identifier, table)]
+            self._cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {name[0]}")
+            if len(table) > 1:
+                self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
+            self._cursor.run(f"CREATE VIEW {'.'.join(name)} AS {rows}")
+
+    def write(self, step: Step, delivery: Delivery) -> None:
+        target = self._resources[step.target or ""]
+        if isinstance(target, Destination):
+            self._notes += write_file(self._cursor, step, target, delivery)
+            return
+        rows = f'temp."#out{next(self._numbers)}"'  # whole first: a query that fails late must not have sent its early rows
+        self._cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
+        if isinstance(target, Request):
+            from querylane_tui.core.connectors.http.writing import send_rows
+
+            send_rows(self._cursor, rows, target, self._notes)
+            return
+        from querylane_tui.core.connectors.databases.writing import Insertion, write_table
+
+        if isinstance(target, DatabaseTable):
+            settings, connection = target.settings, target.connection
+            insertion = Insertion(name_parts(settings.name), settings.mode, settings.key or (), creates=True)
+        else:
+            connection, insertion = self._connection(step.target), Insertion(step.table, by_position=step.columns)
+        self._notes.append(write_table(delivery.driver(connection), self._cursor, rows, insertion, self._spare()))
+
+    def _connection(self, param: str | None) -> Connection:
+        connection = self._resources[param or ""]
+        assert isinstance(connection, Connection)
+        return connection
+
+    def _table(self, connection: Connection, parts: Sequence[str]) -> str:
+        return self._ask(
+            connection, lambda driver: driver.fetch_table(driver.require(parts), self._cursor, self._spare())
+        )
+
+    def _ask(self, connection: Connection, work: Callable[["Driver"], str]) -> str:
+        from querylane_tui.core.connectors.databases.driver import connect
+
+        if connection.name not in self._drivers:
+            self._drivers[connection.name] = self._cleanup.enter_context(
+                closing(connect(connection, self._scratch, writable=False))
+            )
+        driver = self._drivers[connection.name]
+        with driver.working(self._cursor):
+            return work(driver)
+
+    def _spare(self) -> Path:
+        return self._scratch / str(next(self._numbers))

@@ -1,0 +1,4 @@
+-- @kind source
+-- @description Reads an HTTP API, every page
+-- @param request: request
+SELECT * FROM {{ request }};

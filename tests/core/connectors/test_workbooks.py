@@ -1,0 +1,80 @@
+import zipfile
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+import xlsxwriter
+
+
+def workbook(box, corner=(0, 0), **sheets):
+    with xlsxwriter.Workbook(box.root / "a.xlsx", {"default_date_format": "dd/mm/yy"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(corner[0] + number, corner[1], row)
+
+
+TABLE = [["id", "code", "price", "day"], [1, "007", 2.5, date(2026, 1, 2)], [2, "12", 1234.75, None]]
+ROWS = [
+    {"id": 1, "code": "007", "price": Decimal("2.5"), "day": "2026-01-02"},
+    {"id": 2, "code": "12", "price": Decimal("1234.75"), "day": None},
+]
+
+
+@pytest.mark.parametrize("corner, above", [((0, 0), []), ((3, 2), []), ((1, 0), [["Sales"], []])])
+def test_a_table_is_found_wherever_it_stands(box, corner, above):
+    workbook(box, corner, Data=above + TABLE)
+    assert box.read("a.xlsx") == ROWS
+    assert box.read("a.xlsx", skip=corner[0] + len(above)) == ROWS
+
+
+def test_late_text_errors_and_times_are_kept(box):
+    rows = [["n", "when", "ratio"], *[[1, date(2026, 1, 2), 1]] * 500, ["late", datetime(2026, 1, 2, 3, 4, 5)]]
+    with xlsxwriter.Workbook(box.root / "a.xlsx", {"default_date_format": "dd/mm/yy"}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+        sheet.write_formula(501, 2, "=1/0", None, "#DIV/0!")
+    assert box.read("a.xlsx")[-1] == {"n": "late", "when": "2026-01-02T03:04:05", "ratio": "#DIV/0!"}
+
+
+def test_numbers_stored_as_text_stay_text_until_asked(box):
+    workbook(box, Data=[["n"], ["1,5"], ["2,25"]])
+    assert "numbers stored as text" in box.load("a.xlsx").notes[-1]
+    assert box.read("a.xlsx", types={"n": "DECIMAL(5,2)"}) == [{"n": Decimal("1.5")}, {"n": Decimal("2.25")}]
+
+
+def test_a_sheet_of_notes_is_not_taken_for_the_data(box):
+    workbook(box, Notes=[["Read me"], ["first"]], Data=TABLE)
+    assert "Set `sheet` to one of: Notes, Data" in box.load("a.xlsx").error
+    assert "Did you mean 'Data'" in box.load("a.xlsx", sheet="Dta").error
+    assert box.read("a.xlsx", sheet="data") == ROWS
+
+
+def test_a_truncated_workbook_fails_with_its_cause(box):
+    workbook(box, Data=TABLE)
+    assert "a.xlsx is cut short" in box.load("a.xlsx", (box.root / "a.xlsx").read_bytes()[:-99]).error
+
+
+def test_text_stays_text_and_no_value_is_rounded(box):
+    texts = "'=1+1' AS formula, 'http://x.example' AS link, '<r><t>x</t></r>' AS markup, '_x0041_' || chr(1) AS escape, '12' AS digits"
+    numbers = "0.30000000000000004::DOUBLE AS float, 12.50 AS price, 9007199254740993 AS long, TIMESTAMP '2026-01-02 03:04:05.000006' AS fine, DATE '1899-01-01' AS old"
+    box.add("rows", f"SELECT {texts}, {numbers}, true AS flag, TIMESTAMP '2026-01-02 03:04:05.5' AS moment")
+    box.export("out", "rows", {"path": "a.xlsx", "sheet": "Mine"})
+    assert (
+        box.succeed().nodes["out"].notes[1] == "Values of long, fine, old that Excel would change are written as text."
+    )
+    assert b"<f>" not in zipfile.ZipFile(box.root / "a.xlsx").read("xl/worksheets/sheet1.xml")
+    assert box.read("a.xlsx", sheet="Mine", types={"long": "BIGINT"}) == box.rows("rows")
+
+
+@pytest.mark.parametrize(
+    "query, cause",
+    [("FROM range(1048576)", "don't fit a sheet"), ("SELECT repeat('🍩', 20000) AS x", "at most 32,767 characters")],
+)
+def test_what_excel_cannot_hold_is_refused_and_the_old_file_stays(box, query, cause):
+    old = box.file("a.xlsx", "old")
+    box.add("rows", query)
+    box.export("out", "rows", "a.xlsx")
+    assert cause in box.run().nodes["out"].error
+    assert old.read_text() == "old"
