@@ -68,7 +68,9 @@ class ConnectionForm(Form[tuple[str, dict[str, Any]]]):
         )
         naming = [] if name else [FormField("name", "Name", help="What nodes will call it")]
         super().__init__(
-            f"Connection {name}" if name else "Add connection", [types, *naming, *settings.values()], self._choice
+            f"Connection {name}" if name else "Add connection",
+            [types, *naming, *sorted(settings.values(), key=lambda each: each.name.startswith("ssl"))],
+            self._choice,
         )
 
     def relevant(self) -> Collection[str]:

@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
+from textual.widget import Widget
 
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.screens.dialogs import Dialog
@@ -26,8 +27,8 @@ class Form(Dialog[T]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "save"),
-        Binding("down", "app.focus_next"),
-        Binding("up", "app.focus_previous"),
+        Binding("tab,down", "go(1)"),
+        Binding("shift+tab,up", "go(-1)"),
     ]
 
     hints: Sequence[Hint] = ()
@@ -84,10 +85,19 @@ class Form(Dialog[T]):
 
     def on_form_row_submitted(self) -> None:
         result, _ = self._attempt()
-        if result is None and isinstance(self.focused, Choice) and self.focused is not self.focus_chain[-1]:
-            self.focus_next()
+        if result is None and isinstance(self.focused, Choice) and self.focused is not self._controls[-1]:
+            self.action_go(1)
         else:
             self.action_save()
+
+    @property
+    def _controls(self) -> list[Widget]:
+        return [row.control for row in self.rows.values() if row.display]
+
+    def action_go(self, by: int) -> None:
+        """Not Textual's focus order, which goes by a layout that may not have caught up with the keys."""
+        controls = self._controls
+        self.set_focus(controls[(controls.index(self.focused) + by) % len(controls) if self.focused in controls else 0])
 
     def insist(self) -> T | None:
         """The result, or None with the cursor at the first bad field."""
@@ -107,12 +117,19 @@ class Form(Dialog[T]):
         elif result is not None:
             self.dismiss(result)
 
+    def _named_in(self, complaint: str) -> str:
+        """The field for a complaint about several settings: the first that it quotes."""
+        return next((name for name in self.rows if f"'{name.rpartition('.')[2]}'" in complaint), "")
+
     def _attempt(self) -> tuple[T | None, list[FormRow]]:
         result, complaints = None, {}
         try:
             result = self._build(self.texts)
         except InvalidSettings as invalid:
-            complaints = {str(key[0]) if key else "": words for key, words in invalid.complaints.items()}
+            complaints = {
+                str(key[0]) if key and key[0] else self._named_in(words): words
+                for key, words in invalid.complaints.items()
+            }
         wrong = [row for name, row in self.rows.items() if name in complaints and row.display]
         for name, row in self.rows.items():
             words = complaints.pop(name) if row in wrong else None

@@ -68,6 +68,7 @@ def result_caption(desk: Desk, rows: Rows | None, position: str) -> Text:
     standing, execution = (rows.standing, rows.execution) if rows else next(reversed(desk.executions()), ("", None))
     if execution is None:
         return Text()
+    standing = "failed" if standing == "rejected" and not rows else standing
     several = rows and rows.standing != "failing" and len(execution.report.outputs) > 1
     facts = [
         rows.title if rows and several else "",

@@ -38,7 +38,10 @@ def split_list(text: str) -> list[str]:
 
 def as_text(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} = {as_text(item)}" for key, item in value.items())
+        return ", ".join(
+            as_text(item) if isinstance(item, dict) and len(value) == 1 else f"{key} = {as_text(item)}"
+            for key, item in value.items()
+        )
     if isinstance(value, list):
         return ", ".join(map(_list_item, value))
     if isinstance(value, Decimal):

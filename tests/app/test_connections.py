@@ -63,7 +63,7 @@ async def test_a_key_is_changed_where_the_environment_gets_it(opened, box, site,
 async def test_exports_to_a_table_and_an_api_are_added_by_form(opened, box, sqlite, site):
     box.result_of("SELECT 1 AS id")
     async with opened() as user:
-        await user.press("a", "=export table", "enter", "tab", "tab", "tab", "=ups", "enter")
+        await user.press("a", "=export table", "enter", "tab", "tab", "tab", "tab", "=ups", "enter")
         await user.sees("Key")
         await user.press(
             "=i", "tab", "enter", "up", "a", "=export http", "enter", "tab", "tab", f"={site.url}", "enter"

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -49,7 +50,9 @@ class TomlFile:
         except ValueError as error:
             cause, _, where = str(error).partition(" (at ")
             line = int(found[1]) if (found := re.match(r"line (\d+)", where)) else text.rstrip().count("\n") + 1
-            if "\\" in text.split("\n")[line - 1]:
+            if odd := re.search("[\u00a0\u200b\u202f“”‘’]", text.split("\n")[line - 1]):
+                cause += f". The line holds a {unicodedata.name(odd[0]).lower()}, as pasted text often does"
+            elif "\\" in text.split("\n")[line - 1]:
                 cause += ". Text with a backslash goes in 'single quotes'"
             raise InvalidProject(Problem(name, line, f"Not valid TOML: {cause}.")) from None
 

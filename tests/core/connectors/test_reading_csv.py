@@ -214,6 +214,7 @@ def test_any_text_comes_back_as_it_was_written(box, texts, delimiter, line_end):
 @pytest.mark.parametrize(
     "content, expected",
     [
+        ('id, note\n1, "a, b"\n', {"id": 1, "note": "a, b"}),
         (",score\nAnn,NA\nBob,5\nCy,6\n", {"column1": "Ann", "score": "NA"}),
         ("id;ip\n1;10.100.200.101\n2;192.168.178.100\n", {"id": 1, "ip": "10.100.200.101"}),
         ('id\ttitle\n1\t"Hello" world\n2\tfoo\n', {"id": 1, "title": '"Hello" world'}),

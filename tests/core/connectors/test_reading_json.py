@@ -43,6 +43,7 @@ def test_a_long_number_in_a_mixed_column_is_kept(box):
     "name, content, rows",
     [
         ("a.json", "[]", []),
+        ("a.json", '[{"a": "31/12/2026", "b": "01/02/2026"}]', [{"a": "2026-12-31", "b": "01/02/2026"}]),
         ("a.json", "[{}]", [{"value": None}]),
         (
             "a.json",

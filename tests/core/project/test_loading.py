@@ -46,6 +46,10 @@ from querylane_tui.core.project.toml_file import TomlFile
             "3: Unknown output 'nope'",
         ),
         ('[nodes.a]\nrows_from = "x\n', "2: Not valid TOML"),
+        (
+            "[nodes.a]\nrows_from\u00a0= 'x'",
+            "2: Not valid TOML: Expected '=' after a key in a key/value pair. The line holds a no-break space",
+        ),
         ('[schedule]\ncorn = "* * * * *"', "2: Unknown key 'corn'. Did you mean 'cron'?"),
     ],
 )

@@ -10,6 +10,7 @@ from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 
 _NEARLY_ALL = 0.6
+_WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
 
 
 def settle_conventions(
@@ -85,6 +86,8 @@ def why_text(column: TextColumn) -> str | None:
     """For a column that is nearly all numbers or dates, the value that kept it text."""
     if column.spelling or len(column.seen) < 2:
         return None
+    if column.candidates and all(re.fullmatch(_WITH_A_UNIT, value) for value in column.seen):
+        return f"Column {column.name} stayed text because a number would lose the unit in '{column.seen[0]}'."
     values = list(dict.fromkeys(column.seen)) if len(set(column.seen)) > 10 else column.seen
     best = max(column.candidates, key=lambda spelling: sum(map(spelling.looks_right, values[:20])), default=None)
     misfits = [value for value in column.seen if best and not best.looks_right(value)]

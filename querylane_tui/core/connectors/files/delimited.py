@@ -64,7 +64,7 @@ class DelimitedFile:
         self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each, size)[settings.skip or 0 :]))
         rows = self._sample(self._delimiter, size)
         self._header = find_header(text.name, rows, settings)
-        rest = [cell for row in rows[self._header.above :][:5] for cell in row[1:] if cell]
+        rest = [cell for cell in rows[self._header.above][1:] if cell]
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
             self._header = find_header(text.name, self._sample(self._delimiter, size), settings)

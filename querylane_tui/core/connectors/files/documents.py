@@ -12,7 +12,7 @@ from typing import Any
 from querylane_tui.core.connectors.casts import declared_cast
 from querylane_tui.core.connectors.files.header import MOST_COLUMNS, unique_names
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
-from querylane_tui.core.connectors.files.spellings import JSON_NUMBERS, json_dates
+from querylane_tui.core.connectors.files.spellings import JSON_NUMBERS, date_spellings
 from querylane_tui.core.connectors.files.text import TextFile, pour
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value
@@ -86,8 +86,9 @@ class DocumentTable:
     def __init__(
         self, cursor: Cursor, documents: Sequence[Document], select: str | None, date_format: str | None
     ) -> None:
+        self.notes: list[str] = []
         self._cursor = cursor
-        self._dates = json_dates(date_format)
+        self._dates = date_spellings(date_format)
         self._mark = secrets.token_hex(8)
         self._table = f'temp."#json{self._mark}"'
         self._leaves: dict[str, list[TextColumn]] = defaultdict(list)
@@ -120,6 +121,11 @@ class DocumentTable:
         makers = [self._plan(shape, self._table, f"c{number}", 0) for number, shape in enumerate(shapes.values())]
         for source, leaves in self._leaves.items():
             prove(self._cursor, source, leaves)
+            for leaf in (leaf for leaf in leaves if leaf.rival and leaf.family == "date"):
+                self.notes.append(
+                    f"Dates such as {leaf.seen[0]} stayed text, as no value shows which is the day. Set `date_format`."
+                )
+                leaf.keep_as_text()
         values = {name: make(f"c{number}") for number, (name, make) in enumerate(zip(names, makers, strict=True))}
         for name, type in types.items():
             if rows and name not in values:

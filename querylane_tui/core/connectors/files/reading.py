@@ -137,7 +137,9 @@ class FileReader:
         ]
         table = documents.DocumentTable(self._cursor, found, self._settings.select, self._settings.date_format)
         self._note_read([f"{document.text.encoding} JSON" for document in found])
-        return table.select(self._settings.types)
+        select = table.select(self._settings.types)
+        self._notes += table.notes
+        return select
 
     def _parquet(self) -> str:
         files = {self._name(path): str(link) for path, link in self._reachable.items()}

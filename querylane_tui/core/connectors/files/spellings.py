@@ -127,8 +127,9 @@ _WRITTEN_NUMBERS = [_written_number(".", ","), _written_number(",", ".")]
 JSON_NUMBERS = [INTEGER, DECIMAL, DOUBLE]
 
 
-def json_dates(date_format: str | None) -> list[Spelling]:
-    return [*ISO_DATES, *(_written_date(date_format) if date_format else [])]
+def date_spellings(date_format: str | None) -> list[Spelling]:
+    """For what the file itself calls text, and so is no number."""
+    return [each for each in cell_spellings(date_format) if each.family in ("date", "instant")]
 
 
 def cell_spellings(date_format: str | None) -> list[Spelling]:

@@ -7,7 +7,7 @@ from querylane_tui.core.connectors.casts import declared_cast
 from querylane_tui.core.connectors.files.conventions import settle_conventions, why_text
 from querylane_tui.core.connectors.files.delimited import Sheet
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
-from querylane_tui.core.connectors.files.spellings import cell_spellings
+from querylane_tui.core.connectors.files.spellings import cell_spellings, date_spellings
 from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
@@ -86,7 +86,7 @@ class SheetTable:
         every = cell_spellings(self._settings.date_format)
         columns = {}
         for key, name in self._names.items():
-            candidates = [each for each in every if each.family in ("date", "instant")] if key in told_text else every
+            candidates = date_spellings(self._settings.date_format) if key in told_text else every
             columns[key] = TextColumn(name, self._cell(key), [] if key in as_text else candidates)
         empty_rows = prove(
             self._cursor, source, list(columns.values()), f"count_if(coalesce({', '.join(self._ids.values())}) IS NULL)"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,16 +59,17 @@ class WorkbookFile:
 
 
 def _choose(name: str, workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
+    load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if wanted:
         if not (match := [each for each in workbook.sheet_names if each.lower() == wanted.lower()]):
             raise NodeError(f"{name}: {unknown('sheet', wanted, workbook.sheet_names)}")
-        return workbook.get_sheet_by_name(match[0]), []
+        return load(match[0]), []
     names = [
         each.name
         for each in workbook.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ]
-    filled = (sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height)
+    filled = (sheet for sheet in map(load, names) if sheet.height)
     if (first := next(filled, None)) is None:
         raise NodeError(f"{name} is empty.")
     if (first.width == 1 or first.height == 1) and any(other.width > 1 and other.height > 1 for other in filled):

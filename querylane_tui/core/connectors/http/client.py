@@ -63,7 +63,9 @@ class Client:
             self._http = httpx.AsyncClient(
                 timeout=None, verify=ssl.create_default_context(cafile=authority) if authority else True
             )
-        except (httpx.InvalidURL, ValueError, OSError) as error:
+        except OSError as error:
+            raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error
+        except (httpx.InvalidURL, ValueError) as error:
             raise NodeError(f"{self.title}: {error}") from error
         self._loop = asyncio.Runner()
 
