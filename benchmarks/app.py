@@ -26,6 +26,7 @@ class Terminal:
         environment = os.environ | {"TERM": "xterm-256color", "HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
         self._asked = time.perf_counter()
         self._child = subprocess.Popen(command, cwd=folder, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+        self.pid = self._child.pid
         os.close(theirs)
 
     def press(self, keys):

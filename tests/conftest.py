@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.sandbox import Sandbox
 
-pytest_plugins = ["tests.databases", "tests.web"]
+pytest_plugins = ["tests.databases", "tests.pilot", "tests.web"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -47,7 +47,7 @@ folder_option = click.option(
     metavar="DIR",
     expose_value=False,
     is_eager=True,
-    callback=lambda context, parameter, folder: context.meta.update(folder=folder),
+    callback=lambda context, parameter, folder: context.meta.update(folder=folder or context.meta.get("folder")),
     help="Work on the project in this folder.",
 )
 environment_option = click.option(

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -50,6 +51,10 @@ def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[
     callback=_variables,
     help="Set a variable for this run. Repeatable.",
 )
+@click.option(
+    "--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The run's {{ run_date }}, if not today."
+)
+@click.option("--reset", is_flag=True, help="Forget the loaded files and watermarks, and start over.")
 @environment_option
 @json_option
 @folder_option
@@ -59,6 +64,8 @@ def command(
     stale: bool,
     debug: bool,
     variables: dict[str, str],
+    date: datetime | None,
+    reset: bool,
     environment: str | None,
     as_json: bool,
 ) -> int:
@@ -82,7 +89,14 @@ def command(
     project = current_project()
     redact = project.environment(environment).redactor
     request = RunRequest(
-        job=job, environment=environment, select=select, stale_only=stale, debug=debug, variables=variables
+        job=job,
+        environment=environment,
+        select=select,
+        stale_only=stale,
+        debug=debug,
+        variables=variables,
+        date=date.date() if date else None,
+        reset=reset,
     )
     try:
         run = asyncio.run(_run(project, request))

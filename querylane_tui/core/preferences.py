@@ -14,8 +14,15 @@ from querylane_tui.core.settings import Key, Name, Names, Settings, parse
 FILE = "settings.toml"
 
 
+class Notifications(Settings):
+    scheduled_runs: bool = True
+    command: list[str] = Field(default_factory=list)
+    urls: list[Name] = Field(default_factory=list)
+
+
 class Preferences(Settings):
     theme: Literal["dark", "light", "terminal"] | None = None
+    notifications: Notifications = Field(default_factory=Notifications)
     keys: dict[Name, Names] = Field(default_factory=dict)
 
 
@@ -33,7 +40,9 @@ def load_preferences() -> Preferences:
 
 
 def save_preference(key: Key, value: Any) -> None:
+    """None removes it."""
+    preferences_folder().mkdir(mode=0o700, parents=True, exist_ok=True)  # a notifier's URL is a secret
     change = Change(preferences_folder())
     with change.toml(FILE) as toml:
-        toml.set(key, value)
+        toml.update(key[:-1], {str(key[-1]): value})
     change.apply()

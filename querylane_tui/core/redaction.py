@@ -50,8 +50,8 @@ class Redactor:
             message.message = self(message.message)
         for statement in report.statements:
             statement.sql = self(statement.sql)
-        for output in report.outputs.values():
-            for column in output.columns:
+        for columns in (*(output.columns for output in report.outputs.values()), *report.sources.values()):
+            for column in columns:
                 column.name, column.type = self(column.name), self(column.type)
         for test in report.tests:
             test.samples = self.value(test.samples)

@@ -1,7 +1,7 @@
 """The base of every model that a user writes in TOML, and its errors in the user's words."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -67,7 +67,7 @@ def parse(model: type[S], data: Any) -> S:
         if error["type"] == "missing" and error["loc"][-1] not in meant:
             complaints[error["loc"]] = f"The key '{error['loc'][-1]}' is missing."
         elif error["type"] != "missing":
-            complaints.setdefault(key, _explain(error, keys))
+            complaints.setdefault(key, _explain(error, model))
     raise InvalidSettings(complaints)
 
 
@@ -93,14 +93,21 @@ def _within(data: Any, location: Key) -> Key:
     return location
 
 
-def _explain(error: ErrorDetails, keys: list[str]) -> str:
+def _keys_at(model: type[Settings], location: Key) -> list[str]:
+    for part in location:
+        annotation = model.model_fields[str(part)].annotation
+        model = next(
+            each
+            for each in (annotation, *get_args(annotation))
+            if isinstance(each, type) and issubclass(each, Settings)
+        )
+    return list(model.model_fields)
+
+
+def _explain(error: ErrorDetails, model: type[Settings]) -> str:
     kind = error["type"]
     if kind == "extra_forbidden":
-        return (
-            unknown("key", str(error["loc"][-1]), keys)
-            if len(error["loc"]) == 1
-            else f"Unknown key '{error['loc'][-1]}' in {error['loc'][0]}."
-        )
+        return unknown("key", str(error["loc"][-1]), _keys_at(model, error["loc"][:-1]))
     if kind == "literal_error":
         choices = str(error["ctx"]["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
         return unknown("value", str(error["input"]), choices)

@@ -28,6 +28,12 @@ def local_time(moment: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromisoformat(moment).astimezone().strftime(pattern)
 
 
+def coming_time(moment: datetime) -> str:
+    """`06:00` within a day, else with the day."""
+    days = (moment - datetime.now(UTC)).days
+    return moment.astimezone().strftime("%H:%M" if days < 1 else "%a %H:%M" if days < 6 else "%d %b")
+
+
 def age(moment: str) -> str:
     seconds = (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):

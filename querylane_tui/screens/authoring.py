@@ -152,9 +152,12 @@ class Authoring:
         taken = list(self._job.nodes if desk.node else desk.snapshot.jobs)
         name = await self._ask_name("A node" if desk.node else "A job", item.name or item.job or "", taken)
         if name and await self._save_job():
-            if desk.node:
+            progress = desk.store.progress(desk.snapshot.environment.name, self._job.name)
+            if desk.node:  # its progress goes with it, or everything would be loaded again
+                progress.rename(desk.node.name, job=self._job.name, new_node=name)
                 self.apply(edits.rename_node(desk.root, self._job, self._node, name), item._replace(name=name))
             else:
+                progress.rename(None, job=name)
                 self.apply(edits.move_job(desk.root, self._job.name, name), Item("job", name))
 
     async def do_duplicate(self) -> None:

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from querylane_tui.screens.workspace import Workspace
 
 _FOOTER = {
-    "nodes": "browse run_node run_job warnings add_node add_check history checks undo settings graph rename delete filter quit",
+    "nodes": "browse inbox daemon run_node run_job warnings add_node add_check history"
+    " schedule checks undo settings graph rename delete filter quit",
     "code": "save run_node back add_check complete find compiled comment outside_editor",
     "checks": "add_check delete_check failing_rows run_node next_tab",
     "data": "sort filter where table copy search export next_tab zoom",
@@ -60,6 +61,8 @@ def footer_hints(workspace: "Workspace") -> tuple[list[Hint], list[Hint]]:
             desk.view
             and any(state.published and state.published.report.warnings for state in desk.view.states.values())
         ),
+        "inbox": not desk.snapshot.unread,
+        "daemon": desk.snapshot.daemon or not (desk.view and desk.view.job.schedule),
         "browse": desk.selected.kind != "connection",
         "table": scope == "data" and len(desk.rows()) < 2,
     }

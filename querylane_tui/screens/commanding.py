@@ -112,6 +112,13 @@ class Commanding:
         unfinished = [name for name in nodes if run.nodes[name].status != "success"]
         await workspace.running.start(select=tuple(unfinished or nodes), debug=run.debug)
 
+    async def open_run(self, number: int) -> None:
+        """The job of a run, with that run in view."""
+        if (run := self._desk.store.history.run(number)) and run.job in self._desk.snapshot.jobs:
+            self._workspace.reload(run.environment)
+            self._workspace.select(self._desk.selected if run.job == self._desk.selected.job else Item("job", run.job))
+        await self.do_history(number)
+
     async def do_rerun(self) -> None:
         await self.do_history()
 

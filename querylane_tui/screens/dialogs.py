@@ -54,6 +54,7 @@ class Option:
     detail: str = ""
     disabled: str | None = None
     """Why it can't be chosen now."""
+    below: str = ""
 
 
 class Picker(Dialog[Any]):
@@ -96,21 +97,28 @@ class Picker(Dialog[Any]):
 
     def _narrow(self, typed: str) -> None:
         words = typed.lower().split()
-        found = [each for each in self._options if all(word in f"{each.label} {each.detail}".lower() for word in words)]
+        found = [
+            each
+            for each in self._options
+            if all(word in f"{each.label} {each.detail} {each.below}".lower() for word in words)
+        ]
         if words:
             found.sort(
                 key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
             )
-        entries = [
-            Entry(
-                text((each.label, "dim" if each.disabled else "")),
-                each.value,
-                text((each.disabled or each.detail, "dim")),
+        entries = []
+        for each in found:
+            entries.append(
+                Entry(
+                    text((each.label, "dim" if each.disabled else "")),
+                    each.value,
+                    text((each.disabled or each.detail, "dim")),
+                )
             )
-            for each in found
-        ]
+            entries += [Entry(text("  ", (each.below, "dim")), selectable=False)] if each.below else []
         self._list.show(
-            entries or [Entry(text(("Nothing matches.", "dim")), selectable=False)], 0 if words else self._start
+            entries or [Entry(text(("Nothing matches." if words else "", "dim")), selectable=False)],
+            0 if words else self._start,
         )
 
 

@@ -53,6 +53,22 @@ class NodeForm(Form[NodeChoice]):
         self._groups: dict[str, list[FormField]] = {}
         self._trial: Trial | None = None
         fields = [*self._input_fields(), *(self._chart_fields() if self._is_chart else self._param_fields())]
+        self._exports = (
+            [name for name, other in self._others.items() if other.is_export and name != node.name]
+            if node.is_export
+            else []
+        )
+        if self._exports:
+            fields.append(
+                FormField(
+                    "after",
+                    "After",
+                    as_text(table.get("after")),
+                    "Exports that are written first",
+                    suggest=lambda typed: self._exports,
+                    many=True,
+                )
+            )
         self._names_itself = self._is_new and any(param.type == "file" for param in node.script.params.values())
         if self._is_new:
             fields.insert(1 if self._names_itself else 0, FormField("name", "Name", node.name))
@@ -234,17 +250,21 @@ class NodeForm(Form[NodeChoice]):
                 complaints |= {(f"{key}.{at[0]}" if at else "",): words for at, words in invalid.complaints.items()}
             except ValueError as error:
                 complaints[key,] = str(error)
+        if self._exports:
+            settings["after"] = split_list(texts["after"])
+            for each in set(settings["after"]) - set(self._exports):
+                complaints["after",] = unknown("export", each, self._exports)
         if complaints:
             raise InvalidSettings(complaints)
         return name, {key: value or None for key, value in settings.items()}
 
-    def _connections_typed(self, texts: Texts) -> Arguments:
+    def _others_typed(self, texts: Texts) -> Arguments:
         params = self._node.script.params.items()
         return Arguments(
             {
                 name: texts[f"params.{name}"].strip() or each.default
                 for name, each in params
-                if each.type == "connection"
+                if each.type not in RESOURCE_MODELS
             }
         )
 
@@ -288,7 +308,7 @@ class NodeForm(Form[NodeChoice]):
                 self._node.script.params[name],
                 values,
                 self._snapshot.environment,
-                self._connections_typed(texts),
+                self._others_typed(texts),
             )
         return values["path"] if list(values) == ["path"] else values
 

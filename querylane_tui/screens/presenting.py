@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from querylane_tui.core.project.job import Node
 from querylane_tui.core.wording import age, counted, duration, local_time
 from querylane_tui.screens.desk import Desk, Rows
+from querylane_tui.screens.scheduling import schedule_in_words
 from querylane_tui.store.records import Run
 from querylane_tui.widgets.form_fields import as_text, shown_value
 from querylane_tui.widgets.graph_drawing import graph_rows
@@ -90,6 +92,12 @@ def log_entries(desk: Desk) -> Iterator[Entry]:
         yield from (line_entry(LogLine("error", line)) for line in desk.refusal.split("\n"))
     if view and not node and (run := desk.pinned or (view.last_run and desk.store.history.run(view.last_run.id))):
         yield from run_entries(run)
+    if (
+        node
+        and (report := desk.progress().get(desk.selected.job or "", {}).get(node.name))
+        and report.status == "skipped"
+    ):
+        yield from (line_entry(LogLine("skipped", note)) for note in report.notes)
     executions = desk.executions()
     for standing, execution in reversed(executions):
         when = f" · {local_time(started, '%b %d %H:%M:%S')}" if (started := execution.report.started_at) else ""
@@ -150,9 +158,38 @@ def check_entries(desk: Desk) -> Iterator[Entry]:
         yield remark(f"Rows from: {node.settings.rows_from}")
 
 
+def _job_settings(desk: Desk) -> Iterator[Entry]:
+    rule = desk.view.job.schedule if desk.view else None
+    yield Entry(
+        schedule_in_words(rule) if rule else text(("None", "dim")), "schedule", lead=text(("Schedule       ", "blue"))
+    )
+    idle = (
+        status("warning", "Not running, so the schedule won't fire")
+        if rule and rule.enabled
+        else ("Not running", "dim")
+    )
+    yield Entry(text("Running" if desk.snapshot.daemon else idle), "daemon", lead=text(("Daemon         ", "blue")))
+    yield Entry(text(("For scheduled runs", "dim")), "notifications", lead=text(("Notifications  ", "blue")))
+
+
+def _progress(desk: Desk, node: Node) -> Iterator[tuple[str, str, Text]]:
+    """How far the node has loaded."""
+    progress = desk.store.progress(desk.snapshot.environment.name, desk.selected.job or "")
+    for name, mark in progress.watermarks().get(node.name, {}).items():
+        yield "progress", f"{name} is now", text(status("info", mark.text), (f" in {mark.column}", "dim"))
+    for name in node.script.params:
+        if files := progress.files(node.name, name):
+            yield (
+                "progress",
+                "Loaded",
+                text(status("info", counted(len(files), "file")), (f", last {files[-1][0]}", "dim")),
+            )
+
+
 def setting_entries(desk: Desk) -> Iterator[Entry]:
-    node = desk.node
-    assert node
+    if (node := desk.node) is None:
+        yield from _job_settings(desk)
+        return
     script, settings = node.script, node.settings
     rows = [(f"inputs.{name}", f"Input {name}", text(settings.inputs.get(name, name))) for name in script.inputs]
     if node.chart:
@@ -165,6 +202,8 @@ def setting_entries(desk: Desk) -> Iterator[Entry]:
             else (f"{as_text(param.default)} (default)", "dim")
         )
         rows.append((f"params.{name}", name, unset if given is None else given))
+    rows += [("after", "After", text(", ".join(node.after)))] if node.after else []
+    rows += _progress(desk, node)
     width = min(max((len(label) for _, label, _ in rows), default=0) + 2, 24)
     for key, label, value in rows:
         yield Entry(value, key, lead=fitted(text((label, "blue")), width))

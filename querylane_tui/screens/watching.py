@@ -1,6 +1,7 @@
 """Notices what happens outside the app: edits, a change of branch, other processes' runs."""
 
 import time
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.workbench.snapshot import Snapshot, signature, take_snapshot
@@ -20,6 +21,8 @@ class Watching:
         self._workspace = workspace
         self._background = Background(workspace)
         self._signature: object = None
+        self._presence = ExitStack()
+        self._presence.enter_context(workspace.desk.store.presence.as_an_app())
 
     def start(self, cost: float = 0) -> None:
         self._workspace.set_timer(
@@ -28,6 +31,7 @@ class Watching:
 
     def close(self) -> None:
         self._background.close(wait=2)
+        self._presence.close()
 
     def _look(self) -> None:
         desk, started = self._workspace.desk, time.monotonic()
@@ -46,6 +50,10 @@ class Watching:
                 self._workspace.present()
                 if isinstance(screen := self._workspace.app.screen, HistoryScreen):
                     screen.load()
+            if self._workspace.app.screen is self._workspace and (
+                run := desk.store.presence.take_request()
+            ):  # a notification was clicked
+                self._workspace.attempt(lambda: self._workspace.commanding.open_run(run))
             self.start(time.monotonic() - started)
 
         def failed(error: str) -> None:

@@ -23,6 +23,7 @@ from querylane_tui.screens.dialogs import Dialog, Prompt
 from querylane_tui.screens.editing import Editing
 from querylane_tui.screens.inspecting import Inspecting
 from querylane_tui.screens.running import Running
+from querylane_tui.screens.scheduling import Scheduling, daemon_news
 from querylane_tui.screens.watching import Watching
 from querylane_tui.widgets.actions import ACTIONS, Action, Keymap, bindings
 from querylane_tui.widgets.background import EXPECTED
@@ -61,7 +62,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         )
         self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
         self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
-        self.connecting = Connecting(self)
+        self.connecting, self.scheduling = Connecting(self), Scheduling(self)
         self.ready = False
         self._when_ready = when_ready
         self._top, self._keys = TopBar(), KeyBar()
@@ -158,19 +159,20 @@ class Workspace(Screen[None], inherit_bindings=False):
         self.present()
 
     def present(self) -> None:
-        desk, node = self.desk, self.desk.node
+        desk = self.desk
         self._due = False
         self.left.set_tabs({"nodes": text("Nodes")})
         self.left.set_caption(text(status("info", f"/{self.nodes.filter}" if self.nodes.filter else "")))
         if self.ready:
             self.editing.present()
             self._present_tabs()
-            if node and self.upper.active != "code":
+            if self.upper.active != "code":
                 entries = presenting.check_entries if self.upper.active == "checks" else presenting.setting_entries
                 self.fill(self.upper.active, list(entries(desk)))
             self.lower.set_caption(self.inspecting.present(self.lower.active))
         self.nodes.draw(desk.snapshot, desk.progress(), desk.drafts.by_file, desk.selected)
-        self._top.show(presenting.whereabouts(desk), self.running.headline)
+        news, headline = daemon_news(desk.snapshot), self.running.headline
+        self._top.show(presenting.whereabouts(desk), news + headline if headline else news[:-3])
         self._keys.show(*availability.footer_hints(self))
 
     def present_soon(self) -> None:
@@ -192,7 +194,9 @@ class Workspace(Screen[None], inherit_bindings=False):
     def _present_tabs(self) -> None:
         desk, node = self.desk, self.desk.node
         upper, lower = {"code": text("Code")}, {}
-        if node:
+        if desk.view and not node:
+            upper |= {"settings": text("Settings")}
+        elif node:
             upper = (
                 {} if node.chart else upper | {"checks": text("Checks", f" {len(node.checks)}" if node.checks else "")}
             )
@@ -254,7 +258,16 @@ class Workspace(Screen[None], inherit_bindings=False):
             return
         if action.scope != self.scope or action.scope == "code":
             self.show_tab(action.scope)
-        owners = (self, self.editing, self.inspecting, self.running, self.authoring, self.commanding, self.connecting)
+        owners = (
+            self,
+            self.editing,
+            self.inspecting,
+            self.running,
+            self.authoring,
+            self.commanding,
+            self.connecting,
+            self.scheduling,
+        )
         self.attempt(next(method for owner in owners if (method := getattr(owner, f"do_{id}", None))))
 
     def do_nodes(self) -> None:
@@ -358,7 +371,9 @@ class Workspace(Screen[None], inherit_bindings=False):
         chosen: dict[str | None, Callable[[], Any]] = {
             "nodes": self._open_warnings if event.on_the_right and self.desk.view else self._open_selected,
             "checks": partial(self.authoring.do_add_check, value),
-            "settings": partial(self.authoring.do_settings, value),
+            "settings": partial(self.action_do, value)
+            if value in ACTIONS
+            else partial(self.authoring.do_settings, value),
             "columns": partial(self._open_column, value),
             "log": partial(self.inspecting.open_line, value),
             "graph": partial(self._open_node, value),

@@ -1,7 +1,7 @@
 """Runs, node executions, and the pointers that say which results are published."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from querylane_tui.store.records import (
     to_json,
 )
 
+Also = Callable[[sqlite3.Connection], None]
 _RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error"
 
 
@@ -66,10 +67,30 @@ class History:
                     (node, run),
                 )
 
-    def finish(self, run: int, status: RunStatus, error: str | None = None) -> None:
+    def finish(self, run: int, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> None:
+        """`also` writes what must be there exactly if the run ended so."""
         with self._database.writing(flush=True) as db:
             db.execute(
                 "UPDATE runs SET status = ?, error = ?, finished_at = ? WHERE id = ?", (status, error, now(), run)
+            )
+            also(db)
+
+    def record_unstarted(self, job: str, environment: str, branch: str | None, status: RunStatus, cause: str) -> Run:
+        """A firing that was skipped, or failed before any node could run."""
+        with self._database.writing() as db:
+            added = db.execute(
+                "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, finished_at, error, scope)"
+                f" VALUES (?, ?, ?, 'schedule', false, ?, ?, ?, ?, '[]') RETURNING {_RUN}",
+                (job, environment, branch, status, now(), now(), cause),
+            )
+            return _run(added.fetchall()[0])
+
+    def note_death(self, run: int, cause: str) -> None:
+        self.mark_interrupted()
+        with self._database.writing() as db:
+            db.execute(
+                "UPDATE runs SET error = ?, finished_at = ? WHERE id = ? AND status = 'interrupted'",
+                (cause, now(), run),
             )
 
     def runs(self, job: str | None = None, environment: str | None = None, limit: int = 100) -> list[Run]:
@@ -83,13 +104,19 @@ class History:
             )
             return [_run(row) for row in rows]
 
-    def run(self, run: int) -> Run | None:
+    def run(self, run: int, *, with_successes: bool = True) -> Run | None:
+        """Without `with_successes`, a node that succeeded has only that status, which is quicker."""
         self.mark_interrupted()
         with self._database.reading() as db:
             row = db.execute(f"SELECT {_RUN}, scope FROM runs WHERE id = ?", (run,)).fetchone()
             if row is None:
                 return None
-            reports = dict(db.execute("SELECT node, report FROM executions WHERE run = ?", (run,)).fetchall())
+            reports = dict(
+                db.execute(
+                    "SELECT node, iif(? OR status <> 'success', report, json_object('status', status)) FROM executions WHERE run = ?",
+                    (with_successes, run),
+                ).fetchall()
+            )
         found = _run(row)
         unreached = NodeReport(status="pending" if found.status == "running" else "skipped")
         found.nodes = {
@@ -102,6 +129,14 @@ class History:
         with self._database.reading() as db:
             row = db.execute("SELECT * FROM executions WHERE run = ? AND node = ?", (run, node)).fetchone()
         return _execution(row) if row else None
+
+    def published(self, environment: str, job: str, node: str) -> Execution | None:
+        with self._database.reading() as db:
+            row = db.execute(
+                "SELECT published_run FROM publications WHERE environment = ? AND job = ? AND node = ?",
+                (environment, job, node),
+            ).fetchone()
+        return self.execution(row[0], node) if row else None
 
     def publications(self, environment: str, job: str) -> dict[str, Publication]:
         found: dict[str, Publication] = {}

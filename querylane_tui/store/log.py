@@ -1,6 +1,8 @@
 """The JSON log, shared by every process of a project."""
 
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ ROTATED_FILES_KEPT = 5
 class JsonLog:
     def __init__(self, folder: Path, rotate_at: int = ROTATE_AT_BYTES) -> None:
         self.path = folder / "querylane.jsonl"
+        self.echo: int | None = None
+        """A file descriptor that gets each line too."""
         self._rotate_at = rotate_at
         folder.mkdir(exist_ok=True)
         self.path.touch()
@@ -23,6 +27,10 @@ class JsonLog:
         """Appends a line for each entry, in one write, so the lines of different runs never mix."""
         logger = self._logger.bind(timestamp=now(), **context)
         lines = b"".join(logger.msg(**entry) + b"\n" for entry in entries)
+        with suppress(OSError):  # a line at a time, which a pipe keeps whole
+            if self.echo is not None:
+                for line in lines.splitlines(keepends=True):
+                    os.write(self.echo, line)
         with hold(self.path.parent / ".lock"):
             with self.path.open("a+b") as file:
                 if file.tell():

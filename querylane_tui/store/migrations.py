@@ -41,6 +41,26 @@ STEPS: list[list[str]] = [
             failed_run INTEGER,
             PRIMARY KEY (environment, job, node)
         )""",
+        """CREATE TABLE watermarks (
+            environment TEXT NOT NULL, job TEXT NOT NULL, node TEXT NOT NULL, param TEXT NOT NULL,
+            field TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
+            PRIMARY KEY (environment, job, node, param)
+        )""",
+        """CREATE TABLE loaded_files (
+            environment TEXT NOT NULL, job TEXT NOT NULL, node TEXT NOT NULL, param TEXT NOT NULL,
+            name TEXT NOT NULL, digest TEXT NOT NULL, stamp TEXT NOT NULL,
+            PRIMARY KEY (environment, job, node, param, name, digest)
+        )""",
+        "CREATE TABLE schedules (job TEXT PRIMARY KEY, rule TEXT NOT NULL, since TEXT NOT NULL, announced INTEGER NOT NULL)",
+        """CREATE TABLE inbox (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            sent_at TEXT NOT NULL,
+            title TEXT NOT NULL,
+            body TEXT NOT NULL,
+            job TEXT NOT NULL,
+            run INTEGER NOT NULL,
+            is_read INTEGER NOT NULL DEFAULT false
+        )""",
     ],
 ]
 

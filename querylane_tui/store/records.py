@@ -1,6 +1,6 @@
 """What history holds. These shapes are also the `--json` output, so fields are added, never renamed."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
@@ -106,6 +106,8 @@ class NodeReport(Struct, kw_only=True):
     started_at: str | None = None
     seconds: float = 0.0
     error_line: int | None = None
+    sources: dict[str, list[Column]] = {}
+    """The columns that each file or request had."""
     message_lines: list[int] = []
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
@@ -113,6 +115,12 @@ class NodeReport(Struct, kw_only=True):
     @property
     def stopped(self) -> bool:
         return any(check.stops for check in self.checks)
+
+    @property
+    def failed_gates(self) -> list[str]:
+        return [test.summary for test in self.tests if not test.passed] + [
+            check.summary for check in self.checks if not check.passed
+        ]
 
     def fail(self, error: str, line: int | None = None) -> None:
         """Keeps the first cause, as later ones often follow from it."""
@@ -148,6 +156,8 @@ class Basis(Struct):
 
     digests: dict[str, str | None] = {}
     parents: dict[str, int] = {}
+    run_date: date | None = None
+    """If the node uses it."""
 
 
 class Execution(Struct):

@@ -15,7 +15,10 @@ from querylane_tui.store.files import write_atomically
 from querylane_tui.store.history import History
 from querylane_tui.store.locks import hold
 from querylane_tui.store.log import JsonLog
+from querylane_tui.store.presence import Presence
+from querylane_tui.store.progress import Progress
 from querylane_tui.store.retention import release_results
+from querylane_tui.store.schedules import ScheduleBook
 
 STATE_FOLDER = ".querylane"
 
@@ -33,6 +36,11 @@ class Store:
         except OSError as error:
             raise StoreError(f"Can't keep state in {self.folder}: {error.strerror}.") from error
         self.history = History(self.database, self.folder / "locks")
+        self.schedules = ScheduleBook(self.database)
+        self.presence = Presence(self.folder / "locks")
+
+    def progress(self, environment: str, job: str) -> Progress:
+        return Progress(self.database, environment, job)
 
     @cached_property
     def log(self) -> JsonLog:

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 from textual.dom import DOMNode
 
 from querylane_tui.core.problems import BadRequest, Cancelled, InvalidProject, NodeError
-from querylane_tui.store.errors import StoreError
+from querylane_tui.store.errors import AlreadyRunning, StoreError
 
 T = TypeVar("T")
-EXPECTED = (NodeError, BadRequest, InvalidProject, StoreError, OSError)
+EXPECTED = (NodeError, BadRequest, InvalidProject, StoreError, AlreadyRunning, OSError)
 """What can go wrong without a fault of ours, and so is shown in place."""
 
 

@@ -43,7 +43,7 @@ class TopBar(Widget):
 
     def render(self) -> Text:
         left, right = self._sides
-        right = fitted(right, min(right.cell_len, max(self.size.width - left.cell_len - 1, self.size.width // 2)))
+        right = fitted(right, min(right.cell_len, max(self.size.width - left.cell_len - 1, self.size.width - 22)))
         return fitted(left, self.size.width - right.cell_len) + right
 
 

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
-from querylane_tui.core.wording import STATUS_SYMBOLS, compact
+from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
 from querylane_tui.core.workbench.snapshot import JobView, Snapshot
 from querylane_tui.store.records import NodeReport
 from querylane_tui.widgets.listing import Entry, Listing
@@ -105,6 +105,12 @@ class NodeTree(Listing):
         for name, view in snapshot.jobs.items():
             job, run = Item("job", name), view.last_run
             last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}")) if run else None
+            if (rule := view.job.schedule) and rule.enabled:
+                due = (
+                    f"{coming_time(rule.next_after(snapshot.taken_at))} ",
+                    "dim" if snapshot.daemon else "yellow strike",
+                )
+                last = text(due, last or "")
             yield heading(job, named(name, view.job.file.name), invalid if view.job.problems else last)
             for node in view.job.nodes.values():
                 if wanted(job, node.name):

@@ -108,5 +108,5 @@ async def test_a_run_whose_process_is_killed_is_reported(opened, box):
     async with opened() as user:
         await user.press("R")
         await user.sees("▶ a")
-        user.workspace.running._process._child.kill()
+        user.workspace.running._process.kill()
         await user.sees("killed by signal 9", "interrupted")

@@ -149,6 +149,10 @@ class Connection:
             secrets |= _credentials_inside(key, text)
         return cls(name, settings.type, root, values, frozenset(secrets), unreadable)
 
+    @property
+    def is_database(self) -> bool:
+        return self.type in DATABASES
+
     def get(self, key: str) -> str | None:
         return self.values.get((key,))
 

@@ -50,6 +50,11 @@ class FileSettings(Settings):
     null: Annotated[Names | None, Field(title="Null words", description="Such as NA")] = None
     types: Annotated[dict[str, Name], Field(title="Types", description="Such as zip = VARCHAR", default_factory=dict)]
     select: Annotated[PathText | None, Field(title="Select", description="A path in the JSON, such as items")] = None
+    only: Annotated[
+        Literal["new", "newest"] | None, Field(title="Only", description="Those not loaded before, or the latest")
+    ] = None
+    if_missing: Annotated[Literal["fail", "skip"], Field(title="With no file")] = "fail"
+    filename: Annotated[bool, Field(title="Add a filename column")] = False
     quotes: Annotated[
         bool | None, Field(title="Quotes are special", description="If not, they are part of the text")
     ] = None
@@ -64,12 +69,9 @@ class FileSettings(Settings):
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
         format = format_of(Path(typed["path"]))
-        unclear = {"format"} if format is None and "." in typed["path"] else set()
-        return (
-            (set(cls.model_fields) - _OF_ANY_FORMAT - {"format"})
-            | unclear
-            | _SETTINGS_OF_FORMAT.get(typed["format"] or format, set())
-        )
+        names = {"path", "connection"} | _SETTINGS_OF_FORMAT.get(typed["format"] or format, set())
+        names |= {"format"} if format is None and "." in typed["path"] else set()
+        return names | ({"only", "if_missing", "filename"} if re.search(r"[*?{]", typed["path"]) else set())
 
     @field_validator("delimiter", mode="before")
     @classmethod

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
+import stat
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from querylane_tui.core.connectors.connections import DATABASES, Connection
@@ -27,25 +29,61 @@ class SourceFiles:
     base: Path
     place: Callable[[], Place]
 
-    def find(self) -> list[Path]:
-        """The file of that name, else the files that it matches as a glob, by name."""
-        name = os.path.expanduser(self.settings.path)  # Path.expanduser raises for `~$book.xlsx`
-        if os.path.isfile(self.base / name):  # Path.is_file raises for a folder that is closed to us
-            return [self.base / name]
-        matches = glob.glob(name, root_dir=self.base, recursive=True)  # Path.glob takes hidden files too
-        return [path for match in sorted(matches) if (path := self.base / match).is_file()]
+    chosen: dict[Path, str] = field(default_factory=dict)
+    """The files that this run reads, if not all, each with its stamp when it was chosen."""
+
+    def scan(self) -> dict[str, os.stat_result]:
+        """The file of that name, else the files that it matches as a glob, by name from `base`."""
+        name, base, found = os.path.expanduser(self.settings.path), f"{self.base}/", {}
+        for match in (
+            [name]
+            if os.path.isfile(os.path.join(base, name))
+            else sorted(glob.glob(name, root_dir=base, recursive=True))
+        ):
+            try:
+                status = os.stat(match if match[0] == "/" else base + match)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode) and not match.rpartition("/")[2].startswith(
+                "~$"
+            ):  # Excel's lock on an open book
+                found[match] = status
+        return found
+
+    @cached_property
+    def listing(self) -> dict[str, os.stat_result]:
+        """Scanned once, so that every part of a run means the same files."""
+        return self.scan()
+
+    @property
+    def may_be_missing(self) -> bool:
+        """Finding no new file is normal; not finding their folder is not."""
+        folder = re.split(r"[*?[]", os.path.expanduser(self.settings.path))[0].rpartition("/")[0]
+        return self.settings.if_missing == "skip" or (self.settings.only == "new" and os.path.isdir(self.base / folder))
+
+    def includes(self, path: str) -> bool:
+        pattern = os.path.realpath(self.base / os.path.expanduser(self.settings.path))
+        base = os.path.realpath(self.base)
+        return pattern == path or PurePath(path).match(
+            glob.escape(base) + pattern.removeprefix(base) if pattern.startswith(base) else pattern
+        )
 
     def missing(self) -> str:
         if os.path.isdir(self.base / self.settings.path):
             return f"{self.settings.path} is a folder. Name a file, or use a glob such as {self.settings.path.rstrip('/')}/*.csv."
         return f"No file matches {self.settings.path} in {self.base}."
 
-    @cached_property
-    def required(self) -> list[Path]:
-        """Found once, so that every part of a run means the same files."""
-        if not (found := self.find()):
+    @property
+    def required(self) -> dict[Path, str]:
+        """The files to read, with their stamps."""
+        if not self.listing:
             raise NodeError(str(self.place().problem(self.missing())))
-        return found
+        return self.chosen or {self.base / name: stamp_of(status) for name, status in self.listing.items()}
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Different after any write, even one that puts the size and the modification time back."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 @dataclass(frozen=True)

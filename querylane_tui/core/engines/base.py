@@ -10,7 +10,7 @@ from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.sql.compiler import Query, Step
-from querylane_tui.store.records import Output, Row
+from querylane_tui.store.records import Column, Output, Row
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -41,6 +41,8 @@ class Work:
     inputs: Mapping[str, Table]
     result: str | None = None
     resources: Mapping[str, Resource] = field(default_factory=dict)
+    columns: dict[str, list[Column]] = field(default_factory=dict)
+    """Of its files and requests: as they were last time, for one that has no rows now. The session updates it."""
 
 
 class PathLeadsNowhere(Exception):
@@ -84,6 +86,9 @@ class Session(Protocol):
     def columns_of(self, query: Query) -> list[str]: ...
     def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of the columns at these positions. A value is text, None, or else a list of its type's name."""
+
+    def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
+        """The kind and text of the column's greatest value, if it is above this one."""
 
     def keep(self, name: str, query: Query) -> Evidence: ...
     def rows(self, table: str, path: Path | None) -> Rows: ...

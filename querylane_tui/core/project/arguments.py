@@ -1,20 +1,37 @@
 """A node's parameter values in one environment."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS
 from querylane_tui.core.connectors.resources import Resource, resolve_resource
 from querylane_tui.core.problems import Place, Problem, unknown
 from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.placeholders import fill_resource
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.sql.parameters import Param
+from querylane_tui.core.sql.script import BUILT_IN_NAMES
+from querylane_tui.store.progress import Watermark
+
+_WATERMARK_KINDS: dict[str, Callable[[str], Any]] = {
+    "number": lambda text: int(text) if text.lstrip("-").isdecimal() else Decimal(text),
+    "date": date.fromisoformat,
+    "moment": datetime.fromisoformat,
+    "text": str,
+}
 
 
 @dataclass(repr=False)
 class Arguments:
     values: dict[str, Any] = field(default_factory=dict)
+    """As the project gives them: a watermark's is where it starts."""
+    today: dict[str, Any] = field(default_factory=dict)
+    """What differs from run to run: the watermarks reached, and the built-in names that the node uses."""
     resources: dict[str, Resource] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     """The variables that the values came from."""
@@ -23,10 +40,15 @@ class Arguments:
     missing_secrets: list[Problem] = field(default_factory=list)
 
 
-def resolve_arguments(node: Node, environment: Environment) -> Arguments:
-    arguments = Arguments()
-    # Connections first: a resource may lean on one that is declared below it.
-    for param in sorted(node.script.params.values(), key=lambda param: param.type != "connection"):
+def resolve_arguments(
+    node: Node, environment: Environment, watermarks: Mapping[str, Watermark] | None = None
+) -> Arguments:
+    arguments = Arguments(today={name: _built_ins(environment)[name] for name in node.script.built_ins_used})
+    for name, mark in (watermarks or {}).items():
+        if (own := node.script.params.get(name)) and (own.type, own.argument) == ("watermark", mark.column):
+            arguments.today[name] = _WATERMARK_KINDS[mark.kind](mark.text)
+    # Resources last: one may lean on a connection, or hold a value, that is declared below it.
+    for param in sorted(node.script.params.values(), key=lambda param: param.type in RESOURCE_MODELS):
         try:
             resolve_value(node, param, node.settings.params.get(param.name, param.default), environment, arguments)
         except ValueError as error:
@@ -34,6 +56,10 @@ def resolve_arguments(node: Node, environment: Environment) -> Arguments:
     for name in arguments.connections:
         arguments.missing_secrets += environment.broken.get(name, [])
     return arguments
+
+
+def _built_ins(environment: Environment) -> dict[str, Any]:
+    return {"run_date": environment.run_date, "environment": environment.name}
 
 
 def _place(node: Node, param: Param) -> Place:
@@ -54,6 +80,18 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
         name = name or arguments.values.get(param.argument or "")
         return use(name) if name else None
 
+    def lookup(name: str) -> Any:
+        if name.startswith("var."):
+            return with_variables({"var": name.removeprefix("var.")}, environment, arguments.variables)
+        own = {key: each for key, each in arguments.values.items() if node.script.params[key].rules.to_sql}
+        if name in own:
+            return arguments.today.get(name, own[name])
+        if name in BUILT_IN_NAMES:
+            return arguments.today.setdefault(name, _built_ins(environment)[name])
+        raise ValueError(
+            unknown("name", name, [*own, *BUILT_IN_NAMES, *(f"var.{each}" for each in environment.variables)])
+        )
+
     if given is None:
         raise ValueError(f"It needs a value. Set it in job.toml: params = {{ {param.name} = … }}.")
     arguments.values[param.name] = value = param.accept(with_variables(given, environment, arguments.variables))
@@ -61,7 +99,8 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
         arguments.resources[param.name] = use(value)
     elif param.rules.node_kinds:
         root, place = environment.project.root, partial(_place, node, param)
-        arguments.resources[param.name] = resolve_resource(param.type, node.script.kind, value, root, connect, place)
+        filled = fill_resource(param.type, value, lookup)
+        arguments.resources[param.name] = resolve_resource(param.type, node.script.kind, filled, root, connect, place)
 
 
 def with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:

@@ -71,6 +71,8 @@ def rename_node(root: Path, job: Job, node: Node, name: str) -> Change:
                 parent, dot, output = reference.partition(".")
                 if parent == node.name:
                     toml.set(("nodes", other.name, "inputs", key), name + dot + output)
+        for other in (other for other in job.nodes.values() if node.name in other.after):
+            toml.set(("nodes", other.name, "after"), [name if each == node.name else each for each in other.after])
         toml.rename("nodes", node.name, name)
     return change
 
@@ -112,6 +114,18 @@ def set_check(
             toml.remove((*key, index))
         elif check is not None:
             toml.append(key, check) if index is None else toml.set((*key, index), dict(check))
+    return change
+
+
+def set_schedule(root: Path, job: Job, schedule: Mapping[str, Any] | None) -> Change:
+    change = Change(root, f"change the schedule of {job.name}")
+    with change.toml(job.file.name) as toml:
+        if toml.get(("schedule",)) != job.file.data.get("schedule"):
+            raise ChangedOutside(job.file.name)
+        if schedule is None:
+            toml.remove(("schedule",))
+        else:
+            toml.update(("schedule",), dict.fromkeys(toml.get(("schedule",)) or ()) | dict(schedule))
     return change
 
 

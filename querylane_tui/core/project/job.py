@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from querylane_tui.core.gates.checks import Check
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
-from querylane_tui.core.project.models import Chart, NodeSettings, Schedule
+from querylane_tui.core.project.models import Chart, NodeSettings
+from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.sql.script import Script
 
@@ -28,6 +29,8 @@ class Node:
     chart: Chart | None = None
     checks: list[Check] = field(default_factory=list)
     inputs: dict[str, Source] = field(default_factory=dict)
+    after: list[str] = field(default_factory=list)
+    """The exports that this one waits for."""
     problems: list[Problem] = field(default_factory=list)
 
     @property
@@ -53,7 +56,7 @@ class Node:
 
     @property
     def parents(self) -> list[str]:
-        return list(dict.fromkeys(source.node for source in self.inputs.values()))
+        return list(dict.fromkeys([*(source.node for source in self.inputs.values()), *self.after]))
 
     @property
     def checkable(self) -> list[str]:

@@ -10,7 +10,8 @@ from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
-from querylane_tui.core.project.models import Chart, JobSettings, NodeSettings, Schedule
+from querylane_tui.core.project.models import Chart, JobSettings, NodeSettings
+from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.project.wiring import wire
 from querylane_tui.core.settings import parse, parse_variant
@@ -32,7 +33,7 @@ class JobLoader:
         if complaint := name_complaint("A job", name):
             job.problems.append(Problem(f"jobs/{name}", 1, complaint))
             return job
-        tables = self._read_settings(job)
+        tables = self.read_settings(job)
         files = sql_files(self._root / "jobs" / name)
         for node in dict.fromkeys([*(tables or {}), *files]):
             job.nodes[node] = self._node(job, node, (tables or {}).get(node, {}), files)
@@ -58,7 +59,7 @@ class JobLoader:
     def _read(self, name: str) -> str:
         return self._drafts[name] if name in self._drafts else read_text(self._root, name)
 
-    def _read_settings(self, job: Job) -> dict[str, Any] | None:
+    def read_settings(self, job: Job) -> dict[str, Any] | None:
         """The tables of the nodes, or None if they can't be known."""
         name = job.file.name
         for path in (self._root / name).parent.glob("*.[tT][oO][mM][lL]*"):
@@ -124,6 +125,13 @@ class JobLoader:
                 node.problems.append(
                     node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")
                 )
+
+
+def read_job_settings(root: Path, name: str) -> Job:
+    """A job without its nodes: enough for its schedule."""
+    job = Job(name, TomlFile(job_file(name)))
+    JobLoader(root).read_settings(job)
+    return job
 
 
 def chart_script(axes: list[str]) -> Script:

@@ -30,22 +30,6 @@ class JobSettings(Settings):
     nodes: Table = Field(default_factory=dict)
 
 
-class Schedule(Settings):
-    cron: Name | None = None
-    every: Name | None = None
-    timezone: Name | None = None
-    environment: Name | None = None
-    enabled: bool = True
-    timeout: Name | None = None
-    branch: Name | None = None
-
-    @model_validator(mode="after")
-    def _has_one_rule(self) -> Self:
-        if (self.cron is None) == (self.every is None):
-            raise ValueError("Give either 'cron' or 'every'.")
-        return self
-
-
 class Chart(Settings):
     kind: Annotated[Literal["line", "bar", "scatter", "histogram"], Field(title="Chart")]
     x: Annotated[Name, Field(title="X", description="The column along the bottom")]
@@ -64,4 +48,5 @@ class NodeSettings(Settings):
     params: Table = Field(default_factory=dict)
     checks: list[Any] = Field(default_factory=list)
     rows_from: PathText | None = None
+    after: Names | None = None
     chart: Table | None = None

@@ -4,11 +4,12 @@ import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.connections import CONNECTION_TYPES, Connection, ConnectionSettings
+from querylane_tui.core.connectors.connections import CONNECTION_TYPES, Connection, ConnectionSettings, Indirect
 from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
 from querylane_tui.core.project.layout import PROJECT_FILE, name_complaint
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, Table
@@ -25,6 +26,7 @@ class Environment:
     connections: Mapping[str, Connection]
     broken: Mapping[str, list[Problem]]
     """For each connection that can't be used here, why."""
+    run_date: date
 
     @property
     def redactor(self) -> Redactor:
@@ -65,20 +67,36 @@ class Project:
             return None
         return git.stdout.decode(errors="replace").strip() or None
 
-    def environment(self, name: str | None = None, variables: Mapping[str, str] | None = None) -> Environment:
+    def environment(
+        self, name: str | None = None, variables: Mapping[str, str] | None = None, run_date: date | None = None
+    ) -> Environment:
         name = name or self.settings.default_environment
         if name not in self.overrides:
             raise BadRequest(unknown("environment", name, self.overrides))
         values = self.settings.variables | self.overrides[name].variables | dict(variables or {})
         connections: dict[str, Connection] = {}
         broken: dict[str, list[Problem]] = {}
-        environment = Environment(name, self, values, connections, broken)
+        environment = Environment(name, self, values, connections, broken, run_date or date.today())
         for connection, settings in self._connection_settings(environment).items():
             connections[connection] = resolved = Connection.resolve(connection, settings, self.root)
             for key, cause in resolved.unreadable.items():
                 place = environment.place("connections", connection, *key)
                 broken.setdefault(connection, []).append(place.problem(f"Connection {connection}, {key[-1]}: {cause}"))
         return environment
+
+    def environment_variables(self) -> list[str]:
+        """Those that a connection reads, in any environment."""
+        settings = (
+            each for name in self.overrides for each in self._connection_settings(self.environment(name)).values()
+        )
+        return sorted(
+            {
+                value.name
+                for each in settings
+                for _, value in each.entries()
+                if isinstance(value, Indirect) and value.source == "env"
+            }
+        )
 
     def connection_tables(self, environment: str) -> dict[str, Table]:
         return _merged(self.settings.connections, self.overrides[environment].connections)

@@ -17,6 +17,8 @@ def wire(job: Job) -> None:
                     complaint += f' Wire the input in job.toml: inputs = {{ {name} = "node" }}.'
                 place = node.place("inputs", name) if wired or node.settings.template else node.place_in_code(line)
                 node.problems.append(place.problem(complaint))
+        if node.name not in spoiled:
+            _order(job, node, spoiled)
     _sort(job)
 
 
@@ -38,6 +40,20 @@ def _connect(job: Job, node: Node, name: str, reference: str, spoiled: set[str])
             f"'{parent_name}' has several outputs. Name one: {', '.join(f'{parent_name}.{each}' for each in outputs)}."
         )
     return None
+
+
+def _order(job: Job, node: Node, spoiled: set[str]) -> None:
+    exports = [name for name, other in job.nodes.items() if other.is_export or name in spoiled]
+    for name in node.settings.after or ():
+        if node.is_export and name in exports:
+            node.after.append(name)
+        else:
+            complaint = (
+                unknown("export", name, exports)
+                if node.is_export
+                else "Only an export takes 'after'; other nodes follow their inputs."
+            )
+            node.problems.append(node.place("after").problem(complaint))
 
 
 def _sort(job: Job) -> None:
@@ -70,9 +86,15 @@ def _report_cycles(job: Job, stuck: dict[str, set[str]]) -> None:
         if name in trail:
             cycle = trail[trail.index(name) :]
             node, parent = job.nodes[name], cycle[1 % len(cycle)]
-            reader = next(key for key, source in node.inputs.items() if source.node == parent)
-            wired = reader in node.settings.inputs
-            place = node.place("inputs", reader) if wired else node.place_in_code(node.script.inputs[reader])
-            problem = place.problem(f"These nodes form a cycle: {' reads '.join([*cycle, name])}.")
+            reader = next((key for key, source in node.inputs.items() if source.node == parent), None)
+            key = ("after",) if reader is None else ("inputs", reader)
+            place = (
+                node.place_in_code(node.script.inputs[reader])
+                if reader and reader not in node.settings.inputs
+                else node.place(*key)
+            )
+            problem = place.problem(
+                f"These nodes form a cycle: {(' reads ' if reader else ' waits for ').join([*cycle, name])}."
+            )
             for member in cycle:
                 job.nodes[member].problems.append(problem)

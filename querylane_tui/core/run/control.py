@@ -7,11 +7,17 @@ class Control:
     def __init__(self, *, stepping: bool = False) -> None:
         self.cancelled = asyncio.Event()
         self.stepping = stepping
+        self.expired = False
         self._go_on = asyncio.Event()
 
     def cancel(self) -> None:
         self.cancelled.set()
         self._go_on.set()
+
+    def expire(self) -> None:
+        """Ends the run as a cancel does, but as a failure."""
+        self.expired = not self.cancelled.is_set()
+        self.cancel()
 
     def step(self) -> None:
         self._go_on.set()

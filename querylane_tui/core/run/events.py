@@ -40,6 +40,7 @@ class RunRefused(Struct, tag=True):
 
     text: str
     problems: list[Problem] = []
+    busy: bool = False
 
 
 Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished | RunRefused

@@ -1,23 +1,39 @@
 """One node's work: outputs, then messages and tests, then checks. It blocks, so the runner gives it a thread."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
+from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Engine, Session, Table, Work
 from querylane_tui.core.gates.judging import judge_checks
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.run.intake import NothingToRead, choose_files
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.store.progress import Advance, Watermark
 from querylane_tui.store.records import NodeReport, Statement, now
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.delivery import Delivery
+
+Loaded = Callable[[str], Sequence[tuple[str, str, str]]]
+"""The files that a parameter has loaded before."""
 
 
 class NodeExecution:
-    def __init__(self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log) -> None:
+    def __init__(
+        self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log, loaded: Loaded
+    ) -> None:
         self.report = NodeReport(status="running", started_at=now())
         self.result: str | None = None
         """Set once the result is complete and worth keeping."""
+        self.advance = Advance()
+        self.written: list[str] = []
+        """Notes on an export's write, which are true once its delivery is finished."""
+        self._loaded = loaded
         self._task = task
         self._inputs = inputs
         self._place = result
@@ -29,9 +45,15 @@ class NodeExecution:
         node, report = self._task.node, self.report
         resources = {} if node.is_export else self._task.arguments.resources
         with self._timed():
-            with self._engine.session(Work(self._inputs, self._place, resources)) as session:
+            for name, source in resources.items():
+                if isinstance(source, SourceFiles):
+                    self.advance.files[name] = choose_files(
+                        source, self._loaded(name) if source.settings.only == "new" else ()
+                    )
+            with self._engine.session(Work(self._inputs, self._place, resources, report.sources)) as session:
                 report.notes = session.notes
                 if self._compute(session):
+                    self._find_watermarks(session)
                     self._run_blocks(session)
                     self._run_checks(session)
             if (
@@ -43,23 +65,22 @@ class NodeExecution:
             if report.status == "running":
                 report.status = "success"
 
-    def write(self) -> None:
+    def write(self, delivery: "Delivery") -> None:
         steps = [step for step in self._task.steps if step.block.role == "write"]
         self.report.status = "running"
         self.report.statements += map(_statement, steps)
         with self._timed():
-            with (
-                self._engine.delivery() as delivery,
-                self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session,
-            ):
+            with self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session:
                 try:
                     session.write(steps, delivery)
                 except Cancelled:
                     self.report.notes += [note for note in session.notes if note.startswith("Cancelled")]
                     raise
-                delivery.finish()
-            self.report.notes += session.notes
-            self.report.status = "success"
+            self.report.status, self.written = "success", session.notes
+
+    def skip(self, why: str) -> None:
+        self.report.status = "skipped"
+        self.report.notes.append(why)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -70,6 +91,8 @@ class NodeExecution:
             self._fail(error)
         except OSError as error:
             self.report.fail(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+        except NothingToRead as why:
+            self.skip(f"Nothing to read. {why}")
         except Cancelled:
             self.report.status = "cancelled"
         finally:
@@ -112,6 +135,28 @@ class NodeExecution:
                     if name.lower() not in map(str.lower, known):
                         raise NodeError(unknown("column", name, known), param.line)
 
+    def _find_watermarks(self, session: Session) -> None:
+        outputs, arguments = self.report.outputs, self._task.arguments
+        for name, param in self._task.node.script.params.items():
+            if (
+                param.type != "watermark"
+                or not (column := param.argument)
+                or not any(output.rows for output in outputs.values())
+            ):
+                continue
+            columns = {
+                each.name.lower(): table for table, output in reversed(outputs.items()) for each in output.columns
+            }
+            try:
+                if column.lower() not in columns:
+                    raise NodeError(f"The watermark needs it in an output. {unknown('column', column, columns)}")
+                if found := session.greatest(
+                    columns[column.lower()], column, arguments.today.get(name, arguments.values[name])
+                ):
+                    self.advance.watermarks[name] = Watermark(column, *found)
+            except NodeError as error:
+                self._fail(NodeError(str(error), param.line))
+
     def _run_blocks(self, session: Session) -> None:
         for step in self._task.steps:
             if run := {"message": run_message_block, "test": run_test}.get(step.block.role):
@@ -137,3 +182,30 @@ class NodeExecution:
 
 def _statement(step: Step) -> Statement:
     return Statement(step.block.origin, step.block.line, step.query.sql)
+
+
+class _Abandoned(Exception):
+    pass
+
+
+def deliver(executions: Sequence[NodeExecution], engine: Engine) -> None:
+    """Writes exports that take effect together. If one doesn't, the others count as skipped."""
+    try:
+        with engine.delivery() as delivery:
+            for execution in executions:
+                execution.write(delivery)
+                if execution.report.status != "success":
+                    raise _Abandoned
+            delivery.finish()
+    except _Abandoned:
+        for execution in executions:
+            if execution.report.status == "success":
+                execution.skip(
+                    "Nothing was written, because an export that it is written together with didn't come through."
+                )
+    except (NodeError, OSError) as error:
+        for execution in executions:
+            execution.report.fail(str(error))
+    else:
+        for execution in executions:
+            execution.report.notes += execution.written

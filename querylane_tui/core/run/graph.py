@@ -4,19 +4,23 @@ import asyncio
 import heapq
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from querylane_tui.core.engines.base import Engine, Table
 from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
-from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.execution import NodeExecution, deliver
+from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.staleness import digests_of
+from querylane_tui.store.progress import Advance
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
 from querylane_tui.store.state import Store
 
@@ -25,41 +29,48 @@ PATIENCE_SECONDS = 0.6
 """How long a cancelled run waits for a query that ignores its interrupt."""
 
 
+@dataclass(frozen=True, repr=False)
+class RunPlan:
+    job: Job
+    environment: Environment
+    tasks: Mapping[str, Task]
+    published: Mapping[str, Execution]
+    """Of the nodes outside the run."""
+    batches: Sequence[Sequence[str]]
+    request: RunRequest
+
+
 class GraphRun:
-    def __init__(
-        self,
-        job: Job,
-        environment: str,
-        tasks: Mapping[str, Task],
-        published: Mapping[str, Execution],
-        engine: Engine,
-        store: Store,
-        recorder: Recorder,
-        control: Control,
-    ) -> None:
-        self._job = job
-        self._tasks = tasks
+    def __init__(self, plan: RunPlan, engine: Engine, store: Store, recorder: Recorder, control: Control) -> None:
+        self._plan = plan
+        self._job = plan.job
+        self._tasks = plan.tasks
         self._engine = engine
         self._recorder = recorder
         self._control = control
         self._key = store.digest_key
-        self._new_result = partial(store.new_result, environment, job.name, recorder.run)
+        self._progress = store.progress(plan.environment.name, plan.job.name)
+        self._last_of = partial(store.history.published, plan.environment.name, plan.job.name)
+        self._new_result = partial(store.new_result, plan.environment.name, plan.job.name, recorder.run)
         self._threads = ThreadPoolExecutor(PARALLEL_NODES, "node")
-        self._results = dict(published)
+        self._results = dict(plan.published)
         """What each node's children read."""
         self._started: dict[str, tuple[NodeExecution, Basis]] = {}
         self._reports: dict[str, NodeReport] = {}
         self._stopped = False
 
-    async def run(self, *, debug: bool) -> RunStatus:
-        exports = [name for name, task in self._tasks.items() if task.node.is_export]
+    async def run(self) -> RunStatus:
         try:
-            await self._evaluate([name for name in self._tasks if not self._tasks[name].node.is_export])
+            await self._evaluate([name for name, task in self._tasks.items() if not task.node.is_export])
             if self._all_is_well():
-                await self._evaluate(exports)
-            for name in exports:
-                if name in self._started and name not in self._reports:
-                    await self._write(name, debug=debug)
+                idle = self._job.descendants(
+                    name for name, report in self._reports.items() if report.status == "skipped"
+                )
+                await self._evaluate(
+                    [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
+                )
+            for batch in self._plan.batches:
+                await self._write([name for name in batch if name in self._started and name not in self._reports])
             self._record_unreached()
         except BaseException:
             self._engine.interrupt()
@@ -73,8 +84,17 @@ class GraphRun:
             return "cancelled"
         return "failed" if "failed" in statuses else "success"
 
+    def advances(self) -> dict[str, Advance]:
+        """Of the nodes whose rows went all the way. If a node below was skipped, they are read again next time."""
+        stalled = self._job.ancestors(name for name, report in self._reports.items() if report.status != "success")
+        return {
+            name: execution.advance
+            for name, (execution, _) in self._started.items()
+            if name not in stalled and execution.report.status == "success"
+        }
+
     def _all_is_well(self) -> bool:
-        return not self._control.cancelled.is_set() and all(each.status == "success" for each in self._reports.values())
+        return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self._reports.values())
 
     async def _evaluate(self, names: list[str]) -> None:
         position = {name: index for index, name in enumerate(names)}
@@ -112,15 +132,27 @@ class GraphRun:
         inputs = {
             key: Table(self._results[parent].result or "", output) for key, (parent, output) in node.inputs.items()
         }
-        execution = NodeExecution(task, inputs, self._new_result(name), self._engine, partial(self._recorder.log, name))
-        basis = Basis(parents={parent: self._results[parent].run for parent in node.parents})
+        loaded = (lambda param: ()) if self._plan.request.reset else partial(self._progress.files, name)
+        execution = NodeExecution(
+            task, inputs, self._new_result(name), self._engine, partial(self._recorder.log, name), loaded
+        )
+        if node.script.kind == "source" and (last := self._last_of(name)):
+            execution.report.sources = {
+                key: columns for key, columns in last.report.sources.items() if key in node.script.params
+            }
+        runs = {
+            parent: self._recorder.run if parent in self._tasks else self._results[parent].run
+            for parent in node.parents
+        }
+        basis = Basis(
+            parents=runs, run_date=self._plan.environment.run_date if "run_date" in task.arguments.today else None
+        )
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
         def work() -> None:
-            basis.digests = digests_of(
-                node, task.arguments, self._key
-            )  # before reading, so that a change during it shows
+            # Before reading, so that a change during it shows.
+            basis.digests = digests_of(node, task.arguments, self._key)
             execution.evaluate()
 
         return work
@@ -155,19 +187,22 @@ class GraphRun:
             self._record(name, execution.report)
         return execution.report
 
-    async def _write(self, name: str, *, debug: bool) -> None:
-        execution, _ = self._started[name]
-        report = execution.report
-        if not self._all_is_well():
-            report.status = "skipped"
-            report.notes.append("Nothing was written, because the run didn't come through.")
-        elif debug:
-            report.notes.append("Nothing was written, because this is a debug run.")
-        else:
+    async def _write(self, names: list[str]) -> None:
+        executions = [self._started[name][0] for name in names]
+        if names and self._all_is_well() and not self._plan.request.debug:
             # A write is never given up on: history must say whether it happened.
-            for future in await self._some_of({self._in_thread(execution.write)}, patience=float("inf")):
+            for future in await self._some_of(
+                {self._in_thread(partial(deliver, executions, self._engine))}, patience=float("inf")
+            ):
                 future.result()
-        self._record(name, report)
+        else:
+            for execution in executions:
+                if self._all_is_well():
+                    execution.report.notes.append("Nothing was written, because this is a debug run.")
+                else:
+                    execution.skip("Nothing was written, because the run didn't come through.")
+        for name, execution in zip(names, executions, strict=True):
+            self._record(name, execution.report)
 
     def _record(self, name: str, report: NodeReport) -> None:
         started = self._started.get(name)
@@ -178,7 +213,8 @@ class GraphRun:
         self._recorder.record(name, execution)
 
     def _record_unreached(self) -> None:
-        blocked = self._job.descendants(name for name, report in self._reports.items() if report.status == "failed")
+        failed = [name for name, report in self._reports.items() if report.status == "failed"]
+        blocked = self._job.descendants(name for name in failed if not self._job.nodes[name].is_export)
         for name in self._tasks:
             if name not in self._reports:
                 self._record(name, NodeReport(status="blocked" if name in blocked else "skipped"))

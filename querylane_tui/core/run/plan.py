@@ -1,6 +1,7 @@
 """Which nodes a run covers."""
 
-from collections.abc import Mapping
+import datetime
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -19,6 +20,9 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     stepping: bool = False
     variables: dict[str, str] = {}
     trigger: Trigger = "manual"
+    date: datetime.date | None = None
+    reset: bool = False
+    timeout: float | None = None
 
 
 def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:
@@ -34,11 +38,16 @@ def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:
     return selected
 
 
-def scope_of(job: Job, selected: set[str], states: Mapping[str, NodeState], *, stale_only: bool) -> list[str]:
+def scope_of(
+    job: Job, selected: set[str], states: Mapping[str, NodeState], workbooks: Sequence[set[str]], *, stale_only: bool
+) -> list[str]:
     """The selection, and every ancestor that isn't valid or wouldn't stay so: no gate can be skipped."""
     invalid = {name for name, state in states.items() if state.state != "valid"}
     scope = selected & invalid if stale_only else set(selected)
-    ancestors = job.ancestors(scope)
-    scope |= ancestors & invalid
-    scope |= ancestors & job.descendants(scope)
+    size = 0
+    while size != (size := len(scope)):
+        scope = scope.union(*(sheets for sheets in workbooks if sheets & scope))  # a workbook is written whole
+        ancestors = job.ancestors(scope)
+        scope |= ancestors & invalid
+        scope |= ancestors & job.descendants(scope)
     return [name for name in job.nodes if name in scope]

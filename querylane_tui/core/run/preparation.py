@@ -1,20 +1,21 @@
 """Takes nodes as far as they go without running: values resolved, SQL compiled and inspected."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from querylane_tui.core.connectors.connections import DATABASES, Connection
+from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import Destination, SourceFiles
-from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.problems import InvalidProject, NodeError, Problem, unknown
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.clashes import clashes
+from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.sql.access import Inspector
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.statements import compile_block
+from querylane_tui.store.progress import Watermark
 
 
 @dataclass(repr=False)
@@ -30,17 +31,23 @@ class Task:
         if self.arguments.missing_secrets:
             return self.arguments.missing_secrets
         sources = [each for each in self.arguments.resources.values() if isinstance(each, SourceFiles)]
-        return [source.place().problem(source.missing()) for source in sources if not source.find()]
+        return [
+            source.place().problem(source.missing())
+            for source in sources
+            if not (source.listing or source.may_be_missing)
+        ]
 
 
-def prepare(node: Node, environment: Environment, inspector: Inspector) -> Task:
+def prepare(
+    node: Node, environment: Environment, inspector: Inspector, watermarks: Mapping[str, Watermark] | None = None
+) -> Task:
     if node.problems:
         return Task(node, problems=list(node.problems))
-    arguments = resolve_arguments(node, environment)
+    arguments = resolve_arguments(node, environment, watermarks)
     task = Task(node, arguments, problems=list(arguments.problems))
     for block in node.script.blocks if not task.problems else ():
         try:
-            step = compile_block(node.script, block, arguments.values)
+            step = compile_block(node.script, block, arguments.values | arguments.today)
             inspector.inspect_step(step)
             _confirm_ends(step, arguments)
             task.steps.append(step)
@@ -61,19 +68,23 @@ def _confirm_ends(step: Step, arguments: Arguments) -> None:
             f"The format of {target.settings.path} isn't clear. End its name in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
         )
     for name in (step.target, step.block.connection, *(name for name, _ in step.query.remote)):
-        if (
-            isinstance(connection := arguments.resources.get(name or ""), Connection)
-            and connection.type not in DATABASES
-        ):
+        if isinstance(connection := arguments.resources.get(name or ""), Connection) and not connection.is_database:
             raise NodeError(f"The connection '{connection.name}' is of type {connection.type}, which has no tables.")
 
 
-def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dict[str, Task]:
-    """Raises InvalidProject unless every one of these nodes can run."""
+def prepare_all(
+    job: Job,
+    names: Iterable[str],
+    environment: Environment,
+    watermarks: Mapping[str, Mapping[str, Watermark]],
+    problems: list[Problem],
+) -> dict[str, Task]:
+    """Raises InvalidProject, with the `problems` known so far too, unless every one of these nodes can run."""
     with closing(Inspector()) as inspector:
-        tasks = {name: prepare(job.nodes[name], environment, inspector) for name in names}
-    problems = [problem for task in tasks.values() for problem in task.problems + task.arguments.missing_secrets]
-    problems += [problem for name, problem in clashes(job, environment) if name in tasks]
+        tasks = {name: prepare(job.nodes[name], environment, inspector, watermarks.get(name)) for name in names}
+    problems = problems + [
+        problem for task in tasks.values() for problem in task.problems + task.arguments.missing_secrets
+    ]
     if problems:
         raise InvalidProject(*redacted(problems, environment))
     return tasks
@@ -82,7 +93,13 @@ def prepare_all(job: Job, names: Iterable[str], environment: Environment) -> dic
 def find_problems(
     job: Job, environment: Environment, inspector: Inspector, *, look_outside: bool = True
 ) -> list[Problem]:
-    problems = job.problems + [problem for _, problem in clashes(job, environment)]
+    problems = job.problems + [problem for _, problem in plan_exports(job, environment).problems]
+    if job.schedule and (wanted := job.schedule.environment) and wanted not in environment.project.overrides:
+        problems.append(
+            job.file.place("schedule", "environment").problem(
+                unknown("environment", wanted, environment.project.overrides)
+            )
+        )
     for node in job.nodes.values():
         if job.problems:  # its settings are unknown, so every parameter would look unset
             problems += node.problems

@@ -1,6 +1,7 @@
 """A run in a process of its own, which outlives its parent's terminal and can't slow or crash the parent."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -21,16 +22,21 @@ Order = Literal["cancel", "step", "resume"]
 class RunProcess:
     """It loads DuckDB and then waits for its one request, so it can be started ahead of need."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, log_to: int | None = None) -> None:
+        """`log_to` is a file descriptor that gets the run's JSON log lines too."""
+        echo = [] if log_to is None else [os.dup(log_to)]
         # Not asyncio's subprocess: that kills its child when the loop closes.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "querylane_tui.core.run.worker", root],
+            [sys.executable, "-P", "-m", "querylane_tui.core.run.worker", root, *map(str, echo)],
+            pass_fds=echo,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             process_group=0,  # out of reach of a hang-up; in a new session, Linux would ignore its `nice`
             bufsize=0,
         )
+        for descriptor in echo:
+            os.close(descriptor)
 
     @property
     def alive(self) -> bool:
@@ -64,6 +70,9 @@ class RunProcess:
         yield last or RunRefused(
             f"The run's process {f'was killed by signal {-code}' if code < 0 else f'ended with code {code}'}."
         )
+
+    def kill(self) -> None:
+        self._child.kill()
 
     def leave(self) -> None:
         """A run under way goes on to its end, without pauses; a process that has none exits."""

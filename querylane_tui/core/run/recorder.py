@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
+from querylane_tui.store.history import Also
 from querylane_tui.store.records import Execution, Run, RunStatus
 from querylane_tui.store.state import Store
 
@@ -36,8 +37,8 @@ class Recorder:
         self._history.record(node, execution)
         self.tell(NodeFinished(node, execution.report))
 
-    def finish(self, status: RunStatus, error: str | None = None) -> Run:
-        self._history.finish(self.run, status, error and self._redact(error))
+    def finish(self, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> Run:
+        self._history.finish(self.run, status, error and self._redact(error), also)
         run = self._history.run(self.run)
         assert run
         self.tell(RunFinished(run))

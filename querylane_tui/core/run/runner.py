@@ -10,11 +10,13 @@ from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener, RunStarted
-from querylane_tui.core.run.graph import GraphRun
+from querylane_tui.core.run.exports import plan_exports
+from querylane_tui.core.run.graph import GraphRun, RunPlan
 from querylane_tui.core.run.plan import RunRequest, scope_of, selected_nodes
 from querylane_tui.core.run.preparation import Task, prepare_all, redacted
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.wording import duration
 from querylane_tui.store.records import Run
 from querylane_tui.store.state import Store
 
@@ -27,44 +29,54 @@ async def run_job(
     control: Control | None = None,
 ) -> Run:
     """Raises BadRequest, InvalidProject or AlreadyRunning if nothing ran, and StoreError."""
-    environment = project.environment(request.environment, request.variables)
+    environment = project.environment(request.environment, request.variables, request.date)
     job = JobLoader(project.root).load(project.require_job(request.job))
     if job.problems:
         raise InvalidProject(*redacted(job.all_problems, environment))
     if not job.nodes:
         raise BadRequest(f"Job {job.name} has no nodes. Add a .sql file to jobs/{job.name}.")
-    selected = selected_nodes(job, request.select)
+    selected, control = selected_nodes(job, request.select), control or Control()
     with store.claim(environment.name, job.name) as scratch:
-        whole = len(selected) == len(job.nodes) and not request.stale_only
-        states = {} if whole else node_states(job, environment, store)
-        tasks = prepare_all(job, scope_of(job, selected, states, stale_only=request.stale_only), environment)
+        progress, exports = store.progress(environment.name, job.name), plan_exports(job, environment)
+        states = node_states(job, environment, store, for_its_date=True) if request.select or request.stale_only else {}
+        scope = scope_of(job, selected, states, exports.workbooks, stale_only=request.stale_only and not request.reset)
+        problems = [problem for name, problem in exports.problems if name in scope]
+        tasks = prepare_all(job, scope, environment, {} if request.reset else progress.watermarks(), problems)
         _refuse_unused(request.variables, project.environment(request.environment).variables, tasks.values())
+        if request.reset and not request.debug:
+            progress.reset(tasks)
+        published = {name: state.published for name, state in states.items() if state.published and name not in tasks}
+        plan = RunPlan(job, environment, tasks, published, exports.batches, request)
         branch = project.branch()
         store.history.mark_interrupted()
         with store.history.running(
-            job.name, environment.name, list(tasks), branch=branch, trigger=request.trigger, debug=request.debug
+            job.name, environment.name, scope, branch=branch, trigger=request.trigger, debug=request.debug
         ) as run:
             recorder = Recorder(store, environment, job.name, run, branch, listener)
-            listener(RunStarted(run, list(tasks)))
-            published = {
-                name: state.published for name, state in states.items() if state.published and name not in tasks
-            }
+            listener(RunStarted(run, scope))
+            deadline = (
+                asyncio.get_running_loop().call_later(request.timeout, control.expire) if request.timeout else None
+            )
             try:
                 with closing(
                     DuckEngine(store.results, store.results_of(environment.name, job.name), scratch)
                 ) as engine:
-                    graph = GraphRun(
-                        job, environment.name, tasks, published, engine, store, recorder, control or Control()
-                    )
-                    status = await graph.run(debug=request.debug)
+                    graph = GraphRun(plan, engine, store, recorder, control)
+                    status = await graph.run()
             except asyncio.CancelledError:
                 recorder.finish("cancelled")
                 raise
             except Exception as error:
                 recorder.finish("failed", f"{type(error).__name__}: {error}")
                 raise
+            finally:
+                if deadline:
+                    deadline.cancel()
             store.sweep(environment.name, job.name)
-            return recorder.finish(status)
+            if status == "cancelled" and control.expired:
+                return recorder.finish("failed", f"The run passed its timeout of {duration(request.timeout or 0)}.")
+            is_whole = status == "success" and len(scope) == len(job.nodes) and not (request.select or request.debug)
+            return recorder.finish(status, also=lambda db: progress.advance(db, graph.advances() if is_whole else {}))
 
 
 def _refuse_unused(given: Iterable[str], declared: Mapping[str, object], tasks: Iterable[Task]) -> None:

@@ -1,9 +1,8 @@
 """Whether each node's published result still follows from the project as it is now."""
 
 import hashlib
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -43,7 +42,10 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
     known = not arguments.missing_secrets
     parts = {
         "code": node.script.code,
-        "inputs": sorted((name, node.settings.inputs.get(name, name)) for name in node.script.inputs),
+        "inputs": (
+            sorted((name, node.settings.inputs.get(name, name)) for name in node.script.inputs),
+            node.settings.after,
+        ),
         "variables": _ordered(arguments.variables),
         "parameters": _ordered(arguments.values),
         "checks": (_ordered(checks), node.settings.rows_from),
@@ -56,13 +58,18 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
     }
 
 
-def node_states(job: Job, environment: Environment, store: Store) -> dict[str, NodeState]:
+def node_states(
+    job: Job, environment: Environment, store: Store, *, for_its_date: bool = False
+) -> dict[str, NodeState]:
+    """A result made for another day is valid, unless a run for the environment's date is about to build on it."""
     publications = store.history.publications(environment.name, job.name)
     states: dict[str, NodeState] = {}
     for name, node in job.nodes.items():
         publication = publications.get(name, Publication())
         published, failure = publication.published, publication.failure
         reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
+        if not reason and for_its_date and published and published.basis.run_date not in (None, environment.run_date):
+            reason = f"It was made for {published.basis.run_date}"
         state: State = "none" if published is None else "stale" if reason else "valid"
         states[name] = NodeState(state, reason, published, failure)
     return states
@@ -74,7 +81,7 @@ def _own_reason(job: Job, node: Node, publication: Publication, environment: Env
         return f"Run {failure.run} failed"
     if published is None:
         return None
-    arguments = resolve_arguments(node, environment)
+    arguments = resolve_arguments(node, replace(environment, run_date=published.basis.run_date or environment.run_date))
     if problems := job.problems or node.problems or arguments.problems:
         return f"It has a problem at {problems[0].file}:{problems[0].line}"
     for name, digest in digests_of(node, arguments, store.digest_key).items():
@@ -105,10 +112,10 @@ def _ordered(value: object) -> object:
 
 
 def _file_marks(source: SourceFiles) -> object:
+    found = source.listing
     try:
-        found = {os.path.relpath(path, source.base): (path, path.stat()) for path in source.find()}
-        if sum(status.st_size for _, status in found.values()) > READ_WHOLE_UP_TO:
-            return [(name, status.st_size, status.st_mtime_ns) for name, (_, status) in found.items()]
-        return [(name, hashlib.blake2b(path.read_bytes()).hexdigest()) for name, (path, _) in found.items()]
+        if source.settings.only or sum(status.st_size for status in found.values()) > READ_WHOLE_UP_TO:
+            return [f"{name} {status.st_size} {status.st_mtime_ns}" for name, status in found.items()]
+        return [(name, hashlib.blake2b((source.base / name).read_bytes()).hexdigest()) for name in found]
     except OSError:
         return "unreadable"

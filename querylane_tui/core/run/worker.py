@@ -47,11 +47,12 @@ async def _serve(root: Path, request: RunRequest, listener: Listener) -> None:
         project = load_project(root)
         redact = project.environment(request.environment).redactor
         with Store(root) as store:
+            store.log.echo = int(sys.argv[2]) if sys.argv[2:] else None
             await run_job(project, store, request, listener, control)
     except InvalidProject as invalid:
         listener(RunRefused(str(invalid), invalid.problems))
     except (BadRequest, AlreadyRunning, StoreError, OSError) as error:
-        listener(RunRefused(redact(str(error))))
+        listener(RunRefused(redact(str(error)), busy=isinstance(error, AlreadyRunning)))
     except Exception as error:
         listener(RunRefused(redact(f"A fault in querylane-tui: {error!r}")))
 

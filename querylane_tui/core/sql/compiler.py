@@ -70,6 +70,12 @@ def name_of(script: Script, token: Token, values: Mapping[str, Any]) -> list[str
     return [token.text if token.kind == "word" else token.text[1:-1].replace('""', '"')]
 
 
+def built_in_value(script: Script, token: Token, values: Mapping[str, Any]) -> Any:
+    """None for any other token."""
+    name, format = script.built_in(token) or ("", "")
+    return values[name].strftime(format) if format else values.get(name)
+
+
 def table_after(script: Script, tokens: Sequence[Token], index: int, values: Mapping[str, Any]) -> tuple[str, ...]:
     """The `.table` or `.schema.table` after a connection. Raises NodeError."""
     following = list(islice((token for token in islice(tokens, index + 1, None) if token.is_code), 4))
@@ -94,7 +100,9 @@ def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -
         text = token.text
         if token.kind == "ref":
             param = script.params.get(token.name)
-            if param and param.rules.to_sql:
+            if (value := built_in_value(script, token, values)) is not None:
+                text = literal(value)
+            elif param and param.rules.to_sql:
                 text = param.rules.to_sql(values[param.name])
             elif param and param.type == "file" and calls[-1].function in FILE_FUNCTIONS:
                 text = f"getvariable({literal(param.name)})"

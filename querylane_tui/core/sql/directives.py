@@ -6,7 +6,7 @@ from typing import Literal, cast, get_args
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.sql.parameters import NAME, parse_param
 from querylane_tui.core.sql.scanner import Token, scan
-from querylane_tui.core.sql.script import BARE_OUTPUT, MESSAGE_EXAMPLE, Block, NodeKind, Script
+from querylane_tui.core.sql.script import BARE_OUTPUT, BUILT_IN_NAMES, MESSAGE_EXAMPLE, Block, NodeKind, Script
 
 DIRECTIVES = {
     "kind": "source, transform or export",
@@ -154,10 +154,10 @@ def _check_declarations(script: Script) -> None:
 
 
 def _check_refs(script: Script, block: Block) -> None:
-    names = script.names
+    names = [*script.names, *BUILT_IN_NAMES]
     unready = set(script.outputs) - set(script.outputs_visible_to(block))
     for token in block.tokens:
-        if token.kind == "ref" and token.name not in names:
+        if token.kind == "ref" and token.name not in names and not script.built_in(token):
             hint = f" Declare it with `-- @input {token.name}` or `-- @param {token.name}: text`."
             script.complain(
                 token.line, unknown("name", token.name, names) + (hint if token.name.isidentifier() else "")

@@ -48,7 +48,7 @@ class ParamType:
     accept: Callable[[Any], Any]
     to_sql: Callable[[Any], str] | None
     """None for what isn't a value in SQL: a connection or a resource."""
-    argument: Literal["none", "choices", "input", "optional input", "optional connection"] = "none"
+    argument: Literal["none", "column", "choices", "input", "optional input", "optional connection"] = "none"
     node_kinds: tuple[str, ...] = ()
     """For a connection or a resource, the kinds of node that may have it."""
 
@@ -129,6 +129,10 @@ def expression_sql(expression: str) -> str:
     return f"({expression}\n)" if "--" in expression else f"({expression})"
 
 
+def _watermark(value: Any) -> Any:
+    return value if isinstance(value, date) else _text(value) if isinstance(value, str) else _number(value)
+
+
 def _resource(value: Any) -> Any:
     if not isinstance(value, str | dict):
         raise ValueError(f"Expected text or a table of settings, not {describe(value)}.")
@@ -147,6 +151,7 @@ PARAM_TYPES: dict[str, ParamType] = {
     "column": ParamType(_name, identifier, "input"),
     "list<column>": ParamType(_columns, lambda names: ", ".join(map(identifier, names)), "optional input"),
     "expression": ParamType(accept_expression, expression_sql, "input"),
+    "watermark": ParamType(_watermark, literal, "column"),
     "connection": ParamType(_name, None, "none", ("source", "export")),
     "file": ParamType(_resource, None, "optional connection", ("source",)),
     "destination": ParamType(_resource, None, "optional connection", ("export",)),
@@ -173,8 +178,8 @@ def parse_param(text: str, line: int) -> Param:
     needs = PARAM_TYPES[type_name].argument
     if needs == "none" and argument:
         raise ValueError(f"The type {type_name} takes nothing in brackets.")
-    if needs in ("choices", "input") and not argument:
-        raise ValueError(f"Write this type as {type_name}({'a|b' if needs == 'choices' else 'input'}).")
+    if needs in ("choices", "input", "column") and not argument:
+        raise ValueError(f"Write this type as {type_name}({'a|b' if needs == 'choices' else needs}).")
     param = Param(name, type_name, argument or None, None if default is None else parse_json(default), line)
     if default is not None:
         param.accept(param.default)

@@ -1,6 +1,7 @@
 """A node's SQL file, as its directives describe it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from querylane_tui.core.problems import Problem
@@ -8,6 +9,7 @@ from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token
 
 NodeKind = Literal["source", "transform", "export"]
+BUILT_IN_NAMES = ("run_date", "environment")
 BARE_OUTPUT = "result"
 MESSAGE_EXAMPLE = "SELECT 'warning' AS level, 'some text' AS message"
 
@@ -57,6 +59,26 @@ class Script:
     @property
     def names(self) -> list[str]:
         return [*self.inputs, *self.params, *self.outputs]
+
+    def built_in(self, token: Token) -> tuple[str, str] | None:
+        """The name and date format of a `{{ run_date:%Y }}` or `{{ environment }}`, unless the node has its own of that name."""
+        name, _, format = (part.strip() for part in token.name.partition(":"))
+        is_one = (
+            token.kind == "ref"
+            and name in BUILT_IN_NAMES
+            and name not in self.names
+            and (name == "run_date" or not format)
+        )
+        return (name, format) if is_one else None
+
+    @cached_property
+    def built_ins_used(self) -> set[str]:
+        return {
+            found[0]
+            for block in self.blocks
+            for token in block.tokens
+            if token.kind == "ref" and (found := self.built_in(token))
+        }
 
     def outputs_visible_to(self, block: Block) -> list[str]:
         """An output reads the outputs above it; a message or a test reads them all."""

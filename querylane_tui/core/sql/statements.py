@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.compiler import Query, Step, name_of, render, table_after
+from querylane_tui.core.sql.compiler import Query, Step, built_in_value, name_of, render, table_after
 from querylane_tui.core.sql.parameters import expression_sql
 from querylane_tui.core.sql.scanner import Token, nesting
 from querylane_tui.core.sql.script import Block, Script
@@ -117,6 +117,8 @@ def _native(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
             raise NodeError(f"{token.text[:4]} isn't allowed here: a query on a connection only reads.", token.line)
         if token.kind != "ref":
             pieces.append(("text", token.text))
+        elif (value := built_in_value(script, token, values)) is not None:
+            pieces.append(("value", value))
         elif param is None or not param.rules.to_sql:
             raise NodeError(
                 f"{token.text} isn't on the connection. Read it in another output, without `on`.", token.line

@@ -8,6 +8,7 @@ from querylane_tui.core.sql.directives import DIRECTIVES, parse_script
 from querylane_tui.core.sql.parameters import PARAM_TYPES
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.sql.script import BUILT_IN_NAMES
 from querylane_tui.store.records import Column
 
 KEYWORDS = frozenset(
@@ -46,7 +47,11 @@ def complete(text: str, offset: int, known: Vocabulary, *, asked: bool = False) 
         script = parse_script(text, "")
         kinds = dict.fromkeys(script.inputs, "input") | {name: each.type for name, each in script.params.items()}
         close = "" if rest.lstrip().startswith("}}") else " }}"
-        names = kinds | dict.fromkeys(script.outputs, "output")
+        names = (
+            kinds
+            | dict.fromkeys(script.outputs, "output")
+            | {name: "built in" for name in BUILT_IN_NAMES if name not in kinds}
+        )
         return _matching(
             match[2],
             (Suggestion(name, kind, f"{'' if match[1] else ' '}{name}{close}") for name, kind in names.items()),

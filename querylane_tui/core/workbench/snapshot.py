@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
 from querylane_tui.core.problems import InvalidProject, Problem
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
-from querylane_tui.core.run.clashes import clashes
+from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.staleness import NodeState, node_states
 from querylane_tui.store.records import Column, Run
 from querylane_tui.store.state import Store
@@ -38,6 +39,10 @@ class Snapshot:
     jobs: dict[str, JobView] = field(default_factory=dict)
     templates: list[str] = field(default_factory=list)
     branch: str | None = None
+    daemon: int | None = None
+    """Its process id, if it runs."""
+    unread: int = 0
+    taken_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     sources: list[SourceFiles] = field(default_factory=list)
 
     def linked_to(self, file: str) -> list[tuple[str, str]]:
@@ -58,6 +63,7 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
         project = Project(root)
         snapshot = Snapshot(project, project.environment(), invalid.problems)
     snapshot.templates, snapshot.branch = list(sql_files(root / "templates")), project.branch()
+    snapshot.daemon, snapshot.unread = store.presence.daemon_pid(), store.schedules.unread()
     loader = JobLoader(root)
     for name in project.job_names():
         job, problems = loader.load(name), {}
@@ -67,11 +73,12 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
                 arguments = resolve_arguments(node, snapshot.environment)
                 problems[node.name] += arguments.problems + arguments.missing_secrets
                 snapshot.sources += [each for each in arguments.resources.values() if isinstance(each, SourceFiles)]
-        for export, problem in clashes(job, snapshot.environment):
+        for export, problem in plan_exports(job, snapshot.environment).problems:
             problems[export].append(problem)
-        last_run = next(iter(store.history.runs(name, snapshot.environment.name, limit=1)), None)
-        if last_run and last_run.status != "success":  # only then do its nodes say more than their states do
-            last_run = store.history.run(last_run.id)
+        recent = store.history.runs(name, snapshot.environment.name, limit=50)
+        last_run = next((run for run in recent if run.status != "skipped"), None)
+        if last_run:
+            last_run = store.history.run(last_run.id, with_successes=False)
         snapshot.jobs[name] = JobView(job, node_states(job, snapshot.environment, store), last_run, problems)
     return snapshot
 
@@ -95,7 +102,8 @@ def signature(root: Path, store: Store, sources: list[SourceFiles]) -> tuple[obj
         *_files_in(root / "templates"),
         *_files_in(root / "jobs"),
     ]
-    return store.database.version(), [*map(_mark, files)], [_mark(path) for source in sources for path in source.find()]
+    data = [(name, stamp_of(status)) for source in sources for name, status in source.scan().items()]
+    return store.database.version(), store.presence.daemon_pid(), [*map(_mark, files)], hash(tuple(data))
 
 
 def _files_in(folder: Path) -> Iterator[str]:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.casts import declared_cast
-from querylane_tui.core.connectors.files.header import MOST_COLUMNS, unique_names
+from querylane_tui.core.connectors.files.header import MOST_COLUMNS, filename_column, unique_names
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
 from querylane_tui.core.connectors.files.spellings import JSON_NUMBERS, date_spellings
 from querylane_tui.core.connectors.files.text import TextFile, pour
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value
 from querylane_tui.core.gates.paths import parse_path
-from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
 
 DEEPEST_TYPED = 20
@@ -97,7 +97,7 @@ class DocumentTable:
         if select:
             self._narrow(select)
 
-    def select(self, types: Mapping[str, str]) -> str:
+    def select(self, types: Mapping[str, str], *, filename: bool) -> str:
         def row(column: str) -> str:
             return f"if(starts_with(ltrim({column}), '{{'), {column}, json_object('value', {column}))"
 
@@ -111,13 +111,13 @@ class DocumentTable:
         shapes = {key: _simplified(shape, 1) for key, shape in structure.items()}
         plain = {key: _as_text(shapes[key]) for key, name in zip(shapes, names, strict=True) if key == name}
         parsed = f"from_json(doc, {literal(json.dumps(plain))})" if plain else "NULL"
-        staged = []
+        staged = ["file"]
         for number, key in enumerate(shapes):
             member = f"json_extract(doc, {literal('/' + key.replace('~', '~0').replace('/', '~1'))})"
             own = f"from_json({member}, {literal(json.dumps(_as_text(shapes[key])))})"
             staged.append(f"{f'struct_extract(parsed, {literal(key)})' if key in plain else own} AS c{number}")
-        documents = f"SELECT {row('coalesce(exact, plain)')} AS doc FROM {self._table}"
-        self._replace(f"SELECT {', '.join(staged) or 'NULL'} FROM (SELECT doc, {parsed} AS parsed FROM ({documents}))")
+        documents = f"SELECT {row('coalesce(exact, plain)')} AS doc, file FROM {self._table}"
+        self._replace(f"SELECT {', '.join(staged)} FROM (SELECT doc, file, {parsed} AS parsed FROM ({documents}))")
         makers = [self._plan(shape, self._table, f"c{number}", 0) for number, shape in enumerate(shapes.values())]
         for source, leaves in self._leaves.items():
             prove(self._cursor, source, leaves)
@@ -129,20 +129,22 @@ class DocumentTable:
         values = {name: make(f"c{number}") for number, (name, make) in enumerate(zip(names, makers, strict=True))}
         for name, type in types.items():
             if rows and name not in values:
-                raise NodeError(f"types: {unknown('column', name, values)}")
+                self.notes.append(f"No object has the key {name}, which `types` names, so its column is null.")
             if structure.get(name) == "VARCHAR" and type.upper() in ("VARCHAR", "TEXT", "STRING"):
                 values[name] = f"c{names.index(name)}"
             values[name] = declared_cast(self._cursor, self._table, name, values.get(name, "NULL::VARCHAR"), type)
         picked = ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
-        return f"SELECT {picked or 'NULL::VARCHAR AS value'} FROM {self._table}"
+        named = f", {filename_column('file', values)}" if filename else ""
+        return f"SELECT {picked or 'NULL::VARCHAR AS value'}{named} FROM {self._table}"
 
     def _load(self, documents: Sequence[Document]) -> None:
-        self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON)")
+        self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON, file VARCHAR)")
         for document in documents:
             options = f"format = '{document.format}', maximum_object_size = {document.largest}, compression = 'none'"
             try:
+                objects = f"read_json_objects({literal(str(document.path))}, {options})"
                 self._cursor.run(
-                    f"INSERT INTO {self._table} SELECT json, NULL FROM read_json_objects({literal(str(document.path))}, {options})"
+                    f"INSERT INTO {self._table} SELECT json, NULL, {literal(document.text.name)} FROM {objects}"
                 )
             except NodeError as error:
                 complaint = _complaint(document.text, document.format == "newline_delimited")
@@ -176,7 +178,8 @@ class DocumentTable:
         if self._cursor.run(f"FROM {self._table} WHERE {inside('plain')} IS NULL LIMIT 1"):
             raise NodeError(f"select: Path {select} is not in the JSON.")
         self._replace(
-            f"SELECT {items('plain')} AS plain, {items('exact')} AS exact FROM {self._table} WHERE json_type({inside('plain')}) <> 'NULL'"
+            f"SELECT {items('plain')} AS plain, {items('exact')} AS exact, file FROM {self._table}"
+            f" WHERE json_type({inside('plain')}) <> 'NULL'"
         )
 
     def _replace(self, select: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from querylane_tui.core.connectors.resource_settings import FileSettings
@@ -121,3 +121,10 @@ def _below_titles(rows: Sequence[Row], first: int) -> int:
         set_apart = n > first and (not filled[n - 1] or only_titles)
         return n if (unlike and not alike) or (set_apart and is_text) else first
     return first
+
+
+def filename_column(value: str, names: Iterable[str]) -> str:
+    """For a select list. Raises NodeError."""
+    if "filename" in map(str.lower, names):
+        raise NodeError("The data has a column called filename, which `filename = true` would hide.")
+    return f"{value} AS filename"

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 
 from querylane_tui.core.connectors.casts import declared_cast, refuse_changes, survives
+from querylane_tui.core.connectors.files.header import filename_column
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.quoting import identifier, literal
 
 
-def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str, str]) -> str:
+def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str, str], *, filename: bool) -> str:
     """`files` gives each path by the name that the user knows."""
 
     def reading(paths: list[str], *, folders: bool = False) -> str:
@@ -41,4 +42,6 @@ def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str,
         if name not in values:
             raise NodeError(f"types: {unknown('column', name, values)}")
         values[name] = declared_cast(cursor, source, name, values[name], type)
-    return f"SELECT {', '.join(f'{value} AS {identifier(name)}' for name, value in values.items())} FROM {source}"
+    picked = [f"{value} AS {identifier(name)}" for name, value in values.items()]
+    picked += [filename_column(f"{literal(list(files))}[file_index::BIGINT + 1]", values)] if filename else []
+    return f"SELECT {', '.join(picked)} FROM {source}"

@@ -14,7 +14,7 @@ from querylane_tui.core.connectors.files.parquet import select_parquet
 from querylane_tui.core.connectors.files.tables import SheetTable
 from querylane_tui.core.connectors.files.text import TextFile, as_utf8
 from querylane_tui.core.connectors.resource_settings import format_of
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
@@ -33,7 +33,7 @@ class FileReader:
         self._scratch = scratch
         self._notes = notes
         self._numbers = count()
-        self._stamps = {path: _stamp(path) for path in source.required}
+        self._stamps = source.required
 
     def paths(self) -> list[str]:
         return [str(path) for path in self._reachable.values()]
@@ -137,20 +137,19 @@ class FileReader:
         ]
         table = documents.DocumentTable(self._cursor, found, self._settings.select, self._settings.date_format)
         self._note_read([f"{document.text.encoding} JSON" for document in found])
-        select = table.select(self._settings.types)
+        select = table.select(self._settings.types, filename=self._settings.filename)
         self._notes += table.notes
         return select
 
     def _parquet(self) -> str:
         files = {self._name(path): str(link) for path, link in self._reachable.items()}
-        select = select_parquet(self._cursor, files, self._settings.types)
+        select = select_parquet(self._cursor, files, self._settings.types, filename=self._settings.filename)
         self._note_read(["Parquet"])
         return select
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> str | None:
     try:
-        status = os.stat(path)
+        return stamp_of(os.stat(path))
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -6,6 +6,7 @@ from itertools import groupby
 from querylane_tui.core.connectors.casts import declared_cast
 from querylane_tui.core.connectors.files.conventions import settle_conventions, why_text
 from querylane_tui.core.connectors.files.delimited import Sheet
+from querylane_tui.core.connectors.files.header import filename_column
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
 from querylane_tui.core.connectors.files.spellings import cell_spellings, date_spellings
 from querylane_tui.core.connectors.resource_settings import FileSettings
@@ -48,6 +49,7 @@ class SheetTable:
                 value = declared_cast(self._cursor, f"({rows})", name, value, self._settings.types[name])
             if filled or key in named:
                 picked.append(f"{value} AS {identifier(name)}")
+        picked += [filename_column("filename", self._names)] if self._settings.filename else []
         return f"SELECT {', '.join(picked)} FROM ({rows})"
 
     def _texts(self, run: Sequence[Sheet]) -> str:
@@ -124,6 +126,11 @@ class SheetTable:
             f"{columns[key].typed(columns[key].sql) if columns[key].seen else 'NULL'} AS {self._ids[key]}"
             for key in keys
         ]
+        values += (
+            [f"{literal([sheet.name for sheet in run])}[file_index::BIGINT + 1] AS filename"]
+            if self._settings.filename
+            else []
+        )
         filled = f"coalesce({', '.join(f'texts.{self._ids[key]}' for key in keys)}) IS NOT NULL"
         return f"SELECT {', '.join(values)} FROM {self._texts(run)} AS texts WHERE {filled}"
 

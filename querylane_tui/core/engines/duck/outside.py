@@ -1,6 +1,6 @@
 """What a session reads from, and writes to, beyond the job's own results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
@@ -11,11 +11,13 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.files.reading import FileReader
 from querylane_tui.core.connectors.files.writing import write_file
 from querylane_tui.core.connectors.resource_settings import name_parts
-from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, Resource, SourceFiles
+from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
+from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.quoting import identifier, remote_catalog
 from querylane_tui.core.sql.statements import bind_native
+from querylane_tui.store.records import Column
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.databases.driver import Driver
@@ -24,9 +26,8 @@ if TYPE_CHECKING:
 class Outside:
     """The HTTP and database modules are imported only by a node that needs them."""
 
-    def __init__(
-        self, cursor: Cursor, resources: Mapping[str, Resource], scratch: Path, notes: list[str], cleanup: ExitStack
-    ) -> None:
+    def __init__(self, cursor: Cursor, work: Work, scratch: Path, notes: list[str], cleanup: ExitStack) -> None:
+        resources, self._columns = work.resources, work.columns
         self.files = {
             name: FileReader(cursor, each, scratch / name, notes)
             for name, each in resources.items()
@@ -47,10 +48,20 @@ class Outside:
         if isinstance(resource, Request):
             from querylane_tui.core.connectors.http.reading import read_request
 
-            return read_request(self._cursor, resource, self._spare(), self._notes)
+            return self._with_columns(name, read_request(self._cursor, resource, self._spare(), self._notes))
         if isinstance(resource, DatabaseTable):
             return self._table(resource.connection, name_parts(resource.settings.name))
-        return self.files[name].select()
+        return self._with_columns(name, self.files[name].select())
+
+    def _with_columns(self, name: str, select: str) -> str:
+        """An empty reply doesn't say what its columns are, and the queries below it must still bind."""
+        now = [Column(column, str(type)) for column, type in self._cursor.describe(select)]
+        last = self._columns.get(name, [])
+        fits = {column.name for column in now} <= {"value", *(column.name for column in last)}
+        if last and last != now and fits and not self._cursor.run(f"SELECT 1 FROM ({select}) LIMIT 1"):
+            return f"SELECT {', '.join(f'NULL::{column.type} AS {identifier(column.name)}' for column in last)} WHERE false"
+        self._columns[name] = now
+        return select
 
     def select_native(self, step: Step) -> str:
         def fetch(driver: "Driver") -> str:

@@ -10,12 +10,24 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
 from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.engines.duck.fields import position_of
 from querylane_tui.core.engines.duck.outside import Outside
 from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
-from querylane_tui.core.engines.duck.values import Columns, column_sql, json_sql, row_json_sql, row_text_sql
+from querylane_tui.core.engines.duck.values import (
+    FLOATS,
+    NUMBERS,
+    Columns,
+    column_sql,
+    json_sql,
+    kind_of,
+    row_json_sql,
+    row_text_sql,
+    text_sql,
+)
 from querylane_tui.core.gates.paths import Path as ValuePath
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query, Step
-from querylane_tui.core.sql.quoting import identifier, node_table
+from querylane_tui.core.sql.quoting import identifier, literal, node_table
 from querylane_tui.store.records import Column, Output, Row, from_json
 
 
@@ -32,7 +44,7 @@ class DuckSession:
         self._cleanup = cleanup
         self._outputs: dict[str, Columns] = {}
         self._views: set[str] = set()
-        self._outside = Outside(cursor, work.resources, scratch, self.notes, cleanup)
+        self._outside = Outside(cursor, work, scratch, self.notes, cleanup)
 
     def columns(self, table: str) -> list[str]:
         return [name for name, _ in self._cursor.describe(f"FROM {self._table(table)}")]
@@ -61,6 +73,26 @@ class DuckSession:
         ]
         prefix = f"SELECT {', '.join(picked)} FROM ("
         return self._cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
+
+    def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
+        columns = self._outputs[output]
+        name, type = columns[position_of(column, [name for name, _ in columns]) or 0]
+        kind = (
+            "number"
+            if type.id in NUMBERS
+            else "moment"
+            if type.id.startswith("timestamp")
+            else {"date": "date", "varchar": "text"}.get(kind_of(type))
+        )
+        if kind is None:
+            raise NodeError(f"A watermark is a number, a date, a time or text, and {name} is {type}.")
+        value = column_sql(name)
+        finite = (
+            f"isfinite({value})" if kind in ("date", "moment") or type.id in FLOATS else "true"
+        )  # nothing could follow infinity
+        rows = f'{self._own(output)} AS "#" WHERE {finite} AND {value} > {literal(above)}'
+        (text,) = self._cursor.one(f"SELECT {text_sql('top', type)} FROM (SELECT max({value}) AS top FROM {rows})")
+        return None if text is None else (kind, text)
 
     def keep(self, name: str, query: Query) -> Evidence:
         return self._evidence(name, self._store(name, query))

@@ -1,0 +1,1 @@
+CREATE TABLE orders (id bigint, placed date, product text, amount numeric(10, 2));

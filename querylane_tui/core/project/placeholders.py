@@ -1,0 +1,60 @@
+"""`{{ run_date:%Y%m%d }}`, `{{ var.region }}` and the like, inside a path, a URL or another setting."""
+
+import glob
+import json
+import re
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote
+
+Lookup = Callable[[str], Any]
+"""The value of a name. Raises ValueError."""
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}:]*?)\s*(?::([^{}]*?))?\s*\}\}")
+
+
+def fill_resource(type: str, value: Any, lookup: Lookup) -> Any:
+    """Whatever a value holds, it stays one path segment or one escaped value. Raises ValueError."""
+    main = {"request": "url", "table": "name"}.get(type, "path")
+    escapes: dict[str, Callable[[str], str]] = {
+        "path": (lambda text: glob.escape(_one_segment(text))) if type == "file" else _one_segment,
+        "url": lambda text: quote(_one_segment(text) if text in (".", "..") else text, safe=""),
+        "name": _one_word,
+        "body": lambda text: json.dumps(text)[1:-1],
+    }
+
+    def filled(item: Any, escape: Callable[[str], str]) -> Any:
+        if isinstance(item, dict):
+            return {key: filled(inner, str) for key, inner in item.items()}
+        if isinstance(item, list):
+            return [filled(inner, str) for inner in item]
+        return _PLACEHOLDER.sub(lambda match: _text(match, lookup, escape), item) if isinstance(item, str) else item
+
+    table = {main: value} if isinstance(value, str) else value
+    wanted = (main, "query", "headers", "body", "sheet")
+    return {key: filled(item, escapes.get(key, str)) if key in wanted else item for key, item in table.items()}
+
+
+def _text(match: re.Match[str], lookup: Lookup, escape: Callable[[str], str]) -> str:
+    value, format = lookup(match[1]), match[2]
+    if format and not isinstance(value, date):
+        raise ValueError(f"{match[0]}: Only a date or a time takes a format.")
+    if format:  # a slash in it is the user's own
+        return "/".join(map(escape, value.strftime(format).split("/")))
+    if isinstance(value, list | dict):
+        raise ValueError(f"{match[0]} is a list or a table, which can't stand inside text.")
+    plain = value.isoformat() if isinstance(value, date) else f"{value:f}" if isinstance(value, Decimal) else value
+    return escape(str(plain).lower() if isinstance(plain, bool) else str(plain))
+
+
+def _one_segment(text: str) -> str:
+    if text in ("", ".", "..") or re.search(r"^~|[/\\\0]", text):
+        raise ValueError(f"'{text}' would lead to another folder. A value in a path must be one plain name.")
+    return text
+
+
+def _one_word(text: str) -> str:
+    if re.search('[."]', text):
+        raise ValueError(f"'{text}' would name another schema. A value in a table's name can't hold a dot or a quote.")
+    return text

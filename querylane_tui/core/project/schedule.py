@@ -1,0 +1,132 @@
+"""A job's `[schedule]`, and when it fires."""
+
+import re
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from querylane_tui.core.problems import unknown
+from querylane_tui.core.settings import Name, Settings
+
+_UNITS = {"s": ("second", 1), "m": ("minute", 60), "h": ("hour", 3600), "d": ("day", 86400)}
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def seconds_in(duration: str) -> int:
+    """Raises ValueError."""
+    match = re.fullmatch(r"([0-9]{1,5}) ?([smhd])", duration.strip())
+    if not match or not int(match[1]):
+        raise ValueError(f"'{duration}' isn't a duration like 30s, 15m, 2h or 1d.")
+    return int(match[1]) * _UNITS[match[2]][1]
+
+
+def _is_a_duration(text: str) -> str:
+    seconds_in(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_is_a_duration)]
+
+
+class Schedule(Settings):
+    cron: Annotated[
+        Name | None, Field(title="Cron", description="minute hour day month weekday, such as 0 6 * * 1-5")
+    ] = None
+    every: Annotated[Duration | None, Field(title="Or every", description="Such as 15m, 2h or 1d")] = None
+    timezone: Annotated[Name | None, Field(title="Time zone", description="By default, the machine's")] = None
+    environment: Annotated[Name | None, Field(title="Environment", description="By default, the project's")] = None
+    branch: Annotated[Name | None, Field(title="Git branch", description="On any other, the run fails")] = None
+    timeout: Annotated[Duration | None, Field(title="Timeout", description="Such as 30m")] = None
+    enabled: Annotated[bool, Field(title="Enabled")] = True
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, line: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        if len(_SHORTHANDS.get(line, line).split()) != 5:
+            raise ValueError("A cron line has five fields: minute, hour, day of month, month and day of week.")
+        try:
+            next(CronSim(_SHORTHANDS.get(line, line), datetime(2000, 1, 1)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(f"{str(error) or 'It never fires'} in '{line}'.") from None
+        return line
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(unknown("time zone", name, sorted(available_timezones()))) from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if (self.cron is None) == (self.every is None):
+            raise ValueError("Give either 'cron' or 'every'.")
+        return self
+
+    @property
+    def zone(self) -> tzinfo:
+        from tzlocal import get_localzone
+
+        return ZoneInfo(self.timezone) if self.timezone else get_localzone()
+
+    @property
+    def timing(self) -> tuple[object, ...]:
+        return self.cron, self.every, self.timezone, self.enabled
+
+    def next_after(self, moment: datetime) -> datetime:
+        from cronsim import CronSim
+
+        if self.every:
+            return self._tick(moment, 1)
+        firings = CronSim(self._line, moment.astimezone(self.zone))
+        # In the hour that repeats, cronsim can give a time that has passed; and two times of one zone compare by their clocks.
+        return next(firing for firing in firings if firing.timestamp() > moment.timestamp())
+
+    def latest_by(self, moment: datetime) -> datetime:
+        from cronsim import CronSim
+
+        if self.every:
+            return self._tick(moment, 0)
+        start = (moment.astimezone(UTC) + timedelta(hours=2)).astimezone(self.zone)
+        firings = CronSim(self._line, start, reverse=True)
+        return next(firing for firing in firings if firing.timestamp() <= moment.timestamp())
+
+    def firings(self, after: datetime, count: int) -> list[datetime]:
+        found = [after]
+        for _ in range(count):
+            found.append(self.next_after(found[-1]))
+        return found[1:]
+
+    def day_of(self, firing: datetime) -> date:
+        return firing.astimezone(self.zone).date()
+
+    def in_words(self) -> str:
+        from cronsim import CronSim
+
+        if self.every:
+            number, unit = int(self.every.strip()[:-1]), _UNITS[self.every.strip()[-1]][0]
+            return f"Every {unit}" if number == 1 else f"Every {number} {unit}s"
+        return f"{CronSim(self._line, datetime.now()).explain()}, {self.zone}"
+
+    @property
+    def _line(self) -> str:
+        return _SHORTHANDS.get(self.cron or "", self.cron or "")
+
+    def _tick(self, moment: datetime, ahead: int) -> datetime:
+        """Counted from a midnight in January, so that restarting the daemon moves nothing."""
+        step, start = seconds_in(self.every or ""), datetime(2001, 1, 1, tzinfo=self.zone).timestamp()
+        return datetime.fromtimestamp(start + ((moment.timestamp() - start) // step + ahead) * step, self.zone)

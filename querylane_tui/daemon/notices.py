@@ -1,0 +1,33 @@
+"""What there is to say about a scheduled run. Its texts come from history, so they hold no secret."""
+
+from querylane_tui.core.wording import inert
+from querylane_tui.store.records import Run
+from querylane_tui.store.schedules import Notice
+
+STOPPED = "Scheduled run stopped by a result check"
+WARNED = "Scheduled run finished with check warnings: {}"
+FAILED = "Scheduled run failed"
+_LONGEST_CAUSE = 400
+
+
+def notice_of(run: Run) -> Notice | None:
+    nodes = run.nodes.items()
+    if run.status == "stopped":
+        title, causes = (
+            STOPPED,
+            [f"{name}: {check.summary}" for name, node in nodes for check in node.checks if check.stops],
+        )
+    elif run.status == "success":
+        causes = [f"{name}: {summary}" for name, node in nodes for summary in node.failed_gates]
+        title = WARNED.format(len(causes))
+    elif run.status == "skipped":
+        return None
+    else:
+        title, causes = FAILED, [f"{name}: {node.error}" for name, node in nodes if node.error is not None]
+        causes = [*filter(None, [run.error]), *causes, f"The run was {run.status}."]
+    if not causes:
+        return None
+    cause = " ".join(causes[0].split())
+    return Notice(
+        title, inert(f"{run.job}: {cause[:_LONGEST_CAUSE]}{'…' * (len(cause) > _LONGEST_CAUSE)}"), run.job, run.id
+    )

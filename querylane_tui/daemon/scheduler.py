@@ -1,0 +1,172 @@
+"""The daemon's process: fires jobs, follows their runs, and announces how they ended."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.project.project import Project, load_project
+from querylane_tui.core.project.schedule import Schedule, seconds_in
+from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
+from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.process import RunProcess
+from querylane_tui.daemon.notices import FAILED, notice_of
+from querylane_tui.daemon.notifiers import Notifiers
+from querylane_tui.daemon.timetable import Timetable
+from querylane_tui.store.errors import StoreError
+from querylane_tui.store.records import Run, RunStatus
+from querylane_tui.store.schedules import Notice
+from querylane_tui.store.state import Store
+
+LOOK_EVERY_SECONDS = 1.0
+SECONDS_TO_FINISH = 5.0
+"""After SIGTERM, before runs are cancelled; with the cancelling, it fits the ten seconds that a container is given."""
+SECONDS_TO_OBEY = 3.0
+"""After a cancel or a timeout, before the run's process is killed."""
+
+
+class Daemon:
+    def __init__(self, root: Path, store: Store) -> None:
+        self._root, self._store = root, store
+        self._project = Project(root)
+        self._notifiers = Notifiers(root, self.say)
+        self._processes: dict[str, RunProcess] = {}
+        self._runs: set[asyncio.Task[None]] = set()
+        self._stopping = asyncio.Event()
+
+    async def serve(self) -> None:
+        """Until SIGTERM or SIGINT."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        self._store.log.echo = sys.stdout.fileno()
+        self._read_project()
+        self.say("info", "The daemon started")
+        self._announce_unseen_ends()
+        timetable = Timetable(self._root, self._store.schedules, self.fire, self.say)
+        while not self._stopping.is_set():
+            try:
+                timetable.refresh()
+            except (StoreError, OSError) as error:  # a full disk passes, and the schedules must outlast it
+                self.say("error", str(error))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), LOOK_EVERY_SECONDS)
+        timetable.stop()
+        await self._wind_down()
+        self.say("info", "The daemon stopped")
+
+    def say(self, level: str, message: str, **context: object) -> None:
+        with suppress(OSError):
+            self._store.log.write({"project": self._project.name, **context}, [{"level": level, "message": message}])
+
+    def fire(self, job: str, rule: Schedule, due: datetime) -> "asyncio.Task[None]":
+        task = asyncio.create_task(self._guarded(job, self._run(job, rule, due)))
+        self._runs.add(task)
+        task.add_done_callback(self._runs.discard)
+        return task
+
+    async def _guarded(self, job: str, run: Coroutine[Any, Any, None]) -> None:
+        try:
+            await run
+        except (StoreError, OSError) as error:  # history can't be written, so nothing else will tell
+            self.say("error", str(error), job=job)
+            self._notifiers.send(self._project.name, Notice(FAILED, f"{job}: {error}", job, 0))
+
+    async def _run(self, job: str, rule: Schedule, due: datetime) -> None:
+        self._store.schedules.remember(job, rule.model_dump_json(exclude_none=True), datetime.now(UTC).isoformat())
+        self._read_project()
+        environment = rule.environment or self._project.settings.default_environment
+        branch = await asyncio.to_thread(self._project.branch)
+
+        def unstarted(status: RunStatus, cause: str) -> Run:
+            return self._store.history.record_unstarted(job, environment, branch, status, cause)
+
+        if job in self._processes:
+            run = unstarted("skipped", f"{job} is already running in {environment}.")
+        elif rule.branch and rule.branch != branch:
+            run = unstarted(
+                "failed",
+                f"The schedule is for the branch {rule.branch}, and the project is on {branch or 'no branch'}.",
+            )
+        else:
+            timeout = seconds_in(rule.timeout) if rule.timeout else None
+            started, end = await self._follow(
+                RunRequest(
+                    job=job, environment=rule.environment, trigger="schedule", date=rule.day_of(due), timeout=timeout
+                )
+            )
+            if isinstance(end, RunFinished):
+                run = end.run
+            elif started:
+                self._store.history.note_death(started, end.text)
+                run = self._store.history.run(started) or unstarted("failed", end.text)
+            else:
+                run = unstarted("skipped" if end.busy else "failed", end.text)
+        self._announce(run)
+
+    async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
+        self._processes[request.job] = process = RunProcess(self._root, log_to=sys.stdout.fileno())
+        process.begin(request)
+        started, last_resort = None, None
+        try:
+            async for event in process.events():
+                if isinstance(event, RunStarted):
+                    started = event.run
+                    self.say("info", "The run started", job=request.job, run=started)
+                    if request.timeout:
+                        last_resort = asyncio.get_running_loop().call_later(
+                            request.timeout + SECONDS_TO_OBEY, process.kill
+                        )
+                elif isinstance(event, RunFinished | RunRefused):
+                    end = event
+            return started, end
+        finally:
+            del self._processes[request.job]
+            if last_resort:
+                last_resort.cancel()
+
+    def _announce(self, run: Run) -> None:
+        notice = notice_of(run)
+        level = "info" if notice is None else "warning" if run.status == "success" else "error"
+        self.say(
+            level,
+            notice.body if notice else f"{run.job}: {run.error or run.status}",
+            job=run.job,
+            run=run.id,
+            status=run.status,
+        )
+        wanted = notice if notice and self._notifiers.send(self._project.name, notice) else None
+        self._store.schedules.announce(run.job, run.id, wanted)
+
+    def _announce_unseen_ends(self) -> None:
+        """Of a run that outlived the last daemon, or died with it."""
+        for job, remembered in self._store.schedules.all().items():
+            scheduled = (
+                run
+                for run in self._store.history.runs(job)
+                if run.trigger == "schedule" and run.status not in ("skipped", "running")
+            )
+            if (last := next(scheduled, None)) and last.id > remembered.announced:
+                self._announce(self._store.history.run(last.id) or last)
+
+    def _read_project(self) -> None:
+        with suppress(InvalidProject):  # the run itself will say what is wrong
+            self._project = load_project(self._root)
+
+    async def _wind_down(self) -> None:
+        await self._wait_for_runs(SECONDS_TO_FINISH)
+        for process in self._processes.values():
+            process.tell("cancel")
+        await self._wait_for_runs(SECONDS_TO_OBEY)
+        for process in self._processes.values():
+            process.kill()
+        await self._wait_for_runs(1)
+        await self._notifiers.close()
+
+    async def _wait_for_runs(self, seconds: float) -> None:
+        if self._runs:
+            await asyncio.wait(self._runs, timeout=seconds)

@@ -1,0 +1,50 @@
+"""Which of a project's daemon and apps are running, and how to get a word to an app."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from querylane_tui.store.files import write_atomically
+from querylane_tui.store.locks import hold, is_held
+
+
+class Presence:
+    def __init__(self, locks: Path) -> None:
+        self._locks = locks
+        self._daemon = locks / "daemon-alive"
+        self._request = locks / "open-run"
+
+    @contextmanager
+    def as_the_daemon(self) -> Iterator[None]:
+        # Two locks, since asking whether it runs takes one for a moment, which mustn't turn a starting daemon away.
+        with hold(self._locks / "daemon", busy="This project's daemon is already running."):
+            self._daemon.write_text(str(os.getpid()))
+            with hold(self._daemon):
+                yield
+
+    def daemon_pid(self) -> int | None:
+        return int(self._daemon.read_text() or 0) or None if is_held(self._daemon) else None
+
+    @contextmanager
+    def as_an_app(self) -> Iterator[None]:
+        self._request.unlink(missing_ok=True)
+        with hold(own := self._locks / f"app-{os.getpid()}-{id(self)}"):
+            yield
+        own.unlink(missing_ok=True)
+
+    def ask_an_app_to_open(self, run: int) -> bool:
+        """False if none is open."""
+        for lock in self._locks.glob("app-*"):
+            if is_held(lock):
+                write_atomically(self._request, str(run).encode())
+                return True
+            lock.unlink(missing_ok=True)
+        return False
+
+    def take_request(self) -> int | None:
+        with suppress(OSError, ValueError):
+            run = int(self._request.read_text())
+            self._request.unlink()
+            return run
+        return None

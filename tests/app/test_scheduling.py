@@ -1,0 +1,61 @@
+import subprocess
+from datetime import date
+
+from querylane_tui.core.daemon_control import stop_daemon
+from querylane_tui.core.preferences import load_preferences
+
+
+async def test_a_job_is_scheduled_the_daemon_started_and_its_failure_found_in_the_inbox(opened, box):
+    subprocess.run(["git", "init", "-q", "-b", "trunk"], cwd=box.root, check=True)
+    box.add("it", "SELECT 1", checks=[{"kind": "max_rows", "rows": 0}])
+    try:
+        async with opened() as user:
+            await user.press("L", "=0 6 * * 9")
+            await user.sees("Bad day-of-week")
+            await user.press("backspace", "=1-5")
+            await user.sees("At 06:00 on Monday through Friday", "Next: ")
+            await user.press("enter")
+            await user.sees("⚠ no daemon")
+            assert box.job.schedule.branch == "trunk"
+            await user.press("L", "tab", "=1s", "enter", "M", "enter")
+            await user.sees("daemon: next", "stopped", "inbox")
+            await user.press("M", "enter")
+            await user.sees("The daemon has stopped")
+            await user.press("i")
+            await user.sees("● Scheduled run stopped by a result check", "main: it: Maximum rows")
+            await user.press("enter")
+            await user.sees("Failed checks", "schedule")
+            await user.press("escape", "L", "tab", "ctrl+u", "enter")
+            assert (box.job.schedule, box.store.schedules.unread()) == (None, 0)
+    finally:
+        stop_daemon(box.store)
+
+
+async def test_the_switch_for_scheduled_runs(opened):
+    async with opened() as user:
+        await user.press(",")
+        await user.sees("Settings > Notifications", "Scheduled runs")
+        await user.press("right", "tab", "=pager -m 'two words'", "enter")
+    settings = load_preferences().notifications
+    assert (settings.scheduled_runs, settings.command) == (False, ["pager", "-m", "two words"])
+
+
+async def test_progress_is_shown_follows_a_rename_and_is_reset(opened, box):
+    box.file("in/a.csv", "id\n41\n")
+    box.add(
+        "it",
+        '-- @kind source\n-- @param f: file = {"path": "in/*.csv", "only": "new"}\n-- @param since: watermark(id) = 0\nSELECT *, {{ run_date }} AS day FROM {{ f }}',
+    )
+    async with opened() as user:
+        await user.press("@", "=2027-02-03")
+        await user.run("enter")
+        assert box.rows("it")[0]["day"] == str(date(2027, 2, 3))
+        await user.press("n", "=renamed", "enter")
+        await user.run()
+        await user.press("ctrl+l")
+        await user.sees("Nothing to read")
+        await user.press("C", "]")
+        await user.sees("since is now  41", "1 file, last in/a.csv")
+        await user.press("end", "enter", "=reset", "enter")
+        await user.run()
+        assert box.rows("renamed")[0]["id"] == 41

@@ -1,0 +1,113 @@
+"""Each example through the real command, for three nights, of which one fails."""
+
+import json
+import shutil
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from python_calamine import CalamineWorkbook
+
+from tests.sandbox import outcomes
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def example(box, monkeypatch):
+    def install(name, job, postgres=None, **variables):
+        shutil.copytree(
+            EXAMPLES / name, box.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".querylane", "out")
+        )
+        if postgres:
+            postgres((box.root / "schema.sql").read_text())
+            variables |= {
+                f"PG{key.upper()}": postgres.settings[key] for key in ("host", "port", "database", "user", "password")
+            }
+        for key, value in variables.items():
+            monkeypatch.setenv(key, str(value))
+        assert box.command("validate").stdout == "No problems.\n"
+        return lambda *options: box.store.history.run(
+            json.loads(box.command("run", job, "--json", *options).stdout)["id"]
+        )
+
+    return install
+
+
+def test_nightly_report(box, example, postgres, site):
+    night = example("nightly-report", "report", postgres, CHAT_WEBHOOK=site.url)
+    postgres(
+        "INSERT INTO orders VALUES (1, '2027-01-01', 'beans', 20.50), (2, '2027-01-01', 'cups', 5), (3, '2027-01-02', 'beans', 1), (4, '2027-01-03', 'cups', 2)"
+    )
+    assert night("--date", "2027-01-02").status == "success"
+    book = CalamineWorkbook.from_path(box.root / "out/report_20270102.xlsx")
+    assert [book.get_sheet_by_name(name, load_merged_cells=False).to_python()[1] for name in book.sheet_names] == [
+        ["beans", 1, 20.5],
+        [1, date(2027, 1, 1), "beans", 20.5],
+    ]
+
+    (box.root / "out/report_20270103.xlsx").mkdir()
+    assert (
+        outcomes(night("--date", "2027-01-03")).items()
+        >= {"summary_sheet": "failed", "orders_sheet": "skipped", "announce": "skipped"}.items()
+    )
+
+    assert night("--date", "2027-01-04").status == "success"
+    assert [body["text"] for body in site.bodies] == [
+        "The report of 2027-01-02 is ready: 2 orders",
+        "The report of 2027-01-04 is ready: 1 orders",
+    ]
+
+
+def test_vendor_drop(box, example, postgres):
+    night = example("vendor-drop", "load", postgres)
+    lines = "SELECT delivery, shipped, sku, price FROM delivery_lines JOIN deliveries USING (delivery) ORDER BY 1, line"
+    assert night().status == "success"
+    loaded = postgres(lines)
+    assert loaded[1:] == [
+        ("0041", date(2027, 1, 3), "CUP-8", Decimal("38.50")),
+        ("0042", date(2027, 1, 4), "CAFÉ-2", Decimal("1310.40")),
+    ]
+    quiet = night()
+    assert (quiet.status, set(outcomes(quiet).values())) == ("success", {"skipped"})
+
+    late = "delivery;shipped;line;sku;price\r\n0043;05.01.2027;1;TEA-3;{}\r\n0042;04.01.2027;1;CAFÉ-2;1.300,00\r\n"
+    box.file("drop/vendor_20270106.csv", late.format("").encode("cp1252"))
+    assert (night().status, postgres(lines)) == ("stopped", loaded)
+
+    box.file("drop/vendor_20270106.csv", late.format("7,25").encode("cp1252"))
+    assert night().nodes["files"].outputs["result"].rows == 2
+    assert [row[3] for row in postgres(lines)] == [Decimal(price) for price in ("1250", "38.5", "1300", "7.25")]
+    assert night().nodes["files"].status == "skipped"
+
+
+def test_api_watch(example, sites):
+    api, chat, payments = sites(), sites(), []
+
+    def page(request):
+        assert request.headers["authorization"] == "Bearer t0ken"
+        since, start = datetime.fromisoformat(request.query["updated_after"]), int(request.query.get("cursor", 0))
+        changed = [each for each in payments if datetime.fromisoformat(each["updated_at"]) > since]
+        return {"data": changed[start : start + 2], "next": start + 2 if changed[start + 2 :] else None}
+
+    def pay(*amounts):
+        for amount in amounts:
+            payments.append(
+                {"id": len(payments), "amount": amount, "updated_at": f"2027-01-01T00:00:{len(payments):02}.5Z"}
+            )
+
+    api.answer = page
+    night = example("api-watch", "watch", PAYMENTS_URL=api.url, PAYMENTS_TOKEN="t0ken", CHAT_WEBHOOK=chat.url)
+    assert (night().status, chat.received) == ("success", [])
+    pay(5, 2000.5, 7, 8, 1001)
+    assert night().status == "success"
+
+    pay(3000)
+    chat.in_turn((500, b""), {})
+    assert night().status == "failed"
+
+    pay(1)
+    assert night().nodes["payments"].outputs["result"].rows == 2
+    assert night().nodes["payments"].outputs["result"].rows == 0
+    assert [body["text"].split()[1] for body in chat.bodies] == ["1", "4", "5", "5"]
