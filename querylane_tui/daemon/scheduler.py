@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -23,6 +22,7 @@ from querylane_tui.store.records import Run, RunStatus
 from querylane_tui.store.schedules import Notice
 from querylane_tui.store.state import Store
 
+STDOUT = 1
 LOOK_EVERY_SECONDS = 1.0
 SECONDS_TO_FINISH = 5.0
 """After SIGTERM, before runs are cancelled; with the cancelling, it fits the ten seconds that a container is given."""
@@ -43,7 +43,7 @@ class Daemon:
         """Until SIGTERM or SIGINT."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
-        self._store.log.echo = sys.stdout.fileno()
+        self._store.log.echo = STDOUT
         self._read_project()
         self.say("info", "The daemon started")
         self._announce_unseen_ends()
@@ -109,7 +109,7 @@ class Daemon:
         self._announce(run)
 
     async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
-        self._processes[request.job] = process = RunProcess(self._root, log_to=sys.stdout.fileno())
+        self._processes[request.job] = process = RunProcess(self._root, log_to=STDOUT)
         process.begin(request)
         started, last_resort = None, None
         try:

@@ -81,6 +81,12 @@ def test_broken_json_fails_with_its_cause(box, name, content, cause):
     assert cause in box.load(name, content).error
 
 
+@pytest.mark.parametrize("items, rows", [("[]", 0), ("null", 0), ("[null]", 1), ('{"a": 1}', 1), ("[1, 2]", 2)])
+@pytest.mark.parametrize("beside", ["1", "12345678901234567890"])
+def test_select_gives_no_row_that_isnt_there(box, items, rows, beside):
+    assert box.load("a.json", f'{{"n": {beside}, "items": {items}}}', select="items").outputs["result"].rows == rows
+
+
 def test_select_must_lead_somewhere(box):
     assert (
         "Path data.itmes is not in the JSON" in box.load("a.json", '{"data": {"items": []}}', select="data.itmes").error

@@ -173,7 +173,10 @@ class DocumentTable:
             return value.sql
 
         def items(column: str) -> str:
-            return f"unnest(if(json_type({inside(column)}) = 'ARRAY', json_extract({inside(column)}, '$[*]'), [{inside(column)}]))"
+            # A null `exact` must give no item: unnests side by side are as long as the longest.
+            found = inside(column)
+            elements = f"WHEN json_type({found}) = 'ARRAY' THEN json_extract({found}, '$[*]')"
+            return f"unnest(CASE {elements} WHEN {found} IS NOT NULL THEN [{found}] END)"
 
         if self._cursor.run(f"FROM {self._table} WHERE {inside('plain')} IS NULL LIMIT 1"):
             raise NodeError(f"select: Path {select} is not in the JSON.")
