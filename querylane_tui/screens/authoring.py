@@ -265,7 +265,7 @@ class Authoring:
             NodeForm(title, desk.snapshot, desk.view, node, wired, desk.store.results, start=start)
         ):
             self.apply(edits.add_node(desk.root, job, choice[0], table | choice[1]), Item("node", job, choice[0]))
-            self._workspace.do_nodes()
+            self._workspace.show_tab("nodes")
             self._workspace.say(f"Added {choice[0]}. r runs it.")
 
     async def _ask_name(self, what: str, suggested: str, taken: list[str]) -> str | None:

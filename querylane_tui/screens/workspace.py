@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from rich.text import Text
 from textual import events
@@ -19,9 +18,10 @@ from querylane_tui.screens.authoring import Authoring
 from querylane_tui.screens.commanding import Commanding
 from querylane_tui.screens.connecting import Connecting
 from querylane_tui.screens.desk import Desk
-from querylane_tui.screens.dialogs import Dialog, Prompt
+from querylane_tui.screens.dialogs import Dialog
 from querylane_tui.screens.editing import Editing
 from querylane_tui.screens.inspecting import Inspecting
+from querylane_tui.screens.navigating import Navigating
 from querylane_tui.screens.running import Running
 from querylane_tui.screens.scheduling import Scheduling, daemon_news
 from querylane_tui.screens.watching import Watching
@@ -29,9 +29,8 @@ from querylane_tui.widgets.actions import ACTIONS, Action, Keymap, bindings
 from querylane_tui.widgets.background import EXPECTED
 from querylane_tui.widgets.bars import KeyBar, TopBar
 from querylane_tui.widgets.listing import Entry, Listing
-from querylane_tui.widgets.log_entries import LogLine
 from querylane_tui.widgets.looks import status, text
-from querylane_tui.widgets.node_tree import CONNECTIONS, Item, NodeTree
+from querylane_tui.widgets.node_tree import Item, NodeTree
 from querylane_tui.widgets.pane import Pane
 
 T = TypeVar("T")
@@ -62,7 +61,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         )
         self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
         self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
-        self.connecting, self.scheduling = Connecting(self), Scheduling(self)
+        self.connecting, self.scheduling, self.navigating = Connecting(self), Scheduling(self), Navigating(self)
         self.ready = False
         self._when_ready = when_ready
         self._top, self._keys = TopBar(), KeyBar()
@@ -259,7 +258,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         if action.scope != self.scope or action.scope == "code":
             self.show_tab(action.scope)
         owners = (
-            self,
+            self.navigating,
             self.editing,
             self.inspecting,
             self.running,
@@ -270,96 +269,6 @@ class Workspace(Screen[None], inherit_bindings=False):
         )
         self.attempt(next(method for owner in owners if (method := getattr(owner, f"do_{id}", None))))
 
-    def do_nodes(self) -> None:
-        self.show_tab("nodes")
-
-    def do_upper_pane(self) -> None:
-        self.show_tab(self.upper.active)
-
-    def do_lower_pane(self) -> None:
-        self.show_tab(self.lower.active)
-
-    def do_log(self) -> None:
-        self.show_tab("log")
-
-    def do_checks(self) -> None:
-        self.show_tab("checks")
-
-    def do_graph(self) -> None:
-        self.show_tab("graph")
-
-    def do_next_tab(self, by: int = 1) -> None:
-        (self.lower if self.pane is self.left else self.pane).cycle(by)
-        if self.scope == "code":  # not into the text, where the next `]` would be typed
-            self.set_focus(self.editing.view)
-        self.present()
-
-    def do_previous_tab(self) -> None:
-        self.do_next_tab(-1)
-
-    def do_back(self) -> None:
-        if self.scope == "nodes":
-            self.nodes.filter, self.desk.refusal = "", None
-            self._zoom(None)
-        if self.scope != "code" and not self.running.pause:
-            self.desk.pinned = self.desk.chosen_rows = None
-        self.do_nodes()
-
-    def do_zoom(self) -> None:
-        self._zoom(None if self.has_class("zoomed") else self.pane)
-
-    def do_quit(self) -> None:
-        self.app.exit()
-
-    def do_warnings(self) -> None:
-        """Of the selected node or, if it has none or they are in view already, of the next that has."""
-        view = self.desk.view
-        assert view
-        names = list(view.states)
-        start = names.index(self.desk.node.name) + (self.scope == "log") if self.desk.node else 0
-        for name in names[start:] + names[:start]:
-            if (execution := view.states[name].failure or view.states[name].published) and execution.report.warnings:
-                self.select(Item("node", view.job.name, name))
-                self._open_warnings()
-                return
-        self.say("No node of this job has warnings.")
-
-    async def do_filter(self) -> None:
-        def narrow(wanted: str) -> None:
-            self.nodes.filter = wanted
-            self.present()
-
-        if self.scope == "data" and self.inspecting.data.source:
-            await self.inspecting.filter_rows()
-        elif self.scope == "log":
-            await self.inspecting.filter_log()
-        else:
-            narrow(await self.ask(Prompt("Nodes containing", self.nodes.filter, narrow)) or "")
-            self.do_nodes()
-            matches = [entry.value for entry in self.nodes.entries if entry.value.kind == "node"]
-            self.select(matches[0] if matches and self.desk.selected not in matches else self.desk.selected)
-
-    def do_copy(self) -> None:
-        if self.scope == "data":
-            self.inspecting.copy_cell()
-        elif self.scope == "code":
-            self.copy(self.editing.view.editor.selected_text or self.editing.view.editor.text)
-        elif isinstance(self.focused, Listing) and (entry := self.focused.current):
-            self.copy(
-                entry.value.words
-                if isinstance(entry.value, LogLine)
-                else getattr(entry.value, "name", None) or entry.text.plain
-            )
-
-    def do_copy_or_cancel(self) -> None:
-        selected = self.scope == "code" and self.editing.view.editor.selected_text
-        if self.running.request and not selected:
-            self.running.do_cancel()
-        elif selected or self.scope in ("data", "log"):
-            self.do_copy()
-        else:
-            self.say("Nothing to copy or cancel. Ctrl+Q quits.")
-
     def on_listing_moved(self, event: Listing.Moved) -> None:
         if event.listing is self.nodes and event.value == self.nodes.value:
             self.select(event.value)
@@ -367,18 +276,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             self.present()
 
     def on_listing_chosen(self, event: Listing.Chosen) -> None:
-        value = event.value
-        chosen: dict[str | None, Callable[[], Any]] = {
-            "nodes": self._open_warnings if event.on_the_right and self.desk.view else self._open_selected,
-            "checks": partial(self.authoring.do_add_check, value),
-            "settings": partial(self.action_do, value)
-            if value in ACTIONS
-            else partial(self.authoring.do_settings, value),
-            "columns": partial(self._open_column, value),
-            "log": partial(self.inspecting.open_line, value),
-            "graph": partial(self._open_node, value),
-        }
-        self.attempt(chosen.get(event.listing.id, lambda: None))
+        self.navigating.open_chosen(event)
 
     def on_code_view_edited(self) -> None:
         self.editing.edited()
@@ -397,36 +295,3 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         self._keys.show(*availability.footer_hints(self))
-
-    def _open_warnings(self) -> None:
-        self.show_tab("log")
-        log = self.lists["log"]
-        warnings = (
-            index for index, entry in enumerate(log.entries) if entry.selectable and entry.value.level == "warning"
-        )
-        if (index := next(warnings, None)) is not None:
-            log.move_to(index)
-
-    async def _open_selected(self) -> None:
-        item = self.desk.selected
-        if item.kind == "connection" or item == CONNECTIONS:
-            await self.connecting.do_add_connection(item.name if item.kind == "connection" else None)
-        elif self.desk.node and not self.desk.file:
-            await self.authoring.do_settings()
-        else:
-            self.show_tab("code")
-
-    def _open_node(self, item: Item) -> None:
-        self.select(item)
-        self.do_nodes()
-
-    def _open_column(self, column: int) -> None:
-        self.show_tab("data")
-        self.inspecting.data.grid.go_to(self.inspecting.data.grid.row, column)
-
-    def _zoom(self, zoomed: Pane | None) -> None:
-        self.set_class(zoomed is not None, "zoomed")
-        self.query_one("#right").display = zoomed is not self.left
-        for pane in (self.left, self.upper, self.lower):
-            pane.display = zoomed in (None, pane)
-            pane.set_class(pane is zoomed, "zoomed")
