@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint installs bench docs pins
+.PHONY: demo test faults lint installs bench docs pins
 
 demo: $(READY)
 	$(BIN)/querylane-tui demo demo
 
 test: $(READY)
 	$(BIN)/pytest -n auto
+
+faults: $(READY)
+	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -1,17 +1,71 @@
-"""Whole runs, against a bare DuckDB script that stores and checks the same."""
+"""Whole runs, against a bare DuckDB script, dbt and SQLMesh, which store and check the same."""
 
 import sys
 
-from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, process, report
+import duckdb
+
+from benchmarks import peers, workloads
+from benchmarks.measuring import COMMAND, alternate, peer, process, report
+
+ROUNDS = 3
+PIPELINES = (("many", workloads.many(), 10_000, 1.0), ("big", workloads.big(), 10_000_000, 0.8))
+
+
+def results_of(project):
+    return list(project.glob(".querylane/results/dev/bench/*"))
+
+
+def megabytes(files):
+    return sum(file.stat().st_size for file in files) / 10**6
+
+
+def fingerprint(file, table):
+    with duckdb.connect(file, read_only=True) as database:
+        return database.sql(f"SELECT count(*), sum(hash(CAST(row AS VARCHAR))) FROM {table} AS row").fetchall()
+
+
+def confirm_agreement(folder, stages):
+    ours = {file.name.split("-")[1]: file for file in results_of(folder / "ours")}
+    for stage in stages:
+        expected = fingerprint(ours[stage.name], "result")
+        for tool, schema in (("bare", "main"), ("dbt", "main"), ("sqlmesh", "bench")):
+            if fingerprint(folder / tool / "out.duckdb", f"{schema}.{stage.name}") != expected:
+                sys.exit(f"{tool} has other rows in {stage.name}")
+    print(f"  all four agree on every row of {len(stages)} nodes")
 
 
 def main(folder):
-    for name, stages, rows in (("many", workloads.many(), 10_000), ("big", workloads.big(), 10_000_000)):
-        data = workloads.write_orders(folder / name / "orders.parquet", rows)
-        ours = workloads.write_project(folder / name / "ours", stages, data)
-        bare = workloads.write_script(folder / name / "bare", stages, data)
-        times = alternate(
-            {"ours": process(COMMAND, "run", "bench", cwd=ours), "bare": process(sys.executable, "script.py", cwd=bare)}
-        )
-        report(name, times["ours"], times["bare"], "bare DuckDB", 1.0)
+    dbt, sqlmesh = peer("dbt", "dbt-core<1.12", "dbt-duckdb") / "dbt", peer("sqlmesh", "sqlmesh") / "sqlmesh"
+    for name, stages, rows, target in PIPELINES:
+        here = folder / name
+        data = workloads.write_orders(here / "orders.parquet", rows)
+        ours = workloads.write_project(here / "ours", stages, data)
+        bare = workloads.write_script(here / "bare", stages, data)
+        in_dbt = peers.write_dbt(here / "dbt", stages, data)
+        in_mesh = peers.write_sqlmesh(here / "sqlmesh", stages, data)
+        process(sqlmesh, "plan", "--auto-apply", "--no-prompts", cwd=in_mesh)()
+        restate = ("plan", "--auto-apply", "--no-prompts", "--restate-model", f"bench.{stages[0].name}")
+        measurements = {
+            "ours": process(COMMAND, "run", "bench", cwd=ours),
+            "bare DuckDB": process(sys.executable, "script.py", cwd=bare),
+            "dbt": process(dbt, "build", cwd=in_dbt),
+            "SQLMesh": process(sqlmesh, *restate, cwd=in_mesh),
+        }
+        measurements["ours"]()
+        first = megabytes(results_of(ours))
+        times = alternate(measurements, ROUNDS)
+        for other in list(times)[1:]:
+            report(name, times["ours"], times[other], other, target if other == "bare DuckDB" else None)
+        confirm_agreement(here, stages)
+        stored = megabytes(results_of(ours))
+        report(f"{name}, stored", stored, megabytes([bare / "out.duckdb"]), "bare DuckDB", 3, "MB")
+        report(f"{name}, stored after {ROUNDS + 2} runs", stored, first, "after one", 1.02, "MB")
+        if name == "many":
+            times = alternate(
+                {
+                    "ours": process(COMMAND, "run", "bench", "-s", "n5_10", cwd=ours),
+                    "dbt": process(dbt, "build", "--select", "n5_10", cwd=in_dbt),
+                },
+                ROUNDS,
+            )
+            report("one node of many", times["ours"], times["dbt"], "dbt", 1 / 6)

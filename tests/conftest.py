@@ -3,12 +3,17 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.sandbox import Sandbox
+from tests.sandbox import LONG_RUN, Sandbox
 
 pytest_plugins = ["tests.databases", "tests.pilot", "tests.web"]
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    max_examples=20_000 if LONG_RUN else 100,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -25,6 +25,8 @@ from querylane_tui.store.records import Row, from_json
 from querylane_tui.store.state import Store
 
 COMMAND = [sys.executable, "-m", "querylane_tui"]
+LONG_RUN = bool(os.environ.get("LONG_RUN"))
+"""`make faults`: the same seeded tests, with many more cases."""
 NEVER_ENDS = "SELECT max(hash(n)) AS top FROM range(10_000_000_000_000) AS numbers(n)"
 
 

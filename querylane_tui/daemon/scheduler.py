@@ -19,6 +19,7 @@ from querylane_tui.daemon.notifiers import Notifiers
 from querylane_tui.daemon.timetable import Timetable
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.records import Run, RunStatus
+from querylane_tui.store.retention import forget_old_runs
 from querylane_tui.store.schedules import Notice
 from querylane_tui.store.state import Store
 
@@ -83,6 +84,7 @@ class Daemon:
         branch = await asyncio.to_thread(self._project.branch)
 
         def unstarted(status: RunStatus, cause: str) -> Run:
+            forget_old_runs(self._store.database, environment, job, self._project.settings.keep_runs)
             return self._store.history.record_unstarted(job, environment, branch, status, cause)
 
         if job in self._processes:

@@ -51,13 +51,13 @@ class Navigating:
         workspace = self._workspace
         if workspace.scope == "nodes":
             workspace.nodes.filter, workspace.desk.refusal = "", None
-            self._zoom(None)
+            self.zoom(None)
         if workspace.scope != "code" and not workspace.running.pause:
             workspace.desk.pinned = workspace.desk.chosen_rows = None
         self.do_nodes()
 
     def do_zoom(self) -> None:
-        self._zoom(None if self._workspace.has_class("zoomed") else self._workspace.pane)
+        self.zoom(None if self._workspace.has_class("zoomed") else self._workspace.pane)
 
     def do_quit(self) -> None:
         self._workspace.app.exit()
@@ -161,7 +161,7 @@ class Navigating:
         workspace.show_tab("data")
         workspace.inspecting.data.grid.go_to(workspace.inspecting.data.grid.row, column)
 
-    def _zoom(self, zoomed: Pane | None) -> None:
+    def zoom(self, zoomed: Pane | None) -> None:
         workspace = self._workspace
         workspace.set_class(zoomed is not None, "zoomed")
         workspace.query_one("#right").display = zoomed is not workspace.left

@@ -153,7 +153,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             if tab in pane.tabs:
                 pane.activate(tab)
                 if focus:
-                    self._zoom(pane if self.has_class("zoomed") else None)
+                    self.navigating.zoom(pane if self.has_class("zoomed") else None)
                     pane.enter()
         self.present()
 

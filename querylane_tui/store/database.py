@@ -10,6 +10,7 @@ from querylane_tui.store.errors import StoreError
 from querylane_tui.store.locks import hold
 from querylane_tui.store.migrations import migrate
 
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -56,5 +57,10 @@ class Database:
         except sqlite3.DatabaseError as error:
             advice = ""
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
-                advice = " Restore it from a backup, or move it aside and run your jobs again."
+                advice = (
+                    " Restore it from a backup, or move it aside and run your jobs again;"
+                    " watermarks and loaded files then start over."
+                )
+            elif getattr(error, "sqlite_errorcode", 0) & 0xFF in _NO_ROOM:
+                advice = " See that its disk has room and can be written, then try again."
             raise StoreError(f"Can't use {self._path}: {error}.{advice}") from error

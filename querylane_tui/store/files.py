@@ -1,11 +1,12 @@
 """Files that appear whole or not at all."""
 
+import fcntl
 import glob
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from querylane_tui.store.locks import hold, is_held
@@ -34,19 +35,31 @@ def draft_of(target: Path) -> Path:
 def replacing(draft: Path) -> Iterator[Path]:
     """If the block succeeds, what it wrote to the draft takes the target's place."""
     folder, target = draft.parent, draft.parent.parent / draft.name
-    for other in target.parent.glob(f"{glob.escape(folder.name.rpartition('-')[0])}-*"):
-        if os.path.exists(other / target.name) and not is_held(other / ".writing"):
-            shutil.rmtree(other, ignore_errors=True)  # its writer was killed
+    with ExitStack() as writing:
+        writing.callback(shutil.rmtree, folder, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _alone_in(target.parent):  # or a draft that isn't locked yet would look abandoned
+            for other in target.parent.glob(f"{glob.escape(folder.name.rpartition('-')[0])}-*"):
+                if not is_held(other / ".writing"):
+                    shutil.rmtree(other, ignore_errors=True)  # its writer was killed
+            writing.enter_context(hold(folder / ".writing"))
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+        sync(draft)
+        draft.replace(target)
+        sync(target.parent)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with hold(folder / ".writing"):
-            yield draft
-            if target.exists():
-                shutil.copymode(target, draft)
-            sync(draft)
-            draft.replace(target)
-            sync(target.parent)
+        with suppress(OSError):  # NFS locks only files that are open for writing
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        os.close(descriptor)
 
 
 def write_atomically(target: Path, data: bytes) -> None:

@@ -43,6 +43,9 @@ class History:
                     " VALUES (?, ?, ?, ?, ?, 'running', ?, ?) RETURNING id",
                     (job, environment, branch, trigger, debug, now(), to_json(scope).decode()),
                 ).fetchone()
+                for other in self._locks.glob("run-*"):  # of a run killed just after its end
+                    if not is_held(other):
+                        other.unlink(missing_ok=True)
                 alive.enter_context(hold(self._heartbeat(run)))
                 alive.callback(self._heartbeat(run).unlink, missing_ok=True)
             yield run

@@ -22,6 +22,7 @@ STEPS: list[list[str]] = [
             scope TEXT NOT NULL
         )""",
         "CREATE INDEX runs_by_job ON runs (job, id)",
+        "CREATE INDEX runs_by_environment ON runs (job, environment, id)",
         "CREATE INDEX runs_in_flight ON runs (id) WHERE status = 'running'",
         """CREATE TABLE executions (
             run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,

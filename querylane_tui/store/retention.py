@@ -1,4 +1,4 @@
-"""Which result files a job still needs."""
+"""Which result files and runs a job still needs."""
 
 from querylane_tui.store.database import Database
 
@@ -30,3 +30,17 @@ def release_results(database: Database, environment: str, job: str) -> set[str]:
             [(row["run"], row["node"]) for row in rows if row["result"] not in kept],
         )
     return kept
+
+
+def forget_old_runs(database: Database, environment: str, job: str, kept: int) -> None:
+    """All but the last `kept`, and those that a node's state or a kept result comes from."""
+    own = "environment = :environment AND job = :job"
+    with database.writing() as db:
+        db.execute(
+            f"DELETE FROM runs WHERE {own} AND status <> 'running'"
+            f" AND id <= (SELECT id FROM runs WHERE {own} ORDER BY id DESC LIMIT 1 OFFSET :kept)"
+            f" AND id NOT IN (SELECT coalesce(published_run, 0) FROM publications WHERE {own}"
+            f"  UNION SELECT coalesce(failed_run, 0) FROM publications WHERE {own})"
+            " AND NOT EXISTS (SELECT 1 FROM executions WHERE run = runs.id AND result IS NOT NULL)",
+            {"environment": environment, "job": job, "kept": kept},
+        )

@@ -17,7 +17,7 @@ from querylane_tui.store.locks import hold
 from querylane_tui.store.log import JsonLog
 from querylane_tui.store.presence import Presence
 from querylane_tui.store.progress import Progress
-from querylane_tui.store.retention import release_results
+from querylane_tui.store.retention import forget_old_runs, release_results
 from querylane_tui.store.schedules import ScheduleBook
 
 STATE_FOLDER = ".querylane"
@@ -34,7 +34,9 @@ class Store:
                 (self.folder / ".gitignore").write_text("*\n")
             self.database = Database(self.folder / "history.sqlite")
         except OSError as error:
-            raise StoreError(f"Can't keep state in {self.folder}: {error.strerror}.") from error
+            raise StoreError(
+                f"Can't keep state in {self.folder}: {error.strerror}. It must be writable, and have room."
+            ) from error
         self.history = History(self.database, self.folder / "locks")
         self.schedules = ScheduleBook(self.database)
         self.presence = Presence(self.folder / "locks")
@@ -76,12 +78,13 @@ class Store:
         # The random part keeps names apart when history is lost and run numbers start again.
         return f"{environment}/{job}/{run}-{node}-{secrets.token_hex(3)}.duckdb"
 
-    def sweep(self, environment: str, job: str) -> None:
-        """Removes replaced results and what killed runs left. A reader that has a file open keeps its data."""
+    def sweep(self, environment: str, job: str, runs_kept: int) -> None:
+        """Removes old runs, replaced results and what killed runs left. A reader that has a file open keeps its data."""
         kept = {self.results / result for result in release_results(self.database, environment, job)}
         for path in self.results_of(environment, job).glob("*.duckdb*"):
             if path not in kept:
                 path.unlink(missing_ok=True)
+        forget_old_runs(self.database, environment, job, runs_kept)
 
     def close(self) -> None:
         self.database.close()

@@ -58,6 +58,18 @@ def test_retention_keeps_the_published_the_recently_rejected_and_recent_debug_re
     assert box.store.history.execution(runs[0], "it").result is None
 
 
+def test_old_runs_go_unless_a_node_still_shows_them(box):
+    box.configure(keep_runs=2, environments={"prod": {}})
+    box.add("old", "SELECT 1 AS x")
+    box.add("broken", "SELECT error('no')")
+    box.add("busy", "SELECT 1 AS x")
+    kept = [box.succeed("busy", environment="prod").id, box.succeed("old").id, box.run("broken").id]
+    recent = [box.succeed("busy").id for _ in range(5)][-2:]
+    assert sorted(run.id for run in box.store.history.runs()) == kept + recent
+    assert (box.rows("old"), box.reasons()["broken"]) == ([{"x": 1}], f"Run {kept[2]} failed")
+    assert box.store.history.execution(recent[0] - 1, "busy") is None
+
+
 def test_a_reader_keeps_its_rows_when_the_result_is_replaced(box):
     box.add("it", "FROM range(300000) AS t(x)")
     box.succeed()

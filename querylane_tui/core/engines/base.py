@@ -98,8 +98,17 @@ class Session(Protocol):
 class Engine(Protocol):
     """Lives for one run."""
 
+    nodes_at_once: int
+    """As many as its memory allows."""
+
+    def divide_memory(self, shares: int) -> None:
+        """Each node with resources takes a share, and all others one together. Only ever lower the number."""
+
     def session(self, work: Work) -> AbstractContextManager[Session]:
         """When the block ends without an error, the result is complete, on disk, and never changes again."""
+
+    def discard(self, result: str) -> None:
+        """At once, since it may be what filled the disk that history needs."""
 
     def delivery(self) -> "Delivery": ...
 

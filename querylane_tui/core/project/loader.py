@@ -18,6 +18,8 @@ from querylane_tui.core.settings import parse, parse_variant
 from querylane_tui.core.sql.directives import parse_script
 from querylane_tui.core.sql.script import Script
 
+MOST_NODES = 10_000
+
 
 class JobLoader:
     """`drafts` holds text to use in place of files, by their path in the project."""
@@ -35,7 +37,11 @@ class JobLoader:
             return job
         tables = self.read_settings(job)
         files = sql_files(self._root / "jobs" / name)
-        for node in dict.fromkeys([*(tables or {}), *files]):
+        nodes = dict.fromkeys([*(tables or {}), *files])
+        if len(nodes) > MOST_NODES:
+            job.problems.append(Problem(f"jobs/{name}", 1, f"A job may have at most {MOST_NODES:,} nodes. Split it."))
+            return job
+        for node in nodes:
             job.nodes[node] = self._node(job, node, (tables or {}).get(node, {}), files)
         if tables is not None:  # without the settings, every input would look unwired
             wire(job)

@@ -3,9 +3,10 @@
 A table inside another stays raw here and is parsed by itself, so that one mistake spoils only its own part.
 """
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from querylane_tui.core.gates.paths import PathText
 from querylane_tui.core.settings import Name, Names, Settings
@@ -23,6 +24,25 @@ class ProjectSettings(EnvironmentSettings):
     name: Name | None = None
     default_environment: Name = DEFAULT_ENVIRONMENT
     environments: dict[str, Table] = Field(default_factory=dict)
+    memory_limit: str | None = None
+    keep_runs: Annotated[int, Field(ge=1, le=10**9)] = 5000
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _is_enough(cls, size: str) -> str:
+        if _bytes_in(size) < 500 * 10**6:
+            raise ValueError("A run needs at least 500MB.")
+        return size
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return _bytes_in(self.memory_limit) if self.memory_limit else None
+
+
+def _bytes_in(size: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MGT])(I?)B?", size.strip().upper())):
+        raise ValueError(f"'{size}' isn't a size like 800MB, 4GB or 1.5GiB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("MGT".index(match[2]) + 2))
 
 
 class JobSettings(Settings):

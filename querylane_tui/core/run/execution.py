@@ -64,6 +64,8 @@ class NodeExecution:
                 self.result = self._place
             if report.status == "running":
                 report.status = "success"
+        if self.result is None:
+            self._engine.discard(self._place)
 
     def write(self, delivery: "Delivery") -> None:
         steps = [step for step in self._task.steps if step.block.role == "write"]

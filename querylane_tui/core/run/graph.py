@@ -52,7 +52,10 @@ class GraphRun:
         self._progress = store.progress(plan.environment.name, plan.job.name)
         self._last_of = partial(store.history.published, plan.environment.name, plan.job.name)
         self._new_result = partial(store.new_result, plan.environment.name, plan.job.name, recorder.run)
-        self._threads = ThreadPoolExecutor(PARALLEL_NODES, "node")
+        self._lanes = min(PARALLEL_NODES, engine.nodes_at_once)
+        self._threads = ThreadPoolExecutor(self._lanes, "node")
+        self._sources = {name for name, task in self._tasks.items() if task.node.script.kind == "source"}
+        """Those that haven't finished."""
         self._results = dict(plan.published)
         """What each node's children read."""
         self._started: dict[str, tuple[NodeExecution, Basis]] = {}
@@ -61,6 +64,7 @@ class GraphRun:
 
     async def run(self) -> RunStatus:
         try:
+            self._divide_memory()
             await self._evaluate([name for name, task in self._tasks.items() if not task.node.is_export])
             if self._all_is_well():
                 idle = self._job.descendants(
@@ -93,6 +97,13 @@ class GraphRun:
             if name not in stalled and execution.report.status == "success"
         }
 
+    def _divide_memory(self) -> None:
+        """Between the sources to come, and whatever could run beside them."""
+        leads_all = len(self._sources) == 1 and self._tasks.keys() - self._reports.keys() <= (
+            self._job.descendants(self._sources) | self._sources
+        )
+        self._engine.divide_memory(1 if leads_all else min(len(self._sources) + 1, self._lanes))
+
     def _all_is_well(self) -> bool:
         return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self._reports.values())
 
@@ -102,7 +113,7 @@ class GraphRun:
         ready = [position[name] for name in names if not waiting[name]]
         running: dict[asyncio.Future[None], str] = {}
         while True:
-            while ready and len(running) < (1 if self._control.stepping else PARALLEL_NODES):
+            while ready and len(running) < (1 if self._control.stepping else self._lanes):
                 name = names[heapq.heappop(ready)]
                 await self._pause_before(name)
                 if self._stopped or self._control.cancelled.is_set():
@@ -210,6 +221,9 @@ class GraphRun:
         execution = Execution(self._recorder.run, report, started[1] if started else Basis(), result)
         self._reports[name], self._results[name] = report, execution
         self._stopped = self._stopped or report.stopped
+        if name in self._sources:
+            self._sources.remove(name)
+            self._divide_memory()
         self._recorder.record(name, execution)
 
     def _record_unreached(self) -> None:

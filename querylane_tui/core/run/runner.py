@@ -59,7 +59,12 @@ async def run_job(
             )
             try:
                 with closing(
-                    DuckEngine(store.results, store.results_of(environment.name, job.name), scratch)
+                    DuckEngine(
+                        store.results,
+                        store.results_of(environment.name, job.name),
+                        scratch,
+                        project.settings.memory_bytes,
+                    )
                 ) as engine:
                     graph = GraphRun(plan, engine, store, recorder, control)
                     status = await graph.run()
@@ -72,7 +77,7 @@ async def run_job(
             finally:
                 if deadline:
                     deadline.cancel()
-            store.sweep(environment.name, job.name)
+            store.sweep(environment.name, job.name, project.settings.keep_runs)
             if status == "cancelled" and control.expired:
                 return recorder.finish("failed", f"The run passed its timeout of {duration(request.timeout or 0)}.")
             is_whole = status == "success" and len(scope) == len(job.nodes) and not (request.select or request.debug)

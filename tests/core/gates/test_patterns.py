@@ -10,7 +10,7 @@ from regress import Regex
 from querylane_tui.core.gates import backtracking
 from querylane_tui.core.gates.patterns import split_halves, translate
 from querylane_tui.core.sql.quoting import literal
-from tests.sandbox import column, require
+from tests.sandbox import LONG_RUN, column, require
 
 # pattern, texts that match, texts that don't
 CASES = [
@@ -86,7 +86,7 @@ def test_random_patterns_agree_with_node():
         ],
     ]
     chance = random.Random(2026)
-    patterns = ["".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(3000)]
+    patterns = ["".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(60_000 if LONG_RUN else 3000)]
     texts = ["".join(chance.choices("aab1- \n\\{cAé🍩\x01", k=chance.randint(0, 4))) for _ in range(12)]
     program = "const [ps, ts] = JSON.parse(fs.readFileSync(0)); console.log(JSON.stringify(ps.map(p => { try { const r = new RegExp(p); return ts.map(t => r.test(t)) } catch { return null } })))"
     answers = subprocess.run(

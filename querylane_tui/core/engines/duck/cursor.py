@@ -11,11 +11,13 @@ from typing import Any
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
+from querylane_tui.core.engines.duck.memory import allowance, hold_to
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.quoting import literal
 
 BATCH_ROWS = 10_000
+_MORE_ROOM = "Raise memory_limit in querylane.toml, and see that the disk has room to spill."
 # These cost more time than they save space, on results that are rewritten every run.
 _SLOW_COMPRESSION = "dict_fsst,zstd,alp,alprd,rle"
 
@@ -34,11 +36,14 @@ def open_instance(
             "temp_directory": str(spill),
         }
     )
+    if memory := allowance.get():
+        hold_to(instance, memory, with_threads=True)
     if not durable:  # a result of ours, which is synced once, when it is finished
         instance.execute(f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}'; SET fsync_mode = 'NONE'")
     instance.execute(
         f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
         f"SET allowed_paths = {literal([str(file) for file in files])};"
+        "SET allowed_configs = ['memory_limit', 'threads'];"
         "SET GLOBAL errors_as_json = true;"
         "SET enable_external_access = false;"
         "SET lock_configuration = true"
@@ -141,4 +146,8 @@ def explain(error: duckdb.Error) -> tuple[str, int | None]:
     except ValueError:
         return re.split(r"\n+LINE \d+:", text)[0].strip(), None
     position = details.get("position")
+    if details["exception_message"].startswith("Corrupt database file"):
+        return f"A file is damaged. If it is a stored result, run its node again. {details['exception_message']}", None
+    if details["exception_type"] == "Out of Memory":  # the rest of it advises settings that a node can't change
+        return f"{heading}{details['exception_message'].splitlines()[0].rstrip('.')}. {_MORE_ROOM}", None
     return heading + details["exception_message"].strip(), int(position) if position else None

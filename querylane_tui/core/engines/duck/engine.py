@@ -9,9 +9,11 @@ from pathlib import Path
 
 import duckdb
 
+from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.resources import Destination, SourceFiles
+from querylane_tui.core.connectors.resources import DatabaseTable, Destination, SourceFiles
 from querylane_tui.core.engines.base import Work
+from querylane_tui.core.engines.duck import memory
 from querylane_tui.core.engines.duck.attachments import Attachments, files_of
 from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
 from querylane_tui.core.engines.duck.session import DuckSession
@@ -22,11 +24,14 @@ from querylane_tui.store.files import sync
 class DuckEngine:
     """An instance is slow to make, so nodes without resources share one that reaches only the job's results."""
 
-    def __init__(self, results: Path, job_results: Path, scratch: Path) -> None:
+    def __init__(self, results: Path, job_results: Path, scratch: Path, memory_limit: int | None = None) -> None:
         self._results = results
         self._scratch = scratch
         self._shared = open_instance(scratch / "spill", folders=[job_results])
         self._shared_attachments = Attachments(self._shared)
+        self._budget = self._share = memory.budget_of(memory_limit or memory.default_limit(self._shared))
+        self.nodes_at_once = memory.nodes_at_once(self._budget)
+        memory.hold_to(self._shared, self._budget, with_threads=True)
         self._cancelled = threading.Event()
         self._cursors: set[Cursor] = set()
         self._numbers = count()
@@ -39,6 +44,7 @@ class DuckEngine:
             if work.resources:
                 scratch.mkdir()
                 cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+                cleanup.callback(memory.allowance.reset, memory.allowance.set(self._share // _instances_of(work)))
                 instance = cleanup.enter_context(self._own_instance(work, scratch))
                 attachments = Attachments(instance)
             cursor = Cursor(instance, self._cancelled)
@@ -59,6 +65,15 @@ class DuckEngine:
                 attachments.detach(session.own, finish=True)
                 sync(self._results / work.result)
                 sync((self._results / work.result).parent)
+
+    def divide_memory(self, shares: int) -> None:
+        if self._share != (share := self._budget // shares):
+            self._share = share
+            memory.hold_to(self._shared, share)
+
+    def discard(self, result: str) -> None:
+        for file in files_of(self._results / result):
+            file.unlink(missing_ok=True)
 
     def delivery(self) -> Delivery:
         return Delivery(self._scratch)
@@ -82,3 +97,9 @@ class DuckEngine:
             elif isinstance(resource, Destination):
                 folders.append(resource.draft.parent)
         return open_instance(scratch / "spill", folders=folders, files=files)
+
+
+def _instances_of(work: Work) -> int:
+    """The node's own, and one for each DuckDB file that it is connected to."""
+    ends = (each.connection if isinstance(each, DatabaseTable) else each for each in work.resources.values())
+    return 1 + len({end.name for end in ends if isinstance(end, Connection) and end.type == "duckdb"})

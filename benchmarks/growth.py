@@ -1,0 +1,82 @@
+"""Ten times the work, against the work."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+from benchmarks import workloads
+from benchmarks.app import first_frame
+from benchmarks.measuring import COMMAND, alternate, process, report
+
+
+def compare(what, measure, small, large, target, rounds=1):
+    times = alternate({"small": measure(small), "large": measure(large)}, rounds)
+    report(what, times["large"], times["small"], "a tenth", target)
+
+
+def command(*arguments):
+    return lambda project: process(COMMAND, *arguments, cwd=project)
+
+
+def opening(project):
+    return first_frame([COMMAND], project, "n0_9")
+
+
+def nodes(folder, data):
+    projects = [workloads.write_project(folder / f"{chains}", workloads.many(chains), data) for chains in (10, 100)]
+    compare("2,000 nodes, run", command("run", "bench"), *projects, 10)
+    compare("2,000 nodes, status", command("status", "bench"), *projects, 10, 3)
+    compare("2,000 nodes, the app's first frame", opening, *projects, None, 3)
+
+
+def rows(folder):
+    small, large = (
+        workloads.write_project(
+            folder / f"{count}", workloads.big(), workloads.write_orders(folder / f"{count}.parquet", count)
+        )
+        for count in (5_000_000, 50_000_000)
+    )
+    compare("50M rows", command("run", "bench"), small, large, 10)
+    (large / "querylane.toml").write_text('memory_limit = "2GB"')
+    child = subprocess.Popen([COMMAND, "run", "bench"], cwd=large, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    if child.returncode:
+        sys.exit("50M rows failed under memory_limit")
+    report("50M rows, peak memory", usage.ru_maxrss * 1024 / 10**9, 2, "memory_limit", 1, "GB")
+
+
+def history(folder, data):
+    def with_runs(count):
+        project = workloads.write_project(folder / f"{count}", workloads.many()[:10], data)
+        (project / "querylane.toml").write_text("keep_runs = 1_000_000")
+        command("run", "bench")(project)()
+        with closing(sqlite3.connect(project / ".querylane/history.sqlite")) as db, db:
+            columns = "job, environment, trigger, debug, status, started_at, finished_at, scope"
+            db.executemany(f"INSERT INTO runs ({columns}) SELECT {columns} FROM runs WHERE id = 1", [()] * count)
+            db.execute(
+                "INSERT INTO executions SELECT id, node, e.status, NULL, basis, report FROM runs, executions e WHERE id > 1 AND run = 1"
+            )
+        return project
+
+    projects = with_runs(10_000), with_runs(100_000)
+    compare("100,000 runs in history, run", command("run", "bench"), *projects, 1.5, 3)
+    compare("100,000 runs in history, history", command("history"), *projects, 1.5, 3)
+    compare("100,000 runs in history, the app's first frame", opening, *projects, 1.5, 3)
+
+
+def messages(folder):
+    def with_messages(count):
+        sql = f"SELECT 1;\n-- @message\nSELECT 'warning' AS level, 'Row ' || n AS message FROM range({count}) AS t(n)"
+        return workloads.write_files(folder / f"{count}", {"querylane.toml": "", "jobs/bench/it.sql": sql})
+
+    compare("1M messages", command("run", "bench"), with_messages(100_000), with_messages(1_000_000), 10)
+
+
+def main(folder):
+    data = workloads.write_orders(folder / "orders.parquet", 10_000)
+    nodes(folder / "nodes", data)
+    history(folder / "history", data)
+    messages(folder / "messages")
+    rows(folder / "rows")
