@@ -9,7 +9,7 @@ _DBT_TESTS = {"not_empty": "not_null", "unique": "unique"}
 
 def write_dbt(folder, stages, data):
     project = {"name": "bench", "profile": "bench", "models": {"+materialized": "table"}}
-    output = {"type": "duckdb", "path": "out.duckdb", "threads": 2}
+    output = {"type": "duckdb", "path": "lake.duckdb", "threads": 2}
     files, models = {}, []
     for stage in stages:
         files[f"models/{stage.name}.sql"] = stage.query.format(_ref(stage.parent) if stage.parent else repr(str(data)))
@@ -33,7 +33,7 @@ def write_dbt(folder, stages, data):
 
 def write_sqlmesh(folder, stages, data):
     config = {
-        "gateways": {"local": {"connection": {"type": "duckdb", "database": "out.duckdb"}}},
+        "gateways": {"local": {"connection": {"type": "duckdb", "database": "lake.duckdb"}}},
         "model_defaults": {"dialect": "duckdb"},
         "disable_anonymized_analytics": True,
     }

@@ -29,7 +29,7 @@ def confirm_agreement(folder, stages):
     for stage in stages:
         expected = fingerprint(ours[stage.name], "result")
         for tool, schema in (("bare", "main"), ("dbt", "main"), ("sqlmesh", "bench")):
-            if fingerprint(folder / tool / "out.duckdb", f"{schema}.{stage.name}") != expected:
+            if fingerprint(folder / tool / "lake.duckdb", f"{schema}.{stage.name}") != expected:
                 sys.exit(f"{tool} has other rows in {stage.name}")
     print(f"  all four agree on every row of {len(stages)} nodes")
 
@@ -58,7 +58,7 @@ def main(folder):
             report(name, times["ours"], times[other], other, target if other == "bare DuckDB" else None)
         confirm_agreement(here, stages)
         stored = megabytes(results_of(ours))
-        report(f"{name}, stored", stored, megabytes([bare / "out.duckdb"]), "bare DuckDB", 3, "MB")
+        report(f"{name}, stored", stored, megabytes([bare / "lake.duckdb"]), "bare DuckDB", 3, "MB")
         report(f"{name}, stored after {ROUNDS + 2} runs", stored, first, "after one", 1.02, "MB")
         if name == "many":
             times = alternate(

@@ -103,9 +103,9 @@ def write_script(folder, stages, data):
         statements += [f"SELECT count(*) FROM ({violations(check, stage.name)})" for check in stage.checks]
     script = f"""
 import os, duckdb
-if os.path.exists("out.duckdb"):
-    os.remove("out.duckdb")
-with duckdb.connect("out.duckdb") as database:
+if os.path.exists("lake.duckdb"):
+    os.remove("lake.duckdb")
+with duckdb.connect("lake.duckdb") as database:
     for statement in {statements!r}:
         database.execute(statement).fetchall()
 """

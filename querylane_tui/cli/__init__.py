@@ -9,7 +9,21 @@ import click
 
 from querylane_tui.cli.failures import exit_code_of
 
-COMMANDS = ("demo", "init", "open", "validate", "run", "status", "show", "history", "schedule", "daemon", "completion")
+COMMANDS = (
+    "demo",
+    "init",
+    "open",
+    "validate",
+    "run",
+    "status",
+    "show",
+    "history",
+    "suggest",
+    "compare",
+    "schedule",
+    "daemon",
+    "completion",
+)
 
 
 class _Commands(click.Group):

@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -55,6 +56,10 @@ def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[
     "--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The run's {{ run_date }}, if not today."
 )
 @click.option("--reset", is_flag=True, help="Forget the loaded files and watermarks, and start over.")
+@click.option("--accept", is_flag=True, help="Take changed row counts and columns as the new normal.")
+@click.option(
+    "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write a JUnit report."
+)
 @environment_option
 @json_option
 @folder_option
@@ -66,6 +71,8 @@ def command(
     variables: dict[str, str],
     date: datetime | None,
     reset: bool,
+    accept: bool,
+    junit: Path | None,
     environment: str | None,
     as_json: bool,
 ) -> int:
@@ -82,10 +89,13 @@ def command(
     """
     import asyncio
 
+    from querylane_tui.cli.junit import write_report
     from querylane_tui.cli.output import print_json
     from querylane_tui.cli.summary import print_run
     from querylane_tui.core.run.plan import RunRequest
 
+    if junit:  # first, so that a run that is refused or killed doesn't leave the last report standing
+        write_report(junit, job, None)
     project = current_project()
     redact = project.environment(environment).redactor
     request = RunRequest(
@@ -97,11 +107,14 @@ def command(
         variables=variables,
         date=date.date() if date else None,
         reset=reset,
+        accept=accept,
     )
     try:
         run = asyncio.run(_run(project, request))
     except Exception as error:
         return failures.exit_code_of(error, redact)
+    if junit:
+        write_report(junit, job, run)
     code = _EXIT_CODES.get(run.status, failures.FAILED)
     try:
         print_json(run) if as_json else print_run(run)

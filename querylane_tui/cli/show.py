@@ -81,7 +81,7 @@ def _open(
         raise BadRequest(f"The rows of {node} in run {execution.run} are no longer kept.")
     if output and output not in outputs:
         raise BadRequest(unknown("output", output, outputs))
-    if not output and len(outputs) > 1:
+    if not output and len(execution.report.main_outputs) > 1:
         raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
     return StoredTable(store.results / execution.result, output or outputs[0])
 

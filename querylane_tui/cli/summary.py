@@ -27,9 +27,15 @@ def print_run(run: Run) -> None:
                         click.echo(f"    {sample}")
     rejected = [name for name, report in run.nodes.items() if report.status == "failed" and report.outputs]
     if rejected:
-        outputs = list(run.nodes[rejected[0]].outputs)
+        outputs = run.nodes[rejected[0]].main_outputs
         target = rejected[0] if len(outputs) == 1 else f"{rejected[0]}.{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
+    if any(
+        check.stops and check.kind in ("row_change", "same_columns")
+        for each in run.nodes.values()
+        for check in each.checks
+    ):
+        click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
     if run.error:
         click.echo(inert(run.error, lines=True))
     facts = [f"Warnings: {run.warnings}", run.environment, local_time(run.started_at)]

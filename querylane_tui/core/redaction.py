@@ -50,12 +50,14 @@ class Redactor:
             message.message = self(message.message)
         for statement in report.statements:
             statement.sql = self(statement.sql)
-        for columns in (*(output.columns for output in report.outputs.values()), *report.sources.values()):
+        outputs = (*report.outputs.values(), *report.checked.values())
+        for columns in (*(output.columns for output in outputs), *report.sources.values()):
             for column in columns:
                 column.name, column.type = self(column.name), self(column.type)
         for test in report.tests:
             test.samples = self.value(test.samples)
         for check in report.checks:
+            check.hint = check.hint and self(check.hint)
             check.title, check.detail, check.samples = self(check.title), self(check.detail), self.value(check.samples)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.project import Project, load_project
-from querylane_tui.core.project.schedule import Schedule, seconds_in
+from querylane_tui.core.project.schedule import Schedule
+from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
 from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.process import RunProcess

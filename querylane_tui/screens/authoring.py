@@ -132,7 +132,9 @@ class Authoring:
     async def do_add_check(self, index: int = ADD_CHECK) -> None:
         desk, job, node = self._desk, self._job, self._node
         before = node.check_tables[index] if index != ADD_CHECK and isinstance(node.check_tables[index], dict) else {}
-        if choice := await self._workspace.ask(CheckForm(node, before, desk.store.results, desk.checkable_tables())):
+        if choice := await self._workspace.ask(
+            CheckForm(node, before, desk.store.results, desk.checkable_tables(), desk.referable_tables())
+        ):
             self.apply(
                 edits.set_check(
                     desk.root, job, node, None if index == ADD_CHECK else index, choice.table, choice.rows_from

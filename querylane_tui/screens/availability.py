@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from querylane_tui.core.gates.checks import CHECK_KINDS
+from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.screens.presenting import ADD_CHECK
 from querylane_tui.widgets.actions import ACTIONS, Action, Need, hint
 from querylane_tui.widgets.bars import Hint
@@ -10,13 +12,13 @@ if TYPE_CHECKING:
     from querylane_tui.screens.workspace import Workspace
 
 _FOOTER = {
-    "nodes": "browse inbox daemon run_node run_job warnings add_node add_check history"
+    "nodes": "accept compare browse inbox daemon run_node run_job warnings add_node add_check history"
     " schedule checks undo settings graph rename delete filter quit",
     "code": "save run_node back add_check complete find compiled comment outside_editor",
-    "checks": "add_check delete_check failing_rows run_node next_tab",
-    "data": "sort filter where table copy search export next_tab zoom",
-    "columns": "statistics next_tab zoom",
-    "log": "level filter copy next_tab zoom",
+    "checks": "accept add_check suggest failing_rows delete_check lineage run_node next_tab",
+    "data": "compare sort filter where table copy search export next_tab zoom",
+    "columns": "statistics lineage next_tab zoom",
+    "log": "accept compare level filter lineage copy next_tab zoom",
 }
 _ENTER = {"checks": "Edit", "settings": "Edit", "log": "Open", "graph": "Select", "data": "View"}
 
@@ -56,7 +58,13 @@ def footer_hints(workspace: "Workspace") -> tuple[list[Hint], list[Hint]]:
     )
     scope = "settings" if scope == "code" and workspace.focused is workspace.editing.view else scope
     ids += _FOOTER.get(scope, "run_node next_tab zoom").split()
+    failure = desk.state.failure
     useless = {
+        "accept": not (
+            failure
+            and any(each.stops and issubclass(CHECK_KINDS[each.kind], DriftCheck) for each in failure.report.checks)
+        ),
+        "compare": not (desk.state.published and (desk.pinned or (failure and failure.result))),
         "warnings": not (
             desk.view
             and any(state.published and state.published.report.warnings for state in desk.view.states.values())

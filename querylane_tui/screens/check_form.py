@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from querylane_tui.core.engines.base import Table
-from querylane_tui.core.gates.checks import CHECK_KINDS, Check
+from querylane_tui.core.gates.check import Check, RowCheck
+from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
-from querylane_tui.core.settings import parse
+from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.screens.form import Form, Texts
 from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields, split_list
 from querylane_tui.widgets.looks import status, text
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from querylane_tui.core.workbench.trials import CheckTrial, Trial
 
 NOT_IN_THE_LAST_RUN = "Not in the last run of the step"
-ON_FAIL = {"stop": "Stop the job", "warn": "Warn"}
+ON_FAIL = {"stop": "Stop the job", "warn": "Warn", "quarantine": "Quarantine the rows\tThey go to a second output"}
+_REFINEMENTS = ("where", "tolerance", "hint")
 _FIELD_INPUTS = ("field", "fields")
 
 
@@ -31,9 +33,15 @@ class CheckChoice:
 
 class CheckForm(Form[CheckChoice]):
     def __init__(
-        self, node: Node, before: Mapping[str, Any], results: Path, tables: Mapping[str, tuple[Table, Sequence[str]]]
+        self,
+        node: Node,
+        before: Mapping[str, Any],
+        results: Path,
+        tables: Mapping[str, tuple[Table, Sequence[str]]],
+        others: Mapping[str, Table],
     ) -> None:
-        """`tables` holds the last result of each thing that can be checked, with its columns."""
+        """`tables` holds the last result of each thing that can be checked, with its columns, and `others` those of other nodes."""
+        self._others = others
         self._node, self._before, self._results, self._tables = node, before, results, tables
         self._trial: Trial | None = None
         self._known: Sequence[str] | None = None
@@ -41,6 +49,9 @@ class CheckForm(Form[CheckChoice]):
         settings = {each.name: each for fields in self._own.values() for each in fields}
         for name in _FIELD_INPUTS:
             settings[name].suggest = lambda typed: self._columns() if self._known is None else self._known
+        settings["to"].suggest = lambda typed: list(others)
+        settings["max"].help = "For a change in rows: 20%, or a number of rows"
+        refinements = [settings.pop(name) for name in _REFINEMENTS]
         kinds = {kind: f"{model.label}\t{model.purpose}" for kind, model in CHECK_KINDS.items()}
         outputs = {name: name for name in node.checkable} or {"": ""}
         fields = [
@@ -50,6 +61,7 @@ class CheckForm(Form[CheckChoice]):
             ),
             *settings.values(),
             FormField("on_fail", "When it fails", str(before.get("on_fail", "stop")), choices=ON_FAIL),
+            *refinements,
             FormField(
                 "rows_from",
                 "Rows from",
@@ -79,7 +91,7 @@ class CheckForm(Form[CheckChoice]):
             return
         fields = [name for names in named.values() for name in names]
         self.background.do(
-            lambda: trial.check(table, rows_from, fields, result.check if result else None),
+            lambda: trial.check(table, rows_from, fields, result.check if result else None, self._others),
             lambda found: self._show_trial(found, named, rows_from),
             lambda error: self.outlook.show(text(status("error", error))),
         )
@@ -89,7 +101,14 @@ class CheckForm(Form[CheckChoice]):
         absent = [
             name for name in result.check.field_names if known and name.isidentifier() and name.lower() not in known
         ]
-        if absent and not result.rows_from and getattr(result.check, "skips_empty", False):
+        check = result.check
+        if (
+            absent
+            and not result.rows_from
+            and isinstance(check, RowCheck)
+            and check.skips_empty
+            and not check.needs_its_fields
+        ):
             return f"While {absent[0]} isn't in the result, this check has nothing to judge, and only warns."
         return None
 
@@ -131,4 +150,6 @@ class CheckForm(Form[CheckChoice]):
             table["output"] = texts["output"]
         if texts["on_fail"] != "stop" or "on_fail" in self._before:
             table["on_fail"] = texts["on_fail"]
+        if texts["on_fail"] == "quarantine" and (self._node.is_export or texts["rows_from"].strip()):
+            raise InvalidSettings({("on_fail",): "Exports, and nodes with Rows from, can't quarantine."})
         return CheckChoice(table, parse(CHECK_KINDS[kind], table), self._rows_from(texts))

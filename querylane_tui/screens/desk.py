@@ -10,7 +10,8 @@ from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.core.workbench.drafts import Bookmark, Drafts
-from querylane_tui.core.workbench.snapshot import JobView, Snapshot, take_snapshot
+from querylane_tui.core.workbench.snapshot import JobView, Snapshot, last_tables, take_snapshot
+from querylane_tui.core.workbench.trends import Trend, trends
 from querylane_tui.store.records import Execution, NodeReport, Run
 from querylane_tui.store.state import Store
 from querylane_tui.widgets.node_tree import PROJECT, TEMPLATES, Item
@@ -47,6 +48,7 @@ class Desk:
         """Why the last run couldn't start."""
         self.done: list[tuple[Change, Item]] = []
         """What can be undone, each with what was selected before it."""
+        self._trends: tuple[object, dict[str, Trend]] = (None, {})
 
     @property
     def view(self) -> JobView | None:
@@ -146,17 +148,22 @@ class Desk:
         return next((each for each in rows if each.key == self.chosen_rows), rows[0] if rows else None)
 
     def checkable_tables(self) -> dict[str, tuple[Table, list[str]]]:
-        """What the selected node's checks would read now, from the last attempt that got that far."""
         assert self.view and self.node
-        sources = (
-            self.node.inputs if self.node.is_export else {name: (self.node.name, name) for name in self.node.checkable}
-        )
-        found = {}
-        for name, (node, output) in sources.items():
-            for execution in (self.view.states[node].published, self.view.states[node].failure):
-                if execution and execution.result and output in execution.report.outputs:
-                    found[name] = (
-                        Table(execution.result, output),
-                        [each.name for each in execution.report.outputs[output].columns],
-                    )
-        return found
+        return last_tables(self.view.states, self.node.checked_sources)
+
+    def referable_tables(self) -> dict[str, Table]:
+        """Of the nodes that a check of the selected one could refer to."""
+        assert self.view and self.node
+        barred = self.view.job.descendants([self.node.name]) | {self.node.name}
+        others = (node for name, node in self.view.job.nodes.items() if name not in barred)
+        sources = {name: source for node in others for name, source in node.readable.items()}
+        return {name: table for name, (table, _) in last_tables(self.view.states, sources).items()}
+
+    def trends(self) -> dict[str, Trend]:
+        """The selected node's."""
+        assert self.view and self.node
+        key = self.snapshot.environment.name, self.view.job.name, self.node.name
+        subject = key, [each and each.run for each in (self.state.published, self.state.failure)]
+        if self._trends[0] != subject:
+            self._trends = subject, trends(self.store.history.reports(*key))
+        return self._trends[1]

@@ -133,11 +133,7 @@ class NodeForm(Form[NodeChoice]):
     def _sources(self) -> list[str]:
         below = self._view.job.descendants([self._node.name]) if self._view and not self._is_new else set()
         others = [each for name, each in self._others.items() if name != self._node.name and name not in below]
-        return [
-            f"{each.name}.{output}" if len(each.script.outputs) > 1 else each.name
-            for each in others
-            for output in each.script.outputs
-        ]
+        return [name for each in others for name in each.readable]
 
     def _columns(self, input: str | None) -> list[str]:
         found = []

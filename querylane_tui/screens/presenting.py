@@ -6,6 +6,7 @@ from rich.text import Text
 
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.wording import age, counted, duration, local_time
+from querylane_tui.core.workbench.trends import Trend, check_key
 from querylane_tui.screens.desk import Desk, Rows
 from querylane_tui.screens.scheduling import schedule_in_words
 from querylane_tui.store.records import Run
@@ -21,6 +22,14 @@ ADD_CHECK = -1
 
 def remark(words: str) -> Entry:
     return Entry(text((words, "dim")), lead=Text(), selectable=False)
+
+
+def sparkline(trend: Trend) -> Text:
+    return text(*((bar, "cyan" if not trend.is_gate else "green" if passed else "red") for bar, passed in trend.bars()))
+
+
+def _failing_since(trend: Trend | None) -> Text:
+    return text((f" · failing since run {trend.failing_since}", "yellow")) if trend and trend.failing_since else Text()
 
 
 def run_outcome(run: Run) -> Text:
@@ -106,6 +115,12 @@ def log_entries(desk: Desk) -> Iterator[Entry]:
         else:
             yield heading(status(standing, f"{standing.capitalize()} result"), f" · run {execution.run}{when}")
         yield from report_entries(desk.selected.name or "", execution.run, execution.report)
+    if node and any(len(trend.points) > 1 for trend in desk.trends().values()):
+        yield heading("Trends, the latest run on the right")
+        for title, trend in desk.trends().items():
+            yield Entry(
+                text(title, _failing_since(trend)), LogLine("trend", title), sparkline(trend), Text(), selectable=False
+            )
     for _, execution in reversed(executions):
         yield heading(f"Executed SQL · run {execution.run}")
         yield from sql_entries(execution.report)
@@ -141,6 +156,7 @@ def check_entries(desk: Desk) -> Iterator[Entry]:
     assert node
     results = executions[-1][1].report.checks if executions else []
     is_current = desk.state.reason != "Its checks changed"
+    keys: list[str] = []
     for index, table in enumerate(node.check_tables):
         check = node.checks[index] if len(node.checks) == len(node.check_tables) else None
         result = results[index] if check and is_current and index < len(results) else None
@@ -150,9 +166,13 @@ def check_entries(desk: Desk) -> Iterator[Entry]:
         else:
             mark, detail = status("none", "○ "), "Not run yet" if check else "See the problem in the Log"
         title = check.title if check else as_text(table.get("kind", "?") if isinstance(table, dict) else table)
-        yield Entry(
-            text(title, (f"  {detail}", "dim")), index, text((check.on_fail if check else "", "dim")), text(mark)
+        keys.append(check_key(title, keys))
+        trend = desk.trends().get(keys[-1]) if result else None
+        right = text(
+            sparkline(trend) + " " if trend and trend.points[1:] else "", (check.on_fail if check else "", "dim")
         )
+        hint = f". {result.hint}" if result and result.hint and not result.passed else ""
+        yield Entry(text(title, (f"  {detail}{hint}", "dim"), _failing_since(trend)), index, right, text(mark))
     yield Entry(text(("+ Add check", "blue")), ADD_CHECK)
     if node.settings.rows_from:
         yield remark(f"Rows from: {node.settings.rows_from}")

@@ -79,6 +79,9 @@ class Running:
     async def do_run_stale(self) -> None:
         await self.start(stale_only=True)
 
+    async def do_accept(self) -> None:
+        await self.start(select=(self._desk.node.name,) if self._desk.node else (), accept=True)
+
     async def do_debug(self) -> None:
         await self.start(debug=True, stepping=True)
 

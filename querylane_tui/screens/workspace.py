@@ -20,6 +20,7 @@ from querylane_tui.screens.connecting import Connecting
 from querylane_tui.screens.desk import Desk
 from querylane_tui.screens.dialogs import Dialog
 from querylane_tui.screens.editing import Editing
+from querylane_tui.screens.insight import Insight
 from querylane_tui.screens.inspecting import Inspecting
 from querylane_tui.screens.navigating import Navigating
 from querylane_tui.screens.running import Running
@@ -266,6 +267,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             self.commanding,
             self.connecting,
             self.scheduling,
+            Insight(self),
         )
         self.attempt(next(method for owner in owners if (method := getattr(owner, f"do_{id}", None))))
 

@@ -141,6 +141,22 @@ class History:
             ).fetchone()
         return self.execution(row[0], node) if row else None
 
+    def reports(self, environment: str, job: str, node: str) -> Iterator[tuple[int, NodeReport]]:
+        """Of a node's runs that weren't for debugging, newest first, read as they are asked for."""
+        before = 2**63 - 1
+        while True:
+            with self._database.reading() as db:
+                page = db.execute(
+                    "SELECT id, report FROM runs CROSS JOIN executions e ON e.run = id AND node = ?"
+                    " WHERE job = ? AND environment = ? AND id < ? AND NOT debug AND e.status IN ('success', 'failed')"
+                    " ORDER BY id DESC LIMIT 20",
+                    (node, job, environment, before),
+                ).fetchall()
+            if not page:
+                return
+            yield from ((run, from_json(report, NodeReport)) for run, report in page)
+            before = page[-1]["id"]
+
     def publications(self, environment: str, job: str) -> dict[str, Publication]:
         found: dict[str, Publication] = {}
         with self._database.reading() as db:

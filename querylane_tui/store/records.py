@@ -40,6 +40,8 @@ class Output(Struct):
     rows: int
     columns: list[Column]
     seconds: float = 0.0
+    quarantined: bool = False
+    """Whether these are the rows that checks took out of another output."""
 
 
 class TestResult(Struct):
@@ -73,6 +75,7 @@ class CheckResult(Struct):
     title: str
     stops: bool
     evidence: str | None = None
+    hint: str | None = None
 
     @property
     def level(self) -> str:
@@ -80,7 +83,7 @@ class CheckResult(Struct):
 
     @property
     def summary(self) -> str:
-        return f"{self.title}: {self.detail}"
+        return f"{self.title}: {self.detail}" + (f". {self.hint}" if self.hint and not self.passed else "")
 
 
 class Statement(Struct):
@@ -108,9 +111,15 @@ class NodeReport(Struct, kw_only=True):
     error_line: int | None = None
     sources: dict[str, list[Column]] = {}
     """The columns that each file or request had."""
+    checked: dict[str, Output] = {}
+    """What its drift checks judged, which for an export or with `rows_from` isn't an output."""
     message_lines: list[int] = []
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
+
+    @property
+    def main_outputs(self) -> list[str]:
+        return [name for name, output in self.outputs.items() if not output.quarantined]
 
     @property
     def stopped(self) -> bool:

@@ -93,6 +93,9 @@ def read_fields(fields: Sequence[FormField], texts: Mapping[str, str], before: M
 
 def _suit_to_type(made: FormField, annotation: Any, *, required: bool, default: Any) -> None:
     while get_origin(annotation) in (Annotated, Union, UnionType):
+        if {int, str} <= set(get_args(annotation)):
+            made.read = _number_or_text
+            return
         annotation = next(each for each in get_args(annotation) if each is not NoneType)
     origin, unset = (
         get_origin(annotation),
@@ -115,6 +118,12 @@ def _whole_number(text: str) -> int:
         return int(text.replace(",", ""))
     except ValueError:
         raise ValueError("Expected a whole number.") from None
+
+
+def _number_or_text(text: str) -> int | Decimal | str:
+    if not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text := text.strip()):
+        return text
+    return Decimal(text) if "." in text else int(text)
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -145,8 +145,8 @@ def test_every_command_is_in_the_manual():
 def test_the_demo_shows_both_outcomes_and_keeps_edits(box, tmp_path):
     demo = tmp_path / "demo"
     box.command("demo", demo, "--no-open")
-    runs = [json.loads(box.command("run", job, "--json", cwd=demo).stdout) for job in ("orders", "stock")]
-    assert [(run["status"], run["warnings"]) for run in runs] == [("success", 5), ("stopped", 0)]
+    runs = [json.loads(box.command("run", job, "--json", cwd=demo).stdout) for job in ("orders", "stock", "vendor")]
+    assert [(run["status"], run["warnings"]) for run in runs] == [("success", 5), ("stopped", 0), ("success", 1)]
     assert {check["kind"] for node in runs[0]["nodes"].values() for check in node["checks"]} >= set(
         list(CHECK_KINDS)[:7]
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import date
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
 
 SAMPLE_ROWS = 5
+Bound = int | Decimal | date | str
 Allowed = str | bool | int | Decimal
 
 
@@ -53,10 +55,17 @@ class NotEvaluated(Exception):
     """A check could not be judged. The text says why."""
 
 
+class Misfit(NotEvaluated):
+    """A check's settings don't fit the data, which fails the node whatever its `on_fail`."""
+
+
 class Field(Protocol):
     def is_empty(self) -> str: ...
     def is_one_of(self, values: Sequence[Allowed]) -> str: ...
     def matches(self, pattern: Pattern) -> str: ...
+    def is_outside(self, low: Bound | None, high: Bound | None) -> str: ...
+    def newest(self) -> tuple[str, float] | None:
+        """Its text, and its age in seconds."""
 
 
 class Rows(Protocol):
@@ -66,6 +75,17 @@ class Rows(Protocol):
         """None if the field is in no row."""
 
     def field_names(self) -> list[str]: ...
+
+    def layout(self) -> list[Column]: ...
+
+    def condition(self, expression: str) -> str:
+        """The user's own, which has been inspected. Raises Misfit."""
+
+    def lacks(self, own: Sequence[Any], fields: Sequence[Any]) -> str:
+        """True for a row, of another table, whose `fields` no row here has as its `own`."""
+
+    def marked(self, conditions: Sequence[str]) -> tuple["Rows", dict[str, str]]:
+        """The same rows with each condition evaluated once, and what stands for it there."""
 
     def shares(self, fields: Sequence[Any], among: str) -> str:
         """True for a row whose combination of `fields` another row `among` these has too."""
@@ -92,6 +112,9 @@ class Session(Protocol):
 
     def keep(self, name: str, query: Query) -> Evidence: ...
     def rows(self, table: str, path: Path | None) -> Rows: ...
+    def split(self, output: str, rejected: str, rows: Any, reasons: Sequence[tuple[str, str]]) -> dict[str, Output]:
+        """Stores the output's `rows` anew as two outputs. A row that meets a reason's condition is rejected."""
+
     def write(self, steps: Sequence[Step], delivery: "Delivery") -> None: ...
 
 

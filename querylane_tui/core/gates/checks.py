@@ -1,55 +1,31 @@
 """The kinds of result check. A kind is one class, and one entry in CHECK_KINDS."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Self
 
+from pydantic import BeforeValidator, field_validator, model_validator
 from pydantic import Field as Setting
-from pydantic import field_validator
 
-from querylane_tui.core.engines.base import Allowed, Field, Rows
+from querylane_tui.core.engines.base import Allowed, Bound, Field, Rows
+from querylane_tui.core.gates.check import (
+    Check,
+    Expression,
+    FieldNames,
+    OneFieldCheck,
+    RowCheck,
+    Surroundings,
+    TableCheck,
+    not_in_the_result,
+    required_field,
+)
+from querylane_tui.core.gates.drift import Fresh, RowChange, SameColumns
 from querylane_tui.core.gates.patterns import translate
-from querylane_tui.core.settings import Name, Names, Settings
+from querylane_tui.core.settings import Name, Names
 from querylane_tui.core.wording import counted
 
-FieldName = Annotated[Name, Setting(title="Field", description="A column, or a path such as address.city")]
-FieldNames = Annotated[Names, Setting(title="Fields", description="Columns, or paths such as address.city")]
 RowCount = Annotated[int, Setting(title="Rows", ge=0)]
-
-
-class Check(Settings):
-    label: ClassVar[str]
-    purpose: ClassVar[str]
-
-    kind: str
-    on_fail: Literal["stop", "warn"] = "stop"
-    output: Name | None = None
-
-    @property
-    def field_names(self) -> Sequence[str]:
-        return ()
-
-    @property
-    def title(self) -> str:
-        return f"{self.label} ({', '.join(self.field_names)})"
-
-
-class TableCheck(Check):
-    """Judges the result as a whole, so it has no failing rows."""
-
-    def judge(self, rows: Rows, total: int) -> tuple[bool, str]:
-        """Whether it passed, and what was found."""
-        raise NotImplementedError
-
-
-class RowCheck(Check):
-    """Judges each row whose fields all have a value. These share one scan of the result."""
-
-    skips_empty: ClassVar[bool] = True
-    complaint: ClassVar[str]
-
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str) -> str:
-        """The condition that a failing row meets."""
-        raise NotImplementedError
 
 
 class MinRows(TableCheck):
@@ -58,10 +34,10 @@ class MinRows(TableCheck):
     rows: RowCount
 
     @property
-    def title(self) -> str:
-        return f"{self.label} ({self.rows:,})"
+    def subject(self) -> str:
+        return f"{self.rows:,}"
 
-    def judge(self, rows: Rows, total: int) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
         return total >= self.rows, f"{counted(total, 'row')}, and the minimum is {self.rows:,}"
 
 
@@ -71,10 +47,10 @@ class MaxRows(TableCheck):
     rows: RowCount
 
     @property
-    def title(self) -> str:
-        return f"{self.label} ({self.rows:,})"
+    def subject(self) -> str:
+        return f"{self.rows:,}"
 
-    def judge(self, rows: Rows, total: int) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
         return total <= self.rows, f"{counted(total, 'row')}, and the maximum is {self.rows:,}"
 
 
@@ -87,7 +63,7 @@ class FieldsPresent(TableCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def judge(self, rows: Rows, total: int) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
         absent = [name for name in self.fields if rows.field(name) is None]
         return not absent, not_in_the_result(absent) or "Every field is there"
 
@@ -103,7 +79,7 @@ class NotEmpty(RowCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
         return " OR ".join(field.is_empty() for field in fields)
 
 
@@ -117,16 +93,8 @@ class Unique(RowCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
         return rows.shares(fields, judged)
-
-
-class OneFieldCheck(RowCheck):
-    field: FieldName
-
-    @property
-    def field_names(self) -> Sequence[str]:
-        return [self.field]
 
 
 class AllowedValues(OneFieldCheck):
@@ -135,7 +103,7 @@ class AllowedValues(OneFieldCheck):
     complaint = "with a value that isn't allowed"
     values: Annotated[list[Allowed], Setting(title="Values", min_length=1, description="Upper and lower case differ")]
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
         return f"NOT {fields[0].is_one_of(self.values)}"
 
 
@@ -154,8 +122,96 @@ class MatchesPattern(OneFieldCheck):
             raise ValueError(f"Not a valid JavaScript pattern: {str(error).strip()}.") from None
         return pattern
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
         return f"NOT {fields[0].matches(translate(self.pattern))}"
+
+
+def _is_a_bound(value: Any) -> Any:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Bound)
+        or (isinstance(value, Decimal) and not value.is_finite())
+    ):
+        raise ValueError("Expected a number, a date, a time or text.")
+    return value
+
+
+Limit = Annotated[int | Decimal | datetime | date | str, BeforeValidator(_is_a_bound)]
+
+
+class Between(OneFieldCheck):
+    label = "Between"
+    purpose = "Fails when a value is out of range"
+    complaint = "out of range"
+    needs_its_fields = True
+    min: Annotated[Limit | None, Setting(title="Minimum")] = None
+    max: Annotated[Limit | None, Setting(title="Maximum")] = None
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("Give 'min', 'max' or both.")
+        if isinstance(self.min, int | Decimal) and isinstance(self.max, int | Decimal) and self.min > self.max:
+            raise ValueError("'min' is above 'max'.")
+        return self
+
+    @property
+    def subject(self) -> str:
+        low, high = "" if self.min is None else f"{self.min} ≤ ", "" if self.max is None else f" ≤ {self.max}"
+        return low + self.field + high
+
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+        return fields[0].is_outside(self.min, self.max)
+
+
+class Condition(RowCheck):
+    label = "Condition"
+    purpose = "Fails when SQL is false for a row"
+    complaint = "where it is false"
+    skip_reason = "where it is null"
+    sql: Annotated[Expression, Setting(title="SQL", description="Such as shipped >= placed")]
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        return {"sql": self.sql} | super().expressions
+
+    @property
+    def subject(self) -> str:
+        return " ".join(self.sql.split())
+
+    def skipped(self, rows: Rows, fields: Sequence[Field]) -> str:
+        return f"{rows.condition(self.sql)} IS NULL"
+
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+        return f"{rows.condition(self.sql)} IS FALSE"
+
+
+class References(RowCheck):
+    label = "References"
+    purpose = "Fails when a key isn't in another node"
+    complaint = "with a key that isn't there"
+    needs_its_fields = True
+    fields: FieldNames
+    to: Annotated[Name, Setting(title="To", description="A node, or node.output")]
+    to_fields: Annotated[Names | None, Setting(title="Its fields", description="If they have other names there")] = None
+
+    @model_validator(mode="after")
+    def _pairs_its_fields(self) -> Self:
+        if self.to_fields and len(self.to_fields) != len(self.fields):
+            raise ValueError("'to_fields' needs one for each of 'fields'.")
+        return self
+
+    @property
+    def field_names(self) -> Sequence[str]:
+        return self.fields
+
+    @property
+    def subject(self) -> str:
+        return f"{', '.join(self.fields)} → {self.to}"
+
+    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+        other = around.referred(self.to)
+        return other.lacks([required_field(other, name, self.to) for name in self.to_fields or self.fields], fields)
 
 
 CHECK_KINDS: dict[str, type[Check]] = {
@@ -166,8 +222,10 @@ CHECK_KINDS: dict[str, type[Check]] = {
     "unique": Unique,
     "allowed_values": AllowedValues,
     "matches_pattern": MatchesPattern,
+    "between": Between,
+    "condition": Condition,
+    "references": References,
+    "fresh": Fresh,
+    "row_change": RowChange,
+    "same_columns": SameColumns,
 }
-
-
-def not_in_the_result(names: Sequence[str]) -> str:
-    return "; ".join(f"Field {name} is not in the result" for name in names)

@@ -1,6 +1,6 @@
 """What the app does to a job's files. Each returns a Change that isn't applied yet, or raises BadRequest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,10 @@ def rename_node(root: Path, job: Job, node: Node, name: str) -> Change:
                 parent, dot, output = reference.partition(".")
                 if parent == node.name:
                     toml.set(("nodes", other.name, "inputs", key), name + dot + output)
+            for index, check in enumerate(other.check_tables):
+                parent, dot, output = str(check.get("to", "") if isinstance(check, dict) else "").partition(".")
+                if parent == node.name:
+                    toml.set(("nodes", other.name, "checks", index, "to"), name + dot + output)
         for other in (other for other in job.nodes.values() if node.name in other.after):
             toml.set(("nodes", other.name, "after"), [name if each == node.name else each for each in other.after])
         toml.rename("nodes", node.name, name)
@@ -96,6 +100,14 @@ def configure_node(root: Path, job: Job, node: Node, settings: Mapping[str, Any]
             if toml.get(("nodes", node.name, key)) != node.table.get(key):
                 raise ChangedOutside(job.file.name)
         toml.update(("nodes", node.name), settings)
+    return change
+
+
+def add_checks(root: Path, job: Job, node: Node, checks: Sequence[Mapping[str, Any]]) -> Change:
+    change = Change(root, "add checks")
+    with change.toml(job.file.name) as toml:
+        for check in checks:
+            toml.append(("nodes", node.name, "checks"), check)
     return change
 
 

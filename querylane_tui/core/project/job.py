@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from querylane_tui.core.gates.checks import Check
+from querylane_tui.core.gates.check import Check, rejected_name
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
 from querylane_tui.core.project.models import Chart, NodeSettings
 from querylane_tui.core.project.schedule import Schedule
@@ -29,6 +29,8 @@ class Node:
     chart: Chart | None = None
     checks: list[Check] = field(default_factory=list)
     inputs: dict[str, Source] = field(default_factory=dict)
+    referred: dict[str, Source] = field(default_factory=dict)
+    """By the `to` of its checks."""
     after: list[str] = field(default_factory=list)
     """The exports that this one waits for."""
     problems: list[Problem] = field(default_factory=list)
@@ -56,12 +58,33 @@ class Node:
 
     @property
     def parents(self) -> list[str]:
-        return list(dict.fromkeys([*(source.node for source in self.inputs.values()), *self.after]))
+        sources = (*self.inputs.values(), *self.referred.values())
+        return list(dict.fromkeys([*(source.node for source in sources), *self.after]))
+
+    @property
+    def rejected(self) -> dict[str, str]:
+        """The outputs that quarantine adds, each with the one that its rows leave."""
+        left = (check.output or "".join(self.checkable[:1]) for check in self.checks if check.on_fail == "quarantine")
+        return {rejected_name(output): output for output in left}
 
     @property
     def checkable(self) -> list[str]:
         """The tables that its checks can read."""
         return list(self.script.inputs) if self.is_export else self.script.outputs
+
+    @property
+    def checked_sources(self) -> dict[str, Source]:
+        """Where each of those is stored."""
+        return self.inputs if self.is_export else {name: Source(self.name, name) for name in self.checkable}
+
+    @property
+    def readable(self) -> dict[str, Source]:
+        """Its outputs, by what an input or a `to` calls them."""
+        outputs = self.script.outputs
+        return {
+            self.name if outputs == [name] else f"{self.name}.{name}": Source(self.name, name)
+            for name in [*outputs, *self.rejected]
+        }
 
     def place(self, *key: str | int) -> Place:
         """Where a key of its table is in `job.toml`."""

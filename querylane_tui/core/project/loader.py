@@ -161,6 +161,8 @@ def _match_settings_to_code(node: Node) -> None:
     node.problems += [node.place(*key).problem(text) for key, text in complaints]
     what = "input" if node.is_export else "output"
     for index, check in enumerate(node.checks):
+        if check.on_fail == "quarantine" and (complaint := _why_no_quarantine(node)):
+            node.problems.append(node.place("checks", index, "on_fail").problem(complaint))
         if check.output and check.output not in node.checkable:
             node.problems.append(
                 node.place("checks", index, "output").problem(unknown(what, check.output, node.checkable))
@@ -170,3 +172,12 @@ def _match_settings_to_code(node: Node) -> None:
             node.problems.append(
                 node.place("checks", index).problem(advice if node.checkable else "There is no input to check.")
             )
+
+
+def _why_no_quarantine(node: Node) -> str | None:
+    if node.is_export:
+        return "An export can't quarantine. Put the check on the node that it reads."
+    if node.settings.rows_from:
+        return "With rows_from, the rows aren't an output's, so they can't be quarantined. Unnest them in a node below."
+    taken = [name for name in node.rejected if name.lower() in map(str.lower, node.script.names)]
+    return f"Quarantine adds the output {taken[0]}, and the node has that name already." if taken else None

@@ -3,12 +3,12 @@
 A table inside another stays raw here and is parsed by itself, so that one mistake spoils only its own part.
 """
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from querylane_tui.core.gates.paths import PathText
+from querylane_tui.core.quantities import bytes_in
 from querylane_tui.core.settings import Name, Names, Settings
 
 Table = dict[str, Any]
@@ -30,19 +30,13 @@ class ProjectSettings(EnvironmentSettings):
     @field_validator("memory_limit")
     @classmethod
     def _is_enough(cls, size: str) -> str:
-        if _bytes_in(size) < 500 * 10**6:
+        if bytes_in(size) < 500 * 10**6:
             raise ValueError("A run needs at least 500MB.")
         return size
 
     @property
     def memory_bytes(self) -> int | None:
-        return _bytes_in(self.memory_limit) if self.memory_limit else None
-
-
-def _bytes_in(size: str) -> int:
-    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MGT])(I?)B?", size.strip().upper())):
-        raise ValueError(f"'{size}' isn't a size like 800MB, 4GB or 1.5GiB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("MGT".index(match[2]) + 2))
+        return bytes_in(self.memory_limit) if self.memory_limit else None
 
 
 class JobSettings(Settings):

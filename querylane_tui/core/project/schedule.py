@@ -1,16 +1,15 @@
 """A job's `[schedule]`, and when it fires."""
 
-import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.quantities import TIME_UNITS, Duration, seconds_in
 from querylane_tui.core.settings import Name, Settings
 
-_UNITS = {"s": ("second", 1), "m": ("minute", 60), "h": ("hour", 3600), "d": ("day", 86400)}
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -20,22 +19,6 @@ _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-
-
-def seconds_in(duration: str) -> int:
-    """Raises ValueError."""
-    match = re.fullmatch(r"([0-9]{1,5}) ?([smhd])", duration.strip())
-    if not match or not int(match[1]):
-        raise ValueError(f"'{duration}' isn't a duration like 30s, 15m, 2h or 1d.")
-    return int(match[1]) * _UNITS[match[2]][1]
-
-
-def _is_a_duration(text: str) -> str:
-    seconds_in(text)
-    return text
-
-
-Duration = Annotated[str, AfterValidator(_is_a_duration)]
 
 
 class Schedule(Settings):
@@ -118,7 +101,7 @@ class Schedule(Settings):
         from cronsim import CronSim
 
         if self.every:
-            number, unit = int(self.every.strip()[:-1]), _UNITS[self.every.strip()[-1]][0]
+            number, unit = int(self.every.strip()[:-1]), TIME_UNITS[self.every.strip()[-1]][0]
             return f"Every {unit}" if number == 1 else f"Every {number} {unit}s"
         return f"{CronSim(self._line, datetime.now()).explain()}, {self.zone}"
 

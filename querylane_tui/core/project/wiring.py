@@ -2,7 +2,8 @@
 
 import heapq
 
-from querylane_tui.core.problems import unknown
+from querylane_tui.core.gates.checks import References
+from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.job import Job, Node, Source
 
 
@@ -11,7 +12,7 @@ def wire(job: Job) -> None:
     for node in job.nodes.values():
         for name, line in node.script.inputs.items():
             wired = node.settings.inputs.get(name)
-            complaint = _connect(job, node, name, wired or name, spoiled)
+            complaint = _connect(job, node, node.inputs, name, wired or name, spoiled)
             if complaint and node.name not in spoiled:
                 if not wired and name not in job.nodes:
                     complaint += f' Wire the input in job.toml: inputs = {{ {name} = "node" }}.'
@@ -19,22 +20,31 @@ def wire(job: Job) -> None:
                 node.problems.append(place.problem(complaint))
         if node.name not in spoiled:
             _order(job, node, spoiled)
+            for index, check in _references(node):
+                if complaint := _connect(job, node, node.referred, check.to, check.to, spoiled):
+                    node.problems.append(node.place("checks", index, "to").problem(complaint))
     _sort(job)
 
 
-def _connect(job: Job, node: Node, name: str, reference: str, spoiled: set[str]) -> str | None:
+def _references(node: Node) -> list[tuple[int, References]]:
+    return [(index, check) for index, check in enumerate(node.checks) if isinstance(check, References)]
+
+
+def _connect(
+    job: Job, node: Node, sources: dict[str, Source], name: str, reference: str, spoiled: set[str]
+) -> str | None:
     parent_name, _, output = reference.partition(".")
     parent = job.nodes.get(parent_name)
     if parent is None:
         return unknown("node", parent_name, (other for other in job.nodes if other != node.name))
     outputs = parent.script.outputs
-    node.inputs[name] = Source(parent_name, output or next(iter(outputs), ""))
+    sources[name] = Source(parent_name, output or next(iter(outputs), ""))
     if parent.is_export:
         return f"'{parent_name}' is an export, which has no output to read."
     if parent_name in spoiled:
         return None
-    if output and output not in outputs:
-        return unknown("output", output, outputs)
+    if output and output not in (known := [*outputs, *parent.rejected]):
+        return unknown("output", output, known)
     if not output and len(outputs) > 1:
         return (
             f"'{parent_name}' has several outputs. Name one: {', '.join(f'{parent_name}.{each}' for each in outputs)}."
@@ -43,8 +53,10 @@ def _connect(job: Job, node: Node, name: str, reference: str, spoiled: set[str])
 
 
 def _order(job: Job, node: Node, spoiled: set[str]) -> None:
+    if not node.settings.after:
+        return
     exports = [name for name, other in job.nodes.items() if other.is_export or name in spoiled]
-    for name in node.settings.after or ():
+    for name in node.settings.after:
         if node.is_export and name in exports:
             node.after.append(name)
         else:
@@ -85,16 +97,22 @@ def _report_cycles(job: Job, stuck: dict[str, set[str]]) -> None:
             name = min(stuck[name])
         if name in trail:
             cycle = trail[trail.index(name) :]
-            node, parent = job.nodes[name], cycle[1 % len(cycle)]
-            reader = next((key for key, source in node.inputs.items() if source.node == parent), None)
-            key = ("after",) if reader is None else ("inputs", reader)
-            place = (
-                node.place_in_code(node.script.inputs[reader])
-                if reader and reader not in node.settings.inputs
-                else node.place(*key)
-            )
-            problem = place.problem(
-                f"These nodes form a cycle: {(' reads ' if reader else ' waits for ').join([*cycle, name])}."
-            )
+            links = [_link(job.nodes[each], parent) for each, parent in zip(cycle, [*cycle[1:], name], strict=True)]
+            told = "".join(f"{each} {verb} " for each, (verb, _) in zip(cycle, links, strict=True))
+            place = next((place for verb, place in links if verb == "refers to"), links[0][1])
+            problem = place.problem(f"These nodes form a cycle: {told}{name}.")
             for member in cycle:
                 job.nodes[member].problems.append(problem)
+
+
+def _link(node: Node, parent: str) -> tuple[str, Place]:
+    """How a node depends on its parent, and where that is written."""
+    for key, source in node.inputs.items():
+        if source.node == parent:
+            return "reads", node.place("inputs", key) if key in node.settings.inputs else node.place_in_code(
+                node.script.inputs[key]
+            )
+    for index, check in _references(node):
+        if check.to.partition(".")[0] == parent:
+            return "refers to", node.place("checks", index, "to")
+    return "waits for", node.place("after")

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Engine, Session, Table, Work
-from querylane_tui.core.gates.judging import judge_checks
+from querylane_tui.core.gates.check import RowCheck
+from querylane_tui.core.gates.judging import Judge, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
 from querylane_tui.core.run.intake import NothingToRead, choose_files
@@ -19,13 +21,21 @@ from querylane_tui.store.records import NodeReport, Statement, now
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
 
-Loaded = Callable[[str], Sequence[tuple[str, str, str]]]
-"""The files that a parameter has loaded before."""
+
+@dataclass(frozen=True)
+class Past:
+    """What a node may know of its earlier runs."""
+
+    published: NodeReport | None
+    loaded: Callable[[str], Sequence[tuple[str, str, str]]]
+    """The files that a parameter has loaded."""
+    accept_changes: bool
+    redact: Callable[[str], str]
 
 
 class NodeExecution:
     def __init__(
-        self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log, loaded: Loaded
+        self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log, past: Past
     ) -> None:
         self.report = NodeReport(status="running", started_at=now())
         self.result: str | None = None
@@ -33,29 +43,34 @@ class NodeExecution:
         self.advance = Advance()
         self.written: list[str] = []
         """Notes on an export's write, which are true once its delivery is finished."""
-        self._loaded = loaded
+        self._past = past
         self._task = task
         self._inputs = inputs
         self._place = result
         self._engine = engine
         self._log = log
+        self._checks = by_table(task.node.checks, task.node.checkable[0]) if task.node.checks else {}
 
     def evaluate(self) -> None:
         """Everything but an export's write."""
         node, report = self._task.node, self.report
         resources = {} if node.is_export else self._task.arguments.resources
+        past = self._past
+        if past.published:
+            report.sources = {key: columns for key, columns in past.published.sources.items() if key in resources}
         with self._timed():
             for name, source in resources.items():
                 if isinstance(source, SourceFiles):
                     self.advance.files[name] = choose_files(
-                        source, self._loaded(name) if source.settings.only == "new" else ()
+                        source, self._past.loaded(name) if source.settings.only == "new" else ()
                     )
             with self._engine.session(Work(self._inputs, self._place, resources, report.sources)) as session:
                 report.notes = session.notes
-                if self._compute(session):
+                judge = Judge(session, node.settings.rows_from, past.published, past.accept_changes, past.redact)
+                if self._compute(session, judge):
                     self._find_watermarks(session)
                     self._run_blocks(session)
-                    self._run_checks(session)
+                    self._run_checks(judge)
             if (
                 report.outputs
                 or any(test.evidence for test in report.tests)
@@ -109,7 +124,7 @@ class NodeExecution:
             line = None
         self.report.fail(f"{script.file}:{line}: {text}" if line else text, line)
 
-    def _compute(self, session: Session) -> bool:
+    def _compute(self, session: Session, judge: Judge) -> bool:
         step = None
         try:
             self._confirm_columns(session)
@@ -117,10 +132,19 @@ class NodeExecution:
                 if step.block.role == "output":
                     self.report.statements.append(_statement(step))
                     self.report.outputs[step.block.name] = session.compute(step)
+                    self._quarantine(step.block.name, judge)
         except NodeError as error:
             self._fail(error, step)
             return False
         return True
+
+    def _quarantine(self, output: str, judge: Judge) -> None:
+        """At once, so that no later output, message or test is made from the rejected rows."""
+        checks = self._checks.get(output, {}).items()
+        if own := {n: check for n, check in checks if isinstance(check, RowCheck) and check.on_fail == "quarantine"}:
+            seconds = self.report.outputs[output].seconds
+            self.report.outputs |= judge.quarantine(output, own)
+            self.report.outputs[output].seconds = seconds
 
     def _confirm_columns(self, session: Session) -> None:
         """DuckDB would read a missing column called `user` as a function, so we look for ourselves."""
@@ -138,7 +162,8 @@ class NodeExecution:
                         raise NodeError(unknown("column", name, known), param.line)
 
     def _find_watermarks(self, session: Session) -> None:
-        outputs, arguments = self.report.outputs, self._task.arguments
+        outputs = {name: self.report.outputs[name] for name in self.report.main_outputs}
+        arguments = self._task.arguments
         for name, param in self._task.node.script.params.items():
             if (
                 param.type != "watermark"
@@ -168,11 +193,12 @@ class NodeExecution:
                 except NodeError as error:
                     self._fail(error, step)
 
-    def _run_checks(self, session: Session) -> None:
-        node, report = self._task.node, self.report
-        if not node.checks:
-            return
-        report.checks = judge_checks(session, node.checks, node.checkable[0], node.settings.rows_from)
+    def _run_checks(self, judge: Judge) -> None:
+        report = self.report
+        for table, checks in self._checks.items():
+            if remaining := {n: check for n, check in checks.items() if n not in judge.results}:
+                judge.judge(table, remaining)
+        report.checks, report.checked = [result for _, result in sorted(judge.results.items())], judge.checked
         for check in report.checks:
             if not check.passed:
                 self._log(f"check:{check.kind}", [(check.level, check.summary)])

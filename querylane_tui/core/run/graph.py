@@ -11,11 +11,13 @@ from functools import partial
 from typing import Any
 
 from querylane_tui.core.engines.base import Engine, Table
+from querylane_tui.core.gates.drift import DriftCheck
+from querylane_tui.core.gates.judging import referred_table
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
-from querylane_tui.core.run.execution import NodeExecution, deliver
+from querylane_tui.core.run.execution import NodeExecution, Past, deliver
 from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.recorder import Recorder
@@ -140,17 +142,18 @@ class GraphRun:
     def _start(self, name: str) -> Callable[[], None]:
         task = self._tasks[name]
         node = task.node
-        inputs = {
-            key: Table(self._results[parent].result or "", output) for key, (parent, output) in node.inputs.items()
-        }
-        loaded = (lambda param: ()) if self._plan.request.reset else partial(self._progress.files, name)
-        execution = NodeExecution(
-            task, inputs, self._new_result(name), self._engine, partial(self._recorder.log, name), loaded
+        sources = node.inputs | {referred_table(to): source for to, source in node.referred.items()}
+        inputs = {key: Table(self._results[parent].result or "", output) for key, (parent, output) in sources.items()}
+        looks_back = node.script.kind == "source" or any(isinstance(check, DriftCheck) for check in node.checks)
+        past = Past(
+            last.report if looks_back and (last := self._last_of(name)) else None,
+            (lambda param: ()) if self._plan.request.reset else partial(self._progress.files, name),
+            self._plan.request.accept,
+            self._recorder.redact,
         )
-        if node.script.kind == "source" and (last := self._last_of(name)):
-            execution.report.sources = {
-                key: columns for key, columns in last.report.sources.items() if key in node.script.params
-            }
+        execution = NodeExecution(
+            task, inputs, self._new_result(name), self._engine, partial(self._recorder.log, name), past
+        )
         runs = {
             parent: self._recorder.run if parent in self._tasks else self._results[parent].run
             for parent in node.parents

@@ -22,6 +22,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     trigger: Trigger = "manual"
     date: datetime.date | None = None
     reset: bool = False
+    accept: bool = False
     timeout: float | None = None
 
 

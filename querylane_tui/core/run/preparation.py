@@ -53,6 +53,12 @@ def prepare(
             task.steps.append(step)
         except NodeError as error:
             task.problems.append(node.place_in_code(error.line or block.line).problem(str(error)))
+    for index, check in enumerate(node.checks):
+        for key, expression in check.expressions.items():
+            try:
+                inspector.inspect_expression(expression)
+            except NodeError as error:
+                task.problems.append(node.place("checks", index, key).problem(f"{key}: {error}"))
     return task
 
 

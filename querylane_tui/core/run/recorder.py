@@ -17,7 +17,7 @@ class Recorder:
         self.tell = listener
         self._history = store.history
         self._log = store.log
-        self._redact = environment.redactor
+        self.redact = environment.redactor
         self._context = {
             "run": run,
             "project": environment.project.name,
@@ -29,16 +29,16 @@ class Recorder:
     def log(self, node: str, origin: str, batch: Sequence[tuple[str, str]]) -> None:
         """Called in the node's thread, which so waits for the disk: messages never pile up in memory."""
         if batch:
-            entries = ({"level": level, "message": self._redact(text), "origin": origin} for level, text in batch)
+            entries = ({"level": level, "message": self.redact(text), "origin": origin} for level, text in batch)
             self._log.write(self._context | {"node": node}, entries)
 
     def record(self, node: str, execution: Execution) -> None:
-        self._redact.report(execution.report)
+        self.redact.report(execution.report)
         self._history.record(node, execution)
         self.tell(NodeFinished(node, execution.report))
 
     def finish(self, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> Run:
-        self._history.finish(self.run, status, error and self._redact(error), also)
+        self._history.finish(self.run, status, error and self.redact(error), also)
         run = self._history.run(self.run)
         assert run
         self.tell(RunFinished(run))

@@ -37,7 +37,7 @@ class NodeState:
 def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | None]:
     """None stands for what can't be known here, such as a secret that only the scheduler has."""
     connections = sorted((name, sorted(each.values.items())) for name, each in arguments.connections.items())
-    checks = [check.model_dump(exclude_defaults=True) for check in node.checks]
+    checks = [check.model_dump(exclude_defaults=True, exclude={"hint"}) for check in node.checks]
     sources = [resource for resource in arguments.resources.values() if isinstance(resource, SourceFiles)]
     known = not arguments.missing_secrets
     parts = {

@@ -22,7 +22,6 @@ _FUNCTIONS_OF_A_TABLE = frozenset({"histogram", "histogram_values"})
 _REFUSED_FUNCTIONS = frozenset({"json_serialize_plan", "write_log", "getenv"})
 _READING_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"})
 _BEFORE_A_QUERY = {"(", ")", "UNION", "ALL", "DISTINCT", "NAME", "EXCEPT", "INTERSECT", "SUMMARIZE", "DESCRIBE", "SHOW"}
-_DEPTH_EXCEEDED = "Max expression depth"
 _HOW_TO_WRITE = "Only an export writes: `-- @kind export`, then COPY (…) TO {{ destination }}."
 _HOW_TO_READ_FILES = "Declare it in a source (`-- @kind source`, `-- @param path: file`) and read {{ path }}."
 Tree = dict[str, Any]
@@ -59,21 +58,22 @@ class Inspector:
                 raise NodeError(complaint, query.line_at(tree.get("query_location") or _first_location(tree)))
         self._accepted.add(query)
 
+    def inspect_expression(self, expression: str) -> None:
+        sql = f"SELECT ({expression}\n)"
+        self.inspect(Query(sql, (1,) * (sql.count("\n") + 1)))
+
     def close(self) -> None:
         self._parser.close()
 
     def _parse(self, sql: str) -> Tree:
         serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
         [(text,)] = self._parser.execute(serialize, [sql]).fetchall()
-        try:
-            return dict(json.loads(text))
-        except RecursionError:
-            return {"error": True, "error_message": _DEPTH_EXCEEDED}
+        return dict(json.loads(text))
 
 
 def _refusal(query: Query, parsed: Tree) -> NodeError:
     message = parsed["error_message"]
-    if message.startswith(_DEPTH_EXCEEDED):
+    if message.startswith("Max expression depth"):
         return NodeError(
             "The query is nested too deeply. Split it into outputs, or use a list with IN.", query.lines[0]
         )

@@ -1,15 +1,16 @@
 """The whole project at one moment: files, models and the state of every result."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
+from querylane_tui.core.engines.base import Table
 from querylane_tui.core.problems import InvalidProject, Problem
 from querylane_tui.core.project.arguments import resolve_arguments
-from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
@@ -90,6 +91,16 @@ def input_columns(view: JobView, node: Node, *, only_valid: bool = False) -> dic
         execution = state and (state.published or state.failure)
         if state and execution and output in execution.report.outputs and (state.state == "valid" or not only_valid):
             found[name] = execution.report.outputs[output].columns
+    return found
+
+
+def last_tables(states: Mapping[str, NodeState], sources: Mapping[str, Source]) -> dict[str, tuple[Table, list[str]]]:
+    """The stored rows and columns of each, from the last attempt that got that far."""
+    found = {}
+    for name, (node, output) in sources.items():
+        for execution in (states[node].published, states[node].failure):
+            if execution and execution.result and (stored := execution.report.outputs.get(output)):
+                found[name] = Table(execution.result, output), [each.name for each in stored.columns]
     return found
 
 

@@ -1,9 +1,9 @@
-"""Trying a check or a file's settings before they are saved."""
+"""Work on stored results and resources outside a run: trying settings before they are saved, suggesting, comparing."""
 
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +14,16 @@ from querylane_tui.core.connectors.resources import Request, Resource
 from querylane_tui.core.engines.base import PathLeadsNowhere, Table, Work
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.duck.session import DuckSession
-from querylane_tui.core.gates.checks import Check
-from querylane_tui.core.gates.judging import judge_checks
+from querylane_tui.core.gates.check import Check
+from querylane_tui.core.gates.checks import References
+from querylane_tui.core.gates.judging import Judge, referred_table
 from querylane_tui.core.gates.paths import parse_path
-from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.sql.access import Inspector
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.wording import counted
+from querylane_tui.core.workbench.comparing import Difference, difference
+from querylane_tui.core.workbench.suggesting import Suggestion, suggest_checks
 from querylane_tui.store.records import CheckResult, Column
 
 PREVIEW_ROWS = 8
@@ -53,8 +57,23 @@ class Trial:
         if self._engine:
             self._engine.interrupt()
 
-    def check(self, table: Table, rows_from: str | None, fields: Sequence[str], check: Check | None) -> CheckTrial:
-        with self._session(Work({"rows": table})) as session:
+    def check(
+        self,
+        table: Table,
+        rows_from: str | None,
+        fields: Sequence[str],
+        check: Check | None,
+        others: Mapping[str, Table],
+    ) -> CheckTrial:
+        """`others` are the results that a `to` can name."""
+        for expression in check.expressions.values() if check else ():
+            with closing(Inspector()) as inspector:
+                inspector.inspect_expression(expression)
+        if isinstance(check, References) and check.to not in others:
+            raise NodeError(unknown("node with a result", check.to, others))
+        with self._session(
+            Work({"rows": table} | {referred_table(to): each for to, each in others.items()})
+        ) as session:
             trial = CheckTrial()
             try:
                 rows = session.rows("rows", parse_path(rows_from) if rows_from else None)
@@ -62,8 +81,20 @@ class Trial:
             except PathLeadsNowhere:
                 trial.absent = [rows_from or ""]
             if check:
-                [trial.result] = judge_checks(session, [check.model_copy(update={"output": None})], "rows", rows_from)
+                (judge := Judge(session, rows_from)).judge("rows", {1: check})
+                trial.result = judge.results[1]
             return trial
+
+    def suggest(self, table: Table, rows_from: str | None) -> list[Suggestion]:
+        with self._session(Work({"rows": table})) as session:
+            try:
+                return suggest_checks(session.rows("rows", parse_path(rows_from) if rows_from else None))
+            except PathLeadsNowhere:
+                raise NodeError(f"Path {rows_from} is not in the result.") from None
+
+    def compare(self, old: Table, new: Table, key: Sequence[str]) -> Difference:
+        with self._session(Work({"old": old, "new": new})) as session:
+            return difference(session.rows("old", None), session.rows("new", None), key)
 
     def preview(self, resource: Resource) -> Preview:
         with self._session(Work({}, resources={"rows": resource})) as session:

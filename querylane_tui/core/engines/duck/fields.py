@@ -7,7 +7,7 @@ from decimal import Decimal
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.engines.base import Allowed
-from querylane_tui.core.engines.duck.values import FLOATS, LISTS, kind_of, member_sql, members, text_sql
+from querylane_tui.core.engines.duck.values import FLOATS, LISTS, NUMBERS, kind_of, member_sql, members, text_sql
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import HALF_OFFSET, WHITE_SPACE
 from querylane_tui.core.sql.quoting import literal
@@ -69,7 +69,13 @@ class Value:
     @property
     def key(self) -> str:
         """Equal for values that Unique counts as the same."""
-        return self._comparable_text if kind_of(self.type) == "json" else self.sql
+        return self.comparable_text if kind_of(self.type) == "json" else self.sql
+
+    @property
+    def family(self) -> str:
+        """Values of one family compare as they are."""
+        kind = kind_of(self.type)
+        return "number" if kind in NUMBERS else "moment" if kind == "date" or kind.startswith("timestamp") else kind
 
     def is_empty(self) -> str:
         if kind_of(self.type) not in ("varchar", "json", "enum"):
@@ -86,11 +92,11 @@ class Value:
             numbers = [float(value) for value in values if not isinstance(value, str | bool) and -1e308 < value < 1e308]
             texts += [text for number in numbers if "e" in (text := repr(number))]
         listed = ", ".join(map(literal, dict.fromkeys(texts)))
-        spellings = dict.fromkeys([self.text, self._comparable_text])
+        spellings = dict.fromkeys([self.text, self.comparable_text])
         return "(" + " OR ".join(f"{text} IN ({listed})" for text in spellings) + ")"
 
     @property
-    def _comparable_text(self) -> str:
+    def comparable_text(self) -> str:
         """A number without the zeros that end its fraction, so that `1.0` is `1`."""
         kind = kind_of(self.type)
         trimmed = rf"regexp_replace({self.text}, '(\.\d*[1-9])0+$|\.0+$', '\1')"

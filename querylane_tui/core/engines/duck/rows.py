@@ -8,18 +8,22 @@ from itertools import count
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.engines.base import Allowed, Evidence, NotEvaluated, PathLeadsNowhere
+from querylane_tui.core.engines.base import Allowed, Bound, Evidence, Misfit, NotEvaluated, PathLeadsNowhere
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value, position_of
+from querylane_tui.core.engines.duck.ranges import outside_sql
 from querylane_tui.core.engines.duck.values import LISTS, Columns, column_sql, kind_of, members
 from querylane_tui.core.gates.backtracking import Matcher, PatternGaveUp
 from querylane_tui.core.gates.paths import Path, parse_path
 from querylane_tui.core.gates.patterns import Pattern
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.parameters import expression_sql
 from querylane_tui.core.sql.quoting import literal
+from querylane_tui.store.records import Column
 
 DOCUMENT = "#json"
 """The name of the only column, where each row is a JSON object."""
-_temporary_names = (f'"#{number}"' for number in count())
+_temporary_names = (f'"#t{number}"' for number in count())
 
 
 class DuckRows:
@@ -31,6 +35,8 @@ class DuckRows:
         self.columns = columns
         self.table = table
         self.source = f'{table} AS "#"'
+        self.everything = "*"
+        """The select list of its columns, without any marks."""
         self._keep = keep
 
     def inside(self, path: Path) -> "DuckRows":
@@ -38,17 +44,17 @@ class DuckRows:
         rows = self
         if isinstance(first := path[0], int):
             rows, path = self._staged(f"FROM {self.source} LIMIT 1 OFFSET {first}"), path[1:]
-            if not rows._any("true"):
+            if not rows.any("true"):
                 raise PathLeadsNowhere
             if not path:
                 return rows
         value = rows._locate(path)
         if value is None or value.type.id == "null":
-            if rows._any("true"):
+            if rows.any("true"):
                 raise PathLeadsNowhere
             return rows
         is_json = kind_of(value.type) == "json"
-        if rows._any(f"{value.sql} IS NULL" + (f" OR json_type({value.sql}) = 'NULL'" if is_json else "")):
+        if rows.any(f"{value.sql} IS NULL" + (f" OR json_type({value.sql}) = 'NULL'" if is_json else "")):
             raise PathLeadsNowhere
         if is_json:
             items, type = (
@@ -86,6 +92,47 @@ class DuckRows:
             names += _paths(inside if name == DOCUMENT else {name: inside})
         return names
 
+    def layout(self) -> list[Column]:
+        if self.columns[0][0] == DOCUMENT:
+            return [Column(name, "JSON") for name in self.field_names()]
+        return [Column(name, str(type)) for name, type in self.columns]
+
+    def condition(self, expression: str) -> str:
+        sql = expression_sql(expression)
+        types = self.types_of(f"SELECT {sql} FROM {self.source} WHERE {sql} IS NULL")
+        if types != ["BOOLEAN"]:
+            raise Misfit(f"{expression} must be true or false, and is {', '.join(types)}")
+        return sql
+
+    def types_of(self, select: str) -> list[str]:
+        """Raises Misfit."""
+        try:
+            return [str(type) for _, type in self.cursor.describe(select)]
+        except NodeError as error:
+            raise Misfit(" ".join(str(error).split())) from error
+
+    def lacks(self, own: Sequence["DuckField"], fields: Sequence["DuckField"]) -> str:
+        pairs = [
+            (ours.sql, theirs.sql)
+            if ours.family == theirs.family and ours.family in ("number", "moment")
+            else (ours.comparable_text, theirs.comparable_text)
+            for ours, theirs in ((a.value, b.value) for a, b in zip(own, fields, strict=True))
+        ]
+        known, key = (side[0] if len(side) == 1 else f"row({', '.join(side)})" for side in zip(*pairs, strict=True))
+        empty = " OR ".join(field.is_empty() for field in own)
+        return f"{key} NOT IN (SELECT {known} FROM {self.source} WHERE NOT ({empty}))"
+
+    def marked(self, conditions: Sequence[str]) -> tuple["DuckRows", dict[str, str]]:
+        marks = {condition: next(_temporary_names) for condition in conditions}
+        added = ", ".join(f"coalesce({condition}, false) AS {mark}" for condition, mark in marks.items())
+        select = f"SELECT *, {added} FROM {self.source}"
+        if "FROM" in added.upper():  # a join may change the order of the rows
+            numbered = f'(SELECT *, row_number() OVER () AS "#n" FROM {self.table}) AS "#"'
+            select = f'SELECT * EXCLUDE ("#n"), {added} FROM {numbered} ORDER BY "#"."#n"'
+        rows = self._staged(select)
+        rows.columns, rows.everything = self.columns, f"* EXCLUDE ({', '.join(marks.values())})"
+        return rows, marks
+
     def shares(self, fields: Sequence["DuckField"], among: str) -> str:
         keys = [field.value.key for field in fields]
         key = keys[0] if len(keys) == 1 else f"row({', '.join(keys)})"
@@ -94,12 +141,13 @@ class DuckRows:
         )
 
     def count(self, conditions: Sequence[str]) -> list[int]:
-        counts = self.cursor.one(f"SELECT {', '.join(f'count_if({each})' for each in conditions)} FROM {self.source}")
+        tallies = ("count(*)" if each == "true" else f"count_if({each})" for each in conditions)
+        counts = self.cursor.one(f"SELECT {', '.join(tallies)} FROM {self.source}")
         return [number or 0 for number in counts]
 
     def keep(self, name: str, condition: str) -> Evidence:
         assert self._keep
-        return self._keep(name, f"SELECT * FROM {self.source} WHERE {condition}")
+        return self._keep(name, f"SELECT {self.everything} FROM {self.source} WHERE {condition}")
 
     def _staged(self, select: str) -> "DuckRows":
         table = f"temp.{next(_temporary_names)}"
@@ -121,9 +169,9 @@ class DuckRows:
         return None
 
     def _has(self, value: Value) -> bool:
-        return value.exists is None or self._any(value.exists)
+        return value.exists is None or self.any(value.exists)
 
-    def _any(self, condition: str) -> bool:
+    def any(self, condition: str) -> bool:
         return bool(self.cursor.run(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
 
 
@@ -147,6 +195,30 @@ class DuckField:
 
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         return self.value.is_one_of(values)
+
+    def is_outside(self, low: Bound | None, high: Bound | None) -> str:
+        try:
+            return outside_sql(self.rows.cursor, self.value, low, high)
+        except Misfit:
+            if self._has_values():
+                raise
+            return "false"  # a column of nulls has whatever type its reader gave it
+
+    def newest(self) -> tuple[str, float] | None:
+        value = self.value
+        if value.family not in ("moment", "json"):
+            if self._has_values():
+                raise Misfit(f"The field is {value.type}, not a date or a time")
+            return None
+        moment = value.sql if value.family == "moment" else f"TRY_CAST({value.text} AS TIMESTAMPTZ)"
+        text, age = self.rows.cursor.one(
+            "SELECT CAST(top AS VARCHAR), epoch(now()) - epoch(CAST(top AS TIMESTAMPTZ))"
+            f" FROM (SELECT max({moment}) AS top FROM {self.rows.source} WHERE isfinite({moment}))"
+        )
+        return None if text is None else (text, age)
+
+    def _has_values(self) -> bool:
+        return self.rows.any(f"NOT {self.is_empty()}")
 
     def matches(self, pattern: Pattern) -> str:
         if pattern.re2 is not None:

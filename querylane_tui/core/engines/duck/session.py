@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
 from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
@@ -103,6 +104,27 @@ class DuckSession:
             self._cursor, source, self._outputs.get(table) or self._cursor.describe(f"FROM {source}"), self._keep
         )
         return rows.inside(path) if path else rows
+
+    def split(
+        self, output: str, rejected: str, rows: DuckRows, reasons: Sequence[tuple[str, str]]
+    ) -> dict[str, Output]:
+        column = unique_names([*(name for name, _ in rows.columns), "reasons"])[-1]
+        fails = " OR ".join(condition for _, condition in reasons) or "false"
+        told = ", ".join(f"if({condition}, {literal(title)}, NULL)" for title, condition in reasons) or "NULL"
+        selects = {
+            rejected: f"SELECT {rows.everything}, concat_ws('; ', {told}) AS {identifier(column)} FROM {rows.source} WHERE {fails}"
+        }
+        if reasons:
+            self._cursor.run(f"DROP TABLE {self._own(output)}")
+            selects[output] = f"SELECT {rows.everything} FROM {rows.source} WHERE NOT ({fails})"
+        stored = {}
+        for name, select in selects.items():
+            (count,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")
+            columns = [Column(each, str(type)) for each, type in self._cursor.describe(f"FROM {self._own(name)}")]
+            stored[name] = Output(count, columns, quarantined=name == rejected)
+        if reasons:
+            self._cursor.run(f"DROP TABLE {rows.table}")
+        return stored
 
     def first_rows(self, table: str, count: int) -> tuple[list[Column], list[tuple[str | None, ...]]]:
         source = self._table(table)

@@ -1,0 +1,48 @@
+import click
+
+from querylane_tui.cli.options import (
+    complete,
+    current_project,
+    environment_option,
+    folder_option,
+    job_argument,
+    json_option,
+)
+from querylane_tui.core.problems import BadRequest, InvalidProject
+from querylane_tui.core.wording import inert
+
+
+@click.command("suggest", short_help="Propose checks that hold for a node's rows.")
+@job_argument
+@click.argument("node", shell_complete=complete)
+@environment_option
+@json_option
+@folder_option
+def command(job: str, node: str, environment: str | None, as_json: bool) -> None:
+    """Print checks that hold for the last result of NODE, each with its evidence, ready for job.toml."""
+    import tomlkit
+
+    from querylane_tui.cli.output import print_json
+    from querylane_tui.core.project.loader import JobLoader
+    from querylane_tui.core.run.staleness import node_states
+    from querylane_tui.core.workbench.advice import NOTHING_TO_SUGGEST, suggestions
+    from querylane_tui.core.workbench.snapshot import last_tables
+    from querylane_tui.core.workbench.trials import Trial
+    from querylane_tui.store.state import Store
+
+    project = current_project()
+    loaded = JobLoader(project.root).load(project.require_job(job))
+    if problems := loaded.problems or loaded.node(node).problems:
+        raise InvalidProject(*problems)
+    if (chosen := loaded.node(node)).chart:
+        raise BadRequest("A chart takes no checks.")
+    with Store(project.root) as store:
+        tables = last_tables(node_states(loaded, project.environment(environment), store), chosen.checked_sources)
+        found = suggestions(Trial(store.results), chosen, {name: table for name, (table, _) in tables.items()})
+    if as_json:
+        print_json([{"check": each.table, "evidence": each.evidence} for each in found])
+    elif not found:
+        click.echo(NOTHING_TO_SUGGEST, err=True)
+    for each in () if as_json else found:
+        header = f"[[nodes.{tomlkit.key(node).as_string()}.checks]]"
+        click.echo(inert(f"{header}  # {inert(each.evidence)}\n{tomlkit.dumps(each.table)}", lines=True))

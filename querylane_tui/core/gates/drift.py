@@ -1,0 +1,76 @@
+"""Checks of whether today is like before."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field as Setting
+
+from querylane_tui.core.engines.base import Rows
+from querylane_tui.core.gates.check import FieldName, Surroundings, TableCheck, required_field
+from querylane_tui.core.quantities import Allowance, Duration, rows_allowed, seconds_in
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Column, Output
+
+
+class Fresh(TableCheck):
+    label = "Fresh"
+    purpose = "Fails when the newest date or time is too old"
+    field: FieldName
+    within: Annotated[Duration, Setting(title="Within", description="Such as 90m, 24h or 7d")]
+
+    @property
+    def field_names(self) -> Sequence[str]:
+        return [self.field]
+
+    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+        if not total or (newest := required_field(rows, self.field).newest()) is None:
+            return False, "There is no value"
+        text, age = newest
+        passed = age <= seconds_in(self.within)
+        return passed, f"The newest is {text}, {'within' if passed else 'older than'} {self.within}"
+
+
+class DriftCheck(TableCheck):
+    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+        if around.before is None:
+            return True, "Nothing published to compare with"
+        columns = [Column(around.redact(each.name), around.redact(each.type)) for each in rows.layout()]
+        passed, detail = self.compare(around.before, Output(total, columns))
+        return passed or around.accept, detail + ("; accepted" if around.accept and not passed else "")
+
+    def compare(self, before: Output, now: Output) -> tuple[bool, str]:
+        raise NotImplementedError
+
+
+class RowChange(DriftCheck):
+    label = "Row change"
+    purpose = "Fails when the row count moves too far"
+    max: Annotated[Allowance, Setting(title="Maximum")]
+
+    @property
+    def subject(self) -> str:
+        return str(self.max)
+
+    def compare(self, before: Output, now: Output) -> tuple[bool, str]:
+        change = now.rows - before.rows
+        share = f" ({change / before.rows:+.1%})" if before.rows else ""
+        detail = f"{counted(now.rows, 'row')}, and {before.rows:,} were last published{share}"
+        return abs(change) <= rows_allowed(self.max, before.rows), detail
+
+
+class SameColumns(DriftCheck):
+    label = "Same columns"
+    purpose = "Fails when a column comes, goes or changes type"
+
+    def compare(self, before: Output, now: Output) -> tuple[bool, str]:
+        changes = column_changes(before.columns, now.columns)
+        return not changes, "; ".join(changes) or "As last published"
+
+
+def column_changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:
+    old, new = ({each.name: each.type for each in columns} for columns in (before, now))
+    return [
+        *(f"{name} was added" for name in new if name not in old),
+        *(f"{name} was dropped" for name in old if name not in new),
+        *(f"{name} was {old[name]} and is {type}" for name, type in new.items() if old.get(name, type) != type),
+    ]

@@ -1,0 +1,86 @@
+"""Which columns of its tables each column of a query is made from."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.lineage import lineage
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import build_scope
+
+from querylane_tui.core.sql.compiler import Query
+
+logging.getLogger("sqlglot").disabled = True  # it would write over the app
+_OPAQUE: dict[type[exp.Expr], str] = {
+    exp.Pivot: "PIVOT and UNPIVOT aren't traced",
+    exp.Columns: "COLUMNS() isn't traced",
+    exp.PositionalColumn: "columns by position aren't traced",
+}
+
+
+class CannotTell(Exception):
+    """The text says why."""
+
+
+@dataclass
+class Origin:
+    name: str
+    line: int
+    sql: str
+    reads: set[tuple[str, str]] = field(default_factory=set)
+    """Tables by their names in the node, and columns."""
+    is_whole: bool = True
+    """False if it may read more."""
+
+
+def origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
+    """For each column, in order. `tables` has the columns of those that are known. Raises CannotTell."""
+    try:
+        return _origins(query, tables)
+    except (SqlglotError, ValueError, LookupError, RecursionError) as error:
+        raise CannotTell("its SQL is beyond what is traced") from error
+
+
+def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
+    tree = sqlglot.parse_one(query.sql, "duckdb")
+    for kind, why in _OPAQUE.items():
+        if tree.find(kind):
+            raise CannotTell(why)
+    if any(each.args.get("by_name") for each in tree.find_all(exp.SetOperation)):
+        raise CannotTell("UNION BY NAME isn't traced")
+    if any(each.args.get("recursive") for each in tree.find_all(exp.With)):
+        raise CannotTell("recursive queries aren't traced")
+    schema: dict[str, object] = (
+        {"temp": {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}} if tables else {}
+    )
+    tree = qualify(tree, dialect="duckdb", schema=schema, validate_qualify_columns=False, identify=False)
+    if not isinstance(tree, exp.Query) or any(each.is_star for each in tree.find_all(exp.Select)):
+        raise CannotTell("the columns behind its * aren't known")
+    for select in tree.find_all(exp.Select):
+        if len(set(select.named_selects)) < len(select.selects):
+            raise CannotTell("two of its columns have one name")
+    known = {(table.lower(), name.lower()): (table, name) for table, names in tables.items() for name in names}
+    roots = lineage(None, tree, schema, dialect="duckdb", scope=build_scope(tree), trim_selects=False, copy=False)
+    found = []
+    for name, root in roots.items():
+        lines = [each.meta["line"] for each in root.expression.walk() if "line" in each.meta]
+        origin = Origin(
+            name, query.lines[min(lines, default=1) - 1], root.expression.unalias().sql("duckdb", identify=False)
+        )
+        for leaf in (each for each in root.walk() if not each.downstream):
+            if isinstance(leaf.expression, exp.Table) and leaf.expression.db.lower() == "temp":
+                column = known.get(
+                    (leaf.expression.name.lower(), exp.to_column(leaf.name, dialect="duckdb").name.lower())
+                )
+                origin.reads |= {column} if column else set()
+                origin.is_whole &= column is not None
+            elif isinstance(leaf.expression, exp.Table | exp.Placeholder) or leaf.expression.find(
+                exp.Column, exp.TableColumn
+            ):
+                origin.is_whole = False
+        origin.is_whole &= not any(each.expression.find(exp.TableColumn) for each in root.walk())
+        found.append(origin)
+    return found
