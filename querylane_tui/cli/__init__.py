@@ -1,5 +1,6 @@
 """The `querylane-tui` command. Each subcommand is a module, imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -93,6 +94,7 @@ def cli(context: click.Context, folder: Path | None, job: str | None, run: int |
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # starting makes many objects and little garbage
     try:
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]

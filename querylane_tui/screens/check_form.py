@@ -1,6 +1,7 @@
 """Add check, and edit one. Its fields come from the check kinds' models."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from querylane_tui.core.engines.base import Table
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import CHECK_KINDS
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
 from querylane_tui.core.settings import InvalidSettings, parse
@@ -152,4 +154,19 @@ class CheckForm(Form[CheckChoice]):
             table["on_fail"] = texts["on_fail"]
         if texts["on_fail"] == "quarantine" and (self._node.is_export or texts["rows_from"].strip()):
             raise InvalidSettings({("on_fail",): "Exports, and nodes with Rows from, can't quarantine."})
-        return CheckChoice(table, parse(CHECK_KINDS[kind], table), self._rows_from(texts))
+        check = parse(CHECK_KINDS[kind], table)
+        for key, expression in check.expressions.items():
+            if complaint := _why_refused(expression):
+                raise InvalidSettings({(key,): complaint})
+        return CheckChoice(table, check, self._rows_from(texts))
+
+
+def _why_refused(expression: str) -> str | None:
+    from querylane_tui.core.sql.access import Inspector
+
+    with closing(Inspector()) as inspector:
+        try:
+            inspector.inspect_expression(expression)
+        except NodeError as error:
+            return str(error)
+    return None

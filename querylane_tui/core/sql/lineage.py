@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.lineage import lineage
+from sqlglot.lineage import Node, lineage
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import build_scope
 
@@ -56,7 +56,14 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
     schema: dict[str, object] = (
         {"temp": {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}} if tables else {}
     )
-    tree = qualify(tree, dialect="duckdb", schema=schema, validate_qualify_columns=False, identify=False)
+    tree = qualify(
+        tree,
+        dialect="duckdb",
+        schema=schema,
+        validate_qualify_columns=False,
+        allow_partial_qualification=True,
+        identify=False,
+    )
     if not isinstance(tree, exp.Query) or any(each.is_star for each in tree.find_all(exp.Select)):
         raise CannotTell("the columns behind its * aren't known")
     for select in tree.find_all(exp.Select):
@@ -67,20 +74,31 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
     found = []
     for name, root in roots.items():
         lines = [each.meta["line"] for each in root.expression.walk() if "line" in each.meta]
-        origin = Origin(
-            name, query.lines[min(lines, default=1) - 1], root.expression.unalias().sql("duckdb", identify=False)
-        )
-        for leaf in (each for each in root.walk() if not each.downstream):
-            if isinstance(leaf.expression, exp.Table) and leaf.expression.db.lower() == "temp":
-                column = known.get(
-                    (leaf.expression.name.lower(), exp.to_column(leaf.name, dialect="duckdb").name.lower())
-                )
-                origin.reads |= {column} if column else set()
-                origin.is_whole &= column is not None
-            elif isinstance(leaf.expression, exp.Table | exp.Placeholder) or leaf.expression.find(
-                exp.Column, exp.TableColumn
-            ):
-                origin.is_whole = False
-        origin.is_whole &= not any(each.expression.find(exp.TableColumn) for each in root.walk())
+        origin = Origin(name, query.lines[min(lines, default=1) - 1], _as_written(root.expression))
+        _gather(root, known, origin)
         found.append(origin)
     return found
+
+
+def _as_written(projection: exp.Expr) -> str:
+    """Without the table names that qualifying made up."""
+    bare: exp.Expr = projection.unalias().transform(lambda part: part.this if isinstance(part, exp.Column) else part)
+    return bare.sql("duckdb", identify=False)
+
+
+def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin: Origin) -> None:
+    pending, seen = [root], set()
+    while pending:
+        if id(step := pending.pop()) in seen:
+            continue
+        seen.add(id(step))
+        part = step.expression
+        if isinstance(part, exp.Table) and part.db.lower() == "temp":
+            column = known.get((part.name.lower(), exp.to_column(step.name, dialect="duckdb").name.lower()))
+            origin.reads |= {column} if column else set()
+            origin.is_whole &= column is not None
+        elif isinstance(part, exp.Table | exp.Placeholder | exp.Select) or part.find(exp.TableColumn):
+            origin.is_whole = False  # for a name that it can't find, sqlglot offers the whole SELECT
+        else:
+            pending += step.downstream
+            origin.is_whole &= bool(step.downstream) or not part.find(exp.Column)

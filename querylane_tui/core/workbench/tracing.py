@@ -164,7 +164,7 @@ class Tracer:
         for position, origin in enumerate(found):
             name = stored[position] if is_current and stored else spelled.get(origin.name, origin.name)
             reads = {Place(used[table], column) for table, column in origin.reads}
-            is_passed_on = [each.column.lower() for each in reads] == [origin.sql.rpartition(".")[2].strip('"')]
+            is_passed_on = [each.column.lower() for each in reads] == [origin.sql.strip('"')]
             traced.columns[name] = Made(
                 origin.line, reads, "" if is_passed_on and origin.is_whole else origin.sql, origin.is_whole
             )

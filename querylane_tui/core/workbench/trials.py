@@ -19,7 +19,6 @@ from querylane_tui.core.gates.checks import References
 from querylane_tui.core.gates.judging import Judge, referred_table
 from querylane_tui.core.gates.paths import parse_path
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
-from querylane_tui.core.sql.access import Inspector
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.wording import counted
 from querylane_tui.core.workbench.comparing import Difference, difference
@@ -65,10 +64,7 @@ class Trial:
         check: Check | None,
         others: Mapping[str, Table],
     ) -> CheckTrial:
-        """`others` are the results that a `to` can name."""
-        for expression in check.expressions.values() if check else ():
-            with closing(Inspector()) as inspector:
-                inspector.inspect_expression(expression)
+        """The check's SQL must have been inspected. `others` are the results that a `to` can name."""
         if isinstance(check, References) and check.to not in others:
             raise NodeError(unknown("node with a result", check.to, others))
         with self._session(

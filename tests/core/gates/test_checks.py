@@ -128,3 +128,13 @@ def test_a_check_that_breaks_is_not_passed(box):
         "SELECT 'a' AS x", {"kind": "matches_pattern", "field": "x", "pattern": "^" + "[^a]{1000}" * 200}
     )
     assert not check.passed
+
+
+@pytest.mark.parametrize("key", ["n", "n - 150000", "(n * 3)::INT", "n + 9223372036854000000", "n * 1000000007"])
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_unique_finds_one_repeat_among_many_integers(box, key, repeats):
+    numbers = (
+        f"FROM range(300_000) AS t(n) UNION ALL SELECT NULL FROM range(2) UNION ALL FROM range(77, 77 + {repeats})"
+    )
+    [found] = box.judged(f"SELECT {key} AS x FROM ({numbers})", {"kind": "unique", "fields": ["x"]})
+    assert (found.failing_rows, found.passed) == (2 * repeats, not repeats)

@@ -28,6 +28,7 @@ def traced(sql):
         ("SELECT sum(rate) OVER (PARTITION BY id) FROM $b", {"b.rate", "b.id"}),
         ("SELECT (SELECT max(rate) FROM $b) FROM $a", {"b.rate"}),
         ("WITH b AS (SELECT 1 AS rate) SELECT rate FROM b", set()),
+        ("SELECT c.city, b.rate FROM (SELECT unnest(home) FROM $a) AS c, $b", {"b.rate"}),
         ("SELECT count(*) FROM $b", set()),
     ],
 )
@@ -49,6 +50,7 @@ def test_the_last_column_comes_from(sql, reads):
         "SELECT x FROM temp.unknown, temp.other",
         "SELECT home.* FROM $a",
         "SUMMARIZE $b",
+        "SELECT c.city FROM (SELECT id, unnest(home) FROM $a) AS c",
     ],
 )
 def test_what_cannot_be_told_is_not_guessed(sql):

@@ -23,6 +23,8 @@ from querylane_tui.store.records import Column
 
 DOCUMENT = "#json"
 """The name of the only column, where each row is a JSON object."""
+LARGE_FROM_ROWS = 200_000
+_MOST_BITS = 2**28
 _temporary_names = (f'"#t{number}"' for number in count())
 
 
@@ -35,9 +37,12 @@ class DuckRows:
         self.columns = columns
         self.table = table
         self.source = f'{table} AS "#"'
+        self.is_large = False
+        """Whether a further query that may save work is worth its own cost."""
         self.everything = "*"
         """The select list of its columns, without any marks."""
         self._keep = keep
+        self._conditions: set[str] = set()
 
     def inside(self, path: Path) -> "DuckRows":
         """Raises PathLeadsNowhere."""
@@ -99,17 +104,15 @@ class DuckRows:
 
     def condition(self, expression: str) -> str:
         sql = expression_sql(expression)
-        types = self.types_of(f"SELECT {sql} FROM {self.source} WHERE {sql} IS NULL")
-        if types != ["BOOLEAN"]:
-            raise Misfit(f"{expression} must be true or false, and is {', '.join(types)}")
+        if sql not in self._conditions:
+            try:
+                columns = self.cursor.describe(f"SELECT {sql} FROM {self.source} WHERE {sql} IS NULL")
+            except NodeError as error:
+                raise Misfit(" ".join(str(error).split())) from error
+            if (types := [str(type) for _, type in columns]) != ["BOOLEAN"]:
+                raise Misfit(f"{expression} must be true or false, and is {', '.join(types)}")
+            self._conditions.add(sql)
         return sql
-
-    def types_of(self, select: str) -> list[str]:
-        """Raises Misfit."""
-        try:
-            return [str(type) for _, type in self.cursor.describe(select)]
-        except NodeError as error:
-            raise Misfit(" ".join(str(error).split())) from error
 
     def lacks(self, own: Sequence["DuckField"], fields: Sequence["DuckField"]) -> str:
         pairs = [
@@ -134,6 +137,8 @@ class DuckRows:
         return rows, marks
 
     def shares(self, fields: Sequence["DuckField"], among: str) -> str:
+        if self.is_large and any(self._never_repeats(field.value) for field in fields):
+            return "false"
         keys = [field.value.key for field in fields]
         key = keys[0] if len(keys) == 1 else f"row({', '.join(keys)})"
         return (
@@ -148,6 +153,18 @@ class DuckRows:
     def keep(self, name: str, condition: str) -> Evidence:
         assert self._keep
         return self._keep(name, f"SELECT {self.everything} FROM {self.source} WHERE {condition}")
+
+    def _never_repeats(self, value: Value) -> bool:
+        """A bit for each possible integer proves it for the usual key, far quicker than a hash table. False if unsure."""
+        if value.type.id not in ("integer", "bigint"):
+            return False
+        low, high, filled = self.cursor.one(
+            f"SELECT min({value.sql}), max({value.sql}), count({value.sql}) FROM {self.source}"
+        )
+        if not filled or not filled - 1 <= high - low < min(64 * filled, _MOST_BITS):
+            return False
+        bits = f"bitstring_agg({value.sql}, ({low})::{value.type}, ({high})::{value.type})"
+        return bool(self.cursor.one(f"SELECT bit_count({bits}) FROM {self.source}")[0] == filled)
 
     def _staged(self, select: str) -> "DuckRows":
         table = f"temp.{next(_temporary_names)}"

@@ -13,7 +13,7 @@ from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.fields import position_of
 from querylane_tui.core.engines.duck.outside import Outside
-from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
+from querylane_tui.core.engines.duck.rows import DOCUMENT, LARGE_FROM_ROWS, DuckRows
 from querylane_tui.core.engines.duck.values import (
     FLOATS,
     NUMBERS,
@@ -44,6 +44,7 @@ class DuckSession:
         self._results = results
         self._cleanup = cleanup
         self._outputs: dict[str, Columns] = {}
+        self._large: set[str] = set()
         self._views: set[str] = set()
         self._outside = Outside(cursor, work, scratch, self.notes, cleanup)
 
@@ -56,6 +57,8 @@ class DuckSession:
             (rows,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {self._outside.select_native(step)}")
         else:
             rows = self._store(name, step.query)
+        if rows >= LARGE_FROM_ROWS:
+            self._large.add(name)
         self._outputs[name] = columns = self._cursor.describe(f"FROM {self._own(name)}")
         return Output(
             rows, [Column(column, str(type)) for column, type in columns], round(time.monotonic() - started, 3)
@@ -103,6 +106,7 @@ class DuckSession:
         rows = DuckRows(
             self._cursor, source, self._outputs.get(table) or self._cursor.describe(f"FROM {source}"), self._keep
         )
+        rows.is_large = table in self._large
         return rows.inside(path) if path else rows
 
     def split(
