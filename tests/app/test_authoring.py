@@ -71,7 +71,9 @@ async def test_the_form_shows_only_the_fields_of_each_kind(opened, people):
         (["up", "up", "tab", "=-1"], "greater than or equal to 0"),
         (["m", "tab", "=id", "tab", "=(a"], "a ( is never closed"),
         (["tab"], "This needs a value."),
-        (["tab", "=id", "tab", "tab", "=a..b"], "isn't a path"),
+        (["tab", "=id", "tab", "tab", "=id >"], "Syntax error"),
+        (["tab", "=id", "tab", "tab", "tab", "=some"], "nor a share"),
+        (["tab", "=id", *["tab"] * 5, "=a..b"], "isn't a path"),
     ],
 )
 async def test_a_bad_value_is_refused_at_its_field(opened, box, people, keys, complaint):
@@ -88,7 +90,7 @@ async def test_a_check_is_edited_and_deleted_in_place_with_comments_kept(opened,
     )
     before = path.read_text()
     async with opened() as user:
-        await user.press("C", "enter", "shift+tab", "shift+tab", "w", "enter")
+        await user.press("C", "enter", *["shift+tab"] * 5, "w", "enter")
         assert path.read_text() == before + 'on_fail = "warn"\n'
         await user.run()
         await user.sees("⚠ Allowed values (id)  1 row with a value")
