@@ -21,10 +21,11 @@ def command(job: str, node: str, run: int | None, environment: str | None) -> No
 
     project = current_project()
     chosen = JobLoader(project.root).load(project.require_job(job)).node(node)
+    redact = project.environment(environment).redactor
     with Store(project.root) as store:
         if run is not None and getattr(store.history.run(run), "job", None) != job:
             raise BadRequest(f"There is no run {run} of {job}.")
         state = store.history.publications(project.environment(environment).name, job).get(node, Publication())
         other = state.failure if run is None else store.history.execution(run, node)
         for _, line in comparison(Trial(store.results), chosen, state.published, other):
-            click.echo(inert(line))
+            click.echo(inert(redact(line)))

@@ -26,7 +26,6 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.staleness import node_states
     from querylane_tui.core.workbench.advice import NOTHING_TO_SUGGEST, suggestions
-    from querylane_tui.core.workbench.snapshot import last_tables
     from querylane_tui.core.workbench.trials import Trial
     from querylane_tui.store.state import Store
 
@@ -37,8 +36,8 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     if (chosen := loaded.node(node)).chart:
         raise BadRequest("A chart takes no checks.")
     with Store(project.root) as store:
-        tables = last_tables(node_states(loaded, project.environment(environment), store), chosen.checked_sources)
-        found = suggestions(Trial(store.results), chosen, {name: table for name, (table, _) in tables.items()})
+        where = project.environment(environment)
+        found = suggestions(Trial(store.results), chosen, node_states(loaded, where, store), where.redactor)
     if as_json:
         print_json([{"check": each.table, "evidence": each.evidence} for each in found])
     elif not found:

@@ -141,11 +141,8 @@ class Insight:
         desk, workspace = self._desk, self._workspace
         view, node = desk.view, desk.node
         assert view and node
-        tables, title = (
-            {name: table for name, (table, _) in desk.checkable_tables().items()},
-            f"Checks that hold for {node.name}",
-        )
-        found = await self._wait(title, lambda trial: suggestions(trial, node, tables))
+        title, redact = f"Checks that hold for {node.name}", desk.snapshot.environment.redactor
+        found = await self._wait(title, lambda trial: suggestions(trial, node, view.states, redact))
         if found == []:
             workspace.say(NOTHING_TO_SUGGEST)
         elif found and (ticked := await workspace.ask(Ticks(title, found))):
@@ -158,10 +155,11 @@ class Insight:
 
         node, published, executions = self._desk.node, self._desk.state.published, self._desk.executions()
         assert node
+        redact = self._desk.snapshot.environment.redactor
         other, title = executions[-1][1] if executions else None, f"Compare {node.name}"
         if lines := await self._wait(title, lambda trial: list(comparison(trial, node, published, other))):
             await self._workspace.ask(
-                Viewer(title, Text("\n").join(text((line, _LOOKS[what])) for what, line in lines))
+                Viewer(title, Text("\n").join(text((redact(line), _LOOKS[what])) for what, line in lines))
             )
 
     async def do_lineage(self) -> None:

@@ -60,3 +60,14 @@ def test_junit_has_a_case_for_each_gate_and_never_outlives_its_run(box):
     assert totals == [4, 1, 0, 1] and root.find(".//failure").text == '{"x":"]]>"}'
     box.add("it", "SELEC")
     assert report(2)[1] == [1, 0, 1, 0]
+
+
+def test_neither_suggest_nor_compare_shows_a_secret_or_learns_from_rejected_rows(box):
+    box.configure(connections={"api": {"type": "http", "url": "http://127.0.0.1", "token": "s3cret"}})
+    box.result_of(
+        "SELECT ['s3cret', 'x'][n % 2 + 1] AS t FROM range(40) AS t(n)", checks=[{"kind": "max_rows", "rows": 99}]
+    )
+    box.add("it", "SELECT 'a s3cret' AS t FROM range(400)")
+    box.run()
+    suggested, compared = (box.command(command, "main", "it").stdout for command in ("suggest", "compare"))
+    assert "s3cret" not in suggested + compared and "40 rows now" in suggested and "a ***" in compared

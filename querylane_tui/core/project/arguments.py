@@ -46,7 +46,7 @@ def resolve_arguments(
     arguments = Arguments(today={name: _built_ins(environment)[name] for name in node.script.built_ins_used})
     for name, mark in (watermarks or {}).items():
         if (own := node.script.params.get(name)) and (own.type, own.argument) == ("watermark", mark.column):
-            arguments.today[name] = _WATERMARK_KINDS[mark.kind](mark.text)
+            arguments.today[name] = value_of(mark)
     # Resources last: one may lean on a connection, or hold a value, that is declared below it.
     for param in sorted(node.script.params.values(), key=lambda param: param.type in RESOURCE_MODELS):
         try:
@@ -56,6 +56,11 @@ def resolve_arguments(
     for name in arguments.connections:
         arguments.missing_secrets += environment.broken.get(name, [])
     return arguments
+
+
+def value_of(mark: Watermark) -> Any:
+    """Raises ValueError."""
+    return _WATERMARK_KINDS[mark.kind](mark.text)
 
 
 def _built_ins(environment: Environment) -> dict[str, Any]:

@@ -40,6 +40,13 @@ class Node:
         return self.script.kind == "export"
 
     @property
+    def is_incremental(self) -> bool:
+        """Whether a run reads only what is new."""
+        given = (self.settings.params.get(name, param.default) for name, param in self.script.params.items())
+        has_watermark = any(param.type == "watermark" for param in self.script.params.values())
+        return has_watermark or any(isinstance(value, dict) and value.get("only") == "new" for value in given)
+
+    @property
     def has_own_code(self) -> bool:
         return self.script.file.startswith("jobs/")
 
@@ -131,6 +138,14 @@ class Job:
 
     def descendants(self, names: Iterable[str]) -> set[str]:
         return _reachable(self.children, names)
+
+    def feeders(self, names: Iterable[str]) -> set[str]:
+        """The ancestors whose rows reach these nodes, which those of `after` and `references` don't."""
+        return _reachable(self._inputs, names)
+
+    @cached_property
+    def _inputs(self) -> dict[str, list[str]]:
+        return {name: [source.node for source in node.inputs.values()] for name, node in self.nodes.items()}
 
 
 def _reachable(edges: Mapping[str, list[str]], starts: Iterable[str]) -> set[str]:

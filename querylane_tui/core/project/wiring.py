@@ -24,6 +24,20 @@ def wire(job: Job) -> None:
                 if complaint := _connect(job, node, node.referred, check.to, check.to, spoiled):
                     node.problems.append(node.place("checks", index, "to").problem(complaint))
     _sort(job)
+    for node in job.nodes.values():
+        for index, check in _references(node):
+            if source := node.referred.get(check.to):
+                _refuse_a_part(job, node, source.node, node.place("checks", index, "to"))
+
+
+def _refuse_a_part(job: Job, node: Node, referred: str, place: Place) -> None:
+    """Keys of earlier nights would look unknown. Two tables of one delivery can refer to each other."""
+    apart = ({referred} | job.feeders([referred])) - {node.name} - job.feeders([node.name])
+    if partial := sorted(name for name in apart if job.nodes[name].is_incremental):
+        advice = "Refer to a node that reads all of them, such as the table that they are loaded into."
+        node.problems.append(
+            place.problem(f"{partial[0]} reads only what is new, so older keys aren't there. {advice}")
+        )
 
 
 def _references(node: Node) -> list[tuple[int, References]]:

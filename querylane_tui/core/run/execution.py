@@ -14,8 +14,9 @@ from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
 from querylane_tui.core.run.intake import NothingToRead, choose_files
 from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.watermarks import next_watermark
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.store.progress import Advance, Watermark
+from querylane_tui.store.progress import Advance
 from querylane_tui.store.records import NodeReport, Statement, now
 
 if TYPE_CHECKING:
@@ -162,25 +163,15 @@ class NodeExecution:
                         raise NodeError(unknown("column", name, known), param.line)
 
     def _find_watermarks(self, session: Session) -> None:
-        outputs = {name: self.report.outputs[name] for name in self.report.main_outputs}
-        arguments = self._task.arguments
-        for name, param in self._task.node.script.params.items():
-            if (
-                param.type != "watermark"
-                or not (column := param.argument)
-                or not any(output.rows for output in outputs.values())
-            ):
+        node, arguments, outputs = self._task.node, self._task.arguments, self.report.outputs
+        for name, param in node.script.params.items():
+            if param.type != "watermark" or not any(output.rows for output in outputs.values()):
                 continue
-            columns = {
-                each.name.lower(): table for table, output in reversed(outputs.items()) for each in output.columns
-            }
             try:
-                if column.lower() not in columns:
-                    raise NodeError(f"The watermark needs it in an output. {unknown('column', column, columns)}")
-                if found := session.greatest(
-                    columns[column.lower()], column, arguments.today.get(name, arguments.values[name])
+                if mark := next_watermark(
+                    session, node, param, outputs, arguments.today.get(name, arguments.values[name])
                 ):
-                    self.advance.watermarks[name] = Watermark(column, *found)
+                    self.advance.watermarks[name] = mark
             except NodeError as error:
                 self._fail(NodeError(str(error), param.line))
 

@@ -54,9 +54,8 @@ def plan_exports(job: Job, environment: Environment) -> Exports:
         exports.problems += [
             (name, job.nodes[batch[-1]].place("after").problem(complaint)) for name in batch if batch[1:]
         ]
-        return exports
-    while waits:
-        batch = next(batch for batch, others in waits.items() if not others & waits.keys())
+    while waits:  # even with a cycle, since a partial run may leave it out
+        batch = next((batch for batch, others in waits.items() if not others & waits.keys()), next(iter(waits)))
         exports.batches.append(list(batch))
         del waits[batch]
     return exports

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
 from querylane_tui.core.run.execution import NodeExecution, Past, deliver
+from querylane_tui.core.run.exports import Exports
 from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.recorder import Recorder
@@ -38,7 +39,7 @@ class RunPlan:
     tasks: Mapping[str, Task]
     published: Mapping[str, Execution]
     """Of the nodes outside the run."""
-    batches: Sequence[Sequence[str]]
+    exports: Exports
     request: RunRequest
 
 
@@ -69,13 +70,11 @@ class GraphRun:
             self._divide_memory()
             await self._evaluate([name for name, task in self._tasks.items() if not task.node.is_export])
             if self._all_is_well():
-                idle = self._job.descendants(
-                    name for name, report in self._reports.items() if report.status == "skipped"
-                )
+                idle = self._idle()
                 await self._evaluate(
                     [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
                 )
-            for batch in self._plan.batches:
+            for batch in self._plan.exports.batches:
                 await self._write([name for name in batch if name in self._started and name not in self._reports])
             self._record_unreached()
         except BaseException:
@@ -92,12 +91,30 @@ class GraphRun:
 
     def advances(self) -> dict[str, Advance]:
         """Of the nodes whose rows went all the way. If a node below was skipped, they are read again next time."""
-        stalled = self._job.ancestors(name for name, report in self._reports.items() if report.status != "success")
+        stalled = self._job.feeders(name for name, report in self._reports.items() if report.status != "success")
         return {
             name: execution.advance
             for name, (execution, _) in self._started.items()
             if name not in stalled and execution.report.status == "success"
         }
+
+    def _idle(self) -> set[str]:
+        """What can't go on because a source had nothing to read, and the exports that must wait with it."""
+        job, size = self._job, 0
+        empty = {name for name, report in self._reports.items() if report.status == "skipped"}
+        idle = empty | job.descendants(empty)
+        below = set(idle)
+        while size != (size := len(idle)):
+            # Rows that will be read again mustn't be written now, or they would be written twice.
+            held = [name for name in job.feeders(idle) if job.nodes[name].is_incremental]
+            idle |= {name for name in job.descendants(held) if job.nodes[name].is_export}
+            idle = idle.union(*(sheets for sheets in self._plan.exports.workbooks if sheets & idle))
+            idle |= job.descendants(idle)
+        why = f"It waits, with the rest of its rows' work, until {' and '.join(sorted(empty))} has something to read."
+        for name in self._tasks:
+            if name in idle - below:
+                self._record(name, NodeReport(status="skipped", notes=[why]))
+        return idle
 
     def _divide_memory(self) -> None:
         """Between the sources to come, and whatever could run beside them."""

@@ -46,7 +46,7 @@ async def run_job(
         if request.reset and not request.debug:
             progress.reset(tasks)
         published = {name: state.published for name, state in states.items() if state.published and name not in tasks}
-        plan = RunPlan(job, environment, tasks, published, exports.batches, request)
+        plan = RunPlan(job, environment, tasks, published, exports, request)
         branch = project.branch()
         store.history.mark_interrupted()
         with store.history.running(

@@ -1,11 +1,15 @@
 """Suggestions and comparisons for a node, from the results that history has of it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from querylane_tui.core.engines.base import Table
 from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node
+from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.workbench.snapshot import last_tables
 from querylane_tui.core.workbench.suggesting import FEWEST_ROWS, Suggestion
 from querylane_tui.core.workbench.trials import Trial
 from querylane_tui.store.records import Execution
@@ -15,8 +19,10 @@ NOTHING_TO_SUGGEST = (
 )
 
 
-def suggestions(trial: Trial, node: Node, tables: Mapping[str, Table]) -> list[Suggestion]:
-    """Those that the node doesn't have. Raises BadRequest or NodeError."""
+def suggestions(trial: Trial, node: Node, states: Mapping[str, NodeState], redact: Redactor) -> list[Suggestion]:
+    """From published rows if there are any. None that the node has, or that holds a secret. Raises BadRequest or NodeError."""
+    trusted = {name: replace(state, failure=None) if state.published else state for name, state in states.items()}
+    tables = {name: table for name, (table, _) in last_tables(trusted, node.checked_sources).items()}
     if not tables:
         raise BadRequest(f"{node.name} has no result to suggest checks from. Run it first.")
     found = [
@@ -24,7 +30,11 @@ def suggestions(trial: Trial, node: Node, tables: Mapping[str, Table]) -> list[S
         for name, table in tables.items()
         for each in trial.suggest(table, node.settings.rows_from)
     ]
-    return [each for each in found if not each.is_among(node.checks)]
+    return [
+        each
+        for each in found
+        if not each.is_among(node.checks) and redact(shown := f"{each.table} {each.evidence}") == shown
+    ]
 
 
 def comparison(

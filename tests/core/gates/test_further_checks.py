@@ -32,6 +32,8 @@ def test_between(box, values, bounds, failing):
     [
         ({"kind": "between", "field": "word", "min": 1}, "VARCHAR, which can't be compared with 1"),
         ({"kind": "between", "field": "n", "min": "2026-01-01"}, "can't be compared"),
+        ({"kind": "between", "field": "word", "max": "500"}, "can't be compared"),
+        ({"kind": "between", "field": "word", "min": "2020-01-01"}, "can't be compared"),
         ({"kind": "between", "field": "gone", "min": 1}, "Field gone is not in the result"),
         ({"kind": "fresh", "field": "n", "within": "1h"}, "not a date or a time"),
         ({"kind": "condition", "sql": "n + 1"}, "must be true or false"),
@@ -129,3 +131,26 @@ def test_a_secret_in_a_columns_name_is_no_drift(box):
     box.add("it", "SELECT 1 AS amount", checks=[{"kind": "same_columns"}])
     box.succeed()
     assert box.succeed().nodes["it"].checks[0].detail == "As last published"
+
+
+@pytest.mark.parametrize(
+    "key, known, passes",
+    [
+        ("16777217", "16777216::FLOAT", False),
+        ("1.4::DECIMAL(38,1)", "1::DECIMAL(38,0)", False),
+        ("5", "5.0::DOUBLE", True),
+    ],
+)
+def test_references_rounds_no_key(box, key, known, passes):
+    box.add("known", f"SELECT {known} AS x")
+    assert box.judged(f"SELECT {key} AS x", {"kind": "references", "fields": ["x"], "to": "known"})[0].passed == passes
+
+
+def test_same_columns_sees_inside_json_rows(box):
+    def judged(last):
+        items = '{"id": 1},' * 1500 + last
+        return box.judged(f"SELECT '[{items}]'::JSON AS items", {"kind": "same_columns"}, rows_from="items")[0].detail
+
+    judged('{"id": 2}')
+    assert judged('{"id": -2.5}') == "As last published"
+    assert judged('{"id": "x", "late": 1}') == "late was added; id was NUMBER and is JSON"

@@ -1,5 +1,6 @@
 """Whether a value lies between two bounds, without a cast that could round either."""
 
+import re
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 
@@ -31,9 +32,11 @@ def _beyond(cursor: Cursor, value: Value, operator: str, bound: Bound) -> str:
             return f"{value.sql} {operator} {literal(bound)}"
         case "number", str() if Decimal(bound).is_finite():
             return _beyond(cursor, value, operator, Decimal(bound))
-        case "moment", str():
+        case _, str() if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", bound):  # by the alphabet, 1000 is below 500
+            return _beyond(cursor, value, operator, Decimal(bound))
+        case _, str() if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", bound):
             parsed = datetime.fromisoformat(bound)
-            return _beyond(cursor, value, operator, parsed.date() if len(bound) <= len("2026-12-31") else parsed)
+            return _beyond(cursor, value, operator, parsed.date() if len(bound) == len("2026-12-31") else parsed)
         case "moment", datetime():
             return f"{value.sql} {operator} {literal(bound)}"
         case "moment", date():  # all of that day is inside

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -24,6 +25,7 @@ from querylane_tui.store.records import Column
 DOCUMENT = "#json"
 """The name of the only column, where each row is a JSON object."""
 LARGE_FROM_ROWS = 200_000
+_SMALL_INTEGERS = {"tinyint", "smallint", "integer", "bigint"}
 _MOST_BITS = 2**28
 _temporary_names = (f'"#t{number}"' for number in count())
 
@@ -99,7 +101,10 @@ class DuckRows:
 
     def layout(self) -> list[Column]:
         if self.columns[0][0] == DOCUMENT:
-            return [Column(name, "JSON") for name in self.field_names()]
+            (structure,) = self.cursor.one(f"SELECT json_group_structure({column_sql(DOCUMENT)}) FROM {self.source}")
+            shapes = json.loads(re.sub(r'"(?:U?BIGINT|DOUBLE)"(?!:)', '"NUMBER"', structure or "{}"))
+            named = shapes.items() if isinstance(shapes, dict) else ()
+            return [Column(name, json.dumps(shape, sort_keys=True).replace('"', "")) for name, shape in named]
         return [Column(name, str(type)) for name, type in self.columns]
 
     def condition(self, expression: str) -> str:
@@ -116,9 +121,7 @@ class DuckRows:
 
     def lacks(self, own: Sequence["DuckField"], fields: Sequence["DuckField"]) -> str:
         pairs = [
-            (ours.sql, theirs.sql)
-            if ours.family == theirs.family and ours.family in ("number", "moment")
-            else (ours.comparable_text, theirs.comparable_text)
+            (ours.sql, theirs.sql) if _compare_exactly(ours, theirs) else (ours.comparable_text, theirs.comparable_text)
             for ours, theirs in ((a.value, b.value) for a, b in zip(own, fields, strict=True))
         ]
         known, key = (side[0] if len(side) == 1 else f"row({', '.join(side)})" for side in zip(*pairs, strict=True))
@@ -190,6 +193,13 @@ class DuckRows:
 
     def any(self, condition: str) -> bool:
         return bool(self.cursor.run(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
+
+
+def _compare_exactly(one: Value, other: Value) -> bool:
+    """Whether `=` is sure to round neither."""
+    if one.family != other.family or one.family not in ("number", "moment"):
+        return False
+    return one.family == "moment" or one.type == other.type or {one.type.id, other.type.id} <= _SMALL_INTEGERS
 
 
 def _struct_shape(type: DuckDBPyType) -> object:

@@ -124,7 +124,8 @@ class DuckSession:
         stored = {}
         for name, select in selects.items():
             (count,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")
-            columns = [Column(each, str(type)) for each, type in self._cursor.describe(f"FROM {self._own(name)}")]
+            self._outputs[name] = self._cursor.describe(f"FROM {self._own(name)}")
+            columns = [Column(each, str(type)) for each, type in self._outputs[name]]
             stored[name] = Output(count, columns, quarantined=name == rejected)
         if reasons:
             self._cursor.run(f"DROP TABLE {rows.table}")
