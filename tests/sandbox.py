@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from inspect import cleandoc
 
 import pytest
@@ -65,8 +65,13 @@ class Sandbox:
 
     def close(self):
         for child in self.children:
+            child.terminate()  # a daemon that is killed would leave its runs going
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(15)
             child.kill()
-            child.communicate()
+            child.wait()
+            for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
+                pipe.close()
         self.store.close()
 
     def file(self, name, content):

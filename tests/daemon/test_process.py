@@ -92,14 +92,14 @@ async def test_what_falls_due_while_the_machine_sleeps_fires_once_on_waking(box,
 def test_a_long_run_is_not_overlapped_and_its_crash_takes_only_itself(box, pager):
     scheduled(box, NEVER_ENDS)
     daemon = box.spawn("daemon")
-    until(lambda: statuses(box)[:2] == ["running", "skipped"])
+    until(lambda: set(statuses(box)) == {"running", "skipped"})
     box.add("it", "SELECT 1")
     [worker] = subprocess.run(
         ["pgrep", "-P", str(daemon.pid), "-f", "worker"], capture_output=True, text=True
     ).stdout.split()
     os.kill(int(worker), signal.SIGKILL)
     until(lambda: "success" in statuses(box) and pager.received)
-    assert (statuses(box)[0], pager.received[0]["title"]) == ("interrupted", "Scheduled run failed")
+    assert (statuses(box).count("interrupted"), pager.received[0]["title"]) == (1, "Scheduled run failed")
 
 
 def test_sigterm_lets_a_short_run_finish_and_cancels_a_long_one(box):

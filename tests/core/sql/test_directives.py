@@ -108,7 +108,7 @@ def test_scanning_loses_nothing_and_parsing_never_raises(text):
     assert all(1 <= problem.line <= text.count("\n") + 1 for problem in parse_script(text, "x.sql").problems)
 
 
-@given(TRICKY.filter(lambda text: text.strip("% \n") != "{{ a }}"), st.integers(0, 4))
+@given(TRICKY.filter(lambda text: text.replace("\0", "").strip("% \n") != "{{ a }}"), st.integers(0, 4))
 def test_nothing_inside_a_string_or_comment_is_a_directive(text, style):
     inert = text.replace("*", "").replace("/", "")
     escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\0", "")  # DuckDB refuses a NUL there
