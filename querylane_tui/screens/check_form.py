@@ -13,12 +13,13 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
 from querylane_tui.core.settings import InvalidSettings, parse
-from querylane_tui.screens.form import Form, Texts
+from querylane_tui.screens.form import Texts
+from querylane_tui.screens.trial_form import TrialForm
 from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields, split_list
 from querylane_tui.widgets.looks import status, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.trials import CheckTrial, Trial
+    from querylane_tui.core.workbench.trials import CheckTrial
 
 NOT_IN_THE_LAST_RUN = "Not in the last run of the step"
 ON_FAIL = {"stop": "Stop the job", "warn": "Warn", "quarantine": "Quarantine the rows\tThey go to a second output"}
@@ -33,7 +34,7 @@ class CheckChoice:
     rows_from: str | None
 
 
-class CheckForm(Form[CheckChoice]):
+class CheckForm(TrialForm[CheckChoice]):
     def __init__(
         self,
         node: Node,
@@ -45,7 +46,6 @@ class CheckForm(Form[CheckChoice]):
         """`tables` holds the last result of each thing that can be checked, with its columns, and `others` those of other nodes."""
         self._others = others
         self._node, self._before, self._results, self._tables = node, before, results, tables
-        self._trial: Trial | None = None
         self._known: Sequence[str] | None = None
         self._own = {kind: fields_of(model, before) for kind, model in CHECK_KINDS.items()}
         settings = {each.name: each for fields in self._own.values() for each in fields}
@@ -78,14 +78,12 @@ class CheckForm(Form[CheckChoice]):
         return {"kind", "on_fail", "rows_from", *own, *(["output"] if len(self._node.checkable) > 1 else [])}
 
     def look_ahead(self, result: CheckChoice | None) -> None:
-        self._stop_trial()
+        self.stop_trial()
         texts = self.texts
         if texts["output"] not in self._tables:
             self.outlook.show(text(("Run the node, and this form suggests its fields and tries the check.", "dim")))
             return
-        from querylane_tui.core.workbench.trials import Trial
-
-        trial = self._trial = Trial(self._results)
+        trial = self.new_trial(self._results)
         table, named = self._tables[texts["output"]][0], self._named_fields()
         try:
             rows_from = self._rows_from(texts)
@@ -113,14 +111,6 @@ class CheckForm(Form[CheckChoice]):
         ):
             return f"While {absent[0]} isn't in the result, this check has nothing to judge, and only warns."
         return None
-
-    def on_unmount(self) -> None:
-        self._stop_trial()
-
-    def _stop_trial(self) -> None:
-        self.background.forget()
-        if self._trial:
-            self._trial.interrupt()
 
     def _columns(self) -> Sequence[str]:
         return self._tables[self.texts["output"]][1] if self.texts["output"] in self._tables else ()

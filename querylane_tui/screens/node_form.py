@@ -18,20 +18,21 @@ from querylane_tui.core.settings import InvalidSettings, Key, Settings, parse
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.workbench.paths import nearby_files
 from querylane_tui.core.workbench.snapshot import JobView, Snapshot
-from querylane_tui.screens.form import Form, Texts
+from querylane_tui.screens.form import Texts
+from querylane_tui.screens.trial_form import TrialForm
 from querylane_tui.widgets.form_fields import FormField, as_text, fields_of, read_fields, shown_value, split_list
 from querylane_tui.widgets.looks import status, text
 from querylane_tui.widgets.preview import preview_text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.trials import Trial
+    pass
 
 NodeChoice = tuple[str, dict[str, Any]]
 """The node's name, and the keys of its table to set."""
 _VARIABLE = re.compile(r"\s*\{\{\s*var\.(.+?)\s*\}\}\s*")
 
 
-class NodeForm(Form[NodeChoice]):
+class NodeForm(TrialForm[NodeChoice]):
     def __init__(
         self,
         title: str,
@@ -51,7 +52,6 @@ class NodeForm(Form[NodeChoice]):
         self._others = dict(view.job.nodes) if view else {}
         self._is_new, self._is_chart = node.name not in self._others, "chart" in table
         self._groups: dict[str, list[FormField]] = {}
-        self._trial: Trial | None = None
         fields = [*self._input_fields(), *(self._chart_fields() if self._is_chart else self._param_fields())]
         self._exports = (
             [name for name, other in self._others.items() if other.is_export and name != node.name]
@@ -85,7 +85,7 @@ class NodeForm(Form[NodeChoice]):
         return self.rows.keys() - hidden
 
     def look_ahead(self, result: NodeChoice | None) -> None:
-        self._stop_trial()
+        self.stop_trial()
         for row in self.rows.values():
             row.caution(None)
         if self._names_itself and (name := self.rows["name"]).text == name.field.text:
@@ -106,9 +106,7 @@ class NodeForm(Form[NodeChoice]):
         if not resources:
             self.outlook.show(None)
             return
-        from querylane_tui.core.workbench.trials import Trial
-
-        trial = self._trial = Trial(self._results)
+        trial = self.new_trial(self._results)
         redact = self._snapshot.environment.redactor
         self.background.do(
             lambda: trial.preview(next(iter(resources.values()))),
@@ -121,14 +119,6 @@ class NodeForm(Form[NodeChoice]):
         self.outlook.show(text(status("warning", "⚠ " + re.sub(r"^\S*:\d+: (?=No file)", "", error))))
         for key, row in self.rows.items():
             row.caution("This can settle it" if f"`{key.rpartition('.')[2]}`" in error else None)
-
-    def on_unmount(self) -> None:
-        self._stop_trial()
-
-    def _stop_trial(self) -> None:
-        self.background.forget()
-        if self._trial:
-            self._trial.interrupt()
 
     def _sources(self) -> list[str]:
         below = self._view.job.descendants([self._node.name]) if self._view and not self._is_new else set()

@@ -112,7 +112,7 @@ class GraphRun:
             idle |= job.descendants(idle)
         why = f"It waits, with the rest of its rows' work, until {' and '.join(sorted(empty))} has something to read."
         for name in self._tasks:
-            if name in idle - below:
+            if name in idle and name not in below:
                 self._record(name, NodeReport(status="skipped", notes=[why]))
         return idle
 

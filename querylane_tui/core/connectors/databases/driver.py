@@ -166,3 +166,13 @@ def connect(connection: Connection, scratch: Path, *, writable: bool) -> Driver:
         return kind(connection, scratch, writable=writable)
     except failures as error:
         raise NodeError(f"Can't connect to {connection.name}: {kind.explain(error)}") from error
+
+
+def file_of(connection: Connection, *, writable: bool) -> Path:
+    """Of a database that is one file. Raises NodeError."""
+    path = Path(connection.path("path") or "")
+    if writable:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.is_file():
+        raise NodeError(f"There is no file {connection.get('path')}.")
+    return path

@@ -10,11 +10,10 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName, file_of
 from querylane_tui.core.engines.duck.attachments import files_of
 from querylane_tui.core.engines.duck.cursor import Cursor, explain, open_instance
 from querylane_tui.core.engines.duck.values import LISTS, members
-from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
 
 _WIDER = {
@@ -31,11 +30,7 @@ class DuckFile(Driver):
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
-        path = Path(connection.path("path") or "")
-        if writable:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        elif not path.is_file():
-            raise NodeError(f"There is no file {connection.get('path')}.")
+        path = file_of(connection, writable=writable)
         self._db = open_instance(
             scratch / f"spill-{id(self)}", folders=[scratch], files=files_of(path), durable=writable
         )

@@ -11,7 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.casts import survives
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName, file_of
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
@@ -24,7 +24,6 @@ from querylane_tui.core.connectors.databases.spool import (
 from querylane_tui.core.connectors.files.spellings import VALUE
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.values import FLOATS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
-from querylane_tui.core.problems import NodeError
 
 _BIGINT, _DOUBLE = DuckDBPyType("BIGINT"), DuckDBPyType("DOUBLE")
 _CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
@@ -57,11 +56,7 @@ class Sqlite(Driver):
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
-        path = Path(connection.path("path") or "")
-        if writable:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        elif not path.is_file():
-            raise NodeError(f"There is no file {connection.get('path')}.")
+        path = file_of(connection, writable=writable)
         address = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}"
         self._db = sqlite3.connect(address, uri=True, timeout=10, isolation_level=None, check_same_thread=False)
         self._db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)

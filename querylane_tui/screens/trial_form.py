@@ -1,0 +1,29 @@
+"""A form that tries its settings as they are typed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from querylane_tui.screens.form import Form
+
+if TYPE_CHECKING:
+    from querylane_tui.core.workbench.trials import Trial
+
+T = TypeVar("T")
+
+
+class TrialForm(Form[T]):
+    _trial: "Trial | None" = None
+
+    def new_trial(self, results: Path) -> "Trial":
+        from querylane_tui.core.workbench.trials import Trial
+
+        self._trial = Trial(results)
+        return self._trial
+
+    def stop_trial(self) -> None:
+        self.background.forget()
+        if self._trial:
+            self._trial.interrupt()
+
+    def on_unmount(self) -> None:
+        self.stop_trial()
