@@ -142,6 +142,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         return availability.why_not(self, action)
 
     def select(self, item: Item) -> None:
+        self.nodes.is_ahead = False
         self.desk.select(item)
         self.present()
 
@@ -170,7 +171,8 @@ class Workspace(Screen[None], inherit_bindings=False):
                 entries = presenting.check_entries if self.upper.active == "checks" else presenting.setting_entries
                 self.fill(self.upper.active, list(entries(desk)))
             self.lower.set_caption(self.inspecting.present(self.lower.active))
-        self.nodes.draw(desk.snapshot, desk.progress(), desk.drafts.by_file, desk.selected)
+        cursor = self.nodes.value if self.nodes.is_ahead else desk.selected
+        self.nodes.draw(desk.snapshot, desk.progress(), desk.drafts.by_file, cursor)
         news, headline = daemon_news(desk.snapshot), self.running.headline
         self._top.show(presenting.whereabouts(desk), news + headline if headline else news[:-3])
         self._keys.show(*availability.footer_hints(self))

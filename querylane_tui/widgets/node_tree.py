@@ -63,6 +63,8 @@ class NodeTree(Listing):
         super().__init__(id="nodes")
         self.folded: set[Item] = set()
         self.filter = ""
+        self.is_ahead = False
+        """Whether the cursor has moved and the selection has yet to follow."""
         self._source: tuple[Snapshot, Mapping[str, Mapping[str, NodeReport]], Collection[str]] | None = None
 
     def draw(
@@ -75,6 +77,10 @@ class NodeTree(Listing):
         self.show(
             entries, next((index for index, entry in enumerate(entries) if entry.value == selected), self.cursor or 0)
         )
+
+    def move_to(self, index: int) -> None:
+        self.is_ahead |= index != self.cursor
+        super().move_to(index)
 
     def action_fold(self, folded: bool) -> None:
         if self._source and self.value:

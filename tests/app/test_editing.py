@@ -142,3 +142,11 @@ async def test_the_outside_editor_gets_the_saved_file(opened, box, monkeypatch):
         os.environ["EDITOR"] = "no-such-editor"
         await user.press("f4")
         await user.sees("Can't start no-such-editor")
+
+
+async def test_a_redraw_does_not_undo_a_move_in_the_tree(opened, box):
+    async with opened() as user:
+        user.workspace.nodes.action_move(1)
+        moved_to = user.workspace.nodes.value
+        user.workspace.present()
+        await user.until(lambda: user.workspace.desk.selected == moved_to)
