@@ -7,9 +7,11 @@ import duckdb
 from benchmarks import workloads
 from benchmarks.measuring import COMMAND, alternate, process, report
 from querylane_tui.core.engines.base import Table, Work
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.gates.judging import Judge
+from querylane_tui.core.project.project import Project
 from querylane_tui.core.settings import parse_variant
 from querylane_tui.core.workbench.trials import Trial
 
@@ -62,6 +64,6 @@ def main(folder):
     counting = f"SELECT {', '.join(f'count_if({each})' for each in failing)} FROM result"
     times = alternate({"ours": timed(judge), "theirs": by_hand(counting)})
     report("ten row checks", times["ours"], times["theirs"], "one query", 1.2)
-    suggesting = timed(lambda: Trial(file.parent).suggest(table, None))
+    suggesting = timed(lambda: Trial(Results(file.parent, Project(folder))).suggest(table, None))
     times = alternate({"ours": suggesting, "theirs": by_hand("SUMMARIZE result")}, 3)
     report("suggestions", times["ours"], times["theirs"], "SUMMARIZE", 2)

@@ -12,7 +12,8 @@ from inspect import cleandoc
 import pytest
 import tomlkit
 
-from querylane_tui.core.engines.duck.browsing import StoredTable
+from querylane_tui.core.engines.base import Table
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import load_project
@@ -20,7 +21,6 @@ from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.preparation import find_problems
 from querylane_tui.core.run.runner import run_job
 from querylane_tui.core.run.staleness import node_states
-from querylane_tui.core.sql.access import Inspector
 from querylane_tui.store.records import Row, from_json
 from querylane_tui.store.state import Store
 
@@ -116,8 +116,7 @@ class Sandbox:
 
     def problems(self):
         try:
-            with closing(Inspector()) as inspector:
-                return [str(problem) for problem in find_problems(self.job, self.project.environment(), inspector)]
+            return [str(problem) for problem in find_problems(self.job, self.project.environment())]
         except InvalidProject as invalid:
             return [str(problem) for problem in invalid.problems]
 
@@ -127,12 +126,17 @@ class Sandbox:
     def reasons(self):
         return {name: state.reason or state.state for name, state in self.states().items()}
 
-    def rows(self, node, table=None, *, run=None, environment="dev"):
+    @property
+    def results(self):
+        return Results(self.store.results, self.project)
+
+    def browse(self, node, table=None, *, run=None, environment="dev"):
         history = self.store.history
         execution = history.execution(run, node) if run else history.publications(environment, "main")[node].published
-        with StoredTable(
-            self.store.results / execution.result, table or next(iter(execution.report.outputs))
-        ) as stored:
+        return closing(self.results.browse(Table(execution.result, table or next(iter(execution.report.outputs)))))
+
+    def rows(self, node, table=None, **which):
+        with self.browse(node, table, **which) as stored:
             return [from_json(text, Row) for batch in stored.json_rows() for text in batch]
 
     def result_of(self, sql, **settings):

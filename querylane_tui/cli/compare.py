@@ -13,6 +13,7 @@ from querylane_tui.core.wording import inert
 @folder_option
 def command(job: str, node: str, run: int | None, environment: str | None) -> None:
     """Show the columns and rows of NODE that were added, removed or changed."""
+    from querylane_tui.core.engines.choice import Results
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.workbench.advice import comparison
     from querylane_tui.core.workbench.trials import Trial
@@ -27,5 +28,5 @@ def command(job: str, node: str, run: int | None, environment: str | None) -> No
             raise BadRequest(f"There is no run {run} of {job}.")
         state = store.history.publications(project.environment(environment).name, job).get(node, Publication())
         other = state.failure if run is None else store.history.execution(run, node)
-        for _, line in comparison(Trial(store.results), chosen, state.published, other):
+        for _, line in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
             click.echo(inert(redact(line)))

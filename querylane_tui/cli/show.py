@@ -1,5 +1,6 @@
 import re
 import sys
+from contextlib import closing
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from querylane_tui.core.problems import BadRequest, NodeError, unknown
 from querylane_tui.core.wording import counted, inert
 
 if TYPE_CHECKING:
-    from querylane_tui.core.engines.duck.browsing import Cells, StoredTable
+    from querylane_tui.core.engines.base import Browser, Cells
     from querylane_tui.core.project.project import Project
     from querylane_tui.store.records import Execution
     from querylane_tui.store.state import Store
@@ -61,14 +62,15 @@ def command(
             table = _open(project, store, environment, job, node, run)
         except NodeError:  # a run may have replaced the result between our finding it and opening it
             table = _open(project, store, environment, job, node, run)
-    with table:
+    with closing(table):
         {"table": _print_table, "csv": _print_csv, "json": _print_json}["json" if as_json else format](table, limit)
 
 
 def _open(
     project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
-) -> "StoredTable":
-    from querylane_tui.core.engines.duck.browsing import StoredTable
+) -> "Browser":
+    from querylane_tui.core.engines.base import Table
+    from querylane_tui.core.engines.choice import Results
 
     node, _, output = target.partition(".")
     execution = _published(project, store, environment, job, node) if run is None else _of_run(store, job, node, run)
@@ -83,7 +85,7 @@ def _open(
         raise BadRequest(unknown("output", output, outputs))
     if not output and len(execution.report.main_outputs) > 1:
         raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
-    return StoredTable(store.results / execution.result, output or outputs[0])
+    return Results(store.results, project).browse(Table(execution.result, output or outputs[0]))
 
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
@@ -119,9 +121,8 @@ def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
     return execution
 
 
-def _print_table(table: "StoredTable", limit: int | None) -> None:
+def _print_table(table: "Browser", limit: int | None) -> None:
     from querylane_tui.cli.output import print_table
-    from querylane_tui.core.engines.duck.values import NUMBERS
 
     rows = [
         [
@@ -132,9 +133,9 @@ def _print_table(table: "StoredTable", limit: int | None) -> None:
         for row in batch
     ]
     print_table(
-        [name for name, _ in table.columns],
+        [each.name for each in table.layout],
         rows,
-        right={n for n, (_, type) in enumerate(table.columns) if type.id in NUMBERS},
+        right={n for n, is_number in enumerate(table.numeric) if is_number},
     )
     more = (
         f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
@@ -144,8 +145,8 @@ def _print_table(table: "StoredTable", limit: int | None) -> None:
     click.echo(f"\n{counted(table.rows, 'row')}{more}")
 
 
-def _print_csv(table: "StoredTable", limit: int | None) -> None:
-    header: list[Cells] = [tuple(name for name, _ in table.columns)]
+def _print_csv(table: "Browser", limit: int | None) -> None:
+    header: list[Cells] = [tuple(each.name for each in table.layout)]
     for rows in chain([header], table.texts(limit)):
         text = "".join(",".join(map(_csv_cell, row)) + "\n" for row in rows)
         sys.stdout.write(inert(text, lines=True) if sys.stdout.isatty() else text)
@@ -158,7 +159,7 @@ def _csv_cell(text: str | None) -> str:
     return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
 
 
-def _print_json(table: "StoredTable", limit: int | None) -> None:
+def _print_json(table: "Browser", limit: int | None) -> None:
     separator = "["
     for batch in table.json_rows(limit):
         sys.stdout.write(separator + ",\n ".join(map(inert, batch) if sys.stdout.isatty() else batch))

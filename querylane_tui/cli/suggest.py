@@ -23,6 +23,7 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     import tomlkit
 
     from querylane_tui.cli.output import print_json
+    from querylane_tui.core.engines.choice import Results
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.staleness import node_states
     from querylane_tui.core.workbench.advice import NOTHING_TO_SUGGEST, suggestions
@@ -37,7 +38,9 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
         raise BadRequest("A chart takes no checks.")
     with Store(project.root) as store:
         where = project.environment(environment)
-        found = suggestions(Trial(store.results), chosen, node_states(loaded, where, store), where.redactor)
+        found = suggestions(
+            Trial(Results(store.results, project)), chosen, node_states(loaded, where, store), where.redactor
+        )
     if as_json:
         print_json([{"check": each.table, "evidence": each.evidence} for each in found])
     elif not found:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import click
 
 from querylane_tui.cli.output import coloured
+from querylane_tui.core.gates.checks import CHECK_KINDS
+from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.core.wording import STATUS_SYMBOLS, counted, duration, inert, local_time
 from querylane_tui.store.records import NodeReport, Row, Run, to_json
 
@@ -31,7 +33,7 @@ def print_run(run: Run) -> None:
         target = rejected[0] if len(outputs) == 1 else f"{rejected[0]}.{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
     if any(
-        check.stops and check.kind in ("row_change", "same_columns")
+        check.stops and issubclass(CHECK_KINDS[check.kind], DriftCheck)
         for each in run.nodes.values()
         for check in each.checks
     ):

@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import click
 
 from querylane_tui.cli.failures import BAD_USAGE
@@ -42,23 +40,16 @@ def command(job: str | None, code_only: bool, environment: str | None, as_json: 
 
 
 def _problems(job: str | None, environment: str | None, *, look_outside: bool) -> list[Problem]:
-    from querylane_tui.core.project.layout import sql_files
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.preparation import find_problems, redacted
-    from querylane_tui.core.sql.access import Inspector
 
     project = current_project()
     chosen, loader, problems = project.environment(environment), JobLoader(project.root), []
-    with closing(Inspector()) as inspector:
-        for name in [project.require_job(job)] if job else project.job_names():
-            problems += find_problems(loader.load(name), chosen, inspector, look_outside=look_outside)
+    for name in [project.require_job(job)] if job else project.job_names():
+        problems += find_problems(loader.load(name), chosen, look_outside=look_outside)
     if not job:
         for name in project.overrides:
             project.environment(name)  # raises for a mistake in its connections
-        problems += [
-            problem
-            for path in sql_files(project.root / "templates").values()
-            for problem in loader.script(path).problems
-        ]
+        problems += [problem for script in loader.unused_templates() for problem in script.problems]
         problems += [problem for broken in chosen.broken.values() for problem in broken if look_outside]
     return redacted(problems, chosen)

@@ -1,6 +1,7 @@
 """What is wrong with a project, and where."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -47,8 +48,23 @@ class NodeError(Exception):
         self.line = line
 
 
+class EngineLost(NodeError):
+    """The engine can't be reached, so nothing more can be learnt about the data."""
+
+
 class Cancelled(Exception):
     """The run was cancelled while this work was under way."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError as error:
+        raise NodeError(
+            f"The {extra} driver isn't installed ({error}). In the querylane-tui clone, run: pip install '.[{extra}]'"
+        ) from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -124,7 +124,7 @@ class Authoring:
         if not node.script.inputs and not node.script.params:
             raise BadRequest("This node has no inputs or parameters. Declare them in its code.")
         form = NodeForm(
-            f"Settings of {node.name}", desk.snapshot, desk.view, node, node.table, desk.store.results, start=start
+            f"Settings of {node.name}", desk.snapshot, desk.view, node, node.table, desk.results, start=start
         )
         if choice := await self._workspace.ask(form):
             self.apply(edits.configure_node(desk.root, job, node, choice[1]))
@@ -133,7 +133,7 @@ class Authoring:
         desk, job, node = self._desk, self._job, self._node
         before = node.check_tables[index] if index != ADD_CHECK and isinstance(node.check_tables[index], dict) else {}
         if choice := await self._workspace.ask(
-            CheckForm(node, before, desk.store.results, desk.checkable_tables(), desk.referable_tables())
+            CheckForm(node, before, desk.results, desk.checkable_tables(), desk.referable_tables())
         ):
             self.apply(
                 edits.set_check(
@@ -206,13 +206,11 @@ class Authoring:
                 self.apply(edits.link_template(desk.root, job, node, template, {}))
                 self._workspace.say(f"Its code is now {template_file(template)}.")
             return
-        linked = Node(node.name, job.file, self._template(template))
+        linked = Node(node.name, job.file, self._template(template), job.engine)
         if not (linked.script.inputs or linked.script.params):
             self.apply(edits.link_template(desk.root, job, node, template, {"inputs": None, "params": None}))
         elif choice := await ask(
-            NodeForm(
-                f"Link {node.name} to {template}", desk.snapshot, desk.view, linked, node.table, desk.store.results
-            )
+            NodeForm(f"Link {node.name} to {template}", desk.snapshot, desk.view, linked, node.table, desk.results)
         ):
             self.apply(edits.link_template(desk.root, job, node, template, choice[1]))
 
@@ -228,8 +226,12 @@ class Authoring:
             return None
         return node.name if len(node.script.outputs) == 1 else f"{node.name}.{node.script.outputs[-1]}"
 
+    @property
+    def _engine(self) -> str | None:
+        return self._desk.view.job.engine if self._desk.view else None
+
     def _template(self, name: str) -> Script:
-        return JobLoader(self._desk.root).template(name)
+        return JobLoader(self._desk.root).template(name, self._engine)
 
     def _target(self) -> tuple[str, list[str]]:
         """The job to add to, and the names that are taken in it."""
@@ -260,11 +262,11 @@ class Authoring:
     ) -> None:
         desk = self._desk
         job, taken = self._target()
-        node = Node(free_name(name, taken), TomlFile(job_file(job)), script)
+        node = Node(free_name(name, taken), TomlFile(job_file(job)), script, self._engine)
         start = "chart.kind" if "chart" in table else next((f"params.{param}.path" for param in script.params), None)
         wired = table | {"inputs": dict.fromkeys(list(script.inputs)[:1], parent or "")}
         if choice := await self._workspace.ask(
-            NodeForm(title, desk.snapshot, desk.view, node, wired, desk.store.results, start=start)
+            NodeForm(title, desk.snapshot, desk.view, node, wired, desk.results, start=start)
         ):
             self.apply(edits.add_node(desk.root, job, choice[0], table | choice[1]), Item("node", job, choice[0]))
             self._workspace.show_tab("nodes")

@@ -1,17 +1,16 @@
 """Add check, and edit one. Its fields come from the check kinds' models."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.engines.base import Table
+from querylane_tui.core.engines.base import Inspector, Table
+from querylane_tui.core.engines.choice import Results, open_inspector
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import CHECK_KINDS
-from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
+from querylane_tui.core.run.preparation import check_complaints
 from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.screens.form import Texts
 from querylane_tui.screens.trial_form import TrialForm
@@ -39,12 +38,13 @@ class CheckForm(TrialForm[CheckChoice]):
         self,
         node: Node,
         before: Mapping[str, Any],
-        results: Path,
+        results: Results,
         tables: Mapping[str, tuple[Table, Sequence[str]]],
         others: Mapping[str, Table],
     ) -> None:
         """`tables` holds the last result of each thing that can be checked, with its columns, and `others` those of other nodes."""
         self._others = others
+        self._inspector: Inspector | None = None
         self._node, self._before, self._results, self._tables = node, before, results, tables
         self._known: Sequence[str] | None = None
         self._own = {kind: fields_of(model, before) for kind, model in CHECK_KINDS.items()}
@@ -145,18 +145,15 @@ class CheckForm(TrialForm[CheckChoice]):
         if texts["on_fail"] == "quarantine" and (self._node.is_export or texts["rows_from"].strip()):
             raise InvalidSettings({("on_fail",): "Exports, and nodes with Rows from, can't quarantine."})
         check = parse(CHECK_KINDS[kind], table)
-        for key, expression in check.expressions.items():
-            if complaint := _why_refused(expression):
-                raise InvalidSettings({(key,): complaint})
+        if check.expressions or check.patterns:
+            self._refuse_what_cannot_run(check)
         return CheckChoice(table, check, self._rows_from(texts))
 
+    def _refuse_what_cannot_run(self, check: Check) -> None:
+        self._inspector = self._inspector or open_inspector(self._node.engine)
+        for key, complaint in check_complaints(check, self._inspector).items():
+            raise InvalidSettings({(key,): complaint})
 
-def _why_refused(expression: str) -> str | None:
-    from querylane_tui.core.sql.access import Inspector
-
-    with closing(Inspector()) as inspector:
-        try:
-            inspector.inspect_expression(expression)
-        except NodeError as error:
-            return str(error)
-    return None
+    def on_unmount(self) -> None:
+        if self._inspector:
+            self._inspector.close()

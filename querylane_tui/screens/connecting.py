@@ -8,6 +8,7 @@ from textual.binding import Binding, BindingType
 
 from querylane_tui.core.connectors.connections import ALWAYS_SECRET, CONNECTION_TYPES, DATABASES, Connection
 from querylane_tui.core.connectors.resource_settings import name_parts
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.connection_edits import delete_connection, save_connection
 from querylane_tui.core.project.edits import new_name_complaint
@@ -31,7 +32,7 @@ _SECRET_HELP = "env:NAME, file:PATH, or the secret itself, which is then kept in
 def _trial(environment: Environment) -> "Trial":
     from querylane_tui.core.workbench.trials import Trial
 
-    return Trial(environment.project.root)
+    return Trial(Results(environment.project.root, environment.project))
 
 
 def _typed(value: Any) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from querylane_tui.core.engines.base import Table
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.project.changes import Change
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
@@ -49,6 +50,10 @@ class Desk:
         self.done: list[tuple[Change, Item]] = []
         """What can be undone, each with what was selected before it."""
         self._trends: tuple[object, dict[str, Trend]] = (None, {})
+
+    @property
+    def results(self) -> Results:
+        return Results(self.store.results, self.snapshot.project)
 
     @property
     def view(self) -> JobView | None:

@@ -1,6 +1,5 @@
 """Suggested checks, comparisons and lineage."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
@@ -196,12 +195,7 @@ class Insight:
             number = int(evidence.removeprefix("check:")) - 1
         if number is not None and number in range(len(node.checks)):
             check = node.checks[number]
-            words = " ".join([*check.field_names, *check.expressions.values()])
-            meant = [
-                each
-                for each in every
-                if check.output in (None, each[0]) and re.search(rf"(?i)(?<![\w.]){re.escape(each[1])}(?!\w)", words)
-            ]
+            meant = [each for each in every if check.output in (None, each[0]) and check.mentions(each[1])]
         elif scope in ("data", "columns") and rows and (data := workspace.inspecting.data).loaded:
             column = data.columns[data.grid.column if scope == "data" else workspace.lists["columns"].value][0]
             meant = [
@@ -218,6 +212,6 @@ class Insight:
     async def _wait(self, title: str, work: Callable[["Trial"], T]) -> T | None:
         from querylane_tui.core.workbench.trials import Trial
 
-        trial = Trial(self._desk.store.results)
+        trial = Trial(self._desk.results)
         found = await self._workspace.ask(Waiting(title, lambda: work(trial), trial.interrupt))
         return found[0] if found else None

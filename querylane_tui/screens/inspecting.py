@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from rich.text import Text
 
+from querylane_tui.core.engines.base import Browser, Table
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.wording import counted
 from querylane_tui.screens import presenting
@@ -22,7 +23,6 @@ from querylane_tui.widgets.looks import fitted, status, text
 from querylane_tui.widgets.node_tree import PROJECT, Item
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.browser import Browser
     from querylane_tui.core.workbench.plotting import Plot
     from querylane_tui.screens.workspace import Workspace
 
@@ -47,7 +47,7 @@ class Inspecting:
         rows = desk.shown_rows()
         if tab in ("data", "columns", "chart"):
             source = (
-                (desk.store.results / rows.execution.result, rows.table) if rows and rows.execution.result else None
+                (desk.results, Table(rows.execution.result, rows.table)) if rows and rows.execution.result else None
             )
             self.data.show(source, presenting.caution(desk, rows))
         if tab != "chart":
@@ -223,10 +223,10 @@ class Inspecting:
         elif self._plotted != (subject := (self.data.source, chart := node.chart)):
             self._plotted = subject
 
-            def work(browser: "Browser") -> "Plot":
+            def work(browser: Browser) -> "Plot":
                 from querylane_tui.core.workbench.plotting import plot
 
-                return plot(browser, chart)
+                return plot(browser.shown(), browser.rows, chart)
 
             self.chart.explain(text(("Drawing…", "dim")))
             self.data.ask(work, self.chart.draw, lambda error: self.chart.explain(text(status("error", f"✗ {error}"))))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS, format_of
 from querylane_tui.core.connectors.resources import CONNECTIONS_OF, SourceFiles
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments, resolve_value, with_variables
 from querylane_tui.core.project.edits import new_name_complaint
@@ -40,7 +41,7 @@ class NodeForm(TrialForm[NodeChoice]):
         view: JobView | None,
         node: Node,
         table: Mapping[str, Any],
-        results: Path,
+        results: Results,
         *,
         start: str | None = None,
     ) -> None:

@@ -1,8 +1,8 @@
 """A form that tries its settings as they are typed."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.screens.form import Form
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ T = TypeVar("T")
 class TrialForm(Form[T]):
     _trial: "Trial | None" = None
 
-    def new_trial(self, results: Path) -> "Trial":
+    def new_trial(self, results: Results) -> "Trial":
         from querylane_tui.core.workbench.trials import Trial
 
         self._trial = Trial(results)

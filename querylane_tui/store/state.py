@@ -76,15 +76,14 @@ class Store:
 
     def new_result(self, environment: str, job: str, run: int, node: str) -> str:
         # The random part keeps names apart when history is lost and run numbers start again.
-        return f"{environment}/{job}/{run}-{node}-{secrets.token_hex(3)}.duckdb"
+        return f"{environment}/{job}/{run}-{node}-{secrets.token_hex(3)}"
 
-    def sweep(self, environment: str, job: str, runs_kept: int) -> None:
-        """Removes old runs, replaced results and what killed runs left. A reader that has a file open keeps its data."""
-        kept = {self.results / result for result in release_results(self.database, environment, job)}
-        for path in self.results_of(environment, job).glob("*.duckdb*"):
-            if path not in kept:
-                path.unlink(missing_ok=True)
+    def sweep(self, environment: str, job: str, runs_kept: int) -> list[str]:
+        """Forgets old runs. Returns the files that nothing needs: replaced results, and what killed runs left."""
+        kept = release_results(self.database, environment, job)
         forget_old_runs(self.database, environment, job, runs_kept)
+        found = (f"{environment}/{job}/{path.name}" for path in self.results_of(environment, job).iterdir())
+        return [result for result in found if result not in kept]
 
     def close(self) -> None:
         self.database.close()

@@ -1,25 +1,24 @@
 """The Data tab, and the open result that Columns and Chart read too."""
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.message import Message
 
+from querylane_tui.core.engines.arrangement import Arrangement
+from querylane_tui.core.engines.base import Browser, Table
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.wording import counted
-from querylane_tui.core.workbench.arrangement import Arrangement
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.grid import PAGE_COLUMNS, PAGE_ROWS, Grid, Page
 from querylane_tui.widgets.looks import status, text
 
-if TYPE_CHECKING:
-    from querylane_tui.core.workbench.browser import Browser
-
 T = TypeVar("T")
+Source = tuple[Results, Table]
 _Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
 
 
@@ -33,7 +32,7 @@ class DataView(Vertical):
         super().__init__(id="data")
         self.grid = Grid(self._fetch)
         self.arrangement = Arrangement()
-        self.source: tuple[Path, str] | None = None
+        self.source: Source | None = None
         self.loaded = False
         self.columns: list[tuple[str, str]] = []
         self._above, self._below = Line(), Line()
@@ -49,8 +48,7 @@ class DataView(Vertical):
             return ""
         return f"row {self.grid.row + 1:,} of {self.grid.rows:,}" if self.grid.row else counted(self.grid.rows, "row")
 
-    def show(self, source: tuple[Path, str] | None, caution: Text) -> None:
-        """A result file and one of its tables."""
+    def show(self, source: Source | None, caution: Text) -> None:
         self._above.show(caution)
         if source == self.source:
             return
@@ -68,7 +66,7 @@ class DataView(Vertical):
         self._load(arrangement)
 
     def ask(
-        self, work: Callable[["Browser"], T], then: Callable[[T], object], failed: Callable[[str], object] | None = None
+        self, work: Callable[[Browser], T], then: Callable[[T], object], failed: Callable[[str], object] | None = None
     ) -> None:
         """Runs `work` on the open result, off the screen's thread."""
         if source := self.source:
@@ -80,11 +78,11 @@ class DataView(Vertical):
         self._background.close(wait=2)
 
     def _load(self, arrangement: Arrangement) -> None:
-        def work(browser: "Browser") -> _Opening:
+        def work(browser: Browser) -> _Opening:
             browser.arrange(arrangement)
             page = browser.page(range(PAGE_ROWS), range(PAGE_COLUMNS))
             return (
-                [(name, str(type)) for name, type in browser.columns],
+                [(each.name, each.type) for each in browser.layout],
                 browser.numeric,
                 browser.rows,
                 browser.total,
@@ -118,13 +116,11 @@ class DataView(Vertical):
         self._background.forget()
         self.grid.forget_requests()
         if browser := self._browser:
-            browser.cursor.interrupt()
+            browser.interrupt()
 
-    def _opened(self, source: tuple[Path, str]) -> "Browser":
-        from querylane_tui.core.workbench.browser import Browser  # DuckDB loads after the first frame
-
+    def _opened(self, source: Source) -> Browser:
         if self._browser is None:
-            self._browser = Browser(*source)
+            self._browser = source[0].browse(source[1])
         return self._browser
 
     def _close(self) -> None:

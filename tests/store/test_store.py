@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from querylane_tui.core.engines.duck.browsing import StoredTable
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.files import draft_of, replacing, write_atomically
 from querylane_tui.store.log import ROTATED_FILES_KEPT, JsonLog
@@ -73,7 +72,7 @@ def test_old_runs_go_unless_a_node_still_shows_them(box):
 def test_a_reader_keeps_its_rows_when_the_result_is_replaced(box):
     box.add("it", "FROM range(300000) AS t(x)")
     box.succeed()
-    with StoredTable(result_files(box)[0], "result") as reading:
+    with box.browse("it") as reading:
         box.result_of("SELECT 1 AS x")
         assert sum(map(len, reading.texts())) == 300_000
 

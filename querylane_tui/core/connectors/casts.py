@@ -57,8 +57,12 @@ def refuse_changes(cursor: Cursor, source: str, conditions: dict[str, tuple[str,
         asked.items(), cursor.one(f"SELECT {', '.join(misfits)} FROM {source}") if asked else (), strict=True
     ):
         if lost is not None:
-            shown = literal(lost) if len(lost) < 1000 else f"a value of {len(lost):,} characters"
-            raise NodeError(f"Column {name} has {shown}, which {holder} can't hold unchanged.")
+            raise would_change(name, lost, holder)
+
+
+def would_change(column: str, value: str, holder: str) -> NodeError:
+    shown = literal(value) if len(value) < 1000 else f"a value of {len(value):,} characters"
+    return NodeError(f"Column {column} has {shown}, which {holder} can't hold unchanged.")
 
 
 def declared_cast(cursor: Cursor, source: str, name: str, value: str, declared: str) -> str:

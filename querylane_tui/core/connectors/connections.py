@@ -110,12 +110,25 @@ class Folder(ConnectionSettings):
     root: Annotated[Value, Field(title="Folder")]
 
 
-DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
+class Spark(ConnectionSettings):
+    url: Annotated[Value, Field(title="URL")]
+    token: Annotated[Value, Field(title="Bearer token")] = None
+    warehouse: Annotated[
+        Value, Field(title="Warehouse", description="A folder that the cluster can write: s3://…, or a path")
+    ] = None
+    catalog: Annotated[Value, Field(title="Catalog", description="Of its tables, if not the default one")] = None
+    sslrootcert: Annotated[Value, Field(title="CA file")] = None
+
+
+ENGINES = ("spark",)
+"""The types that a job can run on."""
+DATABASES = ("postgres", "mysql", "sqlite", "duckdb", *ENGINES)
 CONNECTION_TYPES: dict[str, type[ConnectionSettings]] = {
     "postgres": Server,
     "mysql": Server,
     "sqlite": DatabaseFile,
     "duckdb": DatabaseFile,
+    "spark": Spark,
     "http": Http,
     "folder": Folder,
 }
@@ -173,7 +186,7 @@ def holds_a_secret(key: Key, text: str) -> bool:
     if key[0] == "headers":
         return str(key[1]).lower() not in ("accept", "content-type", "user-agent")
     return key[0] in ALWAYS_SECRET or (
-        key[0] == "url" and bool(re.search(r"[@?]|/[^/]*[\w-]{20}", text.partition("://")[2]))
+        key[0] == "url" and bool(re.search(r"[@?]|token=|/[^/]*[\w-]{20}", text.partition("://")[2]))
     )
 
 
@@ -194,6 +207,7 @@ def _credentials_inside(key: Key, text: str) -> set[str]:
     if key[0] == "headers" and str(key[1]).lower().endswith("authorization"):
         return set(text.split()[-1:])
     try:
-        return {unquote(urlsplit(text).password or "")} if key == ("url",) else set()
+        inside = [urlsplit(text).password or "", *re.findall(r";token=([^;]*)", text)] if key == ("url",) else []
+        return set(map(unquote, inside))
     except ValueError:
         return set()

@@ -1,5 +1,6 @@
 """Writes that take effect together, or not at all."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ class Delivery(ExitStack):
         self._scratch = scratch
         self._drivers: dict[str, Driver] = {}
         self._workbooks: dict[Path, Workbook] = {}
+        self.last_steps: list[tuple[str, Callable[[], None]]] = []
+        """Writes that no transaction can take back, each with the name of its target. Their rows are ready."""
 
     def draft(self, destination: Destination) -> Path:
         name, path = destination.settings.path, destination.path
@@ -55,6 +58,14 @@ class Delivery(ExitStack):
         """The last step inside the block. Raises NodeError."""
         for workbook in self._workbooks.values():
             workbook.close()
+        for done, (_, write) in enumerate(self.last_steps):
+            try:
+                write()
+            except NodeError as error:
+                stay = ", ".join(target for target, _ in self.last_steps[:done])
+                raise NodeError(
+                    f"{error}" + (f" Already written, and not taken back: {stay}." if stay else "")
+                ) from error
         for driver in self._drivers.values():
             try:
                 driver.commit()

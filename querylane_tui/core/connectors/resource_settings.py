@@ -94,6 +94,9 @@ class DestinationSettings(Settings):
     path: Annotated[Name, Field(title="Path", description="Its suffix gives the format: .csv, .parquet, .json, …")]
     connection: Annotated[Name | None, Field(title="Folder connection")] = None
     sheet: Annotated[Name | None, Field(title="Sheet", max_length=31)] = None
+    overwrite: Annotated[bool, Field(title="Overwrite", description="Delete what the folder holds, and then write")] = (
+        False
+    )
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
@@ -106,7 +109,10 @@ class DestinationSettings(Settings):
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
-        return set(cls.model_fields) - (set() if format_of(Path(typed["path"])) == "xlsx" else {"sheet"})
+        names = {"path", "connection"} | (
+            {"overwrite"} if "://" in typed["path"] or typed["overwrite"] == "true" else set()
+        )
+        return names | ({"sheet"} if format_of(Path(typed["path"])) == "xlsx" else set())
 
 
 class PageCursor(Settings):

@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
@@ -80,6 +81,15 @@ class SourceFiles:
             raise NodeError(str(self.place().problem(self.missing())))
         return self.chosen or {self.base / name: stamp_of(status) for name, status in self.listing.items()}
 
+    def name_of(self, path: Path) -> str:
+        return str(path.relative_to(self.base) if path.is_relative_to(self.base) else path)
+
+    def confirm_unchanged(self) -> None:
+        """A file is read more than once, and each pass must have seen the same bytes."""
+        for path, stamp in self.required.items():
+            if not path.exists() or stamp_of(path.stat()) != stamp:
+                raise NodeError(f"{self.name_of(path)} changed while it was being read. Run again when it is complete.")
+
 
 def stamp_of(status: os.stat_result) -> str:
     """Different after any write, even one that puts the size and the modification time back."""
@@ -112,7 +122,27 @@ class DatabaseTable:
     connection: Connection
 
 
-Resource = SourceFiles | Destination | Request | DatabaseTable | Connection
+@dataclass(frozen=True)
+class RemoteFiles:
+    """Files at a URL, which the job's engine reads itself."""
+
+    settings: FileSettings
+    url: str
+
+    def includes(self, folder: str) -> bool:
+        return f"{self.url}/".startswith(f"{folder}/") or fnmatchcase(folder, self.url.rstrip("/"))
+
+
+@dataclass(frozen=True)
+class RemoteFolder:
+    """A destination at a URL, which the job's engine writes itself."""
+
+    settings: DestinationSettings
+    url: str
+
+
+URL = re.compile(r"[A-Za-z][\w+.-]*://")
+Resource = SourceFiles | Destination | RemoteFiles | RemoteFolder | Request | DatabaseTable | Connection
 CONNECTIONS_OF: dict[str, Collection[str]] = {
     "file": ["folder"],
     "destination": ["folder"],
@@ -128,6 +158,7 @@ def resolve_resource(
     root: Path,
     connect: Callable[[str | None], Connection | None],
     place: Callable[[], Place],
+    engine: Connection | None,
 ) -> Resource:
     """`connect` gives the connection of a name or, without one, the parameter's own. Raises ValueError."""
     model = RESOURCE_MODELS[type]
@@ -136,7 +167,7 @@ def resolve_resource(
         raise InvalidSettings(
             {(min(idle),): f"'{min(idle)}' has no effect in {'an' if node_kind == 'export' else 'a'} {node_kind}."}
         )
-    connection = connect(settings.connection)
+    connection = connect(settings.connection) or (engine if type == "table" else None)
     if connection and connection.type not in CONNECTIONS_OF[type]:
         needed = " or ".join(CONNECTIONS_OF[type])
         raise InvalidSettings(
@@ -156,5 +187,13 @@ def resolve_resource(
         return DatabaseTable(settings, connection)
     if "\0" in settings.path:
         raise ValueError("A path can't hold a NUL character.")
+    folder = connection.get("root") if connection and not URL.match(settings.path) else None
+    if URL.match(url := f"{folder.rstrip('/')}/{settings.path}" if folder else settings.path):
+        if not engine:
+            advice = "Only a job with an `engine` takes a URL here. For a web address, use a request."
+            raise InvalidSettings({("path",): advice})
+        return RemoteFiles(settings, url) if isinstance(settings, FileSettings) else RemoteFolder(settings, url)
+    if "overwrite" in settings.model_fields_set:
+        raise InvalidSettings({("overwrite",): "'overwrite' is for a URL. A file on this machine is always replaced."})
     base = Path(connection.path("root") or root) if connection else root
     return SourceFiles(settings, base, place) if isinstance(settings, FileSettings) else Destination(settings, base)

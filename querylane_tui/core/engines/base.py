@@ -1,15 +1,19 @@
-"""What the runner and the gates ask of an engine. Conditions are SQL that only their own engine reads."""
+"""What the runner, the gates and the app ask of an engine. Conditions are SQL that only their own engine reads."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Resource
+from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.store.records import Column, Output, Row
 
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
 SAMPLE_ROWS = 5
 Bound = int | Decimal | date | str
 Allowed = str | bool | int | Decimal
+Cells = tuple[str | None, ...]
+LONGEST_CELL = 120
 
 
 class Table(NamedTuple):
@@ -59,6 +65,51 @@ class Misfit(NotEvaluated):
     """A check's settings don't fit the data, which fails the node whatever its `on_fail`."""
 
 
+class Inspector(Protocol):
+    """Judges a job without running it or reaching anything. Methods raise NodeError for what is refused."""
+
+    def inspect_step(self, step: Step, resources: Mapping[str, Resource]) -> None: ...
+    def inspect_expression(self, expression: str) -> None: ...
+    def inspect_pattern(self, pattern: Pattern) -> None: ...
+    def inspect_resource(self, resource: Resource) -> None: ...
+    def inspect_engine(self, connection: Connection) -> None: ...
+    def bind(
+        self, steps: Sequence[Step], inputs: Mapping[str, list[Column]]
+    ) -> Iterator[tuple[Step, list[Column] | NodeError]]:
+        """The columns of each step that it can tell from those of the inputs, or why the step doesn't fit them."""
+
+    def vocabulary(self) -> tuple[list[str], list[str]]:
+        """Functions, the shortest first, and reserved words."""
+
+    def close(self) -> None: ...
+
+
+class Value(Protocol):
+    """A column, as SQL. `family` is number, moment, varchar or another word of the engine's."""
+
+    @property
+    def sql(self) -> str: ...
+    @property
+    def family(self) -> str: ...
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is an integer, or a date without a time."""
+
+    @property
+    def text(self) -> str:
+        """As `show` prints it."""
+
+    @property
+    def comparable_text(self) -> str:
+        """A number without the zeros that end its fraction, so that `1.0` is `1`."""
+
+    @property
+    def seconds(self) -> str:
+        """Of a moment, since 1970."""
+
+    def is_empty(self) -> str: ...
+
+
 class Field(Protocol):
     def is_empty(self) -> str: ...
     def is_one_of(self, values: Sequence[Allowed]) -> str: ...
@@ -69,7 +120,23 @@ class Field(Protocol):
 
 
 class Rows(Protocol):
-    """The rows that a node's checks judge."""
+    """The rows that a node's checks judge, or that the app sums up in SQL that every engine reads."""
+
+    @property
+    def source(self) -> str:
+        """What follows FROM."""
+
+    @property
+    def order(self) -> str:
+        """The ORDER BY that gives them as they were stored, if it takes one."""
+
+    def values(self) -> Mapping[str, Value]: ...
+    def first(self, count: int) -> str:
+        """As `source`, for only so many of them."""
+
+    def ask(self, select: str) -> list[tuple[Any, ...]]: ...
+    def stage(self, select: str) -> str:
+        """A name for the query's rows."""
 
     def field(self, name: str) -> Field | None:
         """None if the field is in no row."""
@@ -121,6 +188,8 @@ class Session(Protocol):
 class Engine(Protocol):
     """Lives for one run."""
 
+    suffix: str
+    """Of its files in the results folder."""
     nodes_at_once: int
     """As many as its memory allows."""
 
@@ -137,5 +206,32 @@ class Engine(Protocol):
 
     def interrupt(self) -> None:
         """Makes every session, running or not yet open, raise Cancelled. Safe from any thread."""
+
+    def close(self) -> None: ...
+
+
+class Browser(Protocol):
+    """A stored table, sorted, filtered and read in pieces. It stays readable while it is open. Methods raise NodeError."""
+
+    layout: list[Column]
+    numeric: list[bool]
+    total: int
+    rows: int
+    """As arranged."""
+
+    def arrange(self, arrangement: Arrangement) -> None: ...
+    def page(self, rows: range, columns: range, longest: int | None = LONGEST_CELL) -> list[Cells]: ...
+    def find(self, text: str, after: int) -> tuple[int, int] | None:
+        """The row and column of the next match, going round to the top."""
+
+    def texts(self, limit: int | None = None) -> Iterator[list[Cells]]: ...
+    def json_rows(self, limit: int | None = None) -> Iterator[list[str]]: ...
+    def shown(self) -> Rows: ...
+    def statistics(self) -> list[Cells]:
+        """For each column: nulls, distinct values (estimated in a large result), least, greatest and mean."""
+
+    def export(self, target: FilePath) -> int: ...
+    def interrupt(self) -> None:
+        """Safe from any thread."""
 
     def close(self) -> None: ...

@@ -1,21 +1,21 @@
 """What every kind of check has, and what it is given to judge with."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, field_validator
 from pydantic import Field as Setting
+from pydantic import field_validator
 
 from querylane_tui.core.engines.base import Field, Misfit, Rows
+from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.quantities import Allowance, rows_allowed
 from querylane_tui.core.settings import Name, Names, Settings
-from querylane_tui.core.sql.parameters import accept_expression
 from querylane_tui.store.records import Output
 
 FieldName = Annotated[Name, Setting(title="Field", description="A column, or a path such as address.city")]
 FieldNames = Annotated[Names, Setting(title="Fields", description="Columns, or paths such as address.city")]
-Expression = Annotated[str, AfterValidator(accept_expression)]
 QUARANTINE_TOLERANCE = "50%"
 
 
@@ -49,12 +49,21 @@ class Check(Settings):
         return {}
 
     @property
+    def patterns(self) -> dict[str, Pattern]:
+        return {}
+
+    @property
     def subject(self) -> str:
         return ", ".join(self.field_names)
 
     @property
     def title(self) -> str:
         return f"{self.label} ({self.subject})" if self.subject else self.label
+
+    def mentions(self, column: str) -> bool:
+        """In a field, or as a word of its SQL."""
+        written = " ".join([*self.field_names, *self.expressions.values()])
+        return bool(re.search(rf"(?i)(?<![\w.]){re.escape(column)}(?!\w)", written))
 
 
 class TableCheck(Check):
@@ -80,7 +89,7 @@ class RowCheck(Check):
     complaint: ClassVar[str]
     skip_reason: ClassVar[str] = "with an empty field"
 
-    where: Annotated[Expression | None, Setting(title="Only where", description="SQL, such as status = 'paid'")] = None
+    where: Annotated[Name | None, Setting(title="Only where", description="SQL, such as status = 'paid'")] = None
     tolerance: Annotated[Allowance | None, Setting(title="Tolerance", description="Rows that may fail: 10, or 2%")] = (
         None
     )

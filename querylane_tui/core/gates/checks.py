@@ -11,7 +11,6 @@ from pydantic import Field as Setting
 from querylane_tui.core.engines.base import Allowed, Bound, Field, Rows
 from querylane_tui.core.gates.check import (
     Check,
-    Expression,
     FieldNames,
     OneFieldCheck,
     RowCheck,
@@ -21,7 +20,7 @@ from querylane_tui.core.gates.check import (
     required_field,
 )
 from querylane_tui.core.gates.drift import Fresh, RowChange, SameColumns
-from querylane_tui.core.gates.patterns import translate
+from querylane_tui.core.gates.patterns import Pattern, translate
 from querylane_tui.core.settings import Name, Names
 from querylane_tui.core.wording import counted
 
@@ -122,6 +121,10 @@ class MatchesPattern(OneFieldCheck):
             raise ValueError(f"Not a valid JavaScript pattern: {str(error).strip()}.") from None
         return pattern
 
+    @property
+    def patterns(self) -> dict[str, Pattern]:
+        return {"pattern": translate(self.pattern)}
+
     def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
         return f"NOT {fields[0].matches(translate(self.pattern))}"
 
@@ -169,7 +172,7 @@ class Condition(RowCheck):
     purpose = "Fails when SQL is false for a row"
     complaint = "where it is false"
     skip_reason = "where it is null"
-    sql: Annotated[Expression, Setting(title="SQL", description="Such as shipped >= placed")]
+    sql: Annotated[Name, Setting(title="SQL", description="Such as shipped >= placed")]
 
     @property
     def expressions(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from querylane_tui.core.engines.base import Evidence, Misfit, NotEvaluated, Path
 from querylane_tui.core.gates.check import Check, RowCheck, Surroundings, TableCheck, not_in_the_result, rejected_name
 from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.core.gates.paths import parse_path
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.quantities import rows_allowed
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import CheckResult, NodeReport, Output
@@ -58,6 +58,8 @@ class Judge:
                 self.checked[key] = Output(counts[EVERY_ROW], rows.layout())
         except PathLeadsNowhere:
             self._give_up(checks, f"Path {self.rows_from} is not in the result")
+        except EngineLost:
+            raise
         except NodeError as error:
             self._give_up(checks, f"Could not be evaluated: {error}")
 
@@ -76,6 +78,8 @@ class Judge:
             self._conclude(rows, checks, plans, counts, around)
             reasons = [(checks[n].title, plan.failing) for n, plan in plans.items() if has_failures]
             return self.session.split(output, rejected_name(output), rows, reasons)
+        except EngineLost:
+            raise
         except NodeError as error:
             self._give_up(checks, f"Could not be evaluated: {error}")
             return {}

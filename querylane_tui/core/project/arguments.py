@@ -36,6 +36,7 @@ class Arguments:
     variables: dict[str, Any] = field(default_factory=dict)
     """The variables that the values came from."""
     connections: dict[str, Connection] = field(default_factory=dict)
+    engine: Connection | None = None
     problems: list[Problem] = field(default_factory=list)
     missing_secrets: list[Problem] = field(default_factory=list)
 
@@ -44,6 +45,13 @@ def resolve_arguments(
     node: Node, environment: Environment, watermarks: Mapping[str, Watermark] | None = None
 ) -> Arguments:
     arguments = Arguments(today={name: _built_ins(environment)[name] for name in node.script.built_ins_used})
+    try:
+        arguments.engine = environment.engine(node.engine)
+    except ValueError as error:
+        arguments.problems.append(node.job_file.place("engine").problem(f"engine: {error}"))
+        return arguments
+    if arguments.engine:
+        arguments.connections[arguments.engine.name] = arguments.engine
     for name, mark in (watermarks or {}).items():
         if (own := node.script.params.get(name)) and (own.type, own.argument) == ("watermark", mark.column):
             arguments.today[name] = value_of(mark)
@@ -52,7 +60,7 @@ def resolve_arguments(
         try:
             resolve_value(node, param, node.settings.params.get(param.name, param.default), environment, arguments)
         except ValueError as error:
-            arguments.problems.append(_place(node, param).problem(f"Parameter '{param.name}': {error}"))
+            arguments.problems.append(place_of(node, param).problem(f"Parameter '{param.name}': {error}"))
     for name in arguments.connections:
         arguments.missing_secrets += environment.broken.get(name, [])
     return arguments
@@ -67,7 +75,7 @@ def _built_ins(environment: Environment) -> dict[str, Any]:
     return {"run_date": environment.run_date, "environment": environment.name}
 
 
-def _place(node: Node, param: Param) -> Place:
+def place_of(node: Node, param: Param) -> Place:
     if param.name in node.settings.params or (node.settings.template and param.default is None):
         return node.place("params", param.name)
     return node.place_in_code(param.line)
@@ -88,7 +96,7 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
     def lookup(name: str) -> Any:
         if name.startswith("var."):
             return with_variables({"var": name.removeprefix("var.")}, environment, arguments.variables)
-        own = {key: each for key, each in arguments.values.items() if node.script.params[key].rules.to_sql}
+        own = {key: each for key, each in arguments.values.items() if node.script.params[key].rules.in_sql}
         if name in own:
             return arguments.today.get(name, own[name])
         if name in BUILT_IN_NAMES:
@@ -103,9 +111,10 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
     if param.type == "connection":
         arguments.resources[param.name] = use(value)
     elif param.rules.node_kinds:
-        root, place = environment.project.root, partial(_place, node, param)
+        root, place = environment.project.root, partial(place_of, node, param)
         filled = fill_resource(param.type, value, lookup)
-        arguments.resources[param.name] = resolve_resource(param.type, node.script.kind, filled, root, connect, place)
+        kind, engine = node.script.kind, environment.engine(node.engine)
+        arguments.resources[param.name] = resolve_resource(param.type, kind, filled, root, connect, place, engine)
 
 
 def with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:

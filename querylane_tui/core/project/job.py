@@ -25,6 +25,8 @@ class Node:
     name: str
     job_file: TomlFile
     script: Script
+    engine: str | None = None
+    """Its job's."""
     settings: NodeSettings = field(default_factory=NodeSettings)
     chart: Chart | None = None
     checks: list[Check] = field(default_factory=list)
@@ -109,6 +111,8 @@ class Job:
     nodes: dict[str, Node] = field(default_factory=dict)
     """In run order."""
     schedule: Schedule | None = None
+    engine: str | None = None
+    """The connection that runs its SQL, if this machine doesn't."""
     problems: list[Problem] = field(default_factory=list)
     """Those that keep every node from running."""
 

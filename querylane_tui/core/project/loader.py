@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from querylane_tui.core.engines.choice import dialect_of
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
@@ -15,6 +16,7 @@ from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.project.wiring import wire
 from querylane_tui.core.settings import parse, parse_variant
+from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.core.sql.directives import parse_script
 from querylane_tui.core.sql.script import Script
 
@@ -27,7 +29,7 @@ class JobLoader:
     def __init__(self, root: Path, drafts: Mapping[str, str] | None = None) -> None:
         self._root = root
         self._drafts = drafts or {}
-        self._scripts: dict[Path, Script] = {}
+        self._scripts: dict[tuple[Path, Dialect], Script] = {}
         self._templates = sql_files(BUILT_IN_TEMPLATES) | sql_files(root / "templates")
 
     def load(self, name: str) -> Job:
@@ -47,20 +49,26 @@ class JobLoader:
             wire(job)
         return job
 
-    def template(self, name: str) -> Script:
-        return self.script(self._templates[name])
+    def template(self, name: str, engine: str | None = None) -> Script:
+        return self.script(self._templates[name], engine)
 
-    def script(self, path: Path) -> Script:
-        if path not in self._scripts:
+    def script(self, path: Path, engine: str | None = None) -> Script:
+        dialect = dialect_of(engine)
+        if (key := (path, dialect)) not in self._scripts:
             if path.parent == BUILT_IN_TEMPLATES:
-                self._scripts[path] = parse_script(path.read_text(), "")
+                self._scripts[key] = parse_script(path.read_text(), "", dialect)
             else:
                 name = path.relative_to(self._root).as_posix()
                 try:
-                    self._scripts[path] = parse_script(self._read(name), name)
+                    self._scripts[key] = parse_script(self._read(name), name, dialect)
                 except InvalidProject as invalid:
-                    self._scripts[path] = Script(name, problems=invalid.problems)
-        return self._scripts[path]
+                    self._scripts[key] = Script(name, problems=invalid.problems)
+        return self._scripts[key]
+
+    def unused_templates(self) -> list[Script]:
+        """Those that no job has asked for so far."""
+        used = {path for path, _ in self._scripts}
+        return [self.script(path) for path in self._templates.values() if path not in used]
 
     def _read(self, name: str) -> str:
         return self._drafts[name] if name in self._drafts else read_text(self._root, name)
@@ -81,12 +89,13 @@ class JobLoader:
             job.problems += invalid.problems
             return None
         settings = file.attempt((), job.problems, lambda: parse(JobSettings, file.data))
+        job.engine = settings.engine if settings else None
         if settings and settings.schedule is not None:
             job.schedule = file.attempt(("schedule",), job.problems, partial(parse, Schedule, settings.schedule))
         return settings.nodes if settings else None
 
     def _node(self, job: Job, name: str, table: Any, files: Mapping[str, Path]) -> Node:
-        node = Node(name, job.file, self.script(files[name]) if name in files else Script(""))
+        node = Node(name, job.file, self.script(files[name], job.engine) if name in files else Script(""), job.engine)
         key = ("nodes", name)
         if complaint := name_complaint("A node", name):
             node.problems.append(node.place_in_code(1).problem(complaint))
@@ -117,7 +126,7 @@ class JobLoader:
             if settings.checks:  # they may be meant for any node, so none may run without them
                 job.problems.append(problem)
         elif settings.template in self._templates:
-            node.script = self.template(settings.template)
+            node.script = self.template(settings.template, job.engine)
         elif settings.template:
             node.problems.append(
                 node.place("template").problem(unknown("template", settings.template, self._templates))
@@ -126,7 +135,7 @@ class JobLoader:
             node.chart = job.file.attempt(
                 ("nodes", node.name, "chart"), node.problems, partial(parse, Chart, settings.chart)
             )
-            node.script = chart_script([node.chart.x, *(node.chart.y or [])]) if node.chart else node.script
+            node.script = chart_script([node.chart.x, *(node.chart.y or [])], job.engine) if node.chart else node.script
             if settings.checks or settings.rows_from:
                 node.problems.append(
                     node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")
@@ -140,12 +149,12 @@ def read_job_settings(root: Path, name: str) -> Job:
     return job
 
 
-def chart_script(axes: list[str]) -> Script:
+def chart_script(axes: list[str], engine: str | None = None) -> Script:
     columns = json.dumps(list(dict.fromkeys(axes)))
     code = (
         f"-- @input source\n-- @param columns: list<column> = {columns}\nSELECT {{{{ columns }}}} FROM {{{{ source }}}}"
     )
-    return parse_script(code, "")
+    return parse_script(code, "", dialect_of(engine))
 
 
 def _match_settings_to_code(node: Node) -> None:

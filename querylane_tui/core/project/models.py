@@ -40,6 +40,7 @@ class ProjectSettings(EnvironmentSettings):
 
 
 class JobSettings(Settings):
+    engine: Name | None = None
     schedule: Table | None = None
     nodes: Table = Field(default_factory=dict)
 

@@ -9,7 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.connections import CONNECTION_TYPES, Connection, ConnectionSettings, Indirect
+from querylane_tui.core.connectors.connections import (
+    CONNECTION_TYPES,
+    ENGINES,
+    Connection,
+    ConnectionSettings,
+    Indirect,
+)
 from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
 from querylane_tui.core.project.layout import PROJECT_FILE, name_complaint
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, Table
@@ -31,6 +37,19 @@ class Environment:
     @property
     def redactor(self) -> Redactor:
         return Redactor(secret for connection in self.connections.values() for secret in connection.secrets)
+
+    def engine(self, name: str | None) -> Connection | None:
+        """The connection that a job's `engine` names. Raises ValueError."""
+        engines = [key for key, each in self.connections.items() if each.type in ENGINES]
+        if name is None:
+            return None
+        if name in self.connections and name not in engines:
+            raise ValueError(
+                f"The connection '{name}' is of type {self.connections[name].type}, and this needs {' or '.join(ENGINES)}."
+            )
+        if name not in engines:
+            raise ValueError(unknown("connection", name, engines) + " Without `engine`, a job runs on this machine.")
+        return self.connections[name]
 
     def place(self, *key: str | int) -> Place:
         """Where a variable or a connection value gets its value in this environment."""

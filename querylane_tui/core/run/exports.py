@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Resource, SourceFiles
+from querylane_tui.core.connectors.resources import (
+    DatabaseTable,
+    Destination,
+    RemoteFiles,
+    RemoteFolder,
+    Resource,
+    SourceFiles,
+)
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job
@@ -65,10 +72,10 @@ def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Itera
     writers: dict[str, list[tuple[str, str | None]]] = {}
     for name, own in resources.items():
         for param, target in own.items():
-            if not isinstance(target, Destination):
+            if not isinstance(target, Destination | RemoteFolder):
                 continue
             path, place, sheet = (
-                os.path.realpath(target.path),
+                os.path.realpath(target.path) if isinstance(target, Destination) else target.url.rstrip("/"),
                 job.nodes[name].place("params", param),
                 target.settings.sheet,
             )
@@ -85,7 +92,8 @@ def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Itera
             writers[path].append((name, sheet))
             for above in sorted(job.ancestors([name]) & resources.keys()):
                 if any(
-                    isinstance(source, SourceFiles) and source.includes(path) for source in resources[above].values()
+                    isinstance(source, SourceFiles | RemoteFiles) and source.includes(path)
+                    for source in resources[above].values()
                 ):
                     yield (
                         name,

@@ -169,7 +169,12 @@ class GraphRun:
             self._recorder.redact,
         )
         execution = NodeExecution(
-            task, inputs, self._new_result(name), self._engine, partial(self._recorder.log, name), past
+            task,
+            inputs,
+            self._new_result(name) + self._engine.suffix,
+            self._engine,
+            partial(self._recorder.log, name),
+            past,
         )
         runs = {
             parent: self._recorder.run if parent in self._tasks else self._results[parent].run

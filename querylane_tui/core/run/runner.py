@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
-from querylane_tui.core.engines.duck.engine import DuckEngine
-from querylane_tui.core.problems import BadRequest, InvalidProject, unknown
+from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, unknown
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.run.control import Control
@@ -53,31 +53,32 @@ async def run_job(
             job.name, environment.name, scope, branch=branch, trigger=request.trigger, debug=request.debug
         ) as run:
             recorder = Recorder(store, environment, job.name, run, branch, listener)
+            results = Results(store.results, project)
             listener(RunStarted(run, scope))
             deadline = (
                 asyncio.get_running_loop().call_later(request.timeout, control.expire) if request.timeout else None
             )
             try:
-                with closing(
-                    DuckEngine(
-                        store.results,
-                        store.results_of(environment.name, job.name),
-                        scratch,
-                        project.settings.memory_bytes,
-                    )
-                ) as engine:
+                own = store.results_of(environment.name, job.name)
+                with closing(results.engine(environment.engine(job.engine), scratch, own)) as engine:
                     graph = GraphRun(plan, engine, store, recorder, control)
                     status = await graph.run()
             except asyncio.CancelledError:
                 recorder.finish("cancelled")
                 raise
+            except NodeError as error:
+                return recorder.finish("failed", str(error))
             except Exception as error:
                 recorder.finish("failed", f"{type(error).__name__}: {error}")
                 raise
             finally:
                 if deadline:
                     deadline.cancel()
-            store.sweep(environment.name, job.name, project.settings.keep_runs)
+            unneeded = store.sweep(environment.name, job.name, project.settings.keep_runs)
+            try:
+                await asyncio.to_thread(results.remove, unneeded, control.cancelled.is_set)
+            except NodeError as error:
+                recorder.log("", "retention", [("warning", f"Old results stay until a later run. {error}")])
             if status == "cancelled" and control.expired:
                 return recorder.finish("failed", f"The run passed its timeout of {duration(request.timeout or 0)}.")
             is_whole = status == "success" and len(scope) == len(job.nodes) and not (request.select or request.debug)

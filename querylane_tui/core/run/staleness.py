@@ -16,6 +16,7 @@ State = Literal["valid", "stale", "none"]
 READ_WHOLE_UP_TO = 8 * 2**20
 """Source files up to this total are compared by content, larger ones by size and time."""
 _CHANGES = {
+    "engine": "It ran on another engine",
     "code": "Its code changed",
     "inputs": "Its inputs were rewired",
     "variables": "A variable that it uses changed",
@@ -52,7 +53,7 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
         "connections": connections if known else None,
         "files": [_file_marks(source) for source in sources] if known else None,
     }
-    return {
+    return {"engine": node.engine or ""} | {
         name: None if part is None else hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
         for name, part in parts.items()
     }
@@ -85,7 +86,7 @@ def _own_reason(job: Job, node: Node, publication: Publication, environment: Env
     if problems := job.problems or node.problems or arguments.problems:
         return f"It has a problem at {problems[0].file}:{problems[0].line}"
     for name, digest in digests_of(node, arguments, store.digest_key).items():
-        if digest is not None and digest != published.basis.digests.get(name):
+        if digest is not None and digest != published.basis.digests.get(name, ""):
             return _CHANGES[name]
     if not node.is_export and not (published.result and (store.results / published.result).exists()):
         return "Its result file is missing"

@@ -22,8 +22,8 @@ def next_watermark(
     column, mark = param.argument or "", None
     tables = [_output_of(node, param, outputs)]
     # Quarantined rows have been dealt with, unless it may be this very value that is wrong with them.
-    guards = " ".join(check.title for check in node.checks if check.on_fail == "quarantine")
-    if rejected_name(tables[0]) in outputs and not re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", guards):
+    is_suspect = any(check.on_fail == "quarantine" and check.mentions(column) for check in node.checks)
+    if rejected_name(tables[0]) in outputs and not is_suspect:
         tables.append(rejected_name(tables[0]))
     for table in tables:
         if found := session.greatest(table, column, now):

@@ -6,20 +6,10 @@ from itertools import islice
 from typing import Any
 
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import identifier, literal, node_table, remote_catalog
+from querylane_tui.core.sql.dialect import Dialect
+from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.sql.scanner import Token
 from querylane_tui.core.sql.script import Block, Script
-
-# Unless told, these type a column by its first rows and drop columns that only later files have.
-_WHOLE_INPUT = {"sample_size": "-1", "union_by_name": "true"}
-FILE_FUNCTIONS: dict[str, dict[str, str]] = {
-    **dict.fromkeys(["read_csv", "read_csv_auto"], _WHOLE_INPUT),
-    **dict.fromkeys(["read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"], _WHOLE_INPUT),
-    **{name: {"union_by_name": "true"} for name in ("read_parquet", "parquet_scan")},
-    **{name: {} for name in ("read_json_objects", "read_json_objects_auto", "read_ndjson_objects")},
-    **{name: {} for name in ("read_text", "read_blob", "sniff_csv")},
-    **{f"parquet_{name}": {} for name in ("schema", "metadata", "file_metadata", "kv_metadata")},
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,7 @@ def name_of(script: Script, token: Token, values: Mapping[str, Any]) -> list[str
         return list(value) if isinstance(value := values[param.name], list) else [value]
     if token.kind not in ("word", "quoted"):
         raise NodeError(f"Expected a name, and found {token.text}", token.line)
-    return [token.text if token.kind == "word" else token.text[1:-1].replace('""', '"')]
+    return [token.text if token.kind == "word" else token.text[1:-1].replace(token.text[0] * 2, token.text[0])]
 
 
 def built_in_value(script: Script, token: Token, values: Mapping[str, Any]) -> Any:
@@ -88,6 +78,14 @@ def table_after(script: Script, tokens: Sequence[Token], index: int, values: Map
     return tuple(parts)
 
 
+def spelled(script: Script, token: Token, values: Mapping[str, Any], after: str = "") -> str:
+    """A parameter's value as SQL. Raises NodeError."""
+    try:
+        return script.dialect.parameter(script.params[token.name], values[token.name], after)
+    except ValueError as error:
+        raise NodeError(f"Parameter '{token.name}': {error}", token.line) from None
+
+
 def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -> Query:
     parts: list[str] = []
     lines = [tokens[0].line]
@@ -95,34 +93,35 @@ def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -
     files: set[str] = set()
     remote: set[tuple[str, tuple[str, ...]]] = set()
     calls = [_Call("")]
-    previous = ""
+    previous, dialect = "", script.dialect
     for index, token in enumerate(tokens):
         text = token.text
         if token.kind == "ref":
             param = script.params.get(token.name)
             if (value := built_in_value(script, token, values)) is not None:
-                text = literal(value)
-            elif param and param.rules.to_sql:
-                text = param.rules.to_sql(values[param.name])
-            elif param and param.type == "file" and calls[-1].function in FILE_FUNCTIONS:
+                text = dialect.literal(value)
+            elif param and param.rules.in_sql:
+                text = spelled(script, token, values, previous)
+            elif param and param.type == "file" and calls[-1].function in dialect.file_functions:
                 text = f"getvariable({literal(param.name)})"
                 files.add(param.name)
             elif param and param.type == "connection" and script.kind == "source":
-                text = remote_catalog(param.name)
+                text = dialect.catalog(param.name)
                 remote.add((param.name, table_after(script, tokens, index, values)))
             elif param is None or script.kind == "source":
-                qualifies = index + 1 < len(tokens) and tokens[index + 1].text == "."  # `temp.t.*` is no syntax
-                text = identifier(token.name) if qualifies else node_table(token.name)
+                text = dialect.table(tokens, index)
                 tables.add(token.name)
             else:
                 raise NodeError(f"{token.text} is a {param.type}, which can't stand here.", token.line)
             if parts and not parts[-1].endswith((" ", "\n", "(", "[", ".")):
                 text = " " + text  # `e{{ x }}` must not become an escape string
+        elif token.kind in ("comment", "block_comment"):
+            text = dialect.comment(text)
         elif token.text == "(":
             calls.append(_Call(previous))
         elif token.text == ")" and len(calls) > 1:
             call = calls.pop()
-            defaults = FILE_FUNCTIONS.get(call.function, {})
+            defaults = dialect.file_functions.get(call.function, {})
             added = [f"{name} = {value}" for name, value in defaults.items() if name not in call.words]
             text = ("" if previous in (",", "(") or not added else ", ") + ", ".join(added) + ")"
         elif parts and previous == "{{}}" and token.is_code and token.kind != "symbol" and parts[-1].strip():
@@ -133,3 +132,12 @@ def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -
         parts.append(text)
         lines += [token.line + (0 if token.kind == "ref" else n) for n in range(1, text.count("\n") + 1)]
     return Query("".join(parts), tuple(lines), frozenset(tables), frozenset(files), frozenset(remote))
+
+
+def query_around(expression: str, dialect: Dialect) -> Query:
+    """For inspecting it. Raises NodeError."""
+    try:
+        sql = f"SELECT {dialect.expression(expression)}"
+    except ValueError as error:
+        raise NodeError(str(error)) from None
+    return Query(sql, (1,) * (sql.count("\n") + 1))

@@ -4,8 +4,9 @@ import re
 from typing import Literal, cast, get_args
 
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.parameters import NAME, parse_param
-from querylane_tui.core.sql.scanner import Token, scan
+from querylane_tui.core.sql.scanner import Token
 from querylane_tui.core.sql.script import BARE_OUTPUT, BUILT_IN_NAMES, MESSAGE_EXAMPLE, Block, NodeKind, Script
 
 DIRECTIVES = {
@@ -19,17 +20,17 @@ DIRECTIVES = {
     "test": "name: error or warning, then failing rows",
 }
 DIRECTIVE = re.compile(r"--+\s*@\s*(\w+)\s*(.*?)\s*")
-_QUOTED_REF = re.compile(r"""[eE]?['"][%_\s]*\{\{\s*(\w+)\s*\}\}[%_\s]*['"]""")
+_QUOTED_REF = re.compile(r"""[eErR]?['"`][%_\s]*\{\{\s*(\w+)\s*\}\}[%_\s]*['"`]""")
 
 
-def parse_script(text: str, file: str) -> Script:
+def parse_script(text: str, file: str, dialect: Dialect = DUCKDB) -> Script:
     """Never raises: what is wrong is in `problems`."""
-    script = Script(file)
+    script = Script(file, dialect)
     bare = block = Block("output", BARE_OUTPUT, 1)
     code: list[str] = []
     declared: dict[str, int] = {}
     previous: Token | None = None
-    for token in scan(text):
+    for token in dialect.scan(text):
         match = DIRECTIVE.fullmatch(token.text.rstrip()) if token.kind == "comment" else None
         alone = previous is None or (previous.kind == "space" and (previous.start == 0 or "\n" in previous.text))
         previous = token

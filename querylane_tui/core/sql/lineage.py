@@ -36,16 +36,20 @@ class Origin:
     """False if it may read more."""
 
 
-def origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
+def origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) -> list[Origin]:
     """For each column, in order. `tables` has the columns of those that are known. Raises CannotTell."""
     try:
-        return _origins(query, tables)
+        return _origins(query, tables, dialect)
     except (SqlglotError, ValueError, LookupError, RecursionError) as error:
         raise CannotTell("its SQL is beyond what is traced") from error
 
 
-def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
-    tree = sqlglot.parse_one(query.sql, "duckdb")
+def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) -> list[Origin]:
+    tree = sqlglot.parse_one(query.sql, dialect)
+    for table in tree.find_all(exp.Table):
+        if table.name.startswith("{{") and not table.db:  # how a dialect without a `temp` schema names them
+            table.set("db", exp.to_identifier("temp"))
+            table.set("this", exp.to_identifier(table.name[2:-2]))
     for kind, why in _OPAQUE.items():
         if tree.find(kind):
             raise CannotTell(why)
@@ -58,7 +62,7 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
     )
     tree = qualify(
         tree,
-        dialect="duckdb",
+        dialect=dialect,
         schema=schema,
         validate_qualify_columns=False,
         allow_partial_qualification=True,
@@ -70,23 +74,23 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]]) -> list[Origin]:
         if len(set(select.named_selects)) < len(select.selects):
             raise CannotTell("two of its columns have one name")
     known = {(table.lower(), name.lower()): (table, name) for table, names in tables.items() for name in names}
-    roots = lineage(None, tree, schema, dialect="duckdb", scope=build_scope(tree), trim_selects=False, copy=False)
+    roots = lineage(None, tree, schema, dialect=dialect, scope=build_scope(tree), trim_selects=False, copy=False)
     found = []
     for name, root in roots.items():
         lines = [each.meta["line"] for each in root.expression.walk() if "line" in each.meta]
-        origin = Origin(name, query.lines[min(lines, default=1) - 1], _as_written(root.expression))
-        _gather(root, known, origin)
+        origin = Origin(name, query.lines[min(lines, default=1) - 1], _as_written(root.expression, dialect))
+        _gather(root, known, origin, dialect)
         found.append(origin)
     return found
 
 
-def _as_written(projection: exp.Expr) -> str:
+def _as_written(projection: exp.Expr, dialect: str) -> str:
     """Without the table names that qualifying made up."""
     bare: exp.Expr = projection.unalias().transform(lambda part: part.this if isinstance(part, exp.Column) else part)
-    return bare.sql("duckdb", identify=False)
+    return bare.sql(dialect, identify=False)
 
 
-def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin: Origin) -> None:
+def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin: Origin, dialect: str) -> None:
     pending, seen = [root], set()
     while pending:
         if id(step := pending.pop()) in seen:
@@ -94,7 +98,7 @@ def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin
         seen.add(id(step))
         part = step.expression
         if isinstance(part, exp.Table) and part.db.lower() == "temp":
-            column = known.get((part.name.lower(), exp.to_column(step.name, dialect="duckdb").name.lower()))
+            column = known.get((part.name.lower(), exp.to_column(step.name, dialect=dialect).name.lower()))
             origin.reads |= {column} if column else set()
             origin.is_whole &= column is not None
         elif isinstance(part, exp.Table | exp.Placeholder | exp.Select) or part.find(exp.TableColumn):

@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
 from querylane_tui.core.problems import unknown
-from querylane_tui.core.sql.quoting import identifier, literal
-from querylane_tui.core.sql.scanner import nesting, scan
+from querylane_tui.core.sql.scanner import Token, nesting
 
 NAME = r"[^\W\d]\w*"
 _DECLARATION = re.compile(rf"({NAME})\s*:\s*([\w<> ]+?)\s*(?:\((.*?)\))?\s*(?:=\s*(.*))?")
@@ -46,8 +45,8 @@ class Param:
 @dataclass(frozen=True)
 class ParamType:
     accept: Callable[[Any], Any]
-    to_sql: Callable[[Any], str] | None
-    """None for what isn't a value in SQL: a connection or a resource."""
+    in_sql: Literal["value", "list", "names", "expression"] | None
+    """None for a connection or a resource."""
     argument: Literal["none", "column", "choices", "input", "optional input", "optional connection"] = "none"
     node_kinds: tuple[str, ...] = ()
     """For a connection or a resource, the kinds of node that may have it."""
@@ -110,10 +109,10 @@ def _columns(value: Any) -> list[str]:
     return names
 
 
-def accept_expression(value: Any) -> str:
+def accept_expression(text: str, tokens: Iterable[Token]) -> str:
     """One SQL expression, which can't reach outside the brackets that it is given."""
     depth, code = 0, False
-    for token in scan(_text(value)):
+    for token in tokens:
         depth += nesting(token)
         code = code or token.is_code
         if depth < 0 or token.kind in ("unclosed", "ref") or token.keyword == ";":
@@ -122,7 +121,7 @@ def accept_expression(value: Any) -> str:
             )
     if depth or not code:
         raise ValueError("Expected one SQL expression, with every bracket closed.")
-    return str(value)
+    return text
 
 
 def expression_sql(expression: str) -> str:
@@ -140,18 +139,18 @@ def _resource(value: Any) -> Any:
 
 
 PARAM_TYPES: dict[str, ParamType] = {
-    "text": ParamType(_text, literal),
-    "number": ParamType(_number, literal),
-    "boolean": ParamType(_boolean, literal),
-    "date": ParamType(_date, literal),
-    "choice": ParamType(_text, literal, "choices"),
-    "list<text>": ParamType(_list_of(_text), lambda items: literal(items) if items else "[]::VARCHAR[]"),
-    "list<number>": ParamType(_list_of(_number), lambda items: literal(items) if items else "[]::INTEGER[]"),
-    "identifier": ParamType(_name, identifier),
-    "column": ParamType(_name, identifier, "input"),
-    "list<column>": ParamType(_columns, lambda names: ", ".join(map(identifier, names)), "optional input"),
-    "expression": ParamType(accept_expression, expression_sql, "input"),
-    "watermark": ParamType(_watermark, literal, "column"),
+    "text": ParamType(_text, "value"),
+    "number": ParamType(_number, "value"),
+    "boolean": ParamType(_boolean, "value"),
+    "date": ParamType(_date, "value"),
+    "choice": ParamType(_text, "value", "choices"),
+    "list<text>": ParamType(_list_of(_text), "list"),
+    "list<number>": ParamType(_list_of(_number), "list"),
+    "identifier": ParamType(_name, "names"),
+    "column": ParamType(_name, "names", "input"),
+    "list<column>": ParamType(_columns, "names", "optional input"),
+    "expression": ParamType(_text, "expression", "input"),
+    "watermark": ParamType(_watermark, "value", "column"),
     "connection": ParamType(_name, None, "none", ("source", "export")),
     "file": ParamType(_resource, None, "optional connection", ("source",)),
     "destination": ParamType(_resource, None, "optional connection", ("export",)),

@@ -33,7 +33,3 @@ def literal(value: Scalar | Sequence[Scalar]) -> str:
 def node_table(name: str) -> str:
     """How a query reaches an input, output or resource. Qualified, so that a CTE of the same name can't hide it."""
     return f"temp.{identifier(name)}"
-
-
-def remote_catalog(connection_param: str) -> str:
-    return identifier(f"@{connection_param}")

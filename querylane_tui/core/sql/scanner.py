@@ -8,19 +8,29 @@ Kind = Literal["space", "comment", "block_comment", "string", "quoted", "ref", "
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
 _TAG = rf"(?:{_LETTER}(?:{_LETTER}|[0-9])*)?"
-_TOKEN = re.compile(
-    rf"""(?P<space>[\s\ufeff\u200b]+)
-      | (?P<comment>--[^\n\r]*)
-      | (?P<block_comment>/\*)
-      | (?P<string>[eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+'
-            | \$(?P<tag>{_TAG})\$.*?\$(?P=tag)\$)
-      | (?P<quoted>"(?:[^"]|"")*+")
-      | (?P<unclosed>(?:[eE]?' | " | \${_TAG}\$).*)
-      | (?P<ref>\{{\{{[^{{}}\n]*\}}\}})
-      | (?P<number>[0-9][0-9_]*(?:\.[0-9_]*)?(?:[eE][-+]?[0-9]+)?)
-      | (?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*+)
-      | (?P<symbol>.)""",
-    re.VERBOSE | re.DOTALL,
+
+
+def lexicon_of(string: str, quoted: str, opening: str) -> re.Pattern[str]:
+    """From the patterns of a string, of a quoted name, and of how either starts."""
+    return re.compile(
+        rf"""(?P<space>[\s\ufeff\u200b]+)
+          | (?P<comment>--[^\n\r]*)
+          | (?P<block_comment>/\*)
+          | (?P<string>{string})
+          | (?P<quoted>{quoted})
+          | (?P<unclosed>(?:{opening}).*)
+          | (?P<ref>\{{\{{[^{{}}\n]*\}}\}})
+          | (?P<number>[0-9][0-9_]*(?:\.[0-9_]*)?(?:[eE][-+]?[0-9]+)?)
+          | (?P<word>{_LETTER}(?:{_LETTER}|[0-9$])*+)
+          | (?P<symbol>.)""",
+        re.VERBOSE | re.DOTALL,
+    )
+
+
+_DUCKDB = lexicon_of(
+    string=rf"[eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+' | \$(?P<tag>{_TAG})\$.*?\$(?P=tag)\$",
+    quoted=r'"(?:[^"]|"")*+"',
+    opening=rf"""[eE]?' | " | \${_TAG}\$""",
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
@@ -46,10 +56,10 @@ class Token(NamedTuple):
         return self.text[2:-2].strip()
 
 
-def scan(sql: str, line: int = 1) -> Iterator[Token]:
+def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB) -> Iterator[Token]:
     """Every character of `sql` is in exactly one token."""
-    position = 0
-    while match := _TOKEN.match(sql, position):
+    position, line = 0, 1
+    while match := lexicon.match(sql, position):
         kind, end = cast(Kind, match.lastgroup), match.end()
         if kind == "block_comment":
             kind, end = _block_comment(sql, position)

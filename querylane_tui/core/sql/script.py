@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from querylane_tui.core.problems import Problem
+from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token
 
@@ -41,6 +42,7 @@ class Block:
 @dataclass
 class Script:
     file: str
+    dialect: Dialect = DUCKDB
     kind: NodeKind = "transform"
     label: str = ""
     description: str = ""

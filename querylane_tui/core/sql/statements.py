@@ -1,11 +1,12 @@
-"""The blocks that aren't a plain DuckDB query: an export's write, and a query in another database's dialect."""
+"""The blocks that aren't a plain query: an export's write, and a query in another database's dialect."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.compiler import Query, Step, built_in_value, name_of, render, table_after
-from querylane_tui.core.sql.parameters import expression_sql
+from querylane_tui.core.sql.compiler import Query, Step, built_in_value, name_of, render, spelled, table_after
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.scanner import Token, nesting
 from querylane_tui.core.sql.script import Block, Script
 
@@ -67,14 +68,16 @@ def _copy(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
     target = script.params.get(tokens[top[3]].name)
     if target is None or target.type not in ("destination", "request", "table"):
         raise NodeError(_USAGE, tokens[top[3]].line)
-    rows = [tokens[0]._replace(text="FROM "), tokens[top[1]]] if words[1] == "ref" else tokens[top[1] : top[2]]
+    rows = [tokens[0]._replace(text="SELECT * FROM "), tokens[top[1]]] if words[1] == "ref" else tokens[top[1] : top[2]]
     options = tokens[top[-1] + 1 : -1] if words[4:] else []
     for token in options:
         if target.type != "destination":
             raise NodeError(f"COPY to a {target.type} takes no options; its settings are in the parameter.", token.line)
         if token.keyword in _SPLITTING_OPTIONS:
             raise NodeError(f"{token.keyword} isn't allowed: an export is one file that appears whole.", token.line)
-    return Step(block, render(script, rows, values), target.name, render(script, options, values) if options else None)
+    # Whichever engine makes the rows, the options are those of the writer on this machine.
+    settings = render(replace(script, dialect=DUCKDB), options, values) if options else None
+    return Step(block, render(script, rows, values), target.name, settings)
 
 
 def _insert(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
@@ -119,7 +122,7 @@ def _native(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
             pieces.append(("text", token.text))
         elif (value := built_in_value(script, token, values)) is not None:
             pieces.append(("value", value))
-        elif param is None or not param.rules.to_sql:
+        elif param is None or not param.rules.in_sql:
             raise NodeError(
                 f"{token.text} isn't on the connection. Read it in another output, without `on`.", token.line
             )
@@ -129,9 +132,9 @@ def _native(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
             pieces.append(("names", name_of(script, token, values)))
         else:
             pieces.append(
-                ("text", expression_sql(values[param.name]))
+                ("text", spelled(script, token, values))
                 if param.type == "expression"
                 else ("value", values[param.name])
             )
-        shown.append(param.rules.to_sql(values[param.name]) if param and param.rules.to_sql else token.text)
+        shown.append(spelled(script, token, values) if param and param.rules.in_sql else token.text)
     return Step(block, Query("".join(shown), (block.tokens[0].line,)), native=pieces)

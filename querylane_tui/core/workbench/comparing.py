@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from querylane_tui.core.engines.duck.fields import Value, position_of
-from querylane_tui.core.engines.duck.rows import DuckRows
-from querylane_tui.core.engines.duck.values import column_sql
+from querylane_tui.core.engines.base import Cells, Rows
+from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.gates.drift import column_changes
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import to_json
@@ -14,7 +13,7 @@ EXAMPLES = 20
 
 
 @dataclass
-class Rows:
+class Some:
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
@@ -22,9 +21,9 @@ class Rows:
 @dataclass
 class Difference:
     columns: list[str]
-    added: Rows
-    removed: Rows
-    changed: Rows | None = None
+    added: Some
+    removed: Some
+    changed: Some | None = None
     """None without a key."""
 
     def lines(self) -> Iterator[tuple[str, str]]:
@@ -47,46 +46,49 @@ class Difference:
             yield "heading", "With a Unique check for a key, changed rows would be told from these"
 
 
-def difference(old: DuckRows, new: DuckRows, key: Sequence[str]) -> Difference:
+def difference(old: Rows, new: Rows, key: Sequence[str]) -> Difference:
     """A row counts as changed if one with its key went and one came."""
-    cursor, before, after = new.cursor, dict(old.columns), dict(new.columns)
+    before, after = ({each.name: each.type for each in rows.layout()} for rows in (old, new))
     names, changes = [name for name in after if name in before], column_changes(old.layout(), new.layout())
     if not names:
-        return Difference(changes, Rows(new.count(["true"])[0]), Rows(old.count(["true"])[0]))
+        return Difference(changes, Some(new.count(["true"])[0]), Some(old.count(["true"])[0]))
 
-    def texts(rows: DuckRows) -> str:
-        values = (Value(column_sql(name), dict(rows.columns)[name]).opened() for name in names)
-        spelled = (
-            value.text if before[name] == after[name] else value.comparable_text
-            for name, value in zip(names, values, strict=True)
-        )
+    def texts(rows: Rows) -> str:
+        values = rows.values()
+        spelled = (values[name].text if before[name] == after[name] else values[name].comparable_text for name in names)
         return f"SELECT {', '.join(f'{text} AS c{n}' for n, text in enumerate(spelled))} FROM {rows.source}"
 
     def shown(cells: Sequence[str | None], among: Sequence[int] = range(len(names))) -> str:
         return ", ".join(f"{names[n]}: {to_json(cells[n]).decode()}" for n in among)
 
-    def found(select: str) -> tuple[int, list[tuple[str | None, ...]]]:
-        return cursor.one(f"SELECT count(*) FROM ({select})")[0], cursor.run(
-            f"FROM ({select}) ORDER BY ALL LIMIT {EXAMPLES}"
-        )
+    def found(select: str, width: int = len(names)) -> tuple[int, list[Cells]]:
+        order = ", ".join(f"{n + 1} NULLS LAST" for n in range(width))
+        return new.ask(f"SELECT count(*) FROM ({select})")[0][0], new.ask(f"{select} ORDER BY {order} LIMIT {EXAMPLES}")
 
-    def listed(select: str) -> Rows:
+    def listed(select: str) -> Some:
         count, examples = found(select)
-        return Rows(count, [shown(row) for row in examples])
+        return Some(count, [shown(row) for row in examples])
 
-    cursor.run(f"CREATE TEMP TABLE came AS {texts(new)} EXCEPT ALL {texts(old)}")
-    cursor.run(f"CREATE TEMP TABLE went AS {texts(old)} EXCEPT ALL {texts(new)}")
+    came, went = (new.stage(f"{texts(one)} EXCEPT ALL {texts(other)}") for one, other in ((new, old), (old, new)))
     positions = [position for name in key if (position := position_of(name, names)) is not None]
     if not key or len(positions) < len(key):
-        return Difference(changes, listed("FROM came"), listed("FROM went"))
+        return Difference(changes, listed(f"SELECT * FROM {came}"), listed(f"SELECT * FROM {went}"))
     keys = ", ".join(f"c{n}" for n in positions)
     once = f"GROUP BY {keys} HAVING count(*) = 1"
-    cursor.run(f"CREATE TEMP TABLE pairs AS SELECT {keys} FROM came {once} INTERSECT SELECT {keys} FROM went {once}")
-    count, pairs = found(f"SELECT came.*, went.* FROM pairs JOIN came USING ({keys}) JOIN went USING ({keys})")
-    changed = Rows(count)
+    paired = new.stage(f"SELECT {keys} FROM {came} {once} INTERSECT SELECT {keys} FROM {went} {once}")
+
+    def same_key(alias: str) -> str:
+        return " AND ".join(f"{alias}.c{n} = p.c{n}" for n in positions)
+
+    both = ", ".join(f"{side}.c{n} AS {side}{n}" for side in "ab" for n in range(len(names)))
+    count, pairs = found(
+        f"SELECT {both} FROM {paired} AS p JOIN {came} AS a ON {same_key('a')} JOIN {went} AS b ON {same_key('b')}"
+    )
+    changed = Some(count)
     for pair in pairs:
         now, then = pair[: len(names)], pair[len(names) :]
         moved = (f"{shown(then, [n])} → {to_json(now[n]).decode()}" for n in range(len(names)) if then[n] != now[n])
         changed.examples.append(", ".join([shown(now, positions), *moved]))
-    added, removed = (listed(f"FROM {table} ANTI JOIN pairs USING ({keys})") for table in ("came", "went"))
+    unpaired = f"AS a LEFT JOIN {paired} AS p ON {same_key('a')} WHERE p.c{positions[0]} IS NULL"
+    added, removed = (listed(f"SELECT a.* FROM {table} {unpaired}") for table in (came, went))
     return Difference(changes, added, removed, changed)

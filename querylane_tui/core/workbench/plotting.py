@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from querylane_tui.core.engines.duck.browsing import StoredTable
-from querylane_tui.core.engines.duck.values import NUMBERS, column_sql, text_sql
+from querylane_tui.core.engines.base import Rows
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import Chart
 
@@ -28,67 +27,57 @@ def number_label(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def plot(table: StoredTable, chart: Chart) -> Plot:
+def plot(rows: Rows, total: int, chart: Chart) -> Plot:
     """Raises NodeError."""
-    types = {name.lower(): type for name, type in table.columns}
-    source, names = f'{table.table} AS "#"', chart.y or [chart.x]
+    values = {name.lower(): value for name, value in rows.values().items()}
+    types, names = {each.name.lower(): each.type for each in rows.layout()}, chart.y or [chart.x]
     for name in (chart.x, *names):
-        if name.lower() not in types:
+        if name.lower() not in values:
             raise NodeError(f"The result has no column {name}. Run the node again.")
-        if name in names and types[name.lower()].id not in NUMBERS:
+        if name in names and values[name.lower()].family != "number":
             raise NodeError(f"{name} is {types[name.lower()]}, and a chart needs numbers there.")
-    x_type, x, ys = (
-        types[chart.x.lower()],
-        column_sql(chart.x),
-        [f"CAST({column_sql(name)} AS DOUBLE)" for name in names],
-    )
-    label = f"left(coalesce({text_sql(x, x_type)}, 'null'), 60)"
+    x, ys = values[chart.x.lower()], [f"CAST({values[name.lower()].sql} AS DOUBLE)" for name in names]
+    label, in_order = f"left(coalesce({x.text}, 'null'), 60)", f"{rows.source} {rows.order}"
     drawn = Plot(chart.kind, names, [], [], number_label)
     if chart.kind == "bar":
-        values = ", ".join(f"if(isfinite({y}), {y}, 0)" for y in ys)
+        heights = ", ".join(f"if(abs({y}) <= 1.7976931348623157e308, {y}, 0) AS y{n}" for n, y in enumerate(ys))
         drawn.bars = [
-            (row[0], list(row[1:]))
-            for row in table.cursor.run(f"SELECT {label}, {values} FROM {source} LIMIT {_MOST_BARS}")
+            (row[0], list(row[1:])) for row in rows.ask(f"SELECT {label}, {heights} FROM {in_order} LIMIT {_MOST_BARS}")
         ]
-        drawn.remark = f"The first {_MOST_BARS} of {table.rows:,} rows" if table.rows > _MOST_BARS else ""
+        drawn.remark = f"The first {_MOST_BARS} of {total:,} rows" if total > _MOST_BARS else ""
         return drawn
-    if x_type.id == "date" or x_type.id.startswith("timestamp"):
-        along, drawn.x_label = f"epoch({x})", lambda seconds: _moment(seconds, with_time=x_type.id != "date")
-    elif x_type.id in NUMBERS:
-        along = f"CAST({x} AS DOUBLE)"
+    if x.family == "moment":
+        along, drawn.x_label = x.seconds, lambda seconds: _moment(seconds, with_time=not x.is_whole)
+    elif x.family == "number":
+        along = f"CAST({x.sql} AS DOUBLE)"
     else:  # text is drawn in the order of the rows
-        along = "CAST(row_number() OVER () - 1 AS DOUBLE)"
-        ends = [
-            table.cursor.run(f"SELECT {label} FROM {source} LIMIT 1 OFFSET {max(n, 0)}") for n in (0, table.rows - 1)
-        ]
+        along = f"CAST(row_number() OVER ({rows.order}) - 1 AS DOUBLE)"
+        ends = [rows.ask(f"SELECT {label} FROM {in_order} LIMIT 1 OFFSET {max(n, 0)}") for n in (0, total - 1)]
         drawn.x_label = lambda position: str(ends[position > 0][0][0])
     for y in ys:
-        pairs = f"(FROM (SELECT {along} AS x, {y} AS y FROM {source}) WHERE abs(x) < 1e300 AND abs(y) < 1e300)"
-        x_low, x_high, y_low, y_high = table.cursor.one(f"SELECT min(x), max(x), min(y), max(y) FROM {pairs}")
+        pairs = f"(SELECT {along} AS x, {y} AS y FROM {rows.source}) WHERE abs(x) < 1e300 AND abs(y) < 1e300"
+        [(x_low, x_high, y_low, y_high)] = rows.ask(f"SELECT min(x), max(x), min(y), max(y) FROM {pairs}")
         if x_low is None:
             drawn.points.append([])
         elif chart.kind == "histogram":
-            counts = dict(
-                table.cursor.run(f"SELECT {_bucket('x', x_low, x_high, _BINS)}, count(*) FROM {pairs} GROUP BY 1")
-            )
+            counts = dict(rows.ask(f"SELECT {_bucket('x', x_low, x_high, _BINS)}, count(*) FROM {pairs} GROUP BY 1"))
             step = (x_high - x_low) / _BINS
             drawn.bars = [
                 (f"≥ {number_label(x_low + n * step)}", [counts.get(n, 0)]) for n in range(_BINS if step else 1)
             ]
         elif chart.kind == "scatter":
             cell = f"{_bucket('x', x_low, x_high, _BUCKETS)}, {_bucket('y', y_low, y_high, _BUCKETS // 3)}"
-            drawn.points.append(table.cursor.run(f"SELECT min(x), min(y) FROM {pairs} GROUP BY {cell}"))
+            drawn.points.append(rows.ask(f"SELECT min(x), min(y) FROM {pairs} GROUP BY {cell}"))
         else:  # the lowest and highest of each stretch, so that no spike is lost
-            extremes = (
-                f"SELECT unnest([{{x: arg_min(x, y), y: min(y)}}, {{x: arg_max(x, y), y: max(y)}}]) AS p FROM {pairs}"
-            )
-            grouped = f"{extremes} GROUP BY {_bucket('x', x_low, x_high, _BUCKETS)}"
-            drawn.points.append(table.cursor.run(f"SELECT DISTINCT p.x, p.y FROM ({grouped}) ORDER BY ALL"))
+            stretch = _bucket("x", x_low, x_high, _BUCKETS)
+            extremes = rows.ask(f"SELECT min_by(x, y), min(y), max_by(x, y), max(y) FROM {pairs} GROUP BY {stretch}")
+            drawn.points.append(sorted({point for each in extremes for point in (each[:2], each[2:])}))
     return drawn
 
 
 def _bucket(value: str, low: float, high: float, buckets: int) -> str:
-    return f"least(floor(({value} - '{low!r}'::DOUBLE) / '{(high - low) or 1.0!r}'::DOUBLE * {buckets}), {buckets - 1})::INTEGER"
+    share = f"({value} - CAST('{low!r}' AS DOUBLE)) / CAST('{(high - low) or 1.0!r}' AS DOUBLE)"
+    return f"CAST(least(floor({share} * {buckets}), {buckets - 1}) AS INTEGER)"
 
 
 def _moment(seconds: float, *, with_time: bool) -> str:

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from decimal import ROUND_DOWN, ROUND_UP, Context, Decimal
 from typing import Any
 
-from querylane_tui.core.engines.duck.fields import Value
-from querylane_tui.core.engines.duck.rows import DOCUMENT, DuckRows
-from querylane_tui.core.engines.duck.values import INTEGERS, column_sql
+from querylane_tui.core.engines.base import Rows, Value
 from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.settings import parse
@@ -44,8 +42,8 @@ class Suggestion:
         )
 
 
-def suggest_checks(rows: DuckRows) -> list[Suggestion]:
-    values = {name: Value(column_sql(name), type).opened() for name, type in rows.columns if name not in ("", DOCUMENT)}
+def suggest_checks(rows: Rows) -> list[Suggestion]:
+    values = {name: value for name, value in rows.values().items() if name}
     total, *empties = rows.count(["true", *(value.is_empty() for value in values.values())])
     if total < FEWEST_ROWS:
         return []
@@ -60,42 +58,40 @@ def suggest_checks(rows: DuckRows) -> list[Suggestion]:
     return [*found, *_keys_and_sets(rows, values, filled, total), *_ranges(rows, values)]
 
 
-def _keys_and_sets(
-    rows: DuckRows, values: dict[str, Value], filled: dict[str, int], total: int
-) -> Iterator[Suggestion]:
+def _keys_and_sets(rows: Rows, values: dict[str, Value], filled: dict[str, int], total: int) -> Iterator[Suggestion]:
     """The first rows rule most columns out, so that few need an exact count."""
     plain = {
         name: value
         for name, value in values.items()
-        if value.type.id in INTEGERS or value.family in ("varchar", "enum", "uuid", "moment")
+        if value.is_whole or value.family in ("varchar", "enum", "uuid", "moment")
     }
     if not plain:
         return
     distinct = ", ".join(f"count(DISTINCT {value.sql})" for value in plain.values())
-    at_first = rows.cursor.one(f'SELECT {distinct} FROM (FROM {rows.table} LIMIT {_FIRST_ROWS}) AS "#"')
+    [at_first] = rows.ask(f"SELECT {distinct} FROM {rows.first(_FIRST_ROWS)}")
     for (name, value), seen in zip(plain.items(), at_first, strict=True):
         # A few dozen amounts or times differ by chance.
-        could_be_a_key = _NAME_OF_A_KEY.search(name) or value.type.id in ("uuid", "date") or total >= 1000
+        is_a_day = value.family == "moment" and value.is_whole
+        could_be_a_key = _NAME_OF_A_KEY.search(name) or value.family == "uuid" or is_a_day or total >= 1000
         if filled[name] == total and seen == min(total, _FIRST_ROWS) and could_be_a_key:
-            if rows.cursor.one(f"SELECT count(DISTINCT {value.sql}) FROM {rows.source}")[0] == total:
+            if rows.ask(f"SELECT count(DISTINCT {value.sql}) FROM {rows.source}") == [(total,)]:
                 yield Suggestion({"kind": "unique", "fields": [name]}, f"all {total:,} values differ")
         elif seen <= MOST_VALUES and value.family in ("varchar", "enum"):
             tally = f"SELECT {value.text}, count(*) FROM {rows.source} WHERE NOT {value.is_empty()} GROUP BY 1"
-            counts = dict(rows.cursor.run(f"{tally} ORDER BY 1 LIMIT {MOST_VALUES + 1}"))
+            counts = dict(rows.ask(f"{tally} ORDER BY 1 LIMIT {MOST_VALUES + 1}"))
             if 1 < len(counts) <= MOST_VALUES and (rarest := min(counts.values())) >= FEWEST_OF_A_VALUE:
                 evidence = f"{', '.join(counts)}; the rarest {rarest:,} times"
                 yield Suggestion({"kind": "allowed_values", "field": name, "values": list(counts)}, evidence)
 
 
-def _ranges(rows: DuckRows, values: dict[str, Value]) -> Iterator[Suggestion]:
+def _ranges(rows: Rows, values: dict[str, Value]) -> Iterator[Suggestion]:
     """With room to spare, since tomorrow's greatest value is likely to pass today's."""
     numbers = {
         name: value for name, value in values.items() if value.family == "number" and not _NAME_OF_A_KEY.search(name)
     }
-    ends = ", ".join(f"[min({value.sql}), max({value.sql})]::VARCHAR[]" for value in numbers.values())
-    for name, texts in zip(
-        numbers, rows.cursor.one(f"SELECT {ends} FROM {rows.source}") if numbers else (), strict=True
-    ):
+    ends = ", ".join(f"CAST({end}({value.sql}) AS STRING)" for value in numbers.values() for end in ("min", "max"))
+    found = rows.ask(f"SELECT {ends} FROM {rows.source}")[0] if numbers else ()
+    for name, *texts in zip(numbers, found[::2], found[1::2], strict=True):
         low, high = map(Decimal, texts)
         if low.is_finite() and high.is_finite() and low != high and max(-low, high) < 10**18:
             bounds = {"min": _rounded(2 * low.min(0), ROUND_UP), "max": _rounded(2 * high.max(0), ROUND_UP)}

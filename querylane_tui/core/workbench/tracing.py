@@ -157,14 +157,16 @@ class Tracer:
         if step.native:
             raise CannotTell(f"it runs on {block.connection}")
         known = {name: list(self._tables[table].columns) for name, table in used.items() if table in self._tables}
-        found = origins(step.query, {name: columns for name, columns in known.items() if columns})
+        found = origins(
+            step.query, {name: columns for name, columns in known.items() if columns}, node.script.dialect.name
+        )
         if is_current and stored and len(stored) != len(found):
             raise CannotTell("its columns depend on the data")
         spelled = {name.lower(): name for name in stored}
         for position, origin in enumerate(found):
             name = stored[position] if is_current and stored else spelled.get(origin.name, origin.name)
             reads = {Place(used[table], column) for table, column in origin.reads}
-            is_passed_on = [each.column.lower() for each in reads] == [origin.sql.strip('"')]
+            is_passed_on = [each.column.lower() for each in reads] == [origin.sql.strip('"`')]
             traced.columns[name] = Made(
                 origin.line, reads, "" if is_passed_on and origin.is_whole else origin.sql, origin.is_whole
             )

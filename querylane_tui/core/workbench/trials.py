@@ -11,9 +11,8 @@ from pathlib import Path
 from querylane_tui.core.connectors.connections import DATABASES, Connection
 from querylane_tui.core.connectors.resource_settings import RequestSettings
 from querylane_tui.core.connectors.resources import Request, Resource
-from querylane_tui.core.engines.base import PathLeadsNowhere, Table, Work
-from querylane_tui.core.engines.duck.engine import DuckEngine
-from querylane_tui.core.engines.duck.session import DuckSession
+from querylane_tui.core.engines.base import Cells, Engine, PathLeadsNowhere, Session, Table, Work
+from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.checks import References
 from querylane_tui.core.gates.judging import Judge, referred_table
@@ -39,16 +38,16 @@ class CheckTrial:
 @dataclass
 class Preview:
     columns: list[Column]
-    rows: list[tuple[str | None, ...]]
+    rows: list[Cells]
     notes: list[str]
 
 
 class Trial:
     """Runs in one thread and can be interrupted from another. Methods raise NodeError or Cancelled."""
 
-    def __init__(self, results: Path) -> None:
+    def __init__(self, results: Results) -> None:
         self._results = results
-        self._engine: DuckEngine | None = None
+        self._engine: Engine | None = None
         self._dropped = threading.Event()
 
     def interrupt(self) -> None:
@@ -67,9 +66,8 @@ class Trial:
         """The check's SQL must have been inspected. `others` are the results that a `to` can name."""
         if isinstance(check, References) and check.to not in others:
             raise NodeError(unknown("node with a result", check.to, others))
-        with self._session(
-            Work({"rows": table} | {referred_table(to): each for to, each in others.items()})
-        ) as session:
+        referred = {referred_table(check.to): others[check.to]} if isinstance(check, References) else {}
+        with self._session(Work({"rows": table} | referred)) as session:
             trial = CheckTrial()
             try:
                 rows = session.rows("rows", parse_path(rows_from) if rows_from else None)
@@ -94,7 +92,9 @@ class Trial:
 
     def preview(self, resource: Resource) -> Preview:
         with self._session(Work({}, resources={"rows": resource})) as session:
-            return Preview(*session.first_rows("rows", PREVIEW_ROWS), session.notes)
+            rows = session.rows("rows", None)
+            texts = ", ".join(value.text for value in rows.values().values())
+            return Preview(rows.layout(), rows.ask(f"SELECT {texts} FROM {rows.first(PREVIEW_ROWS)}"), session.notes)
 
     def tables(self, connection: Connection) -> list[str]:
         """A database's tables, each spelled as a `table` value takes it."""
@@ -130,10 +130,13 @@ class Trial:
             return client.probe()
 
     @contextmanager
-    def _session(self, work: Work) -> Iterator[DuckSession]:
+    def _session(self, work: Work) -> Iterator[Session]:
+        holders = [self._results.holder(table.result) for table in work.inputs.values()]
+        if len({each and each.name for each in holders}) > 1:
+            raise NodeError("These results are on different engines. Run the job again.")
         with (
             tempfile.TemporaryDirectory(prefix="querylane-") as scratch,
-            closing(DuckEngine(self._results, self._results, Path(scratch))) as self._engine,
+            closing(self._results.engine(next(iter(holders), None), Path(scratch))) as self._engine,
         ):
             if self._dropped.is_set():
                 raise Cancelled

@@ -1,6 +1,6 @@
 import pytest
 
-from querylane_tui.core.sql.access import Inspector
+from querylane_tui.core.engines.duck.access import DuckInspector
 
 READS = [
     "FROM {{ source }}",
@@ -73,7 +73,7 @@ def test_anything_else_is_refused_at_its_line_in_every_block(box, directive, que
     "query", ["FROM read_csv('{}/secret.csv')", "WITH w AS (COPY (SELECT 1) TO '{}/out.csv') FROM w"]
 )
 def test_the_engine_holds_even_if_the_inspection_is_fooled(box, monkeypatch, kind, query):
-    monkeypatch.setattr(Inspector, "inspect", lambda *arguments: None)
+    monkeypatch.setattr(DuckInspector, "inspect", lambda *arguments: None)
     box.file("mine.csv", "a\n1\n")
     assert "Permission Error" in box.error_of(f"{kind}\n{query.format(box.root)}")
     assert not (box.root / "out.csv").exists()

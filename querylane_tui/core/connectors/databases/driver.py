@@ -1,6 +1,6 @@
 """What each kind of database must be able to do, and how to get one."""
 
-import importlib
+import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,11 +12,17 @@ from duckdb.sqltypes import DuckDBPyType
 from querylane_tui.core.connectors.casts import survives
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.problems import NodeError, needing_extra, unknown
 from querylane_tui.core.sql.quoting import identifier
 
 CONNECT_SECONDS = 10
-_DRIVERS = {"postgres": "Postgres", "mysql": "MySql", "sqlite": "Sqlite", "duckdb": "DuckFile"}
+_DRIVERS = {
+    "postgres": "connectors.databases.postgres_driver:Postgres",
+    "mysql": "connectors.databases.mysql_driver:MySql",
+    "sqlite": "connectors.databases.sqlite_driver:Sqlite",
+    "duckdb": "connectors.databases.duckdb_driver:DuckFile",
+    "spark": "engines.spark.driver:SparkTables",
+}
 
 
 class TableName(NamedTuple):
@@ -154,13 +160,8 @@ class Driver:
 
 def connect(connection: Connection, scratch: Path, *, writable: bool) -> Driver:
     """Raises NodeError."""
-    try:
-        module = importlib.import_module(f"{__package__}.{connection.type}_driver")
-    except ImportError as error:
-        raise NodeError(
-            f"The {connection.type} driver isn't installed ({error}). In the querylane-tui clone, run: pip install '.[{connection.type}]'"
-        ) from error
-    kind: type[Driver] = getattr(module, _DRIVERS[connection.type])
+    with needing_extra(connection.type):
+        kind: type[Driver] = pkgutil.resolve_name(f"querylane_tui.core.{_DRIVERS[connection.type]}")
     failures: tuple[type[Exception], ...] = (*kind.errors, NodeError, OSError)
     try:
         return kind(connection, scratch, writable=writable)

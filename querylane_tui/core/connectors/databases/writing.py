@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from querylane_tui.core.connectors.casts import refuse_changes
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot
+from querylane_tui.core.connectors.resource_settings import name_parts
+from querylane_tui.core.connectors.resources import DatabaseTable, Resource
+from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.engines.duck.fields import position_of
 from querylane_tui.core.engines.duck.values import column_sql
 from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
 
 
@@ -24,19 +28,47 @@ class Insertion:
     by_position: Sequence[str] | None = None
     """For SQL's own INSERT: the columns that it lists, which if there are none means the table's."""
 
+    def places(self, names: Sequence[str], known: Sequence[str], table: str) -> list[int]:
+        """For each of the query's columns, its position among the table's. Raises NodeError."""
+        wanted = names if self.by_position is None else self.by_position or known
+        if len(wanted) != len(names):
+            raise NodeError(
+                f"The query has {counted(len(names), 'column')} for {len(wanted)} of {table}. List the columns, or add BY NAME."
+            )
+        return [_position(name, known, table) for name in wanted]
+
+    def key_among(self, names: Sequence[str]) -> list[str]:
+        return [names[_position(name, names, "key")] for name in self.key]
+
+    def note(self, rows: int, table: str, connection: str, *, is_new: bool) -> str:
+        verb = {"append": "Added {} to", "replace": "Put {} in place of all in", "upsert": "Upserted {} into"}[
+            self.mode
+        ]
+        return f"{verb.format(counted(rows, 'row'))} {table} on {connection}{', a new table' * is_new}."
+
+
+def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
+    """For a `table` value, or for SQL's own INSERT on a connection."""
+    if isinstance(target, DatabaseTable):
+        settings = target.settings
+        return target.connection, Insertion(name_parts(settings.name), settings.mode, settings.key or (), creates=True)
+    assert isinstance(target, Connection)
+    return target, Insertion(step.table, by_position=step.columns)
+
 
 def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path) -> str:
     """`rows` is a table on the cursor. Returns a note for the Log."""
     source, columns = f'{rows} AS "#"', cursor.describe(f"FROM {rows}")
     names = [name for name, _ in columns]
-    key = [names[_position(name, names, "key")] for name in insertion.key]
+    key = insertion.key_among(names)
     _refuse_bad_keys(cursor, source, key)
     with driver.working(cursor):
         table = driver.find(insertion.table) if insertion.creates else driver.require(insertion.table)
         created = table is None
         if table is None:
             driver.create(table := driver.qualify(insertion.table), columns, key)
-        slots = _slots_for(driver, table, names, insertion)
+        every = driver.slots(table)
+        slots = [every[n] for n in insertion.places(names, [slot.name for slot in every], str(table))]
         load = Load(
             cursor,
             source,
@@ -57,27 +89,13 @@ def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion,
         else:
             driver.load(driver.spell(table), load)
     (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
-    verb = {"append": "Added {} to", "replace": "Put {} in place of all in", "upsert": "Upserted {} into"}[
-        insertion.mode
-    ]
-    return f"{verb.format(counted(count, 'row'))} {table} on {driver.name}{', a new table' * created}."
+    return insertion.note(count, str(table), driver.name, is_new=created)
 
 
 def _position(name: str, names: Sequence[str], where: str) -> int:
     if (position := position_of(name, names)) is None:
         raise NodeError(f"{where}: {unknown('column', name, names)}")
     return position
-
-
-def _slots_for(driver: Driver, table: TableName, names: Sequence[str], insertion: Insertion) -> list[Slot]:
-    slots = driver.slots(table)
-    known = [slot.name for slot in slots]
-    wanted = names if insertion.by_position is None else insertion.by_position or known
-    if len(wanted) != len(names):
-        raise NodeError(
-            f"The query has {counted(len(names), 'column')} for {len(wanted)} of {table}. List the columns, or add BY NAME."
-        )
-    return [slots[_position(name, known, str(table))] for name in wanted]
 
 
 def _refuse_bad_keys(cursor: Cursor, source: str, key: Sequence[str]) -> None:
@@ -88,9 +106,13 @@ def _refuse_bad_keys(cursor: Cursor, source: str, key: Sequence[str]) -> None:
         for is_empty, shown in cursor.run(
             f"SELECT {empty}, concat_ws(', ', {values}) FROM {source} GROUP BY {values} HAVING count(*) > 1 OR {empty} LIMIT 1"
         ):
-            raise NodeError(
-                f"The key ({', '.join(key)}) is {'null in a row' if is_empty else f'{shown} in more than one row'}."
-            )
+            raise bad_key(key, None if is_empty else shown)
+
+
+def bad_key(key: Sequence[str], repeated: str | None) -> NodeError:
+    return NodeError(
+        f"The key ({', '.join(key)}) is {'null in a row' if repeated is None else f'{repeated} in more than one row'}."
+    )
 
 
 def _upsert(driver: Driver, table: str, load: Load, key: Sequence[Slot]) -> None:

@@ -1,6 +1,5 @@
 """`FROM {{ path }}`: the product's reader."""
 
-import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from querylane_tui.core.connectors.files.parquet import select_parquet
 from querylane_tui.core.connectors.files.tables import SheetTable
 from querylane_tui.core.connectors.files.text import TextFile, as_utf8
 from querylane_tui.core.connectors.resource_settings import format_of
-from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
+from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
@@ -49,12 +48,6 @@ class FileReader:
         except OSError as error:
             raise NodeError(f"Can't read {self._settings.path}: {error.strerror}.") from error
 
-    def confirm_unchanged(self) -> None:
-        """Types are proven in one pass and values read in another, so both must have seen the same bytes."""
-        for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
-                raise NodeError(f"{self._name(path)} changed while it was being read. Run again when it is complete.")
-
     @cached_property
     def _reachable(self) -> dict[Path, Path]:
         """DuckDB takes any path with `[`, `*` or `?` for a glob, so such a file is given a plain link."""
@@ -70,19 +63,16 @@ class FileReader:
         self._scratch.mkdir(parents=True, exist_ok=True)
         return self._scratch / str(next(self._numbers))
 
-    def _name(self, path: Path) -> str:
-        return str(path.relative_to(self._source.base) if path.is_relative_to(self._source.base) else path)
-
     def _format(self, path: Path) -> str:
         if format := self._settings.format or format_of(path):
             return format
         raise NodeError(
-            f"The format of {self._name(path)} isn't clear from its name. Set `format`: csv, tsv, json, jsonl, parquet or xlsx."
+            f"The format of {self._source.name_of(path)} isn't clear from its name. Set `format`: csv, tsv, json, jsonl, parquet or xlsx."
         )
 
     def _text(self, path: Path) -> TextFile:
         return as_utf8(
-            self._name(path),
+            self._source.name_of(path),
             self._reachable[path],
             self._settings.encoding,
             self._spare(),
@@ -92,7 +82,9 @@ class FileReader:
     def _note_read(self, descriptions: Sequence[str]) -> None:
         paths = list(self._stamps)
         what = (
-            self._name(paths[0]) if len(paths) == 1 else f"{counted(len(paths), 'file')} matching {self._settings.path}"
+            self._source.name_of(paths[0])
+            if len(paths) == 1
+            else f"{counted(len(paths), 'file')} matching {self._settings.path}"
         )
         self._notes.append(f"Read {what} as {' and '.join(dict.fromkeys(descriptions))}.")
 
@@ -109,7 +101,9 @@ class FileReader:
         if self._format(path) == "xlsx":
             from querylane_tui.core.connectors.files.workbook_reading import WorkbookFile
 
-            return WorkbookFile(self._name(path), path, self._settings, self._spare(), self._cursor.check_cancelled)
+            return WorkbookFile(
+                self._source.name_of(path), path, self._settings, self._spare(), self._cursor.check_cancelled
+            )
         is_tsv = self._format(path) == "tsv"
         return DelimitedFile(self._text(path), self._settings, is_tsv, self._spare(), self._cursor.check_cancelled)
 
@@ -142,14 +136,7 @@ class FileReader:
         return select
 
     def _parquet(self) -> str:
-        files = {self._name(path): str(link) for path, link in self._reachable.items()}
+        files = {self._source.name_of(path): str(link) for path, link in self._reachable.items()}
         select = select_parquet(self._cursor, files, self._settings.types, filename=self._settings.filename)
         self._note_read(["Parquet"])
         return select
-
-
-def _stamp(path: Path) -> str | None:
-    try:
-        return stamp_of(os.stat(path))
-    except OSError:
-        return None

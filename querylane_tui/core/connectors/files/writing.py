@@ -1,6 +1,7 @@
 """`COPY … TO {{ destination }}`: a file that appears whole, with every value as it was."""
 
 import re
+import shutil
 from pathlib import Path
 
 from duckdb.sqltypes import DuckDBPyType
@@ -24,6 +25,7 @@ from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.sql.scanner import nesting, scan
 from querylane_tui.core.wording import counted
+from querylane_tui.store.files import draft_of, replacing
 
 _ONE_TEXT_A_LINE = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
 
@@ -44,6 +46,23 @@ def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: D
     except NodeError as error:
         raise NodeError(str(error).replace(str(draft), name), error.line) from error
     return [f"Wrote {counted(rows, 'row')} to {name}."]
+
+
+def save_table(cursor: Cursor, table: str, target: Path, scratch: Path) -> int:
+    """For a cursor that can reach only `scratch`. Returns the number of rows."""
+    from querylane_tui.core.connectors.files.workbook_writing import Workbook
+
+    written = scratch / "export" / target.name
+    written.parent.mkdir(exist_ok=True)
+    if format_of(target) == "xlsx":
+        workbook = Workbook(written, scratch)
+        rows, _ = workbook.add_sheet(None, cursor, table)
+        workbook.close()
+    else:
+        rows = write_rows(cursor, Query(f"FROM {table}", (1,)), written, {})
+    with replacing(draft_of(target)) as draft:
+        shutil.move(written, draft)
+    return rows
 
 
 def write_rows(cursor: Cursor, query: Query, path: Path, options: dict[str, str]) -> int:

@@ -137,7 +137,7 @@ class Cursor:
             raise NodeError(text, line) from error
 
 
-def explain(error: duckdb.Error) -> tuple[str, int | None]:
+def explain(error: Exception) -> tuple[str, int | None]:
     """The error's text and position, without DuckDB's excerpt of the query, which can cut a secret in two."""
     text = str(error)
     heading, brace, rest = text.partition('{"exception_type"')

@@ -24,6 +24,8 @@ from querylane_tui.store.files import sync
 class DuckEngine:
     """An instance is slow to make, so nodes without resources share one that reaches only the job's results."""
 
+    suffix = ".duckdb"
+
     def __init__(self, results: Path, job_results: Path, scratch: Path, memory_limit: int | None = None) -> None:
         self._results = results
         self._scratch = scratch

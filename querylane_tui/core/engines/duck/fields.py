@@ -2,25 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.engines.base import Allowed
-from querylane_tui.core.engines.duck.values import FLOATS, LISTS, NUMBERS, kind_of, member_sql, members, text_sql
+from querylane_tui.core.engines.comparisons import BLANKS, allowed_texts, position_of
+from querylane_tui.core.engines.duck.values import (
+    FLOATS,
+    INTEGERS,
+    LISTS,
+    NUMBERS,
+    kind_of,
+    member_sql,
+    members,
+    text_sql,
+)
 from querylane_tui.core.gates.paths import Path
-from querylane_tui.core.gates.patterns import HALF_OFFSET, WHITE_SPACE
+from querylane_tui.core.gates.patterns import HALF_OFFSET
 from querylane_tui.core.sql.quoting import literal
 
 JSON = DuckDBPyType("JSON")
-_BLANK = "[" + "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in WHITE_SPACE) + "]*"
-
-
-def position_of(name: str, names: Sequence[str]) -> int | None:
-    """Like SQL, falls back to another letter case."""
-    if name in names:
-        return names.index(name)
-    return next((index for index, other in enumerate(names) if other.lower() == name.lower()), None)
 
 
 @dataclass(frozen=True)
@@ -77,27 +78,28 @@ class Value:
         kind = kind_of(self.type)
         return "number" if kind in NUMBERS else "moment" if kind == "date" or kind.startswith("timestamp") else kind
 
+    @property
+    def is_whole(self) -> bool:
+        return self.type.id in INTEGERS or self.type.id == "date"
+
+    @property
+    def seconds(self) -> str:
+        return f"epoch({self.sql})"
+
     def is_empty(self) -> str:
         if kind_of(self.type) not in ("varchar", "json", "enum"):
             return f"({self.sql} IS NULL)"
         text = self.text  # most text starts with a visible ASCII character, which spares it the regex
-        return f"(CASE WHEN {text} BETWEEN '!' AND '~' THEN false ELSE coalesce(regexp_full_match({text}, '{_BLANK}'), true) END)"
+        return f"(CASE WHEN {text} BETWEEN '!' AND '~' THEN false ELSE coalesce(regexp_full_match({text}, '{BLANKS}'), true) END)"
 
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         kind = kind_of(self.type)
-        texts = [_allowed_text(value) for value in values] + [
-            str(value) for value in values if isinstance(value, Decimal)
-        ]
-        if kind in FLOATS or kind == "json":  # 1e+16 is how a double spells 10000000000000000
-            numbers = [float(value) for value in values if not isinstance(value, str | bool) and -1e308 < value < 1e308]
-            texts += [text for number in numbers if "e" in (text := repr(number))]
-        listed = ", ".join(map(literal, dict.fromkeys(texts)))
+        listed = ", ".join(map(literal, allowed_texts(values, for_floats=kind in FLOATS or kind == "json")))
         spellings = dict.fromkeys([self.text, self.comparable_text])
         return "(" + " OR ".join(f"{text} IN ({listed})" for text in spellings) + ")"
 
     @property
     def comparable_text(self) -> str:
-        """A number without the zeros that end its fraction, so that `1.0` is `1`."""
         kind = kind_of(self.type)
         trimmed = rf"regexp_replace({self.text}, '(\.\d*[1-9])0+$|\.0+$', '\1')"
         if kind == "json":
@@ -115,10 +117,3 @@ class Value:
             rf"strlen({self.text}) <> length({self.text}) AND regexp_matches({self.text}, '[\x{{10000}}-\x{{10FFFF}}]')"
         )
         return f"CASE WHEN {has_long} THEN {split} ELSE {self.text} END"
-
-
-def _allowed_text(value: Allowed) -> str:
-    if isinstance(value, Decimal):
-        text = format(value, "f")
-        return text.rstrip("0").rstrip(".") if "." in text else text
-    return str(value).lower() if isinstance(value, bool) else str(value)

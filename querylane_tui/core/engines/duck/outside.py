@@ -15,7 +15,8 @@ from querylane_tui.core.connectors.resources import DatabaseTable, Destination, 
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.core.sql.quoting import identifier, remote_catalog
+from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.sql.statements import bind_native
 from querylane_tui.store.records import Column
 
@@ -73,7 +74,7 @@ class Outside:
         """Makes `{{ param }}.schema.table` exist in DuckDB."""
         if (key := (param, *map(str.lower, ["main", *table][-2:]))) not in self._mirrored:
             self._mirrored.add(key)
-            rows, name = self._table(self._connection(param), table), [remote_catalog(param), *map(identifier, table)]
+            rows, name = self._table(self._connection(param), table), [DUCKDB.catalog(param), *map(identifier, table)]
             self._cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {name[0]}")
             if len(table) > 1:
                 self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
@@ -91,13 +92,9 @@ class Outside:
 
             send_rows(self._cursor, rows, target, self._notes)
             return
-        from querylane_tui.core.connectors.databases.writing import Insertion, write_table
+        from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
 
-        if isinstance(target, DatabaseTable):
-            settings, connection = target.settings, target.connection
-            insertion = Insertion(name_parts(settings.name), settings.mode, settings.key or (), creates=True)
-        else:
-            connection, insertion = self._connection(step.target), Insertion(step.table, by_position=step.columns)
+        connection, insertion = insertion_of(step, target)
         self._notes.append(write_table(delivery.driver(connection), self._cursor, rows, insertion, self._spare()))
 
     def _connection(self, param: str | None) -> Connection:

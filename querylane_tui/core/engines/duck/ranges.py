@@ -5,6 +5,7 @@ from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 
 from querylane_tui.core.engines.base import Bound, Misfit
+from querylane_tui.core.engines.comparisons import beyond_decimal, meant_bound
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.fields import Value
 from querylane_tui.core.problems import NodeError
@@ -18,7 +19,7 @@ def outside_sql(cursor: Cursor, value: Value, low: Bound | None, high: Bound | N
         if bound is None:
             continue
         try:
-            sides.append(_beyond(cursor, value, operator, bound))
+            sides.append(_beyond(cursor, value, operator, meant_bound(bound, value.family)))
         except (ValueError, InvalidOperation, NodeError):
             raise Misfit(f"The field is {value.type}, which can't be compared with {bound}") from None
     if value.type.id in ("float", "double"):
@@ -28,15 +29,11 @@ def outside_sql(cursor: Cursor, value: Value, low: Bound | None, high: Bound | N
 
 def _beyond(cursor: Cursor, value: Value, operator: str, bound: Bound) -> str:
     match value.family, bound:
+        case "number", int() | Decimal() if value.type.id == "decimal":
+            digits, places = map(int, re.findall(r"\d+", str(value.type)))
+            return beyond_decimal(value.sql, digits, places, operator, bound)
         case "number", int() | Decimal():
             return f"{value.sql} {operator} {literal(bound)}"
-        case "number", str() if Decimal(bound).is_finite():
-            return _beyond(cursor, value, operator, Decimal(bound))
-        case _, str() if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", bound):  # by the alphabet, 1000 is below 500
-            return _beyond(cursor, value, operator, Decimal(bound))
-        case _, str() if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", bound):
-            parsed = datetime.fromisoformat(bound)
-            return _beyond(cursor, value, operator, parsed.date() if len(bound) == len("2026-12-31") else parsed)
         case "moment", datetime():
             return f"{value.sql} {operator} {literal(bound)}"
         case "moment", date():  # all of that day is inside

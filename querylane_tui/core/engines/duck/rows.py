@@ -6,12 +6,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.engines.base import Allowed, Bound, Evidence, Misfit, NotEvaluated, PathLeadsNowhere
+from querylane_tui.core.engines.comparisons import starts_of
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
-from querylane_tui.core.engines.duck.fields import JSON, Value, position_of
+from querylane_tui.core.engines.duck.fields import JSON, Value
 from querylane_tui.core.engines.duck.ranges import outside_sql
 from querylane_tui.core.engines.duck.values import LISTS, Columns, column_sql, kind_of, members
 from querylane_tui.core.gates.backtracking import Matcher, PatternGaveUp
@@ -31,6 +33,8 @@ _temporary_names = (f'"#t{number}"' for number in count())
 
 
 class DuckRows:
+    order = ""
+
     def __init__(
         self, cursor: Cursor, table: str, columns: Columns, keep: Callable[[str, str], Evidence] | None = None
     ) -> None:
@@ -80,6 +84,18 @@ class DuckRows:
         else:
             row = "item.*" if type.id == "struct" else "item AS value"
         return self._staged(f"SELECT {row} FROM (SELECT {items} AS item FROM {rows.source})")
+
+    def values(self) -> dict[str, Value]:
+        return {name: Value(column_sql(name), type).opened() for name, type in self.columns if name != DOCUMENT}
+
+    def first(self, count: int) -> str:
+        return f'(FROM {self.table} LIMIT {count}) AS "#"'
+
+    def ask(self, select: str) -> list[tuple[Any, ...]]:
+        return self.cursor.run(select)
+
+    def stage(self, select: str) -> str:
+        return self._staged(select).table
 
     def field(self, name: str) -> "DuckField | None":
         value = self._locate((name,))
@@ -175,16 +191,11 @@ class DuckRows:
         return DuckRows(self.cursor, table, self.cursor.describe(f"FROM {table}"), self._keep)
 
     def _locate(self, path: Path) -> Value | None:
-        """The longest start of the path that names a column, dots and all, and from there the rest."""
         names = [name for name, _ in self.columns]
         if names == [DOCUMENT]:
             return Value(column_sql(DOCUMENT), JSON).follow(path)
-        for length in range(len(path), 0, -1):
-            keys = [step for step in path[:length] if isinstance(step, str)]
-            index = position_of(".".join(keys), names) if len(keys) == length else None
-            if index is not None and (
-                value := Value(column_sql(names[index]), self.columns[index][1]).follow(path[length:])
-            ):
+        for index, rest in starts_of(path, names):
+            if value := Value(column_sql(names[index]), self.columns[index][1]).follow(rest):
                 return value
         return None
 

@@ -8,28 +8,21 @@ from typing import Any
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.files.header import unique_names
-from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Work
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.engines.base import Evidence, Work
+from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.attachments import Attachments
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.engines.duck.fields import position_of
 from querylane_tui.core.engines.duck.outside import Outside
-from querylane_tui.core.engines.duck.rows import DOCUMENT, LARGE_FROM_ROWS, DuckRows
+from querylane_tui.core.engines.duck.readings import greatest_of, samples_of
+from querylane_tui.core.engines.duck.rows import LARGE_FROM_ROWS, DuckRows
 from querylane_tui.core.engines.duck.values import (
-    FLOATS,
-    NUMBERS,
     Columns,
-    column_sql,
-    json_sql,
-    kind_of,
-    row_json_sql,
-    row_text_sql,
-    text_sql,
 )
 from querylane_tui.core.gates.paths import Path as ValuePath
-from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.quoting import identifier, literal, node_table
-from querylane_tui.store.records import Column, Output, Row, from_json
+from querylane_tui.store.records import Column, Output
 
 
 class DuckSession:
@@ -38,7 +31,7 @@ class DuckSession:
     ) -> None:
         self.notes: list[str] = []
         self.own = attachments.create(results / work.result) if work.result else None
-        self._cursor = cursor
+        self.cursor = cursor
         self._attachments = attachments
         self._work = work
         self._results = results
@@ -46,57 +39,42 @@ class DuckSession:
         self._outputs: dict[str, Columns] = {}
         self._large: set[str] = set()
         self._views: set[str] = set()
-        self._outside = Outside(cursor, work, scratch, self.notes, cleanup)
+        self.outside = Outside(cursor, work, scratch, self.notes, cleanup)
 
     def columns(self, table: str) -> list[str]:
-        return [name for name, _ in self._cursor.describe(f"FROM {self._table(table)}")]
+        return [name for name, _ in self.cursor.describe(f"FROM {self._table(table)}")]
 
     def compute(self, step: Step) -> Output:
         name, started = step.block.name, time.monotonic()
         if step.native:
-            (rows,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {self._outside.select_native(step)}")
+            (rows,) = self.cursor.one(f"CREATE TABLE {self._own(name)} AS {self.outside.select_native(step)}")
         else:
             rows = self._store(name, step.query)
         if rows >= LARGE_FROM_ROWS:
             self._large.add(name)
-        self._outputs[name] = columns = self._cursor.describe(f"FROM {self._own(name)}")
+        self._outputs[name] = columns = self.cursor.describe(f"FROM {self._own(name)}")
         return Output(
             rows, [Column(column, str(type)) for column, type in columns], round(time.monotonic() - started, 3)
         )
 
     def columns_of(self, query: Query) -> list[str]:
         self._provide(query)
-        return [name for name, _ in self._cursor.describe(query.sql, query)]
+        return [name for name, _ in self.cursor.describe(query.sql, query)]
 
     def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
         self._provide(query)
-        types = [type for _, type in self._cursor.describe(query.sql, query)]
+        types = [type for _, type in self.cursor.describe(query.sql, query)]
         picked = [
             f"#{n + 1}" if types[n].id in ("varchar", "enum") else f"if(#{n + 1} IS NULL, NULL, [typeof(#{n + 1})])"
             for n in positions
         ]
         prefix = f"SELECT {', '.join(picked)} FROM ("
-        return self._cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
+        return self.cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
 
     def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
         columns = self._outputs[output]
         name, type = columns[position_of(column, [name for name, _ in columns]) or 0]
-        kind = (
-            "number"
-            if type.id in NUMBERS
-            else "moment"
-            if type.id.startswith("timestamp")
-            else {"date": "date", "varchar": "text"}.get(kind_of(type))
-        )
-        if kind is None:
-            raise NodeError(f"A watermark is a number, a date, a time or text, and {name} is {type}.")
-        value = column_sql(name)
-        finite = (
-            f"isfinite({value})" if kind in ("date", "moment") or type.id in FLOATS else "true"
-        )  # nothing could follow infinity
-        rows = f'{self._own(output)} AS "#" WHERE {finite} AND {value} > {literal(above)}'
-        (text,) = self._cursor.one(f"SELECT {text_sql('top', type)} FROM (SELECT max({value}) AS top FROM {rows})")
-        return None if text is None else (kind, text)
+        return greatest_of(self.cursor, self._own(output), name, type, above)
 
     def keep(self, name: str, query: Query) -> Evidence:
         return self._evidence(name, self._store(name, query))
@@ -104,7 +82,7 @@ class DuckSession:
     def rows(self, table: str, path: ValuePath | None) -> DuckRows:
         source = self._table(table)
         rows = DuckRows(
-            self._cursor, source, self._outputs.get(table) or self._cursor.describe(f"FROM {source}"), self._keep
+            self.cursor, source, self._outputs.get(table) or self.cursor.describe(f"FROM {source}"), self._keep
         )
         rows.is_large = table in self._large
         return rows.inside(path) if path else rows
@@ -119,62 +97,54 @@ class DuckSession:
             rejected: f"SELECT {rows.everything}, concat_ws('; ', {told}) AS {identifier(column)} FROM {rows.source} WHERE {fails}"
         }
         if reasons:
-            self._cursor.run(f"DROP TABLE {self._own(output)}")
+            self.cursor.run(f"DROP TABLE {self._own(output)}")
             selects[output] = f"SELECT {rows.everything} FROM {rows.source} WHERE NOT ({fails})"
         stored = {}
         for name, select in selects.items():
-            (count,) = self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")
-            self._outputs[name] = self._cursor.describe(f"FROM {self._own(name)}")
+            (count,) = self.cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")
+            self._outputs[name] = self.cursor.describe(f"FROM {self._own(name)}")
             columns = [Column(each, str(type)) for each, type in self._outputs[name]]
             stored[name] = Output(count, columns, quarantined=name == rejected)
         if reasons:
-            self._cursor.run(f"DROP TABLE {rows.table}")
+            self.cursor.run(f"DROP TABLE {rows.table}")
         return stored
-
-    def first_rows(self, table: str, count: int) -> tuple[list[Column], list[tuple[str | None, ...]]]:
-        source = self._table(table)
-        columns = self._cursor.describe(f"FROM {source}")
-        rows = self._cursor.run(f'SELECT {row_text_sql(columns)} FROM {source} AS "#" LIMIT {count}')
-        return [Column(name, str(type)) for name, type in columns], rows
 
     def write(self, steps: Sequence[Step], delivery: Delivery) -> None:
         for step in steps:
             self._provide(step.query)
-            self._outside.write(step, delivery)
-        self._cursor.check_cancelled()
+            self.outside.write(step, delivery)
+        self.cursor.check_cancelled()
 
     def confirm_sources(self) -> None:
-        for reader in self._outside.files.values():
-            reader.confirm_unchanged()
+        for resource in self._work.resources.values():
+            if isinstance(resource, SourceFiles):
+                resource.confirm_unchanged()
 
     def _own(self, name: str) -> str:
         return f"{self.own}.{identifier(name)}"
 
     def _store(self, name: str, query: Query) -> int:
         self._provide(query)
-        counted = self._cursor.run_around(f"CREATE TABLE {self._own(name)} AS ", query)
-        [(rows,)] = counted or self._cursor.run(f"SELECT count(*) FROM {self._own(name)}")  # a PIVOT reports none
+        counted = self.cursor.run_around(f"CREATE TABLE {self._own(name)} AS ", query)
+        [(rows,)] = counted or self.cursor.run(f"SELECT count(*) FROM {self._own(name)}")  # a PIVOT reports none
         return int(rows)
 
     def _keep(self, name: str, select: str) -> Evidence:
         if self.own is None:  # a trial, which has nowhere to keep rows
-            return Evidence(name, self._cursor.one(f"SELECT count(*) FROM ({select})")[0], [])
-        return self._evidence(name, self._cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")[0])
+            return Evidence(name, self.cursor.one(f"SELECT count(*) FROM ({select})")[0], [])
+        return self._evidence(name, self.cursor.one(f"CREATE TABLE {self._own(name)} AS {select}")[0])
 
     def _evidence(self, name: str, rows: int) -> Evidence:
         if not rows:
-            self._cursor.run(f"DROP TABLE {self._own(name)}")
+            self.cursor.run(f"DROP TABLE {self._own(name)}")
             return Evidence(name, 0, [])
-        columns = self._cursor.describe(f"FROM {self._own(name)}")
-        row = json_sql(column_sql(DOCUMENT), columns[0][1]) if columns[0][0] == DOCUMENT else row_json_sql(columns)
-        samples = self._cursor.run(f'SELECT {row} FROM (FROM {self._own(name)} LIMIT {SAMPLE_ROWS}) AS "#"')
-        return Evidence(name, rows, [from_json(text, Row) for (text,) in samples])
+        return Evidence(name, rows, samples_of(self.cursor, self._own(name)))
 
     def _table(self, name: str) -> str:
         if name in self._outputs:
             return self._own(name)
         if name in self._work.resources:
-            return f"({self._outside.select(name)})"
+            return f"({self.outside.select(name)})"
         result, table = self._work.inputs[name]
         alias = self._attachments.read(self._results / result)
         self._cleanup.callback(self._attachments.release, self._results / result)
@@ -183,10 +153,10 @@ class DuckSession:
     def _provide(self, query: Query) -> None:
         """Makes the names that the query uses exist. Nothing is opened or read until some query needs it."""
         for name in sorted(query.tables - self._views):
-            self._cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
+            self.cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
             self._views.add(name)
         for connection, table in sorted(query.remote):
-            self._outside.mirror(connection, table)
+            self.outside.mirror(connection, table)
         for name in query.files:
-            paths = self._outside.files[name].paths()
-            self._cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])
+            paths = self.outside.files[name].paths()
+            self.cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])

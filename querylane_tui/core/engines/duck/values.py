@@ -4,6 +4,7 @@ DuckDB's own `to_json` drops trailing zeros, widens FLOATs, writes a bare NaN an
 """
 
 import json
+import threading
 from collections.abc import Sequence
 from typing import cast
 
@@ -18,6 +19,7 @@ INTEGERS = frozenset(
 FLOATS = frozenset({"float", "double"})
 NUMBERS = INTEGERS | FLOATS | {"decimal"}
 LISTS = frozenset({"list", "array"})
+_PARSING = threading.Lock()
 _NESTED = LISTS | {"struct", "tuple", "map"}
 _JSON_STRINGS = r'"(?:[^"\\]|\\.)*"'
 
@@ -112,3 +114,8 @@ def _object(fields: Sequence[tuple[str, str]]) -> str:
     for position, (name, sql) in enumerate(fields):
         parts += [literal(("," if position else "") + json.dumps(name, ensure_ascii=False) + ":"), sql]
     return f"concat({', '.join(parts)}, '}}')"
+
+
+def type_named(name: str) -> DuckDBPyType:
+    with _PARSING:  # all threads share the connection that reads it
+        return DuckDBPyType(name)

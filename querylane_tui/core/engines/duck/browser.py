@@ -1,34 +1,51 @@
-"""A stored result as the Data grid sees it: sorted, filtered, and read a page at a time."""
+"""Reads a stored result, beside any number of writers and other readers."""
 
 import shutil
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from querylane_tui.core.connectors.files.writing import write_rows
-from querylane_tui.core.connectors.resource_settings import format_of
-from querylane_tui.core.engines.duck.browsing import Cells, StoredTable
-from querylane_tui.core.engines.duck.values import NUMBERS, column_sql, text_sql
-from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.access import Inspector
-from querylane_tui.core.sql.compiler import Query
-from querylane_tui.core.sql.parameters import accept_expression, expression_sql
-from querylane_tui.core.sql.quoting import literal
-from querylane_tui.core.workbench.arrangement import Arrangement
-from querylane_tui.store.files import draft_of, replacing
-
-LONGEST_CELL = 120
+from querylane_tui.core.engines.arrangement import Arrangement
+from querylane_tui.core.engines.base import LONGEST_CELL, Cells
+from querylane_tui.core.engines.duck.access import DuckInspector
+from querylane_tui.core.engines.duck.attachments import Attachments, files_of
+from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
+from querylane_tui.core.engines.duck.rows import DuckRows
+from querylane_tui.core.engines.duck.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
+from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.store.records import Column
 
 
-class Browser(StoredTable):
+class DuckBrowser:
     def __init__(self, file: Path, table: str) -> None:
-        super().__init__(file, table)
-        self.total = self.rows
-        self._stored = self.table
+        self.scratch = Path(tempfile.mkdtemp(prefix="querylane-"))
+        self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files_of(file))
+        self.cursor = Cursor(self._instance)
+        try:
+            self.table = self._stored = f"{Attachments(self._instance).read(file)}.{identifier(table)}"
+            self.columns = self.cursor.describe(f"FROM {self.table}")
+            self.total: int = self.cursor.one(f"SELECT count(*) FROM {self.table}")[0]
+        except BaseException:
+            self.close()
+            raise
+        self.rows = self.total
+        self.layout = [Column(name, str(type)) for name, type in self.columns]
+        self.numeric = [type.id in NUMBERS for _, type in self.columns]
         # By position, so that a column called `rowid` can't hide the real one.
         self._aliases = f"t({', '.join(f'c{n}' for n in range(len(self.columns)))})"
         self._texts = [text_sql(f"t.c{n}", type) for n, (_, type) in enumerate(self.columns)]
-        self.numeric = [type.id in NUMBERS for _, type in self.columns]
+
+    def texts(self, limit: int | None = None) -> Iterator[list[Cells]]:
+        return self.cursor.stream(f"SELECT {row_text_sql(self.columns)} FROM {self._first(limit)}")
+
+    def json_rows(self, limit: int | None = None) -> Iterator[list[str]]:
+        for batch in self.cursor.stream(f"SELECT {row_json_sql(self.columns)} FROM {self._first(limit)}"):
+            yield [text for (text,) in batch]
+
+    def shown(self) -> DuckRows:
+        return DuckRows(self.cursor, self.table, self.columns)
 
     def arrange(self, arrangement: Arrangement) -> None:
         """Copies the chosen rows in their order, after which any page is as quick as the first."""
@@ -55,7 +72,6 @@ class Browser(StoredTable):
         )
 
     def find(self, text: str, after: int) -> tuple[int, int] | None:
-        """The row and column of the next match, going round to the top."""
         for part in (f"rowid > {after}", f"rowid <= {after}"):
             for (row,) in self.cursor.run(
                 f"SELECT rowid FROM {self._numbered} WHERE {part} AND {_contains(self._texts, text)} LIMIT 1"
@@ -65,7 +81,6 @@ class Browser(StoredTable):
         return None
 
     def statistics(self) -> list[Cells]:
-        """For each column: nulls, distinct values (estimated in a large result), least, greatest and mean."""
         found = []
         for n, (_, type) in enumerate(self.columns):
             value = f"t.c{n}"
@@ -85,32 +100,29 @@ class Browser(StoredTable):
         return found
 
     def export(self, target: Path) -> int:
-        from querylane_tui.core.connectors.files.workbook_writing import Workbook
+        from querylane_tui.core.connectors.files.writing import save_table
 
-        written = self.scratch / "export" / target.name
-        written.parent.mkdir(exist_ok=True)
-        if format_of(target) == "xlsx":
-            workbook = Workbook(written, self.scratch)
-            rows, _ = workbook.add_sheet(None, self.cursor, self.table)
-            workbook.close()
-        else:
-            rows = write_rows(self.cursor, Query(f"FROM {self.table}", (1,)), written, {})
-        with replacing(draft_of(target)) as draft:
-            shutil.move(written, draft)
-        return rows
+        return save_table(self.cursor, self.table, target, self.scratch)
+
+    def interrupt(self) -> None:
+        self.cursor.interrupt()
+
+    def close(self) -> None:
+        self.cursor.close()
+        self._instance.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _first(self, limit: int | None) -> str:
+        return f'{self.table} AS "#"' + ("" if limit is None else f" LIMIT {limit}")
 
     @property
     def _numbered(self) -> str:
         return f"{self.table} AS {self._aliases}"
 
     def _condition(self, text: str) -> str:
-        try:
-            condition = expression_sql(accept_expression(text))
-        except ValueError as error:
-            raise NodeError(str(error)) from None
-        with closing(Inspector()) as inspector:
-            inspector.inspect(Query(f"SELECT {condition}", (1,) * (condition.count("\n") + 1)))
-        return condition
+        with closing(DuckInspector()) as inspector:
+            inspector.inspect_expression(text)
+        return DUCKDB.expression(text)
 
 
 def _contains(texts: Sequence[str], wanted: str) -> str:

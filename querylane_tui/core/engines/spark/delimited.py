@@ -1,0 +1,100 @@
+"""CSV at a URL. Spark's reader repairs and guesses silently, so every line is proven well formed and every type exact."""
+
+import re
+from collections.abc import Sequence
+
+from querylane_tui.core.connectors.files.header import unique_names
+from querylane_tui.core.connectors.files.proof import exact_type
+from querylane_tui.core.connectors.files.spellings import BOOLEAN, DECIMAL, ISO_DATES
+from querylane_tui.core.connectors.resources import RemoteFiles
+from querylane_tui.core.engines.spark.cluster import Cluster
+from querylane_tui.core.engines.spark.dialect import identifier, literal
+from querylane_tui.core.problems import EngineLost, NodeError
+from querylane_tui.core.wording import counted
+
+_DATE, _TIMESTAMP, _, _INSTANT = ISO_DATES
+_TYPES = {"BOOLEAN": BOOLEAN, "number": DECIMAL, "DATE": _DATE, "TIMESTAMP_NTZ": _TIMESTAMP, "TIMESTAMP": _INSTANT}
+_ADVICE = "At a URL a CSV is UTF-8, with one header line and then a line a row."
+
+
+def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str) -> str:
+    """Returns a view."""
+    name, url = source.settings.path, source.url
+    options = {"header": "true", "sep": delimiter, "escape": '"', "mode": "FAILFAST", "inferSchema": "false"}
+    try:
+        header = cluster.described(lambda spark: spark.read.options(**options).csv(url)).columns
+    except EngineLost:
+        raise
+    except NodeError as error:
+        raise NodeError(f"{name}: {str(error).rstrip('.')}. {_ADVICE}") from error
+    if not header or (len(header) == 1 and not source.settings.delimiter and re.search("[,;\t|]", header[0])):
+        raise NodeError(f"{name} has {'another delimiter. Set `delimiter`' if header else 'no header'}.")
+    lines, headers = _count_lines(cluster, source, header, delimiter)
+    schema = ", ".join(f"c{n} STRING" for n in range(len(header)))
+    texts = cluster.view(lambda spark: spark.read.schema(schema).options(**options).csv(url))
+    nulls = ", ".join(map(literal, ["", *(source.settings.null or ())]))
+    values = [f"if(c{n} IN ({nulls}), NULL, c{n})" for n in range(len(header))]
+    questions = [question for value in values for question in _questions(value)]
+    [(rows, *answers)] = cluster.rows(
+        f"SELECT count(*), {', '.join(f'{each} AS a{n}' for n, each in enumerate(questions))} FROM {texts}"
+    )
+    if lines - rows != headers:
+        raise NodeError(f"{name}: every file must start with the same header, once, with no name in it twice.")
+    each = len(answers) // len(header)
+    names = unique_names([re.sub(r"^_c\d+$", "", column.lstrip("\ufeff").strip()) for column in header])
+    picked = (
+        f"{_typed(value, answers[n * each : (n + 1) * each])} AS {identifier(column)}"
+        for n, (value, column) in enumerate(zip(values, names, strict=True))
+    )
+    filled = " OR ".join(f"c{n} <> ''" for n in range(len(header)))
+    return cluster.view(lambda spark: spark.sql(f"SELECT {', '.join(picked)} FROM {texts} WHERE {filled}"))
+
+
+def _count_lines(cluster: Cluster, source: RemoteFiles, header: Sequence[str], delimiter: str) -> tuple[int, int]:
+    """All of them, and those that are the header. Raises NodeError for one that isn't a whole row."""
+    between = _as_it_is(delimiter)
+    field = f'(?:"[^"]*(?:""[^"]*)*"|[^"{between}][^{between}]*|)'
+    cells = (
+        "" if re.fullmatch(r"_c\d+", name) else _as_it_is(name.lstrip("\ufeff").replace('"', "\0")) for name in header
+    )
+    top = between.join(f'"?{cell}"?' for cell in cells).replace(_as_it_is("\0"), '""?')
+    row = rf"\A{field}(?:{between}{field}){{{len(header) - 1}}}\z"
+    bare = r"regexp_replace(value, '\\A\\x{FEFF}|\\r\\z', '') AS line"
+    lines = cluster.view(lambda spark: spark.read.text(source.url).selectExpr(bare).where("trim(line) <> ''"))
+    is_header = "line RLIKE " + literal(rf"\A{top}\z")
+    [(total, headers, foreign, broken)] = cluster.rows(
+        rf"SELECT count(*), count_if({is_header}), count_if(line RLIKE '[\\x{{FFFD}}\\x00]'),"
+        f" min(if(line RLIKE {literal(row)}, NULL, line)) FROM {lines}"
+    )
+    if foreign:
+        raise NodeError(f"{source.settings.path} isn't UTF-8 text. {_ADVICE}")
+    if broken is not None:
+        shown = broken if len(broken) < 1000 else f"one of {len(broken):,} characters"
+        raise NodeError(
+            f"{source.settings.path} has a line that isn't a row of {counted(len(header), 'value')}: {shown}\n{_ADVICE}"
+        )
+    return total, headers or 0
+
+
+def _as_it_is(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):X}}}" for character in text)
+
+
+def _questions(value: str) -> list[str]:
+    """How many values there are, how many fit each type, and the sizes of the numbers."""
+    fits = []
+    for type, spelling in _TYPES.items():
+        shape = literal(rf"\A(?:{spelling.pattern})\z".replace(r"\d", "[0-9]"))
+        is_valid = "true" if type == "number" else f"try_cast({value} AS {type}) IS NOT NULL"
+        fits.append(f"count_if(CASE WHEN {value} RLIKE {shape} THEN {is_valid} ELSE false END)")
+    point = f"instr(concat({value}, '.'), '.')"
+    sizes = [f"max({point} - if(startswith({value}, '-'), 2, 1))", f"max(length({value}) - {point})"]
+    return [f"count({value})", *fits, *sizes, f"count_if({point} > 19 AND try_cast({value} AS BIGINT) IS NULL)"]
+
+
+def _typed(value: str, answers: Sequence[int | None]) -> str:
+    filled, *fits, digits, places, beyond = (answer or 0 for answer in answers)
+    type = next((type for type, fit in zip(_TYPES, fits, strict=True) if filled and fit == filled), None)
+    if type == "number":
+        type = exact_type(digits, max(places, 0), beyond)
+    return f"CAST({value} AS {'DECIMAL(38, 0)' if type == 'HUGEINT' else type})" if type else value

@@ -1,0 +1,107 @@
+"""How Spark SQL is read and spelled."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import pairwise
+
+from querylane_tui.core.sql import quoting
+from querylane_tui.core.sql.dialect import Dialect
+from querylane_tui.core.sql.parameters import accept_expression
+from querylane_tui.core.sql.scanner import Token, lexicon_of, scan
+
+_LEXICON = lexicon_of(
+    string=r"""[rR]'[^']*+' | [rR]"[^"]*+" | '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" """,
+    quoted=r"`(?:[^`]|``)*+`",
+    opening=r"""[rR]?['"] | `""",
+)
+_HINT = re.compile(r"/\*\+[\w\s,.()]*\*/")
+_REORDERING = {"JOIN", "GROUP", "DISTINCT", "UNION", "EXCEPT", "INTERSECT", "OVER"}
+_AFTER_A_TABLE = {
+    *("", ",", ")", "|", "WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY", "ORDER", "SORT", "CLUSTER", "DISTRIBUTE"),
+    *("JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "NATURAL", "SEMI", "ANTI", "LATERAL", "ON", "USING"),
+    *("LIMIT", "OFFSET", "UNION", "EXCEPT", "MINUS", "INTERSECT", "SELECT"),
+}
+
+
+def identifier(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def literal(value: quoting.Scalar) -> str:
+    if isinstance(value, str):
+        # Servers differ on what `''` means, and Spark fills in `${env:HOME}` unless it is told not to.
+        return "'" + re.sub(r"[\\'$\x00-\x1f]", _escaped, value) + "'"
+    if isinstance(value, datetime):
+        return f"{'TIMESTAMP' if value.tzinfo else 'TIMESTAMP_NTZ'} '{value.isoformat(' ')}'"
+    return quoting.literal(value)
+
+
+def _escaped(character: re.Match[str]) -> str:
+    return "\\" + character[0] if character[0] in "\\'" else f"\\u{ord(character[0]):04X}"
+
+
+def marker(name: str) -> str:
+    """What stands for `{{ name }}` until a session knows the table. No CTE is called so, and none can hide it."""
+    return identifier(f"{{{{{name}}}}}")
+
+
+class SparkDialect(Dialect):
+    name = "spark"
+    file_functions: dict[str, dict[str, str]] = {}  # noqa: RUF012
+
+    def scan(self, sql: str) -> Iterator[Token]:
+        return scan(sql, _LEXICON)
+
+    def identifier(self, name: str) -> str:
+        return identifier(name)
+
+    def literal(self, value: quoting.Scalar) -> str:
+        return literal(value)
+
+    def listed(self, items: Sequence[quoting.Scalar], *, of_text: bool, after: str) -> str:
+        values, type = ", ".join(map(literal, items)), "STRING" if of_text else "INT"
+        if after == "in":
+            return f"({values})" if items else f"(SELECT CAST(NULL AS {type}) WHERE false)"
+        return f"array({values})" if items else f"CAST(array() AS ARRAY<{type}>)"
+
+    def expression(self, text: str) -> str:
+        accept_expression(text, tokens := list(self.scan(text)))
+        return "(" + "".join(each.text if each.is_code else " " for each in tokens) + ")"
+
+    def comment(self, text: str) -> str:
+        """Only a hint is kept: Spark ends a comment by rules of its own, and so could run what we took for one."""
+        return text if _HINT.fullmatch(text) else " " + "\n" * text.count("\n")
+
+    def table(self, tokens: Sequence[Token], index: int) -> str:
+        name = tokens[index].name
+        return identifier(name) if _following(tokens, index) == "." else self.aliased(marker(name), name, tokens, index)
+
+    def aliased(self, table: str, name: str, tokens: Sequence[Token], index: int) -> str:
+        """So that `name.column` works, unless the table that ends at `index` has an alias of the user's."""
+        before = next((tokens[n].keyword for n in range(index - 1, -1, -1) if tokens[n].is_code), "")
+        has_no_alias = _following(tokens, index) in _AFTER_A_TABLE and before != "TABLE"
+        return f"{table} AS {identifier(name)}" if has_no_alias else table
+
+    def catalog(self, connection_param: str) -> str:
+        return marker(connection_param)
+
+
+SPARK = SparkDialect()
+
+
+def _following(tokens: Sequence[Token], index: int) -> str:
+    return next((tokens[n].text.upper() for n in range(index + 1, len(tokens)) if tokens[n].is_code), "")
+
+
+def is_sorted(sql: str, reads_sorted_rows: bool) -> bool:
+    """Whether its rows have an order to keep. Keeping one costs each reader a sort, so most results have none."""
+    code = [token.keyword for token in SPARK.scan(sql) if token.is_code]
+    if reads_sorted_rows and not _REORDERING.intersection(code):
+        return True
+    depth, outer = 0, next((n for n, word in enumerate(code) if word != "("), 0)
+    for word, following in pairwise(code):
+        depth += (word == "(") - (word == ")")
+        if (word, following) == ("ORDER", "BY") and depth <= outer:
+            return True
+    return False

@@ -1,0 +1,46 @@
+"""A cluster as the source of a job that runs elsewhere."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.driver import Driver, TableName
+from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.engines.spark import catalog
+from querylane_tui.core.engines.spark.cluster import Cluster
+from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.engines.spark.ferry import fetch
+
+
+class SparkTables(Driver):
+    """It only reads."""
+
+    errors = ()
+    placeholder = "?"
+
+    def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
+        super().__init__(connection, scratch, writable=writable)
+        self._cancelled = threading.Event()
+        self._cluster = Cluster(connection, self._cancelled.is_set)
+
+    def quote(self, name: str) -> str:
+        return identifier(name)
+
+    def tables(self) -> list[TableName]:
+        return [TableName(*table) for table in catalog.table_names(self._cluster)]
+
+    def require(self, parts: Sequence[str]) -> TableName:
+        catalog.required_table(self._cluster, parts)
+        [(self.default_schema,)] = self._cluster.rows("SELECT current_database()")
+        return self.qualify(parts)
+
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
+        return f"FROM {fetch(self._cluster, catalog.native_frame(self._cluster, sql, parameters), cursor)}"
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        self._cluster.close()

@@ -1,0 +1,70 @@
+"""Runs nodes on a cluster, in one Spark session."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.engines.base import Table, Work
+from querylane_tui.core.engines.duck.engine import DuckEngine
+from querylane_tui.core.engines.spark.cluster import Cluster
+from querylane_tui.core.engines.spark.outside import Outside
+from querylane_tui.core.engines.spark.receipts import SUFFIX
+from querylane_tui.core.engines.spark.rows import Reach
+from querylane_tui.core.engines.spark.session import SparkSession
+from querylane_tui.core.engines.spark.warehouse import Place, Stored, open_stored
+
+
+class SparkEngine:
+    suffix = SUFFIX
+
+    def __init__(self, connection: Connection, results: Path, job_results: Path, local: DuckEngine) -> None:
+        self._warehouse = connection.get("warehouse") or ""
+        self._results = results
+        self._job_results = job_results
+        self._local = local
+        self._cancelled = threading.Event()
+        self._cluster = Cluster(connection, self._cancelled.is_set)
+        self._known: dict[Table, Stored] = {}
+        self.nodes_at_once = local.nodes_at_once
+
+    @contextmanager
+    def session(self, work: Work) -> Iterator[SparkSession]:
+        place = Place(self._cluster, self._warehouse, self._results / work.result) if work.result else None
+        # History never points to this one, so retention takes it when the run ends.
+        spare = Place(self._cluster, self._warehouse, self._job_results / f"passing-{secrets.token_hex(3)}{SUFFIX}")
+        notes: list[str] = []
+        with self._local.session(Work({})) as local:
+            outside = Outside(self._cluster, self._local, work, spare, notes)
+            session = SparkSession(Reach(self._cluster, local.cursor, place, spare), work, outside, notes, self._stored)
+            yield session
+            outside.confirm_sources()
+        spare.finish()
+        if place and work.result:
+            place.finish()
+            self._known |= {Table(work.result, name): stored for name, stored in session.outputs.items()}
+
+    def divide_memory(self, shares: int) -> None:
+        self._local.divide_memory(shares)
+
+    def discard(self, result: str) -> None:
+        """Left to retention, which has its receipt: the cluster may be what failed."""
+
+    def delivery(self) -> Delivery:
+        return self._local.delivery()
+
+    def interrupt(self) -> None:
+        self._cancelled.set()
+        self._local.interrupt()
+
+    def close(self) -> None:
+        self._cluster.close()
+        self._local.close()
+
+    def _stored(self, table: Table) -> Stored:
+        if table not in self._known:
+            self._known[table] = open_stored(self._cluster, self._results / table.result, table.name)
+        return self._known[table]

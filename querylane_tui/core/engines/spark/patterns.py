@@ -1,0 +1,31 @@
+"""JavaScript patterns in the syntax that Java's engine and Rust's read alike, since a server may have either."""
+
+import re
+
+from querylane_tui.core.gates.patterns import HALF_OFFSET, Pattern
+from querylane_tui.core.problems import NodeError
+
+
+def portable(pattern: Pattern) -> str:
+    """Raises NodeError if there is no exact one."""
+    if pattern.re2 is None or r"\b" in pattern.re2:
+        raise NodeError(
+            r"Spark can't match lookarounds, backreferences, \b, \B or over 1,000 repeats exactly as JavaScript does."
+            " Write the pattern without them, or use a condition with RLIKE, which follows the cluster's own rules."
+        )
+    # Every literal character is in hex by now, so these two can only be anchors. Java's $ matches before a line end.
+    return re.sub(r"[$^]", lambda anchor: r"\A" if anchor[0] == "^" else r"\z", pattern.re2)
+
+
+def in_halves(text: str) -> str:
+    """SQL for the text as `patterns.split_halves` gives it. Spark's `chr` stops at 255, so we spell the UTF-8."""
+    code = "(ascii(letter) - 65536)"
+
+    def stand_in(first: int, offset: str) -> str:
+        start = chr(first + HALF_OFFSET).encode()
+        return f"'{start[:2].hex()}', hex({start[2]} + shiftright({offset}, 6)), hex(128 + {offset} % 64)"
+
+    halves = f"concat({stand_in(0xD800, f'shiftright({code}, 10)')}, {stand_in(0xDC00, f'({code} % 1024)')})"
+    letters = f"regexp_extract_all({text}, '(?s).', 0)"
+    split = f"array_join(transform({letters}, letter -> if({code} < 0, letter, CAST(unhex({halves}) AS STRING))), '')"
+    return rf"CASE WHEN {text} RLIKE '[\\x{{10000}}-\\x{{10FFFF}}]' THEN {split} ELSE {text} END"

@@ -1,0 +1,52 @@
+"""A result on a cluster has a receipt in the results folder: what history points to, and all that retention goes by.
+
+Its first line is written before any row, so whatever a killed run left can be found. Its second makes it whole.
+"""
+
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from querylane_tui.core.problems import NodeError
+from querylane_tui.store.files import sync
+
+SUFFIX = ".spark"
+
+
+class Part(Struct):
+    """One table of a result."""
+
+    folder: str
+    schema: str
+    """As Spark spells it in JSON."""
+    rows: int
+    is_sorted: bool
+
+
+class Receipt(Struct):
+    connection: str
+    folder: str
+    """Made for this result alone."""
+    written_as: str
+    """The receipt's own path, by which a copy of the project knows that the rows aren't its own."""
+    parts: dict[str, Part] | None = None
+    """None while a write may be under way."""
+
+    @classmethod
+    def read(cls, file: Path) -> "Receipt":
+        try:
+            *_, last, _ = file.read_bytes().split(b"\n")
+            return msgspec.json.decode(last, type=cls)
+        except (OSError, ValueError) as error:
+            raise NodeError(
+                f"A stored result can't be read; run its node again. {file.name} is missing or damaged."
+            ) from error
+
+    def add_to(self, file: Path) -> None:
+        with file.open("ab") as receipt:
+            receipt.write(msgspec.json.encode(self) + b"\n")
+            receipt.flush()
+            os.fsync(receipt.fileno())
+        sync(file.parent)

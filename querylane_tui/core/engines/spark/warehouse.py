@@ -1,0 +1,114 @@
+"""Results in the warehouse: each in a new folder, with a folder of Parquet files for each of its tables."""
+
+import json
+import secrets
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import LongType, StructField, StructType
+
+from querylane_tui.core.connectors.files.header import unique_names
+from querylane_tui.core.engines.spark.cluster import Cluster
+from querylane_tui.core.engines.spark.datatypes import Columns, columns_of, in_sql, storable
+from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.engines.spark.receipts import Part, Receipt
+from querylane_tui.core.problems import EngineLost, NodeError
+from querylane_tui.core.sql.compiler import Query
+
+ROW = "#row"
+"""A hidden column that keeps the rows' order: the number of the partition, then ROW_BITS that count from 0 in it."""
+ROW_BITS = 33
+
+
+@dataclass(frozen=True)
+class Stored:
+    view: str
+    """Of its columns and ROW."""
+    columns: Columns
+    rows: int
+    is_sorted: bool
+
+    @property
+    def select(self) -> str:
+        """Its rows as a node sees them."""
+        order = f" ORDER BY {identifier(ROW)}" if self.is_sorted else ""
+        return f"SELECT {', '.join(identifier(name) for name, _ in self.columns)} FROM {self.view}{order}"
+
+
+def parquet_view(cluster: Cluster, folder: str, schema: StructType, *, is_empty: bool) -> str:
+    if is_empty:  # a server may write no file at all for it
+        nulls = ", ".join(f"CAST(NULL AS {in_sql(type)}) AS {identifier(name)}" for name, type in columns_of(schema))
+        return cluster.view(lambda spark: spark.sql(f"SELECT {nulls} FROM range(0, 0, 1, 1)"))
+    return cluster.view(lambda spark: spark.read.schema(schema).parquet(folder))
+
+
+def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
+    """Counts the rows, since a file that someone removed would otherwise only make them fewer."""
+    part = (Receipt.read(file).parts or {}).get(table)
+    try:
+        if part is None:
+            raise NodeError(f"It has no table {table}.")
+        schema = StructType.fromJson(json.loads(part.schema))
+        view = parquet_view(cluster, part.folder, schema, is_empty=not part.rows)
+        if (rows := _count(cluster, view)) != part.rows:
+            raise NodeError(f"{part.folder} has {rows:,} of its {part.rows:,} rows.")
+    except EngineLost:
+        raise
+    except NodeError as error:
+        raise NodeError(f"A stored result can't be read; run its node again. {error}") from error
+    return Stored(view, columns_of(schema)[:-1], part.rows, part.is_sorted)
+
+
+def _count(cluster: Cluster, view: str) -> int:
+    return int(cluster.rows(f"SELECT count(*) FROM {view}")[0][0])
+
+
+class Place:
+    """A result that is being written."""
+
+    def __init__(self, cluster: Cluster, warehouse: str, file: Path) -> None:
+        self._cluster = cluster
+        self._file = file
+        environment, job = file.parts[-3:-1]
+        folder = f"{warehouse.rstrip('/')}/env-{environment}/job-{job}/{file.stem}{secrets.token_hex(5)}"
+        self._receipt = Receipt(cluster.name, folder, str(file.absolute()))
+        self._parts: dict[str, Part] = {}
+        self._numbers = count()
+        self._is_begun = False
+
+    def new_folder(self) -> str:
+        if not self._is_begun:
+            self._receipt.add_to(self._file)
+            self._is_begun = True
+        return f"{self._receipt.folder}/{next(self._numbers)}"
+
+    def store(
+        self, name: str | None, frame: DataFrame, query: Query | None = None, *, is_sorted: bool = False
+    ) -> Stored:
+        """Without a name, the table is only a step on the way."""
+        cluster, folder, names = self._cluster, self.new_folder(), unique_names([ROW, *frame.columns])[1:]
+        values = [storable(f"c{n}", type) for n, (_, type) in enumerate(columns_of(frame.schema))]
+        picked = [f"{value} AS {identifier(column)}" for column, (value, _) in zip(names, values, strict=True)]
+        fields = [StructField(column, type) for column, (_, type) in zip(names, values, strict=True)]
+        schema = StructType([*fields, StructField(ROW, LongType())])
+        numbered = frame.toDF(*(f"c{n}" for n in range(len(names)))).selectExpr(
+            *picked, f"monotonically_increasing_id() AS {identifier(ROW)}"
+        )
+        cluster.ask(lambda _: numbered.write.mode("error").parquet(folder), query)
+        view = parquet_view(cluster, folder, schema, is_empty=False)
+        if not (rows := _count(cluster, view)):
+            has_files = cluster.ask(lambda spark: spark.read.schema(schema).parquet(folder).inputFiles())
+            if not has_files and cluster.ask(lambda _: numbered.limit(1).count(), query):
+                raise NodeError("The cluster can't read back what it wrote. Its machines must all share the warehouse.")
+            view = parquet_view(cluster, folder, schema, is_empty=True)
+        if name is not None:
+            self._parts[name] = Part(folder, schema.json(), rows, is_sorted)
+        return Stored(view, columns_of(schema)[:-1], rows, is_sorted)
+
+    def finish(self) -> None:
+        """Says that no write is under way."""
+        if self._is_begun:
+            self._receipt.parts = self._parts
+            self._receipt.add_to(self._file)

@@ -1,0 +1,67 @@
+"""How an engine's SQL is read and spelled. This one is DuckDB's; another engine overrides what differs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from querylane_tui.core.sql import quoting
+from querylane_tui.core.sql.parameters import Param, accept_expression, expression_sql
+from querylane_tui.core.sql.scanner import Token, scan
+
+# Unless told, these type a column by its first rows and drop columns that only later files have.
+_WHOLE_INPUT = {"sample_size": "-1", "union_by_name": "true"}
+FILE_FUNCTIONS: dict[str, dict[str, str]] = {
+    **dict.fromkeys(["read_csv", "read_csv_auto"], _WHOLE_INPUT),
+    **dict.fromkeys(["read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"], _WHOLE_INPUT),
+    **{name: {"union_by_name": "true"} for name in ("read_parquet", "parquet_scan")},
+    **{name: {} for name in ("read_json_objects", "read_json_objects_auto", "read_ndjson_objects")},
+    **{name: {} for name in ("read_text", "read_blob", "sniff_csv")},
+    **{f"parquet_{name}": {} for name in ("schema", "metadata", "file_metadata", "kv_metadata")},
+}
+
+
+class Dialect:
+    name = "duckdb"
+    """As sqlglot knows it."""
+    file_functions = FILE_FUNCTIONS
+
+    def scan(self, sql: str) -> Iterator[Token]:
+        return scan(sql)
+
+    def identifier(self, name: str) -> str:
+        return quoting.identifier(name)
+
+    def literal(self, value: quoting.Scalar) -> str:
+        return quoting.literal(value)
+
+    def listed(self, items: Sequence[quoting.Scalar], *, of_text: bool, after: str) -> str:
+        """`after` is the word before it, in lower case."""
+        return quoting.literal(items) if items else f"[]::{'VARCHAR' if of_text else 'INTEGER'}[]"
+
+    def expression(self, text: str) -> str:
+        """The user's own, in brackets that it can't get out of. Raises ValueError."""
+        return expression_sql(accept_expression(text, self.scan(text)))
+
+    def comment(self, text: str) -> str:
+        return text
+
+    def table(self, tokens: Sequence[Token], index: int) -> str:
+        """For the `{{ name }}` of an input, an output or a resource."""
+        qualifies = index + 1 < len(tokens) and tokens[index + 1].text == "."  # `temp.t.*` is no syntax
+        return (quoting.identifier if qualifies else quoting.node_table)(tokens[index].name)
+
+    def catalog(self, connection_param: str) -> str:
+        return self.identifier(f"@{connection_param}")
+
+    def parameter(self, param: Param, value: Any, after: str = "") -> str:
+        """Raises ValueError."""
+        match param.rules.in_sql:
+            case "names":
+                return ", ".join(map(self.identifier, value if isinstance(value, list) else [value]))
+            case "list":
+                return self.listed(value, of_text=param.type == "list<text>", after=after)
+            case "expression":
+                return self.expression(value)
+        return self.literal(value)
+
+
+DUCKDB = Dialect()
