@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SAIL := .venv/.sail
+SPARK := .venv/peers/spark
 
-.PHONY: demo test faults lint installs bench docs pins
+.PHONY: demo test sail test-spark faults lint installs bench docs pins
 
 demo: $(READY)
 	$(BIN)/querylane-tui demo demo
@@ -10,10 +12,15 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n auto
 
+sail: $(SAIL)
+
+test-spark: $(SAIL) $(SPARK)/.ready
+	SPARK_SUBMIT=$(abspath $(SPARK))/bin/spark-submit $(BIN)/pytest tests/spark
+
 faults: $(READY)
 	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
 
-lint: $(READY)
+lint: $(SAIL)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -22,7 +29,7 @@ lint: $(READY)
 installs: $(READY)
 	scripts/try-installs.sh
 
-bench: $(READY)
+bench: $(SAIL)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: $(READY)
@@ -35,4 +42,13 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "querylane-tui needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+$(SAIL): $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev-spark]'
+	@touch $@
+
+$(SPARK)/.ready:
+	$(PYTHON) -m venv $(SPARK)
+	$(SPARK)/bin/pip install --quiet 'pyspark>=4,<5'
 	@touch $@

@@ -55,16 +55,17 @@ class Server:
             client.close()
 
 
-def _command(kind, port, token):
+def _command(kind, port, folder, token):
     if kind != "spark":
-        workers = {"SAIL_MODE": "local-cluster", "SAIL_CLUSTER__WORKER_INITIAL_COUNT": "3"}
-        return [
-            Path(sys.executable).with_name("sail"),
-            "spark",
-            "server",
-            "--port",
-            str(port),
-        ], workers if kind == "sail-workers" else {}
+        workers = {
+            "SAIL_MODE": "local-cluster",
+            "SAIL_CLUSTER__WORKER_INITIAL_COUNT": "3",
+            "SAIL_CLUSTER__TASK_MAX_ATTEMPTS": "1",  # a retry hides why the first attempt failed
+            "SAIL_CLUSTER__SHUFFLE_BACKEND__TYPE": "storage",  # with the default one, a sort now and then never ends
+            "SAIL_CLUSTER__SHUFFLE_BACKEND__STORAGE__PATH": (folder / "shuffle").as_uri(),
+        }
+        command = [Path(sys.executable).with_name("sail"), "spark", "server", "--port", str(port)]
+        return command, workers if kind == "sail-workers" else {}
     settings = {"connect.grpc.binding.address": "127.0.0.1", "connect.grpc.binding.port": port, "ui.enabled": "false"}
     settings |= {"sql.shuffle.partitions": 4} | ({"connect.authenticate.token": token} if token else {})
     command = [
@@ -81,7 +82,7 @@ def _command(kind, port, token):
 @contextmanager
 def serving(kind, folder, token=None):
     port = free_port()
-    command, variables = _command(kind, port, token)
+    command, variables = _command(kind, port, folder, token)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "server.log").open("wb") as log:
         options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
@@ -125,7 +126,7 @@ def cluster(request, tmp_path_factory):
 def own_cluster(tmp_path):
     """For a test that harms it."""
     require_client()
-    with serving(KINDS[-1], tmp_path / "server") as server:
+    with serving(KINDS[0], tmp_path / "server") as server:
         yield server
 
 

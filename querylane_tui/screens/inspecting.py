@@ -115,11 +115,9 @@ class Inspecting:
 
     async def filter_rows(self) -> None:
         if (
-            wanted := await self._workspace.ask(
-                Prompt("Rows containing the text (W takes SQL)", self.data.arrangement.text)
-            )
+            wanted := await self._workspace.ask(Prompt("Rows containing the text (W takes SQL)", self.data.asked.text))
         ) is not None:
-            self.data.rearrange(replace(self.data.arrangement, text=wanted))
+            self.data.rearrange(replace(self.data.asked, text=wanted))
 
     async def filter_log(self) -> None:
         if (wanted := await self._workspace.ask(Prompt("Lines containing", self._log_filter))) is not None:
@@ -127,12 +125,12 @@ class Inspecting:
             self._workspace.present()
 
     async def do_where(self) -> None:
-        if (condition := await self._workspace.ask(Prompt("WHERE", self.data.arrangement.condition))) is not None:
-            self.data.rearrange(replace(self.data.arrangement, condition=condition.strip()))
+        if (condition := await self._workspace.ask(Prompt("WHERE", self.data.asked.condition))) is not None:
+            self.data.rearrange(replace(self.data.asked, condition=condition.strip()))
 
     def do_sort(self) -> None:
         """Ascending, then descending, then as stored."""
-        now, column = self.data.arrangement, self.data.grid.column
+        now, column = self.data.asked, self.data.grid.column
         if self.data.loaded:
             again = now.sort == column
             self.data.rearrange(

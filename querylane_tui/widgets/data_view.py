@@ -11,6 +11,7 @@ from textual.message import Message
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.engines.base import Browser, Table
 from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.bars import Line
@@ -19,6 +20,7 @@ from querylane_tui.widgets.looks import status, text
 
 T = TypeVar("T")
 Source = tuple[Results, Table]
+_NOTICEABLE_SECONDS = 0.4
 _Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
 
 
@@ -31,9 +33,10 @@ class DataView(Vertical):
     def __init__(self) -> None:
         super().__init__(id="data")
         self.grid = Grid(self._fetch)
-        self.arrangement = Arrangement()
+        self.arrangement = self.asked = Arrangement()
+        """As shown, and as last asked for, which a further change builds on."""
         self.source: Source | None = None
-        self.loaded = False
+        self.loaded = self._is_waiting = False
         self.columns: list[tuple[str, str]] = []
         self._above, self._below = Line(), Line()
         self._background = Background(self)
@@ -59,6 +62,7 @@ class DataView(Vertical):
         self._below.show(None)
         if source:
             self._load(Arrangement())
+            self.set_timer(_NOTICEABLE_SECONDS, self._admit_waiting)
 
     def rearrange(self, arrangement: Arrangement) -> None:
         self._drop_work()
@@ -78,8 +82,14 @@ class DataView(Vertical):
         self._background.close(wait=2)
 
     def _load(self, arrangement: Arrangement) -> None:
+        self.asked, shown = arrangement, self.arrangement
+
         def work(browser: Browser) -> _Opening:
-            browser.arrange(arrangement)
+            try:
+                browser.arrange(arrangement)
+            except NodeError:
+                browser.arrange(shown)  # one that was asked for in between may have taken effect
+                raise
             page = browser.page(range(PAGE_ROWS), range(PAGE_COLUMNS))
             return (
                 [(each.name, each.type) for each in browser.layout],
@@ -95,7 +105,7 @@ class DataView(Vertical):
             if arrangement.sort is not None:
                 names[arrangement.sort] += " ▼" if arrangement.descending else " ▲"
             self.grid.reset(names, numeric, rows, page, keep_column=self.loaded)
-            self.arrangement, self.loaded = arrangement, True
+            self.arrangement, self.loaded, self._is_waiting = arrangement, True, False
             filters = " and ".join(
                 filter(None, [arrangement.text and f"containing {arrangement.text}", arrangement.condition])
             )
@@ -104,7 +114,16 @@ class DataView(Vertical):
             )
             self.post_message(self.Changed())
 
-        self.ask(work, then)
+        def failed(error: str) -> None:
+            self.asked, self._is_waiting = self.arrangement, False
+            self._complain(error)
+
+        self._is_waiting = True
+        self.ask(work, then, failed)
+
+    def _admit_waiting(self) -> None:
+        if self._is_waiting and self.source:
+            self._below.show(text(("Working…", "dim")))
 
     def _fetch(self, rows: range, columns: range, then: Callable[[Page], None]) -> None:
         self.ask(lambda browser: browser.page(rows, columns), then)

@@ -9,25 +9,36 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from querylane_tui.core.engines.spark.receipts import Receipt
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.daemon.scheduler import Daemon
 from tests.clusters import KINDS, on_cluster, require_client, serving
 from tests.sandbox import outcomes, until
 from tests.servers import free_port, make_certificate
 
-NEVER_ENDS = "SELECT id FROM range(0, 10000000000000, 1, 2) WHERE id < 2000000 OR xxhash64(id) = 0"
+NEVER_ENDS = "SELECT xxhash64(id) AS id FROM range(0, 10000000000000, 1, 2) WHERE id < 10000000 OR xxhash64(id) = 0"
+"""It starts with more rows than a server holds back, so that some reach the warehouse."""
 TOKEN = "s3cr3t-t0ken-of-the-lake"
 
 
-def being_written(box, warehouse):
+def being_written(box, server):
+    """Returns a function that waits for the write, and gives its folder."""
     box.result_of("SELECT 1 AS id")
-    [published] = warehouse.glob("*/*/*")
     box.add("it", NEVER_ENDS)
     box.add("below", "-- @input it\nSELECT * FROM {{ it }}")
-    return lambda: until(lambda: [path for path in warehouse.glob("*/*/*") if path != published], 60)
+
+    def folder():
+        [receipt] = until(lambda: [path for path in box.store.results.glob("*/*/2-it-*") if path.stat().st_size])
+        half = Path(Receipt.read(receipt).folder)
+        # Sail's workers write no file until the stage before has ended.
+        until(lambda: not is_idle(server) if server.kind == "sail-workers" else half.exists())
+        return half
+
+    return folder
 
 
 def cpu_seconds(server):
@@ -57,18 +68,22 @@ def test_an_unreachable_cluster_fails_the_node_and_leaves_what_is_published(far,
     ids=["dies", "freezes"],
 )
 def test_a_cluster_lost_in_a_write_publishes_nothing(box, own_cluster, warehouse, monkeypatch, harm, cause):
-    begun = being_written(on_cluster(box, own_cluster.url, warehouse), warehouse)
+    begun = being_written(on_cluster(box, own_cluster.url, warehouse), own_cluster)
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(box.run)
-        [half] = begun()
-        own_cluster.signal(harm)
-        monkeypatch.setattr("querylane_tui.core.engines.spark.cluster.SILENT_SECONDS", 3.0)
+        try:
+            half = begun()
+        finally:
+            own_cluster.signal(harm)
+            monkeypatch.setattr("querylane_tui.core.engines.spark.cluster.SILENT_SECONDS", 3.0)
         run = running.result()
     assert (run.status, outcomes(run)) == ("failed", {"it": "failed", "below": "blocked"})
     assert cause in run.nodes["it"].error
-    assert not half.exists()
+    own_cluster.signal(signal.SIGKILL)
     with serving(KINDS[0], own_cluster.folder) as again:
         assert on_cluster(box, again.url, warehouse).rows("it") == [{"id": 1}]
+        box.result_of("SELECT 2 AS id")
+    assert not half.exists()
 
 
 def test_a_cluster_lost_in_a_check_that_only_warns_still_fails_the_node(box, own_cluster, warehouse, monkeypatch):
@@ -97,16 +112,18 @@ def test_a_cluster_lost_in_a_check_that_only_warns_still_fails_the_node(box, own
 def test_a_run_that_is_ended_stops_on_the_cluster_and_its_half_is_cleared_later(
     far, cluster, warehouse, ending, code, status
 ):
-    begun = being_written(far, warehouse)
+    begun = being_written(far, cluster)
     child = far.spawn("run", "main")
-    [half] = begun()
+    half = begun()
     child.send_signal(ending)
     assert child.wait(30) == code
     assert (far.store.history.runs()[0].status, far.rows("it")) == (status, [{"id": 1}])
-    until(lambda: is_idle(cluster), 60)
+    if status == "cancelled":
+        until(lambda: is_idle(cluster))
     far.result_of("SELECT 2 AS id")
-    assert not half.exists()
-    (half / "0").mkdir(parents=True)  # as by a task that outlived its job
+    until(lambda: is_idle(cluster))
+    assert not [*half.rglob("*.parquet")]
+    (half / "0").mkdir(parents=True, exist_ok=True)  # as by a task that outlived its job
     for receipt in far.store.results.glob("*/*/*"):
         os.utime(receipt, (0, 0))
     far.succeed()

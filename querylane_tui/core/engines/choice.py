@@ -79,6 +79,6 @@ class Results:
             elif ".duckdb" in result.rpartition("/")[2]:
                 (self.folder / result).unlink(missing_ok=True)
         if remote:
-            from querylane_tui.core.engines.spark.removal import remove_results
+            from querylane_tui.core.engines.spark.removal import Removal
 
-            remove_results(self.folder, remote, self.holder, is_cancelled)
+            Removal(self.folder, self.holder, is_cancelled).remove(remote)

@@ -16,6 +16,8 @@ from querylane_tui.core.engines.spark.values import Value, column_sql, text_sql,
 from querylane_tui.core.engines.spark.warehouse import Stored
 from querylane_tui.core.problems import NodeError, unknown
 
+_REMARKS = {"comment"}
+
 
 def table_names(cluster: Cluster, schema: str | None = None) -> list[tuple[str, str]]:
     schemas = [schema] if schema else [row[0] for row in cluster.rows("SHOW DATABASES")]
@@ -53,15 +55,19 @@ def plan_insertion(cluster: Cluster, rows: Stored, insertion: Insertion) -> tupl
             lambda: cluster.ask(lambda _: frame.write.mode("error").saveAsTable(table), firmly=True),
             insertion.note(rows.rows, shown, cluster.name, is_new=True),
         )
-    slots = columns_of(cluster.frame(f"SELECT * FROM {required_table(cluster, insertion.table)}").schema)
+    schema = cluster.frame(f"SELECT * FROM {required_table(cluster, insertion.table)}").schema
+    slots = columns_of(schema)
     targets = [slots[position] for position in insertion.places(names, [name for name, _ in slots], shown)]
     values = [Value(column_sql(name), type) for name, type in rows.columns]
     _refuse_changes(cluster, rows, dict(zip(targets, values, strict=True)), shown)
-    listed = [identifier(name) for name, _ in targets]
-    picked = ", ".join(
-        f"{_cast(value, type)} AS {identifier(name)}" for value, (name, type) in zip(values, targets, strict=True)
+    given = {name: _cast(value, type) for value, (name, type) in zip(values, targets, strict=True)}
+    if insertion.mode != "upsert":  # Sail wants every column. One with a default says so in its metadata.
+        left_out = [each for each in schema.fields if each.name not in given and not set(each.metadata) - _REMARKS]
+        given |= {each.name: f"CAST(NULL AS {in_sql(each.dataType)})" for each in left_out}
+    listed = [identifier(name) for name in given]
+    select = (
+        f"SELECT {', '.join(f'{sql} AS {identifier(name)}' for name, sql in given.items())} FROM {rows.view} AS `#`"
     )
-    select = f"SELECT {picked} FROM {rows.view} AS `#`"
     if insertion.mode == "upsert":
         keys = [listed[names.index(name)] for name in key]
         same = " AND ".join(f"t.{each} = s.{each}" for each in keys)

@@ -5,6 +5,7 @@ import re
 import secrets
 import threading
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
@@ -68,8 +69,10 @@ class _Channels(DefaultChannelBuilder):
 class Cluster:
     """Connects when first asked. Safe from any thread. Methods raise NodeError or Cancelled."""
 
-    def __init__(self, connection: Connection, is_cancelled: Callable[[], bool]) -> None:
+    def __init__(self, connection: Connection, is_cancelled: Callable[[], bool], session: str | None = None) -> None:
         self.name = connection.name
+        self.session = None if "session_id=" in (connection.get("url") or "") else session or str(uuid.uuid4())
+        """None if the URL names one, which then isn't ours to end."""
         self._connection = connection
         self._is_cancelled = is_cancelled
         self._spark: SparkSession | None = None
@@ -150,7 +153,7 @@ class Cluster:
         if spark := self._spark:
             if not self._lost:
                 wait(self._interrupts, _LAST_WORDS_SECONDS / 2)
-            if not self._lost and "session_id=" not in (self._connection.get("url") or ""):  # else it isn't ours to end
+            if not self._lost and self.session:
                 wait([_in_background(spark.client.release_session)], _LAST_WORDS_SECONDS / 2)
             spark.client.close()
         self._lost = self._lost or f"The connection to {self.name} is closed."
@@ -184,6 +187,8 @@ class Cluster:
             PySparkLogger.getLogger(name).disabled = True
         try:
             channels = _Channels((connection.get("url") or "").strip())
+            if self.session:
+                channels.set("session_id", self.session)
             if token := connection.get("token"):
                 channels.set("token", token.strip())
             if authority := connection.path("sslrootcert"):
@@ -193,7 +198,7 @@ class Cluster:
         except OSError as error:
             raise EngineLost(f"Can't read {connection.get('sslrootcert')}: {error.strerror}.") from None
         spark = SparkSession(channels)
-        # A call that is sent again could insert its rows twice. And so the server stops the work of a killed client.
+        # A call that is sent again could insert its rows twice.
         spark.client.disable_reattachable_execute().set_retry_policies([DefaultPolicy(max_retries=0)])
         return spark
 

@@ -16,6 +16,7 @@ from querylane_tui.core.engines.spark.receipts import SUFFIX
 from querylane_tui.core.engines.spark.rows import Reach
 from querylane_tui.core.engines.spark.session import SparkSession
 from querylane_tui.core.engines.spark.warehouse import Place, Stored, open_stored
+from querylane_tui.core.problems import Cancelled, EngineLost, NodeError
 
 
 class SparkEngine:
@@ -37,14 +38,20 @@ class SparkEngine:
         # History never points to this one, so retention takes it when the run ends.
         spare = Place(self._cluster, self._warehouse, self._job_results / f"passing-{secrets.token_hex(3)}{SUFFIX}")
         notes: list[str] = []
-        with self._local.session(Work({})) as local:
-            outside = Outside(self._cluster, self._local, work, spare, notes)
-            session = SparkSession(Reach(self._cluster, local.cursor, place, spare), work, outside, notes, self._stored)
-            yield session
-            outside.confirm_sources()
-        spare.finish()
-        if place and work.result:
-            place.finish()
+        places = [each for each in (place, spare) if each]
+        try:
+            with self._local.session(Work({})) as local:
+                outside = Outside(self._cluster, self._local, work, spare, notes)
+                reach = Reach(self._cluster, local.cursor, place, spare)
+                yield (session := SparkSession(reach, work, outside, notes, self._stored))
+                outside.confirm_sources()
+        except (NodeError, Cancelled) as error:
+            for each in () if isinstance(error, EngineLost) else places:
+                each.close(is_whole=False)
+            raise
+        for each in places:
+            each.close(is_whole=True)
+        if work.result:
             self._known |= {Table(work.result, name): stored for name, stored in session.outputs.items()}
 
     def divide_memory(self, shares: int) -> None:

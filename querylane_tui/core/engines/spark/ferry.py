@@ -79,8 +79,7 @@ def send(cluster: Cluster, cursor: Cursor, select: str, folder: str, notes: list
     ]:
         notes.append(f"Spark has no exact type for {', '.join(as_text)}, which it gets as text.")
     with cursor.explaining():
-        reader = cursor.connection.execute(f'SELECT {picked} FROM ({select}) AS "#"').to_arrow_reader(_BATCH_ROWS)
-        assert reader
+        reader = cursor.connection.sql(f'SELECT {picked} FROM ({select}) AS "#"').to_arrow_reader(_BATCH_ROWS)
         schema = from_arrow_schema(reader.schema, prefer_timestamp_ntz=True)
         try:
             for load in _loads(pyarrow.Table.from_batches([batch]) for batch in reader):

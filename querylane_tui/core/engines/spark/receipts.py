@@ -31,6 +31,8 @@ class Receipt(Struct):
     """Made for this result alone."""
     written_as: str
     """The receipt's own path, by which a copy of the project knows that the rows aren't its own."""
+    session: str | None = None
+    """One that may still be writing: not every server stops when its client is killed."""
     parts: dict[str, Part] | None = None
     """None while a write may be under way."""
 

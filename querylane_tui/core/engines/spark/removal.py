@@ -5,7 +5,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,46 +19,70 @@ if TYPE_CHECKING:
     from querylane_tui.core.engines.spark.cluster import Cluster
 
 WATCHED_SECONDS = 24 * 3600
-"""A cluster may go on writing after its client has gone, so a half-written result is cleared again for this long."""
+"""A task may outlive its query, so the folder of a half-written result is cleared again by each run for this long."""
 
 
-def remove_results(
-    folder: Path, results: Sequence[str], holder: Callable[[str], Connection | None], is_cancelled: Callable[[], bool]
-) -> None:
-    """Raises NodeError, after it has removed what it can."""
-    clusters: dict[str, Cluster] = {}
-    failure = None
-    with ExitStack() as cleanup, suppress(Cancelled):
+class Removal:
+    def __init__(
+        self, folder: Path, holder: Callable[[str], Connection | None], is_cancelled: Callable[[], bool]
+    ) -> None:
+        self._folder = folder
+        self._holder = holder
+        self._is_cancelled = is_cancelled
+        self._clusters: dict[str, Cluster] = {}
+        self._failure: NodeError | None = None
 
-        def cluster_of(result: str) -> "Cluster":
-            connection = holder(result)
-            assert connection
-            if connection.name not in clusters:
-                with needing_extra(connection.type):
-                    from querylane_tui.core.engines.spark.cluster import Cluster
-                clusters[connection.name] = cleanup.enter_context(closing(Cluster(connection, is_cancelled)))
-            return clusters[connection.name]
+    def remove(self, results: Sequence[str]) -> None:
+        """Raises NodeError, after it has removed what it can."""
+        try:
+            for result in results:
+                try:
+                    self._remove(result)
+                except NodeError as error:
+                    self._failure = error
+                except Cancelled:
+                    continue
+        finally:
+            for cluster in self._clusters.values():
+                cluster.close()
+        if self._failure:
+            raise self._failure
 
-        for result in results:
-            file = folder / result
-            if is_shared(file):
-                continue
-            try:
-                receipt = Receipt.read(file)
-            except NodeError:
-                file.unlink(missing_ok=True)
-                continue
-            is_a_copy = os.path.exists(receipt.written_as) and not file.samefile(receipt.written_as)
-            try:
-                if not is_a_copy and not _removed_here(receipt.folder):
-                    _remove_through(cluster_of(result), receipt.folder)
-            except NodeError as error:
-                failure = error
-                continue
-            if receipt.parts is not None or file.stat().st_mtime < time.time() - WATCHED_SECONDS:
-                file.unlink()
-    if failure:
-        raise failure
+    def _remove(self, result: str) -> None:
+        if is_shared(file := self._folder / result):
+            return None
+        try:
+            receipt = Receipt.read(file)
+        except NodeError:
+            return file.unlink()
+        if os.path.exists(receipt.written_as) and not file.samefile(receipt.written_as):
+            return file.unlink()
+        if receipt.session:
+            self._end_session(result, receipt)
+        if not _removed_here(receipt.folder):
+            _remove_through(self._cluster(result, receipt), receipt.folder)
+        if receipt.parts is not None or file.stat().st_mtime < time.time() - WATCHED_SECONDS:
+            file.unlink()
+        return None
+
+    def _end_session(self, result: str, receipt: Receipt) -> None:
+        self._cluster(result, receipt).ask(lambda spark: None)  # if it is away, this is for a later run
+        with closing(self._connect(result, receipt.session)) as orphan, suppress(NodeError):  # it may have ended
+            orphan.ask(lambda spark: spark.interruptAll())
+        receipt.session = None
+        receipt.add_to(self._folder / result)
+
+    def _cluster(self, result: str, receipt: Receipt) -> "Cluster":
+        if receipt.connection not in self._clusters:
+            self._clusters[receipt.connection] = self._connect(result)
+        return self._clusters[receipt.connection]
+
+    def _connect(self, result: str, session: str | None = None) -> "Cluster":
+        connection = self._holder(result)
+        assert connection
+        with needing_extra(connection.type):
+            from querylane_tui.core.engines.spark.cluster import Cluster
+        return Cluster(connection, self._is_cancelled, session)
 
 
 def _removed_here(folder: str) -> bool:

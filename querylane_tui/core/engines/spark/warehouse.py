@@ -73,7 +73,7 @@ class Place:
         self._file = file
         environment, job = file.parts[-3:-1]
         folder = f"{warehouse.rstrip('/')}/env-{environment}/job-{job}/{file.stem}{secrets.token_hex(5)}"
-        self._receipt = Receipt(cluster.name, folder, str(file.absolute()))
+        self._receipt = Receipt(cluster.name, folder, str(file.absolute()), cluster.session)
         self._parts: dict[str, Part] = {}
         self._numbers = count()
         self._is_begun = False
@@ -107,8 +107,8 @@ class Place:
             self._parts[name] = Part(folder, schema.json(), rows, is_sorted)
         return Stored(view, columns_of(schema)[:-1], rows, is_sorted)
 
-    def finish(self) -> None:
-        """Says that no write is under way."""
+    def close(self, *, is_whole: bool) -> None:
+        """Says that every write has ended, or has been told to."""
         if self._is_begun:
-            self._receipt.parts = self._parts
+            self._receipt.session, self._receipt.parts = None, self._parts if is_whole else None
             self._receipt.add_to(self._file)
