@@ -117,7 +117,7 @@ def test_a_run_that_is_ended_stops_on_the_cluster_and_its_half_is_cleared_later(
     half = begun()
     child.send_signal(ending)
     assert child.wait(30) == code
-    assert (far.store.history.runs()[0].status, far.rows("it")) == (status, [{"id": 1}])
+    assert (far.store.history.runs()[0].status, far.states()["it"].published.run) == (status, 1)
     if status == "cancelled":
         until(lambda: is_idle(cluster))
     far.result_of("SELECT 2 AS id")

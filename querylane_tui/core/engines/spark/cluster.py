@@ -9,6 +9,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -148,6 +149,12 @@ class Cluster:
         except GeneratorExit:
             self._interrupt(tag)
             raise
+
+    def end_session(self, session: str) -> None:
+        """Stops the queries of a client that is gone."""
+        self.ask(lambda spark: None)  # so that an error below isn't for a cluster that is away
+        with closing(Cluster(self._connection, self._is_cancelled, session)) as orphan, suppress(NodeError):
+            orphan.ask(lambda spark: spark.interruptAll())
 
     def close(self) -> None:
         if spark := self._spark:

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
@@ -12,7 +12,7 @@ from querylane_tui.core.engines.base import Table, Work
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.outside import Outside
-from querylane_tui.core.engines.spark.receipts import SUFFIX
+from querylane_tui.core.engines.spark.receipts import SUFFIX, Receipt
 from querylane_tui.core.engines.spark.rows import Reach
 from querylane_tui.core.engines.spark.session import SparkSession
 from querylane_tui.core.engines.spark.warehouse import Place, Stored, open_stored
@@ -30,10 +30,17 @@ class SparkEngine:
         self._cancelled = threading.Event()
         self._cluster = Cluster(connection, self._cancelled.is_set)
         self._known: dict[Table, Stored] = {}
+        self._orphans = dict(_unfinished(job_results, connection.name))
+        self._starting = threading.Lock()
         self.nodes_at_once = local.nodes_at_once
 
     @contextmanager
     def session(self, work: Work) -> Iterator[SparkSession]:
+        with self._starting:  # a killed run's queries may hold the whole cluster
+            while self._orphans:
+                file, receipt = self._orphans.popitem()
+                self._cluster.end_session(receipt.session or "")
+                receipt.forget_session(file)
         place = Place(self._cluster, self._warehouse, self._results / work.result) if work.result else None
         # History never points to this one, so retention takes it when the run ends.
         spare = Place(self._cluster, self._warehouse, self._job_results / f"passing-{secrets.token_hex(3)}{SUFFIX}")
@@ -75,3 +82,11 @@ class SparkEngine:
         if table not in self._known:
             self._known[table] = open_stored(self._cluster, self._results / table.result, table.name)
         return self._known[table]
+
+
+def _unfinished(job_results: Path, connection: str) -> Iterator[tuple[Path, Receipt]]:
+    for file in job_results.glob(f"*{SUFFIX}"):
+        with suppress(NodeError):
+            receipt = Receipt.read(file)
+            if receipt.session and receipt.connection == connection and not receipt.is_a_copy(file):
+                yield file, receipt

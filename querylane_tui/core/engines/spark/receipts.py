@@ -32,7 +32,7 @@ class Receipt(Struct):
     written_as: str
     """The receipt's own path, by which a copy of the project knows that the rows aren't its own."""
     session: str | None = None
-    """One that may still be writing: not every server stops when its client is killed."""
+    """One that may still be writing: a server goes on when its client is killed."""
     parts: dict[str, Part] | None = None
     """None while a write may be under way."""
 
@@ -45,6 +45,13 @@ class Receipt(Struct):
             raise NodeError(
                 f"A stored result can't be read; run its node again. {file.name} is missing or damaged."
             ) from error
+
+    def is_a_copy(self, file: Path) -> bool:
+        return os.path.exists(self.written_as) and not file.samefile(self.written_as)
+
+    def forget_session(self, file: Path) -> None:
+        self.session = None
+        self.add_to(file)
 
     def add_to(self, file: Path) -> None:
         with file.open("ab") as receipt:

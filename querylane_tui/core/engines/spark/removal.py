@@ -5,7 +5,6 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,34 +54,25 @@ class Removal:
             receipt = Receipt.read(file)
         except NodeError:
             return file.unlink()
-        if os.path.exists(receipt.written_as) and not file.samefile(receipt.written_as):
+        if receipt.is_a_copy(file):
             return file.unlink()
         if receipt.session:
-            self._end_session(result, receipt)
+            self._cluster(result, receipt).end_session(receipt.session)
+            receipt.forget_session(file)
         if not _removed_here(receipt.folder):
             _remove_through(self._cluster(result, receipt), receipt.folder)
         if receipt.parts is not None or file.stat().st_mtime < time.time() - WATCHED_SECONDS:
             file.unlink()
         return None
 
-    def _end_session(self, result: str, receipt: Receipt) -> None:
-        self._cluster(result, receipt).ask(lambda spark: None)  # if it is away, this is for a later run
-        with closing(self._connect(result, receipt.session)) as orphan, suppress(NodeError):  # it may have ended
-            orphan.ask(lambda spark: spark.interruptAll())
-        receipt.session = None
-        receipt.add_to(self._folder / result)
-
     def _cluster(self, result: str, receipt: Receipt) -> "Cluster":
         if receipt.connection not in self._clusters:
-            self._clusters[receipt.connection] = self._connect(result)
+            connection = self._holder(result)
+            assert connection
+            with needing_extra(connection.type):
+                from querylane_tui.core.engines.spark.cluster import Cluster
+            self._clusters[receipt.connection] = Cluster(connection, self._is_cancelled)
         return self._clusters[receipt.connection]
-
-    def _connect(self, result: str, session: str | None = None) -> "Cluster":
-        connection = self._holder(result)
-        assert connection
-        with needing_extra(connection.type):
-            from querylane_tui.core.engines.spark.cluster import Cluster
-        return Cluster(connection, self._is_cancelled, session)
 
 
 def _removed_here(folder: str) -> bool:
