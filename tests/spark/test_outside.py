@@ -260,3 +260,42 @@ def test_an_upsert_needs_a_table_that_can_merge(far, cluster, schema):
         cluster.sql(f"CREATE TABLE {schema}.d USING delta AS SELECT * FROM {schema}.t")
         assert to_table(far, rows, f"{schema}.d", mode="upsert", key=["id"]) is None
         assert cluster.sql(f"SELECT * FROM {schema}.d ORDER BY id") == [(1, "changed"), (2, "new")]
+
+
+def test_two_exports_fill_one_new_table(far, cluster, schema):
+    far.add("first", template="write_table", inputs={"source": "rows"}, params={"table": f"{schema}.new"})
+    assert to_table(far, "SELECT 1 AS id", f"{schema}.new") is None
+    assert cluster.sql(f"SELECT * FROM {schema}.new") == [(1,), (1,)]
+
+
+@pytest.mark.parametrize("place", ["{}/*/*.parquet", "file://{}/", "file://{}/zip=0*/*.parquet", "file://{}/zip=007"])
+def test_a_column_that_folders_give_is_kept_unchanged_or_the_read_refused(far, cluster, lake, place):
+    duckdb.execute(f"COPY (SELECT 1 AS id, '007' AS zip) TO '{lake}' (FORMAT parquet, PARTITION_BY zip)")
+    if error := far.load(place.format(lake), format="parquet").error:
+        assert (cluster.kind != "spark", "zip=" in place, "zip=" in error) == (True, True, True)
+    else:
+        assert far.rows("it") == [{"id": 1, "zip": "007"}]
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_column_that_one_file_lacks_is_null_there_or_the_read_refused(far, cluster, lake, scheme):
+    duckdb.execute(f"COPY (SELECT 1 AS id) TO '{lake}/a.parquet'; COPY (SELECT 2 AS id, 5 AS n) TO '{lake}/b.parquet'")
+    error = far.load(f"{scheme}{lake}/*.parquet").error
+    if scheme and cluster.kind != "spark":
+        assert "have different columns" in error
+    else:
+        assert by_id(far.rows("it")) == [{"id": 1, "n": None}, {"id": 2, "n": 5}]
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["uuid()", "TIMESTAMP_NS '2026-01-02 03:04:05.123456789'", "18446744073709551615::UBIGINT", "INTERVAL 1 MONTH"],
+)
+def test_parquet_that_a_cluster_would_read_differently_is_sent(far, box, lake, value):
+    duckdb.execute(f"COPY (SELECT {value} AS x) TO '{lake}/a.parquet'")
+    assert far.read(f"{lake}/a.parquet") == box.read(f"{lake}/a.parquet")
+
+
+def test_a_csv_at_a_url_keeps_a_lone_null_and_a_long_quoted_value(far, lake):
+    at_url(far, lake, {"a.csv": 'x\n""\n"' + '""a,' * 20_000 + '"\n'}, "a.csv")
+    assert sorted(len(row["x"] or "") for row in far.rows("it")) == [0, 60_000]

@@ -126,7 +126,7 @@ def test_types_and_odd_names_reach_the_next_node(far, rows):
 
 def test_an_order_is_kept_for_show_and_for_an_export(far):
     far.add("top", "SELECT id FROM range(0, 30000, 1, 4) ORDER BY id DESC")
-    far.add("even", "-- @input top\nSELECT id FROM {{ top }} WHERE id % 2 = 0")
+    far.add("even", "-- @input top\nSELECT id FROM {{ top }} WHERE id % 2 IS DISTINCT FROM 1")
     far.export("out", "even", "out.csv")
     far.succeed()
     expected = "\n".join(["id", *map(str, range(29998, -1, -2))]) + "\n"
@@ -240,4 +240,4 @@ def test_a_result_that_lost_a_file_is_not_read_as_fewer_rows(far, warehouse):
     max(warehouse.rglob("*.parquet"), key=lambda path: path.stat().st_size).unlink()
     assert "A stored result can't be read; run its node again" in far.run("it").nodes["it"].error
     done = far.command("show", "main", "first")
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.returncode, done.stdout, warehouse.name in done.stderr) == (1, "", False)

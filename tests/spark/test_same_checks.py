@@ -1,5 +1,6 @@
 """Each kind of check, on the same rows on DuckDB and on Spark. The two must record the very same."""
 
+import os
 import random
 from datetime import UTC, date, datetime, timedelta
 
@@ -420,3 +421,54 @@ def test_rows_from(both, path):
         rows_from=path,
     )
     assert not results[0].passed
+
+
+def test_nan_among_equal_numbers_is_still_there(both):
+    query = "SELECT id, if(id % 100 = 0, 'NaN', '1')::DOUBLE AS x, if(id = 0, '-NaN', if(id = 1, 'NaN', id::TEXT))::DOUBLE AS y FROM range(1000) AS t(id)"
+    checks = [
+        {"kind": "between", "field": "x", "min": 0, "max": 2},
+        {"kind": "condition", "sql": "x < 5"},
+        {"kind": "unique", "fields": ["y"]},
+    ]
+    assert [result.failing_rows for result in both.agree(query, *checks)] == [10, 10, 2]
+
+
+def test_map_values_a_microsecond_apart_differ(both):
+    query = "SELECT MAP {'k': TIMESTAMP '2026-01-02' + to_microseconds(n)} AS x FROM range(2) AS t(n)"
+    assert both.agree(query, {"kind": "unique", "fields": ["x"]})[0].passed
+
+
+def test_fresh_passes_over_an_infinite_date(both):
+    both.give(
+        "it",
+        "SELECT unnest([current_date, DATE 'infinity']) AS x",
+        checks=[{"kind": "fresh", "field": "x", "within": "2d"}],
+    )
+    assert len({box.succeed().nodes["it"].checks[0].detail for box in both.boxes}) == 1
+
+
+def test_the_hour_that_comes_twice(both):
+    both.give("known", "SELECT TIMESTAMP '2026-11-01 01:30:00' AS x")
+    checks = [
+        {"kind": "between", "field": "x", "max": datetime(2026, 11, 1, 1, 45)},
+        {"kind": "references", "fields": ["x"], "to": "known"},
+    ]
+    both.give("it", "SELECT TIMESTAMPTZ '2026-11-01 06:30:00Z' AS x", checks=checks)
+    for box in both.boxes:
+        assert box.command("run", "main", env=os.environ | {"TZ": "America/New_York"}).returncode == 0
+        assert (
+            "2026-11-01T01:30:00-05:00"
+            in box.command("show", "main", "it", env=os.environ | {"TZ": "America/New_York"}).stdout
+        )
+
+
+def test_a_text_that_could_overflow_a_servers_stack_is_not_tried(far):
+    checks = [
+        {"kind": "matches_pattern", "field": name, "pattern": each}
+        for name in ("short", "long")
+        for each in ("^(a|b)*$", "^[ab]*$")
+    ]
+    results = far.judged("SELECT repeat('ab', 250) AS short, repeat('ab', 50000) AS long", *checks[:2], checks[3])
+    assert all(result.passed for result in results)
+    far.add("it", checks=checks)
+    assert "takes values of up to 500 characters" in far.run().nodes["it"].error

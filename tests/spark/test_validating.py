@@ -180,3 +180,12 @@ def test_only_a_run_on_the_cluster_needs_the_client(job):
     del job.job_settings["engine"]
     job.add("orders")
     assert without_the_client(job, "run", "main").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "source", ["{}/a.parquet/*.parquet", "file://{}/./a.parquet", "file://{}/*.parquet", "file://{}/"]
+)
+def test_an_export_cannot_overwrite_its_source_under_another_spelling(job, tmp_path, source):
+    job.add("load", template="read_file", params={"path": {"path": source.format(tmp_path), "format": "parquet"}})
+    job.export("out", "load", {"path": f"file://{tmp_path}/a.parquet/", "overwrite": True})
+    assert any("This would overwrite" in problem for problem in job.problems())

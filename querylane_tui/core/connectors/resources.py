@@ -65,7 +65,7 @@ class SourceFiles:
     def includes(self, path: str) -> bool:
         pattern = os.path.realpath(self.base / os.path.expanduser(self.settings.path))
         base = os.path.realpath(self.base)
-        return pattern == path or PurePath(path).match(
+        return f"{pattern}/".startswith(f"{path}/") or PurePath(path).match(
             glob.escape(base) + pattern.removeprefix(base) if pattern.startswith(base) else pattern
         )
 
@@ -89,6 +89,14 @@ class SourceFiles:
         for path, stamp in self.required.items():
             if not path.exists() or stamp_of(path.stat()) != stamp:
                 raise NodeError(f"{self.name_of(path)} changed while it was being read. Run again when it is complete.")
+
+
+def canonical(url: str) -> str:
+    """One spelling of a place, for telling whether two are the same."""
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() == "file":
+        return os.path.realpath(rest[rest.find("/") :])
+    return f"{re.sub(r'^s3[an]$', 's3', scheme.lower())}://{os.path.normpath(rest)}"
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -129,8 +137,9 @@ class RemoteFiles:
     settings: FileSettings
     url: str
 
-    def includes(self, folder: str) -> bool:
-        return f"{self.url}/".startswith(f"{folder}/") or fnmatchcase(folder, self.url.rstrip("/"))
+    def includes(self, path: str) -> bool:
+        own = canonical(self.url)
+        return f"{own}/".startswith(f"{path}/") or f"{path}/".startswith(f"{own}/") or fnmatchcase(path, own)
 
 
 @dataclass(frozen=True)

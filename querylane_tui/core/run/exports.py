@@ -13,6 +13,7 @@ from querylane_tui.core.connectors.resources import (
     RemoteFolder,
     Resource,
     SourceFiles,
+    canonical,
 )
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.arguments import resolve_arguments
@@ -75,7 +76,7 @@ def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Itera
             if not isinstance(target, Destination | RemoteFolder):
                 continue
             path, place, sheet = (
-                os.path.realpath(target.path) if isinstance(target, Destination) else target.url.rstrip("/"),
+                os.path.realpath(target.path) if isinstance(target, Destination) else canonical(target.url),
                 job.nodes[name].place("params", param),
                 target.settings.sheet,
             )

@@ -16,6 +16,8 @@ from querylane_tui.core.engines.spark.values import Value, column_sql, text_sql,
 from querylane_tui.core.engines.spark.warehouse import Stored
 from querylane_tui.core.problems import NodeError, unknown
 
+NewTables = dict[str, StructType]
+"""Those that an earlier export of the run is about to create."""
 _REMARKS = {"comment"}
 
 
@@ -44,18 +46,21 @@ def native_frame(cluster: Cluster, sql: str, values: Sequence[Any]) -> DataFrame
     return cluster.frame(f"SELECT * FROM ({sql}\n)", values=list(values))
 
 
-def plan_insertion(cluster: Cluster, rows: Stored, insertion: Insertion) -> tuple[Callable[[], None], str]:
+def plan_insertion(
+    cluster: Cluster, rows: Stored, insertion: Insertion, new: NewTables
+) -> tuple[Callable[[], None], str]:
     """Finds every fault that can be found before the write. Returns the write, and a note for the Log."""
     table, shown, names = _spelled(insertion.table), ".".join(insertion.table), [name for name, _ in rows.columns]
     key = insertion.key_among(names)
     _refuse_bad_keys(cluster, rows, key)
-    if insertion.creates and not has_table(cluster, insertion.table):
+    if insertion.creates and table.lower() not in new and not has_table(cluster, insertion.table):
         frame = cluster.frame(rows.select)
+        new[table.lower()] = frame.schema
         return (
             lambda: cluster.ask(lambda _: frame.write.mode("error").saveAsTable(table), firmly=True),
             insertion.note(rows.rows, shown, cluster.name, is_new=True),
         )
-    schema = cluster.frame(f"SELECT * FROM {required_table(cluster, insertion.table)}").schema
+    schema = new.get(table.lower()) or cluster.frame(f"SELECT * FROM {required_table(cluster, insertion.table)}").schema
     slots = columns_of(schema)
     targets = [slots[position] for position in insertion.places(names, [name for name, _ in slots], shown)]
     values = [Value(column_sql(name), type) for name, type in rows.columns]

@@ -47,6 +47,7 @@ _SETTINGS = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
     "spark.sql.sources.partitionOverwriteMode": "static",
 }
 """Whatever the cluster's defaults, text must mean what was inspected, and no bad value or file may pass as null."""
@@ -216,11 +217,11 @@ class Cluster:
     def _lose(self, cause: str) -> EngineLost:
         """For good: a server that has started again has none of this session's settings."""
         what = "Lost" if self._is_connected else "Can't connect to"
-        self._lost = self._lost or f"{what} {self.name}: {cause.rstrip('.')}."
+        self._lost = self._lost or f"{what} {self.name}: {self._connection.redact(cause).rstrip('.')}."
         return EngineLost(self._lost)
 
     def _explained(self, error: Exception, query: Query | None) -> NodeError:
-        text = str(error)
+        text = self._connection.redact(str(error))
         status = re.search(r'status = StatusCode\.(\w+)\s+details = "(.*)"', text)
         if status and (status[1] in _UNREACHABLE or not self._is_connected):
             return self._lose(status[2] or status[1].lower())

@@ -1,7 +1,7 @@
 """CSV at a URL. Spark's reader repairs and guesses silently, so every line is proven well formed and every type exact."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.connectors.files.proof import exact_type
@@ -17,7 +17,7 @@ _TYPES = {"BOOLEAN": BOOLEAN, "number": DECIMAL, "DATE": _DATE, "TIMESTAMP_NTZ":
 _ADVICE = "At a URL a CSV is UTF-8, with one header line and then a line a row."
 
 
-def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str) -> str:
+def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str, folder_keys: Collection[str]) -> str:
     """Returns a view."""
     name, url = source.settings.path, source.url
     options = {"header": "true", "sep": delimiter, "escape": '"', "mode": "FAILFAST", "inferSchema": "false"}
@@ -29,6 +29,10 @@ def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str) -> str
         raise NodeError(f"{name}: {str(error).rstrip('.')}. {_ADVICE}") from error
     if not header or (len(header) == 1 and not source.settings.delimiter and re.search("[,;\t|]", header[0])):
         raise NodeError(f"{name} has {'another delimiter. Set `delimiter`' if header else 'no header'}.")
+    if header[-1].lower() in folder_keys:
+        raise NodeError(
+            f"{name}: Folders like {header[-1]}=… give a column only to Parquet. Name the files with a glob."
+        )
     lines, headers = _count_lines(cluster, source, header, delimiter)
     schema = ", ".join(f"c{n} STRING" for n in range(len(header)))
     texts = cluster.view(lambda spark: spark.read.schema(schema).options(**options).csv(url))
@@ -46,25 +50,27 @@ def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str) -> str
         f"{_typed(value, answers[n * each : (n + 1) * each])} AS {identifier(column)}"
         for n, (value, column) in enumerate(zip(values, names, strict=True))
     )
-    filled = " OR ".join(f"c{n} <> ''" for n in range(len(header)))
+    filled = " OR ".join(f"c{n} <> ''" for n in range(len(header))) if header[1:] else "true"
     return cluster.view(lambda spark: spark.sql(f"SELECT {', '.join(picked)} FROM {texts} WHERE {filled}"))
 
 
 def _count_lines(cluster: Cluster, source: RemoteFiles, header: Sequence[str], delimiter: str) -> tuple[int, int]:
     """All of them, and those that are the header. Raises NodeError for one that isn't a whole row."""
     between = _as_it_is(delimiter)
-    field = f'(?:"[^"]*(?:""[^"]*)*"|[^"{between}][^{between}]*|)'
     cells = (
         "" if re.fullmatch(r"_c\d+", name) else _as_it_is(name.lstrip("\ufeff").replace('"', "\0")) for name in header
     )
     top = between.join(f'"?{cell}"?' for cell in cells).replace(_as_it_is("\0"), '""?')
-    row = rf"\A{field}(?:{between}{field}){{{len(header) - 1}}}\z"
+    # Each quoted value becomes a NUL. One pattern for the whole row would overflow Java's stack on a long one.
+    quoted, stray = literal(rf'(\A|{between})"[^"]*"'), literal(rf'(\A|{between})"|\x00[^{between}]')
+    flat = rf"""regexp_replace(replace(line, '""', ''), {quoted}, '$1\u0000')"""
+    is_a_row = f"NOT {flat} RLIKE {stray} AND length({flat}) - length(replace({flat}, {literal(delimiter)}, '')) = {len(header) - 1}"
     bare = r"regexp_replace(value, '\\A\\x{FEFF}|\\r\\z', '') AS line"
     lines = cluster.view(lambda spark: spark.read.text(source.url).selectExpr(bare).where("trim(line) <> ''"))
     is_header = "line RLIKE " + literal(rf"\A{top}\z")
     [(total, headers, foreign, broken)] = cluster.rows(
         rf"SELECT count(*), count_if({is_header}), count_if(line RLIKE '[\\x{{FFFD}}\\x00]'),"
-        f" min(if(line RLIKE {literal(row)}, NULL, line)) FROM {lines}"
+        f" min(if({is_a_row}, NULL, line)) FROM {lines}"
     )
     if foreign:
         raise NodeError(f"{source.settings.path} isn't UTF-8 text. {_ADVICE}")

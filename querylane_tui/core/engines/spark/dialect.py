@@ -97,7 +97,8 @@ def _following(tokens: Sequence[Token], index: int) -> str:
 def is_sorted(sql: str, reads_sorted_rows: bool) -> bool:
     """Whether its rows have an order to keep. Keeping one costs each reader a sort, so most results have none."""
     code = [token.keyword for token in SPARK.scan(sql) if token.is_code]
-    if reads_sorted_rows and not _REORDERING.intersection(code):
+    words = {word for before, word in pairwise(["", *code]) if before not in ("IS", "NOT")}
+    if reads_sorted_rows and not words & _REORDERING:
         return True
     depth, outer = 0, next((n for n, word in enumerate(code) if word != "("), 0)
     for word, following in pairwise(code):

@@ -10,6 +10,7 @@ from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.engines.base import Table, Work
 from querylane_tui.core.engines.duck.engine import DuckEngine
+from querylane_tui.core.engines.spark.catalog import NewTables
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.outside import Outside
 from querylane_tui.core.engines.spark.receipts import SUFFIX, Receipt
@@ -30,6 +31,7 @@ class SparkEngine:
         self._cancelled = threading.Event()
         self._cluster = Cluster(connection, self._cancelled.is_set)
         self._known: dict[Table, Stored] = {}
+        self._new_tables: NewTables = {}
         self._orphans = dict(_unfinished(job_results, connection.name))
         self._starting = threading.Lock()
         self.nodes_at_once = local.nodes_at_once
@@ -48,7 +50,7 @@ class SparkEngine:
         places = [each for each in (place, spare) if each]
         try:
             with self._local.session(Work({})) as local:
-                outside = Outside(self._cluster, self._local, work, spare, notes)
+                outside = Outside(self._cluster, self._local, work, spare, notes, self._new_tables)
                 reach = Reach(self._cluster, local.cursor, place, spare)
                 yield (session := SparkSession(reach, work, outside, notes, self._stored))
                 outside.confirm_sources()

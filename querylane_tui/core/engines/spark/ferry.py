@@ -20,6 +20,7 @@ from querylane_tui.core.engines.duck import values as local
 from querylane_tui.core.engines.duck.cursor import Cursor, explain
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import NESTED, columns_of, is_known, local_name, storable
+from querylane_tui.core.engines.spark.warehouse import parquet_options
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.quoting import identifier, literal
@@ -93,7 +94,9 @@ def send(cluster: Cluster, cursor: Cursor, select: str, folder: str, notes: list
 
 def _append(spark: SparkSession, load: pyarrow.Table, schema: types.StructType, folder: str) -> None:
     # Not createDataFrame: that caches a large table on the server until the session ends.
-    ConnectFrame(LocalRelation(load, schema.json()), spark).write.mode("append").parquet(folder)
+    ConnectFrame(LocalRelation(load, schema.json()), spark).write.mode("append").options(
+        **parquet_options(schema)
+    ).parquet(folder)
 
 
 def _loads(batches: Iterable[pyarrow.Table]) -> Iterator[pyarrow.Table]:

@@ -15,9 +15,9 @@ from querylane_tui.core.engines.spark.datatypes import name_of
 from querylane_tui.core.engines.spark.dialect import literal
 from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.floats import FLOATS, has_sure_digits, is_finite
-from querylane_tui.core.engines.spark.patterns import in_halves, portable
+from querylane_tui.core.engines.spark.patterns import in_halves, longest_text, portable
 from querylane_tui.core.engines.spark.ranges import outside_sql
-from querylane_tui.core.engines.spark.values import Value
+from querylane_tui.core.engines.spark.values import Value, as_filter
 from querylane_tui.core.gates.patterns import Pattern
 
 if TYPE_CHECKING:
@@ -54,13 +54,17 @@ class SparkField:
         if one.family == two.family == "number" and (one.type == two.type or (one.is_whole and two.is_whole)):
             return one.key, two.key
         if one.family == two.family == "moment":
-            has_zone = any(isinstance(each.type, types.TimestampType) for each in (one, two))
-            shared = "TIMESTAMP" if has_zone else "TIMESTAMP_NTZ"
-            return f"CAST({one.sql} AS {shared})", f"CAST({two.sql} AS {shared})"
+            if any(isinstance(each.type, types.TimestampType) for each in (one, two)):
+                return one.instant, two.instant
+            return f"CAST({one.sql} AS TIMESTAMP_NTZ)", f"CAST({two.sql} AS TIMESTAMP_NTZ)"
         return self._spelled_exactly().comparable_text, other._spelled_exactly().comparable_text
 
     def matches(self, pattern: Pattern) -> str:
         text = self._spelled_exactly().text
+        if (most := longest_text(pattern)) and self.rows.any(as_filter(f"length({text}) > {most}")):
+            raise Misfit(
+                f"On Spark a pattern that repeats a ( ) group takes values of up to {most} characters. Repeat a [ ] class"
+            )
         may_be_long = pattern.sees_halves and self.value.family not in ("number", "moment")
         return f"({in_halves(text) if may_be_long else text} RLIKE {literal(portable(pattern))})"
 
@@ -78,7 +82,9 @@ class SparkField:
                 raise Misfit(f"The field is {name_of(self.value.type)}, not a date or a time")
             return None
         cluster, cursor = self.rows.reach.cluster, self.rows.reach.cursor
-        with fetched(cluster, f"SELECT max({self.value.sql}) AS top FROM {self.rows.source}", cursor) as table:
+        with fetched(
+            cluster, f"SELECT max({self.value.sql}) AS top FROM {self.rows.source} WHERE {self.value.is_finite}", cursor
+        ) as table:
             top = DuckRows(cursor, table, cursor.describe(f"FROM {table}")).field("top")
             return top.newest() if top else None
 

@@ -3,21 +3,27 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 from pyspark.sql import types
+from pyspark.sql.connect.session import SparkSession
 
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import RemoteFiles, RemoteFolder, SourceFiles
+from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.spark.access import is_plain
 from querylane_tui.core.engines.spark.cluster import Cluster
-from querylane_tui.core.engines.spark.datatypes import leaves
+from querylane_tui.core.engines.spark.datatypes import columns_of, layout_of, leaves
 from querylane_tui.core.engines.spark.delimited import read_delimited
 from querylane_tui.core.engines.spark.dialect import identifier
 from querylane_tui.core.engines.spark.values import column_sql, row_json_sql, text_sql
-from querylane_tui.core.engines.spark.warehouse import Stored
+from querylane_tui.core.engines.spark.warehouse import Stored, parquet_options
 from querylane_tui.core.problems import EngineLost, NodeError
+from querylane_tui.core.sql import quoting
 from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Column
 
 
 def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
@@ -37,37 +43,74 @@ def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
         )
     notes.append(f"The cluster read {counted(len(found), 'file')} at {settings.path} as {format}.")
     if format == "parquet":
-        return _parquet(cluster, [url])
+        return _parquet_at(cluster, source, found)
     if format == "jsonl":  # servers type JSON by a sample, or round its numbers
         notes.append("Each line is text in the column value. from_json(value, 'id BIGINT, …') gives it types.")
         return cluster.view(lambda spark: spark.read.text(url).selectExpr("value").where("trim(value) <> ''"))
-    return read_delimited(cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","))
+    return read_delimited(
+        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _folder_keys(found)
+    )
 
 
-def read_shared(cluster: Cluster, source: SourceFiles, notes: list[str]) -> str | None:
-    """A view of Parquet files on this machine, if the cluster has the very same ones."""
+def _folder_keys(files: Sequence[str]) -> set[str]:
+    """Folders like `day=1` stand for columns."""
+    return {unquote(key).lower() for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file)}
+
+
+def _parquet_at(cluster: Cluster, source: RemoteFiles, found: Sequence[str]) -> str:
+    options = {"mergeSchema": "true"}  # or Spark drops the columns that only some files have
+    if keys := _folder_keys(found):
+        options["basePath"] = unquote(re.split(r"/[^/=]+=[^/]*/", found[0])[0])
+    frame = cluster.described(lambda spark: spark.read.options(**options).parquet(source.url))
+    if lost := keys - {name.lower() for name in frame.columns}:
+        raise NodeError(
+            f"The cluster would drop the column {min(lost)}. Name the folder above those like {min(lost)}=…, with no glob."
+        )
+    # Sail makes up values for a column that one file lacks.
+    is_sail = found[1:] and cluster.rows("SELECT version()")[0][0].startswith("0.")
+    if is_sail and len({frozenset(cluster.ask(partial(_columns_in, file))) for file in found}) > 1:
+        raise NodeError(f"The files at {source.settings.path} have different columns, which this server would misread.")
+    return cluster.view(lambda _: frame)
+
+
+def _columns_in(file: str, spark: SparkSession) -> list[str]:
+    return spark.read.parquet(file).columns
+
+
+def may_be_shared(source: SourceFiles) -> bool:
     settings, paths = source.settings, [os.path.abspath(path) for path in source.required]
     formats = {settings.format or format_of(Path(path)) for path in paths}
-    if formats != {"parquet"} or settings.types or settings.filename or not all(map(is_plain, paths)):
-        return None
+    return (
+        formats == {"parquet"}
+        and not (settings.types or settings.filename or _folder_keys(paths))
+        and all(map(is_plain, paths))
+    )
+
+
+def read_shared(cluster: Cluster, source: SourceFiles, cursor: Cursor) -> str | None:
+    """A view of Parquet files on this machine, if the cluster has the very same ones and takes them as DuckDB does."""
+    paths = [os.path.abspath(path) for path in source.required]
     urls = [f"file://{path}" for path in paths]
+    layouts = f"SELECT list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({quoting.literal(paths)}) GROUP BY file_name"
     try:
+        if cursor.run(f"SELECT count(DISTINCT layout) FROM ({layouts})") != [(1,)]:
+            return None
         listing = cluster.view(lambda spark: spark.read.format("binaryFile").load(urls))
         there = cluster.rows(f"SELECT length, unix_seconds(modificationTime) FROM {listing}")
         if sorted(there) != sorted((status.st_size, int(status.st_mtime)) for status in map(os.stat, paths)):
             return None
-        view = _parquet(cluster, urls)
+        frame = cluster.described(lambda spark: spark.read.parquet(*urls))
+        here = [
+            Column(name, str(type)) for name, type in cursor.describe(f"FROM read_parquet({quoting.literal(paths[0])})")
+        ]
+        has_intervals = any("INTERVAL" in each.type for each in here)  # the two store them in different ways
+        return (
+            cluster.view(lambda _: frame) if layout_of(columns_of(frame.schema)) == here and not has_intervals else None
+        )
     except EngineLost:
         raise
     except NodeError:  # it doesn't have them, or they hold a type that only DuckDB reads
         return None
-    notes.append(f"The cluster shares {settings.path}, and read it as Parquet.")
-    return view
-
-
-def _parquet(cluster: Cluster, urls: Sequence[str]) -> str:
-    """Unless told, Spark takes the columns of one file and drops those that only others have."""
-    return cluster.view(lambda spark: spark.read.option("mergeSchema", True).parquet(*urls))
 
 
 def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Callable[[], None], str]:
@@ -89,6 +132,7 @@ def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Ca
         options = {"header": "true", "escape": '"', "sep": "\t" if format == "tsv" else ","}
         options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
     frame, kind = cluster.frame(select), "parquet" if format == "parquet" else "text" if format == "jsonl" else "csv"
+    options |= parquet_options(frame.schema)
     mode = "overwrite" if target.settings.overwrite else "error"
 
     def write() -> None:

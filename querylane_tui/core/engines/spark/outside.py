@@ -28,13 +28,22 @@ from querylane_tui.core.wording import counted
 
 
 class Outside:
-    def __init__(self, cluster: Cluster, local: DuckEngine, work: Work, spare: Place, notes: list[str]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        local: DuckEngine,
+        work: Work,
+        spare: Place,
+        notes: list[str],
+        new_tables: catalog.NewTables,
+    ) -> None:
         """`spare` takes the rows that are only on their way."""
         self._cluster = cluster
         self._local = local
         self._work = work
         self._spare = spare
         self._notes = notes
+        self._new_tables = new_tables
         self._shared: list[SourceFiles] = []
 
     def table(self, name: str) -> str:
@@ -45,9 +54,12 @@ class Outside:
         view = None
         if isinstance(resource, RemoteFiles):
             view = files.read_files(cluster, resource, self._notes)
-        elif isinstance(resource, SourceFiles):
-            view = files.read_shared(cluster, resource, self._notes)
-            self._shared += [resource] if view else []
+        elif isinstance(resource, SourceFiles) and files.may_be_shared(resource):
+            with self._local.session(Work({}, None, {name: resource})) as local:
+                view = files.read_shared(cluster, resource, local.cursor)
+            if view:
+                self._shared.append(resource)
+                self._notes.append(f"The cluster shares {resource.settings.path}, and read it as Parquet.")
         if view is None:
             return self._sent({name: resource}, lambda local: local.outside.select(name))
         self._work.columns[name] = layout_of(columns_of(cluster.frame(f"SELECT * FROM {view}").schema))
@@ -86,7 +98,10 @@ class Outside:
             name, (write, note) = target.settings.path, files.plan_write(cluster, stored, target)
         else:
             _, insertion = insertion_of(step, target)
-            name, (write, note) = ".".join(insertion.table), catalog.plan_insertion(cluster, stored, insertion)
+            name, (write, note) = (
+                ".".join(insertion.table),
+                catalog.plan_insertion(cluster, stored, insertion, self._new_tables),
+            )
         delivery.last_steps.append((name, write))
         self._notes.append(note)
 

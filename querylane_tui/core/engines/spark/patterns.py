@@ -1,9 +1,12 @@
 """JavaScript patterns in the syntax that Java's engine and Rust's read alike, since a server may have either."""
 
 import re
+from itertools import accumulate
 
 from querylane_tui.core.gates.patterns import HALF_OFFSET, Pattern
 from querylane_tui.core.problems import NodeError
+
+_DEEPEST = 1000
 
 
 def portable(pattern: Pattern) -> str:
@@ -15,6 +18,14 @@ def portable(pattern: Pattern) -> str:
         )
     # Every literal character is in hex by now, so these two can only be anchors. Java's $ matches before a line end.
     return re.sub(r"[$^]", lambda anchor: r"\A" if anchor[0] == "^" else r"\z", pattern.re2)
+
+
+def longest_text(pattern: Pattern) -> int | None:
+    """Java goes a level deeper for each repeat of a group, and an overflow of its stack takes the executor down."""
+    source = portable(pattern)
+    if not re.search(r"\)[*+{]", source):
+        return None
+    return _DEEPEST // max(accumulate((mark == "(") - (mark == ")") for mark in source))
 
 
 def in_halves(text: str) -> str:

@@ -35,8 +35,10 @@ def _beyond(value: Value, operator: str, bound: Bound) -> str:
         case "number", int() | Decimal():
             return beyond_decimal(value.sql, 20, 0, operator, bound)
         case "moment", datetime():
-            as_type = "TIMESTAMP" if bound.tzinfo or isinstance(value.type, types.TimestampType) else "TIMESTAMP_NTZ"
-            return f"CAST({value.sql} AS {as_type}) {operator} CAST('{bound.isoformat(' ')}' AS {as_type})"
+            own = Value(literal(bound), types.TimestampType() if bound.tzinfo else types.TimestampNTZType())
+            if bound.tzinfo or isinstance(value.type, types.TimestampType):
+                return f"{value.instant} {operator} {own.instant}"
+            return f"CAST({value.sql} AS TIMESTAMP_NTZ) {operator} {own.sql}"
         case "moment", date():  # all of that day is inside
             return f"CAST({value.sql} AS DATE) {operator} {literal(bound)}"
         case "time", str():

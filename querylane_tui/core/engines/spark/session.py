@@ -15,7 +15,6 @@ from querylane_tui.core.engines.spark.cluster import tuples_of
 from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, layout_of, name_of
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, is_sorted, literal, marker
 from querylane_tui.core.engines.spark.ferry import fetched
-from querylane_tui.core.engines.spark.floats import FLOATS, is_finite
 from querylane_tui.core.engines.spark.outside import Outside
 from querylane_tui.core.engines.spark.rows import Reach, SparkRows
 from querylane_tui.core.engines.spark.warehouse import Stored
@@ -67,9 +66,10 @@ class SparkSession:
         rows, cursor = self.rows(output, None), self._reach.cursor
         values = rows.values()
         value = values[name := list(values)[position_of(column, list(values)) or 0]]
-        finite = is_finite(value.sql) if isinstance(value.type, FLOATS) else "true"
         with fetched(
-            self._cluster, f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {finite}", cursor
+            self._cluster,
+            f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {value.is_finite}",
+            cursor,
         ) as table:
             [(_, type)] = cursor.describe(f"FROM {table}")
             return greatest_of(cursor, table, name, type, above)

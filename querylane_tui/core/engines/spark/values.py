@@ -8,7 +8,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from querylane_tui.core.engines.base import Misfit
 from querylane_tui.core.engines.comparisons import BLANKS, position_of
-from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, Columns, leaves
+from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, Columns, leaves, name_of
 from querylane_tui.core.engines.spark.dialect import identifier, literal
 from querylane_tui.core.engines.spark.floats import FLOATS, float_text, is_finite
 from querylane_tui.core.gates.paths import Path
@@ -72,6 +72,23 @@ class Value:
         return f"(unix_date(CAST({self.sql} AS DATE)) * 864e2{clock})"
 
     @property
+    def instant(self) -> str:
+        """Of a moment. A clock time that comes twice in a night is the second, as in DuckDB."""
+        first = f"CAST({self.sql} AS TIMESTAMP)"
+        if not isinstance(self.type, types.TimestampNTZType):
+            return first
+        later = (f"{first} + INTERVAL {minutes} MINUTES" for minutes in (60, 30))
+        same_clock = (f"WHEN CAST({each} AS STRING) = CAST({self.sql} AS STRING) THEN {each}" for each in later)
+        return f"CASE {' '.join(same_clock)} ELSE {first} END"
+
+    @property
+    def is_finite(self) -> str:
+        """Spark has no infinite date, but finds one far past the year 9999 in DuckDB's Parquet."""
+        if self.family == "moment":
+            return f"{self.sql} <= CAST('9999-12-31{'' if self.is_whole else ' 23:59:59.999999'}' AS {self.type.simpleString()})"
+        return is_finite(self.sql) if isinstance(self.type, FLOATS) else "true"
+
+    @property
     def text(self) -> str:
         return text_sql(self.sql, self.type)
 
@@ -81,11 +98,17 @@ class Value:
 
     @property
     def key(self) -> str:
-        """Equal for values that Unique counts as the same."""
-        if isinstance(self.type, FLOATS):
-            return f"(CAST({self.sql} AS DOUBLE) + 0D)"  # -0.0 is 0.0
-        cannot_be_grouped = "map<" in self.type.simpleString() or "variant" in self.type.simpleString()
-        return f"to_json({self.sql})" if cannot_be_grouped else self.sql
+        """Equal for values that Unique counts as the same. Raises Misfit."""
+        if isinstance(self.type, FLOATS):  # one zero and one NaN, whatever their signs
+            return f"if(isnan({self.sql}), CAST('NaN' AS DOUBLE), CAST({self.sql} AS DOUBLE) + 0D)"
+        if any(isinstance(leaf, (*FLOATS, types.VariantType)) for leaf in leaves(self.type)):
+            raise Misfit(f"Spark can't compare values of {name_of(self.type)} exactly. Name the fields inside it")
+        formats = (
+            "'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSxxx', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'"
+        )
+        return (
+            f"to_json({self.sql}, map({formats}))" if "map<" in self.type.simpleString() else self.sql
+        )  # no grouping by a map
 
     @property
     def has_exact_text(self) -> bool:

@@ -11,8 +11,9 @@ from pyspark.sql.types import LongType, StructField, StructType
 
 from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.engines.spark.cluster import Cluster
-from querylane_tui.core.engines.spark.datatypes import Columns, columns_of, in_sql, storable
+from querylane_tui.core.engines.spark.datatypes import Columns, columns_of, in_sql, leaves, storable
 from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.engines.spark.floats import FLOATS
 from querylane_tui.core.engines.spark.receipts import Part, Receipt
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.compiler import Query
@@ -37,6 +38,11 @@ class Stored:
         return f"SELECT {', '.join(identifier(name) for name, _ in self.columns)} FROM {self.view}{order}"
 
 
+def parquet_options(schema: StructType) -> dict[str, str]:
+    """Sail answers from a file's least and greatest value, which leave NaN out. Spark ignores the option."""
+    return {"statistics_enabled": "none"} if any(isinstance(leaf, FLOATS) for leaf in leaves(schema)) else {}
+
+
 def parquet_view(cluster: Cluster, folder: str, schema: StructType, *, is_empty: bool) -> str:
     if is_empty:  # a server may write no file at all for it
         nulls = ", ".join(f"CAST(NULL AS {in_sql(type)}) AS {identifier(name)}" for name, type in columns_of(schema))
@@ -53,11 +59,11 @@ def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
         schema = StructType.fromJson(json.loads(part.schema))
         view = parquet_view(cluster, part.folder, schema, is_empty=not part.rows)
         if (rows := _count(cluster, view)) != part.rows:
-            raise NodeError(f"{part.folder} has {rows:,} of its {part.rows:,} rows.")
+            raise NodeError(f"The warehouse has {rows:,} of its {part.rows:,} rows.")
     except EngineLost:
         raise
     except NodeError as error:
-        raise NodeError(f"A stored result can't be read; run its node again. {error}") from error
+        raise NodeError(f"A stored result can't be read; run its node again ({file.stem}). {error}") from error
     return Stored(view, columns_of(schema)[:-1], part.rows, part.is_sorted)
 
 
@@ -96,7 +102,7 @@ class Place:
         numbered = frame.toDF(*(f"c{n}" for n in range(len(names)))).selectExpr(
             *picked, f"monotonically_increasing_id() AS {identifier(ROW)}"
         )
-        cluster.ask(lambda _: numbered.write.mode("error").parquet(folder), query)
+        cluster.ask(lambda _: numbered.write.mode("error").options(**parquet_options(schema)).parquet(folder), query)
         view = parquet_view(cluster, folder, schema, is_empty=False)
         if not (rows := _count(cluster, view)):
             has_files = cluster.ask(lambda spark: spark.read.schema(schema).parquet(folder).inputFiles())
