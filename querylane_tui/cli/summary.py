@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import click
 
 from querylane_tui.cli.output import coloured
-from querylane_tui.core.gates.checks import CHECK_KINDS
-from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.core.wording import STATUS_SYMBOLS, counted, duration, inert, local_time
 from querylane_tui.store.records import NodeReport, Row, Run, to_json
 
@@ -32,11 +30,7 @@ def print_run(run: Run) -> None:
         outputs = run.nodes[rejected[0]].main_outputs
         target = rejected[0] if len(outputs) == 1 else f"{rejected[0]}.{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
-    if any(
-        check.stops and issubclass(CHECK_KINDS[check.kind], DriftCheck)
-        for each in run.nodes.values()
-        for check in each.checks
-    ):
+    if any(check.stops and _is_drift(check.kind) for each in run.nodes.values() for check in each.checks):
         click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
     if run.error:
         click.echo(inert(run.error, lines=True))
@@ -88,3 +82,10 @@ def _samples(rows: list[Row]) -> Iterator[str]:
     for row in rows:
         text = to_json(row).decode()
         yield inert(text if len(text) <= _LONGEST_SAMPLE else text[:_LONGEST_SAMPLE] + "…")
+
+
+def _is_drift(kind: str) -> bool:
+    from querylane_tui.core.gates.checks import CHECK_KINDS
+    from querylane_tui.core.gates.drift import DriftCheck
+
+    return issubclass(CHECK_KINDS[kind], DriftCheck)

@@ -1,3 +1,4 @@
+import os
 from datetime import date
 
 import pytest
@@ -154,3 +155,14 @@ def test_same_columns_sees_inside_json_rows(box):
     judged('{"id": 2}')
     assert judged('{"id": -2.5}') == "As last published"
     assert judged('{"id": "x", "late": 1}') == "late was added; id was NUMBER and is JSON"
+
+
+@pytest.mark.parametrize("key", ["TIMESTAMP '2026-07-01 00:00:00'", "DATE '2026-07-01'"])
+def test_references_takes_a_time_without_a_zone_as_this_machines(box, key):
+    box.add("known", f"SELECT {key} AS x")
+    box.add(
+        "it",
+        "SELECT TIMESTAMPTZ '2026-07-01 04:00:00Z' AS x",
+        checks=[{"kind": "references", "fields": ["x"], "to": "known"}],
+    )
+    assert box.command("run", "main", env=os.environ | {"TZ": "America/New_York"}).returncode == 0

@@ -10,7 +10,7 @@ TABLES = {"A": ["id", "Net Price", "tags", "home"], "b": ["id", "rate"]}
 
 def traced(sql):
     sql = sql.replace("$a", 'temp."A"').replace("$b", 'temp."b"')
-    return origins(Query(sql, tuple(range(1, 9))), TABLES)
+    return origins(Query(sql, tuple(range(1, 9))), TABLES, "duckdb")
 
 
 @pytest.mark.parametrize(

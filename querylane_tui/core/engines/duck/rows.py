@@ -136,10 +136,7 @@ class DuckRows:
         return sql
 
     def lacks(self, own: Sequence["DuckField"], fields: Sequence["DuckField"]) -> str:
-        pairs = [
-            (ours.sql, theirs.sql) if _compare_exactly(ours, theirs) else (ours.comparable_text, theirs.comparable_text)
-            for ours, theirs in ((a.value, b.value) for a, b in zip(own, fields, strict=True))
-        ]
+        pairs = [_comparable(ours.value, theirs.value) for ours, theirs in zip(own, fields, strict=True)]
         known, key = (side[0] if len(side) == 1 else f"row({', '.join(side)})" for side in zip(*pairs, strict=True))
         empty = " OR ".join(field.is_empty() for field in own)
         return f"{key} NOT IN (SELECT {known} FROM {self.source} WHERE NOT ({empty}))"
@@ -206,11 +203,16 @@ class DuckRows:
         return bool(self.cursor.run(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
 
 
-def _compare_exactly(one: Value, other: Value) -> bool:
-    """Whether `=` is sure to round neither."""
-    if one.family != other.family or one.family not in ("number", "moment"):
-        return False
-    return one.family == "moment" or one.type == other.type or {one.type.id, other.type.id} <= _SMALL_INTEGERS
+def _comparable(one: Value, other: Value) -> tuple[str, str]:
+    """As they are where `=` is sure to round neither, else as text."""
+    kinds = {one.type.id, other.type.id}
+    if one.family == other.family == "moment":
+        # Left to itself, IN takes a time without a zone for UTC, where `=` takes it for this machine's.
+        cast = "::TIMESTAMPTZ" if "timestamp with time zone" in kinds else ""
+        return one.sql + cast, other.sql + cast
+    if one.family == other.family == "number" and (one.type == other.type or kinds <= _SMALL_INTEGERS):
+        return one.sql, other.sql
+    return one.comparable_text, other.comparable_text
 
 
 def _struct_shape(type: DuckDBPyType) -> object:
