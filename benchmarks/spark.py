@@ -10,7 +10,7 @@ from benchmarks import workloads
 from benchmarks.measuring import COMMAND, alternate, peer, process, report
 from tests import clusters
 
-ROUNDS = 5
+ROUNDS = 3
 SCRIPT = """
 import shutil, warnings
 warnings.simplefilter("ignore")

@@ -13,6 +13,7 @@ from textual.timer import Timer
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.changes import Change, text_on_disk
 from querylane_tui.core.project.edits import code_of
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.wording import counted
 from querylane_tui.core.workbench.completion import Vocabulary
 from querylane_tui.core.workbench.drafts import Draft
@@ -46,6 +47,7 @@ class Editing:
         desk, view = self._desk, self.view
         self.capture()
         file, node = desk.file, desk.node
+        view.editor.dialect = node.script.dialect if node else DUCKDB
         if file is None:
             code = code_of(desk.root, node) if node else ""
             given = (node.table.get("chart") or node.settings.params) if node else None

@@ -111,7 +111,9 @@ class CodeView(Vertical, can_focus=True):
     def suggest(self, *, asked: bool = False) -> None:
         editor, box = self.editor, self._suggestions
         self._typed, found = (
-            (0, []) if editor.is_toml else complete(editor.text, editor.offset_of_cursor, self.vocabulary, asked=asked)
+            (0, [])
+            if editor.is_toml
+            else complete(editor.text, editor.offset_of_cursor, self.vocabulary, dialect=editor.dialect, asked=asked)
         )
         self._browsing, box.display = asked, bool(found)
         if found:

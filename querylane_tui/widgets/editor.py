@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.strip import Strip
 from textual.widgets import TextArea
 
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.wording import inert
 from querylane_tui.widgets.highlighting import Spans, spans_of
 
@@ -25,6 +26,7 @@ class Editor(TextArea):
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+home", "jump(False)"), Binding("ctrl+end", "jump(True)")]
     is_toml = False
+    dialect = DUCKDB
     _spans: Spans | None = None
     _marked: Collection[int] = ()
 
@@ -66,7 +68,7 @@ class Editor(TextArea):
 
     def get_line(self, line_index: int) -> Text:
         if self._spans is None:
-            self._spans = spans_of(self.text, toml=self.is_toml)
+            self._spans = spans_of(self.text, self.dialect, toml=self.is_toml)
         line = Text("\t".join(map(inert, self.document.get_line(line_index).split("\t"))), end="", no_wrap=True)
         for start, end, style in self._spans.get(line_index, ()):
             line.stylize(style, start, end)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVE
-from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.workbench.completion import KEYWORDS
 from querylane_tui.widgets.looks import text
 
@@ -25,14 +25,14 @@ _TOML = re.compile(r"""(#.*)|("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|(^\s*\[.*?\]+)|([\w
 _TOML_STYLES = ("", "dim", "green", "bold magenta", "blue")
 
 
-def spans_of(code: str, *, toml: bool = False) -> Spans:
+def spans_of(code: str, dialect: Dialect, *, toml: bool = False) -> Spans:
     """By line from 0: where each style starts and ends."""
     if len(code) > _LONGEST_COLOURED:
         return {}
     pieces = (
         ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
         if toml
-        else _sql(code)
+        else _sql(code, dialect)
     )
     return _by_line(code, pieces)
 
@@ -44,8 +44,8 @@ def highlighted(sql: str) -> Text:
     return shown
 
 
-def _sql(code: str) -> Iterator[tuple[int, str, str]]:
-    for token in scan(code):
+def _sql(code: str, dialect: Dialect = DUCKDB) -> Iterator[tuple[int, str, str]]:
+    for token in dialect.scan(code):
         if token.kind == "comment" and DIRECTIVE.match(token.text):
             yield token.start, token.text, "magenta"
         elif style := "bold blue" if token.keyword in KEYWORDS else _SQL_STYLES.get(token.kind):

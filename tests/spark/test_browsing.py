@@ -124,3 +124,14 @@ async def test_the_app_runs_browses_and_tries_a_check(opened, far):
         await user.sees("2,000 of 250,000 rows", "item 1999")
         await user.press("1", "c", "tab", "=name")
         await user.sees("Would pass now")
+
+
+async def test_the_editor_completes_a_name_in_backticks_since_double_quotes_would_make_it_text(opened, far):
+    far.add("orders", "SELECT 1 AS `order id`")
+    far.succeed()
+    far.add("it", "-- @input orders\nSELECT 'it\\'s' FROM {{ orders }}")
+    async with opened(far.root) as user:
+        await user.press("down", "2", "ctrl+end", "=WHERE orde")
+        await user.sees("order id")
+        await user.press("tab")
+        assert user.editor.text.endswith("WHERE `order id`")

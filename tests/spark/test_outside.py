@@ -299,3 +299,11 @@ def test_parquet_that_a_cluster_would_read_differently_is_sent(far, box, lake, v
 def test_a_csv_at_a_url_keeps_a_lone_null_and_a_long_quoted_value(far, lake):
     at_url(far, lake, {"a.csv": 'x\n""\n"' + '""a,' * 20_000 + '"\n'}, "a.csv")
     assert sorted(len(row["x"] or "") for row in far.rows("it")) == [0, 60_000]
+
+
+def test_a_write_that_fails_names_those_that_stay(far, cluster, schema):
+    far.add("first", template="write_table", inputs={"source": "rows"}, params={"table": f"{schema}.t"})
+    assert to_table(far, "SELECT 2 AS id", "no_such_schema.t").endswith(
+        f"Already written, and not taken back: {schema}.t."
+    )
+    assert cluster.sql(f"SELECT count(*) FROM {schema}.t") == [(2,)]

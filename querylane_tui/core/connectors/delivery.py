@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.store.files import replacing
 
 if TYPE_CHECKING:
@@ -58,14 +58,14 @@ class Delivery(ExitStack):
         """The last step inside the block. Raises NodeError."""
         for workbook in self._workbooks.values():
             workbook.close()
-        for done, (_, write) in enumerate(self.last_steps):
+        for done, (name, write) in enumerate(self.last_steps):
             try:
                 write()
             except NodeError as error:
                 stay = ", ".join(target for target, _ in self.last_steps[:done])
-                raise NodeError(
-                    f"{error}" + (f" Already written, and not taken back: {stay}." if stay else "")
-                ) from error
+                unsure = f" {name} may or may not have been written." if isinstance(error, EngineLost) else ""
+                earlier = f" Already written, and not taken back: {stay}." if stay else ""
+                raise NodeError(f"{str(error).rstrip('.')}.{unsure}{earlier}") from error
         for driver in self._drivers.values():
             try:
                 driver.commit()

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVES, parse_script
 from querylane_tui.core.sql.parameters import PARAM_TYPES
-from querylane_tui.core.sql.quoting import identifier
-from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
 from querylane_tui.store.records import Column
 
@@ -35,16 +34,18 @@ class Vocabulary:
     reserved: Sequence[str] = ()
 
 
-def complete(text: str, offset: int, known: Vocabulary, *, asked: bool = False) -> tuple[int, list[Suggestion]]:
+def complete(
+    text: str, offset: int, known: Vocabulary, *, dialect: Dialect = DUCKDB, asked: bool = False
+) -> tuple[int, list[Suggestion]]:
     """How many characters before `offset` to replace, and with what. Unless `asked`, an empty word gets nothing."""
     line, rest = text[:offset].rpartition("\n")[2], text[offset:].partition("\n")[0]
-    *_, last = scan(text[:offset] + "x")
+    *_, last = dialect.scan(text[:offset] + "x")
     if last.kind == "comment":
         return _in_a_directive(line, known)
     if last.kind == "unclosed":
         return 0, []
     if match := re.search(r"\{\{(\s*)(\w*)$", line):
-        script = parse_script(text, "")
+        script = parse_script(text, "", dialect)
         kinds = dict.fromkeys(script.inputs, "input") | {name: each.type for name, each in script.params.items()}
         close = "" if rest.lstrip().startswith("}}") else " }}"
         names = (
@@ -67,7 +68,9 @@ def complete(text: str, offset: int, known: Vocabulary, *, asked: bool = False) 
         return 0, []
     found = [
         Suggestion(
-            column.name, column.type.lower(), column.name if _is_plain(column.name, known) else identifier(column.name)
+            column.name,
+            column.type.lower(),
+            column.name if _is_plain(column.name, known) else dialect.identifier(column.name),
         )
         for columns in known.columns.values()
         for column in columns

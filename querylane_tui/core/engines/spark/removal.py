@@ -49,13 +49,14 @@ class Removal:
 
     def _remove(self, result: str) -> None:
         if is_shared(file := self._folder / result):
-            return None
+            return
         try:
             receipt = Receipt.read(file)
-        except NodeError:
-            return file.unlink()
-        if receipt.is_a_copy(file):
-            return file.unlink()
+        except NodeError:  # cut short before any row was written
+            receipt = None
+        if receipt is None or receipt.is_a_copy(file):
+            file.unlink()
+            return
         if receipt.session:
             self._cluster(result, receipt).end_session(receipt.session)
             receipt.forget_session(file)
@@ -63,7 +64,6 @@ class Removal:
             _remove_through(self._cluster(result, receipt), receipt.folder)
         if receipt.parts is not None or file.stat().st_mtime < time.time() - WATCHED_SECONDS:
             file.unlink()
-        return None
 
     def _cluster(self, result: str, receipt: Receipt) -> "Cluster":
         if receipt.connection not in self._clusters:
