@@ -41,7 +41,10 @@ def whereabouts(desk: Desk) -> Text:
     snapshot = desk.snapshot
     job = text((" › ", "dim"), (desk.selected.job, "bold")) if desk.selected.job else ""
     branch = text((" · ", "dim"), snapshot.branch) if snapshot.branch else ""
-    return text((snapshot.project.name, "bold"), job, (" · ", "dim"), (snapshot.environment.name, "cyan"), branch)
+    engine = text((f" on {desk.view.job.engine}", "dim")) if desk.view and desk.view.job.engine else ""
+    return text(
+        (snapshot.project.name, "bold"), job, engine, (" · ", "dim"), (snapshot.environment.name, "cyan"), branch
+    )
 
 
 def caution(desk: Desk, rows: Rows | None) -> Text:

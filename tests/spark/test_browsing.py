@@ -113,7 +113,7 @@ async def test_the_app_runs_browses_and_tries_a_check(opened, far):
     far.add("it", "SELECT id, concat('item ', CAST(id AS STRING)) AS name FROM range(250000) ORDER BY id")
     async with opened(far.root) as user:
         await user.run()
-        await user.sees("item 0")
+        await user.sees("item 0", "main on lake")
         await user.press("3", "end")
         await user.sees("item 249999", "row 250,000 of 250,000")
         await user.press("f", "=ITEM 77", "enter")

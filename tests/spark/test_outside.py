@@ -68,7 +68,8 @@ def test_a_csv_at_a_url_gives_what_it_gives_here(far, box, lake, name, content, 
 
 
 def test_a_late_value_keeps_a_column_from_being_typed(far, lake):
-    at_url(far, lake, {"1.csv": "id,zip\n" + "1,1\n" * 30000, "2.csv": "id,zip\n2.6,007\n"}, "*.csv")
+    report = at_url(far, lake, {"1.csv": "id,zip\n" + "1,1\n" * 30000, "2.csv": "id,zip\n2.6,007\n"}, "*.csv")
+    assert report.notes[1].endswith("an ISO date: zip.")
     assert by_id(far.rows("it"))[-1] == {"id": Decimal("2.6"), "zip": "007"}
 
 

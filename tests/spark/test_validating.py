@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from querylane_tui.core.sql.lineage import origins
+from querylane_tui.core.sql.statements import compile_block
 from tests.clusters import on_cluster
 
 SOURCE = '-- @kind source\n-- @param lake: connection = "lake"\n'
@@ -189,3 +191,12 @@ def test_an_export_cannot_overwrite_its_source_under_another_spelling(job, tmp_p
     job.add("load", template="read_file", params={"path": {"path": source.format(tmp_path), "format": "parquet"}})
     job.export("out", "load", {"path": f"file://{tmp_path}/a.parquet/", "overwrite": True})
     assert any("This would overwrite" in problem for problem in job.problems())
+
+
+def test_lineage_follows_spark_sql(job):
+    sql = "SELECT `order id` + o.rate AS total, 'it\\'s' AS label FROM {{ orders }} o"
+    job.add("it", f"-- @input orders\n{sql}")
+    script = job.job.nodes["it"].script
+    query = compile_block(script, script.blocks[0], {}).query
+    found = origins(query, {"orders": ["order id", "rate"]}, script.dialect.name)
+    assert [origin.reads for origin in found] == [{("orders", "order id"), ("orders", "rate")}, set()]

@@ -11,7 +11,7 @@ from querylane_tui.core.engines.base import Engine, Session, Table, Work
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.judging import Judge, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
-from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, unknown
 from querylane_tui.core.run.intake import NothingToRead, choose_files
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.watermarks import next_watermark
@@ -121,7 +121,7 @@ class NodeExecution:
         line = error.line or (step.block.line if step else None)
         if step and step.block.role != "output":
             text = f"{step.block.title}: {text}"
-        if not script.file:
+        if not script.file or isinstance(error, EngineLost):
             line = None
         self.report.fail(f"{script.file}:{line}: {text}" if line else text, line)
 

@@ -17,7 +17,9 @@ _TYPES = {"BOOLEAN": BOOLEAN, "number": DECIMAL, "DATE": _DATE, "TIMESTAMP_NTZ":
 _ADVICE = "At a URL a CSV is UTF-8, with one header line and then a line a row."
 
 
-def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str, folder_keys: Collection[str]) -> str:
+def read_delimited(
+    cluster: Cluster, source: RemoteFiles, delimiter: str, folder_keys: Collection[str], notes: list[str]
+) -> str:
     """Returns a view."""
     name, url = source.settings.path, source.url
     options = {"header": "true", "sep": delimiter, "escape": '"', "mode": "FAILFAST", "inferSchema": "false"}
@@ -46,10 +48,10 @@ def read_delimited(cluster: Cluster, source: RemoteFiles, delimiter: str, folder
         raise NodeError(f"{name}: every file must start with the same header, once, with no name in it twice.")
     each = len(answers) // len(header)
     names = unique_names([re.sub(r"^_c\d+$", "", column.lstrip("\ufeff").strip()) for column in header])
-    picked = (
-        f"{_typed(value, answers[n * each : (n + 1) * each])} AS {identifier(column)}"
-        for n, (value, column) in enumerate(zip(values, names, strict=True))
-    )
+    typed = {column: _typed(values[n], answers[n * each : (n + 1) * each]) for n, column in enumerate(names)}
+    if as_text := [column for column, sql in typed.items() if sql in values]:
+        notes.append(f"Left as text, since not every value is a plain number or an ISO date: {', '.join(as_text)}.")
+    picked = (f"{sql} AS {identifier(column)}" for column, sql in typed.items())
     filled = " OR ".join(f"c{n} <> ''" for n in range(len(header))) if header[1:] else "true"
     return cluster.view(lambda spark: spark.sql(f"SELECT {', '.join(picked)} FROM {texts} WHERE {filled}"))
 

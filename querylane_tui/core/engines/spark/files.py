@@ -48,7 +48,7 @@ def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
         notes.append("Each line is text in the column value. from_json(value, 'id BIGINT, …') gives it types.")
         return cluster.view(lambda spark: spark.read.text(url).selectExpr("value").where("trim(value) <> ''"))
     return read_delimited(
-        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _folder_keys(found)
+        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _folder_keys(found), notes
     )
 
 
