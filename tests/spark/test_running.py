@@ -241,3 +241,13 @@ def test_a_result_that_lost_a_file_is_not_read_as_fewer_rows(far, warehouse):
     assert "A stored result can't be read; run its node again" in far.run("it").nodes["it"].error
     done = far.command("show", "main", "first")
     assert (done.returncode, done.stdout, warehouse.name in done.stderr) == (1, "", False)
+
+
+def test_a_column_in_double_quotes_is_not_quietly_taken_for_text(far):
+    far.add("first", "SELECT 1 AS `order id`")
+    assert far.result_of('-- @input first\nSELECT "plain" AS x FROM {{ first }}') == [{"x": "plain"}]
+    assert far.error_of('-- @input first\nSELECT 1,\n"Order id" FROM {{ first }}').startswith(
+        'jobs/main/it.sql:3: On Spark "Order id" is text'
+    )
+    far.add("first", checks=[{"kind": "condition", "sql": '"order id" IS NOT NULL', "on_fail": "warn"}])
+    assert "Write `order id` for the column" in far.run().nodes["first"].error

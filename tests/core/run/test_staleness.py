@@ -62,3 +62,11 @@ def test_a_failed_attempt_keeps_the_node_stale_even_after_the_edit_is_undone(box
     assert box.reasons()["top"] == f"Run {failed.id} failed"
     assert outcomes(box.succeed("out")) == dict.fromkeys(["top", "middle", "out"], "success")
     assert box.states()["top"].failure is None
+
+
+def test_a_result_recorded_without_an_engine_is_this_machines(box):
+    box.result_of("SELECT 1 AS x")
+    with box.store.database.writing() as db:
+        db.execute("UPDATE executions SET basis = json_remove(CAST(basis AS TEXT), '$.digests.engine')")
+    assert "engine" not in box.states()["it"].published.basis.digests
+    assert box.reasons() == {"it": "valid"}

@@ -20,13 +20,14 @@ from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
 from querylane_tui.core.engines.spark.access import SparkInspector
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, is_known, layout_of
-from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal
+from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal, refuse_names_as_text
 from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.floats import is_finite
 from querylane_tui.core.engines.spark.rows import Reach, SparkRows
 from querylane_tui.core.engines.spark.values import Value, as_filter, column_sql
 from querylane_tui.core.engines.spark.warehouse import ROW, ROW_BITS, Stored, open_stored
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.compiler import query_around
 from querylane_tui.store.locks import share
 
 _ROW = column_sql(ROW)
@@ -61,6 +62,9 @@ class SparkBrowser:
         conditions = [self._contains(arrangement.text)] if arrangement.text else []
         if arrangement.condition:
             SparkInspector(self._cluster.name).inspect_expression(arrangement.condition)
+            refuse_names_as_text(
+                query_around(arrangement.condition, SPARK), lambda: (each.name for each in self.layout)
+            )
             conditions.append(SPARK.expression(arrangement.condition))
         where = as_filter(" AND ".join(conditions) or "true")
         self.rows = self._count(where) if conditions else self.total

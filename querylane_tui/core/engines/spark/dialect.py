@@ -1,11 +1,13 @@
 """How Spark SQL is read and spelled."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql import quoting
+from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.core.sql.parameters import accept_expression
 from querylane_tui.core.sql.scanner import Token, lexicon_of, scan
@@ -106,3 +108,13 @@ def is_sorted(sql: str, reads_sorted_rows: bool) -> bool:
         if (word, following) == ("ORDER", "BY") and depth <= outer:
             return True
     return False
+
+
+def refuse_names_as_text(query: Query, columns: Callable[[], Iterable[str]]) -> None:
+    """In SQL that came from DuckDB, `"amount"` would quietly become the same word in every row. Raises NodeError."""
+    strings = [token for token in SPARK.scan(query.sql) if token.text.startswith('"')]
+    names = {name.lower() for name in columns()} if strings else ()
+    for token in strings:
+        if (name := token.text[1:-1]).lower() in names:
+            advice = f"Write {identifier(name)} for the column, or {literal(name)} for the text."
+            raise NodeError(f"On Spark {token.text} is text. {advice}", query.lines[token.line - 1])

@@ -15,13 +15,14 @@ from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.readings import samples_of
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import Columns, columns_of, layout_of, name_of
-from querylane_tui.core.engines.spark.dialect import SPARK, identifier
+from querylane_tui.core.engines.spark.dialect import SPARK, identifier, refuse_names_as_text
 from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.fields import SparkField
 from querylane_tui.core.engines.spark.values import Value, as_filter, column_sql
 from querylane_tui.core.engines.spark.warehouse import ROW, Place, Stored
 from querylane_tui.core.gates.paths import Path, parse_path
 from querylane_tui.core.problems import EngineLost, NodeError
+from querylane_tui.core.sql.compiler import query_around
 from querylane_tui.store.records import Column
 
 _numbers = count()
@@ -121,6 +122,7 @@ class SparkRows:
         sql = SPARK.expression(expression)
         if sql not in self._conditions:
             try:
+                refuse_names_as_text(query_around(expression, SPARK), self.values)
                 columns = columns_of(
                     self.reach.cluster.frame(f"SELECT {sql} FROM {self.source} WHERE {sql} IS NULL").schema
                 )

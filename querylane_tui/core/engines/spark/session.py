@@ -13,7 +13,7 @@ from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.readings import greatest_of
 from querylane_tui.core.engines.spark.cluster import tuples_of
 from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, layout_of, name_of
-from querylane_tui.core.engines.spark.dialect import SPARK, identifier, is_sorted, literal, marker
+from querylane_tui.core.engines.spark.dialect import SPARK, identifier, is_sorted, literal, marker, refuse_names_as_text
 from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.outside import Outside
 from querylane_tui.core.engines.spark.rows import Reach, SparkRows
@@ -114,7 +114,10 @@ class SparkSession:
     def _frame(self, query: Query) -> DataFrame:
         """In brackets, where the server takes nothing but a query, whatever our inspection made of it."""
         if query not in self._frames:
-            self._frames[query] = self._cluster.frame(f"SELECT * FROM ({self._resolved(query)}\n)", query)
+            resolved = self._resolved(query)
+            frames = (self._cluster.frame(f"SELECT * FROM {table}") for table in self._tables.values())
+            refuse_names_as_text(query, lambda: [name for frame in frames for name in frame.columns])
+            self._frames[query] = self._cluster.frame(f"SELECT * FROM ({resolved}\n)", query)
         return self._frames[query]
 
     def _resolved(self, query: Query) -> str:
