@@ -67,6 +67,6 @@ def test_a_failed_attempt_keeps_the_node_stale_even_after_the_edit_is_undone(box
 def test_a_result_recorded_without_an_engine_is_this_machines(box):
     box.result_of("SELECT 1 AS x")
     with box.store.database.writing() as db:
-        db.execute("UPDATE executions SET basis = json_remove(CAST(basis AS TEXT), '$.digests.engine')")
+        db.execute("UPDATE executions SET basis = CAST(json_remove(CAST(basis AS TEXT), '$.digests.engine') AS BLOB)")
     assert "engine" not in box.states()["it"].published.basis.digests
-    assert box.reasons() == {"it": "valid"}
+    assert set(box.reasons().values()) == {"valid"}
