@@ -1,6 +1,7 @@
 """The only way a name or a value gets into SQL text."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -33,3 +34,11 @@ def literal(value: Scalar | Sequence[Scalar]) -> str:
 def node_table(name: str) -> str:
     """How a query reaches an input, output or resource. Qualified, so that a CTE of the same name can't hide it."""
     return f"temp.{identifier(name)}"
+
+
+def json_object_sql(fields: Sequence[tuple[str, str]], quote: Callable[[str], str]) -> str:
+    """From each key and the SQL of its JSON text. `quote` is the dialect's `literal`."""
+    parts = ["'{'"]
+    for position, (name, sql) in enumerate(fields):
+        parts += [quote(("," if position else "") + json.dumps(name, ensure_ascii=False) + ":"), sql]
+    return f"concat({', '.join(parts)}, '}}')"

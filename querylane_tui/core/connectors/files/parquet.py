@@ -1,7 +1,7 @@
 """Parquet files as one table."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from querylane_tui.core.connectors.casts import declared_cast, refuse_changes, survives
 from querylane_tui.core.connectors.files.header import filename_column
@@ -22,8 +22,7 @@ def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str,
     except NodeError as error:
         broken = next((name for name, path in files.items() if f"{path}'" in str(error)), None)
         raise NodeError(f"{broken} is cut short or isn't Parquet." if broken else str(error)) from error
-    layouts = f"SELECT file_name, list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({literal(paths)}) GROUP BY 1"
-    groups = cursor.run(f"SELECT list(file_name) FROM ({layouts}) GROUP BY layout") if paths[1:] else []
+    groups = cursor.run(f"SELECT list(file_name) FROM ({layouts_sql(paths)}) GROUP BY layout") if paths[1:] else []
     for (alike,) in groups if groups[1:] else ():  # joining them widens types, and a wider type can still round
         own = {
             name: (identifier(name), type, columns[name.lower()])
@@ -34,8 +33,7 @@ def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str,
             reading(alike),
             {name: (cast[0], survives(*cast), f"other files' {cast[2]}") for name, cast in own.items()},
         )
-    # Folders like `day=1` give columns, unless they would hide one that the files have.
-    keys = {key.lower() for name in files for key in re.findall(r"([^/=]+)=[^/]*/", name)}
+    keys = folder_keys(files)  # they give columns, unless they would hide one that the files have
     source = reading(paths, folders=bool(keys) and not keys & set(columns))
     values = {name: identifier(name) for name, _ in cursor.describe(f"FROM {source}")}
     for name, type in types.items():
@@ -45,3 +43,13 @@ def select_parquet(cursor: Cursor, files: Mapping[str, str], types: Mapping[str,
     picked = [f"{value} AS {identifier(name)}" for name, value in values.items()]
     picked += [filename_column(f"{literal(list(files))}[file_index::BIGINT + 1]", values)] if filename else []
     return f"SELECT {', '.join(picked)} FROM {source}"
+
+
+def folder_keys(files: Iterable[str]) -> set[str]:
+    """The `day` of folders like `day=1`, in lower case."""
+    return {key.lower() for name in files for key in re.findall(r"([^/=]+)=[^/]*/", name)}
+
+
+def layouts_sql(paths: Sequence[str]) -> str:
+    """A query of each file's name and its columns, whatever their order."""
+    return f"SELECT file_name, list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({literal(paths)}) GROUP BY 1"

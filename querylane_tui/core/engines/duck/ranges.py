@@ -32,9 +32,7 @@ def _beyond(cursor: Cursor, value: Value, operator: str, bound: Bound) -> str:
         case "number", int() | Decimal() if value.type.id == "decimal":
             digits, places = map(int, re.findall(r"\d+", str(value.type)))
             return beyond_decimal(value.sql, digits, places, operator, bound)
-        case "number", int() | Decimal():
-            return f"{value.sql} {operator} {literal(bound)}"
-        case "moment", datetime():
+        case ("number", int() | Decimal()) | ("moment", datetime()):
             return f"{value.sql} {operator} {literal(bound)}"
         case "moment", date():  # all of that day is inside
             return f"CAST({value.sql} AS DATE) {operator} {literal(bound)}"

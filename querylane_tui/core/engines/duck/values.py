@@ -3,14 +3,13 @@
 DuckDB's own `to_json` drops trailing zeros, widens FLOATs, writes a bare NaN and isn't ISO for times.
 """
 
-import json
 import threading
 from collections.abc import Sequence
 from typing import cast
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.sql.quoting import identifier, json_object_sql, literal
 
 Columns = Sequence[tuple[str, DuckDBPyType]]
 INTEGERS = frozenset(
@@ -74,7 +73,9 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     elif kind in ("struct", "tuple"):
         fields = [(name, json_sql(member_sql(value, type, n), of, depth)) for n, (name, of) in enumerate(members(type))]
         listed = "concat('[', " + ", ',', ".join(sql for _, sql in fields) + ", ']')"
-        spelled = f"CASE WHEN {value} IS NOT NULL THEN {_object(fields) if kind == 'struct' else listed} END"
+        spelled = (
+            f"CASE WHEN {value} IS NOT NULL THEN {json_object_sql(fields, literal) if kind == 'struct' else listed} END"
+        )
     elif kind in FLOATS:
         spelled = f"CASE WHEN isfinite({value}) THEN CAST({value} AS VARCHAR) ELSE {_string(text_sql(value, type))} END"
     elif kind in NUMBERS or kind == "boolean":
@@ -85,7 +86,7 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
 
 
 def row_json_sql(columns: Columns) -> str:
-    return _object([(name, json_sql(column_sql(name), type)) for name, type in columns])
+    return json_object_sql([(name, json_sql(column_sql(name), type)) for name, type in columns], literal)
 
 
 def row_text_sql(columns: Columns) -> str:
@@ -107,13 +108,6 @@ def _minified(value: str) -> str:
 
 def _string(text: str) -> str:
     return f"CAST(to_json({text}) AS VARCHAR)"
-
-
-def _object(fields: Sequence[tuple[str, str]]) -> str:
-    parts = ["'{'"]
-    for position, (name, sql) in enumerate(fields):
-        parts += [literal(("," if position else "") + json.dumps(name, ensure_ascii=False) + ":"), sql]
-    return f"concat({', '.join(parts)}, '}}')"
 
 
 def type_named(name: str) -> DuckDBPyType:

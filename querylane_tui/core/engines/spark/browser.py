@@ -111,7 +111,7 @@ class SparkBrowser:
 
     def shown(self) -> SparkRows:
         self._interrupted.clear()
-        view = self._cluster.view(lambda spark: spark.sql(f"SELECT * FROM {self._source} WHERE {self._where}"))
+        view = self._cluster.view_of(f"SELECT * FROM {self._source} WHERE {self._where}")
         rows = SparkRows(
             Reach(self._cluster, self._cursor), Stored(view, self._stored.columns, self.rows, is_sorted=True)
         )
@@ -186,7 +186,7 @@ class SparkBrowser:
         return (self._partitions[index][0] << ROW_BITS) + row - starts[index]
 
     def _count(self, where: str) -> int:
-        return int(self._cluster.rows(f"SELECT count(*) FROM {self._source} WHERE {where}")[0][0])
+        return self._cluster.count(f"{self._source} WHERE {where}")
 
     def _contains(self, text: str) -> str:
         texts = ", ".join(value.text for value in self._values)

@@ -135,6 +135,13 @@ class Cluster:
         self.ask(lambda spark: make(spark).createOrReplaceTempView(name))
         return identifier(name)
 
+    def view_of(self, select: str) -> str:
+        return self.view(lambda spark: spark.sql(select))
+
+    def count(self, rows: str) -> int:
+        """`rows` is what follows FROM."""
+        return int(self.rows(f"SELECT count(*) FROM {rows}")[0][0])
+
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         frame = self.ask(lambda spark: spark.sql(sql))
         return [row for batch in self.batches(frame) for row in tuples_of(batch)]

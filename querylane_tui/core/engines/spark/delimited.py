@@ -53,7 +53,7 @@ def read_delimited(
         notes.append(f"Left as text, since not every value is a plain number or an ISO date: {', '.join(as_text)}.")
     picked = (f"{sql} AS {identifier(column)}" for column, sql in typed.items())
     filled = " OR ".join(f"c{n} <> ''" for n in range(len(header))) if header[1:] else "true"
-    return cluster.view(lambda spark: spark.sql(f"SELECT {', '.join(picked)} FROM {texts} WHERE {filled}"))
+    return cluster.view_of(f"SELECT {', '.join(picked)} FROM {texts} WHERE {filled}")
 
 
 def _count_lines(cluster: Cluster, source: RemoteFiles, header: Sequence[str], delimiter: str) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.floats import FLOATS, has_sure_digits, is_finite
 from querylane_tui.core.engines.spark.patterns import in_halves, longest_text, portable
 from querylane_tui.core.engines.spark.ranges import outside_sql
-from querylane_tui.core.engines.spark.values import Value, as_filter
+from querylane_tui.core.engines.spark.values import Value
 from querylane_tui.core.gates.patterns import Pattern
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class SparkField:
 
     def matches(self, pattern: Pattern) -> str:
         text = self._spelled_exactly().text
-        if (most := longest_text(pattern)) and self.rows.any(as_filter(f"length({text}) > {most}")):
+        if (most := longest_text(pattern)) and self.rows.any(f"length({text}) > {most}"):
             raise Misfit(
                 f"On Spark a pattern that repeats a ( ) group takes values of up to {most} characters. Repeat a [ ] class"
             )

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from pyspark.sql import types
 from pyspark.sql.connect.session import SparkSession
 
+from querylane_tui.core.connectors.files.parquet import folder_keys, layouts_sql
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import RemoteFiles, RemoteFolder, SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
@@ -48,18 +49,17 @@ def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
         notes.append("Each line is text in the column value. from_json(value, 'id BIGINT, …') gives it types.")
         return cluster.view(lambda spark: spark.read.text(url).selectExpr("value").where("trim(value) <> ''"))
     return read_delimited(
-        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _folder_keys(found), notes
+        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _keys_in_urls(found), notes
     )
 
 
-def _folder_keys(files: Sequence[str]) -> set[str]:
-    """Folders like `day=1` stand for columns."""
-    return {unquote(key).lower() for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file)}
+def _keys_in_urls(files: Sequence[str]) -> set[str]:
+    return {unquote(key).lower() for key in folder_keys(files)}
 
 
 def _parquet_at(cluster: Cluster, source: RemoteFiles, found: Sequence[str]) -> str:
     options = {"mergeSchema": "true"}  # or Spark drops the columns that only some files have
-    if keys := _folder_keys(found):
+    if keys := _keys_in_urls(found):
         options["basePath"] = unquote(re.split(r"/[^/=]+=[^/]*/", found[0])[0])
     frame = cluster.described(lambda spark: spark.read.options(**options).parquet(source.url))
     if lost := keys - {name.lower() for name in frame.columns}:
@@ -82,7 +82,7 @@ def may_be_shared(source: SourceFiles) -> bool:
     formats = {settings.format or format_of(Path(path)) for path in paths}
     return (
         formats == {"parquet"}
-        and not (settings.types or settings.filename or _folder_keys(paths))
+        and not (settings.types or settings.filename or folder_keys(paths))
         and all(map(is_plain, paths))
     )
 
@@ -91,9 +91,8 @@ def read_shared(cluster: Cluster, source: SourceFiles, cursor: Cursor) -> str | 
     """A view of Parquet files on this machine, if the cluster has the very same ones and takes them as DuckDB does."""
     paths = [os.path.abspath(path) for path in source.required]
     urls = [f"file://{path}" for path in paths]
-    layouts = f"SELECT list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({quoting.literal(paths)}) GROUP BY file_name"
     try:
-        if cursor.run(f"SELECT count(DISTINCT layout) FROM ({layouts})") != [(1,)]:
+        if cursor.run(f"SELECT count(DISTINCT layout) FROM ({layouts_sql(paths)})") != [(1,)]:
             return None
         listing = cluster.view(lambda spark: spark.read.format("binaryFile").load(urls))
         there = cluster.rows(f"SELECT length, unix_seconds(modificationTime) FROM {listing}")
@@ -139,7 +138,7 @@ def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Ca
         try:
             cluster.ask(lambda _: frame.write.mode(mode).options(**options).format(kind).save(target.url), firmly=True)
         except NodeError as error:
-            if not re.search("already exists", str(error)):
+            if "already exists" not in str(error):
                 raise
             raise NodeError(
                 f"{name} is already there, and a cluster can't replace a folder in one step."

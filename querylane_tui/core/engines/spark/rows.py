@@ -103,7 +103,7 @@ class SparkRows:
         return self.reach.cluster.rows(select)
 
     def stage(self, select: str) -> str:
-        return self.reach.cluster.view(lambda spark: spark.sql(select))
+        return self.reach.cluster.view_of(select)
 
     def field(self, name: str) -> SparkField | None:
         value = self._locate((name,))
@@ -176,7 +176,7 @@ class SparkRows:
         return place.store(name, self.reach.cluster.frame(select), is_sorted=is_sorted)
 
     def any(self, condition: str) -> bool:
-        return bool(self.ask(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
+        return bool(self.ask(f"SELECT 1 FROM {self.source} WHERE {as_filter(condition)} LIMIT 1"))
 
     def _is_among(self, keys: Sequence[str], known: Sequence[str], rows: str, having: str = "") -> str:
         alias = f"#join{next(_numbers)}k"
@@ -193,7 +193,7 @@ class SparkRows:
     def _staged(self, select: str) -> "SparkRows":
         frame = self.reach.cluster.frame(select)
         view = self.reach.cluster.view(lambda _: frame)
-        [(rows,)] = self.ask(f"SELECT count(*) FROM {view}")
+        rows = self.reach.cluster.count(view)
         return SparkRows(self.reach, Stored(view, columns_of(frame.schema)[:-1], rows, is_sorted=False))
 
     def _locate(self, path: Path) -> Value | None:

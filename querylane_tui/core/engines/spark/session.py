@@ -144,5 +144,5 @@ class SparkSession:
                 self._tables[key] = self._outside.table(name)
             else:
                 select = self._held(name).select
-                self._tables[key] = self._cluster.view(lambda spark: spark.sql(select))
+                self._tables[key] = self._cluster.view_of(select)
         return self._tables[key]

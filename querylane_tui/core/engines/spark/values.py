@@ -1,6 +1,5 @@
 """Values inside a row, and Spark SQL that spells them exactly as `show` prints them."""
 
-import json
 from dataclasses import dataclass
 
 from pyspark.sql import types
@@ -12,6 +11,7 @@ from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, Columns, l
 from querylane_tui.core.engines.spark.dialect import identifier, literal
 from querylane_tui.core.engines.spark.floats import FLOATS, float_text, is_finite
 from querylane_tui.core.gates.paths import Path
+from querylane_tui.core.sql.quoting import json_object_sql
 
 MOMENTS = (types.DateType, types.TimestampType, types.TimestampNTZType)
 _SPELLED = (*TEXTS, *MOMENTS, types.NumericType, types.BooleanType, types.TimeType, types.NullType)
@@ -172,7 +172,7 @@ def json_sql(value: str, type: DataType, depth: int = 0) -> str:
         fields = [
             (each.name, json_sql(f"{value}.{identifier(each.name)}", each.dataType, depth)) for each in type.fields
         ]
-        spelled = _object(fields)
+        spelled = json_object_sql(fields, literal)
     elif isinstance(type, FLOATS):
         text = text_sql(value, type)
         spelled = f"if({is_finite(value)}, {text}, concat('\"', {text}, '\"'))"
@@ -184,15 +184,8 @@ def json_sql(value: str, type: DataType, depth: int = 0) -> str:
 
 
 def row_json_sql(columns: Columns) -> str:
-    return _object([(name, json_sql(column_sql(name), type)) for name, type in columns])
+    return json_object_sql([(name, json_sql(column_sql(name), type)) for name, type in columns], literal)
 
 
 def _string(text: str) -> str:
     return rf"regexp_replace(to_json(array({text})), '\\A.|.\\z', '')"
-
-
-def _object(fields: list[tuple[str, str]]) -> str:
-    parts = ["'{'"]
-    for position, (name, sql) in enumerate(fields):
-        parts += [literal(("," if position else "") + json.dumps(name, ensure_ascii=False) + ":"), sql]
-    return f"concat({', '.join(parts)}, '}}')"

@@ -46,7 +46,7 @@ def parquet_options(schema: StructType) -> dict[str, str]:
 def parquet_view(cluster: Cluster, folder: str, schema: StructType, *, is_empty: bool) -> str:
     if is_empty:  # a server may write no file at all for it
         nulls = ", ".join(f"CAST(NULL AS {in_sql(type)}) AS {identifier(name)}" for name, type in columns_of(schema))
-        return cluster.view(lambda spark: spark.sql(f"SELECT {nulls} FROM range(0, 0, 1, 1)"))
+        return cluster.view_of(f"SELECT {nulls} FROM range(0, 0, 1, 1)")
     return cluster.view(lambda spark: spark.read.schema(schema).parquet(folder))
 
 
@@ -58,17 +58,13 @@ def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
             raise NodeError(f"It has no table {table}.")
         schema = StructType.fromJson(json.loads(part.schema))
         view = parquet_view(cluster, part.folder, schema, is_empty=not part.rows)
-        if (rows := _count(cluster, view)) != part.rows:
+        if (rows := cluster.count(view)) != part.rows:
             raise NodeError(f"The warehouse has {rows:,} of its {part.rows:,} rows.")
     except EngineLost:
         raise
     except NodeError as error:
         raise NodeError(f"A stored result can't be read; run its node again ({file.stem}). {error}") from error
     return Stored(view, columns_of(schema)[:-1], part.rows, part.is_sorted)
-
-
-def _count(cluster: Cluster, view: str) -> int:
-    return int(cluster.rows(f"SELECT count(*) FROM {view}")[0][0])
 
 
 class Place:
@@ -104,7 +100,7 @@ class Place:
         )
         cluster.ask(lambda _: numbered.write.mode("error").options(**parquet_options(schema)).parquet(folder), query)
         view = parquet_view(cluster, folder, schema, is_empty=False)
-        if not (rows := _count(cluster, view)):
+        if not (rows := cluster.count(view)):
             has_files = cluster.ask(lambda spark: spark.read.schema(schema).parquet(folder).inputFiles())
             if not has_files and cluster.ask(lambda _: numbered.limit(1).count(), query):
                 raise NodeError("The cluster can't read back what it wrote. Its machines must all share the warehouse.")
