@@ -30,7 +30,7 @@ def print_run(run: Run) -> None:
         outputs = run.nodes[rejected[0]].main_outputs
         target = rejected[0] if len(outputs) == 1 else f"{rejected[0]}.{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
-    if any(check.stops and _is_drift(check.kind) for each in run.nodes.values() for check in each.checks):
+    if any(check.can_be_accepted for each in run.nodes.values() for check in each.checks):
         click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
     if run.error:
         click.echo(inert(run.error, lines=True))
@@ -82,10 +82,3 @@ def _samples(rows: list[Row]) -> Iterator[str]:
     for row in rows:
         text = to_json(row).decode()
         yield inert(text if len(text) <= _LONGEST_SAMPLE else text[:_LONGEST_SAMPLE] + "…")
-
-
-def _is_drift(kind: str) -> bool:
-    from querylane_tui.core.gates.checks import CHECK_KINDS
-    from querylane_tui.core.gates.drift import DriftCheck
-
-    return issubclass(CHECK_KINDS[kind], DriftCheck)

@@ -54,6 +54,9 @@ class Redactor:
         for columns in (*(output.columns for output in outputs), *report.sources.values()):
             for column in columns:
                 column.name, column.type = self(column.name), self(column.type)
+        for output in outputs:
+            if output.provenance:
+                output.provenance.gaps = self.value(output.provenance.gaps)
         for test in report.tests:
             test.samples = self.value(test.samples)
         for check in report.checks:

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from querylane_tui.core.gates.checks import CHECK_KINDS
-from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.screens.presenting import ADD_CHECK
 from querylane_tui.widgets.actions import ACTIONS, Action, Need, hint
 from querylane_tui.widgets.bars import Hint
@@ -60,10 +58,7 @@ def footer_hints(workspace: "Workspace") -> tuple[list[Hint], list[Hint]]:
     ids += _FOOTER.get(scope, "run_node next_tab zoom").split()
     failure = desk.state.failure
     useless = {
-        "accept": not (
-            failure
-            and any(each.stops and issubclass(CHECK_KINDS[each.kind], DriftCheck) for each in failure.report.checks)
-        ),
+        "accept": not (failure and any(each.can_be_accepted for each in failure.report.checks)),
         "compare": not (desk.state.published and (desk.pinned or (failure and failure.result))),
         "warnings": not (
             desk.view

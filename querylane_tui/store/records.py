@@ -36,12 +36,24 @@ class Column(Struct):
     type: str
 
 
+class Provenance(Struct):
+    """What checks must know about where a table's columns came from."""
+
+    from_json: bool = False
+    """Whether all its values were read from JSON, where a nested key may come and go."""
+    keys_are_columns: bool = False
+    """Whether its columns are those of the JSON, and so may come and go too."""
+    gaps: dict[str, str] = {}
+    """For each field that only some of a glob's files have, the files that lack it."""
+
+
 class Output(Struct):
     rows: int
     columns: list[Column]
     seconds: float = 0.0
     quarantined: bool = False
     """Whether these are the rows that checks took out of another output."""
+    provenance: Provenance | None = None
 
 
 class TestResult(Struct):
@@ -76,6 +88,8 @@ class CheckResult(Struct):
     stops: bool
     evidence: str | None = None
     hint: str | None = None
+    can_be_accepted: bool = False
+    """Whether it stops only because of a change, which `run --accept` takes as the new normal."""
 
     @property
     def level(self) -> str:
@@ -113,6 +127,8 @@ class NodeReport(Struct, kw_only=True):
     """The columns that each file or request had."""
     checked: dict[str, Output] = {}
     """What its drift checks judged, which for an export or with `rows_from` isn't an output."""
+    steady_fields: dict[str, list[str]] = {}
+    """By checked table, the optional fields that were in every row when it last had rows."""
     message_lines: list[int] = []
     """For each kept message, the line of its block."""
     statements: list[Statement] = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path as FilePath
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -15,7 +15,7 @@ from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query, Step
-from querylane_tui.store.records import Column, Output, Row
+from querylane_tui.store.records import Column, Output, Provenance, Row
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -51,6 +51,18 @@ class Work:
     resources: Mapping[str, Resource] = field(default_factory=dict)
     columns: dict[str, list[Column]] = field(default_factory=dict)
     """Of its files and requests: as they were last time, for one that has no rows now. The session updates it."""
+    provenance: dict[str, Provenance] = field(default_factory=dict)
+    """Of its files and requests. The session adds each as it reads it."""
+
+
+class Newest(NamedTuple):
+    """A field's latest date or time, up to a horizon."""
+
+    text: str | None
+    age: float
+    """In seconds."""
+    beyond_horizon: int
+    """How many values were left out."""
 
 
 class PathLeadsNowhere(Exception):
@@ -108,15 +120,17 @@ class Value(Protocol):
         """Of a moment, since 1970."""
 
     def is_empty(self) -> str: ...
+    def is_nan(self) -> str: ...
 
 
 class Field(Protocol):
     def is_empty(self) -> str: ...
+    def is_null(self) -> str: ...
+    def is_nan(self) -> str: ...
     def is_one_of(self, values: Sequence[Allowed]) -> str: ...
     def matches(self, pattern: Pattern) -> str: ...
     def is_outside(self, low: Bound | None, high: Bound | None) -> str: ...
-    def newest(self) -> tuple[str, float] | None:
-        """Its text, and its age in seconds."""
+    def newest(self, horizon: datetime) -> Newest: ...
 
 
 class Rows(Protocol):
@@ -140,6 +154,9 @@ class Rows(Protocol):
 
     def field(self, name: str) -> Field | None:
         """None if the field is in no row."""
+
+    def is_optional(self, name: str) -> bool:
+        """Whether the field is at a place that its type doesn't promise: a JSON or map key, or a list position."""
 
     def field_names(self) -> list[str]: ...
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from decimal import MAX_PREC, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from querylane_tui.core.engines.base import Allowed, Bound
-from querylane_tui.core.gates.paths import Path
+from querylane_tui.core.gates.paths import Path, parse_path
 from querylane_tui.core.gates.patterns import WHITE_SPACE
 
 BLANKS = "[" + "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in WHITE_SPACE) + "]*"
@@ -17,6 +18,15 @@ def position_of(name: str, names: Sequence[str]) -> int | None:
     if name in names:
         return names.index(name)
     return next((index for index, other in enumerate(names) if other.lower() == name.lower()), None)
+
+
+def meanings_of(field: str) -> list[Path]:
+    """A field is the column or key of that name, else a path."""
+    meanings: list[Path] = [(field,)]
+    if not field.isidentifier():
+        with suppress(ValueError):
+            meanings.append(parse_path(field))
+    return meanings
 
 
 def starts_of(path: Path, names: Sequence[str]) -> Iterator[tuple[int, Path]]:

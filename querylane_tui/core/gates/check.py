@@ -1,7 +1,7 @@
 """What every kind of check has, and what it is given to judge with."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -12,6 +12,7 @@ from querylane_tui.core.engines.base import Field, Misfit, Rows
 from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.quantities import Allowance, rows_allowed
 from querylane_tui.core.settings import Name, Names, Settings
+from querylane_tui.core.sql.scanner import scan
 from querylane_tui.store.records import Output
 
 FieldName = Annotated[Name, Setting(title="Field", description="A column, or a path such as address.city")]
@@ -28,11 +29,19 @@ class Surroundings:
     accept: bool
     redact: Callable[[str], str]
     """What `before` went through on its way to history."""
+    gaps: Mapping[str, str]
+    """For each field that only some of a glob's files have, the files that lack it."""
+
+    def gaps_in(self, check: "Check") -> list[str]:
+        """A complaint for each such field that the check uses."""
+        return [f"Field {name} is not in {files}" for name, files in self.gaps.items() if check.mentions(name)]
 
 
 class Check(Settings):
     label: ClassVar[str]
     purpose: ClassVar[str]
+    needs_its_fields: ClassVar[bool] = False
+    """Whether a field that isn't there stops the job, whatever `on_fail` says."""
 
     kind: str
     on_fail: Literal["stop", "warn", "quarantine"] = "stop"
@@ -61,9 +70,21 @@ class Check(Settings):
         return f"{self.label} ({self.subject})" if self.subject else self.label
 
     def mentions(self, column: str) -> bool:
-        """In a field, or as a word of its SQL."""
-        written = " ".join([*self.field_names, *self.expressions.values()])
-        return bool(re.search(rf"(?i)(?<![\w.]){re.escape(column)}(?!\w)", written))
+        """As a field or the start of one, or as a word of its SQL."""
+        name = re.escape(column)
+        if any(re.match(rf"(?i){name}($|[.\[])", field) for field in self.field_names):
+            return True
+        code = "".join(
+            token.text.strip('"`') if token.is_code and token.kind != "string" else " "
+            for expression in self.expressions.values()
+            for token in scan(f"{expression}\n")
+        )
+        return bool(re.search(rf"(?i)(?<![\w.]){name}(?!\w)", code))
+
+    @property
+    def can_stop(self) -> bool:
+        """Even a check that only warns stops the job if its settings or its SQL don't fit the data."""
+        return self.on_fail != "warn" or self.needs_its_fields or bool(self.expressions)
 
 
 class TableCheck(Check):
@@ -85,7 +106,6 @@ class RowCheck(Check):
     """Judges each row whose fields all have a value. These share one scan of the result."""
 
     skips_empty: ClassVar[bool] = True
-    needs_its_fields: ClassVar[bool] = False
     complaint: ClassVar[str]
     skip_reason: ClassVar[str] = "with an empty field"
 

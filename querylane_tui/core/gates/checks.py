@@ -55,7 +55,7 @@ class MaxRows(TableCheck):
 
 class FieldsPresent(TableCheck):
     label = "Fields present"
-    purpose = "Fails when a field is in no row"
+    purpose = "Fails when a field is in no row, or a file lacks it"
     fields: FieldNames
 
     @property
@@ -64,12 +64,14 @@ class FieldsPresent(TableCheck):
 
     def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
         absent = [name for name in self.fields if rows.field(name) is None]
-        return not absent, not_in_the_result(absent) or "Every field is there"
+        complaints = [not_in_the_result(absent)] if absent else []
+        complaints += around.gaps_in(self)
+        return not complaints, "; ".join(complaints) or "Every field is there"
 
 
 class NotEmpty(RowCheck):
     label = "Not empty"
-    purpose = "Fails when a field is null, missing or blank"
+    purpose = "Fails when a field is null, missing, blank or NaN"
     complaint = "with an empty field"
     skips_empty = False
     fields: FieldNames
@@ -79,7 +81,8 @@ class NotEmpty(RowCheck):
         return self.fields
 
     def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        return " OR ".join(field.is_empty() for field in fields)
+        conditions = [condition for field in fields for condition in (field.is_empty(), field.is_nan())]
+        return " OR ".join(condition for condition in conditions if condition != "false")
 
 
 class Unique(RowCheck):

@@ -1,6 +1,7 @@
 """Checks of whether today is like before."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from pydantic import Field as Setting
@@ -15,6 +16,7 @@ from querylane_tui.store.records import Column, Output
 class Fresh(TableCheck):
     label = "Fresh"
     purpose = "Fails when the newest date or time is too old"
+    needs_its_fields = True
     field: FieldName
     within: Annotated[Duration, Setting(title="Within", description="Such as 90m, 24h or 7d")]
 
@@ -23,11 +25,17 @@ class Fresh(TableCheck):
         return [self.field]
 
     def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
-        if not total or (newest := required_field(rows, self.field).newest()) is None:
+        if not total:
             return False, "There is no value"
-        text, age = newest
-        passed = age <= seconds_in(self.within)
-        return passed, f"The newest is {text}, {'within' if passed else 'older than'} {self.within}"
+        # A typo such as 2206 would otherwise keep the check passing for good.
+        newest = required_field(rows, self.field).newest(horizon=datetime.now(UTC) + timedelta(days=1))
+        left_out = ""
+        if newest.beyond_horizon:
+            left_out = f"; {counted(newest.beyond_horizon, 'value')} more than a day ahead left out"
+        if newest.text is None:
+            return False, f"There is no value{left_out}"
+        passed = newest.age <= seconds_in(self.within)
+        return passed, f"The newest is {newest.text}, {'within' if passed else 'older than'} {self.within}{left_out}"
 
 
 class DriftCheck(TableCheck):

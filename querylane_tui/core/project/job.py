@@ -66,9 +66,25 @@ class Node:
         return checks if isinstance(checks, list) else []
 
     @property
+    def read_nodes(self) -> list[str]:
+        """Those whose rows it reads, in its SQL or in a check."""
+        return [source.node for source in (*self.inputs.values(), *self.referred.values())]
+
+    @property
     def parents(self) -> list[str]:
-        sources = (*self.inputs.values(), *self.referred.values())
-        return list(dict.fromkeys([*(source.node for source in sources), *self.after]))
+        return list(dict.fromkeys([*self.read_nodes, *self.after]))
+
+    @property
+    def can_stop(self) -> bool:
+        """Whether it has a check, a test or a message that could keep the job's exports from being written."""
+        blocks = [block for block in self.script.blocks if block.role in ("message", "test")]
+        has_unreadable_checks = len(self.checks) < len(self.check_tables)
+        return (
+            any(block.severity == "error" for block in blocks)
+            or any(check.can_stop for check in self.checks)
+            or has_unreadable_checks
+            or bool(self.script.problems)
+        )
 
     @property
     def rejected(self) -> dict[str, str]:

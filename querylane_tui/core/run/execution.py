@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, unknown
 from querylane_tui.core.run.intake import NothingToRead, choose_files
 from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.provenance import provenance_of
 from querylane_tui.core.run.watermarks import next_watermark
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.store.progress import Advance
-from querylane_tui.store.records import NodeReport, Statement, now
+from querylane_tui.store.records import NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -32,6 +34,8 @@ class Past:
     """The files that a parameter has loaded."""
     accept_changes: bool
     redact: Callable[[str], str]
+    provenance: Mapping[str, Provenance]
+    """Of its inputs."""
 
 
 class NodeExecution:
@@ -47,6 +51,8 @@ class NodeExecution:
         self._past = past
         self._task = task
         self._inputs = inputs
+        self._provenance = dict(past.provenance)
+        """Of its inputs, and of its resources and outputs once they are read."""
         self._place = result
         self._engine = engine
         self._log = log
@@ -65,9 +71,18 @@ class NodeExecution:
                     self.advance.files[name] = choose_files(
                         source, self._past.loaded(name) if source.settings.only == "new" else ()
                     )
-            with self._engine.session(Work(self._inputs, self._place, resources, report.sources)) as session:
+            work = Work(self._inputs, self._place, resources, report.sources, self._provenance)
+            with self._engine.session(work) as session:
                 report.notes = session.notes
-                judge = Judge(session, node.settings.rows_from, past.published, past.accept_changes, past.redact)
+                judge = Judge(
+                    session,
+                    node.settings.rows_from,
+                    past.published,
+                    past.accept_changes,
+                    past.redact,
+                    self._provenance,
+                    self._inputs,
+                )
                 if self._compute(session, judge):
                     self._find_watermarks(session)
                     self._run_blocks(session)
@@ -133,11 +148,19 @@ class NodeExecution:
                 if step.block.role == "output":
                     self.report.statements.append(_statement(step))
                     self.report.outputs[step.block.name] = session.compute(step)
-                    self._quarantine(step.block.name, judge)
+                    self._trace_and_quarantine(step, session, judge)
         except NodeError as error:
             self._fail(error, step)
             return False
         return True
+
+    def _trace_and_quarantine(self, step: Step, session: Session, judge: Judge) -> None:
+        name = step.block.name
+        if provenance := provenance_of(step, self._provenance, self._task.arguments.resources, session):
+            self._provenance[name] = provenance
+        self._quarantine(name, judge)
+        # A copy, since the report is redacted in place.
+        self.report.outputs[name].provenance = copy(provenance)
 
     def _quarantine(self, output: str, judge: Judge) -> None:
         """At once, so that no later output, message or test is made from the rejected rows."""
@@ -190,6 +213,7 @@ class NodeExecution:
             if remaining := {n: check for n, check in checks.items() if n not in judge.results}:
                 judge.judge(table, remaining)
         report.checks, report.checked = [result for _, result in sorted(judge.results.items())], judge.checked
+        report.steady_fields = judge.steady_fields
         for check in report.checks:
             if not check.passed:
                 self._log(f"check:{check.kind}", [(check.level, check.summary)])

@@ -4,16 +4,15 @@ import asyncio
 import heapq
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from querylane_tui.core.engines.base import Engine, Table
-from querylane_tui.core.gates.drift import DriftCheck
-from querylane_tui.core.gates.judging import referred_table
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.gates.judging import published_table, referred_table
+from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
@@ -24,7 +23,7 @@ from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.staleness import digests_of
 from querylane_tui.store.progress import Advance
-from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
+from querylane_tui.store.records import Basis, Execution, NodeReport, Provenance, RunStatus
 from querylane_tui.store.state import Store
 
 PARALLEL_NODES = min((os.cpu_count() or 1) + 1, 8)
@@ -40,6 +39,8 @@ class RunPlan:
     published: Mapping[str, Execution]
     """Of the nodes outside the run."""
     exports: Exports
+    only_checked: Collection[str]
+    """The exports that are in the run for their gates, and write nothing."""
     request: RunRequest
 
 
@@ -74,6 +75,7 @@ class GraphRun:
                 await self._evaluate(
                     [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
                 )
+            self._skip_only_checked()
             for batch in self._plan.exports.batches:
                 await self._write([name for name in batch if name in self._started and name not in self._reports])
             self._record_unreached()
@@ -115,6 +117,12 @@ class GraphRun:
             if name in idle and name not in below:
                 self._record(name, NodeReport(status="skipped", notes=[why]))
         return idle
+
+    def _skip_only_checked(self) -> None:
+        for name, (execution, _) in self._started.items():
+            if name in self._plan.only_checked and name not in self._reports:
+                execution.skip("It was checked, since it could stop the job. It wasn't selected, so it wrote nothing.")
+                self._record(name, execution.report)
 
     def _divide_memory(self) -> None:
         """Between the sources to come, and whatever could run beside them."""
@@ -161,12 +169,15 @@ class GraphRun:
         node = task.node
         sources = node.inputs | {referred_table(to): source for to, source in node.referred.items()}
         inputs = {key: Table(self._results[parent].result or "", output) for key, (parent, output) in sources.items()}
-        looks_back = node.script.kind == "source" or any(isinstance(check, DriftCheck) for check in node.checks)
+        last = self._last_of(name) if node.script.kind == "source" or node.checks else None
+        if last and last.result and last.result.endswith(self._engine.suffix):
+            inputs |= {published_table(output): Table(last.result, output) for output in last.report.outputs}
         past = Past(
-            last.report if looks_back and (last := self._last_of(name)) else None,
+            last.report if last else None,
             (lambda param: ()) if self._plan.request.reset else partial(self._progress.files, name),
             self._plan.request.accept,
             self._recorder.redact,
+            self._provenance_of_inputs(node),
         )
         execution = NodeExecution(
             task,
@@ -179,6 +190,7 @@ class GraphRun:
         runs = {
             parent: self._recorder.run if parent in self._tasks else self._results[parent].run
             for parent in node.parents
+            if parent in self._tasks or parent in self._results  # an export that is only checked waits for none
         }
         basis = Basis(
             parents=runs, run_date=self._plan.environment.run_date if "run_date" in task.arguments.today else None
@@ -192,6 +204,10 @@ class GraphRun:
             execution.evaluate()
 
         return work
+
+    def _provenance_of_inputs(self, node: Node) -> dict[str, Provenance]:
+        outputs = {key: self._results[parent].report.outputs.get(name) for key, (parent, name) in node.inputs.items()}
+        return {key: output.provenance for key, output in outputs.items() if output and output.provenance}
 
     def _in_thread(self, work: Callable[[], None]) -> asyncio.Future[None]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)

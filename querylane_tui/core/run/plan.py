@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -39,16 +40,36 @@ def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:
     return selected
 
 
-def scope_of(
-    job: Job, selected: set[str], states: Mapping[str, NodeState], workbooks: Sequence[set[str]], *, stale_only: bool
-) -> list[str]:
-    """The selection, and every ancestor that isn't valid or wouldn't stay so: no gate can be skipped."""
+@dataclass(frozen=True)
+class Scope:
+    nodes: list[str]
+    """In run order."""
+    only_checked: set[str]
+    """The exports among them that join for their gates alone, and write nothing."""
+
+
+def scope_of(job: Job, request: RunRequest, states: Mapping[str, NodeState], workbooks: Sequence[set[str]]) -> Scope:
+    """The selection, and every gate on the way that isn't valid or wouldn't stay so. Raises BadRequest."""
     invalid = {name for name, state in states.items() if state.state != "valid"}
-    scope = selected & invalid if stale_only else set(selected)
-    size = 0
-    while size != (size := len(scope)):
-        scope = scope.union(*(sheets for sheets in workbooks if sheets & scope))  # a workbook is written whole
-        ancestors = job.ancestors(scope)
-        scope |= ancestors & invalid
-        scope |= ancestors & job.descendants(scope)
-    return [name for name in job.nodes if name in scope]
+    scope = selected_nodes(job, request.select)
+    if request.stale_only and not request.reset:
+        scope &= invalid
+    only_checked: set[str] = set()
+    while True:
+        joining = {name for sheets in workbooks if sheets & scope for name in sheets}  # a workbook is written whole
+        outdated = invalid | job.descendants(scope)
+        joining |= job.ancestors(scope) & outdated
+        gates = set() if request.debug else _gates_beside_exports(job, scope) & outdated
+        only_checked |= {name for name in gates if job.nodes[name].is_export}
+        joining |= gates - only_checked
+        joining |= {parent for name in only_checked for parent in job.nodes[name].read_nodes} & outdated
+        if joining <= scope:
+            break
+        scope |= joining
+    return Scope([name for name in job.nodes if name in scope or name in only_checked], only_checked - scope)
+
+
+def _gates_beside_exports(job: Job, scope: set[str]) -> set[str]:
+    """The nodes that judge the same rows as these exports write, and in a whole run could stop them."""
+    sources = job.ancestors(name for name in scope if job.nodes[name].is_export)
+    return {name for name in job.descendants(sources) if job.nodes[name].can_stop}

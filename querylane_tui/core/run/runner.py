@@ -12,7 +12,7 @@ from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener, RunStarted
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.graph import GraphRun, RunPlan
-from querylane_tui.core.run.plan import RunRequest, scope_of, selected_nodes
+from querylane_tui.core.run.plan import RunRequest, scope_of
 from querylane_tui.core.run.preparation import Task, prepare_all, redacted
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.staleness import node_states
@@ -35,18 +35,19 @@ async def run_job(
         raise InvalidProject(*redacted(job.all_problems, environment))
     if not job.nodes:
         raise BadRequest(f"Job {job.name} has no nodes. Add a .sql file to jobs/{job.name}.")
-    selected, control = selected_nodes(job, request.select), control or Control()
+    control = control or Control()
     with store.claim(environment.name, job.name) as scratch:
         progress, exports = store.progress(environment.name, job.name), plan_exports(job, environment)
         states = node_states(job, environment, store, for_its_date=True) if request.select or request.stale_only else {}
-        scope = scope_of(job, selected, states, exports.workbooks, stale_only=request.stale_only and not request.reset)
-        problems = [problem for name, problem in exports.problems if name in scope]
+        planned = scope_of(job, request, states, exports.workbooks)
+        scope = planned.nodes
+        problems = [problem for name, problem in exports.problems if name in scope and name not in planned.only_checked]
         tasks = prepare_all(job, scope, environment, {} if request.reset else progress.watermarks(), problems)
         _refuse_unused(request.variables, project.environment(request.environment).variables, tasks.values())
         if request.reset and not request.debug:
             progress.reset(tasks)
         published = {name: state.published for name, state in states.items() if state.published and name not in tasks}
-        plan = RunPlan(job, environment, tasks, published, exports, request)
+        plan = RunPlan(job, environment, tasks, published, exports, planned.only_checked, request)
         branch = project.branch()
         store.history.mark_interrupted()
         with store.history.running(

@@ -44,7 +44,7 @@ class Suggestion:
 
 def suggest_checks(rows: Rows) -> list[Suggestion]:
     values = {name: value for name, value in rows.values().items() if name}
-    total, *empties = rows.count(["true", *(value.is_empty() for value in values.values())])
+    total, *empties = rows.count(["true", *(f"{value.is_empty()} OR {value.is_nan()}" for value in values.values())])
     if total < FEWEST_ROWS:
         return []
     filled = {name: total - empty for name, empty in zip(values, empties, strict=True)}

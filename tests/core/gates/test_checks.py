@@ -14,20 +14,6 @@ def test_skipped_rows_are_counted_in_the_detail(box):
     assert check.detail == "2 rows sharing a value; 2 rows with an empty field skipped"
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        {"kind": "unique", "fields": ["x", "y"]},
-        {"kind": "allowed_values", "field": "y", "values": [1]},
-        {"kind": "matches_pattern", "field": "y", "pattern": "."},
-    ],
-)
-def test_an_absent_field_warns_unless_there_are_no_rows(box, check):
-    [result] = box.judged(column(1), check | {"on_fail": "stop"})
-    assert (result.passed, result.stops, result.detail) == (False, False, "Field y is not in the result")
-    assert box.judged(column(1) + " LIMIT 0", check)[0].passed
-
-
 def test_not_empty_on_an_absent_field_still_stops(box):
     box.add("it", column(1, 2), checks=[{"kind": "not_empty", "fields": ["y"]}])
     run = box.run()

@@ -70,7 +70,7 @@ def text(value):
     return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
 
 
-def model(check, rows, present):
+def model(check, rows, present, keys_are_optional):
     """(passed, failing rows)"""
     kind, fields = check["kind"], check.get("fields") or [check.get("field")]
     if kind in ("min_rows", "max_rows"):
@@ -79,10 +79,10 @@ def model(check, rows, present):
         return all(map(present, fields)), 0
     values = [[lookup(row, field) for field in fields] for row in rows]
     judged = [tuple(map(text, row)) for row in values if not any(map(is_empty, row))]
+    if not all(map(present, fields)) and (rows or not keys_are_optional):
+        return False, len(rows) if kind == "not_empty" else 0
     if kind == "not_empty":
         failing = len(rows) - len(judged)
-    elif rows and not all(map(present, fields)):
-        return False, 0
     elif kind == "unique":
         failing = sum(times for times in Counter(judged).values() if times > 1)
     elif kind == "allowed_values":
@@ -96,9 +96,9 @@ def model(check, rows, present):
     return failing == 0, failing
 
 
-def agree(results, checks, rows, present):
+def agree(results, checks, rows, present, keys_are_optional=False):
     assert [(result.passed, result.failing_rows) for result in results] == [
-        model(check, rows, present) for check in checks
+        model(check, rows, present, keys_are_optional) for check in checks
     ]
     assert all(len(result.samples) == min(result.failing_rows, 5) for result in results)
 
@@ -115,4 +115,4 @@ def test_over_typed_columns(box, rows, checks):
 @given(st.lists(LOOSE_ROW, max_size=8), CHECKS)
 def test_over_json(box, rows, checks):
     results = box.judged(f"SELECT {literal(json.dumps(rows))}::JSON AS page", *checks, rows_from="page")
-    agree(results, checks, rows, lambda field: any(lookup(row, field) is not MISSING for row in rows))
+    agree(results, checks, rows, lambda field: any(lookup(row, field) is not MISSING for row in rows), True)

@@ -166,3 +166,28 @@ def test_references_takes_a_time_without_a_zone_as_this_machines(box, key):
         checks=[{"kind": "references", "fields": ["x"], "to": "known"}],
     )
     assert box.command("run", "main", env=os.environ | {"TZ": "America/New_York"}).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "values, passes, said",
+    [
+        (
+            ["DATE '2001-01-01'", "DATE '2206-01-01'"],
+            False,
+            "2001-01-01, older than 24h; 1 value more than a day ahead left out",
+        ),
+        (["now() + INTERVAL 25 HOUR"] * 2, False, "There is no value; 2 values more than a day ahead left out"),
+        (["now() + INTERVAL 23 HOUR"], True, "within 24h"),
+        (["current_date + 1", "DATE '5000000-01-01'"], True, "within 24h; 1 value more than a day ahead left out"),
+    ],
+)
+def test_fresh_leaves_out_the_future(box, values, passes, said):
+    [result] = box.judged(column(*values), {"kind": "fresh", "field": "x", "within": "24h"})
+    assert result.passed == passes and result.detail.endswith(said)
+
+
+@pytest.mark.parametrize("type", ["FLOAT", "DOUBLE", "DOUBLE::JSON"])
+def test_nan_is_empty_and_out_of_range(box, type):
+    rows = column(f"'1.5'::{type}", f"'nan'::{type}")
+    results = box.judged(rows, {"kind": "not_empty", "fields": ["x"]}, {"kind": "between", "field": "x", "min": 0})
+    assert [result.failing_rows for result in results] == [1, 1]

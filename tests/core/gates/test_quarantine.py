@@ -60,3 +60,24 @@ def test_exports_and_rows_from_cannot_quarantine(box):
     box.add("it", "SELECT [1] AS x", checks=[check], rows_from="x")
     box.export("out", "it", "out.csv", checks=[check])
     assert [problem.split(": ")[1][:14] for problem in box.problems()] == ["With rows_from", "An export can'"]
+
+
+@pytest.mark.parametrize(
+    "rows, tolerances, status",
+    [
+        (6, [None, None, None], "success"),
+        (5, [None, None, None], "stopped"),
+        (4, ["40%", 1, None], "stopped"),
+        (4, ["40%", "40%", "40%"], "success"),
+        (4, ["100%", None, None], "success"),
+    ],
+)
+def test_the_default_tolerance_covers_the_checks_together(box, rows, tolerances, status):
+    checks = [
+        {"kind": "condition", "sql": f"x <> {n}", "on_fail": "quarantine"} | ({"tolerance": each} if each else {})
+        for n, each in enumerate(tolerances)
+    ]
+    box.add("it", f"FROM range({rows}) AS t(x)", checks=checks)
+    run = box.run()
+    assert run.status == status
+    assert (f"3 of {rows} rows, beyond the tolerance of 50%" in (run.nodes["it"].error or "")) == (status == "stopped")

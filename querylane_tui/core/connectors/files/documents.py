@@ -4,7 +4,7 @@ import codecs
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -96,6 +96,12 @@ class DocumentTable:
         self._protect_long_numbers()
         if select:
             self._narrow(select)
+
+    def fields_by_file(self) -> dict[str, list[str]]:
+        """The keys, and the paths inside them, of each file that has rows. Ask before `select`."""
+        objects = f"{self._table} WHERE starts_with(ltrim(plain), '{{')"
+        structures = self._cursor.run(f"SELECT file, json_group_structure(plain) FROM {objects} GROUP BY file")
+        return {file: list(_paths(json.loads(structure))) for file, structure in structures}
 
     def select(self, types: Mapping[str, str], *, filename: bool) -> str:
         def row(column: str) -> str:
@@ -234,6 +240,15 @@ def _simplified(shape: Structure, depth: int) -> Structure:
     if len(shape) > MOST_NESTED_KEYS or unique_names(list(shape)) != list(shape):
         return "JSON"
     return {key: _simplified(each, depth + 1) for key, each in shape.items()}
+
+
+def _paths(shape: Structure) -> Iterator[str]:
+    if isinstance(shape, list):
+        yield from _paths(shape[0])
+    elif isinstance(shape, dict):
+        for key, inner in shape.items():
+            yield key
+            yield from (f"{key}.{path}" for path in _paths(inner))
 
 
 def _as_text(shape: Structure) -> Structure:

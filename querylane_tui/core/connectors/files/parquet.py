@@ -53,3 +53,13 @@ def folder_keys(files: Iterable[str]) -> set[str]:
 def layouts_sql(paths: Sequence[str]) -> str:
     """A query of each file's name and its columns, whatever their order."""
     return f"SELECT file_name, list_sort(list((name, duckdb_type))) AS layout FROM parquet_schema({literal(paths)}) GROUP BY 1"
+
+
+def columns_by_file(cursor: Cursor, files: Mapping[str, str]) -> dict[str, list[str]]:
+    """`files` gives each path by the name that the user knows."""
+    names = {path: name for name, path in files.items()}
+    found: dict[str, list[str]] = {}
+    for (alike,) in cursor.run(f"SELECT list(file_name) FROM ({layouts_sql(list(names))}) GROUP BY layout"):
+        described = cursor.describe(f"FROM read_parquet({literal(alike[0])}, hive_partitioning = false)")
+        found |= {names[path]: [column for column, _ in described] for path in alike}
+    return found

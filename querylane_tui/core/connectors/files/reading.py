@@ -1,7 +1,7 @@
 """`FROM {{ path }}`: the product's reader."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.files import documents
 from querylane_tui.core.connectors.files.delimited import DelimitedFile, Sheet
-from querylane_tui.core.connectors.files.parquet import select_parquet
+from querylane_tui.core.connectors.files.gaps import gaps_among
+from querylane_tui.core.connectors.files.parquet import columns_by_file, select_parquet
 from querylane_tui.core.connectors.files.tables import SheetTable
 from querylane_tui.core.connectors.files.text import TextFile, as_utf8
 from querylane_tui.core.connectors.resource_settings import format_of
@@ -17,15 +18,19 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Provenance
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.files.workbook_reading import WorkbookFile
 
+_MOST_NOTES_OF_A_KIND = 10
 _ALIKE = {"tsv": "csv", "jsonl": "json", "xlsx": "csv"}
 
 
 class FileReader:
     def __init__(self, cursor: Cursor, source: SourceFiles, scratch: Path, notes: list[str]) -> None:
+        self.provenance = Provenance()
+        """Known once the files are read."""
         self._cursor = cursor
         self._source = source
         self._settings = source.settings
@@ -36,6 +41,9 @@ class FileReader:
 
     def paths(self) -> list[str]:
         return [str(path) for path in self._reachable.values()]
+
+    def paths_by_name(self) -> dict[str, str]:
+        return {self._source.name_of(path): str(link) for path, link in self._reachable.items()}
 
     def select(self) -> str:
         """A query of the typed rows. Raises NodeError."""
@@ -88,6 +96,11 @@ class FileReader:
         )
         self._notes.append(f"Read {what} as {' and '.join(dict.fromkeys(descriptions))}.")
 
+    def _note_gaps(self, columns_by_file: Mapping[str, Collection[str]]) -> None:
+        self.provenance.gaps = gaps = gaps_among(columns_by_file)
+        notes = [f"Column {column} is not in {files}, where it is null." for column, files in sorted(gaps.items())]
+        self._notes += notes[:_MOST_NOTES_OF_A_KIND]
+
     def _sheets(self) -> str:
         files = [self._sheet_file(path) for path in self._stamps]
         try:
@@ -119,7 +132,8 @@ class FileReader:
             for sheet in sheets
             if sheet.header.above
         ]
-        self._notes += titled[:10] + table.notes
+        self._notes += titled[:_MOST_NOTES_OF_A_KIND] + table.notes
+        self._note_gaps({sheet.name: set(sheet.header.names) - sheet.header.unnamed for sheet in sheets})
         return select
 
     def _documents(self) -> str:
@@ -131,12 +145,17 @@ class FileReader:
         ]
         table = documents.DocumentTable(self._cursor, found, self._settings.select, self._settings.date_format)
         self._note_read([f"{document.text.encoding} JSON" for document in found])
+        self.provenance = Provenance(from_json=True, keys_are_columns=True)
+        if len(found) > 1:
+            self.provenance.gaps = gaps_among(table.fields_by_file())
         select = table.select(self._settings.types, filename=self._settings.filename)
         self._notes += table.notes
         return select
 
     def _parquet(self) -> str:
-        files = {self._source.name_of(path): str(link) for path, link in self._reachable.items()}
+        files = self.paths_by_name()
         select = select_parquet(self._cursor, files, self._settings.types, filename=self._settings.filename)
         self._note_read(["Parquet"])
+        if len(files) > 1:
+            self._note_gaps(columns_by_file(self._cursor, files))
         return select

@@ -15,13 +15,13 @@ from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.gates.paths import parse_path
 from querylane_tui.core.problems import NodeError, Place
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import to_json
+from querylane_tui.store.records import Provenance, to_json
 
 _MISSING = object()
 _FORMATS: dict[str, Format] = {"csv": "csv", "tab-separated": "tsv", "ndjson": "jsonl", "jsonl": "jsonl"}
 
 
-def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str]) -> str:
+def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str]) -> tuple[str, Provenance]:
     """Returns a query of the typed rows. Raises NodeError."""
     settings = request.settings
     folder.mkdir(parents=True)
@@ -80,7 +80,8 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
         cursor, SourceFiles(reading, folder, lambda: Place("", 0)), folder / "read", reader_notes
     ).select()
     notes += [f"Read {counted(pages, 'page')} from {client.title}.", *reader_notes[1:]]
-    return select
+    is_json = format in ("json", "jsonl")
+    return select, Provenance(from_json=is_json, keys_are_columns=is_json)
 
 
 def _parse(client: Client, reply: Reply) -> Any:

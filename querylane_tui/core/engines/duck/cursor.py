@@ -20,6 +20,8 @@ BATCH_ROWS = 10_000
 _MORE_ROOM = "Raise memory_limit in querylane.toml, and see that the disk has room to spill."
 # These cost more time than they save space, on results that are rewritten every run.
 _SLOW_COMPRESSION = "dict_fsst,zstd,alp,alprd,rle"
+# Where a table has no column of that name, DuckDB takes `user` for a function that gives 'duckdb'.
+_NO_USER_FUNCTION = """CREATE MACRO "user"() AS error('There is no column "user" here.')"""
 
 
 def open_instance(
@@ -41,6 +43,7 @@ def open_instance(
     if not durable:  # a result of ours, which is synced once, when it is finished
         instance.execute(f"SET disabled_compression_methods = '{_SLOW_COMPRESSION}'; SET fsync_mode = 'NONE'")
     instance.execute(
+        f"{_NO_USER_FUNCTION};"
         f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
         f"SET allowed_paths = {literal([str(file) for file in files])};"
         "SET allowed_configs = ['memory_limit', 'threads'];"

@@ -92,6 +92,11 @@ class Value:
         text = self.text  # most text starts with a visible ASCII character, which spares it the regex
         return f"(CASE WHEN {text} BETWEEN '!' AND '~' THEN false ELSE coalesce(regexp_full_match({text}, '{BLANKS}'), true) END)"
 
+    def is_nan(self) -> str:
+        if kind_of(self.type) == "json":
+            return f"coalesce(lower(CAST({self.sql} AS VARCHAR)) IN ('nan', '-nan'), false)"
+        return f"coalesce(isnan({self.sql}), false)" if self.type.id in FLOATS else "false"
+
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         kind = kind_of(self.type)
         listed = ", ".join(map(literal, allowed_texts(values, for_floats=kind in FLOATS or kind == "json")))

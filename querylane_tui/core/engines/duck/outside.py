@@ -1,6 +1,7 @@
 """What a session reads from, and writes to, beyond the job's own results."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
@@ -8,17 +9,20 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.files.gaps import gaps_among
 from querylane_tui.core.connectors.files.reading import FileReader
 from querylane_tui.core.connectors.files.writing import write_file
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.statements import bind_native
-from querylane_tui.store.records import Column
+from querylane_tui.store.records import Column, Provenance
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.databases.driver import Driver
@@ -36,6 +40,7 @@ class Outside:
         }
         self._cursor = cursor
         self._resources = resources
+        self._provenance = work.provenance
         self._scratch = scratch
         self._notes = notes
         self._cleanup = cleanup
@@ -49,10 +54,42 @@ class Outside:
         if isinstance(resource, Request):
             from querylane_tui.core.connectors.http.reading import read_request
 
-            return self._with_columns(name, read_request(self._cursor, resource, self._spare(), self._notes))
+            select, self._provenance[name] = read_request(self._cursor, resource, self._spare(), self._notes)
+            return self._with_columns(name, select)
         if isinstance(resource, DatabaseTable):
             return self._table(resource.connection, name_parts(resource.settings.name))
-        return self._with_columns(name, self.files[name].select())
+        select = self.files[name].select()
+        self._provenance[name] = self.files[name].provenance
+        return self._with_columns(name, select)
+
+    def hand_over(self, name: str) -> None:
+        """Gives the resource's files to DuckDB's own readers, which find them in a variable."""
+        self._set_paths(name, self.files[name].paths())
+
+    def trace_own_readers(self, query: Query) -> None:
+        """Finds the provenance of the files that the query gave to DuckDB's own readers."""
+        is_json = any(token.keyword.startswith(("READ_JSON", "READ_NDJSON")) for token in scan(query.sql))
+        for name in query.files:
+            paths = self.files[name].paths_by_name()
+            gaps = self._gaps_for(query, name, paths) if len(paths) > 1 else {}
+            self._provenance[name] = Provenance(is_json, is_json, gaps)
+
+    def _gaps_for(self, query: Query, name: str, paths: Mapping[str, str]) -> dict[str, str]:
+        """Only DuckDB knows how it read them, so the query is bound to each file alone."""
+        every = [column for column, _ in self._cursor.describe(query.sql)]
+        columns_by_file = {}
+        for file, path in paths.items():
+            self._set_paths(name, [path])
+            try:
+                columns_by_file[file] = [column for column, _ in self._cursor.describe(query.sql)]
+            except NodeError as error:
+                lacked = re.findall(r'column (?:named )?"(.+?)"', str(error))[:1]
+                columns_by_file[file] = [column for column in every if column not in lacked]
+        self.hand_over(name)
+        return gaps_among(columns_by_file)
+
+    def _set_paths(self, name: str, paths: list[str]) -> None:
+        self._cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])
 
     def _with_columns(self, name: str, select: str) -> str:
         """An empty reply doesn't say what its columns are, and the queries below it must still bind."""

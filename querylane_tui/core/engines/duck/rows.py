@@ -1,23 +1,23 @@
 """The rows that checks judge: a table, or what `rows_from` finds inside it."""
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import count
 from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.engines.base import Allowed, Bound, Evidence, Misfit, NotEvaluated, PathLeadsNowhere
-from querylane_tui.core.engines.comparisons import starts_of
+from querylane_tui.core.engines.base import Allowed, Bound, Evidence, Misfit, Newest, NotEvaluated, PathLeadsNowhere
+from querylane_tui.core.engines.comparisons import meanings_of, starts_of
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value
 from querylane_tui.core.engines.duck.ranges import outside_sql
 from querylane_tui.core.engines.duck.values import LISTS, Columns, column_sql, kind_of, members
 from querylane_tui.core.gates.backtracking import Matcher, PatternGaveUp
-from querylane_tui.core.gates.paths import Path, parse_path
+from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.parameters import expression_sql
@@ -98,11 +98,10 @@ class DuckRows:
         return self._staged(select).table
 
     def field(self, name: str) -> "DuckField | None":
-        value = self._locate((name,))
-        if (value is None or not self._has(value)) and not name.isidentifier():
-            with contextlib.suppress(ValueError):
-                value = self._locate(parse_path(name))
-        return DuckField(self, value) if value and self._has(value) else None
+        return next((DuckField(self, value) for value in self._places(name) if self._has(value)), None)
+
+    def is_optional(self, name: str) -> bool:
+        return any(value.exists for value in self._places(name))
 
     def field_names(self) -> list[str]:
         """The columns and the paths inside them; in JSON, those of the first rows."""
@@ -187,6 +186,9 @@ class DuckRows:
         self.cursor.run(f"CREATE TEMP TABLE {table} AS {select}")
         return DuckRows(self.cursor, table, self.cursor.describe(f"FROM {table}"), self._keep)
 
+    def _places(self, name: str) -> Iterator[Value]:
+        return filter(None, map(self._locate, meanings_of(name)))
+
     def _locate(self, path: Path) -> Value | None:
         names = [name for name, _ in self.columns]
         if names == [DOCUMENT]:
@@ -233,6 +235,12 @@ class DuckField:
     def is_empty(self) -> str:
         return self.value.is_empty()
 
+    def is_null(self) -> str:
+        return f"({self.value.sql} IS NULL)"
+
+    def is_nan(self) -> str:
+        return self.value.is_nan()
+
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         return self.value.is_one_of(values)
 
@@ -244,18 +252,24 @@ class DuckField:
                 raise
             return "false"  # a column of nulls has whatever type its reader gave it
 
-    def newest(self) -> tuple[str, float] | None:
+    def newest(self, horizon: datetime) -> Newest:
         value = self.value
         if value.family not in ("moment", "json"):
             if self._has_values():
                 raise Misfit(f"The field is {value.type}, not a date or a time")
-            return None
+            return Newest(None, 0, 0)
         moment = value.sql if value.family == "moment" else f"TRY_CAST({value.text} AS TIMESTAMPTZ)"
-        text, age = self.rows.cursor.one(
-            "SELECT CAST(top AS VARCHAR), epoch(now()) - epoch(CAST(top AS TIMESTAMPTZ))"
-            f" FROM (SELECT max({moment}) AS top FROM {self.rows.source} WHERE isfinite({moment}))"
+        # By day first, since a date far enough ahead has no time to be cast to.
+        is_ahead = (
+            f"CASE WHEN CAST({moment} AS DATE) > {literal(horizon.date())} + 1 THEN true"
+            f" ELSE CAST({moment} AS TIMESTAMPTZ) > {literal(horizon)} END"
         )
-        return None if text is None else (text, age)
+        tallies = f"max({moment}) FILTER (NOT {is_ahead}) AS top, count_if({is_ahead}) AS ahead"
+        text, age, ahead = self.rows.cursor.one(
+            "SELECT CAST(top AS VARCHAR), epoch(now()) - epoch(CAST(top AS TIMESTAMPTZ)), ahead"
+            f" FROM (SELECT {tallies} FROM {self.rows.source} WHERE isfinite({moment}))"
+        )
+        return Newest(text, age or 0, ahead or 0)
 
     def _has_values(self) -> bool:
         return self.rows.any(f"NOT {self.is_empty()}")

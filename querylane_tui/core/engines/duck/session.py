@@ -50,6 +50,8 @@ class DuckSession:
             (rows,) = self.cursor.one(f"CREATE TABLE {self._own(name)} AS {self.outside.select_native(step)}")
         else:
             rows = self._store(name, step.query)
+            if step.query.files:
+                self.outside.trace_own_readers(step.query)
         if rows >= LARGE_FROM_ROWS:
             self._large.add(name)
         self._outputs[name] = columns = self.cursor.describe(f"FROM {self._own(name)}")
@@ -158,5 +160,4 @@ class DuckSession:
         for connection, table in sorted(query.remote):
             self.outside.mirror(connection, table)
         for name in query.files:
-            paths = self.outside.files[name].paths()
-            self.cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])
+            self.outside.hand_over(name)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from pyspark.sql import types
 
-from querylane_tui.core.engines.base import Allowed, Bound, Misfit
+from querylane_tui.core.engines.base import Allowed, Bound, Misfit, Newest
 from querylane_tui.core.engines.comparisons import allowed_texts
 from querylane_tui.core.engines.duck import fields as local
 from querylane_tui.core.engines.duck.rows import DuckRows
@@ -31,6 +32,12 @@ class SparkField:
 
     def is_empty(self) -> str:
         return self.value.is_empty()
+
+    def is_null(self) -> str:
+        return f"({self.value.sql} IS NULL)"
+
+    def is_nan(self) -> str:
+        return self.value.is_nan()
 
     def is_one_of(self, values: Sequence[Allowed]) -> str:
         is_float = isinstance(self.value.type, FLOATS)
@@ -76,17 +83,20 @@ class SparkField:
                 raise
             return "false"  # a column of nulls has whatever type its reader gave it
 
-    def newest(self) -> tuple[str, float] | None:
-        if self.value.family != "moment":
+    def newest(self, horizon: datetime) -> Newest:
+        value = self.value
+        if value.family != "moment":
             if self._has_values():
-                raise Misfit(f"The field is {name_of(self.value.type)}, not a date or a time")
-            return None
+                raise Misfit(f"The field is {name_of(value.type)}, not a date or a time")
+            return Newest(None, 0, 0)
+        is_ahead = f"CASE WHEN {value.is_finite} THEN {value.instant} > {literal(horizon)} END"
+        tallies = f"max(if(NOT {is_ahead}, {value.sql}, NULL)) AS top, count_if({is_ahead}) AS ahead"
         cluster, cursor = self.rows.reach.cluster, self.rows.reach.cursor
-        with fetched(
-            cluster, f"SELECT max({self.value.sql}) AS top FROM {self.rows.source} WHERE {self.value.is_finite}", cursor
-        ) as table:
+        with fetched(cluster, f"SELECT {tallies} FROM {self.rows.source}", cursor) as table:
             top = DuckRows(cursor, table, cursor.describe(f"FROM {table}")).field("top")
-            return top.newest() if top else None
+            assert top
+            (ahead,) = cursor.one(f"SELECT ahead FROM {table}")
+            return top.newest(horizon)._replace(beyond_horizon=ahead or 0)
 
     def _spelled_exactly(self) -> Value:
         """Raises Misfit unless the text of every value is what it would be on this machine."""

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from pyspark.sql import types
 from pyspark.sql.connect.session import SparkSession
 
+from querylane_tui.core.connectors.files.gaps import gaps_among
 from querylane_tui.core.connectors.files.parquet import folder_keys, layouts_sql
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import RemoteFiles, RemoteFolder, SourceFiles
@@ -24,11 +25,11 @@ from querylane_tui.core.engines.spark.warehouse import Stored, parquet_options
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql import quoting
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import Column
+from querylane_tui.store.records import Column, Provenance
 
 
-def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
-    """Returns a view."""
+def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> tuple[str, Provenance]:
+    """Returns a view, and what is known of its columns."""
     settings, url = source.settings, source.url
     format = settings.format or format_of(Path(url))
     kind = "parquet" if format == "parquet" else "text"
@@ -44,13 +45,14 @@ def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> str:
         )
     notes.append(f"The cluster read {counted(len(found), 'file')} at {settings.path} as {format}.")
     if format == "parquet":
-        return _parquet_at(cluster, source, found)
+        view = _parquet_at(cluster, source, found)
+        return view, Provenance(gaps=_parquet_gaps(cluster, view, found))
     if format == "jsonl":  # servers type JSON by a sample, or round its numbers
         notes.append("Each line is text in the column value. from_json(value, 'id BIGINT, …') gives it types.")
-        return cluster.view(lambda spark: spark.read.text(url).selectExpr("value").where("trim(value) <> ''"))
-    return read_delimited(
-        cluster, source, settings.delimiter or ("\t" if format == "tsv" else ","), _keys_in_urls(found), notes
-    )
+        view = cluster.view(lambda spark: spark.read.text(url).selectExpr("value").where("trim(value) <> ''"))
+        return view, Provenance()
+    delimiter = settings.delimiter or ("\t" if format == "tsv" else ",")
+    return read_delimited(cluster, source, delimiter, _keys_in_urls(found), notes), Provenance()
 
 
 def _keys_in_urls(files: Sequence[str]) -> set[str]:
@@ -67,10 +69,30 @@ def _parquet_at(cluster: Cluster, source: RemoteFiles, found: Sequence[str]) -> 
             f"The cluster would drop the column {min(lost)}. Name the folder above those like {min(lost)}=…, with no glob."
         )
     # Sail makes up values for a column that one file lacks.
-    is_sail = found[1:] and cluster.rows("SELECT version()")[0][0].startswith("0.")
-    if is_sail and len({frozenset(cluster.ask(partial(_columns_in, file))) for file in found}) > 1:
+    if (
+        found[1:]
+        and _is_sail(cluster)
+        and len({frozenset(cluster.ask(partial(_columns_in, file))) for file in found}) > 1
+    ):
         raise NodeError(f"The files at {source.settings.path} have different columns, which this server would misread.")
     return cluster.view(lambda _: frame)
+
+
+def _is_sail(cluster: Cluster) -> bool:
+    return bool(cluster.rows("SELECT version()")[0][0].startswith("0."))
+
+
+def _parquet_gaps(cluster: Cluster, view: str, found: Sequence[str]) -> dict[str, str]:
+    """One scan finds the files in which a column has no value. Only those are asked for their columns."""
+    if not found[1:] or _is_sail(cluster):  # there, files that differ are refused
+        return {}
+    columns = cluster.frame(f"SELECT * FROM {view}").columns
+    has_a_blank = " OR ".join(f"count({identifier(column)}) = 0" for column in columns)
+    rows = f"SELECT *, input_file_name() AS `#file` FROM {view}"
+    suspects = [file for (file,) in cluster.rows(f"SELECT `#file` FROM ({rows}) GROUP BY 1 HAVING {has_a_blank}")]
+    from_folders = [column for column in columns if column.lower() in _keys_in_urls(found)]
+    own = {file: cluster.ask(partial(_columns_in, unquote(file))) + from_folders for file in suspects}
+    return gaps_among({"": columns} | own)
 
 
 def _columns_in(file: str, spark: SparkSession) -> list[str]:

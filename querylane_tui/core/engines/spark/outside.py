@@ -53,7 +53,7 @@ class Outside:
             return catalog.required_table(cluster, name_parts(resource.settings.name))
         view = None
         if isinstance(resource, RemoteFiles):
-            view = files.read_files(cluster, resource, self._notes)
+            view, self._work.provenance[name] = files.read_files(cluster, resource, self._notes)
         elif isinstance(resource, SourceFiles) and files.may_be_shared(resource):
             with self._local.session(Work({}, None, {name: resource})) as local:
                 view = files.read_shared(cluster, resource, local.cursor)
@@ -113,7 +113,7 @@ class Outside:
         return isinstance(end, Connection) and end.name == self._cluster.name
 
     def _sent(self, resources: Mapping[str, Resource], select: Callable[[DuckSession], str]) -> str:
-        with self._local.session(Work({}, None, resources, self._work.columns)) as local:
+        with self._local.session(Work({}, None, resources, self._work.columns, self._work.provenance)) as local:
             self._cluster.ask(lambda spark: None)  # before the reading, which may be long or send requests
             query, folder = select(local), self._spare.new_folder()
             schema, rows = ferry.send(self._cluster, local.cursor, query, folder, local.notes)

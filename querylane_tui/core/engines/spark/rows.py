@@ -1,6 +1,5 @@
 """The rows that checks judge, on the cluster."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -10,7 +9,7 @@ from pyspark.sql import types
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from querylane_tui.core.engines.base import SAMPLE_ROWS, Evidence, Misfit, PathLeadsNowhere
-from querylane_tui.core.engines.comparisons import starts_of
+from querylane_tui.core.engines.comparisons import meanings_of, starts_of
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.readings import samples_of
 from querylane_tui.core.engines.spark.cluster import Cluster
@@ -20,7 +19,7 @@ from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.fields import SparkField
 from querylane_tui.core.engines.spark.values import Value, as_filter, column_sql
 from querylane_tui.core.engines.spark.warehouse import ROW, Place, Stored
-from querylane_tui.core.gates.paths import Path, parse_path
+from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.compiler import query_around
 from querylane_tui.store.records import Column
@@ -106,11 +105,12 @@ class SparkRows:
         return self.reach.cluster.view_of(select)
 
     def field(self, name: str) -> SparkField | None:
-        value = self._locate((name,))
-        if value is None and not name.isidentifier():
-            with contextlib.suppress(ValueError):
-                value = self._locate(parse_path(name))
+        value = self._place(name)
         return SparkField(self, value) if value and (value.exists is None or self.any(value.exists)) else None
+
+    def is_optional(self, name: str) -> bool:
+        value = self._place(name)
+        return bool(value and value.exists)
 
     def field_names(self) -> list[str]:
         return list(_paths(self.stored.columns))
@@ -195,6 +195,9 @@ class SparkRows:
         view = self.reach.cluster.view(lambda _: frame)
         rows = self.reach.cluster.count(view)
         return SparkRows(self.reach, Stored(view, columns_of(frame.schema)[:-1], rows, is_sorted=False))
+
+    def _place(self, name: str) -> Value | None:
+        return next(filter(None, map(self._locate, meanings_of(name))), None)
 
     def _locate(self, path: Path) -> Value | None:
         values = self.values()

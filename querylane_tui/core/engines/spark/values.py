@@ -128,6 +128,9 @@ class Value:
             f"(CASE WHEN {self.text} BETWEEN '!' AND '~' THEN false ELSE coalesce({self.text} RLIKE {blank}, true) END)"
         )
 
+    def is_nan(self) -> str:
+        return f"coalesce(isnan({self.sql}), false)" if isinstance(self.type, FLOATS) else "false"
+
 
 def as_filter(condition: str) -> str:
     """Sail fails on a lambda in a filter that it hands to its Parquet reader, and hands on none that has rand()."""
