@@ -19,6 +19,10 @@ class Database:
         self.schema = {"postgres": "public", "mysql": settings.get("database")}.get(self.type, "main")
         self.configure()
 
+    @property
+    def is_mariadb(self):
+        return "MariaDB" in self("SELECT version()")[0][0]
+
     def configure(self, **changes):
         self.box.configure(connections={"db": self.settings | changes})
 
@@ -73,7 +77,7 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def mysql_server():
     require(servers.program("mariadbd"), "MariaDB")
-    with servers.mariadb() as running:
+    with servers.mysql() as running:
         yield running
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -97,24 +98,29 @@ def postgres(*settings):
 
 
 @contextmanager
-def mariadb():
+def mysql():
+    """MariaDB, or MySQL itself if MYSQLD has the command that starts it."""
     with _home() as (folder, options):
-        common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
-        subprocess.run([program("mariadb-install-db"), *common, "--skip-test-db"], check=True, **options)
+        own = shlex.split(os.environ.get("MYSQLD", ""))
+        common = ["--no-defaults", f"--datadir={folder}/data"]
+        if own:
+            common += ["--innodb-use-native-aio=0", "--mysqlx=OFF"]
+            subprocess.run([*own, *common, "--initialize-insecure"], check=True, **options)
+        else:
+            common += ["--innodb-log-file-size=8M"]
+            subprocess.run([program("mariadb-install-db"), *common, "--skip-test-db"], check=True, **options)
         escaped = PASSWORD.replace("'", "''")
         (folder / "setup.sql").write_text(
-            f"CREATE USER tester IDENTIFIED BY '{escaped}';\nGRANT ALL ON *.* TO tester;\n"
+            f"SET NAMES utf8mb4;\nCREATE USER tester IDENTIFIED BY '{escaped}';\nGRANT ALL ON *.* TO tester;\n"
         )
         port = free_port()
         command = [
-            program("mariadbd"),
+            *(own or [program("mariadbd")]),
             *common,
             "--bind-address=127.0.0.1",
             f"--port={port}",
             f"--socket={folder}/socket",
             f"--init-file={folder}/setup.sql",
-        ]
-        command += [
             f"--ssl-cert={folder}/server.crt",
             f"--ssl-key={folder}/server.key",
             "--character-set-server=utf8mb4",

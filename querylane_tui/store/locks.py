@@ -1,9 +1,12 @@
 """File locks. The kernel drops them when their process dies, so none is ever left behind."""
 
 import fcntl
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from querylane_tui.store.errors import AlreadyRunning
 
@@ -18,6 +21,33 @@ def hold(path: Path, *, busy: str | None = None) -> Iterator[None]:
         except BlockingIOError:
             raise AlreadyRunning(busy) from None
         yield
+
+
+@contextmanager
+def taking_turns(target: Path, check_cancelled: Callable[[], None]) -> Iterator[None]:
+    """Waits for whoever else is here for this file. The lock is a hidden file beside it, for just that long."""
+    target = Path(os.path.realpath(target))
+    lock = target.with_name(f".{target.name}.querylane-turn")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with lock.open("ab") as file:
+            if _takes(file, lock):
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+        check_cancelled()
+        time.sleep(0.05)
+
+
+def _takes(file: BinaryIO, path: Path) -> bool:
+    """Not if another holds it, or has just removed it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except (BlockingIOError, FileNotFoundError):
+        return False
 
 
 def is_held(path: Path) -> bool:

@@ -124,7 +124,7 @@ class NodeReport(Struct, kw_only=True):
     seconds: float = 0.0
     error_line: int | None = None
     sources: dict[str, list[Column]] = {}
-    """The columns that each file or request had."""
+    """The columns that each file, request or query had, where its values decided them."""
     checked: dict[str, Output] = {}
     """What its drift checks judged, which for an export or with `rows_from` isn't an output."""
     steady_fields: dict[str, list[str]] = {}

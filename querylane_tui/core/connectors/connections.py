@@ -88,6 +88,22 @@ class Server(ConnectionSettings):
     sslkey: Annotated[Value, Field(title="Key file")] = None
 
 
+def _postgres_host() -> str | None:
+    """As for psql, but for localhost in place of a socket. A service's host is libpq's to find."""
+    return os.environ.get("PGHOST") or (None if os.environ.get("PGSERVICE") else "localhost")
+
+
+class PostgresServer(Server):
+    host: Annotated[
+        Value,
+        Field(
+            title="Host",
+            description="By default, PGHOST or localhost; or a socket's path",
+            default_factory=_postgres_host,
+        ),
+    ]
+
+
 class DatabaseFile(ConnectionSettings):
     path: Annotated[Value, Field(title="Path")]
 
@@ -124,7 +140,7 @@ ENGINES = ("spark",)
 """The types that a job can run on."""
 DATABASES = ("postgres", "mysql", "sqlite", "duckdb", *ENGINES)
 CONNECTION_TYPES: dict[str, type[ConnectionSettings]] = {
-    "postgres": Server,
+    "postgres": PostgresServer,
     "mysql": Server,
     "sqlite": DatabaseFile,
     "duckdb": DatabaseFile,

@@ -9,6 +9,7 @@ from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.store.files import replacing
+from querylane_tui.store.locks import taking_turns
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.databases.driver import Driver
@@ -45,10 +46,12 @@ class Delivery(ExitStack):
             self._workbooks[path] = Workbook(self.draft(destination), self._scratch)
         return self._workbooks[path]
 
-    def driver(self, connection: Connection) -> "Driver":
+    def driver(self, connection: Connection, check_cancelled: Callable[[], None]) -> "Driver":
         from querylane_tui.core.connectors.databases.driver import connect
 
         if connection.name not in self._drivers:
+            if file := connection.path("path"):  # such a database has one writer, and waits for another only briefly
+                self.enter_context(taking_turns(Path(file), check_cancelled))
             self._drivers[connection.name] = self.enter_context(
                 closing(connect(connection, self._scratch, writable=True))
             )

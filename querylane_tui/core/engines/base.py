@@ -50,7 +50,7 @@ class Work:
     result: str | None = None
     resources: Mapping[str, Resource] = field(default_factory=dict)
     columns: dict[str, list[Column]] = field(default_factory=dict)
-    """Of its files and requests: as they were last time, for one that has no rows now. The session updates it."""
+    """Of what it reads outside: as they were last time, for a batch that doesn't show them. The session updates it."""
     provenance: dict[str, Provenance] = field(default_factory=dict)
     """Of its files and requests. The session adds each as it reads it."""
 

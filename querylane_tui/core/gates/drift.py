@@ -1,5 +1,6 @@
 """Checks of whether today is like before."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -71,8 +72,19 @@ class SameColumns(DriftCheck):
     purpose = "Fails when a column comes, goes or changes type"
 
     def compare(self, before: Output, now: Output) -> tuple[bool, str]:
-        changes = column_changes(before.columns, now.columns)
+        types = {column.name: column.type for column in now.columns}
+        widened = [
+            Column(column.name, types[column.name]) if _only_grew(column.type, types.get(column.name, "")) else column
+            for column in before.columns
+        ]
+        changes = column_changes(widened, now.columns)
         return not changes, "; ".join(changes) or "As last published"
+
+
+def _only_grew(before: str, now: str) -> bool:
+    """A reader sizes a decimal by its values, with 18 or 38 digits, so a longer value isn't a new type."""
+    old, new = (re.fullmatch(r"DECIMAL\((18|38),(\d+)\)", type) for type in (before, now))
+    return bool(old and new and int(new[1]) >= int(old[1]) and int(new[2]) >= int(old[2]))
 
 
 def column_changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:

@@ -64,7 +64,7 @@ class NodeExecution:
         resources = {} if node.is_export else self._task.arguments.resources
         past = self._past
         if past.published:
-            report.sources = {key: columns for key, columns in past.published.sources.items() if key in resources}
+            report.sources = dict(past.published.sources)
         with self._timed():
             for name, source in resources.items():
                 if isinstance(source, SourceFiles):

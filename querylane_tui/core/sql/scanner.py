@@ -32,6 +32,9 @@ _DUCKDB = lexicon_of(
     quoted=r'"(?:[^"]|"")*+"',
     opening=rf"""[eE]?' | " | \${_TAG}\$""",
 )
+_BLOCK_DIRECTIVE = re.compile(r"--+\s*@\s*(?:output\s+\S+\s+(?P<on>on)\s|(?:output|message|test)\b)")
+_BACKTICKS = re.compile(r"`(?:[^`\n]|``)*+`")
+_HASH_COMMENT = re.compile(r"#(?!>|-[\s']|\d)[^\n\r]*")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
@@ -56,17 +59,36 @@ class Token(NamedTuple):
         return self.text[2:-2].strip()
 
 
-def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB) -> Iterator[Token]:
-    """Every character of `sql` is in exactly one token."""
+def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB, *, is_native: bool = False) -> Iterator[Token]:
+    """Every character of `sql` is in exactly one token. `is_native` says that it starts in another database's dialect."""
     position, line = 0, 1
     while match := lexicon.match(sql, position):
         kind, end = cast(Kind, match.lastgroup), match.end()
         if kind == "block_comment":
             kind, end = _block_comment(sql, position)
+        elif kind == "comment" and (directive := _BLOCK_DIRECTIVE.match(match[0])):
+            is_native = directive["on"] is not None
+        elif is_native and kind == "symbol":
+            kind, end = _native_token(sql, position) or (kind, end)
         text = sql[position:end]
         yield Token(kind, text, line, position)
         line += text.count("\n")
         position = end
+
+
+def _native_token(sql: str, start: int) -> tuple[Kind, int] | None:
+    """A name in backticks, or MySQL's `#` comment.
+
+    Elsewhere `#` is an operator, and which database a connection is depends on the environment.
+    So it starts a comment only where an operator can't be meant.
+    """
+    if name := _BACKTICKS.match(sql, start):
+        return "quoted", name.end()
+    if not (comment := _HASH_COMMENT.match(sql, start)):
+        return None
+    before = sql[sql.rfind("\n", 0, start) + 1 : start].strip()
+    has_an_open_quote = any(token.kind == "unclosed" for token in scan(comment[0])) or comment[0].count("`") % 2
+    return ("comment", comment.end()) if before[-1:] in ("", ";", ",", "(") or has_an_open_quote else None
 
 
 def _block_comment(sql: str, start: int) -> tuple[Kind, int]:

@@ -75,7 +75,8 @@ def test_postgres_types(postgres):
         "1.5::price": ("DECIMAL(6,2)", Decimal("1.5")),
         "1 / 3.0": ("DECIMAL(38,20)", Decimal("0.33333333333333333333")),
         "10::numeric ^ 40": ("VARCHAR", "1" + "0" * 40 + "." + "0" * 16),
-        "'NaN'::numeric": ("VARCHAR", "NaN"),
+        "'NaN'::numeric": ("DOUBLE", "NaN"),
+        "7::numeric": ("DECIMAL(18,0)", 7),
         "12.34::money": ("DECIMAL(19,2)", Decimal("12.34")),
         "0.1::real": ("FLOAT", Decimal("0.1")),
         "'ok'::mood": ("VARCHAR", "ok"),
@@ -103,6 +104,7 @@ def test_mysql_types(box, mysql):
         ("TIME", "'100:00:00'"): ("VARCHAR", "100:00:00"),
         ("TIMESTAMP NULL", "'2026-01-02 03:04:05'"): ("TIMESTAMP WITH TIME ZONE", None),
         ("ENUM('a', 'b')", "'b'"): ("VARCHAR", "b"),
+        ("FLOAT", "1234567.5"): ("FLOAT", Decimal("1234567.5")),
         ("BIT(9)", "257"): ("UBIGINT", 257),
         ("VARBINARY(4)", "x'00ff'"): ("BLOB", "\\x00\\xFF"),
     }
@@ -110,7 +112,7 @@ def test_mysql_types(box, mysql):
         ", ".join(f"c{n} {type}" for n, (type, _) in enumerate(cases)),
         ", ".join(value for _, value in cases),
     )
-    mysql("SET time_zone = '+02:00'", f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES ({values})")
+    mysql("SET time_zone = '+02:00', sql_mode = ''", f"CREATE TABLE t ({columns})", f"INSERT INTO t VALUES ({values})")
     [row] = mysql.read("t")
     assert list(zip(mysql.types(), (row | {"c6": None}).values(), strict=True)) == list(cases.values())
     assert box.result_of("-- @input back\nSELECT c6 = '2026-01-02 01:04:05Z' AS same FROM {{ back }}") == [
@@ -176,7 +178,7 @@ def test_a_native_query_cannot_write(box, db, query):
         body = (
             "LANGUAGE sql AS 'DELETE FROM t RETURNING n'"
             if db.type == "postgres"
-            else "BEGIN DELETE FROM t; RETURN 1; END"
+            else "DETERMINISTIC BEGIN DELETE FROM t; RETURN 1; END"
         )
         db(f"CREATE FUNCTION wipe() RETURNS int {body}")
     box.add("it", f"{SOURCE}-- @output x on c\n{query}")
@@ -270,9 +272,8 @@ def test_a_connection_that_fails_gives_its_cause_and_keeps_the_result(box, serve
 def test_tls_settings_are_passed_on(box, server, tmp_path):
     encrypted = "SELECT ssl::int AS n FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
     if server.type == "mysql":
-        encrypted = (
-            "SELECT variable_value <> '' AS n FROM information_schema.session_status WHERE variable_name = 'SSL_CIPHER'"
-        )
+        schema = "information_schema" if server.is_mariadb else "performance_schema"
+        encrypted = f"SELECT variable_value <> '' AS n FROM {schema}.session_status WHERE variable_name = 'SSL_CIPHER'"
     box.add("it", f"{SOURCE}-- @output x on c\n{encrypted}")
     ours, strange = str(server.folder / "server.crt"), str(servers.make_certificate(tmp_path)[0])
     for settings, expected in [
@@ -291,7 +292,7 @@ def endless(box, server):
     rows = (
         "generate_series(1, 100000) AS a(n), generate_series(1, 100000) AS b"
         if server.type == "postgres"
-        else "seq_1_to_10000000000"
+        else ", ".join(f"information_schema.collations AS c{n}" for n in range(5))
     )
     box.add("it", f"{SOURCE}-- @output x on c\nSELECT 'endless' AS word FROM {rows}")
     if server.type == "postgres":

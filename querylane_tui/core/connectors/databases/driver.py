@@ -1,7 +1,8 @@
 """What each kind of database must be able to do, and how to get one."""
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,32 @@ class Slot:
     """The most characters of text."""
     precision: int | None = None
     """The most digits after a time's seconds."""
+    is_computed: bool = False
+    """Whether the database works out its value from the row's others."""
+    is_fixed: bool = False
+    """Whether it can be given a value only when its row is added."""
+    is_hidden: bool = False
+    """Whether an INSERT that lists no columns leaves it out."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A foreign key that makes the database change its own rows when those it refers to change."""
+
+    child: TableName
+    columns: Sequence[str]
+    parent_columns: Sequence[str]
+    acts_on_delete: bool
+    acts_on_update: bool
+    is_readable: bool = True
+    """Whether we can see all of the child's rows."""
+
+
+class Fetched(NamedTuple):
+    select: str
+    """The DuckDB query that reads the rows with their types."""
+    inferred: Collection[str] = ()
+    """The columns whose type came from their values, and so could differ from batch to batch."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +91,8 @@ class Driver:
 
     errors: ClassVar[tuple[type[Exception], ...]]
     placeholder: ClassVar[str] = "%s"
-    default_schema: str
+    search_path: Sequence[str]
+    """The schemas that a bare name is looked for in. A new table goes in the first."""
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         self.name = connection.name
@@ -90,9 +118,12 @@ class Driver:
 
     def find(self, parts: Sequence[str]) -> TableName | None:
         """`table` or `schema.table`, in another letter case if there is none in this one."""
-        wanted = self.qualify(parts)
-        found = [table for table in self.tables() if str(table).lower() == str(wanted).lower()]
-        return wanted if wanted in found else next(iter(found), None)
+        schemas = parts[:1] if len(parts) == 2 else self.search_path
+        wanted = [TableName(schema, parts[-1]) for schema in schemas]
+        tables = self.tables()
+        exact = [table for table in wanted if table in tables]
+        alike = [table for each in wanted for table in tables if str(table).lower() == str(each).lower()]
+        return next(iter(exact + alike), None)
 
     def require(self, parts: Sequence[str]) -> TableName:
         if table := self.find(parts):
@@ -100,7 +131,7 @@ class Driver:
         raise NodeError(f"{self.name}: {unknown('table', str(self.qualify(parts)), map(str, self.tables()))}")
 
     def qualify(self, parts: Sequence[str]) -> TableName:
-        return TableName(*parts) if len(parts) == 2 else TableName(self.default_schema, parts[0])
+        return TableName(*parts) if len(parts) == 2 else TableName(self.search_path[0], parts[0])
 
     def create(self, table: TableName, columns: Sequence[tuple[str, DuckDBPyType]], key: Sequence[str]) -> None:
         self.execute(self.definition(table, columns, key))
@@ -109,6 +140,50 @@ class Driver:
         parts = [f"{self.quote(name)} {self.type_for(type, len(key) if name in key else 0)}" for name, type in columns]
         parts += [f"PRIMARY KEY ({', '.join(map(self.quote, key))})"] if key else []
         return f"CREATE TABLE {self.spell(table)} ({', '.join(parts)})"
+
+    def stage(self, name: str, table: str, columns: Sequence[str]) -> None:
+        """Makes an empty temporary table with these columns of another."""
+        self.execute(f"CREATE TEMPORARY TABLE {name} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0")
+
+    def staged_keys(self, staged: str, table: str, key: Sequence[str]) -> str:
+        """A source of the staged keys, in which they compare as they do in the table."""
+        return staged
+
+    def is_text(self, slot: Slot) -> bool:
+        """Whether a collation may decide which of its values are equal."""
+        return re.search("(?i)char|text|clob|^name$|^$", slot.declared) is not None
+
+    def differ(self, one: str, other: str) -> str:
+        """The condition that two texts aren't the very same, whatever their collation."""
+        raise NotImplementedError
+
+    def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
+        return f"INSERT INTO {table} ({', '.join(columns)}) {select}"
+
+    def delete_unless(self, table: str, condition: str) -> str:
+        """The table is called `t` in the condition."""
+        return f"DELETE FROM {table} AS t WHERE NOT {condition}"
+
+    def take_turn(self, table: TableName) -> None:
+        """Waits until no other run is writing the table, and keeps them out until this transaction ends."""
+
+    def hold_rows(self, table: TableName) -> None:
+        """Keeps everyone from adding a row that refers to one of this table's, until this transaction ends."""
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return []
+
+    def tables_behind(self, table: TableName) -> list[TableName]:
+        """Those that a write to this view, or partitioned table, goes to."""
+        return []
+
+    def is_filtered(self, table: TableName) -> bool:
+        """Whether a view or a security policy may keep rows from us."""
+        return False
+
+    def finish_table(self, table: TableName, slots: Sequence[Slot]) -> list[str]:
+        """After these columns were written. Returns notes for the Log."""
+        return []
 
     def update_from(self, table: str, staged: str, columns: Sequence[str], matching: str) -> str:
         """The tables are called `t` and `s` in `matching`."""
@@ -126,11 +201,11 @@ class Driver:
     def tables(self) -> list[TableName]:
         raise NotImplementedError
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
-        """Streams a query's rows to the file, and returns the DuckDB query that reads them with their types."""
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+        """Streams a query's rows to the file."""
         raise NotImplementedError
 
-    def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> str:
+    def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
         return self.fetch(f"SELECT * FROM {self.spell(table)}", (), cursor, file)
 
     def slots(self, table: TableName) -> list[Slot]:
@@ -143,7 +218,11 @@ class Driver:
     def load(self, table: str, load: Load) -> None:
         raise NotImplementedError
 
-    def execute(self, sql: str) -> None:
+    def execute(self, sql: str) -> int:
+        """Returns how many rows it changed, if the database says."""
+        raise NotImplementedError
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
         raise NotImplementedError
 
     def commit(self) -> None:

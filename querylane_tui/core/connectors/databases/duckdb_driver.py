@@ -10,7 +10,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName, file_of
+from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, Slot, TableName, file_of
 from querylane_tui.core.engines.duck.attachments import files_of
 from querylane_tui.core.engines.duck.cursor import Cursor, explain, open_instance
 from querylane_tui.core.engines.duck.values import LISTS, members
@@ -26,7 +26,7 @@ _WIDER |= dict.fromkeys(["enum", "null"], "VARCHAR")
 class DuckFile(Driver):
     errors = (duckdb.Error,)
     placeholder = "?"
-    default_schema = "main"
+    search_path = ("main",)
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
@@ -50,13 +50,13 @@ class DuckFile(Driver):
         query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database() ORDER BY ALL"
         return [TableName(*row) for row in self._db.execute(query).fetchall()]
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
         attach, name = _attaching(file)
         self._db.execute(attach)
         self._db.execute(f"CREATE TABLE {name}.rows AS {sql}", parameters)
         self._db.execute(f"CHECKPOINT {name}; DETACH {name}")
         cursor.run(f"{attach} (READ_ONLY)")
-        return f"FROM {name}.rows"
+        return Fetched(f"FROM {name}.rows")
 
     def slots(self, table: TableName) -> list[Slot]:
         relation = self._db.sql(f"FROM {self.spell(table)}")
@@ -84,8 +84,14 @@ class DuckFile(Driver):
         load.cursor.run(f"CHECKPOINT {name}; DETACH {name}")
         self._db.execute(f"{attach} (READ_ONLY); INSERT INTO {table} BY NAME FROM {name}.rows")
 
-    def execute(self, sql: str) -> None:
-        self._db.execute(sql)
+    def differ(self, one: str, other: str) -> str:
+        return f"encode(CAST({one} AS VARCHAR)) <> encode(CAST({other} AS VARCHAR))"
+
+    def execute(self, sql: str) -> int:
+        return max(self._db.execute(sql).rowcount, 0)
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self._db.execute(sql).fetchall()
 
     def commit(self) -> None:
         self._db.execute("COMMIT")

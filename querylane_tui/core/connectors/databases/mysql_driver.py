@@ -1,20 +1,34 @@
 """MySQL and MariaDB."""
 
+import hashlib
+import json
+import re
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import pymysql
 from duckdb.sqltypes import DuckDBPyType
-from pymysql.constants import FIELD_TYPE, FLAG
+from pymysql.constants import CLIENT, FIELD_TYPE, FLAG
 from pymysql.converters import encoders
 from pymysql.cursors import SSCursor
 
-from querylane_tui.core.connectors.casts import PLAIN_NUMBER, survives
+from querylane_tui.core.connectors.casts import PLAIN_NUMBER, survives, would_change
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import CONNECT_SECONDS, Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.driver import (
+    CONNECT_SECONDS,
+    Driver,
+    Fetched,
+    Load,
+    Reference,
+    Slot,
+    TableName,
+)
+from querylane_tui.core.connectors.databases.mysql_catalog import Catalog
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
@@ -25,9 +39,12 @@ from querylane_tui.core.connectors.databases.spool import (
     write_spool,
 )
 from querylane_tui.core.connectors.files.spellings import VALUE
+from querylane_tui.core.connectors.tls import context_trusting
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.values import FLOATS, INTEGERS, LISTS, json_sql, kind_of, text_sql
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import literal
+from querylane_tui.core.sql.scanner import nesting, scan
 
 _BINARY = 63
 _INSTANT = DuckDBPyType("TIMESTAMPTZ")
@@ -72,6 +89,9 @@ _NEW_TYPES = {
     **dict.fromkeys(["hugeint", "uhugeint", "ubigint", "bignum"], "DECIMAL(65,0)"),
 }
 _LONGEST_KEY = 700
+_A_YEAR = 365 * 86400
+_ROW_ID = "querylane_row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT"
+_LONG_NUMBER = r"-?[0-9][0-9.]*[eE][-+]?[0-9]+|-?[0-9][0-9.]{15,}"
 _STRICT = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
 
 
@@ -83,11 +103,25 @@ class MySql(Driver):
         self._connection = connection
         self._db = self._open()
         self._created: list[TableName] = []
-        self.default_schema = connection.get("database") or ""
+        self._is_mariadb = "MariaDB" in self._db.get_server_info()
+        self._catalog = Catalog(self._rows)
+        self.search_path = [connection.get("database") or ""]
         # A slow DuckDB on our side must not make the server hang up.
         self.execute("SET time_zone = '+00:00', net_write_timeout = 3600")
-        self.execute(_STRICT if writable else "SET SESSION TRANSACTION READ ONLY")
-        self.execute("START TRANSACTION" if writable else "START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        if writable:
+            self._begin_writing()
+        else:
+            self.execute("SET SESSION TRANSACTION READ ONLY")
+            self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+
+    def _begin_writing(self) -> None:
+        self.execute(_STRICT)
+        if self._is_mariadb:  # else it joins tables that have no index row by row
+            self.execute("SET join_cache_level = 4")
+        # A snapshot would hide a table that we create, and the rows of the run before ours.
+        if not self._catalog.logs_statements():
+            self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.execute("START TRANSACTION")
 
     @staticmethod
     def explain(error: Exception) -> str:
@@ -105,38 +139,53 @@ class MySql(Driver):
             )
         ]
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+        bound = [_bound(each) for each in parameters]
+        with self._streaming(sql, bound) as (rows, fields):
+            if all(field.type_code != FIELD_TYPE.FLOAT for field in fields):
+                return self._spool(rows, fields, cursor, file)
+            rows.close()
+        names = [f"c{n}" for n in range(len(fields))]
+        picked = ", ".join(map(_widened, names, fields))
+        exact = f"WITH querylane_rows ({', '.join(names)}) AS ({_keeping_its_order(sql)}\n) SELECT {picked} FROM querylane_rows"
+        with self._streaming(exact, bound) as (rows, _):
+            return self._spool(rows, fields, cursor, file)
+
+    def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
+        with self._streaming(f"SELECT * FROM {self.spell(table)} LIMIT 0", ()) as (rows, fields):
+            rows.close()
+        picked = ", ".join(_widened(self.quote(field.name), field) for field in fields)
+        with self._streaming(f"SELECT {picked} FROM {self.spell(table)}", ()) as (rows, _):
+            return self._spool(rows, fields, cursor, file)
+
+    @contextmanager
+    def _streaming(self, sql: str, parameters: Sequence[Any]) -> Iterator[tuple[SSCursor, list[Any]]]:
+        """The rows, and their fields. All of PyMySQL's private names that we use are here."""
         rows = SSCursor(self._db)
         try:
             rows.execute(sql, parameters or None)
-            fields = rows._result.fields  # type: ignore[attr-defined]  # `description` lacks the sign and the character set
-
-            def batches() -> Iterator[list[list[str | None]]]:
-                while batch := rows.fetchmany(BATCH_ROWS):
-                    yield [
-                        ["\\x" + value.hex() if isinstance(value, bytes) else value for value in row] for row in batch
-                    ]
-
-            longest = write_spool(file, len(fields), batches(), cursor)
+            yield rows, rows._result.fields  # type: ignore[attr-defined]  # `description` lacks the sign and the character set
         finally:
             if result := self._db._result:  # type: ignore[attr-defined]
                 result.unbuffered_active = False  # else, after a failure, PyMySQL would read all the rest
-        return typed_select(
-            cursor, spool_source(file, len(fields), longest), [field.name for field in fields], [*map(_reading, fields)]
-        )
+
+    def _spool(self, rows: SSCursor, fields: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+        def batches() -> Iterator[list[list[str | None]]]:
+            while batch := rows.fetchmany(BATCH_ROWS):
+                yield [["\\x" + value.hex() if isinstance(value, bytes) else value for value in row] for row in batch]
+
+        longest = write_spool(file, len(fields), batches(), cursor)
+        source = spool_source(file, len(fields), longest)
+        return typed_select(cursor, source, [field.name for field in fields], [*map(_reading, fields)])
 
     def slots(self, table: TableName) -> list[Slot]:
-        where = "WHERE BINARY table_schema = %s AND BINARY table_name = %s"
-        engines = "SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)"
-        for (engine,) in self._rows(f"{engines} {where} AND transactions <> 'YES'", table):
-            raise NodeError(
-                f"{table} uses {engine}, which can't undo a failed write. Convert it: ALTER TABLE … ENGINE = InnoDB."
-            )
-        facts = "column_name, column_type, data_type, character_maximum_length, numeric_precision, numeric_scale, datetime_precision"
+        for each in (table, *self.tables_behind(table)):
+            if engine := self._catalog.engine_without_transactions(each):
+                raise NodeError(
+                    f"{each} uses {engine}, which can't undo a failed write. Convert it: ALTER TABLE … ENGINE = InnoDB."
+                )
         slots = []
-        for name, declared, kind, length, digits, scale, precision in self._rows(
-            f"SELECT {facts} FROM information_schema.columns {where} ORDER BY ordinal_position", table
-        ):
+        for name, declared, kind, length, digits, scale, precision, extra in self._catalog.columns(table):
             model = "BLOB" if "blob" in kind or "binary" in kind else _MODELS.get(kind)
             if kind == "decimal" or (kind in FLOATS and scale is not None):
                 model = f"DECIMAL({digits},{scale})" if int(digits) <= 38 else None
@@ -148,6 +197,8 @@ class MySql(Driver):
                     DuckDBPyType(model) if model else None,
                     most,
                     None if precision is None else int(precision),
+                    is_computed=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+                    is_hidden="INVISIBLE" in extra,
                 )
             )
         return slots
@@ -156,7 +207,11 @@ class MySql(Driver):
         value, type = _in_utc(value, type, slot)
         if slot.declared.startswith("decimal") and slot.model is None:  # the server warns of any rounding
             return "true" if type.id != "varchar" else f"regexp_full_match({value}, '{PLAIN_NUMBER}')"
-        if slot.declared.startswith(("char", "enum")):  # these drop trailing spaces
+        if slot.declared.startswith(("enum", "set")):
+            return _is_listed(text_sql(value, type), slot.declared)
+        if padded := re.fullmatch(r"binary\((\d+)\)", slot.declared):  # a shorter value would get zeros added
+            return f"octet_length(TRY_CAST({value} AS BLOB)) = {padded[1]} AND {super().holds(value, type, slot)}"
+        if slot.declared.startswith("char"):  # it drops trailing spaces
             return f"NOT ends_with(CAST({value} AS VARCHAR), ' ') AND {super().holds(value, type, slot)}"
         if slot.declared.startswith("year"):  # 26 would become 2026
             return f"{survives(value, type, DuckDBPyType('INTEGER'))} AND TRY_CAST({value} AS INTEGER) > 1900"
@@ -172,9 +227,41 @@ class MySql(Driver):
     def create(self, table: TableName, columns: Sequence[tuple[str, DuckDBPyType]], key: Sequence[str]) -> None:
         """On another connection, since DDL commits the transaction. `close` drops it if the rows don't follow."""
         # A key tells `a` from `A` and from `a `, as it did in the job.
-        collation = "utf8mb4_nopad_bin" if "MariaDB" in self._db.get_server_info() else "utf8mb4_0900_bin"
-        self._aside(f"{self.definition(table, columns, key)} ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {collation}")
+        collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
+        definition = self.definition(table, columns, key)
+        if not key and self._catalog.requires_primary_keys():
+            definition = f"{definition[:-1]}, {_ROW_ID} INVISIBLE PRIMARY KEY)"
+        self._aside(f"{definition} ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {collation}")
         self._created.append(table)
+
+    def stage(self, name: str, table: str, columns: Sequence[str]) -> None:
+        own_key = f"({_ROW_ID.replace('row', 'staged')} PRIMARY KEY)"  # a server may require one of every table
+        self.execute(f"CREATE TEMPORARY TABLE {name} {own_key} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0")
+
+    def differ(self, one: str, other: str) -> str:
+        return f"CAST({one} AS BINARY) <> CAST({other} AS BINARY)"
+
+    def delete_unless(self, table: str, condition: str) -> str:
+        self.execute(f"USE {table.rpartition('`.`')[0]}`")  # an alias is looked up in the current database
+        return f"DELETE t FROM {table} AS t WHERE NOT {condition}"
+
+    def take_turn(self, table: TableName) -> None:
+        for each in sorted({table, *self.tables_behind(table)}):
+            name = "querylane " + hashlib.sha256(str(each).lower().encode()).hexdigest()[:40]
+            if self._rows(f"SELECT GET_LOCK('{name}', {_A_YEAR})")[0][0] != "1":
+                raise pymysql.OperationalError(0, f"The wait for another run that writes {table} was ended.")
+
+    def hold_rows(self, table: TableName) -> None:
+        self.execute(f"SELECT count(*) FROM {self.spell(table)} FOR UPDATE")
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return self._catalog.references_to(table)
+
+    def tables_behind(self, table: TableName) -> list[TableName]:
+        return self._catalog.tables_behind(table)
+
+    def is_filtered(self, table: TableName) -> bool:
+        return self._catalog.view_definition(table) is not None
 
     def update_from(self, table: str, staged: str, columns: Sequence[str], matching: str) -> str:
         return f"UPDATE {table} AS t JOIN {staged} AS s ON {matching} SET {', '.join(f't.{each} = s.{each}' for each in columns)}"
@@ -182,6 +269,9 @@ class MySql(Driver):
     def load(self, table: str, load: Load) -> None:
         head = f"INSERT INTO {table} ({', '.join(self.quote(slot.name) for _, _, slot in load.columns)}) VALUES "
         values = ", ".join(_as_sent(*_in_utc(value, type, slot), slot) for value, type, slot in load.columns)
+        for value, type, slot in load.columns:
+            if slot.declared == "json":
+                self._refuse_rounded_numbers(load, _as_sent(value, type, slot), slot)
         pending: list[str] = []
         size = 0
         for batch in load.cursor.stream(f"SELECT {values} FROM {load.source}"):
@@ -192,8 +282,12 @@ class MySql(Driver):
                     pending, size = [], 0
         self._insert(head, pending)
 
-    def execute(self, sql: str) -> None:
-        self._rows(sql)
+    def execute(self, sql: str) -> int:
+        with self._db.cursor() as rows:
+            return rows.execute(sql)
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self._rows(sql)
 
     def commit(self) -> None:
         self._created = []  # even a commit that fails may have gone through
@@ -204,11 +298,30 @@ class MySql(Driver):
             self._aside(f"KILL QUERY {self._db.thread_id()}")  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
-        with suppress(*self.errors):
-            self._db.close()
+        if self._created:  # before closing, which gives the next run its turn
+            try:
+                self._db.rollback()
+            except self.errors:
+                self._hang_up()
         for table in self._created:
             with suppress(*self.errors):
                 self._aside(f"DROP TABLE {self.spell(table)}")
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        with suppress(*self.errors):
+            self._db.close()
+
+    def _refuse_rounded_numbers(self, load: Load, document: str, slot: Slot) -> None:
+        """MySQL's JSON holds a number as a double or a 64-bit integer. The server says what becomes of the long ones."""
+        without_strings = rf"""regexp_replace({document}, '"(?:[^"\\]|\\.)*"', '', 'g')"""
+        numbers = f"SELECT DISTINCT unnest(regexp_extract_all({without_strings}, '{_LONG_NUMBER}')) FROM {load.source}"
+        for batch in load.cursor.stream(numbers):
+            sent = [number for (number,) in batch]
+            [(answer,)] = self._rows("SELECT CAST(%s AS JSON)", [f"[{','.join(sent)}]"])
+            for number, kept in zip(sent, json.loads(answer, parse_float=Decimal), strict=True):
+                if Decimal(number) != kept:
+                    raise would_change(slot.name, number, "MySQL's JSON")
 
     def _insert(self, head: str, rows: list[str]) -> None:
         """Even in strict mode, the server only warns that it rounded."""
@@ -244,10 +357,11 @@ class MySql(Driver):
             settings["ssl_disabled"] = True
         elif mode != "prefer" or get("sslcert"):
             settings["ssl"] = self._tls(mode)
+        settings["client_flag"] = CLIENT.FOUND_ROWS  # an UPDATE counts the rows that it left the same too
         return pymysql.connect(**settings, charset="utf8mb4", connect_timeout=CONNECT_SECONDS)
 
     def _tls(self, mode: str) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._connection.path("sslrootcert"))
+        context = context_trusting(self._connection.path("sslrootcert"))
         context.check_hostname = mode == "verify-full"
         context.verify_mode = ssl.CERT_REQUIRED if mode.startswith("verify") else ssl.CERT_NONE
         if certificate := self._connection.path("sslcert"):
@@ -268,6 +382,39 @@ def _reading(field: Any) -> Reading:
             else Reading(ANY_NUMBER, without_padding)
         )
     return _READINGS.get(kind, BYTES if field.charsetnr == _BINARY else TEXT)
+
+
+def _is_listed(text: str, declared: str) -> str:
+    """The server would take another letter case or a position for a member, and put a set's members in order."""
+    members = [each.replace("''", "'").replace("\\\\", "\\") for each in re.findall(r"'((?:[^']|'')*)'", declared)]
+    if declared.startswith("enum"):
+        return f"{text} IN {literal(members)}"
+    in_order = f"list_filter({literal(members)}, lambda member: member IN string_split({text}, ','))"
+    return f"{text} = coalesce(array_to_string({in_order}, ','), '')"
+
+
+def _bound(value: Any) -> Any:
+    """PyMySQL would drop a time's offset, and the session is in UTC."""
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).replace(tzinfo=None)
+    return value
+
+
+def _widened(column: str, field: Any) -> str:
+    """The server prints only six digits of a FLOAT, and all of a DOUBLE."""
+    return f"{column} + 0e0" if field.type_code == FIELD_TYPE.FLOAT else column
+
+
+def _keeping_its_order(sql: str) -> str:
+    """Inside another query, an ORDER BY counts only with a LIMIT."""
+    depth = 0
+    words = set()
+    for token in scan(sql, is_native=True):
+        depth += nesting(token)
+        if not depth:
+            words.add(token.keyword)
+    needs_a_limit = "ORDER" in words and words.isdisjoint({"LIMIT", "FETCH"})
+    return f"{sql}\nLIMIT {2**63 - 1}" if needs_a_limit else sql
 
 
 def _in_utc(value: str, type: DuckDBPyType, slot: Slot) -> tuple[str, DuckDBPyType]:

@@ -1,6 +1,7 @@
 """PostgreSQL, through COPY in both directions."""
 
 import re
+import secrets
 import select
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,16 @@ from psycopg import pq
 
 from querylane_tui.core.connectors.casts import PLAIN_NUMBER
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import CONNECT_SECONDS, Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.driver import (
+    CONNECT_SECONDS,
+    Driver,
+    Fetched,
+    Load,
+    Reference,
+    Slot,
+    TableName,
+)
+from querylane_tui.core.connectors.databases.postgres_catalog import Catalog
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
@@ -21,6 +31,7 @@ from querylane_tui.core.connectors.databases.spool import (
     TEXT,
     Reading,
     header_line,
+    settle,
     spool_source,
     typed_select,
 )
@@ -85,6 +96,8 @@ _TYPE = """WITH RECURSIVE chain AS (
     UNION ALL SELECT t.oid, t.typname, t.typbasetype, greatest(t.typtypmod, c.typtypmod), c.is_array OR t.typcategory = 'A', t.typelem
     FROM chain c JOIN pg_type t ON t.oid = CASE WHEN c.typbasetype <> 0 THEN c.typbasetype WHEN c.is_array THEN c.typelem END
 ) SELECT typname, is_array, typtypmod FROM chain WHERE typbasetype = 0 ORDER BY typname LIKE '\\_%%' LIMIT 1"""
+_MOST_BYTES = {"name": 63, "char": 1}
+"""The types that cut longer text short without an error."""
 _SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex"
 
 
@@ -106,8 +119,11 @@ class Postgres(Driver):
         )
         if not writable:  # and one snapshot, so that a node's queries agree with each other
             self._db.read_only, self._db.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        else:  # whatever the server's default, so that we see what the run before ours committed
+            self._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         self._db.execute(_SETTINGS)
-        self.default_schema = self._db.execute("SELECT current_schema()").fetchall()[0][0] or "public"
+        self._catalog = Catalog(self._db)
+        self.search_path = self._catalog.search_path()
         self._types: dict[int, tuple[str, bool, int]] = {}
 
     @staticmethod
@@ -124,7 +140,7 @@ class Postgres(Driver):
             for row in self._db.execute(f"{query} ORDER BY nspname IN ('pg_catalog', 'information_schema'), 1, 2")
         ]
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
         sql = psycopg.ClientCursor(self._db).mogrify(
             sql, parameters or None
         )  # COPY takes no parameters, so the driver binds them
@@ -148,10 +164,8 @@ class Postgres(Driver):
         return typed_select(cursor, source, [(described.fname(n) or b"").decode() for n in range(width)], readings)
 
     def slots(self, table: TableName) -> list[Slot]:
-        query = "SELECT attname, atttypid::int, atttypmod, format_type(atttypid, atttypmod) FROM pg_attribute"
-        query += " WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         slots = []
-        for column, oid, own_modifier, declared in self._db.execute(query, [self.spell(table)]).fetchall():
+        for column, oid, own_modifier, declared, is_computed, is_fixed in self._catalog.columns(self.spell(table)):
             name, is_array, modifier = self._kind(oid, own_modifier)
             model = _model(name, modifier)
             length = modifier - 4 if name in ("varchar", "bpchar") and modifier > 0 and not is_array else None
@@ -159,11 +173,31 @@ class Postgres(Driver):
                 modifier & 0xFFFF if name.startswith(("time", "interval")) and modifier >= 0 and not is_array else None
             )
             slots.append(
-                Slot(column, declared, DuckDBPyType(model + "[]" * is_array) if model else None, length, precision)
+                Slot(
+                    column,
+                    name if name in _MOST_BYTES and not is_array else declared,
+                    DuckDBPyType(model + "[]" * is_array) if model else None,
+                    length,
+                    precision,
+                    is_computed,
+                    is_fixed,
+                )
             )
         return slots
 
     def holds(self, value: str, type: DuckDBPyType, slot: Slot) -> str:
+        if slot.declared in _MOST_BYTES:
+            return f"strlen({text_sql(value, type)}) <= {_MOST_BYTES[slot.declared]}"
+        if slot.declared == "name[]" and type.id in LISTS:
+            return (
+                f"coalesce(list_max([strlen(CAST(item AS VARCHAR)) FOR item IN {value}]), 0) <= {_MOST_BYTES['name']}"
+            )
+        kept = self._holds(value, type, slot)
+        if slot.declared.startswith("numeric") and (is_nan := _is_nan(value, type)):
+            return f"({is_nan} OR {kept})"
+        return kept
+
+    def _holds(self, value: str, type: DuckDBPyType, slot: Slot) -> str:
         if slot.model and slot.model.id == "list":  # an array's type doesn't say how many dimensions it has
             model, inner = slot.model, type
             while inner.id in LISTS and (inner := members(inner)[0][1]).id in LISTS:
@@ -191,7 +225,54 @@ class Postgres(Driver):
             )
         return _NEW_TYPES.get(kind_of(type), "timestamp" if type.id.startswith("timestamp") else "text")
 
+    def is_text(self, slot: Slot) -> bool:
+        return slot.model is None and not slot.declared.startswith("numeric")
+
+    def differ(self, one: str, other: str) -> str:
+        return f'{one}::text COLLATE "C" <> {other}::text COLLATE "C"'
+
+    def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
+        # As COPY does, this takes the ids that it is given for a GENERATED ALWAYS column.
+        return super().insert_from(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
+
+    def take_turn(self, table: TableName) -> None:
+        # An advisory lock needs no privilege and no table, and doesn't hold up the table's other users.
+        for each in sorted({table, *self.tables_behind(table)}):
+            self._db.execute("SELECT pg_advisory_xact_lock(hashtext('querylane'), hashtext(%s))", [str(each).lower()])
+
+    def hold_rows(self, table: TableName) -> None:
+        self.execute(f"SELECT count(*) FROM (SELECT FROM {self.spell(table)} FOR UPDATE) AS held")
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        return self._catalog.references_to(self.spell(table))
+
+    def tables_behind(self, table: TableName) -> list[TableName]:
+        return self._catalog.tables_behind(self.spell(table))
+
+    def is_filtered(self, table: TableName) -> bool:
+        return self._catalog.is_filtered(self.spell(table))
+
+    def finish_table(self, table: TableName, slots: Sequence[Slot]) -> list[str]:
+        notes = self._catalog.advance_sequences(self.spell(table), [slot.name for slot in slots])
+        for base in self.tables_behind(table) if self.is_filtered(table) else ():
+            notes += self._catalog.advance_sequences(self.spell(base), None)
+        return notes
+
     def load(self, table: str, load: Load) -> None:
+        if not self._catalog.is_filtered(table):
+            self._copy_in(table, load)
+            return
+        # COPY can't write to a view, or under row-level security.
+        staged = f"querylane_{secrets.token_hex(4)}"
+        declared = {name: type for name, _, _, type, *_ in self._catalog.columns(table)}
+        columns = {self.quote(slot.name): declared[slot.name] for _, _, slot in load.columns}
+        self.execute(
+            f"CREATE TEMPORARY TABLE {staged} ({', '.join(f'{name} {type}' for name, type in columns.items())})"
+        )
+        self._copy_in(staged, load)
+        self.execute(self.insert_from(table, list(columns), f"SELECT * FROM {staged}"))
+
+    def _copy_in(self, table: str, load: Load) -> None:
         values = ", ".join(
             _as_text(value, type, slot.model, slot.declared.endswith("]")) for value, type, slot in load.columns
         )
@@ -209,8 +290,11 @@ class Postgres(Driver):
                 while self._db.pgconn.flush():  # else libpq would queue the whole file in memory
                     select.select([], [self._db.pgconn.socket], [], 1)
 
-    def execute(self, sql: str) -> None:
-        self._db.execute(sql.encode())
+    def execute(self, sql: str) -> int:
+        return self._db.execute(sql.encode()).rowcount
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self._db.execute(sql.encode()).fetchall()
 
     def commit(self) -> None:
         self._db.commit()
@@ -266,7 +350,7 @@ def _reading(name: str, modifier: int) -> Reading:
     if name == "bytea":
         return BYTES
     if model := _model(name, modifier):
-        return Reading(model, _PREPARED.get(name, VALUE))
+        return Reading(model, _PREPARED.get(name, VALUE), doubtful=name == "numeric")  # it may be NaN
     return Reading(ANY_NUMBER) if name == "numeric" else TEXT
 
 
@@ -278,15 +362,22 @@ def _array_reading(cursor: Cursor, source: str, column: str, name: str, modifier
         return Reading("JSON")
     element, levels = _reading(name, modifier), most or 1
     texts = f"from_json({VALUE}, '{'[' * levels}\"VARCHAR\"{']' * levels}')"
-    if element.type == ANY_NUMBER:
+    if name == "numeric":
         items = f"(SELECT unnest({texts.replace(VALUE, column)}, recursive := true) AS c0 FROM {source})"
-        element = Reading(str(cursor.describe(typed_select(cursor, items, ["item"], [element]))[0][1]))
+        [element] = settle(cursor, items, [element])
     converted = element.sql("item0")
     for level in range(levels):
         converted = (
             f"list_transform({texts if level == levels - 1 else f'item{level + 1}'}, lambda item{level}: {converted})"
         )
     return Reading(element.type + "[]" * levels, converted)
+
+
+def _is_nan(value: str, type: DuckDBPyType) -> str | None:
+    """None for a type that has no NaN. Every `numeric` has one, and no DECIMAL does."""
+    if type.id in FLOATS:
+        return f"isnan({value})"
+    return f"{value} = 'NaN'" if kind_of(type) == "varchar" else None
 
 
 def _as_text(value: str, type: DuckDBPyType, model: DuckDBPyType | None, is_array: bool, depth: int = 0) -> str:
@@ -301,6 +392,8 @@ def _as_text(value: str, type: DuckDBPyType, model: DuckDBPyType | None, is_arra
         )
     if model and kind_of(model) == "json" and type.id != "varchar":
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
+    if model and model.id == "decimal" and (is_nan := _is_nan(value, type)):
+        return f"CASE WHEN {is_nan} THEN 'NaN' ELSE CAST(CAST({value} AS {model}) AS VARCHAR) END"
     if model and not is_array and kind_of(model) != "json":
         value, type = f"CAST({value} AS {model})", model
     if type.id == "blob":

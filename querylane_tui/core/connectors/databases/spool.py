@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from querylane_tui.core.connectors.casts import PLAIN_NUMBER
+from querylane_tui.core.connectors.databases.driver import Fetched
 from querylane_tui.core.connectors.files.header import unique_names
-from querylane_tui.core.connectors.files.proof import exact_type, size_questions
-from querylane_tui.core.connectors.files.spellings import DECIMAL, VALUE
+from querylane_tui.core.connectors.files.proof import decimal_type, size_questions
+from querylane_tui.core.connectors.files.spellings import DECIMAL, DOUBLE, VALUE
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.sql.quoting import identifier, literal
 
@@ -21,10 +22,12 @@ class Reading:
     """How a column's text becomes its value."""
 
     type: str
-    """A DuckDB type, or ANY_NUMBER for the exact type that holds all the values."""
+    """A DuckDB type, or ANY_NUMBER for the DECIMAL that holds all the values."""
     prepare: str = VALUE
     doubtful: bool = False
     """Whether some value may not fit, such as MySQL's zero date. The column then stays text."""
+    places: int = 0
+    """The fewest decimal places that ANY_NUMBER gets."""
 
     def sql(self, text: str) -> str:
         return f"CAST({self.prepare.replace(VALUE, text)} AS {self.type})"
@@ -65,28 +68,43 @@ def spool_source(file: Path, width: int, longest: int) -> str:
     )
 
 
-def typed_select(cursor: Cursor, source: str, names: Sequence[str], readings: Sequence[Reading]) -> str:
-    questions = {
-        n: _questions(f"c{n}", each) for n, each in enumerate(readings) if each.doubtful or each.type == ANY_NUMBER
-    }
-    answers = iter(
-        cursor.one(f"SELECT {', '.join(q for asked in questions.values() for q in asked)} FROM {source}")
-        if questions
-        else ()
-    )
-    values = []
-    for n, (name, reading) in enumerate(zip(unique_names(names), readings, strict=True)):
-        misfits, *sizes = [next(answers) or 0 for _ in questions[n]] if n in questions else [0]
+def typed_select(cursor: Cursor, source: str, names: Sequence[str], readings: Sequence[Reading]) -> Fetched:
+    names = unique_names(names)
+    settled = settle(cursor, source, readings)
+    values = [f"{reading.sql(f'c{n}')} AS {identifier(names[n])}" for n, reading in enumerate(settled)]
+    inferred = [name for name, reading in zip(names, readings, strict=True) if reading.type == ANY_NUMBER]
+    return Fetched(f"SELECT {', '.join(values)} FROM {source}", inferred)
+
+
+def settle(cursor: Cursor, source: str, readings: Sequence[Reading]) -> list[Reading]:
+    """For the columns `c0`, `c1` and so on, the readings that every value fits. One scan, unless one doesn't."""
+    questions = [_questions(f"c{n}", reading) for n, reading in enumerate(readings)]
+    every = [question for asked in questions for question in asked]
+    answers = iter(cursor.one(f"SELECT {', '.join(every)} FROM {source}") if every else ())
+    settled = []
+    for n, reading in enumerate(readings):
+        misfits, *sizes = [next(answers) or 0 for _ in questions[n]] or [0]
         if misfits:
-            reading = TEXT
+            reading = _fallback(cursor, source, f"c{n}", reading)
         elif sizes:
-            reading = Reading(exact_type(*sizes) or "VARCHAR", reading.prepare)
-        values.append(f"{reading.sql(f'c{n}')} AS {identifier(name)}")
-    return f"SELECT {', '.join(values)} FROM {source}"
+            whole_digits, places, _ = sizes
+            reading = Reading(decimal_type(whole_digits, max(places, reading.places)) or "VARCHAR", reading.prepare)
+        settled.append(reading)
+    return settled
 
 
 def _questions(text: str, reading: Reading) -> list[str]:
     prepared = reading.prepare.replace(VALUE, text)
     if reading.type == ANY_NUMBER:
         return [f"count_if(NOT regexp_full_match({text}, '{PLAIN_NUMBER}'))", *size_questions(DECIMAL, prepared)]
-    return [f"count_if({text} IS NOT NULL AND TRY_CAST({prepared} AS {reading.type}) IS NULL)"]
+    if reading.doubtful:
+        return [f"count_if({text} IS NOT NULL AND TRY_CAST({prepared} AS {reading.type}) IS NULL)"]
+    return []
+
+
+def _fallback(cursor: Cursor, source: str, text: str, reading: Reading) -> Reading:
+    """No DECIMAL holds NaN or infinity. A DOUBLE does, and is taken if it holds every other value too."""
+    if reading.type != ANY_NUMBER and not reading.type.startswith("DECIMAL"):
+        return TEXT
+    misfits = cursor.run(f"SELECT 1 FROM {source} WHERE NOT {DOUBLE.fits(text)} AND {text} IS NOT NULL LIMIT 1")
+    return TEXT if misfits else Reading("DOUBLE")

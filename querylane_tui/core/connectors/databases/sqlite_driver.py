@@ -1,9 +1,11 @@
 """SQLite, where any column can hold any kind of value."""
 
+import re
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.casts import survives
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName, file_of
+from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, Reference, Slot, TableName, file_of
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
@@ -21,9 +23,11 @@ from querylane_tui.core.connectors.databases.spool import (
     typed_select,
     write_spool,
 )
+from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.connectors.files.spellings import VALUE
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.values import FLOATS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
+from querylane_tui.core.sql.scanner import scan
 
 _BIGINT, _DOUBLE = DuckDBPyType("BIGINT"), DuckDBPyType("DOUBLE")
 _CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
@@ -47,12 +51,18 @@ _NEW_TYPES = {
     **dict.fromkeys(FLOATS, "REAL"),
     **dict.fromkeys(INTEGERS, "BIGINT"),  # not INTEGER, which as a key would turn into the row id
 }
+_PRIMARY_KEY = "SELECT name FROM pragma_table_info(?) WHERE pk > 0 ORDER BY pk"
+_REFERENCES = """
+SELECT child.name, fk.id, fk.on_delete NOT IN ('NO ACTION', 'RESTRICT'), fk.on_update NOT IN ('NO ACTION', 'RESTRICT'),
+    fk."from", fk."to"
+FROM sqlite_master AS child JOIN pragma_foreign_key_list(child.name) AS fk
+WHERE child.type = 'table' AND fk."table" = ? COLLATE NOCASE ORDER BY 1, 2, fk.seq"""
 
 
 class Sqlite(Driver):
     errors = (sqlite3.Error,)
     placeholder = "?"
-    default_schema = "main"
+    search_path = ("main",)
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
@@ -68,24 +78,40 @@ class Sqlite(Driver):
         query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY 1"
         return [TableName("main", name) for (name,) in self._db.execute(query)]
 
-    def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> str:
-        return self.fetch(
-            f"SELECT * FROM {self.spell(table)}",
-            (),
-            cursor,
-            file,
-            {slot.name: slot.declared for slot in self.slots(table)},
-        )
+    def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
+        declared = [slot.declared for slot in self.slots(table)]
+        return self._fetch(f"SELECT * FROM {self.spell(table)}", (), declared, cursor, file)
 
-    def fetch(
-        self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path, declared: Mapping[str, str] | None = None
-    ) -> str:
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
         bound = [
             float(each) if isinstance(each, Decimal) else str(each) if isinstance(each, date) else each
             for each in parameters
         ]
-        rows = self._db.execute(sql, bound)
+        return self._fetch(sql, bound, self._declared_in(sql), cursor, file)
+
+    def _declared_in(self, sql: str) -> list[str]:
+        """The declared types of a query's columns, which say what an empty one is. Only a view tells them."""
+        unbound = "".join("NULL" if token.keyword == "?" else token.text for token in scan(sql, is_native=True))
+        self._db.execute("PRAGMA query_only = OFF")  # the file itself is still open only for reading
+        try:
+            self._db.execute(f"CREATE TEMP VIEW querylane_query AS {unbound}")
+            declared = [
+                type for (type,) in self._db.execute("SELECT upper(type) FROM pragma_table_info('querylane_query')")
+            ]
+        except sqlite3.Error:  # running it gives the better message
+            declared = []
+        finally:
+            self._db.execute("DROP VIEW IF EXISTS temp.querylane_query")
+            self._db.execute("PRAGMA query_only = ON")
+        # Dates stay the text that the query's own comparisons go by, and truth values 0 and 1.
+        return ["TEXT" if each in _DECLARED else "INT" if each.startswith("BOOL") else each for each in declared]
+
+    def _fetch(
+        self, sql: str, parameters: Sequence[Any], declared: Sequence[str], cursor: Cursor, file: Path
+    ) -> Fetched:
+        rows = self._db.execute(sql, parameters)
         names = [column[0] for column in rows.description or ()]
+        declared = declared or [""] * len(names)
         kinds: list[set[type]] = [set() for _ in names]
 
         def batches() -> Iterator[list[list[str | None]]]:
@@ -101,18 +127,55 @@ class Sqlite(Driver):
                 ]
 
         longest = write_spool(file, len(names), batches(), cursor)
-        readings = [
-            _reading(seen - {type(None)}, (declared or {}).get(name, ""))
-            for name, seen in zip(names, kinds, strict=True)
+        readings = [_reading(seen - {type(None)}, each) for seen, each in zip(kinds, declared, strict=True)]
+        fetched = typed_select(cursor, spool_source(file, len(names), longest), names, readings)
+        unsure = [
+            name
+            for name, each in zip(unique_names(names), declared, strict=True)
+            if _affinity(each) in ("NUMERIC", "BLOB")
         ]
-        return typed_select(cursor, spool_source(file, len(names), longest), names, readings)
+        return fetched._replace(inferred=unsure)
 
     def slots(self, table: TableName) -> list[Slot]:
-        columns = self._db.execute("SELECT name, upper(type) FROM pragma_table_info(?)", [table.name])
+        # Of the hidden columns, 1 is a virtual table's own, and 2 and 3 are generated.
+        query = "SELECT name, upper(type), hidden > 1 FROM pragma_table_xinfo(?) WHERE hidden <> 1"
         return [
-            Slot(name, declared, {"INTEGER": _BIGINT, "REAL": _DOUBLE}.get(_affinity(declared)))
-            for name, declared in columns
+            Slot(
+                name, declared, {"INTEGER": _BIGINT, "REAL": _DOUBLE}.get(_affinity(declared)), is_computed=is_computed
+            )
+            for name, declared, is_computed in self._db.execute(query, [table.name])
         ]
+
+    def references_to(self, table: TableName) -> list[Reference]:
+        primary_key = [name for (name,) in self._db.execute(_PRIMARY_KEY, [table.name])]
+        own = {slot.name.lower(): slot.name for slot in self.slots(table)}
+        found = []
+        for (child, _, on_delete, on_update), rows in groupby(
+            self._db.execute(_REFERENCES, [table.name]), lambda row: row[:4]
+        ):
+            columns, referred = zip(*(row[4:] for row in rows), strict=True)
+            parent_columns = [own.get(name.lower(), name) for name in referred if name] or primary_key
+            if on_delete or on_update:
+                found.append(Reference(TableName("main", child), columns, parent_columns, on_delete, on_update))
+        return found
+
+    def is_text(self, slot: Slot) -> bool:
+        return True  # any column can hold text
+
+    def staged_keys(self, staged: str, table: str, key: Sequence[str]) -> str:
+        # A table made by a query has no collations. A compound query has those of its first part.
+        listed = ", ".join(key)
+        return f"(SELECT {listed} FROM {table} WHERE false UNION ALL SELECT {listed} FROM {staged})"
+
+    def differ(self, one: str, other: str) -> str:
+        return f"{one} <> {other} COLLATE BINARY"
+
+    def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
+        # Whatever the table says should happen on a conflict, no row may be dropped for it.
+        return super().insert_from(table, columns, select).replace("INSERT", "INSERT OR ABORT", 1)
+
+    def update_from(self, table: str, staged: str, columns: Sequence[str], matching: str) -> str:
+        return super().update_from(table, staged, columns, matching).replace("UPDATE", "UPDATE OR ABORT", 1)
 
     def holds(self, value: str, type: DuckDBPyType, slot: Slot) -> str:
         affinity = _affinity(slot.declared)
@@ -141,8 +204,11 @@ class Sqlite(Driver):
                 f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})", batch
             )
 
-    def execute(self, sql: str) -> None:
-        self._db.execute(sql)
+    def execute(self, sql: str) -> int:
+        return max(self._db.execute(sql).rowcount, 0)
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self._db.execute(sql).fetchall()
 
     def commit(self) -> None:
         self._db.execute("COMMIT")
@@ -175,10 +241,11 @@ def _reading(kinds: set[type], declared: str) -> Reading:
     kinds = kinds or {
         {"INTEGER": int, "REAL": float, "NUMERIC": int}.get(_affinity(declared), bytes if declared == "BLOB" else str)
     }
+    if kinds <= {int, float} and declared.startswith(("DEC", "NUM")):
+        places = re.search(r",\s*(\d)\s*\)", declared)
+        return Reading(ANY_NUMBER, places=int(places[1]) if places else 0)
     if kinds == {int}:
         return Reading("BOOLEAN", doubtful=True) if declared.startswith("BOOL") else Reading("BIGINT")
-    if kinds <= {int, float} and declared.startswith(("DEC", "NUM")):
-        return Reading(ANY_NUMBER)
     if kinds <= {int, float}:  # a whole number that a double can't hold keeps the column text
         exact = f"regexp_matches({VALUE}, '[.en]') OR abs(TRY_CAST({VALUE} AS HUGEINT)) <= {2**53}"
         return Reading("DOUBLE", f"CASE WHEN {exact} THEN {VALUE} END", doubtful=True)

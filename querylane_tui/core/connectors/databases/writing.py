@@ -1,6 +1,5 @@
 """Rows into a table, inside a transaction that the caller commits."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Literal
 
 from querylane_tui.core.connectors.casts import refuse_changes
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.merging import replace_rows, upsert_rows
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
 from querylane_tui.core.engines.comparisons import position_of
@@ -56,40 +56,50 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
     return target, Insertion(step.table, by_position=step.columns)
 
 
-def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path) -> str:
-    """`rows` is a table on the cursor. Returns a note for the Log."""
-    source, columns = f'{rows} AS "#"', cursor.describe(f"FROM {rows}")
+def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path) -> list[str]:
+    """`rows` is a table on the cursor. Returns notes for the Log."""
+    source = f'{rows} AS "#"'
+    columns = cursor.describe(f"FROM {rows}")
     names = [name for name, _ in columns]
     key = insertion.key_among(names)
     _refuse_bad_keys(cursor, source, key)
     with driver.working(cursor):
-        table = driver.find(insertion.table) if insertion.creates else driver.require(insertion.table)
-        created = table is None
-        if table is None:
-            driver.create(table := driver.qualify(insertion.table), columns, key)
-        every = driver.slots(table)
-        slots = [every[n] for n in insertion.places(names, [slot.name for slot in every], str(table))]
-        load = Load(
-            cursor,
-            source,
-            [(column_sql(name), type, slot) for (name, type), slot in zip(columns, slots, strict=True)],
-            file,
-        )
+        driver.take_turn(driver.find(insertion.table) or driver.qualify(insertion.table))
+        # Looked for again, since the run before ours may have created it.
+        found = driver.find(insertion.table) if insertion.creates else driver.require(insertion.table)
+        table = found or driver.qualify(insertion.table)
+        if not found:
+            driver.create(table, columns, key)
+        slots = _slots_for(driver, table, insertion, names)
+        values = [(column_sql(name), type, slot) for (name, type), slot in zip(columns, slots, strict=True)]
         conditions = {
             slot.name: (value, driver.holds(value, type, slot), f"{slot.declared} in {table}")
-            for value, type, slot in load.columns
+            for value, type, slot in values
         }
         refuse_changes(cursor, source, conditions)
-        if insertion.mode == "replace":
-            driver.execute(
-                f"DELETE FROM {driver.spell(table)}"
-            )  # not TRUNCATE, which readers would see and MySQL would commit
-        if insertion.mode == "upsert" and not created:
-            _upsert(driver, driver.spell(table), load, [slots[names.index(name)] for name in key])
-        else:
+        load = Load(cursor, source, values, file)
+        if not found or insertion.mode == "append":
             driver.load(driver.spell(table), load)
+        elif insertion.mode == "replace":
+            replace_rows(driver, table, load)
+        else:
+            upsert_rows(driver, table, load, [slots[names.index(name)] for name in key])
+        remarks = driver.finish_table(table, slots)
     (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
-    return insertion.note(count, str(table), driver.name, is_new=created)
+    return [insertion.note(count, str(table), driver.name, is_new=not found), *remarks]
+
+
+def _slots_for(driver: Driver, table: TableName, insertion: Insertion, names: Sequence[str]) -> list[Slot]:
+    """Where each of the query's columns goes."""
+    every = driver.slots(table)
+    if insertion.by_position is not None and not insertion.by_position:
+        every = [slot for slot in every if not slot.is_hidden and not slot.is_computed]
+    slots = [every[n] for n in insertion.places(names, [slot.name for slot in every], str(table))]
+    key = insertion.key_among(names)
+    for name, slot in zip(names, slots, strict=True):
+        if slot.is_computed and name not in key:
+            raise NodeError(f"{driver.name} computes {slot.name} in {table} itself. Leave that column out.")
+    return slots
 
 
 def _position(name: str, names: Sequence[str], where: str) -> int:
@@ -112,20 +122,4 @@ def _refuse_bad_keys(cursor: Cursor, source: str, key: Sequence[str]) -> None:
 def bad_key(key: Sequence[str], repeated: str | None) -> NodeError:
     return NodeError(
         f"The key ({', '.join(key)}) is {'null in a row' if repeated is None else f'{repeated} in more than one row'}."
-    )
-
-
-def _upsert(driver: Driver, table: str, load: Load, key: Sequence[Slot]) -> None:
-    """Through a temporary table, so that it needs no unique index and goes by this key and no other."""
-    staged = driver.quote(f"querylane_{secrets.token_hex(4)}")
-    names = [driver.quote(slot.name) for _, _, slot in load.columns]
-    keys = [driver.quote(slot.name) for slot in key]
-    listed, matching = ", ".join(names), " AND ".join(f"t.{each} = s.{each}" for each in keys)
-    driver.execute(f"CREATE TEMPORARY TABLE {staged} AS SELECT {listed} FROM {table} LIMIT 0")
-    driver.load(staged, load)
-    if others := [name for name in names if name not in keys]:
-        driver.execute(driver.update_from(table, staged, others, matching))
-    picked = ", ".join(f"s.{name}" for name in names)
-    driver.execute(
-        f"INSERT INTO {table} ({listed}) SELECT {picked} FROM {staged} AS s LEFT JOIN {table} AS t ON {matching} WHERE t.{keys[0]} IS NULL"
     )

@@ -138,8 +138,12 @@ def size_questions(spelling: Spelling, value: str) -> list[str]:
 
 
 def exact_type(whole_digits: int, places: int, beyond_bigint: int) -> str | None:
+    if places or whole_digits > _MOST_DIGITS:
+        return decimal_type(whole_digits, places)
+    return "HUGEINT" if beyond_bigint else "BIGINT"
+
+
+def decimal_type(whole_digits: int, places: int) -> str | None:
     if whole_digits + places > _MOST_DIGITS:
         return None
-    if places:
-        return f"DECIMAL({18 if whole_digits + places <= 18 else _MOST_DIGITS},{places})"
-    return "HUGEINT" if beyond_bigint else "BIGINT"
+    return f"DECIMAL({18 if whole_digits + places <= 18 else _MOST_DIGITS},{places})"

@@ -14,6 +14,7 @@ from querylane_tui.core.connectors.files.reading import FileReader
 from querylane_tui.core.connectors.files.writing import write_file
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
+from querylane_tui.core.connectors.steady_types import with_last_types
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
@@ -25,7 +26,7 @@ from querylane_tui.core.sql.statements import bind_native
 from querylane_tui.store.records import Column, Provenance
 
 if TYPE_CHECKING:
-    from querylane_tui.core.connectors.databases.driver import Driver
+    from querylane_tui.core.connectors.databases.driver import Driver, Fetched
 
 
 class Outside:
@@ -51,15 +52,20 @@ class Outside:
     def select(self, name: str) -> str:
         """A query of a resource's rows."""
         resource = self._resources[name]
+        if isinstance(resource, DatabaseTable):
+            return self._table(resource.connection, name_parts(resource.settings.name))
         if isinstance(resource, Request):
             from querylane_tui.core.connectors.http.reading import read_request
 
             select, self._provenance[name] = read_request(self._cursor, resource, self._spare(), self._notes)
-            return self._with_columns(name, select)
-        if isinstance(resource, DatabaseTable):
-            return self._table(resource.connection, name_parts(resource.settings.name))
-        select = self.files[name].select()
-        self._provenance[name] = self.files[name].provenance
+        else:
+            assert isinstance(resource, SourceFiles)
+            select = self.files[name].select()
+            self._provenance[name] = self.files[name].provenance
+        if isinstance(resource, Request) or resource.settings.only:  # the same file always gives the same table
+            last = self._columns.get(name, [])
+            inferred = {column.name for column in last} - set(resource.settings.types)
+            select = with_last_types(self._cursor, select, last, inferred) if inferred else select
         return self._with_columns(name, select)
 
     def hand_over(self, name: str) -> None:
@@ -93,7 +99,7 @@ class Outside:
 
     def _with_columns(self, name: str, select: str) -> str:
         """An empty reply doesn't say what its columns are, and the queries below it must still bind."""
-        now = [Column(column, str(type)) for column, type in self._cursor.describe(select)]
+        now = self._layout(select)
         last = self._columns.get(name, [])
         fits = {column.name for column in now} <= {"value", *(column.name for column in last)}
         if last and last != now and fits and not self._cursor.run(f"SELECT 1 FROM ({select}) LIMIT 1"):
@@ -102,10 +108,10 @@ class Outside:
         return select
 
     def select_native(self, step: Step) -> str:
-        def fetch(driver: "Driver") -> str:
+        def fetch(driver: "Driver") -> "Fetched":
             return driver.fetch(*bind_native(step, driver.placeholder, driver.quote), self._cursor, self._spare())
 
-        return self._ask(self._connection(step.block.connection), fetch)
+        return self._fetch(step.block.origin, self._connection(step.block.connection), fetch)
 
     def mirror(self, param: str, table: Sequence[str]) -> None:
         """Makes `{{ param }}.schema.table` exist in DuckDB."""
@@ -132,7 +138,8 @@ class Outside:
         from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
 
         connection, insertion = insertion_of(step, target)
-        self._notes.append(write_table(delivery.driver(connection), self._cursor, rows, insertion, self._spare()))
+        driver = delivery.driver(connection, self._cursor.check_cancelled)
+        self._notes += write_table(driver, self._cursor, rows, insertion, self._spare())
 
     def _connection(self, param: str | None) -> Connection:
         connection = self._resources[param or ""]
@@ -140,11 +147,13 @@ class Outside:
         return connection
 
     def _table(self, connection: Connection, parts: Sequence[str]) -> str:
-        return self._ask(
-            connection, lambda driver: driver.fetch_table(driver.require(parts), self._cursor, self._spare())
-        )
+        def fetch(driver: "Driver") -> "Fetched":
+            return driver.fetch_table(driver.require(parts), self._cursor, self._spare())
 
-    def _ask(self, connection: Connection, work: Callable[["Driver"], str]) -> str:
+        return self._fetch(f"table:{connection.name}.{'.'.join(parts)}", connection, fetch)
+
+    def _fetch(self, key: str, connection: Connection, fetch: Callable[["Driver"], "Fetched"]) -> str:
+        """Its columns are remembered under `key`."""
         from querylane_tui.core.connectors.databases.driver import connect
 
         if connection.name not in self._drivers:
@@ -153,7 +162,14 @@ class Outside:
             )
         driver = self._drivers[connection.name]
         with driver.working(self._cursor):
-            return work(driver)
+            select, inferred = fetch(driver)
+        if inferred:
+            select = with_last_types(self._cursor, select, self._columns.get(key, []), inferred)
+            self._columns[key] = self._layout(select)
+        return select
+
+    def _layout(self, select: str) -> list[Column]:
+        return [Column(column, str(type)) for column, type in self._cursor.describe(select)]
 
     def _spare(self) -> Path:
         return self._scratch / str(next(self._numbers))

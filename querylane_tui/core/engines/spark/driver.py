@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, TableName
+from querylane_tui.core.connectors.databases.driver import Driver, Fetched, TableName
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.spark import catalog
 from querylane_tui.core.engines.spark.cluster import Cluster
@@ -33,11 +33,11 @@ class SparkTables(Driver):
 
     def require(self, parts: Sequence[str]) -> TableName:
         catalog.required_table(self._cluster, parts)
-        [(self.default_schema,)] = self._cluster.rows("SELECT current_database()")
+        [self.search_path] = self._cluster.rows("SELECT current_database()")
         return self.qualify(parts)
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> str:
-        return f"FROM {fetch(self._cluster, catalog.native_frame(self._cluster, sql, parameters), cursor)}"
+    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+        return Fetched(f"FROM {fetch(self._cluster, catalog.native_frame(self._cluster, sql, parameters), cursor)}")
 
     def cancel(self) -> None:
         self._cancelled.set()
