@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from pydantic import Field, PlainValidator, model_validator
 
+from querylane_tui.core.connectors.credentials import credential_in, keys_in, login_in
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.settings import Key, Settings
@@ -214,16 +215,15 @@ def _other_forms(key: Key, secret: str, root: Path) -> list[str]:
     """How a secret path or URL looks once it is tidied or taken apart."""
     if key[0] in ("root", "path"):
         return [_absolute(root, secret)]
-    parts = re.split(r"[?&#]", re.sub(r"^\w+://[^/?]*", "", secret.strip())) if key[0] == "url" else []
-    return [piece for part in parts if len(piece := unquote(part.partition("=")[2] or part)) >= 12]
+    if key[0] != "url":
+        return []
+    parts = re.split(r"[?&#]", re.sub(r"^\w+://[^/?]*", "", secret.strip()))
+    pieces = [unquote(part.partition("=")[2] or part) for part in parts]
+    return [*(piece for piece in pieces if len(piece) >= 12), *keys_in(secret, is_secret=True)]
 
 
 def _credentials_inside(key: Key, text: str) -> set[str]:
     """The part of a value that a server may echo by itself: the password in a URL, the token after `Bearer`."""
     if key[0] == "headers" and str(key[1]).lower().endswith("authorization"):
-        return set(text.split()[-1:])
-    try:
-        inside = [urlsplit(text).password or "", *re.findall(r";token=([^;]*)", text)] if key == ("url",) else []
-        return set(map(unquote, inside))
-    except ValueError:
-        return set()
+        return credential_in(text)
+    return login_in(text) if key == ("url",) else set()

@@ -1,12 +1,12 @@
 """What a `file`, `destination`, `request` or `table` value can say. Titled settings appear in the app's forms."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from querylane_tui.core.gates.paths import PathText
 from querylane_tui.core.settings import Name, Names, Settings
@@ -22,7 +22,7 @@ _FORMATS: dict[str, Format] = {
 }
 
 
-_SHEET_SETTINGS = {"skip", "header", "date_format", "decimal", "null", "types"}
+_SHEET_SETTINGS = {"skip", "header", "date_format", "decimal", "null", "types", "totals"}
 _SETTINGS_OF_FORMAT: dict[str | None, set[str]] = {
     **dict.fromkeys(["csv", "tsv"], _SHEET_SETTINGS | {"delimiter", "encoding", "quotes"}),
     **{name: {"select", "encoding", "date_format", "types"} for name in ("json", "jsonl")},
@@ -36,12 +36,31 @@ def format_of(path: Path) -> Format | None:
     return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
+def _as_a_separator(delimiter: Any) -> Any:
+    if delimiter in ('"', "\n", "\r", "\0"):
+        raise ValueError("A quote or a line end can't separate columns.")
+    return "\t" if delimiter in ("\\t", "tab") else delimiter
+
+
+def _is_an_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "ignore")
+    except LookupError:
+        raise ValueError(f"Unknown encoding '{name}'. Try utf-8, utf-16, cp1252, cp1250 or shift_jis.") from None
+    return name
+
+
+_Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_a_separator)]
+_Encoding = Annotated[Name, AfterValidator(_is_an_encoding)]
+_Totals = Literal["leave_out", "keep"]
+
+
 class FileSettings(Settings):
     path: Annotated[Name, Field(title="Path", description="A file, or a glob such as in/*.csv")]
     connection: Annotated[Name | None, Field(title="Folder connection")] = None
     format: Annotated[Format | None, Field(title="Format", description="By default, from the file's suffix")] = None
-    delimiter: Annotated[str | None, Field(title="Delimiter", min_length=1, max_length=1)] = None
-    encoding: Annotated[Name | None, Field(title="Encoding", description="Such as cp1250 or shift_jis")] = None
+    delimiter: Annotated[_Delimiter | None, Field(title="Delimiter")] = None
+    encoding: Annotated[_Encoding | None, Field(title="Encoding", description="Such as cp1250 or shift_jis")] = None
     skip: Annotated[int | None, Field(title="Rows to skip", ge=0, description="Above the header")] = None
     header: Annotated[bool | None, Field(title="Has a header")] = None
     sheet: Annotated[Name | None, Field(title="Sheet")] = None
@@ -49,6 +68,7 @@ class FileSettings(Settings):
     decimal: Annotated[Literal[".", ","] | None, Field(title="Decimal mark")] = None
     null: Annotated[Names | None, Field(title="Null words", description="Such as NA")] = None
     types: Annotated[dict[str, Name], Field(title="Types", description="Such as zip = VARCHAR", default_factory=dict)]
+    totals: Annotated[_Totals, Field(title="A last row of totals")] = "leave_out"
     select: Annotated[PathText | None, Field(title="Select", description="A path in the JSON, such as items")] = None
     only: Annotated[
         Literal["new", "newest"] | None, Field(title="Only", description="Those not loaded before, or the latest")
@@ -72,22 +92,6 @@ class FileSettings(Settings):
         names = {"path", "connection"} | _SETTINGS_OF_FORMAT.get(typed["format"] or format, set())
         names |= {"format"} if format is None and "." in typed["path"] else set()
         return names | ({"only", "if_missing", "filename"} if re.search(r"[*?{]", typed["path"]) else set())
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _is_a_separator(cls, delimiter: Any) -> Any:
-        if delimiter in ('"', "\n", "\r", "\0"):
-            raise ValueError("A quote or a line end can't separate columns.")
-        return "\t" if delimiter in ("\\t", "tab") else delimiter
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_an_encoding(cls, name: str) -> str:
-        try:
-            b"a".decode(name, "ignore")
-        except LookupError:
-            raise ValueError(f"Unknown encoding '{name}'. Try utf-8, utf-16, cp1252, cp1250 or shift_jis.") from None
-        return name
 
 
 class DestinationSettings(Settings):
@@ -123,7 +127,9 @@ class PageCursor(Settings):
 _Plain = str | int | bool | Decimal
 _Upper = BeforeValidator(lambda text: text.upper() if isinstance(text, str) else text)
 _FOR_WRITING = {"batch", "each"}
-_FOR_READING = {"select", "next", "page", "offset", "cursor", "body", "types", "date_format", "max_pages"}
+AS_FOR_FILES = _SETTINGS_OF_FORMAT["csv"]
+"""The settings of a request that say how its replies are read."""
+_FOR_READING = {"select", "next", "page", "offset", "cursor", "body", "max_pages"} | AS_FOR_FILES
 
 
 class RequestSettings(Settings):
@@ -148,11 +154,32 @@ class RequestSettings(Settings):
     body: Annotated[Any, Field(title="Body", description="JSON")] = None
     batch: Annotated[int, Field(title="Rows a request", ge=1)] = 500
     each: Annotated[bool, Field(title="One object a row", description="As a chat webhook wants")] = False
+    errors_are_data: Annotated[
+        bool, Field(title="Errors are data", description='A reply with "errors" or "ok": false doesn\'t fail the node')
+    ] = False
     timeout: Annotated[int | Decimal, Field(title="Timeout", description="Seconds for one request", gt=0)] = 60
     max_megabytes: Annotated[int, Field(ge=1)] = 200
     max_pages: Annotated[int, Field(ge=1)] = 10_000
     types: dict[str, Name] = Field(default_factory=dict)
     date_format: Name | None = None
+    encoding: _Encoding | None = None
+    delimiter: _Delimiter | None = None
+    quotes: bool | None = None
+    skip: Annotated[int | None, Field(ge=0)] = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    null: Names | None = None
+    totals: _Totals = "leave_out"
+
+    @field_validator("body")
+    @classmethod
+    def _holds_no_secret(cls, body: Any) -> Any:
+        if source := next(_indirect_values(body), None):
+            raise ValueError(
+                f"A body can't take {{ {source} = … }}, which would be sent as it is written. Put the secret in the"
+                " connection's token, headers or url. If the API really wants that key, write the body as JSON text."
+            )
+        return body
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -163,6 +190,15 @@ class RequestSettings(Settings):
     @classmethod
     def idle_in(cls, kind: str) -> set[str]:
         return _FOR_READING if kind == "export" else _FOR_WRITING
+
+
+def _indirect_values(value: Any) -> Iterator[str]:
+    """`env` or `file`, for each table inside the value that is written as a connection's secret is."""
+    if isinstance(value, dict) and list(value) in (["env"], ["file"]) and isinstance(next(iter(value.values())), str):
+        yield from value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _indirect_values(item)
 
 
 class TableSettings(Settings):

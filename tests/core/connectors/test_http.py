@@ -87,7 +87,7 @@ def test_every_kind_of_paging_gets_every_row(box, site, settings, answer):
         ({"next": "more"}, {"more": "/again"}, "leads back to an earlier one"),
         ({"page": "p"}, ITEMS, "repeats an earlier one"),
         ({"page": "p"}, {"items": []}, "`select` must lead to the list"),
-        ({"select": "items"}, {"error": "quota"}, 'Path items is not in the reply. The reply: {"error": "quota"}'),
+        ({"select": "items"}, {"note": "quota"}, 'Path items is not in the reply. The reply: {"note": "quota"}'),
         ({}, b"<html>Sign in</html>", "Expected JSON, but the reply is HTML"),
         ({}, b'[{"id": 1},', "cut short"),
         ({}, (200, b"[]", {"Content-Length": 9}), "complete message body"),

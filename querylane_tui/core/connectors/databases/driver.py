@@ -141,7 +141,7 @@ class Driver:
         parts += [f"PRIMARY KEY ({', '.join(map(self.quote, key))})"] if key else []
         return f"CREATE TABLE {self.spell(table)} ({', '.join(parts)})"
 
-    def stage(self, name: str, table: str, columns: Sequence[str]) -> None:
+    def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[Slot]) -> None:
         """Makes an empty temporary table with these columns of another."""
         self.execute(f"CREATE TEMPORARY TABLE {name} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0")
 

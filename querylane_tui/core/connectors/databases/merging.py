@@ -89,7 +89,7 @@ class _Merge:
         self._unmatched = (
             f"{self._staged} AS s LEFT JOIN {self._table} AS t ON {self._matching} WHERE t.{self._key_names[0]} IS NULL"
         )
-        driver.stage(self._staged, self._table, self._quoted(self._slots))
+        driver.stage(self._staged, self._table, self._quoted(self._slots), key)
         driver.load(self._staged, load)
         self._refuse_keys_taken_for_one()
 

@@ -90,7 +90,9 @@ _NEW_TYPES = {
 }
 _LONGEST_KEY = 700
 _A_YEAR = 365 * 86400
-_ROW_ID = "querylane_row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT"
+_NUMBERED = "BIGINT UNSIGNED NOT NULL AUTO_INCREMENT"
+_INDEXED_CHARACTERS = 150
+_MOST_INDEXED_COLUMNS = 5
 _LONG_NUMBER = r"-?[0-9][0-9.]*[eE][-+]?[0-9]+|-?[0-9][0-9.]{15,}"
 _STRICT = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
 
@@ -230,13 +232,17 @@ class MySql(Driver):
         collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
         definition = self.definition(table, columns, key)
         if not key and self._catalog.requires_primary_keys():
-            definition = f"{definition[:-1]}, {_ROW_ID} INVISIBLE PRIMARY KEY)"
+            definition = f"{definition[:-1]}, querylane_row_id {_NUMBERED} INVISIBLE PRIMARY KEY)"
         self._aside(f"{definition} ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {collation}")
         self._created.append(table)
 
-    def stage(self, name: str, table: str, columns: Sequence[str]) -> None:
-        own_key = f"({_ROW_ID.replace('row', 'staged')} PRIMARY KEY)"  # a server may require one of every table
-        self.execute(f"CREATE TEMPORARY TABLE {name} {own_key} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0")
+    def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[Slot]) -> None:
+        # A server may require a primary key of every table. Without an index, an UPDATE compares each row with each.
+        parts = [f"querylane_staged_id {_NUMBERED} PRIMARY KEY"]
+        if indexed := [self.quote(slot.name) + _indexed_length(slot) for slot in key if slot.declared != "json"]:
+            parts.append(f"KEY ({', '.join(indexed[:_MOST_INDEXED_COLUMNS])})")
+        select = f"SELECT {', '.join(columns)} FROM {table} LIMIT 0"
+        self.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) AS {select}")
 
     def differ(self, one: str, other: str) -> str:
         return f"CAST({one} AS BINARY) <> CAST({other} AS BINARY)"
@@ -391,6 +397,13 @@ def _is_listed(text: str, declared: str) -> str:
         return f"{text} IN {literal(members)}"
     in_order = f"list_filter({literal(members)}, lambda member: member IN string_split({text}, ','))"
     return f"{text} = coalesce(array_to_string({in_order}, ','), '')"
+
+
+def _indexed_length(slot: Slot) -> str:
+    """An index takes only the start of a long value."""
+    sized = re.match(r"(?:var)?(?:char|binary)\((\d+)\)", slot.declared)
+    is_long = slot.declared.endswith(("text", "blob")) or (sized and int(sized[1]) > _INDEXED_CHARACTERS)
+    return f"({_INDEXED_CHARACTERS})" if is_long else ""
 
 
 def _bound(value: Any) -> Any:

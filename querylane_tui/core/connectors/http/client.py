@@ -1,35 +1,33 @@
 """One request: its address, its credentials, its redirects and its retries."""
 
 import asyncio
-import ssl
+import json
+import re
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Self
+from typing import Any, Self
 
 import httpx
+from socksio import SOCKSError
 
+from querylane_tui.core.connectors.credentials import credential_in, keys_in, login_in
+from querylane_tui.core.connectors.http.proxies import proxy_for
+from querylane_tui.core.connectors.http.replies import Reply, reported_error
 from querylane_tui.core.connectors.resources import Request
+from querylane_tui.core.connectors.tls import context_trusting
+from querylane_tui.core.gates.paths import parse_path
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.redaction import Redactor
 
 PAUSES = (0.5, 1, 2, 4)
 LONGEST_RETRY_AFTER = 300
-_TROUBLE = (httpx.HTTPError, httpx.InvalidURL, OSError)
+_TROUBLE = (httpx.HTTPError, httpx.InvalidURL, OSError, SOCKSError)
+_NEVER_SENT = (httpx.ConnectError, httpx.UnsupportedProtocol, httpx.LocalProtocolError, httpx.ProxyError, SOCKSError)
 _MOST_REDIRECTS = 10
+_LONGEST_EXCERPT = 200
 _PASSING_TROUBLE = {408, 429, 500, 502, 503, 504}
-
-
-@dataclass(frozen=True)
-class Reply:
-    url: httpx.URL
-    status: int
-    headers: httpx.Headers
-    body: bytes
-    next_link: str | None
-    charset: str | None
 
 
 class MayHaveLanded(NodeError):
@@ -42,13 +40,11 @@ class Client:
     def __init__(self, request: Request, cancelled: threading.Event, *, writes: bool) -> None:
         settings, connection = request.settings, request.connection
         self.method = settings.method or ("POST" if writes or settings.body is not None else "GET")
-        # As the user wrote it: a connection's own address may be a secret.
-        self.title = f"{self.method} " + " on ".join(
-            filter(None, [settings.url.partition("?")[0], connection.name if connection else None])
-        )
+        # As the user wrote it, since a connection's own address may be a secret, and without any login.
+        address = re.sub(r"://[^/]*@", "://", settings.url.partition("?")[0])
+        self.title = f"{self.method} " + " on ".join(filter(None, [address, connection.name if connection else None]))
         self._settings, self._cancelled, self._writes = settings, cancelled, writes
         self._has_connection = connection is not None
-        self._redact = Redactor(connection.secrets if connection else ())
         try:
             self._home = httpx.URL(connection.get("url") or "") if connection else httpx.URL(settings.url)
             self.first = self._address(settings.url) if connection else self._home
@@ -60,13 +56,19 @@ class Client:
             self._own_headers = httpx.Headers(settings.headers, encoding="utf-8")
             self._home_headers = httpx.Headers(connection.headers if connection else {}, encoding="utf-8")
             authority = connection and connection.path("sslrootcert")
-            self._http = httpx.AsyncClient(
-                timeout=None, verify=ssl.create_default_context(cafile=authority) if authority else True
-            )
+            self._trusted = context_trusting(authority) if authority else httpx.create_ssl_context()
         except OSError as error:
             raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error
         except (httpx.InvalidURL, ValueError) as error:
             raise NodeError(f"{self.title}: {error}") from error
+        secrets = {
+            *(connection.secrets if connection else ()),
+            *credential_in(self._own_headers.get("authorization", "")),
+        }
+        for url in map(str, (self._home, self.first)):
+            secrets |= login_in(url) | keys_in(url, is_secret=False)
+        self._redact = Redactor(secrets)
+        self._by_proxy: dict[str | None, httpx.AsyncClient] = {}
         self._loop = asyncio.Runner()
 
     def __enter__(self) -> Self:
@@ -74,7 +76,8 @@ class Client:
 
     def __exit__(self, *error: object) -> None:
         with self._loop:
-            self._loop.run(self._http.aclose())
+            for http in self._by_proxy.values():
+                self._loop.run(http.aclose())
 
     def send(self, url: httpx.URL, body: bytes | None) -> Reply:
         """Returns only a successful reply."""
@@ -91,9 +94,7 @@ class Client:
                     not isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError | TimeoutError)
                     or "CERTIFICATE" in cause
                 )
-                if self._writes and not isinstance(
-                    error, httpx.ConnectError | httpx.UnsupportedProtocol | httpx.LocalProtocolError
-                ):
+                if self._writes and not isinstance(error, _NEVER_SENT):
                     raise MayHaveLanded(f"{self.title}: {cause}.") from error
                 if pause is None or hopeless:
                     raise NodeError(f"{self.title}: {cause}.") from error
@@ -101,10 +102,10 @@ class Client:
                 if reply.status < 300 or (self._writes and reply.status == 303):
                     return reply
                 asked = _retry_after(reply.headers)
-                refused = reply.status == 429 or (reply.status == 503 and asked is not None)
+                refused = reply.status == 429 or (reply.status in (403, 503) and asked is not None)
                 if (
                     pause is None
-                    or not (refused if self._writes else reply.status in _PASSING_TROUBLE)
+                    or not (refused or (not self._writes and reply.status in _PASSING_TROUBLE))
                     or (asked or 0) > LONGEST_RETRY_AFTER
                 ):
                     failure = MayHaveLanded if self._writes and reply.status >= 500 and not refused else NodeError
@@ -129,8 +130,24 @@ class Client:
         return answer
 
     def excerpt(self, reply: Reply) -> str:
-        words = " ".join(self._redact(reply.body[:100_000].decode(errors="replace")).split())
-        return f" The reply: {words[:200]}{'…' * (len(words) > 200)}" if words else ""
+        words = self._shortened(reply.body[:100_000].decode(reply.encoding or "utf-8", errors="replace"))
+        return f" The reply: {words}" if words else ""
+
+    def refuse_reported_error(self, document: Any) -> None:
+        """A status of 200 doesn't mean success to every API."""
+        key = None if self._settings.errors_are_data else reported_error(document)
+        selected = parse_path(self._settings.select)[0] if self._settings.select else None
+        if key is None or key == selected:
+            return
+        said = self._shortened(json.dumps(document[key] if key.startswith("error") else document, ensure_ascii=False))
+        failure = MayHaveLanded if self._writes and key == "errors" else NodeError
+        raise failure(
+            f"{self.title}: The reply reports an error: {said} If `{key}` is only data here, set `errors_are_data` to true."
+        )
+
+    def _shortened(self, text: str) -> str:
+        words = " ".join(self._redact(text).split())
+        return words[:_LONGEST_EXCERPT] + "…" if len(words) > _LONGEST_EXCERPT else words
 
     def _address(self, url: str) -> httpx.URL:
         """A relative URL goes after the connection's path, with or without a leading slash."""
@@ -183,8 +200,9 @@ class Client:
             if at_home and self._has_connection and key not in url.params
         }:
             url = url.copy_merge_params(missing)
-        self._http.cookies.clear()  # a cookie knows no port, so it could cross to another origin
-        async with self._http.stream(method, url, headers=headers, content=body) as response:
+        http = self._http_for(url)
+        http.cookies.clear()  # a cookie knows no port, so it could cross to another origin
+        async with http.stream(method, url, headers=headers, content=body) as response:
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk
@@ -192,12 +210,19 @@ class Client:
                     raise NodeError(
                         f"{self.title}: The reply is larger than {self._settings.max_megabytes} MB. Page it, or raise `max_megabytes`."
                     )
-            following = next(
-                (link["url"] for link in response.links.values() if "next" in link.get("rel", "").split()), None
-            )
-            return Reply(
-                url, response.status_code, response.headers, bytes(received), following, response.charset_encoding
-            )
+            return Reply(url, response.status_code, response.headers, bytes(received), response.charset_encoding)
+
+    def _http_for(self, url: httpx.URL) -> httpx.AsyncClient:
+        try:
+            proxy = proxy_for(url)
+            if proxy not in self._by_proxy:
+                transport = httpx.AsyncHTTPTransport(verify=self._trusted, proxy=proxy)
+                self._by_proxy[proxy] = httpx.AsyncClient(timeout=None, transport=transport)
+        except httpx.InvalidURL:  # its text could quote the proxy's password
+            raise NodeError(f"{self.title}: The proxy that the environment names isn't a URL.") from None
+        except ValueError as error:
+            raise NodeError(f"{self.title}: {error}.") from error
+        return self._by_proxy[proxy]
 
 
 def _plain(value: object) -> str | list[str]:
@@ -217,6 +242,8 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 def _cause(error: BaseException) -> str:
     if isinstance(error, httpx.LocalProtocolError):  # its text quotes the header
         return "A header holds a line break or another character that can't be sent"
+    if isinstance(error, httpx.ProxyError | SOCKSError):
+        return f"The proxy didn't connect us: {str(error).rstrip('.')}"
     while (inner := error.__cause__ or error.__context__) and isinstance(error, httpx.ConnectError | OSError) | (
         not str(error)
     ):

@@ -8,8 +8,9 @@ from typing import Any
 import httpx
 
 from querylane_tui.core.connectors.files.reading import FileReader
-from querylane_tui.core.connectors.http.client import Client, Reply
-from querylane_tui.core.connectors.resource_settings import FileSettings, Format, RequestSettings
+from querylane_tui.core.connectors.http.client import Client
+from querylane_tui.core.connectors.http.replies import Reply
+from querylane_tui.core.connectors.resource_settings import AS_FOR_FILES, FileSettings, Format, RequestSettings
 from querylane_tui.core.connectors.resources import Request, SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.gates.paths import parse_path
@@ -48,9 +49,12 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
                 raise NodeError(f"{client.title}: Page {pages} {cause}.")
             reply = client.send(url, body)
             format = next(
-                (name for mark, name in _FORMATS.items() if mark in reply.headers.get("content-type", "")), "json"
+                (name for mark, name in _FORMATS.items() if mark in reply.headers.get("content-type", "").lower()),
+                "json",
             )
-            document = _parse(client, reply) if format == "json" else None
+            content, encoding = _in_utf8(client, reply, settings.encoding)
+            document = _parse(client, reply, content) if format == "json" else None
+            client.refuse_reported_error(document)
             rows = _rows_of(client, reply, document, settings) if format == "json" else None
             if counter and rows and (digest := hashlib.sha256(repr(rows).encode()).digest()) in seen:
                 raise NodeError(
@@ -64,7 +68,7 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
             ):
                 notes.append(f"The reply has no {path}, so it was taken as the only page.")
             if rows or not pages or format != "json":
-                (folder / f"page {pages + 1:07}").write_bytes(reply.body or b"[]" * (format == "json"))
+                (folder / f"page {pages + 1:07}").write_bytes(content or b"[]" * (format == "json"))
                 blank = not reply.body
             pages += 1
             url = _next_url(client, url, reply, document, rows, settings)
@@ -72,8 +76,8 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
         path="page *",
         format=format,
         select=None if blank else settings.select,
-        types=settings.types,
-        date_format=settings.date_format,
+        encoding=encoding,
+        **{name: getattr(settings, name) for name in AS_FOR_FILES - {"encoding"}},
     )
     reader_notes: list[str] = []
     select = FileReader(
@@ -84,9 +88,22 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
     return select, Provenance(from_json=is_json, keys_are_columns=is_json)
 
 
-def _parse(client: Client, reply: Reply) -> Any:
+def _in_utf8(client: Client, reply: Reply, told: str | None) -> tuple[bytes, str | None]:
+    """The body and its encoding, which is None if neither the request nor the reply says."""
+    encoding = told or reply.encoding
+    if encoding is None:
+        return reply.body, None
     try:
-        return json.loads(reply.body or "[]", parse_float=str, parse_int=str)
+        return reply.body.decode(encoding).removeprefix("\ufeff").encode(), "utf_8"
+    except (UnicodeError, LookupError):
+        raise NodeError(f"{client.title}: The reply isn't {encoding} text throughout. Set `encoding`.") from None
+
+
+def _parse(client: Client, reply: Reply, content: bytes) -> Any:
+    try:
+        return json.loads(content or "[]", parse_float=str, parse_int=str)
+    except UnicodeError:
+        raise NodeError(f"{client.title}: The reply isn't UTF-8, and doesn't say what it is. Set `encoding`.") from None
     except (ValueError, RecursionError):
         what = "HTML" if reply.body.lstrip().startswith(b"<") else "cut short or isn't JSON"
         raise NodeError(f"{client.title}: Expected JSON, but the reply is {what}.{client.excerpt(reply)}") from None
