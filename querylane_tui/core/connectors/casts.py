@@ -4,7 +4,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.engines.duck.values import FLOATS, LISTS, NUMBERS, kind_of, members
+from querylane_tui.core.engines.duck.values import FLOATS, INSTANTS, LISTS, NUMBERS, kind_of, members
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 
@@ -23,7 +23,7 @@ def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int 
         return f"len(list_filter({value}, lambda {item}: {item} IS NOT NULL AND NOT coalesce({each}, false))) = 0"
     if source.id in ("varchar", "enum"):
         return f"{cast} IS NOT NULL AND {_text_survives(f'CAST({value} AS VARCHAR)', cast, target)}"
-    if source.id == "timestamp with time zone" and target.id != source.id:
+    if source.id in INSTANTS and target.id not in INSTANTS:
         return "false"  # which clock's time it would become depends on the machine
     return f"(TRY_CAST({cast} AS {source}) = {value} OR TRY_CAST(CAST({cast} AS VARCHAR) AS {source}) = {value})"
 
@@ -36,10 +36,11 @@ def _text_survives(text: str, cast: str, target: DuckDBPyType) -> str:
         same = f"{trimmed(text)} = {trimmed(f'CAST({cast} AS VARCHAR)')}"
         return f"({same} OR lower({text}) IN ('infinity', '-infinity', 'nan'))" if target.id in FLOATS else same
     if target.id == "date" or target.id.startswith("timestamp"):
-        finer = rf"regexp_matches({text}, '\.\d{{6}}\d*[1-9]')"
+        digits = 9 if target.id.endswith("_ns") else 6
+        finer = rf"regexp_matches({text}, '\.\d{{{digits}}}\d*[1-9]')"
         whole = (
             "true"
-            if "zone" in target.id
+            if target.id in INSTANTS
             else f"TRY_CAST({text} AS TIMESTAMP) = {cast} AND NOT regexp_matches({text}, '{_ZONED}')"
         )
         return f"{whole} AND NOT {finer}"
@@ -74,5 +75,14 @@ def declared_cast(cursor: Cursor, source: str, name: str, value: str, declared: 
     [(_, current)] = cursor.describe(f"SELECT {value} FROM {source}")
     if current.id == "varchar" and type.id in NUMBERS:  # whoever asks for a number means `007` to be 7
         value = rf"regexp_replace(trim({value}), '^\+?(-?)0*(\d)', '\1\2')"
+        value = _percentage_as_a_fraction(value)
     refuse_changes(cursor, source, {name: (value, survives(value, current, type), str(type))})
     return f"CAST({value} AS {type})"
+
+
+def _percentage_as_a_fraction(text: str) -> str:
+    """`12.5%` is 0.125, as in a spreadsheet. `1,250%` could be either of two numbers, and stays as it is."""
+    percentage = r"(-?\d{1,15}(?:\.\d{1,16}|,\d\d?)?)[ \x{A0}]?%"
+    number = f"CAST(replace(regexp_extract({text}, '^{percentage}$', 1), ',', '.') AS DECIMAL(34, 16))"
+    fraction = rf"regexp_replace(CAST({number} * 0.01 AS VARCHAR), '\.?0+$', '')"
+    return f"CASE WHEN regexp_full_match({text}, '{percentage}') THEN {fraction} ELSE {text} END"

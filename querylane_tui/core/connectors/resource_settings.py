@@ -22,10 +22,10 @@ _FORMATS: dict[str, Format] = {
 }
 
 
-_SHEET_SETTINGS = {"skip", "header", "date_format", "decimal", "null", "types", "totals"}
+_SHEET_SETTINGS = {"skip", "header", "date_format", "first_year", "decimal", "null", "types", "totals"}
 _SETTINGS_OF_FORMAT: dict[str | None, set[str]] = {
     **dict.fromkeys(["csv", "tsv"], _SHEET_SETTINGS | {"delimiter", "encoding", "quotes"}),
-    **{name: {"select", "encoding", "date_format", "types"} for name in ("json", "jsonl")},
+    **{name: {"select", "encoding", "date_format", "first_year", "types"} for name in ("json", "jsonl")},
     "xlsx": _SHEET_SETTINGS | {"sheet"},
     "parquet": {"types"},
 }
@@ -52,6 +52,7 @@ def _is_an_encoding(name: str) -> str:
 
 _Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_a_separator)]
 _Encoding = Annotated[Name, AfterValidator(_is_an_encoding)]
+_Year = Annotated[int, Field(ge=1000, le=9900)]
 _Totals = Literal["leave_out", "keep"]
 
 
@@ -65,6 +66,9 @@ class FileSettings(Settings):
     header: Annotated[bool | None, Field(title="Has a header")] = None
     sheet: Annotated[Name | None, Field(title="Sheet")] = None
     date_format: Annotated[Name | None, Field(title="Date format", description="Such as %d/%m/%Y")] = None
+    first_year: Annotated[
+        _Year | None, Field(title="First year", description="With 1950, two-digit years are 1950 to 2049")
+    ] = None
     decimal: Annotated[Literal[".", ","] | None, Field(title="Decimal mark")] = None
     null: Annotated[Names | None, Field(title="Null words", description="Such as NA")] = None
     types: Annotated[dict[str, Name], Field(title="Types", description="Such as zip = VARCHAR", default_factory=dict)]
@@ -162,6 +166,7 @@ class RequestSettings(Settings):
     max_pages: Annotated[int, Field(ge=1)] = 10_000
     types: dict[str, Name] = Field(default_factory=dict)
     date_format: Name | None = None
+    first_year: _Year | None = None
     encoding: _Encoding | None = None
     delimiter: _Delimiter | None = None
     quotes: bool | None = None

@@ -246,3 +246,10 @@ def test_the_host_comes_from_pghost(box, postgres, monkeypatch):
     assert "/no/such/socket" in postgres.write("SELECT 1 AS n").error
     monkeypatch.setenv("PGHOST", "127.0.0.1")
     assert postgres.write("SELECT 1 AS n").error is None
+
+
+def test_a_duckdb_sequence_goes_on_too(duckdb):
+    duckdb("CREATE SEQUENCE ids", "CREATE TABLE t (id INT DEFAULT nextval('ids'), code TEXT)")
+    for id, following in ((7, 8), (2, 9)):
+        assert duckdb.write(rows((id, "a"))).error is None
+        assert duckdb("INSERT INTO t (code) VALUES ('b') RETURNING id") == [(following,)]

@@ -86,7 +86,7 @@ def test_a_column_gets_a_type_only_if_its_last_value_survives_it(box, values, ty
     "content, cause, setting, value",
     [
         ("k,v\na,03/04/2026\n", "`date_format`", {"date_format": "%m/%d/%Y"}, "2026-03-04"),
-        ("k,v\na,31/12/26\n", "`date_format`", {"date_format": "%d/%m/%y"}, "2026-12-31"),
+        ("k,v\na,01/12/26\n", "`date_format`", {"date_format": "%d/%m/%y"}, "2026-12-01"),
         ("k;v\na;1.234\n", "`decimal`", {"decimal": ","}, 1234),
         ('k,v\na,"1,234"\n', "`decimal`", {"decimal": ","}, Decimal("1.234")),
         ("People\nk,v\na,b\nc,d\n", "a.csv:2: This row has 2 values", {"skip": 1}, "b"),

@@ -78,3 +78,53 @@ def test_what_excel_cannot_hold_is_refused_and_the_old_file_stays(box, query, ca
     box.export("out", "rows", "a.xlsx")
     assert cause in box.run().nodes["out"].error
     assert old.read_text() == "old"
+
+
+def formatted(box, format, *cells):
+    with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
+        sheet = book.add_worksheet("Mine")
+        sheet.write_row(2, 1, ["key", "v"])
+        sheet.write_column(3, 1, ["k"] * len(cells))
+        sheet.write_column(3, 2, cells, book.add_format({"num_format": format}))
+    report = box.load("a.xlsx")
+    return report.outputs["result"].columns[1].type, [row["v"] for row in box.rows("it")]
+
+
+@pytest.mark.parametrize(
+    "format, cells, type, read",
+    [
+        ("00000", [2139, 10001, 123456], "VARCHAR", ["02139", "10001", "123456"]),
+        ("00000", [10001], "VARCHAR", ["10001"]),
+        (r"000\-00\-0000", [12345678], "VARCHAR", ["012-34-5678"]),
+        ("0.00", [2139], "BIGINT", [2139]),
+        ("h:mm", [0.385416666666667, 0], "TIME", ["09:15:00", "00:00:00"]),
+        ("[h]:mm:ss", [1.104166666666667, 0.25], "INTERVAL", ["26:30:00", "06:00:00"]),
+    ],
+)
+def test_a_cell_is_what_its_format_makes_it(box, format, cells, type, read):
+    assert formatted(box, format, *cells) == (type, read)
+
+
+@pytest.mark.parametrize(
+    "result, said", [("", "1 formula with no result, from B2"), (0, "never to have been computed"), (4, "Read a.xlsx")]
+)
+def test_formulas_that_were_never_computed_are_told_of(box, result, said):
+    with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["n", "twice"])
+        sheet.write_number(1, 0, 2)
+        sheet.write_formula(1, 1, "=A2*2", None, result)
+    assert said in box.load("a.xlsx").notes[-1]
+
+
+def test_a_sheet_loses_its_totals(box):
+    workbook(box, Data=[["id", "share"], [1, 0.1], [2, 0.2], ["Total", 0.1 + 0.2]])
+    assert box.read("a.xlsx") == [{"id": 1, "share": Decimal("0.1")}, {"id": 2, "share": Decimal("0.2")}]
+
+
+def test_zip_headers_may_differ_in_their_times(box):
+    workbook(box, Data=TABLE)
+    content = bytearray((box.root / "a.xlsx").read_bytes())
+    for part in zipfile.ZipFile(box.root / "a.xlsx").infolist():
+        content[part.header_offset + 10] ^= 1
+    assert box.read("a.xlsx", bytes(content)) == ROWS

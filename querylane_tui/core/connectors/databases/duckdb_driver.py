@@ -21,6 +21,11 @@ _WIDER = {
     "float": "DOUBLE",
 }
 _WIDER |= dict.fromkeys(["enum", "null"], "VARCHAR")
+_SEQUENCES = r"""
+SELECT column_name, regexp_extract(column_default, '^nextval\(''(.*)''\)$', 1) AS name, coalesce(last_value + 1, start_value)
+FROM duckdb_columns() AS c JOIN duckdb_sequences() AS s USING (database_name)
+WHERE c.schema_name = ? AND table_name = ? AND increment_by > 0 AND database_name = current_database()
+    AND name IN (sequence_name, s.schema_name || '.' || sequence_name)"""
 
 
 class DuckFile(Driver):
@@ -83,6 +88,15 @@ class DuckFile(Driver):
         load.cursor.run(f"CREATE TABLE {name}.rows AS SELECT {values} FROM {load.source}")
         load.cursor.run(f"CHECKPOINT {name}; DETACH {name}")
         self._db.execute(f"{attach} (READ_ONLY); INSERT INTO {table} BY NAME FROM {name}.rows")
+
+    def finish_table(self, table: TableName, slots: Sequence[Slot]) -> list[str]:
+        """Moves a sequence past the ids that were written, or the next row without one would clash."""
+        written = {slot.name for slot in slots}
+        for column, sequence, following in self._db.execute(_SEQUENCES, list(table)).fetchall():
+            if column in written:
+                last = f"SELECT max(TRY_CAST({identifier(column)} AS BIGINT)) AS id FROM {self.spell(table)}"
+                self.ask(f"SELECT setval({literal(sequence)}, id) FROM ({last}) WHERE id >= {following}")
+        return []
 
     def differ(self, one: str, other: str) -> str:
         return f"encode(CAST({one} AS VARCHAR)) <> encode(CAST({other} AS VARCHAR))"

@@ -41,13 +41,12 @@ from querylane_tui.core.connectors.databases.spool import (
 from querylane_tui.core.connectors.files.spellings import VALUE
 from querylane_tui.core.connectors.tls import context_trusting
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
-from querylane_tui.core.engines.duck.values import FLOATS, INTEGERS, LISTS, json_sql, kind_of, text_sql
+from querylane_tui.core.engines.duck.values import FLOATS, INSTANTS, INTEGERS, LISTS, json_sql, kind_of, text_sql
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.sql.scanner import nesting, scan
 
 _BINARY = 63
-_INSTANT = DuckDBPyType("TIMESTAMPTZ")
 _WHOLE = {
     FIELD_TYPE.TINY: "TINYINT",
     FIELD_TYPE.SHORT: "SMALLINT",
@@ -432,8 +431,11 @@ def _keeping_its_order(sql: str) -> str:
 
 def _in_utc(value: str, type: DuckDBPyType, slot: Slot) -> tuple[str, DuckDBPyType]:
     """MySQL has no type with a zone, and the session is in UTC."""
-    is_moment = type == _INSTANT and slot.declared.startswith(("datetime", "timestamp"))
-    return (f"timezone('UTC', {value})", DuckDBPyType("TIMESTAMP")) if is_moment else (value, type)
+    if type.id not in INSTANTS or not slot.declared.startswith(("datetime", "timestamp")):
+        return value, type
+    if type.id.endswith("_ns"):
+        return f"make_timestamp_ns(epoch_ns({value}))", DuckDBPyType("TIMESTAMP_NS")
+    return f"timezone('UTC', {value})", DuckDBPyType("TIMESTAMP")
 
 
 def _as_sent(value: str, type: DuckDBPyType, slot: Slot) -> str:

@@ -39,6 +39,7 @@ from querylane_tui.core.connectors.files.spellings import VALUE
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.values import (
     FLOATS,
+    INSTANTS,
     INTEGERS,
     LISTS,
     NUMBERS,
@@ -81,7 +82,7 @@ _NEW_TYPES = {
     "time": "time",
     "time with time zone": "timetz",
     "interval": "interval",
-    "timestamp with time zone": "timestamptz",
+    **dict.fromkeys(INSTANTS, "timestamptz"),
     "uuid": "uuid",
     "blob": "bytea",
     "decimal": "numeric",

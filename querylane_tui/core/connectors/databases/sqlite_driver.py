@@ -26,7 +26,7 @@ from querylane_tui.core.connectors.databases.spool import (
 from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.connectors.files.spellings import VALUE
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
-from querylane_tui.core.engines.duck.values import FLOATS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
+from querylane_tui.core.engines.duck.values import FLOATS, INSTANTS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
 from querylane_tui.core.sql.scanner import scan
 
 _BIGINT, _DOUBLE = DuckDBPyType("BIGINT"), DuckDBPyType("DOUBLE")
@@ -45,7 +45,7 @@ _DECLARED = {
 _NEW_TYPES = {
     "boolean": "BOOLEAN",
     "date": "DATE",
-    "timestamp with time zone": "TIMESTAMPTZ",
+    **dict.fromkeys(INSTANTS, "TIMESTAMPTZ"),
     "blob": "BLOB",
     "decimal": "DECIMAL",
     **dict.fromkeys(FLOATS, "REAL"),

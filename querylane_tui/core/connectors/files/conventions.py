@@ -4,31 +4,58 @@ import re
 from collections.abc import Sequence
 
 from querylane_tui.core.connectors.files.proof import TextColumn, exact_type, size_questions
-from querylane_tui.core.connectors.files.spellings import TWO_DIGIT_YEAR
+from querylane_tui.core.connectors.files.spellings import DECIMAL
 from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 
 _NEARLY_ALL = 0.6
 _WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
+_WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "฿", "₱", "₦")
+_NAME_OF_A_VERSION = re.compile(
+    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
+)
 
 
 def settle_conventions(
     cursor: Cursor, source: str, columns: Sequence[TextColumn], settings: FileSettings, delimiter: str
 ) -> None:
     """Raises NodeError, naming the setting, for a column that can be read in two ways."""
+    decided = [column for column in columns if not column.rival]
     for column in columns:
-        if _convention(column) == "," and not column.rival and settings.decimal != ",":
-            _doubt_decimal_commas(column, [other for other in columns if not other.rival], delimiter)
-    certain = {_convention(column) for column in columns if not column.rival}
+        if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
+            column.keep_as_text()
+    for column in decided:
+        if _convention(column) == "," and settings.decimal != "," and not column.currency:
+            _doubt_decimal_commas(column, decided, delimiter)
+    certain = {_convention(column) for column in decided}
     for column in columns:
         if column.spelling and column.rival:
             _choose(cursor, source, column, certain, settings, delimiter)
-        elif not column.spelling and column.seen and column.name not in settings.types and _has_short_years(column):
-            raise NodeError(
-                f"Column {column.name} has dates with two-digit years, such as {column.seen[0]}."
-                ' Set `date_format`, for example "%d/%m/%y", or keep them as text with `types`.'
-            )
+        refuse_doubtful_years(cursor, source, column, settings)
+
+
+def refuse_doubtful_years(cursor: Cursor, source: str, column: TextColumn, settings: FileSettings) -> None:
+    """Excel takes 30 to 68 for the 1900s, and POSIX for the 2000s. Raises NodeError."""
+    spelling = column.spelling
+    if spelling is None or "%y" not in (spelling.date_format or "") or settings.first_year:
+        return
+    is_doubtful = f"year({spelling.read(column.sql)}) BETWEEN 2030 AND 2068"
+    for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {is_doubtful} LIMIT 1"):
+        raise NodeError(
+            f"Column {column.name} has {value}, whose year could be in the 1900s or the 2000s."
+            " Set `first_year` to the earliest that two digits can mean, such as 1930 or 2000."
+        )
+
+
+def is_dotted(column: TextColumn) -> bool:
+    """Dates such as 02.03.2026 are day first wherever they are written."""
+    return column.spelling is not None and (column.spelling.date_format or "").startswith("%d.")
+
+
+def _is_a_version(column: TextColumn) -> bool:
+    """As numbers, `1.1` and `1.10` would be the same."""
+    return column.spelling is DECIMAL and _NAME_OF_A_VERSION.search(column.name) is not None
 
 
 def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], delimiter: str) -> None:
@@ -39,14 +66,20 @@ def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], deli
     elif delimiter == "," and not any(re.search(r"[^-\d,]", value) for value in with_commas):
         if any(_convention(other) == "." for other in others):
             column.keep_as_text()
-        else:
+        elif not any(_convention(other) == "," and _has_only_fractions(other) for other in others):
             raise NodeError(
                 f'Column {column.name} has "{with_commas[0]}". Set `decimal` to "," if that is a number, or `types` to keep it text.'
             )
 
 
-def _has_short_years(column: TextColumn) -> bool:
-    return all(re.fullmatch(TWO_DIGIT_YEAR, value) for value in column.seen)
+def _has_only_fractions(column: TextColumn) -> bool:
+    """Whether its commas can't be those of lists: of `-8,15`, `4,05`, `0,17`, or `4,50` beside `120,40`."""
+    pairs = [value.split(",") for value in column.seen if "," in value]
+    if column.currency or any(re.search(r"\D|^0$", whole) and len(rest) > 1 for whole, rest in pairs):
+        return True
+    if any(whole.startswith("-") or re.match(r"0\d", rest) for whole, rest in pairs):
+        return True
+    return all(len(rest) == 2 for _, rest in pairs) and len({len(whole) for whole, _ in pairs}) > 1
 
 
 def _convention(column: TextColumn) -> str | None:
@@ -65,16 +98,18 @@ def _choose(
         column.family != "exact" or "." in certain or any(value.strip("- ").isdecimal() for value in column.seen)
     )
     told = {settings.decimal} & set(both) or (certain & set(both) if follows_the_file else set())
-    if not example or (not told and "." in both and "," not in example[0][0] and delimiter != ";"):
+    if not example:
         return
+    [(value,)] = example
+    told = told or _by_custom(column, value, delimiter)
     if len(told) != 1 and column.family == "exact":
         raise NodeError(
-            f'Column {column.name} has {example[0][0]}, which may hold a fraction or thousands. Set `decimal` to "." or ",".'
+            f'Column {column.name} has {value}, which may hold a fraction or thousands. Set `decimal` to "." or ",".'
         )
     if len(told) != 1:
-        formats = " or ".join(f'"{(each.note or "").rpartition(" ")[2]}"' for each in both.values())
+        formats = " or ".join(f'"{each.date_format}"' for each in both.values())
         raise NodeError(
-            f"Column {column.name} has {example[0][0]}, and no value shows which is the day. Set `date_format` to {formats}."
+            f"Column {column.name} has {value}, and no value shows which is the day. Set `date_format` to {formats}."
         )
     column.spelling = both[told.pop()]
     if column.family == "exact":
@@ -82,12 +117,28 @@ def _choose(
         column.type = exact_type(*sizes) or "VARCHAR"
 
 
+def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None]:
+    """The convention that nearly everyone who writes such a value means, if there is one."""
+    if column.family != "exact":
+        return {"%d/%m"} if is_dotted(column) else set()
+    if delimiter == ";":
+        return set()
+    if column.currency:
+        return {"."} if column.currency in _WITH_A_DECIMAL_POINT else set()
+    # Beside whole numbers below a thousand, `450.000` is as likely to be a large one.
+    has_whole_numbers = delimiter not in (",", "cells") and any(each.strip("- ").isdecimal() for each in column.seen)
+    return set() if "," in value or has_whole_numbers else {"."}
+
+
 def why_text(column: TextColumn) -> str | None:
     """For a column that is nearly all numbers or dates, the value that kept it text."""
     if column.spelling or len(column.seen) < 2:
         return None
     if column.candidates and all(re.fullmatch(_WITH_A_UNIT, value) for value in column.seen):
-        return f"Column {column.name} stayed text because a number would lose the unit in '{column.seen[0]}'."
+        advice = " `types` makes fractions of them." if column.seen[0].endswith("%") else ""
+        return f"Column {column.name} stayed text because a number would lose the unit in '{column.seen[0]}'.{advice}"
+    if _NAME_OF_A_VERSION.search(column.name) and column.candidates and all(map(DECIMAL.looks_right, column.seen)):
+        return f"Column {column.name} stayed text, since the versions 1.1 and 1.10 are one number."
     values = list(dict.fromkeys(column.seen)) if len(set(column.seen)) > 10 else column.seen
     best = max(column.candidates, key=lambda spelling: sum(map(spelling.looks_right, values[:20])), default=None)
     misfits = [value for value in column.seen if best and not best.looks_right(value)]

@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.files.header import SAMPLE_ROWS, Header, Row, find_header, reach
+from querylane_tui.core.connectors.files.header import Header, find_header, sample_of
+from querylane_tui.core.connectors.files.preamble import Row, later_header, reach
 from querylane_tui.core.connectors.files.text import TextFile, pour
 from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.problems import NodeError
@@ -35,6 +36,9 @@ class Sheet:
     longest_row: int = 0
     text_columns: frozenset[str] = frozenset()
     """Those that the file itself says are text."""
+    duration_columns: frozenset[str] = frozenset()
+    """Those in which the file itself says that `26:30:00` is a length of time."""
+    notes: tuple[str, ...] = ()
 
 
 class _StrayQuote(NodeError):
@@ -49,6 +53,7 @@ class DelimitedFile:
         self._copy = copy
         self._check_cancelled = check_cancelled
         self._spaced = False
+        self._padded = False
         self._quotes = settings.quotes
         with text.open() as file:
             head = file.readline(100)
@@ -59,15 +64,15 @@ class DelimitedFile:
         told = re.fullmatch(r'"?sep=(.)"?\s*', head)  # Excel's hint
         if told and settings.skip is None:
             settings = settings.model_copy(update={"skip": 1})
-        size = SAMPLE_ROWS + (settings.skip or 0)
+        self._skip = settings.skip or 0
         choices = settings.delimiter or (told and told[1]) or ("\t,;|" if is_tsv else DELIMITERS)
-        self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each, size)[settings.skip or 0 :]))
-        rows = self._sample(self._delimiter, size)
+        self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
+        rows = self._sample(self._delimiter)
         self._header = find_header(text.name, rows, settings)
         rest = [cell for cell in rows[self._header.above][1:] if cell]
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
-            self._header = find_header(text.name, self._sample(self._delimiter, size), settings)
+            self._header = find_header(text.name, self._sample(self._delimiter), settings)
 
     def as_it_is(self) -> Sheet:
         """Quick, but DuckDB refuses it if any row is irregular."""
@@ -90,6 +95,9 @@ class DelimitedFile:
         try:
             longest = write_rows(self._copy, len(self._header.names), self._regular_rows(), self._check_cancelled)
         except _StrayQuote:
+            if not self._padded and self._quotes is not False:
+                self._padded = True
+                return self.tidied()
             if self._delimiter != "\t" or self._quotes is not None:
                 raise
             self._quotes = False  # many tab-separated files have no quoting at all
@@ -104,10 +112,10 @@ class DelimitedFile:
         quoting: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=self._spaced, quoting=quoting, strict=strict)
 
-    def _sample(self, delimiter: str, size: int) -> list[list[str]]:
+    def _sample(self, delimiter: str) -> list[Row]:
         with self._text.open() as file:
             try:
-                return list(islice(self._reader(file, delimiter), size))
+                return sample_of(self._reader(file, delimiter), self._skip)
             except csv.Error:
                 raise NodeError(
                     f"{self._text.name} has a row of more than {LONGEST_ROW >> 20} MB, or a quote that is never closed."
@@ -128,10 +136,11 @@ class DelimitedFile:
 
         with self._text.open() as file:
             source = lines(file)
+            body = _without_padding(source, self._delimiter) if self._padded and self._quotes is not False else source
             above = self._reader(source, self._delimiter)
             for _ in islice(above, header.above + header.is_a_row):
                 pass
-            reader = self._reader(source, self._delimiter, strict=True)
+            reader = self._reader(body, self._delimiter, strict=True)
             try:
                 for row in reader:
                     start, line = above.line_num + line + 1, reader.line_num
@@ -168,11 +177,35 @@ def write_rows(path: Path, width: int, rows: Iterable[Row], check_cancelled: Cal
     return 4 * longest
 
 
-def _regularity(rows: list[list[str]]) -> tuple[float, int]:
+def _without_padding(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Takes out the spaces and tabs between a closing quote and the delimiter."""
+    between = re.escape(delimiter)
+    padding = " " if delimiter == "\t" else r"[ \t]"
+    quoted = re.compile(
+        rf'(?:^|(?<={between}))"(?:[^"]|"")*+(?:(?P<closed>")(?P<padding>{padding}*(?={between}|[\r\n]|$))?)?'
+    )
+    is_inside = False
+
+    def trimmed(value: re.Match[str]) -> str:
+        nonlocal is_inside
+        is_inside = not value["closed"]
+        return value[0].removesuffix(value["padding"] or "")
+
+    for line in lines:
+        opening = '"' if is_inside else ""  # the line goes on with a value that an earlier one opened
+        yield quoted.sub(trimmed, opening + line).removeprefix(opening)
+
+
+def _regularity(rows: list[Row]) -> tuple[float, int]:
     """How well a delimiter splits the sample: best into the same number of cells in every row, the first too."""
+    first = next((n for n, row in enumerate(rows) if reach(row)), 0)
+    start = later_header(rows, first, over_numbers_only=True) if rows else None
+    if start is not None and len({len(row) for row in rows[start:] if reach(row) > 1}) == 1:
+        rows = rows[start:]  # the sentences of a preamble say nothing about the table
     widths = [len(row) for row in rows if reach(row)]
     split = Counter(width for width in widths if width > 1)
-    if not split or (widths[0] == 1 and 2 * split.total() < len(widths) and widths[-1] == 1):
+    is_one_column = widths[:1] == [1] and 2 * split.total() < len(widths) and (widths[-1] == 1 or set(split) == {2})
+    if not split or is_one_column:
         return 0, 0
     width, times = max(split.items(), key=lambda item: item[::-1])
     return (times + split.total()) / len(widths) + (widths[0] == width) / 2, width

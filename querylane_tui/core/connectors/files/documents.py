@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.casts import declared_cast
+from querylane_tui.core.connectors.files.conventions import is_dotted, refuse_doubtful_years
 from querylane_tui.core.connectors.files.header import MOST_COLUMNS, filename_column, unique_names
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
+from querylane_tui.core.connectors.files.repeated_keys import rename_repeated_keys
 from querylane_tui.core.connectors.files.spellings import JSON_NUMBERS, date_spellings
 from querylane_tui.core.connectors.files.text import TextFile, pour
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value
 from querylane_tui.core.gates.paths import parse_path
@@ -83,19 +86,19 @@ def _complaint(text: TextFile, is_lines: bool) -> str | None:
 
 
 class DocumentTable:
-    def __init__(
-        self, cursor: Cursor, documents: Sequence[Document], select: str | None, date_format: str | None
-    ) -> None:
+    def __init__(self, cursor: Cursor, documents: Sequence[Document], settings: FileSettings) -> None:
         self.notes: list[str] = []
         self._cursor = cursor
-        self._dates = date_spellings(date_format)
+        self._settings = settings
+        self._dates = date_spellings(settings, short_years=False)
         self._mark = secrets.token_hex(8)
         self._table = f'temp."#json{self._mark}"'
         self._leaves: dict[str, list[TextColumn]] = defaultdict(list)
         self._load(documents)
+        self.notes += rename_repeated_keys(cursor, self._table)
         self._protect_long_numbers()
-        if select:
-            self._narrow(select)
+        if settings.select:
+            self._narrow(settings.select)
 
     def fields_by_file(self) -> dict[str, list[str]]:
         """The keys, and the paths inside them, of each file that has rows. Ask before `select`."""
@@ -124,14 +127,18 @@ class DocumentTable:
             staged.append(f"{f'struct_extract(parsed, {literal(key)})' if key in plain else own} AS c{number}")
         documents = f"SELECT {row('coalesce(exact, plain)')} AS doc, file FROM {self._table}"
         self._replace(f"SELECT {', '.join(staged)} FROM (SELECT doc, file, {parsed} AS parsed FROM ({documents}))")
-        makers = [self._plan(shape, self._table, f"c{number}", 0) for number, shape in enumerate(shapes.values())]
+        makers = [
+            self._plan(shape, self._table, f"c{number}", key, 0) for number, (key, shape) in enumerate(shapes.items())
+        ]
         for source, leaves in self._leaves.items():
             prove(self._cursor, source, leaves)
-            for leaf in (leaf for leaf in leaves if leaf.rival and leaf.family == "date"):
-                self.notes.append(
-                    f"Dates such as {leaf.seen[0]} stayed text, as no value shows which is the day. Set `date_format`."
-                )
-                leaf.keep_as_text()
+            for leaf in leaves:
+                if leaf.rival and leaf.family == "date" and not is_dotted(leaf):
+                    self.notes.append(
+                        f"Dates such as {leaf.seen[0]} stayed text, as no value shows which is the day. Set `date_format`."
+                    )
+                    leaf.keep_as_text()
+                refuse_doubtful_years(self._cursor, source, leaf, self._settings)
         values = {name: make(f"c{number}") for number, (name, make) in enumerate(zip(names, makers, strict=True))}
         for name, type in types.items():
             if rows and name not in values:
@@ -194,15 +201,15 @@ class DocumentTable:
     def _replace(self, select: str) -> None:
         self._cursor.run(f"CREATE OR REPLACE TEMP TABLE {self._table} AS {select}")
 
-    def _plan(self, shape: Structure, source: str, value: str, depth: int) -> Callable[[str], str]:
+    def _plan(self, shape: Structure, source: str, value: str, name: str, depth: int) -> Callable[[str], str]:
         """Lists the leaves to prove, and returns what builds the typed value once they are."""
         if isinstance(shape, list):
             item = f"item{depth}"
-            make = self._plan(shape[0], f"(SELECT unnest({value}) AS {item} FROM {source})", item, depth + 1)
+            make = self._plan(shape[0], f"(SELECT unnest({value}) AS {item} FROM {source})", item, name, depth + 1)
             return lambda sql: f"list_transform({sql}, lambda {item}: {make(item)})"
         if isinstance(shape, dict):
             makers = {
-                key: self._plan(each, source, f"struct_extract({value}, {literal(key)})", depth)
+                key: self._plan(each, source, f"struct_extract({value}, {literal(key)})", f"{name}.{key}", depth)
                 for key, each in shape.items()
             }
 
@@ -222,7 +229,7 @@ class DocumentTable:
         def unmarked(sql: str) -> str:
             return sql if shape == "VARCHAR" else f"replace({sql}, '{self._mark}', '')"
 
-        leaf = TextColumn(value, unmarked(value), self._dates if shape == "VARCHAR" else JSON_NUMBERS)
+        leaf = TextColumn(name, unmarked(value), self._dates if shape == "VARCHAR" else JSON_NUMBERS)
         self._leaves[source].append(leaf)
         return lambda sql: (
             leaf.typed(unmarked(sql)) if leaf.spelling or shape == "VARCHAR" else f"CAST({unmarked(sql)} AS JSON)"

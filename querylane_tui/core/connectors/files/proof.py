@@ -29,6 +29,10 @@ class TextColumn:
     type: str = "VARCHAR"
     spoiler: str | None = None
     """The value that ruled out the last spelling."""
+    currency: str = ""
+    """The sign that `sql` takes off every value."""
+    original: str | None = None
+    """The text as it is in the file, if `sql` has taken something off."""
 
     @property
     def family(self) -> Family | None:
@@ -39,6 +43,7 @@ class TextColumn:
 
     def keep_as_text(self) -> None:
         self.spelling, self.rival, self.type = None, None, "VARCHAR"
+        self.sql, self.original, self.currency = self.original or self.sql, None, ""
 
 
 def prove(cursor: Cursor, source: str, columns: Sequence[TextColumn], also: str = "count(*)") -> int:

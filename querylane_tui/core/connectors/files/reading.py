@@ -13,6 +13,7 @@ from querylane_tui.core.connectors.files.gaps import gaps_among
 from querylane_tui.core.connectors.files.parquet import columns_by_file, select_parquet
 from querylane_tui.core.connectors.files.tables import SheetTable
 from querylane_tui.core.connectors.files.text import TextFile, as_utf8
+from querylane_tui.core.connectors.files.totals import without_totals
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.duck.cursor import Cursor
@@ -99,7 +100,7 @@ class FileReader:
     def _note_gaps(self, columns_by_file: Mapping[str, Collection[str]]) -> None:
         self.provenance.gaps = gaps = gaps_among(columns_by_file)
         notes = [f"Column {column} is not in {files}, where it is null." for column, files in sorted(gaps.items())]
-        self._notes += notes[:_MOST_NOTES_OF_A_KIND]
+        self._notes += _first_few(notes)
 
     def _sheets(self) -> str:
         files = [self._sheet_file(path) for path in self._stamps]
@@ -115,12 +116,14 @@ class FileReader:
             from querylane_tui.core.connectors.files.workbook_reading import WorkbookFile
 
             return WorkbookFile(
-                self._source.name_of(path), path, self._settings, self._spare(), self._cursor.check_cancelled
+                self._source.name_of(path), path, self._settings, self._spare, self._cursor.check_cancelled
             )
         is_tsv = self._format(path) == "tsv"
         return DelimitedFile(self._text(path), self._settings, is_tsv, self._spare(), self._cursor.check_cancelled)
 
     def _sheet_table(self, sheets: Sequence[Sheet]) -> str:
+        if self._settings.totals != "keep":
+            sheets = [without_totals(sheet, self._spare, self._cursor.check_cancelled) for sheet in sheets]
         try:
             table = SheetTable(self._cursor, sheets, self._settings)
             select = table.select()
@@ -132,7 +135,8 @@ class FileReader:
             for sheet in sheets
             if sheet.header.above
         ]
-        self._notes += titled[:_MOST_NOTES_OF_A_KIND] + table.notes
+        own = [note for sheet in sheets for note in sheet.notes]
+        self._notes += [*_first_few(titled), *_first_few(own), *table.notes]
         self._note_gaps({sheet.name: set(sheet.header.names) - sheet.header.unnamed for sheet in sheets})
         return select
 
@@ -143,7 +147,7 @@ class FileReader:
             )
             for path in self._stamps
         ]
-        table = documents.DocumentTable(self._cursor, found, self._settings.select, self._settings.date_format)
+        table = documents.DocumentTable(self._cursor, found, self._settings)
         self._note_read([f"{document.text.encoding} JSON" for document in found])
         self.provenance = Provenance(from_json=True, keys_are_columns=True)
         if len(found) > 1:
@@ -159,3 +163,8 @@ class FileReader:
         if len(files) > 1:
             self._note_gaps(columns_by_file(self._cursor, files))
         return select
+
+
+def _first_few(notes: list[str]) -> list[str]:
+    others = len(notes) - _MOST_NOTES_OF_A_KIND
+    return notes if others <= 0 else [*notes[:_MOST_NOTES_OF_A_KIND], f"… and {others:,} more such notes."]

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
+from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.sql.quoting import literal
 
-Family = Literal["boolean", "exact", "float", "date", "instant"]
+Family = Literal["boolean", "exact", "float", "date", "instant", "time", "duration"]
 VALUE = "<value>"
 
 
@@ -23,6 +25,7 @@ class Spelling:
     convention: str | None = None
     """The choice that it depends on: the decimal mark, or the order of day and month."""
     note: str | None = None
+    date_format: str | None = None
 
     def looks_right(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text, re.ASCII) is not None
@@ -86,23 +89,43 @@ ISO_DATES = [
 ]
 _CLOCK = r"(?: \d\d?:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
 _CLOCK_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-TWO_DIGIT_YEAR = rf"(?:{_DAY}/{_MONTH}|{_MONTH}/{_DAY}|{_DAY}[- ]{_MONTH_NAME})[-/ ]\d\d{_CLOCK}"
+_FINE_CLOCK = r"(?: \d\d?:\d\d:\d\d(?:\.\d{1,9})?)?"
 
 
-def _written_date(format: str) -> list[Spelling]:
+def _instant(digits: int, type: str) -> Spelling:
+    """With a space before its zone, as Ruby and git write it, or with more digits, as .NET does."""
+    offset = f"regexp_replace({VALUE}, ' ?(UTC|GMT|Z)$| ([-+][0-9:]+)$', '\\2')"
+    zoned = f"if(regexp_matches({VALUE}, '[CTZ]$'), {offset} || 'Z', {offset})"
+    pattern = rf"{_ISO_DATE}{_ISO_TIME % digits} ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
+    return Spelling("instant", pattern, f"CAST({zoned} AS {type})", type, f"TRY_CAST({zoned} AS {type}) IS NOT NULL")
+
+
+_INSTANTS = [_instant(6, "TIMESTAMPTZ"), _instant(9, "TIMESTAMPTZ_NS")]
+_TWELVE_HOURS = f"try_strptime(replace({VALUE}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])"
+_TIMES = [
+    # `3:45` is as likely a song's length or a score, so it needs its seconds or a second digit.
+    _iso("time", r"(?:[01]\d|2[0-3]):[0-5]\d|(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6}0*)?", "TIME"),
+    Spelling("time", r"(?:0?[1-9]|1[0-2]):[0-5]\d(?::[0-5]\d)? ?[AaPp][Mm]", f"CAST({_TWELVE_HOURS} AS TIME)", "TIME"),
+]
+DURATION = _iso("duration", r"-?\d{1,9}:[0-5]\d:[0-5]\d(?:\.\d{1,6})?", "INTERVAL")
+
+
+def _written_date(format: str, first_year: int | None) -> list[Spelling]:
     """A strptime format, alone and with a time after it."""
     parts = {"%d": _DAY, "%m": _MONTH, "%Y": _YEAR, "%y": r"\d\d", "%b": _MONTH_NAME}
-    if re.search("%[dmYy]%", format):  # `20261231` must have every digit
+    if re.search(r"%[dmYy]%|\.%y", format):  # `20261231` must have every digit, and `1.2.10` is a version
         parts |= {"%d": r"\d\d", "%m": r"\d\d"}
     pattern = re.sub("%-?.|.", lambda m: parts.get(m[0], ".+" if m[0][0] == "%" else re.escape(m[0])), format)
     day, month = format.find("%d"), format.find("%m")
-    order = None if min(day, month) < 0 or format.startswith("%Y") else "%d/%m" if day < month else "%m/%d"
+    order = None if min(day, month) < 0 or format.startswith(("%Y", "%y")) else "%d/%m" if day < month else "%m/%d"
 
     def spelling(family: Family, type: str, clock: str, formats: list[str]) -> Spelling:
         formats += [each.replace("%b", "%B") for each in formats if "%b" in each]
         parsed = f"try_strptime(trim({VALUE}), {literal(formats)})"
+        if first_year and "%y" in format:
+            parsed = _in_century(parsed, first_year)
         sql, valid = f"CAST({parsed} AS {type})", f"{parsed} IS NOT NULL"
-        return Spelling(family, f" *{pattern}{clock} *", sql, type, valid, order, f"dates as {format}")
+        return Spelling(family, f" *{pattern}{clock} *", sql, type, valid, order, f"dates as {format}", format)
 
     if re.search("%[zZ]", format):
         return [spelling("instant", "TIMESTAMPTZ", "", [format])]
@@ -111,7 +134,15 @@ def _written_date(format: str) -> list[Spelling]:
     return [
         spelling("date", "DATE", "", [format]),
         spelling("date", "TIMESTAMP", _CLOCK, [format + each for each in _CLOCK_FORMATS]),
+        spelling("date", "TIMESTAMP_NS", _FINE_CLOCK, [f"{format} %H:%M:%S.%n", f"{format} %H:%M:%S", format]),
     ]
+
+
+def _in_century(moment: str, first_year: int) -> str:
+    """Moves it by whole centuries, to one of the hundred years from this one. Null if its day isn't in that year."""
+    years = f"({first_year} + (year({moment}) - {first_year} + 10000) % 100 - year({moment}))"
+    moved = f"({moment} + to_years(CAST({years} AS INTEGER)))"
+    return f"CASE WHEN day({moved}) = day({moment}) THEN {moved} END"
 
 
 _DATE_FORMATS = [
@@ -122,19 +153,28 @@ _DATE_FORMATS = [
     ),
     *("%d %b %Y", "%d-%b-%Y", "%d/%b/%Y", "%d. %b %Y", "%b %d, %Y", "%b %d %Y"),
 ]
-_WRITTEN_DATES = [spelling for format in _DATE_FORMATS for spelling in _written_date(format)]
+_SHORT_YEAR_FORMATS = ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y", "%d/%b/%y"]
 _WRITTEN_NUMBERS = [_written_number(".", ","), _written_number(",", ".")]
 JSON_NUMBERS = [INTEGER, DECIMAL, DOUBLE]
+NUMBERS = [INTEGER, DECIMAL, *_WRITTEN_NUMBERS]
 
 
-def date_spellings(date_format: str | None) -> list[Spelling]:
+def date_spellings(settings: FileSettings, *, short_years: bool = True) -> list[Spelling]:
     """For what the file itself calls text, and so is no number."""
-    return [each for each in cell_spellings(date_format) if each.family in ("date", "instant")]
+    every = _spellings(settings.date_format, settings.first_year, short_years)
+    return [each for each in every if each.family in ("date", "instant")]
 
 
-def cell_spellings(date_format: str | None) -> list[Spelling]:
+def cell_spellings(settings: FileSettings) -> list[Spelling]:
     """Every spelling that a cell may have, the plainest first."""
-    given = _written_date(date_format) if date_format else []
+    return _spellings(settings.date_format, settings.first_year, True)
+
+
+@cache
+def _spellings(date_format: str | None, first_year: int | None, short_years: bool) -> list[Spelling]:
+    given = _written_date(date_format, first_year) if date_format else []
     order = given[0].convention if given else None
-    dates = [spelling for spelling in _WRITTEN_DATES if order is None or spelling.convention in (None, order)]
-    return [*given, BOOLEAN, INTEGER, DECIMAL, *_WRITTEN_NUMBERS, DOUBLE, *ISO_DATES, *dates]
+    formats = _DATE_FORMATS + (_SHORT_YEAR_FORMATS if short_years else [])
+    written = [spelling for format in formats for spelling in _written_date(format, first_year)]
+    dates = [spelling for spelling in written if order is None or spelling.convention in (None, order)]
+    return [*given, BOOLEAN, *NUMBERS, DOUBLE, *ISO_DATES, *_INSTANTS, *_TIMES, *dates]

@@ -1,14 +1,15 @@
 """Turns sheets of text into one typed table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from querylane_tui.core.connectors.casts import declared_cast
 from querylane_tui.core.connectors.files.conventions import settle_conventions, why_text
+from querylane_tui.core.connectors.files.decorations import undecorated
 from querylane_tui.core.connectors.files.delimited import Sheet
 from querylane_tui.core.connectors.files.header import filename_column
 from querylane_tui.core.connectors.files.proof import TextColumn, prove
-from querylane_tui.core.connectors.files.spellings import cell_spellings, date_spellings
+from querylane_tui.core.connectors.files.spellings import DURATION, NUMBERS, cell_spellings, date_spellings
 from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
@@ -85,37 +86,49 @@ class SheetTable:
             name.lower() for name, type in self._settings.types.items() if type.upper() in ("VARCHAR", "TEXT", "STRING")
         }
         told_text = {name.lower() for run in runs for sheet in run for name in sheet.text_columns}
-        every = cell_spellings(self._settings.date_format)
+        durations = {name.lower() for run in runs for sheet in run for name in sheet.duration_columns}
         columns = {}
         for key, name in self._names.items():
-            candidates = date_spellings(self._settings.date_format) if key in told_text else every
+            candidates = date_spellings(self._settings) if key in told_text else cell_spellings(self._settings)
+            candidates = [DURATION] if key in durations else candidates
             columns[key] = TextColumn(name, self._cell(key), [] if key in as_text else candidates)
         empty_rows = prove(
             self._cursor, source, list(columns.values()), f"count_if(coalesce({', '.join(self._ids.values())}) IS NULL)"
         )
+        columns |= self._prove_undecorated(source, columns)
         settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter)
         if empty_rows:
             self.notes.append(f"Left out {counted(empty_rows, 'empty row')}.")
-        for column in columns.values():
-            if column.spelling and column.spelling.note:
-                self.notes.append(f"Column {column.name} has {column.spelling.note}.")
-            elif (
-                column.name.lower() in told_text
-                and column.seen
-                and not column.spelling
-                and all(any(each.looks_right(value) for each in every) for value in column.seen)
-            ):
-                self.notes.append(
-                    f"Column {column.name} has numbers stored as text, and stayed text. `types` makes them numbers."
-                )
-            elif reason := why_text(column):
-                self.notes.append(reason)
+        for key, column in columns.items():
+            self.notes += self._notes_on(column, is_told_text=key in told_text)
         return columns
+
+    def _prove_undecorated(self, source: str, columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
+        """A second try, for just the columns that stayed text and may need one."""
+        tried = {key: bare for key, column in columns.items() if not column.spelling and (bare := undecorated(column))}
+        if tried:
+            prove(self._cursor, source, list(tried.values()))
+        return {key: column for key, column in tried.items() if column.spelling}
+
+    def _notes_on(self, column: TextColumn, *, is_told_text: bool) -> Iterator[str]:
+        if column.currency:
+            yield f"Column {column.name} has amounts in {column.currency}, read as numbers."
+        if column.spelling:
+            if column.spelling.note:
+                yield f"Column {column.name} has {column.spelling.note}."
+        elif (
+            is_told_text
+            and column.seen
+            and all(any(each.looks_right(value) for each in NUMBERS) for value in column.seen)
+        ):
+            yield f"Column {column.name} has numbers stored as text, and stayed text. `types` makes them numbers."
+        elif reason := why_text(column):
+            yield reason
 
     def _reconcile(self) -> None:
         for key, name in self._names.items():
             filled = [columns[key] for columns in self._columns.values() if columns[key].seen]
-            if len({column.family for column in filled}) > 1:
+            if len({(column.family, column.currency) for column in filled}) > 1:
                 self.notes.append(f"Column {name} stayed text because the files don't agree on its type.")
                 for column in filled:
                     column.keep_as_text()
@@ -132,6 +145,8 @@ class SheetTable:
             else []
         )
         filled = f"coalesce({', '.join(f'texts.{self._ids[key]}' for key in keys)}) IS NOT NULL"
+        if any(columns[key].original for key in keys):  # where a space stands for nothing, a row of them is empty
+            filled = f"regexp_matches(concat({', '.join(f'texts.{self._ids[key]}' for key in keys)}), '\\S')"
         return f"SELECT {', '.join(values)} FROM {self._texts(run)} AS texts WHERE {filled}"
 
 

@@ -1,7 +1,9 @@
 """A text file as plain UTF-8, which is all that DuckDB reads."""
 
+import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +12,16 @@ from typing import IO, AnyStr
 
 from querylane_tui.core.problems import NodeError
 
-_CHUNK = 64 * 1024
+_CHUNK = 2**20
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+_LIKELY = [
+    *("cp1252", "cp1250", "iso8859_2", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("cp874", "gb18030", "big5", "cp932", "cp949"),
+]
+_WORD = re.compile(rb"[@-~\x80-\xff]{2,}")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d\x9f\xa5\xaf\xb1\xb3\xb6\xb9\xbc\xbe]")
+"""In Windows-1252, three accents in a row, a byte that means nothing, or a sign such as ³ inside a word."""
+_PUNCTUATION = "€£©®°²µ«»‘’“”–—…•™´\xa0".encode("cp1252")
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class TextFile:
 
 
 def pour(source: IO[AnyStr], target: IO[AnyStr], check_cancelled: Callable[[], None]) -> None:
-    while chunk := source.read(16 * _CHUNK):
+    while chunk := source.read(_CHUNK):
         check_cancelled()
         target.write(chunk)
 
@@ -38,7 +48,7 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
     zipped = name.lower().endswith(".gz")
     try:
         with gzip.open(path) if zipped else path.open("rb") as file:
-            encoding = encoding or _encoding_of(file, check_cancelled)
+            encoding = encoding or _encoding_of(name, file, check_cancelled)
             if encoding == "utf_8" and not zipped:
                 return TextFile(name, path)
             file.seek(0)
@@ -53,15 +63,45 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
     return TextFile(name, copy, _ENCODINGS.get(encoding, encoding))
 
 
-def _encoding_of(file: io.BufferedIOBase, check_cancelled: Callable[[], None]) -> str:
-    while (sample := file.read(_CHUNK)) and sample.isascii():
+def _encoding_of(name: str, file: io.BufferedIOBase, check_cancelled: Callable[[], None]) -> str:
+    """UTF-8, UTF-16 by its BOM, or Windows-1252. Raises NodeError, with the likely one, for any other."""
+    first_line = file.readline(200)
+    if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    file.seek(0)
+    while (chunk := file.read(_CHUNK)) and chunk.isascii():
         check_cancelled()
-    if not sample:
-        return "utf_8"
-    while sample[-1] > 127 and len(sample) < 2 * _CHUNK and (more := file.read(2)):
-        sample += more  # to the end of a character
-    from charset_normalizer import from_bytes
+    chunk += file.read(_CHUNK)
+    try:  # one line of UTF-8 beyond ASCII settles it; the reader names any later line that isn't
+        first_other = next((line for line in chunk.splitlines(keepends=True) if not line.isascii()), b"")
+        codecs.getincrementaldecoder("utf-8")().decode(first_other)
+    except UnicodeError:
+        _refuse_unless_western(name, first_line, chunk)
+        return "cp1252"
+    return "utf_8"
 
-    # Its ranking misjudges tiny files, so of the encodings that fit, ours decides.
-    fitting = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=100, preemptive_behaviour=False)
-    return min((match.encoding for match in fitting), key=list(_ENCODINGS).index, default="utf_8")
+
+def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
+    import chardet
+
+    # Given whole rows, the detector would weigh digits and plain words, and miss a few Cyrillic names among them.
+    words = [word for word in dict.fromkeys(_WORD.findall(chunk)) if not word.translate(None, _PUNCTUATION).isascii()]
+    if not words:
+        return
+    sample = b" ".join([first_line, *words])
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False)
+    likely = guesses[0]["encoding"] or "cp1252"
+    western_score = next((each["confidence"] for each in guesses if each["encoding"] == "cp1252"), 0)
+    differing = [word for word in words if word.decode(likely, "replace") != word.decode("cp1252", "replace")]
+    if differing and guesses[0]["confidence"] > _lead_needed(differing) * western_score:
+        raise NodeError(
+            f"{name} isn't UTF-8, and looks like {likely}, in which it has '{differing[0].decode(likely, 'replace')[:40]}'."
+            f' Set `encoding` to "{likely}", or to "cp1252" if it is Western.'
+        )
+
+
+def _lead_needed(words: list[bytes]) -> float:
+    """How many times Windows-1252's score another encoding must have. One word, such as `Crêpe`, proves little."""
+    if any(_NOT_WESTERN.search(word.translate(None, _PUNCTUATION)) for word in words):
+        return 1.2
+    return 2 if len(words) > 2 else 4

@@ -1,61 +1,107 @@
 """A sheet of an Excel workbook, as columns of text."""
 
+import zlib
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile, is_zipfile
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+    ZipError,
+)
 
 from querylane_tui.core.connectors.files.delimited import Sheet, write_rows
-from querylane_tui.core.connectors.files.header import SAMPLE_ROWS, Row, find_header
+from querylane_tui.core.connectors.files.header import find_header, sample_of
+from querylane_tui.core.connectors.files.preamble import Row
+from querylane_tui.core.connectors.files.workbook_markup import Markup, padded, read_markup, repack
 from querylane_tui.core.connectors.resource_settings import FileSettings
 from querylane_tui.core.problems import NodeError, unknown
+
+_DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, ParseError, KeyError, StopIteration)
 
 
 class WorkbookFile:
     def __init__(
-        self, name: str, path: Path, settings: FileSettings, copy: Path, check_cancelled: Callable[[], None]
+        self,
+        name: str,
+        path: Path,
+        settings: FileSettings,
+        spare: Callable[[], Path],
+        check_cancelled: Callable[[], None],
     ) -> None:
         try:
-            with CalamineWorkbook.from_path(path) as workbook:
-                sheet, others = _choose(name, workbook, settings.sheet)
-        except CalamineError as error:
+            try:
+                sheet, others = _open(name, path, settings.sheet)
+            except ZipError:
+                repack(path, repacked := spare().with_suffix(".xlsx"), check_cancelled)
+                sheet, others = _open(name, repacked, settings.sheet)
+            # An older Excel's file, named as a newer one's, is no zip.
+            markup = read_markup(name, path, sheet.name, check_cancelled) if is_zipfile(path) else Markup()
+        except _DAMAGE as error:
             raise NodeError(f"{name} is cut short, has a password, or isn't an Excel workbook: {error}") from None
-        top = sheet.start[0] if sheet.start else 0  # `skip` counts from the sheet's first row, as the user does
-        rows = [[""] * sheet.width] * top + [
-            list(map(_text, row))
-            for row in sheet.to_python(nrows=SAMPLE_ROWS + (settings.skip or 0), preserve_errors=True)
-        ]
-        header = find_header(name, rows, settings, width=sheet.width)
-        typed: set[int] = set()
+        texts = (list(map(_text, row)) for row in _rows(sheet, markup))
+        header = find_header(name, sample_of(texts, settings.skip), settings, width=sheet.width)
+        kinds: list[set[type]] = [set() for _ in range(sheet.width)]
 
         def body() -> Iterator[Row]:
-            cells: Iterator[Any] = sheet.iter_rows(preserve_errors=True)
-            for number, row in enumerate(cells):
-                if number >= header.above + header.is_a_row:
-                    row = row[len(row) - sheet.width :]
-                    typed.update(position for position, cell in enumerate(row) if not isinstance(cell, str))
-                    yield list(map(_text, row))
+            for row in islice(_rows(sheet, markup), header.above + header.is_a_row, None):
+                for seen, cell in zip(kinds, row, strict=True):
+                    seen.add(type(cell))
+                yield list(map(_text, row))
 
+        copy = spare()
         longest = write_rows(copy, sheet.width, body(), check_cancelled)
-        texts = frozenset(
-            column
-            for position, column in enumerate(header.names)
-            if position not in typed and column not in settings.types
-        )
+        columns = dict(zip(header.names, kinds, strict=True))
         description = f"the sheet {sheet.name}" + (
             f" (there is also {', '.join(others)})" if others and not settings.sheet else ""
         )
         self._sheet = Sheet(
-            name, copy, header, "cells", description, tidied=True, longest_row=longest, text_columns=texts
+            name,
+            copy,
+            header,
+            "cells",
+            description,
+            tidied=True,
+            longest_row=longest,
+            text_columns=frozenset(
+                each for each, seen in columns.items() if seen <= {str} and each not in settings.types
+            ),
+            duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
+            notes=tuple(markup.notes),
         )
 
     def as_it_is(self) -> Sheet:
         return self._sheet
 
     tidied = as_it_is
+
+
+def _open(name: str, path: Path, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
+    with CalamineWorkbook.from_path(path) as workbook:
+        return _choose(name, workbook, wanted)
+
+
+def _rows(sheet: CalamineSheet, markup: Markup) -> Iterator[list[Any]]:
+    """From the sheet's first row, where `skip` counts from, and from its first column that has cells."""
+    left = sheet.start[1] if sheet.start else 0
+    cells: Iterator[Any] = sheet.iter_rows(preserve_errors=True)
+    for number, row in enumerate(cells if sheet.height else ()):
+        row = row[len(row) - sheet.width :]
+        for position, cell in enumerate(row) if markup.padding else ():
+            format = markup.padding.get((number, left + position))
+            if format and type(cell) in (int, float) and cell >= 0 and cell == int(cell):
+                row[position] = padded(int(cell), format)
+        yield row
 
 
 def _choose(name: str, workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
@@ -82,4 +128,7 @@ def _text(cell: Any) -> str:
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e16 else repr(cell)
     if isinstance(cell, datetime):
         return cell.isoformat()
+    if isinstance(cell, timedelta):
+        hours, rest = divmod(abs(cell), timedelta(hours=1))
+        return f"{'-' if cell < timedelta(0) else ''}{hours}:{str(rest).removeprefix('0:')}"
     return cell.value if isinstance(cell, CellError) else str(cell)

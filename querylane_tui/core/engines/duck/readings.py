@@ -11,6 +11,7 @@ from querylane_tui.core.engines.duck.values import (
     FLOATS,
     NUMBERS,
     column_sql,
+    is_finite_sql,
     json_sql,
     kind_of,
     row_json_sql,
@@ -39,7 +40,7 @@ def greatest_of(cursor: Cursor, table: str, name: str, type: DuckDBPyType, above
         raise NodeError(f"A watermark is a number, a date, a time or text, and {name} is {type}.")
     value = column_sql(name)
     # Nothing could follow infinity.
-    finite = f"isfinite({value})" if kind in ("date", "moment") or type.id in FLOATS else "true"
+    finite = is_finite_sql(value, type) if kind in ("date", "moment") or type.id in FLOATS else "true"
     rows = f'{table} AS "#" WHERE {finite} AND {value} > {literal(above)}'
     (text,) = cursor.one(f"SELECT {text_sql('top', type)} FROM (SELECT max({value}) AS top FROM {rows})")
     return None if text is None else (kind, text)

@@ -15,7 +15,7 @@ from querylane_tui.core.engines.comparisons import meanings_of, starts_of
 from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.engines.duck.fields import JSON, Value
 from querylane_tui.core.engines.duck.ranges import outside_sql
-from querylane_tui.core.engines.duck.values import LISTS, Columns, column_sql, kind_of, members
+from querylane_tui.core.engines.duck.values import INSTANTS, LISTS, Columns, column_sql, is_finite_sql, kind_of, members
 from querylane_tui.core.gates.backtracking import Matcher, PatternGaveUp
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
@@ -210,7 +210,8 @@ def _comparable(one: Value, other: Value) -> tuple[str, str]:
     kinds = {one.type.id, other.type.id}
     if one.family == other.family == "moment":
         # Left to itself, IN takes a time without a zone for UTC, where `=` takes it for this machine's.
-        cast = "::TIMESTAMPTZ" if "timestamp with time zone" in kinds else ""
+        cast = "::TIMESTAMPTZ" if kinds & INSTANTS else ""
+        cast += "_NS" if cast and any(kind.endswith("_ns") for kind in kinds) else ""
         return one.sql + cast, other.sql + cast
     if one.family == other.family == "number" and (one.type == other.type or kinds <= _SMALL_INTEGERS):
         return one.sql, other.sql
@@ -267,7 +268,7 @@ class DuckField:
         tallies = f"max({moment}) FILTER (NOT {is_ahead}) AS top, count_if({is_ahead}) AS ahead"
         text, age, ahead = self.rows.cursor.one(
             "SELECT CAST(top AS VARCHAR), epoch(now()) - epoch(CAST(top AS TIMESTAMPTZ)), ahead"
-            f" FROM (SELECT {tallies} FROM {self.rows.source} WHERE isfinite({moment}))"
+            f" FROM (SELECT {tallies} FROM {self.rows.source} WHERE {is_finite_sql(moment, value.type)})"
         )
         return Newest(text, age or 0, ahead or 0)
 

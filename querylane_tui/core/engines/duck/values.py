@@ -17,6 +17,7 @@ INTEGERS = frozenset(
 )
 FLOATS = frozenset({"float", "double"})
 NUMBERS = INTEGERS | FLOATS | {"decimal"}
+INSTANTS = frozenset({"timestamp with time zone", "timestamptz_ns"})
 LISTS = frozenset({"list", "array"})
 _PARSING = threading.Lock()
 _NESTED = LISTS | {"struct", "tuple", "map"}
@@ -52,7 +53,13 @@ def text_sql(value: str, type: DuckDBPyType) -> str:
         return f"CASE WHEN isnan({value}) THEN 'NaN' ELSE replace({plain}, 'inf', 'Infinity') END"
     if kind.startswith("timestamp"):
         plain = rf"regexp_replace({plain}, '(\d) (\d)', '\1T\2')"
-    return rf"regexp_replace({plain}, '([+-]\d\d)$', '\1:00')" if kind.endswith("with time zone") else plain
+    has_a_zone = kind in INSTANTS or kind == "time with time zone"
+    return rf"regexp_replace({plain}, '([+-]\d\d)$', '\1:00')" if has_a_zone else plain
+
+
+def is_finite_sql(value: str, type: DuckDBPyType) -> str:
+    """Of a float, a date or a time."""
+    return f"isfinite(CAST({value} AS TIMESTAMPTZ))" if type.id in INSTANTS else f"isfinite({value})"
 
 
 def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:

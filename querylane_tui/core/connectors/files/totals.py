@@ -1,0 +1,116 @@
+"""A last row of totals, which would double every sum if it were read as data."""
+
+import csv
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+from querylane_tui.core.connectors.files.delimited import Sheet
+from querylane_tui.core.connectors.files.text import TextFile
+
+_WORDS = (
+    "totals?|sum|summe|gesamt(?:summe|betrag)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
+    "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
+)
+_LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,3}}\W*")
+_AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
+_TAIL_BYTES = 2**16
+_FLOAT_NOISE = Decimal("1e-12")
+
+
+def without_totals(sheet: Sheet, spare: Callable[[], Path], check_cancelled: Callable[[], None]) -> Sheet:
+    """If the last row is labelled as a total, and is one, the sheet is a copy without it."""
+    delimiter = "," if sheet.tidied else sheet.delimiter
+    last = _last_row(sheet.path, delimiter)
+    label = (
+        next((cell.strip() for cell in last.cells if len(cell) < 60 and _LABEL.fullmatch(cell)), None) if last else None
+    )
+    if last is None or label is None or not any(map(_AMOUNT.fullmatch, last.cells)):
+        return sheet
+    copy = spare()
+    _copy_without(sheet.path, copy, last)
+    rest = replace(sheet, path=copy)
+    if not _is_a_sum(last.cells, _rows(rest, delimiter, check_cancelled)):
+        note = f"The last row of {sheet.name} says '{label}', and was kept, since it isn't the sum of those above it."
+        return replace(sheet, notes=(*sheet.notes, note))
+    note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. `totals = "keep"` keeps it."""
+    return replace(rest, notes=(*sheet.notes, note))
+
+
+@dataclass(frozen=True)
+class _Line:
+    cells: list[str]
+    start: int
+    end: int
+
+
+def _last_row(path: Path, delimiter: str) -> _Line | None:
+    """The last line with several values: empty rows and footnotes may follow it."""
+    end = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(end - _TAIL_BYTES, 0))
+        lines = file.read().splitlines(keepends=True)[1:]  # the first is the header, or only part of a line
+    for line in reversed(lines):
+        if line.count(b'"') % 2:  # it is part of a value that spans lines
+            return None
+        cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
+        if sum(bool(cell.strip()) for cell in cells) > 1:
+            return _Line(cells, end - len(line), end)
+        end -= len(line)
+    return None
+
+
+def _copy_without(path: Path, copy: Path, line: _Line) -> None:
+    shutil.copyfile(path, copy)
+    with copy.open("r+b") as file:
+        file.seek(line.end)
+        rest = file.read()
+        file.seek(line.start)
+        file.write(rest)
+        file.truncate()
+
+
+def _rows(sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> Iterator[list[str]]:
+    with TextFile(sheet.name, sheet.path).open() as file:
+        rows = csv.reader(file, delimiter=delimiter)
+        if sheet.header.is_a_row or sheet.tidied:
+            next(rows, None)
+        for number, row in enumerate(rows):
+            if not number % 4096:
+                check_cancelled()
+            yield row
+
+
+def _is_a_sum(totals: Sequence[str], rows: Iterator[list[str]]) -> bool:
+    """In some column, with either decimal mark. Two addends at least, since one row may equal another by chance."""
+    claimed = {
+        (position, mark): total
+        for position, cell in enumerate(totals)
+        for mark in ".,"
+        if (total := _number(cell, mark)) is not None
+    }
+    sums = dict.fromkeys(claimed, Decimal(0))
+    addends = dict.fromkeys(claimed, 0)
+    for row in rows:
+        for position, mark in claimed:
+            if position < len(row) and (number := _number(row[position], mark)):
+                sums[position, mark] += number
+                addends[position, mark] += 1
+    return any(
+        addends[key] > 1 and abs(sums[key] - total) <= abs(total) * _FLOAT_NOISE for key, total in claimed.items()
+    )
+
+
+def _number(cell: str, mark: str) -> Decimal | None:
+    amount = _AMOUNT.fullmatch(cell)
+    if amount is None:
+        return None
+    whole, _, fraction = amount[1].strip().partition(mark)
+    first, *groups = re.split(r"\D", whole)
+    if not (fraction or "0").isdecimal() or (groups and len(groups[-1]) != 3):
+        return None
+    number = Decimal(f"0{first}{''.join(groups)}.{fraction}0")
+    return -number if re.search("[-−(]", cell) else number
