@@ -1,10 +1,11 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/.ready
 SAIL := .venv/.sail
 SPARK := .venv/peers/spark
 
-.PHONY: demo test sail test-spark faults lint installs bench docs pins
+.PHONY: demo test sail test-spark test-mysql test-zones versions faults lint installs bench docs pins
 
 demo: $(READY)
 	$(BIN)/querylane-tui demo demo
@@ -17,8 +18,19 @@ sail: $(SAIL)
 test-spark: $(SAIL) $(SPARK)/.ready
 	SPARK_SUBMIT=$(abspath $(SPARK))/bin/spark-submit $(BIN)/pytest tests/spark
 
+test-mysql: $(READY)
+	MYSQLD="$(or $(MYSQLD),mysqld)" $(BIN)/pytest tests/core/connectors/test_database*.py -k mysql
+
+# One zone east of UTC and off the hour, and one west with daylight saving.
+test-zones: $(READY)
+	TZ=Asia/Kolkata $(BIN)/pytest -n auto
+	TZ=America/Los_Angeles $(BIN)/pytest -n auto
+
+versions: $(READY)
+	NEWEST_PYTHON=$(NEWEST_PYTHON) scripts/try-versions.sh
+
 faults: $(READY)
-	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
+	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/app/test_random_input.py tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
 
 lint: $(SAIL)
 	$(BIN)/ruff check

@@ -41,10 +41,16 @@ class User:
         await self.settle()
 
     async def settle(self):
+        """Fails if the app crashes or stops taking keys."""
         arrived = asyncio.Event()
         self.app.call_later(arrived.set)
-        await arrived.wait()
-        await self.app.keys.drained()
+        async with asyncio.timeout(60):
+            for event in (arrived.wait, self.app.keys.drained):
+                waits = [asyncio.ensure_future(each()) for each in (event, self.app._exception_event.wait)]
+                for waiting in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
+                    waiting.cancel()
+                if self.app._exception:
+                    raise self.app._exception
         await self.pilot.pause()
 
     async def until(self, condition):

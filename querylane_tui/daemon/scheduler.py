@@ -42,7 +42,7 @@ class Daemon:
         self._stopping = asyncio.Event()
 
     async def serve(self) -> None:
-        """Until SIGTERM or SIGINT."""
+        """Until SIGTERM or SIGINT. Raises StoreError if the project is moved away meanwhile."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         self._store.log.echo = STDOUT
@@ -50,7 +50,7 @@ class Daemon:
         self.say("info", "The daemon started")
         self._announce_unseen_ends()
         timetable = Timetable(self._root, self._store.schedules, self.fire, self.say)
-        while not self._stopping.is_set():
+        while not self._stopping.is_set() and self._store.is_in_place:
             try:
                 timetable.refresh()
             except (StoreError, OSError) as error:  # a full disk passes, and the schedules must outlast it
@@ -58,10 +58,14 @@ class Daemon:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), LOOK_EVERY_SECONDS)
         timetable.stop()
+        if not self._store.is_in_place:
+            await self._give_up()
         await self._wind_down()
         self.say("info", "The daemon stopped")
 
     def say(self, level: str, message: str, **context: object) -> None:
+        if not self._store.is_in_place:  # writing would make the old folder again
+            return
         with suppress(OSError):
             self._store.log.write({"project": self._project.name, **context}, [{"level": level, "message": message}])
 
@@ -159,6 +163,19 @@ class Daemon:
     def _read_project(self) -> None:
         with suppress(InvalidProject):  # the run itself will say what is wrong
             self._project = load_project(self._root)
+
+    async def _give_up(self) -> None:
+        """It doesn't follow the project, which may now be an old copy beside a new one that has its own daemon."""
+        cause = (
+            f"The daemon has stopped, since {self._store.folder} was moved or deleted."
+            " Start it again where the project is now; missed runs are then made up."
+        )
+        job = next(iter(self._store.schedules.all()), "")
+        notice = Notice(FAILED, cause, job, 0)
+        self._notifiers.send(self._project.name, notice)
+        self._store.schedules.announce(job, 0, notice)
+        await self._wind_down()
+        raise StoreError(cause)
 
     async def _wind_down(self) -> None:
         await self._wait_for_runs(SECONDS_TO_FINISH)

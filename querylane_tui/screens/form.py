@@ -46,6 +46,8 @@ class Form(Dialog[T]):
         self._title, self._build, self._start = title, build, start
         self._insisted = False
         self._doubted: Texts | None = None
+        self._opened_with: Texts = {}
+        self._is_closing = False
         self._general = Line()
 
     @property
@@ -70,6 +72,7 @@ class Form(Dialog[T]):
         )
 
     def on_mount(self) -> None:
+        self._opened_with = self.texts
         self.on_form_row_changed()
         if self._start in self.rows:
             self.set_focus(self.rows[self._start].control)
@@ -78,6 +81,7 @@ class Form(Dialog[T]):
         self.background.close()
 
     def on_form_row_changed(self) -> None:
+        self._is_closing = False
         shown = self.relevant()
         for name, row in self.rows.items():
             row.display = name in shown
@@ -102,6 +106,7 @@ class Form(Dialog[T]):
     def insist(self) -> T | None:
         """The result, or None with the cursor at the first bad field."""
         self._insisted = True
+        self._is_closing = False
         result, wrong = self._attempt()
         for row in wrong[:1]:
             self.set_focus(row.control)
@@ -116,6 +121,13 @@ class Form(Dialog[T]):
             self._general.show(text(status("warning", f"⚠ {doubt} Enter saves it all the same.")))
         elif result is not None:
             self.dismiss(result)
+
+    def action_close(self) -> None:
+        if self._is_closing or self.texts == self._opened_with:
+            self.dismiss(None)
+        else:
+            self._is_closing = True
+            self._general.show(text(status("warning", "⚠ Discard what you entered? Esc again does. Ctrl+S saves it.")))
 
     def _named_in(self, complaint: str) -> str:
         """The field for a complaint about several settings: the first that it quotes."""

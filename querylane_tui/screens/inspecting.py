@@ -56,6 +56,8 @@ class Inspecting:
             self._workspace.fill("columns", self._column_entries())
         elif tab == "chart":
             self._draw_chart(presenting.caution(desk, rows))
+            if self.data.selection_in_words:
+                return self._filter_notice()
         elif tab == "log":
             self._workspace.fill("log", [entry for entry in presenting.log_entries(desk) if self._passes(entry.value)])
             if self._level or self._log_filter:
@@ -199,7 +201,8 @@ class Inspecting:
             return [presenting.remark("Loading…" if self.data.source else "No result yet.")]
         subject, statistics = self._statistics
         table = [[text(name), text((type.lower(), "cyan"))] for name, type in self.data.columns]
-        if subject == (self.data.source, self.data.arrangement):
+        has_statistics = subject == (self.data.source, self.data.arrangement)
+        if has_statistics:
             table = [
                 [*row, *(text(value or "") for value in values)] for row, values in zip(table, statistics, strict=True)
             ]
@@ -208,17 +211,23 @@ class Inspecting:
             min(max(cell.cell_len for cell in cells), 24 if len(table[0]) > 2 else 200)
             for cells in zip(*table, strict=True)
         ]
-        return [
+        entries = [
             Entry(Text("  ").join(map(fitted, row, widths)), number - 1, lead=Text(), selectable=number > 0)
             for number, row in enumerate(table)
         ]
+        if has_statistics and self.data.selection_in_words:
+            entries.insert(0, Entry(self._filter_notice(), lead=Text(), selectable=False))
+        return entries
+
+    def _filter_notice(self) -> Text:
+        return text(status("info", f"Only the {self.data.selection_in_words}"))
 
     def _draw_chart(self, caution: Text) -> None:
         node = self._desk.node
         if not (node and node.chart and self.data.source):
             self._plotted = None
             self.chart.explain(caution)
-        elif self._plotted != (subject := (self.data.source, chart := node.chart)):
+        elif self._plotted != (subject := (self.data.source, self.data.arrangement, chart := node.chart)):
             self._plotted = subject
 
             def work(browser: Browser) -> "Plot":

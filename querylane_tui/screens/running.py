@@ -51,8 +51,14 @@ class Running:
                     "running", f"▶ {self.request.job} " + (f"#{self._run} {done}/{len(nodes)}" if nodes else "starting")
                 )
             )
-        run = self._desk.pinned or (self._desk.view and self._desk.view.last_run)
-        return text(("viewing " if self._desk.pinned else "", "cyan"), run_outcome(run)) if run else Text()
+        if pinned := self._desk.pinned:
+            return text(("viewing ", "cyan"), run_outcome(pinned))
+        view = self._desk.view
+        if view is None or view.last_run is None:
+            return Text()
+        if failure := view.unmended_failure:
+            return text(status("failed", f"✗ {failure[0]} failed"), f" · #{view.last_run.id} success")
+        return run_outcome(view.last_run)
 
     def warm_up(self) -> None:
         """Has a process ready, so that a run doesn't begin by loading DuckDB."""
@@ -180,6 +186,7 @@ class Running:
                 desk.live.pop(job, None)
                 desk.chosen_rows = None
                 desk.reload()
+                workspace.lower.make_detour(None)
                 self._finished(event.run) if isinstance(event, RunFinished) else self._refused(event, job)
                 workspace.present()
                 self.warm_up()
@@ -210,7 +217,7 @@ class Running:
                 ),
                 None,
             )
-        self._workspace.show_tab("log", focus=False)
+        self._workspace.lower.make_detour("log")
         self._workspace.complain(refused.text.partition("\n")[0])
 
     def _turn_to(self, item: Item, tab: str | None) -> None:
@@ -218,5 +225,4 @@ class Running:
         workspace = self._workspace
         if item == self._desk.selected or (item.job == self._desk.selected.job and not workspace.is_editing):
             workspace.select(item)
-            if tab:
-                workspace.show_tab(tab, focus=False)
+            workspace.lower.make_detour(tab)

@@ -143,6 +143,8 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     def select(self, item: Item) -> None:
         self.nodes.is_ahead = False
+        if item != self.desk.selected:
+            self.lower.make_detour(None)
         self.desk.select(item)
         self.present()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.locks import hold
 from querylane_tui.store.migrations import migrate
+from querylane_tui.store.mounts import is_on_a_network
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -18,11 +19,14 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._turn = threading.RLock()
+        # A write-ahead log is shared through memory, which two machines don't have in common.
+        self._has_a_log = not is_on_a_network(path.parent)
         # SQLite doesn't wait for its own lock while it turns a new file to WAL, hence ours.
         with self._explaining(), hold(path.parent / "locks" / "history"):
             self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
             self._db.row_factory = sqlite3.Row
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+            self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._has_a_log else 'DELETE'}")
+            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
             migrate(self._db)
 
     @contextmanager
@@ -36,7 +40,7 @@ class Database:
     def writing(self, *, flush: bool = False) -> Iterator[sqlite3.Connection]:
         """One transaction. Any commit survives a kill; with `flush`, it and all before it survive a power cut."""
         with self._turn, self._explaining():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush or not self._has_a_log else 'NORMAL'}")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield self._db

@@ -17,6 +17,9 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if full_sync := getattr(fcntl, "F_FULLFSYNC", None):  # macOS's fsync leaves the bytes in the drive's cache
+            with suppress(OSError):  # not every file system has it
+                fcntl.fcntl(descriptor, full_sync)
     finally:
         os.close(descriptor)
 

@@ -1,5 +1,6 @@
 """The `.querylane/` folder."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ class Store:
             if not (self.folder / ".gitignore").exists():
                 self.folder.chmod(0o700)
                 (self.folder / ".gitignore").write_text("*\n")
+            self._identity = self.folder.stat()
             self.database = Database(self.folder / "history.sqlite")
         except OSError as error:
             raise StoreError(
@@ -40,6 +42,16 @@ class Store:
         self.history = History(self.database, self.folder / "locks")
         self.schedules = ScheduleBook(self.database)
         self.presence = Presence(self.folder / "locks")
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its path still leads to the folder that was opened."""
+        try:
+            return os.path.samestat(self._identity, self.folder.stat()) and (self.folder / "history.sqlite").exists()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError:  # such as a network's hiccup, which passes
+            return True
 
     def progress(self, environment: str, job: str) -> Progress:
         return Progress(self.database, environment, job)

@@ -38,6 +38,8 @@ class DataView(Vertical):
         self.source: Source | None = None
         self.loaded = self._is_waiting = False
         self.columns: list[tuple[str, str]] = []
+        self.selection_in_words = ""
+        """Which rows the filters leave, if there are any."""
         self._above, self._below = Line(), Line()
         self._background = Background(self)
         self._browser: Browser | None = None  # the thread's; we only interrupt it
@@ -56,6 +58,7 @@ class DataView(Vertical):
         if source == self.source:
             return
         self.source, self.arrangement, self.loaded = source, Arrangement(), False
+        self.selection_in_words = ""
         self._drop_work()
         self._background.always(self._close)
         self.grid.reset((), (), 0, ())
@@ -109,9 +112,8 @@ class DataView(Vertical):
             filters = " and ".join(
                 filter(None, [arrangement.text and f"containing {arrangement.text}", arrangement.condition])
             )
-            self._below.show(
-                text(status("info", f"{rows:,} of {counted(total, 'row')}: {filters}")) if filters else None
-            )
+            self.selection_in_words = f"{rows:,} of {counted(total, 'row')}: {filters}" if filters else ""
+            self._below.show(text(status("info", self.selection_in_words)) if filters else None)
             self.post_message(self.Changed())
 
         def failed(error: str) -> None:

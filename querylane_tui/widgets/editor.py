@@ -8,6 +8,7 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Offset
 from textual.strip import Strip
 from textual.widgets import TextArea
 
@@ -50,6 +51,12 @@ class Editor(TextArea):
 
     def action_jump(self, to_end: bool) -> None:
         self.move_cursor(self.document.end if to_end else (0, 0))
+
+    def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
+        """Undo and redo can take the scrollbar away, which asks for this before they have moved the cursor."""
+        if self.cursor_location != self.clamp_visitable(self.cursor_location):
+            return Offset()
+        return super().scroll_cursor_visible(center, animate)
 
     def toggle_comment(self) -> None:
         (first, _), (last, end) = sorted(self.selection)

@@ -111,6 +111,8 @@ class NodeTree(Listing):
         for name, view in snapshot.jobs.items():
             job, run = Item("job", name), view.last_run
             last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}")) if run else None
+            if failure := view.unmended_failure:
+                last = text(status("failed", f"{SYMBOLS['failed']} #{failure[1]}"))
             if (rule := view.job.schedule) and rule.enabled:
                 due = (
                     f"{coming_time(rule.next_after(snapshot.taken_at))} ",

@@ -30,6 +30,7 @@ class Pane(Container):
     def __init__(self, number: int, active: str, *, id: str) -> None:
         super().__init__(id=id)
         self.active = self._wanted = active
+        self._detour: str | None = None
         self._number = number
         self.tabs: Mapping[str, Text] = {}
 
@@ -40,7 +41,7 @@ class Pane(Container):
     def set_tabs(self, tabs: Mapping[str, Text]) -> None:
         """The tabs that apply now, by the id of their view."""
         self.tabs = tabs
-        self._turn_to(self._wanted if self._wanted in tabs else next(iter(tabs)))
+        self._turn_to(next(tab for tab in (self._detour, self._wanted, *tabs) if tab in tabs) or "")
 
     def set_caption(self, caption: Text) -> None:
         content = Content.from_rich_text(caption, self.app.console) if caption else None
@@ -50,7 +51,12 @@ class Pane(Container):
     def activate(self, tab: str) -> None:
         """The pane comes back to this tab whenever it applies."""
         self._wanted = tab
+        self._detour = None
         self._turn_to(tab)
+
+    def make_detour(self, tab: str | None) -> None:
+        """From the next redraw, shows a tab that the user didn't ask for. None goes back to theirs."""
+        self._detour = tab
 
     def _turn_to(self, tab: str) -> None:
         had_focus, switched, self.active = self.has_focus_within, tab != self.active, tab

@@ -151,3 +151,16 @@ async def test_jobs_are_added_renamed_and_deleted(opened, box):
         assert box.project.job_names() == ["second"]
         await user.press("d", "enter")
         assert box.project.job_names() == []
+
+
+async def test_esc_asks_before_it_drops_a_filled_form(opened, box):
+    box.add("it", "SELECT 1")
+    async with opened() as user:
+        await user.press("L", "escape")
+        assert user.app.screen is user.workspace
+        await user.press("L", "ctrl+u", "=5 4 * * *", "escape")
+        await user.sees("Discard what you entered?", "5 4 * * *")
+        await user.press("backspace", "escape")
+        assert user.app.screen is not user.workspace
+        await user.press("escape")
+        assert (user.app.screen, box.job.schedule) == (user.workspace, None)

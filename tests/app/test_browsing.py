@@ -181,3 +181,11 @@ def test_no_two_actions_want_the_same_key_in_the_same_place():
 
 def test_the_manual_has_the_current_keys():
     assert key_reference() in (Path(__file__).parents[2] / "docs/keys.md").read_text(), "run: make docs"
+
+
+async def test_statistics_say_which_rows_they_cover(opened, numbers):
+    async with opened() as user:
+        await user.press("3", "W", "=rowid < 10", "enter")
+        await user.sees("10 of 250,000 rows")
+        await user.press("]", "z", "s")
+        await user.sees("Only the 10 of 250,000 rows: rowid < 10", "4.5")

@@ -150,3 +150,14 @@ async def test_a_redraw_does_not_undo_a_move_in_the_tree(opened, box):
         moved_to = user.workspace.nodes.value
         user.workspace.present()
         await user.until(lambda: user.workspace.desk.selected == moved_to)
+
+
+@pytest.mark.parametrize("keys", [["ctrl+z"], ["f7", "delete", "ctrl+z", "ctrl+y"]], ids=["undo", "redo"])
+async def test_undo_and_redo_can_take_the_scrollbar_away(opened, box, keys):
+    box.add("it", "SELECT 1")
+    async with opened(size=(80, 24)) as user:
+        await user.press("enter")
+        await user.paste("-- a line\n" * 40)
+        for key in keys:
+            await user.press(key)
+        assert user.editor.text == ("SELECT 1\n" if keys == ["ctrl+z"] else "")

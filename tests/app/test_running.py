@@ -110,3 +110,32 @@ async def test_a_run_whose_process_is_killed_is_reported(opened, box):
         await user.sees("▶ a")
         user.workspace.running._process.kill()
         await user.sees("killed by signal 9", "interrupted")
+
+
+async def test_the_log_opens_for_a_failure_and_gives_way_again(opened, box):
+    box.add("b", "-- @input a\nSELECT error('no') AS x FROM {{ a }}")
+    async with opened() as user:
+        lower = user.workspace.lower
+        await user.run()
+        assert (user.workspace.desk.selected.name, lower.active) == ("b", "log")
+        await user.press("up")
+        assert lower.active == "data"
+        await user.run()
+        box.add("b", "-- @input a\nFROM {{ a }}")
+        await user.run()
+        assert lower.active == "data"
+        await user.press("ctrl+l", "1", "up")
+        await user.run()
+        assert lower.active == "log"
+
+
+async def test_a_job_stays_failed_until_its_failed_node_is_mended(opened, box):
+    box.add("c", "-- @input b\nSELECT error('no') FROM {{ b }}")
+    box.run()
+    box.succeed("a")
+    async with opened() as user:
+        await user.sees("✗ #1", "✗ c failed · #2 success")
+        box.add("c", "SELECT 1")
+        await user.run()
+        await user.sees("✓ #3 success")
+        assert "✗" not in user.screen

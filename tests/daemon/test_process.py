@@ -8,6 +8,8 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
+
 from querylane_tui.core.daemon_control import daemon_command
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.daemon.services import service_for
@@ -148,3 +150,73 @@ def test_a_unit_escapes_what_systemd_would_expand_and_an_agent_is_a_property_lis
     assert b'"/srv/50%% \\"of\\" $$HOME"' in service_for(root, [], "linux").content
     agent = plistlib.loads(service_for(root, [], "darwin").content)
     assert (agent["ProgramArguments"], agent["KeepAlive"]) == (daemon_command(root), True)
+
+
+def test_a_clock_that_was_ahead_before_a_restart_delays_nothing(box):
+    scheduled(box, "SELECT 1")
+    box.store.schedules.remember("main", '{"every": "1s"}', (datetime.now(UTC) + timedelta(days=1)).isoformat())
+    box.spawn("daemon")
+    until(lambda: "success" in statuses(box))
+
+
+@pytest.mark.parametrize(
+    "readings, fired",
+    [
+        (["04 05:00", "05 14:00", "04 05:01", "04 06:00", "05 06:00"], ["05", "04", "05"]),
+        (["04 05:00", "04 06:00", "03 07:00", "04 08:00", "05 06:00"], ["04", "05"]),
+        (["04 05:00", "04 06:00", "04 05:59", "04 06:01"], ["04"]),
+    ],
+    ids=["a day ahead", "a day behind", "a small step back"],
+)
+async def test_each_day_fires_when_the_clock_jumps(box, monkeypatch, readings, fired):
+    class Clock(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.fromisoformat(f"2027-01-{reading}:00.5Z")
+
+    def fire(job, rule, due):
+        days.append(f"{due:%d}")
+        box.store.schedules.remember(job, rule.model_dump_json(exclude_none=True), Clock.now().isoformat())
+
+    for module in ("querylane_tui.daemon.timetable", "apscheduler.schedulers.base"):
+        monkeypatch.setattr(f"{module}.datetime", Clock)
+    scheduled(box, "SELECT 1", cron="0 6 * * *", timezone="UTC")
+    days, reading = [], readings[0]
+    timetable = Timetable(box.root, box.store.schedules, fire, lambda *words, **context: None)
+    for each in readings:
+        reading = each
+        timetable.refresh()
+        for _ in range(10):
+            await asyncio.sleep(0)
+    timetable.stop()
+    assert days == fired
+
+
+def test_it_stops_aloud_when_its_project_is_renamed(box, pager):
+    scheduled(box, "SELECT 1", cron="@yearly")
+    daemon = box.spawn("daemon")
+    until(box.store.schedules.all)
+    moved = box.root.rename(box.root.with_name("renamed"))
+    assert daemon.wait(30) != 0
+    assert "was moved or deleted" in pager.received[0]["body"]
+    assert box.command("daemon", "status", cwd=moved).returncode == 1
+    assert list(box.store.schedules.all()) == ["main"] and not box.root.exists()
+
+
+@pytest.mark.parametrize(
+    "zone, offsets",
+    [
+        ("UTC0", ["+00:00", "+00:00"]),
+        ("CET-1CEST,M3.5.0,M10.5.0/3", ["+01:00", "+02:00"]),
+        ("<+0530>-5:30", ["+05:30"] * 2),
+        ("No/Such", ["+00:00"] * 2),
+    ],
+)
+def test_tz_can_be_a_posix_rule(box, zone, offsets):
+    scheduled(box, "SELECT 1", cron="0 6 1 1,7 *")
+    done = box.command(
+        "schedule", "main", "--after", "2026-12-01", "--next", 2, "--json", env=os.environ | {"TZ": zone}
+    )
+    assert json.loads(done.stdout) == [
+        f"2027-{month}-01T06:00:00{offset}" for month, offset in zip(["01", "07"], offsets, strict=True)
+    ]

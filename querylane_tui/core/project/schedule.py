@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import Field, field_validator, model_validator
 
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.project.local_zone import local_zone
 from querylane_tui.core.quantities import TIME_UNITS, Duration, seconds_in
 from querylane_tui.core.settings import Name, Settings
 
@@ -62,9 +63,7 @@ class Schedule(Settings):
 
     @property
     def zone(self) -> tzinfo:
-        from tzlocal import get_localzone
-
-        return ZoneInfo(self.timezone) if self.timezone else get_localzone()
+        return ZoneInfo(self.timezone) if self.timezone else local_zone()
 
     @property
     def timing(self) -> tuple[object, ...]:

@@ -28,6 +28,13 @@ class JobView:
     problems: dict[str, list[Problem]]
     """By node."""
 
+    @property
+    def unmended_failure(self) -> tuple[str, int] | None:
+        """A node that is still failed, and the run in which it did, when the job's last run was a success."""
+        if self.last_run is None or self.last_run.status != "success":
+            return None
+        return next(((name, state.failure.run) for name, state in self.states.items() if state.failure), None)
+
 
 @dataclass(repr=False)
 class Snapshot:

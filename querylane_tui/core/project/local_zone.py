@@ -1,0 +1,23 @@
+"""The machine's time zone."""
+
+import io
+import os
+import struct
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+_TZIF_HEADER = b"TZif2" + bytes(15) + struct.pack(">6l", 0, 0, 0, 0, 0, 0)
+
+
+def local_zone() -> tzinfo:
+    """`TZ` may hold a POSIX rule such as `UTC0` or `CET-1CEST,M3.5.0,M10.5.0/3`, which names no zone file."""
+    from tzlocal import get_localzone
+
+    with suppress(LookupError, ValueError, OSError):
+        return get_localzone()
+    with suppress(ValueError):
+        if rule := os.environ.get("TZ", "").removeprefix(":"):
+            # A zone file may consist of nothing but such a rule.
+            return ZoneInfo.from_file(io.BytesIO(2 * _TZIF_HEADER + f"\n{rule}\n".encode()), key=rule)
+    return datetime.now().astimezone().tzinfo or UTC
