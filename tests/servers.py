@@ -111,7 +111,7 @@ def mysql():
             subprocess.run([program("mariadb-install-db"), *common, "--skip-test-db"], check=True, **options)
         escaped = PASSWORD.replace("'", "''")
         (folder / "setup.sql").write_text(
-            f"SET NAMES utf8mb4;\nCREATE USER tester IDENTIFIED BY '{escaped}';\nGRANT ALL ON *.* TO tester;\n"
+            f"SET NAMES utf8mb4;\nCREATE USER tester IDENTIFIED BY '{escaped}';\nGRANT ALL ON *.* TO tester WITH GRANT OPTION;\n"
         )
         port = free_port()
         command = [

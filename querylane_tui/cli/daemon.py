@@ -57,11 +57,14 @@ def status(as_json: bool) -> int:
     """Say whether it runs, and what is next. Exits with 0 only if it runs."""
     from querylane_tui.cli.output import print_json
     from querylane_tui.core.project.loader import read_job_settings
+    from querylane_tui.core.project.local_zone import adopt_zone
     from querylane_tui.core.project.project import Project
     from querylane_tui.store.state import Store
 
     with Store(root := project_root()) as store:
-        pid = store.presence.daemon_pid()
+        pid, zone = store.presence.daemon_pid(), store.presence.daemon_zone()
+    if zone is not None:  # a schedule without a zone fires in the daemon's, which needn't be this shell's
+        adopt_zone(zone)
     rules = {job: read_job_settings(root, job).schedule for job in Project(root).job_names()}
     coming = {
         job: rule.next_after(datetime.now(UTC)).isoformat() for job, rule in rules.items() if rule and rule.enabled

@@ -20,8 +20,14 @@ class Presence:
         # Two locks, since asking whether it runs takes one for a moment, which mustn't turn a starting daemon away.
         with hold(self._locks / "daemon", busy="This project's daemon is already running."):
             self._daemon.write_text(str(os.getpid()))
+            (self._locks / "daemon-zone").write_text(os.environ.get("TZ", ""))
             with hold(self._daemon):
                 yield
+
+    def daemon_zone(self) -> str | None:
+        """Its `TZ`, which is empty for the machine's own zone. None if that isn't known."""
+        path = self._locks / "daemon-zone"
+        return path.read_text() if self.daemon_pid() and path.exists() else None
 
     def daemon_pid(self) -> int | None:
         return int(self._daemon.read_text() or 0) or None if is_held(self._daemon) else None

@@ -127,9 +127,10 @@ def test_a_run_that_died_with_the_daemon_is_announced_by_the_next(box, pager):
 def test_start_detaches_it_and_stop_ends_it(box):
     scheduled(box, "SELECT 1", cron="@yearly")
     try:
-        assert box.command("daemon", "start").returncode == 0
+        assert box.command("daemon", "start", env=os.environ | {"TZ": "Asia/Tokyo"}).returncode == 0
         status = json.loads(box.command("daemon", "status", "--json").stdout)
         assert os.getsid(status["pid"]) == status["pid"] and list(status["next"]) == ["main"]
+        assert status["next"]["main"].endswith("-01-01T00:00:00+09:00")
         assert box.command("daemon", "start").returncode == 4
     finally:
         box.command("daemon", "stop")

@@ -162,14 +162,13 @@ class Judge:
         """The default tolerance holds for the checks together, but for any that was told it may take more."""
         limited = [n for n, check in checks.items() if not _may_take_most(check, plans[n], counts)]
         failed = [n for n in limited if counts[plans[n].failing]]
-        by_default = [n for n in failed if checks[n].tolerance is None]
-        if len(failed) < 2 or not by_default:
+        if len(failed) < 2:
             return
         is_checked = " OR ".join(f"({plans[n].among} AND NOT {plans[n].skipped})" for n in failed)
         rejected, checked = rows.count([" OR ".join(plans[n].failing for n in failed), is_checked])
         if rejected <= rows_allowed(QUARANTINE_TOLERANCE, checked):
             return
-        for n in by_default:
+        for n in failed:
             result = self.results[n]
             result.stops = True
             result.detail = result.detail.replace(_QUARANTINED, "") + (

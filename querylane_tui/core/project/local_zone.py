@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
@@ -21,3 +22,11 @@ def local_zone() -> tzinfo:
             # A zone file may consist of nothing but such a rule.
             return ZoneInfo.from_file(io.BytesIO(2 * _TZIF_HEADER + f"\n{rule}\n".encode()), key=rule)
     return datetime.now().astimezone().tzinfo or UTC
+
+
+def adopt_zone(zone: str) -> None:
+    """For this process, before anything has asked for its zone. Empty means the machine's own."""
+    os.environ.pop("TZ", None)
+    if zone:
+        os.environ["TZ"] = zone
+    time.tzset()

@@ -156,7 +156,8 @@ class NodeExecution:
 
     def _trace_and_quarantine(self, step: Step, session: Session, judge: Judge) -> None:
         name = step.block.name
-        if provenance := provenance_of(step, self._provenance, self._task.arguments.resources, session):
+        dialect = self._task.node.script.dialect.name
+        if provenance := provenance_of(step, dialect, self._provenance, self._task.arguments.resources, session):
             self._provenance[name] = provenance
         self._quarantine(name, judge)
         # A copy, since the report is redacted in place.

@@ -14,7 +14,7 @@ _FILLING_WORDS = {"COALESCE", "IFNULL", "NVL", "IF", "CASE"}
 
 
 def provenance_of(
-    step: Step, tables: Mapping[str, Provenance], resources: Collection[str], session: Session
+    step: Step, dialect: str, tables: Mapping[str, Provenance], resources: Collection[str], session: Session
 ) -> Provenance | None:
     """Of the output that this step has just computed. `tables` has what is known of the node's others."""
     names = step.query.tables | step.query.files
@@ -30,8 +30,9 @@ def provenance_of(
         for field, files in provenance.gaps.items():
             if field.partition(".")[0].lower() in filled_in:
                 continue
-            if _has_gap(session.rows(step.block.name, None), field, reads_the_files=name in resources):
-                gaps[field] = files
+            for column in (field, *_made_from(field, step.query.sql, dialect)):
+                if _has_gap(session.rows(step.block.name, None), column, reads_the_files=name in resources):
+                    gaps[column] = files
     return Provenance(from_json, keys_are_columns, gaps) if from_json or gaps else None
 
 
@@ -47,6 +48,25 @@ def _filled_in(code: Sequence[Token]) -> set[str]:
     if _FILLING_WORDS.isdisjoint(token.keyword for token in code):
         return set()
     return {token.text.strip('"`').lower() for before, token in pairwise(code) if before.keyword == "AS"}
+
+
+def _made_from(field: str, sql: str, dialect: str) -> list[str]:
+    """The names that the query gives to the field, or to what it computes from it, without filling it."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        aliases = list(sqlglot.parse_one(sql, dialect).find_all(exp.Alias))
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return []
+    passing = [alias for alias in aliases if not alias.find(exp.Coalesce, exp.Case, exp.If)]
+    names = [field]
+    for name in names:  # it grows, so that a name is followed through subqueries
+        last_part = name.rpartition(".")[2].lower()
+        for alias in passing:
+            if alias.alias not in names and any(each.name.lower() == last_part for each in alias.find_all(exp.Column)):
+                names.append(alias.alias)
+    return names[1:]
 
 
 def _has_gap(rows: Rows, name: str, *, reads_the_files: bool) -> bool:

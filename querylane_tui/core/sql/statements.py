@@ -117,7 +117,11 @@ def _native(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
             or _MARK in token.text
             or (token.kind == "block_comment" and token.text.startswith(("/*!", "/*M!")))
         ):
-            raise NodeError(f"{token.text[:4]} isn't allowed here: a query on a connection only reads.", token.line)
+            has_a_hash = any(each.line == token.line and "#" in each.text for each in block.tokens)
+            advice = " If it is in a comment, start that with `--`." * has_a_hash
+            raise NodeError(
+                f"{token.text[:4]} isn't allowed here: a query on a connection only reads.{advice}", token.line
+            )
         if token.kind != "ref":
             pieces.append(("text", token.text))
         elif (value := built_in_value(script, token, values)) is not None:

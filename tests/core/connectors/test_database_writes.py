@@ -42,6 +42,45 @@ def test_replace_keeps_the_rows_that_refer_to_the_table(cascading, action):
     assert (db("SELECT * FROM t ORDER BY id"), db("SELECT * FROM child")) == ([(1, "new"), (3, "b")], [(1,)])
 
 
+def test_replace_keeps_the_rows_that_a_plain_key_refers_to(cascading):
+    family(db := cascading, "")
+    assert db.write(rows((1, "new"), (3, "b")), mode="replace").error is None
+    assert db.write(rows((3, "c")), mode="replace").error
+    assert db("SELECT * FROM t ORDER BY id") == [(1, "new"), (3, "b")]
+
+
+@pytest.mark.parametrize("on_child", ["USAGE", "SELECT"])
+@pytest.mark.parametrize("action", ["ON DELETE CASCADE", ""])
+def test_a_key_that_mysql_hides_from_the_user_does_not_cascade(mysql, on_child, action):
+    family(mysql, action)
+    user = f"u{secrets.token_hex(4)}"
+    mysql(
+        f"CREATE USER {user} IDENTIFIED BY 'secret-word'",
+        f"GRANT CREATE TEMPORARY TABLES ON {mysql.schema}.* TO {user}",
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON t TO {user}",
+        f"GRANT {on_child} ON child TO {user}",
+    )
+    mysql.configure(user=user, password="secret-word")
+    if action:
+        assert mysql.write(rows((1, "new")), mode="replace").error is None
+    else:
+        assert "child" in mysql.write(rows((3, "c")), mode="replace").error
+    assert mysql("SELECT * FROM child JOIN t ON id = parent") == [(1, 1, "new" if action else "a")]
+
+
+@pytest.mark.parametrize("policy", ["REPLACE", "IGNORE"])
+def test_sqlite_drops_no_row_on_a_conflict(sqlite, policy):
+    sqlite(f"CREATE TABLE t (id INT, code TEXT UNIQUE ON CONFLICT {policy})", "INSERT INTO t VALUES (7, 'a')")
+    assert "UNIQUE" in sqlite.write(rows((1, "a"), (2, "b"))).error
+    assert sqlite("SELECT * FROM t") == [(7, "a")]
+
+
+def test_replace_writes_no_row_that_its_view_hides(server):
+    server("CREATE TABLE t (id INT, code VARCHAR(9))", "CREATE VIEW v AS SELECT * FROM t WHERE id = 1")
+    assert "each run would add them again" in server.write(rows((1, "a"), (2, "b")), "v", mode="replace").error
+    assert server("SELECT * FROM t") == []
+
+
 def test_an_upsert_does_not_cascade_a_new_id(cascading):
     family(db := cascading, "ON UPDATE CASCADE")
     assert db.write(rows((1, "a"), (20, "b")), mode="upsert", key=["code"]).error is None

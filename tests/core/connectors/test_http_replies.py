@@ -32,6 +32,10 @@ def send(box, url, **request):
         {"success": False, "message": "Too costly"},
         {"jsonrpc": "2.0", "id": 1, "error": {"message": "Too costly"}},
         {"error": "Too costly"},
+        {"data": None, "error": {"message": "Too costly"}},
+        {"data": [], "errors": "Too costly"},
+        {"Success": False, "Errors": ["Too costly"], "Data": []},
+        [{"data": {"id": 1}}, {"data": None, "errors": [{"message": "Too costly"}]}],
     ],
 )
 def test_a_reply_that_reports_an_error_fails_unless_that_is_data(box, site, reply):
@@ -49,6 +53,8 @@ def test_a_reply_that_reports_an_error_fails_unless_that_is_data(box, site, repl
         ({"data": [1], "errors": []}, {}),
         ({"runs": 9, "errors": 2, "ok": 0}, {}),
         ([{"ok": False}], {}),
+        ({"id": 7, "error": "The disk was full"}, {}),
+        ({"mean": 4, "error": 0.5}, {}),
         ({"errors": [{"id": 1}]}, {"select": "errors"}),
     ],
 )
@@ -61,7 +67,8 @@ def test_other_uses_of_those_keys_are_data(box, site, reply, settings):
     "word, sent_as, said, settings",
     [
         ("Łódź", "cp1250", "windows-1250", {}),
-        ("東京", "shift_jis", '"Shift_JIS"', {}),
+        ("髙橋①", "cp932", '"Shift_JIS"', {}),
+        ("朱镕基", "gbk", "gb2312", {}),
         ("Café €", "cp1252", "ISO-8859-1", {}),
         ("Café €", "utf-8", "ISO-8859-1", {}),
         ("Łódź", "utf-16", "utf-16", {}),

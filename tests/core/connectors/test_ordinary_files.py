@@ -40,7 +40,7 @@ def test_another_encoding_is_named_and_never_garbled(box, encoding, names, other
 
 
 @pytest.mark.parametrize(
-    "word", ["Muñoz", "Crêpe", "Tromsø", "à", "£5 ©", "Straße", "São João", "DÉPÔT ÉPARGNE", "it’s"]
+    "word", ["Muñoz", "Crêpe", "Tromsø", "à", "£5 ©", "Straße", "São João", "DÉPÔT ÉPARGNE", "ÆRØ ØSTERÅ Škoda", "it’s"]
 )
 @pytest.mark.parametrize("others", ["", PLAIN_ROWS * 250], ids=["alone", "far down"])
 def test_a_western_file_is_read(box, word, others):
@@ -77,6 +77,9 @@ def test_facts_above_a_wider_table_are_left_out_and_a_quiet_day_keeps_its_header
     "content, asks, settings, rows",
     [
         ("Account,Main\n\n" + TABLE, "`skip` to 2", {"skip": 2}, 2),
+        ("Account,12345678,GBP\nDate,Text,Amount\n2026-01-01,Tea,-3.50\n", "`skip` to 1", {"skip": 1}, 1),
+        ("Text,,Sum\nIn,,5\nOut,,4\n\nDate,Text,Amount,Left\n2026-01-01,Tea,-3.50,1\n", "`skip` to 4", {"skip": 4}, 1),
+        ('id,sizes\n1,"8,10"\n2,"10,12"\n', "`decimal`", {"types": {"sizes": "VARCHAR"}}, 2),
         ("17,4.5,2026-03-01\n", "`header`", {"header": False}, 1),
         ("20260301,a,-,2.5,x\n20260302,b,7,3.5,8\n20260303,c,8,1.5,9\n", "`header`", {"header": False}, 3),
         ("id\tamount\n1\t-450.000\n2\t-990\n", "`decimal`", {"decimal": ","}, 2),
@@ -97,14 +100,32 @@ def test_one_column_may_hold_a_delimiter(box):
     "rows, settings, said",
     [
         ("a,5\nb,7\nTotal,12\n", {"totals": "keep"}, ""),
-        ("a,5\nb,7\nTotal,13\n", {}, "was kept, since it isn't the sum"),
+        ("a,5\nb,7\nTotal,13\n", {}, "was kept, since it isn't plainly the sum"),
+        ("a,1\nb,2\nTotal Energies,3\n", {}, "was kept"),
+        ("1,Alien,1979\n2,Heat,1995\n3,Total Recall,1990\n", {}, "was kept"),
+        ("1,Shell,5\n2,BP,9\n3,Total,7\n", {}, "was kept"),
+        ("2026-01-01,Tesco,12.50\n2026-01-02,Aldi,7.50\n2026-01-03,TOTAL WINE,20.00\n", {}, "was kept"),
         ("a,5\nb,0\nTotal,5\n", {}, "was kept"),
         ("a,5\nb,7\nShell,12\n", {}, ""),
     ],
 )
 def test_a_row_that_is_no_total_stays(box, rows, settings, said):
-    report = box.load("a.csv", "name,n\n" + rows, **settings)
+    header = "key,name,n\n" if rows.count(",") == 6 else "name,n\n"
+    report = box.load("a.csv", header + rows, **settings)
     assert report.outputs["result"].rows == 3 and said in report.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,10\nb,20\nGesamtergebnis,30",
+        "a,10\nb,20\nTotal for account 12345 Checking,30",
+        "a,10\nb,20\nTotal sales,30",
+        "a,12:00\nb,18:30\nTotal,30:30",
+    ],
+)
+def test_totals_under_other_labels(box, rows):
+    assert len(box.read("a.csv", f"name,n\n{rows}\n")) == 2
 
 
 def test_each_file_of_a_glob_loses_its_own_totals_and_says_so(box):
@@ -223,6 +244,10 @@ def test_types_takes_percentages(box):
 )
 def test_versions_keep_their_text(box, name, is_text):
     assert values(box, "1.1", "1.10", name=name)[1] == (["1.1", "1.10"] if is_text else [Decimal("1.1")] * 2)
+
+
+def test_a_dotted_code_is_no_date(box):
+    assert values(box, "20.11.05", "30.09.12", name="sort_code")[1] == ["20.11.05", "30.09.12"]
 
 
 def test_a_repeated_json_key_keeps_both_values(box):

@@ -143,6 +143,7 @@ def test_each_file_of_a_glob_must_have_the_field(box, suffix, sql):
         ("SELECT id, amount FROM {{ raw }}", 1),
         ("SELECT id, coalesce(amount, -amt) AS amount FROM {{ raw }}", 0),
         ("FROM {{ raw }} WHERE id = 1", 0),
+        ("SELECT id, -v * 100 amount FROM (SELECT id, amt AS v FROM {{ raw }})", 1),
     ],
 )
 def test_the_gap_follows_the_column_down_until_it_is_closed(box, sql, warnings):

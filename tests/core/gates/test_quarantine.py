@@ -68,7 +68,7 @@ def test_exports_and_rows_from_cannot_quarantine(box):
         (6, [None, None, None], "success"),
         (5, [None, None, None], "stopped"),
         (4, ["40%", 1, None], "stopped"),
-        (4, ["40%", "40%", "40%"], "success"),
+        (4, ["40%", "40%", "40%"], "stopped"),
         (4, ["100%", None, None], "success"),
     ],
 )

@@ -57,7 +57,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Reference:
-    """A foreign key that makes the database change its own rows when those it refers to change."""
+    """A foreign key. If it acts, the database changes the child's rows when those that they refer to change."""
 
     child: TableName
     columns: Sequence[str]
@@ -163,6 +163,9 @@ class Driver:
     def delete_unless(self, table: str, condition: str) -> str:
         """The table is called `t` in the condition."""
         return f"DELETE FROM {table} AS t WHERE NOT {condition}"
+
+    def delete(self, statement: str) -> None:
+        self.execute(statement)
 
     def take_turn(self, table: TableName) -> None:
         """Waits until no other run is writing the table, and keeps them out until this transaction ends."""

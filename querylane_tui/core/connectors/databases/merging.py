@@ -22,28 +22,36 @@ def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[Slot
 
 
 def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
-    """Where other tables' rows would follow these into deletion, the rows that they refer to are updated instead."""
+    """The rows that other tables refer to are updated, since deleting them would be refused or would cascade."""
     _refuse_cascades_behind(driver, table, deletes=True)
     references = [each for each in driver.references_to(table) if each.child != table]
-    if references:
+    if any(each.acts_on_delete or each.acts_on_update for each in references):
         driver.hold_rows(table)
     in_use = [each for each in references if _is_in_use(driver, each)]
-    cascading = [each for each in in_use if each.acts_on_delete]
-    if not cascading:
-        # Not TRUNCATE, which readers would see and MySQL would commit.
-        driver.execute(f"DELETE FROM {driver.spell(table)}")
-        if driver.is_filtered(table) and driver.ask(f"SELECT 1 FROM {driver.spell(table)} LIMIT 1"):
-            raise NodeError(f"{driver.name} doesn't let this user delete every row of {table}.")
-        driver.load(driver.spell(table), load)
-        return
     slots = {slot.name: slot for _, _, slot in load.columns}
-    for name in cascading[0].parent_columns:
+    cascading = [each for each in in_use if each.acts_on_delete]
+    for name in cascading[0].parent_columns if cascading else ():
         if name not in slots:
             raise NodeError(f"{_would_change(table, cascading[0])} Write the column {name} too, or upsert.")
-    key = [slots[name] for name in cascading[0].parent_columns]
-    merge = _Merge(driver, table, load, key, in_use)
-    merge.delete_others()
-    merge.update_and_insert()
+    if leading := cascading or [each for each in in_use if slots.keys() >= set(each.parent_columns)]:
+        merge = _Merge(driver, table, load, [slots[name] for name in leading[0].parent_columns], in_use)
+        merge.delete_others()
+        merge.update_and_insert()
+    else:
+        _delete_and_insert(driver, table, load)
+
+
+def _delete_and_insert(driver: Driver, table: TableName, load: Load) -> None:
+    """Not TRUNCATE, which readers would see and MySQL would commit."""
+    spelled, is_filtered = driver.spell(table), driver.is_filtered(table)
+    driver.delete(f"DELETE FROM {spelled}")
+    if is_filtered and driver.ask(f"SELECT 1 FROM {spelled} LIMIT 1"):
+        raise NodeError(f"{driver.name} doesn't let this user delete every row of {table}.")
+    driver.load(spelled, load)
+    if is_filtered:
+        (written,) = load.cursor.one(f"SELECT count(*) FROM {load.source}")
+        if int(driver.ask(f"SELECT count(*) FROM {spelled}")[0][0]) < written:
+            raise NodeError(f"Some rows aren't in {table} once they are written, so each run would add them again.")
 
 
 def _is_in_use(driver: Driver, reference: Reference) -> bool:
@@ -67,7 +75,7 @@ def _refuse_cascades_behind(
 
 
 def _would_change(table: TableName, reference: Reference) -> str:
-    return f"Rows of {reference.child} refer to {table}, and this write would delete or change them."
+    return f"Rows of {reference.child} refer to {table}, and this write could delete or change them."
 
 
 class _Merge:
@@ -98,7 +106,7 @@ class _Merge:
         for reference in self._references:
             if reference.acts_on_delete:
                 self._refuse_cascade(reference, f"{self._table} AS t", f"NOT {stays}", "which the new rows lack")
-        self._driver.execute(self._driver.delete_unless(self._table, stays))
+        self._driver.delete(self._driver.delete_unless(self._table, stays))
 
     def update_and_insert(self) -> None:
         driver = self._driver

@@ -14,10 +14,11 @@ _COLUMNS = f"""
 SELECT column_name, column_type, data_type, character_maximum_length, numeric_precision, numeric_scale,
     datetime_precision, coalesce(extra, '')
 FROM information_schema.columns WHERE {_THIS_TABLE} ORDER BY ordinal_position"""
+# MariaDB shows a key's rules to fewer users than the key itself. A rule that isn't shown may be any.
 _REFERENCES = """
 SELECT k.table_schema, k.table_name, k.constraint_name, r.delete_rule, r.update_rule, k.column_name, k.referenced_column_name
-FROM information_schema.referential_constraints r
-JOIN information_schema.key_column_usage k
+FROM information_schema.key_column_usage k
+LEFT JOIN information_schema.referential_constraints r
     ON k.constraint_schema = r.constraint_schema AND k.constraint_name = r.constraint_name AND k.table_name = r.table_name
 WHERE BINARY k.referenced_table_schema = %s AND BINARY k.referenced_table_name = %s
 ORDER BY 1, 2, 3, k.ordinal_position"""
@@ -46,11 +47,14 @@ class Catalog:
             columns, parent_columns = zip(*(row[5:] for row in rows), strict=True)
             acts_on_delete = on_delete not in _REFUSING_RULES
             acts_on_update = on_update not in _REFUSING_RULES
-            if acts_on_delete or acts_on_update:
-                found.append(
-                    Reference(TableName(schema, child), columns, parent_columns, acts_on_delete, acts_on_update)
-                )
+            found.append(Reference(TableName(schema, child), columns, parent_columns, acts_on_delete, acts_on_update))
         return found
+
+    def shows_every_key(self) -> bool:
+        """It hides those of the tables on which the user has no privilege."""
+        is_ours = "replace(grantee, %s, '') = current_user()"
+        query = f"SELECT 1 FROM information_schema.user_privileges WHERE {is_ours} AND privilege_type = 'DELETE'"
+        return bool(self._ask(query, ["'"]))
 
     def view_definition(self, table: TableName) -> str | None:
         query = f"SELECT view_definition FROM information_schema.views WHERE {_THIS_TABLE}"

@@ -250,6 +250,16 @@ class MySql(Driver):
         self.execute(f"USE {table.rpartition('`.`')[0]}`")  # an alias is looked up in the current database
         return f"DELETE t FROM {table} AS t WHERE NOT {condition}"
 
+    def delete(self, statement: str) -> None:
+        if self._catalog.shows_every_key():
+            self.execute(statement)
+            return
+        # A key that is hidden from us may forbid this, which a trial shows, or cascade, which it mustn't.
+        for each in ("SAVEPOINT trial", statement, "ROLLBACK TO trial"):
+            self.execute(each)
+        for each in ("SET foreign_key_checks = 0", statement, "SET foreign_key_checks = 1"):
+            self.execute(each)
+
     def take_turn(self, table: TableName) -> None:
         for each in sorted({table, *self.tables_behind(table)}):
             name = "querylane " + hashlib.sha256(str(each).lower().encode()).hexdigest()[:40]

@@ -24,7 +24,6 @@ SELECT nspname, relname,
     has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
 FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
 WHERE contype = 'f' AND conparentid = 0 AND confrelid = %s::regclass
-    AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r'))
 ORDER BY 1, 2, conname"""
 
 _TABLES_BEHIND = """

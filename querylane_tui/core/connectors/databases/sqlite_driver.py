@@ -155,8 +155,7 @@ class Sqlite(Driver):
         ):
             columns, referred = zip(*(row[4:] for row in rows), strict=True)
             parent_columns = [own.get(name.lower(), name) for name in referred if name] or primary_key
-            if on_delete or on_update:
-                found.append(Reference(TableName("main", child), columns, parent_columns, on_delete, on_update))
+            found.append(Reference(TableName("main", child), columns, parent_columns, on_delete, on_update))
         return found
 
     def is_text(self, slot: Slot) -> bool:
@@ -171,11 +170,17 @@ class Sqlite(Driver):
         return f"{one} <> {other} COLLATE BINARY"
 
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
-        # Whatever the table says should happen on a conflict, no row may be dropped for it.
-        return super().insert_from(table, columns, select).replace("INSERT", "INSERT OR ABORT", 1)
+        return super().insert_from(table, columns, select).replace("INSERT", f"INSERT{self._no_dropping(table)}", 1)
 
     def update_from(self, table: str, staged: str, columns: Sequence[str], matching: str) -> str:
-        return super().update_from(table, staged, columns, matching).replace("UPDATE", "UPDATE OR ABORT", 1)
+        statement = super().update_from(table, staged, columns, matching)
+        return statement.replace("UPDATE", f"UPDATE{self._no_dropping(table)}", 1)
+
+    def _no_dropping(self, table: str) -> str:
+        """Overrules a table that would drop a row on a conflict. Only such a one, since it overrules triggers too."""
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%ON%CONFLICT%'"
+        dropping = {self.spell(TableName("main", name)) for (name,) in self._db.execute(query)}
+        return " OR ABORT" if table in dropping else ""
 
     def holds(self, value: str, type: DuckDBPyType, slot: Slot) -> str:
         affinity = _affinity(slot.declared)
@@ -200,9 +205,7 @@ class Sqlite(Driver):
         for batch in load.cursor.stream(
             f"SELECT {', '.join(_as_sent(*column) for column in load.columns)} FROM {load.source}"
         ):
-            self._db.executemany(
-                f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})", batch
-            )
+            self._db.executemany(self.insert_from(table, names, f"VALUES ({', '.join('?' * len(names))})"), batch)
 
     def execute(self, sql: str) -> int:
         return max(self._db.execute(sql).rowcount, 0)

@@ -15,6 +15,7 @@ _WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "�
 _NAME_OF_A_VERSION = re.compile(
     r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
 )
+_NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section)|[a-z](?:Code|Id))\W*$")
 
 
 def settle_conventions(
@@ -54,7 +55,9 @@ def is_dotted(column: TextColumn) -> bool:
 
 
 def _is_a_version(column: TextColumn) -> bool:
-    """As numbers, `1.1` and `1.10` would be the same."""
+    """As numbers, `1.1` and `1.10` would be the same. Under such a name, `01.02.03` is no date either."""
+    if column.spelling and column.spelling.date_format == "%d.%m.%y":
+        return bool(_NAME_OF_A_VERSION.search(column.name) or _NAME_OF_A_CODE.search(column.name))
     return column.spelling is DECIMAL and _NAME_OF_A_VERSION.search(column.name) is not None
 
 
@@ -79,6 +82,8 @@ def _has_only_fractions(column: TextColumn) -> bool:
         return True
     if any(whole.startswith("-") or re.match(r"0\d", rest) for whole, rest in pairs):
         return True
+    if all(whole.isdecimal() and rest.isdecimal() and int(whole) < int(rest) for whole, rest in pairs):
+        return False  # in order, as the sizes `8,10` and `10,12` are
     return all(len(rest) == 2 for _, rest in pairs) and len({len(whole) for whole, _ in pairs}) > 1
 
 

@@ -30,13 +30,15 @@ def is_data(row: Row, body: Sequence[Row]) -> bool:
 def header_position(name: str, rows: Sequence[Row], first: int) -> int:
     """`first` is the first row that isn't empty. Raises NodeError if two rows could be the header."""
     below_titles = _below_titles(rows, first)
-    later = later_header(rows, below_titles)
+    later = later_header(rows, below_titles) or _header_right_below(rows, below_titles)
     if later is None:
         return below_titles
     above = [row for row in rows[first:later] if reach(row)]
     if _is_preamble(above, rows[later]):
         return later
-    if reach(rows[later]) <= len(rows[below_titles]) and list(rows[later]) != list(rows[below_titles]):
+    # A wider row can't be data under the first, but it may start a second table.
+    could_be_data = reach(rows[later]) <= len(rows[below_titles])
+    if (could_be_data or not _is_a_table(above)) and list(rows[later]) != list(rows[below_titles]):
         raise NodeError(
             f"{name}:{later + 1}: This row looks like a header, and so does row {below_titles + 1}."
             f" Set `skip` to {later} if the table starts here, or to {below_titles} if it starts there."
@@ -61,6 +63,28 @@ def later_header(rows: Sequence[Row], first: int, *, over_numbers_only: bool = F
         has_a_gap = has_a_gap or not width
         widest_above = max(widest_above, width)
     return None
+
+
+def _header_right_below(rows: Sequence[Row], first: int) -> int | None:
+    """Names over dates and amounts, below account lines that are as wide, such as `Account,12345678,GBP`."""
+    for n in range(first + 1, min(first + 10, len(rows))):
+        row = rows[n]
+        if _filled(row) < len(row) or not _is_words(row):
+            continue
+        body = [each for each in rows[n + 1 :] if reach(each)]
+        kinds = _column_kinds(body, len(row))
+        typed = sum(kind in ("number", "date") for kind in kinds)
+        if "date" not in kinds or typed < 2 or _evidence(row, body)[0] < typed or _evidence(body[0], body)[0]:
+            continue
+        dates = kinds.index("date")
+        if not any(_kind(each[dates]) == "date" for each in rows[first:n] if len(each) > dates):
+            return n
+    return None
+
+
+def _is_a_table(rows: Sequence[Row]) -> bool:
+    """A summary above a statement has empty cells in its header, as `Description,,Summary Amt.` has."""
+    return len(rows) > _MOST_FACT_LINES or _filled(rows[0]) == reach(rows[0])
 
 
 def _stands_over_numbers(row: Row, body: Sequence[Row]) -> bool:

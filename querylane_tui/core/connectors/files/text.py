@@ -14,10 +14,9 @@ from querylane_tui.core.problems import NodeError
 
 _CHUNK = 2**20
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
-_LIKELY = [
-    *("cp1252", "cp1250", "iso8859_2", "cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
-    *("cp874", "gb18030", "big5", "cp932", "cp949"),
-]
+_LATIN_OR_ASIAN = ["cp1252", "cp1250", "iso8859_2", "cp1254", "cp1257", "gb18030", "big5", "cp932", "cp949"]
+_OTHER_ALPHABETS = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
+"""Their words have no Latin letters in them, as `ØSTERÅ` has."""
 _WORD = re.compile(rb"[@-~\x80-\xff]{2,}")
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d\x9f\xa5\xaf\xb1\xb3\xb6\xb9\xbc\xbe]")
 """In Windows-1252, three accents in a row, a byte that means nothing, or a sign such as ³ inside a word."""
@@ -89,7 +88,9 @@ def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
     if not words:
         return
     sample = b" ".join([first_line, *words])
-    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LIKELY, compat_names=False)
+    has_other_words = any(not re.search(rb"[A-Za-z]", word) for word in words)
+    encodings = _LATIN_OR_ASIAN + _OTHER_ALPHABETS * has_other_words
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=encodings, compat_names=False)
     likely = guesses[0]["encoding"] or "cp1252"
     western_score = next((each["confidence"] for each in guesses if each["encoding"] == "cp1252"), 0)
     differing = [word for word in words if word.decode(likely, "replace") != word.decode("cp1252", "replace")]

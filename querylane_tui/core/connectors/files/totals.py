@@ -12,10 +12,15 @@ from querylane_tui.core.connectors.files.delimited import Sheet
 from querylane_tui.core.connectors.files.text import TextFile
 
 _WORDS = (
-    "totals?|sum|summe|gesamt(?:summe|betrag)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
+    "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
     "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
 )
-_LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,3}}\W*")
+_LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
+_PLAIN_LABEL = re.compile(
+    rf"(?i)\W*(?:(?:grand|overall|net|sub) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
+)
+"""A label that is no name. `Total Recall` may be one."""
+_DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
 _TAIL_BYTES = 2**16
 _FLOAT_NOISE = Decimal("1e-12")
@@ -25,16 +30,16 @@ def without_totals(sheet: Sheet, spare: Callable[[], Path], check_cancelled: Cal
     """If the last row is labelled as a total, and is one, the sheet is a copy without it."""
     delimiter = "," if sheet.tidied else sheet.delimiter
     last = _last_row(sheet.path, delimiter)
-    label = (
-        next((cell.strip() for cell in last.cells if len(cell) < 60 and _LABEL.fullmatch(cell)), None) if last else None
-    )
-    if last is None or label is None or not any(map(_AMOUNT.fullmatch, last.cells)):
+    labels = (n for n, cell in enumerate(last.cells if last else ()) if len(cell) < 60 and _LABEL.fullmatch(cell))
+    position = next(labels, None)
+    if last is None or position is None or not any(map(_is_an_amount, last.cells)):
         return sheet
+    label = last.cells[position].strip()
     copy = spare()
     _copy_without(sheet.path, copy, last)
     rest = replace(sheet, path=copy)
-    if not _is_a_sum(last.cells, _rows(rest, delimiter, check_cancelled)):
-        note = f"The last row of {sheet.name} says '{label}', and was kept, since it isn't the sum of those above it."
+    if not _is_a_total(last.cells, position, _sums(last.cells, _rows(rest, delimiter, check_cancelled))):
+        note = f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of two or more others."
         return replace(sheet, notes=(*sheet.notes, note))
     note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. `totals = "keep"` keeps it."""
     return replace(rest, notes=(*sheet.notes, note))
@@ -84,8 +89,18 @@ def _rows(sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> 
             yield row
 
 
-def _is_a_sum(totals: Sequence[str], rows: Iterator[list[str]]) -> bool:
-    """In some column, with either decimal mark. Two addends at least, since one row may equal another by chance."""
+def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
+    """What stands before the label is the row's own id or date, as in `3,Total Recall`, unless nothing follows it."""
+    filled = {n for n, cell in enumerate(cells) if cell.strip() and n != label}
+    following = {n for n in filled if n > label}
+    telling = {n for n in sums if cells[n].strip() != "3"}  # 1 and 2 make 3 in any column that counts
+    if _PLAIN_LABEL.fullmatch(cells[label]):
+        return bool(sums & following if following else telling)
+    return filled == following == sums and bool(telling)
+
+
+def _sums(totals: Sequence[str], rows: Iterator[list[str]]) -> set[int]:
+    """The columns that add up, with either decimal mark, from two rows at least: one may equal another by chance."""
     claimed = {
         (position, mark): total
         for position, cell in enumerate(totals)
@@ -99,12 +114,21 @@ def _is_a_sum(totals: Sequence[str], rows: Iterator[list[str]]) -> bool:
             if position < len(row) and (number := _number(row[position], mark)):
                 sums[position, mark] += number
                 addends[position, mark] += 1
-    return any(
-        addends[key] > 1 and abs(sums[key] - total) <= abs(total) * _FLOAT_NOISE for key, total in claimed.items()
-    )
+    return {
+        key[0]
+        for key, total in claimed.items()
+        if addends[key] > 1 and abs(sums[key] - total) <= abs(total) * _FLOAT_NOISE
+    }
+
+
+def _is_an_amount(cell: str) -> bool:
+    return bool(_AMOUNT.fullmatch(cell) or _DURATION.fullmatch(cell))
 
 
 def _number(cell: str, mark: str) -> Decimal | None:
+    if duration := _DURATION.fullmatch(cell):
+        hours, minutes, seconds = map(int, duration.groups("0"))
+        return Decimal(3600 * hours + 60 * minutes + seconds)
     amount = _AMOUNT.fullmatch(cell)
     if amount is None:
         return None

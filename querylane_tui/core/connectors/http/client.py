@@ -135,12 +135,12 @@ class Client:
 
     def refuse_reported_error(self, document: Any) -> None:
         """A status of 200 doesn't mean success to every API."""
-        key = None if self._settings.errors_are_data else reported_error(document)
+        error = None if self._settings.errors_are_data else reported_error(document)
         selected = parse_path(self._settings.select)[0] if self._settings.select else None
-        if key is None or key == selected:
+        if error is None or error[0] == selected:
             return
-        said = self._shortened(json.dumps(document[key] if key.startswith("error") else document, ensure_ascii=False))
-        failure = MayHaveLanded if self._writes and key == "errors" else NodeError
+        key, said = error[0], self._shortened(json.dumps(error[1], ensure_ascii=False))
+        failure = MayHaveLanded if self._writes and key.lower() == "errors" else NodeError
         raise failure(
             f"{self.title}: The reply reports an error: {said} If `{key}` is only data here, set `errors_are_data` to true."
         )

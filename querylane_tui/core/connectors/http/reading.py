@@ -54,7 +54,8 @@ def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str
             )
             content, encoding = _in_utf8(client, reply, settings.encoding)
             document = _parse(client, reply, content) if format == "json" else None
-            client.refuse_reported_error(document)
+            # An error is short, and may come under the content type that the rows would have had.
+            client.refuse_reported_error(reply.document if format != "json" and len(content) < 2**16 else document)
             rows = _rows_of(client, reply, document, settings) if format == "json" else None
             if counter and rows and (digest := hashlib.sha256(repr(rows).encode()).digest()) in seen:
                 raise NodeError(

@@ -1,6 +1,7 @@
 """What a reply says: its text, its next page, and whether it reports an error."""
 
 import codecs
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ import httpx
 # RFC 8288: a target in angle brackets, then parameters, whose quoted values may hold any character.
 _PARAMETER = re.compile(r"""\s*;\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,]*))?""")
 _LINK = re.compile(rf"<([^>]*)>((?:{_PARAMETER.pattern})*+)")
+_GRAPHQL = {"data", "errors", "extensions"}
+_NUMBER = re.compile(r"-?[\d.]+(?:[eE][-+]?\d+)?")
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
+"""What servers send under these labels, and browsers read."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,14 @@ class Reply:
         return None
 
     @property
+    def document(self) -> Any:
+        """None unless the reply is one JSON value, whatever its content type says."""
+        try:
+            return json.loads(self.body.decode(self.encoding or "utf-8", errors="replace").removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            return None
+
+    @property
     def encoding(self) -> str | None:
         """Python's name for the charset. None leaves it to the reader of files, as for one without a label."""
         try:
@@ -37,7 +50,7 @@ class Reply:
         except LookupError:
             return None
         if name not in ("iso8859-1", "ascii"):
-            return name
+            return _SUPERSETS.get(name, name)
         # Many servers say these by default, whatever they send, and browsers take both for Windows-1252.
         with suppress(UnicodeError):
             self.body.decode()
@@ -45,13 +58,17 @@ class Reply:
         return "cp1252"
 
 
-def reported_error(document: Any) -> str | None:
-    """The key by which a reply with a good status says that the request failed."""
+def reported_error(document: Any) -> tuple[str, Any] | None:
+    """The key by which a reply with a good status says that the request failed, and what it says."""
+    if isinstance(document, list):  # only a batch of GraphQL or JSON-RPC replies; any other list is rows
+        is_a_batch = all(isinstance(each, dict) and ("jsonrpc" in each or each.keys() <= _GRAPHQL) for each in document)
+        return next(filter(None, map(reported_error, document)), None) if is_a_batch else None
     if not isinstance(document, dict):
         return None
-    errors = document.get("errors")
-    if errors and isinstance(errors, list | dict | bool):  # GraphQL, JSON:API, Elasticsearch
-        return "errors"
-    if document.get("error") and (len(document) == 1 or "jsonrpc" in document):
-        return "error"
-    return next((key for key in ("ok", "success") if document.get(key) is False), None)
+    is_a_record = "id" in document and "jsonrpc" not in document  # such as a task, with its own error
+    for key, value in document.items():
+        is_a_count = type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value))
+        if value and not is_a_count and (key.lower() == "errors" or (key.lower() == "error" and not is_a_record)):
+            return key, value
+    denials = (key for key in document if key.lower() in ("ok", "success") and document[key] is False)
+    return next(((key, document) for key in denials), None)

@@ -1,12 +1,9 @@
 """`COPY … TO {{ request }}`: rows as JSON, in batches or one at a time."""
 
-import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from querylane_tui.core.connectors.http.client import Client, MayHaveLanded
-from querylane_tui.core.connectors.http.replies import Reply
 from querylane_tui.core.connectors.resources import Request
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.values import row_json_sql
@@ -25,7 +22,7 @@ def send_rows(cursor: Cursor, table: str, request: Request, notes: list[str]) ->
             while batch := list(islice(rows, 1 if settings.each else settings.batch)):
                 cursor.check_cancelled()
                 reply = client.send(client.first, (batch[0] if settings.each else f"[{','.join(batch)}]").encode())
-                client.refuse_reported_error(_document_in(reply))
+                client.refuse_reported_error(reply.document)
                 sent += len(batch)
         except NodeError as error:
             unsure = f", and {len(batch):,} more may have arrived" if isinstance(error, MayHaveLanded) else ""
@@ -38,11 +35,3 @@ def send_rows(cursor: Cursor, table: str, request: Request, notes: list[str]) ->
         notes.append(
             f"Sent {counted(sent, 'row')} by {client.title}." if sent else "There were no rows, so nothing was sent."
         )
-
-
-def _document_in(reply: Reply) -> Any:
-    """None unless the reply is JSON, which the answer to a write needn't be."""
-    try:
-        return json.loads(reply.body.decode(reply.encoding or "utf-8", errors="replace").removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        return None

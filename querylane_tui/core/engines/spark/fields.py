@@ -1,7 +1,7 @@
 """The conditions that checks ask of a field, on the cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -89,7 +89,8 @@ class SparkField:
             if self._has_values():
                 raise Misfit(f"The field is {name_of(value.type)}, not a date or a time")
             return Newest(None, 0, 0)
-        is_ahead = f"CASE WHEN {value.is_finite} THEN {value.instant} > {literal(horizon)} END"
+        finite = replace(value, sql=f"if({value.is_finite}, {value.sql}, NULL)")
+        is_ahead = f"({finite.instant} > {literal(horizon)})"
         tallies = f"max(if(NOT {is_ahead}, {value.sql}, NULL)) AS top, count_if({is_ahead}) AS ahead"
         cluster, cursor = self.rows.reach.cluster, self.rows.reach.cursor
         with fetched(cluster, f"SELECT {tallies} FROM {self.rows.source}", cursor) as table:
