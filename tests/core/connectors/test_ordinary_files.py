@@ -59,8 +59,17 @@ def test_a_western_file_is_read(box, word, others):
         TABLE + "Total,104.50\n",
         TABLE + "GRAND TOTAL:,104.5\n,\n\n",
         "Report\n" + TABLE + '"Summe","104.50"',
+        TABLE + "Account Total,104.50\n",
     ],
-    ids=["account lines", "long preamble", "prose", "total", "total and empty rows", "title and total"],
+    ids=[
+        "account lines",
+        "long preamble",
+        "prose",
+        "total",
+        "total and empty rows",
+        "title and total",
+        "account total",
+    ],
 )
 def test_what_stands_around_the_table_is_left_out(box, content):
     assert box.read("a.csv", content) == ROWS

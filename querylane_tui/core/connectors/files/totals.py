@@ -17,7 +17,7 @@ _WORDS = (
 )
 _LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
 _PLAIN_LABEL = re.compile(
-    rf"(?i)\W*(?:(?:grand|overall|net|sub) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
+    rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
 )
 """A label that is no name. `Total Recall` may be one."""
 _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
