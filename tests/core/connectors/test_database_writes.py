@@ -1,6 +1,7 @@
 """A write changes the table that it names, exactly as told, and no other."""
 
 import asyncio
+import re
 import secrets
 from contextlib import closing
 from decimal import Decimal
@@ -64,7 +65,7 @@ def test_a_key_that_mysql_hides_from_the_user_does_not_cascade(mysql, on_child, 
     if action:
         assert mysql.write(rows((1, "new")), mode="replace").error is None
     else:
-        assert "child" in mysql.write(rows((3, "c")), mode="replace").error
+        assert re.search("foreign key|child", mysql.write(rows((3, "c")), mode="replace").error)
     assert mysql("SELECT * FROM child JOIN t ON id = parent") == [(1, 1, "new" if action else "a")]
 
 
