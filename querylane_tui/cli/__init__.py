@@ -17,6 +17,7 @@ COMMANDS = (
     "validate",
     "run",
     "status",
+    "state",
     "show",
     "history",
     "suggest",

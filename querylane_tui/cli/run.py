@@ -55,8 +55,10 @@ def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[
 @click.option(
     "--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The run's {{ run_date }}, if not today."
 )
-@click.option("--reset", is_flag=True, help="Forget the loaded files and watermarks, and start over.")
-@click.option("--accept", is_flag=True, help="Take changed row counts and columns as the new normal.")
+@click.option("--reset", is_flag=True, help="Read every file and row again, from the start.")
+@click.option("--accept", is_flag=True, help="Take changed counts, columns or destinations as the new normal.")
+@click.option("--again", is_flag=True, help="Write rows that a destination may already have.")
+@click.option("--requeue", is_flag=True, help="Put the quarantined rows through again.")
 @click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write a JUnit report."
 )
@@ -72,6 +74,8 @@ def command(
     date: datetime | None,
     reset: bool,
     accept: bool,
+    again: bool,
+    requeue: bool,
     junit: Path | None,
     environment: str | None,
     as_json: bool,
@@ -108,6 +112,8 @@ def command(
         date=date.date() if date else None,
         reset=reset,
         accept=accept,
+        again=again,
+        requeue=requeue,
     )
     try:
         run = asyncio.run(_run(project, request))

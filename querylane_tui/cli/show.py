@@ -114,9 +114,10 @@ def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
     found = store.history.run(run)
     if found is None or found.job != job:
         raise BadRequest(f"There is no run {run} of {job}.")
-    if node not in found.nodes:
+    execution = store.history.execution(run, node)
+    if execution is None and node not in found.nodes:
         raise BadRequest(f"Run {run}: {unknown('node', node, found.nodes)}")
-    if (execution := store.history.execution(run, node)) is None:
+    if execution is None:
         raise BadRequest(f"{node} has not finished in run {run}.")
     return execution
 

@@ -1,6 +1,7 @@
 """Adding, changing and removing jobs, nodes and checks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from querylane_tui.core.connectors.connections import DATABASES
@@ -14,10 +15,12 @@ from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.check_form import CheckForm
+from querylane_tui.screens.desk import Done
 from querylane_tui.screens.dialogs import Option, Picker, Prompt
 from querylane_tui.screens.form import Form, Texts
 from querylane_tui.screens.node_form import NodeForm, free_name
 from querylane_tui.screens.presenting import ADD_CHECK
+from querylane_tui.store.renaming import rename_job, rename_node
 from querylane_tui.widgets.form_fields import FormField
 from querylane_tui.widgets.node_tree import Item
 
@@ -50,16 +53,20 @@ class Authoring:
         assert self._desk.node
         return self._desk.node
 
-    def apply(self, change: Change, then_select: Item | None = None) -> None:
+    def apply(
+        self, change: Change, then_select: Item | None = None, also_undo: Callable[[], object] | None = None
+    ) -> None:
         change.apply()
-        self._desk.done.append((change, self._desk.selected))
+        self._desk.done.append(Done(change, self._desk.selected, also_undo))
         self._desk.refusal = None
         self._desk.reload()
         self._workspace.select(then_select or self._desk.selected)
 
     def do_undo(self) -> None:
-        change, selected = self._desk.done[-1]
+        change, selected, also_undo = self._desk.done[-1]
         change.inverse().apply()
+        if also_undo:
+            also_undo()
         self._desk.done.pop()
         self._desk.selected = selected
         self._workspace.reload()
@@ -154,13 +161,20 @@ class Authoring:
         taken = list(self._job.nodes if desk.node else desk.snapshot.jobs)
         name = await self._ask_name("A node" if desk.node else "A job", item.name or item.job or "", taken)
         if name and await self._save_job():
-            progress = desk.store.progress(desk.snapshot.environment.name, self._job.name)
-            if desk.node:  # its progress goes with it, or everything would be loaded again
-                progress.rename(desk.node.name, job=self._job.name, new_node=name)
-                self.apply(edits.rename_node(desk.root, self._job, self._node, name), item._replace(name=name))
+            # Its books go with it, or everything would be loaded again.
+            job = self._job.name
+            if desk.node:
+                old, move = desk.node.name, partial(rename_node, desk.store, job)
+                change, renamed = edits.rename_node(desk.root, self._job, self._node, name), item._replace(name=name)
             else:
-                progress.rename(None, job=name)
-                self.apply(edits.move_job(desk.root, self._job.name, name), Item("job", name))
+                old, move = job, partial(rename_job, desk.store)
+                change, renamed = edits.move_job(desk.root, job, name), Item("job", name)
+            move(old, name)
+            try:
+                self.apply(change, renamed, also_undo=partial(move, name, old))
+            except BaseException:
+                move(name, old)
+                raise
 
     async def do_duplicate(self) -> None:
         name = await self._ask_name("A node", free_name(self._node.name, self._job.nodes), list(self._job.nodes))

@@ -1,8 +1,9 @@
 """What the workspace is looking at. It holds state and draws nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from querylane_tui.core.engines.base import Table
 from querylane_tui.core.engines.choice import Results
@@ -33,6 +34,14 @@ class Rows:
         return self.execution.run, self.table
 
 
+class Done(NamedTuple):
+    """A change that can be undone, and what was selected before it."""
+
+    change: Change
+    selected: Item
+    also_undo: Callable[[], object] | None = None
+
+
 class Desk:
     def __init__(self, root: Path, environment: str | None) -> None:
         self.root = root
@@ -47,7 +56,7 @@ class Desk:
         self.chosen_rows: tuple[int, str] | None = None
         self.refusal: str | None = None
         """Why the last run couldn't start."""
-        self.done: list[tuple[Change, Item]] = []
+        self.done: list[Done] = []
         """What can be undone, each with what was selected before it."""
         self._trends: tuple[object, dict[str, Trend]] = (None, {})
 

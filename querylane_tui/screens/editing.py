@@ -18,6 +18,7 @@ from querylane_tui.core.wording import counted
 from querylane_tui.core.workbench.completion import Vocabulary
 from querylane_tui.core.workbench.drafts import Draft
 from querylane_tui.core.workbench.snapshot import input_columns
+from querylane_tui.screens.desk import Done
 from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.code_view import CodeView
@@ -93,7 +94,7 @@ class Editing:
                 change.summary = f"overwrite {draft.file}"
             change.write(draft.file, draft.text)
             change.apply()
-            desk.done += [(change, desk.selected)] if change.summary else []
+            desk.done += [Done(change, desk.selected)] if change.summary else []
             desk.drafts.drop(draft.file)
             self._base = draft.text if draft.file == self.view.file else self._base
             self._workspace.reload()

@@ -196,7 +196,7 @@ def _job_settings(desk: Desk) -> Iterator[Entry]:
 
 
 def _progress(desk: Desk, node: Node) -> Iterator[tuple[str, str, Text]]:
-    """How far the node has loaded."""
+    """How far the node has loaded, and the rows that wait at it."""
     progress = desk.store.progress(desk.snapshot.environment.name, desk.selected.job or "")
     for name, mark in progress.watermarks().get(node.name, {}).items():
         yield "progress", f"{name} is now", text(status("info", mark.text), (f" in {mark.column}", "dim"))
@@ -207,6 +207,11 @@ def _progress(desk: Desk, node: Node) -> Iterator[tuple[str, str, Text]]:
                 "Loaded",
                 text(status("info", counted(len(files), "file")), (f", last {files[-1][0]}", "dim")),
             )
+    state = desk.view.states.get(node.name) if desk.view else None
+    if state and state.owed_rows:
+        yield "progress", "Owed", text(status("warning", counted(state.owed_rows, "row")))
+    if state and state.waiting_rows:
+        yield "progress", "Quarantined", text(status("warning", counted(state.waiting_rows, "row")))
 
 
 def setting_entries(desk: Desk) -> Iterator[Entry]:

@@ -18,8 +18,7 @@ from querylane_tui.core.run.events import (
 )
 from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.process import Order, RunProcess
-from querylane_tui.core.wording import counted
-from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
+from querylane_tui.screens.dialogs import Option, Picker, Prompt
 from querylane_tui.screens.presenting import run_outcome
 from querylane_tui.store.records import NodeReport, Run
 from querylane_tui.widgets.looks import status, text
@@ -102,27 +101,17 @@ class Running:
         if typed := await self._workspace.ask(Prompt("Run the job for", str(date.today() - timedelta(1)), examine)):
             await self.start(date=date.fromisoformat(typed.strip()))
 
-    async def do_progress(self) -> None:
-        desk, workspace = self._desk, self._workspace
-        assert desk.view and desk.node
-        environment, job, node = desk.snapshot.environment.name, desk.view.job.name, desk.node
-        progress = desk.store.progress(environment, job)
-        files = [name for param in node.script.params for name, _, _ in reversed(progress.files(node.name, param))]
-        marks = [f"{name} is {mark.text}." for name, mark in progress.watermarks().get(node.name, {}).items()]
-        if not files and not marks:
-            raise BadRequest("This node has no watermark or loaded files yet.")
-        options = [Option("See the loaded files", "see", counted(len(files), "file"))] if files else []
-        options += [Option("Leave it", None), Option("Reset", "reset", "the next run loads everything again")]
-        match await workspace.ask(Picker(f"{node.name} in {environment}", options, question=" ".join(marks))):
-            case "see":
-                await workspace.ask(
-                    Viewer("Loaded files, the latest first", text("\n".join(files), lines=True, longest=2**31))
-                )
-            case "reset":
-                with desk.store.claim(environment, job):
-                    progress.reset([node.name])
-                workspace.reload()
-                workspace.say("The next run starts over.")
+    async def do_again(self) -> None:
+        options = [Option("Leave it", False), Option("Run, and write them again", True)]
+        question = "Rows that a destination already has will be there twice."
+        if await self._workspace.ask(Picker("Write again?", options, question=question)):
+            await self.start(select=(self._desk.node.name,) if self._desk.node else (), again=True)
+
+    async def do_requeue(self) -> None:
+        view = self._desk.view
+        if view is None or not any(state.waiting_rows for state in view.states.values()):
+            raise BadRequest("No quarantined rows wait in this job.")
+        await self.start(requeue=True)
 
     def do_step(self) -> None:
         self._go_on("step")

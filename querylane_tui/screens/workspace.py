@@ -15,6 +15,7 @@ from textual.screen import Screen
 from querylane_tui.core.wording import compact, counted
 from querylane_tui.screens import availability, presenting
 from querylane_tui.screens.authoring import Authoring
+from querylane_tui.screens.bookkeeping import Bookkeeping
 from querylane_tui.screens.commanding import Commanding
 from querylane_tui.screens.connecting import Connecting
 from querylane_tui.screens.desk import Desk
@@ -61,6 +62,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             Pane(3, "data", id="lower"),
         )
         self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
+        self.bookkeeping = Bookkeeping(self)
         self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
         self.connecting, self.scheduling, self.navigating = Connecting(self), Scheduling(self), Navigating(self)
         self.ready = False
@@ -267,6 +269,7 @@ class Workspace(Screen[None], inherit_bindings=False):
             self.editing,
             self.inspecting,
             self.running,
+            self.bookkeeping,
             self.authoring,
             self.commanding,
             self.connecting,

@@ -63,7 +63,7 @@ class Database:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
                 advice = (
                     " Restore it from a backup, or move it aside and run your jobs again;"
-                    " watermarks and loaded files then start over."
+                    " `querylane-tui state` can set their watermarks and loaded files."
                 )
             elif getattr(error, "sqlite_errorcode", 0) & 0xFF in _NO_ROOM:
                 advice = " See that its disk has room and can be written, then try again."

@@ -50,7 +50,7 @@ class History:
                 alive.callback(self._heartbeat(run).unlink, missing_ok=True)
             yield run
 
-    def record(self, node: str, execution: Execution) -> None:
+    def record(self, node: str, execution: Execution, *, publishes: bool = True) -> None:
         """Stores an execution and, in the same transaction, publishes its success or notes its failure."""
         report, run = execution.report, execution.run
         with self._database.writing() as db:
@@ -60,7 +60,7 @@ class History:
             )
             if report.warnings:
                 db.execute("UPDATE runs SET warnings = warnings + ? WHERE id = ?", (report.warnings, run))
-            if report.status in ("success", "failed"):
+            if publishes and report.status in ("success", "failed"):
                 pointer = "published_run" if report.status == "success" else "failed_run"
                 cleared = ", failed_run = NULL" if report.status == "success" else ""
                 db.execute(

@@ -63,6 +63,27 @@ STEPS: list[list[str]] = [
             is_read INTEGER NOT NULL DEFAULT false
         )""",
     ],
+    [
+        """CREATE TABLE books (
+            environment TEXT NOT NULL, job TEXT NOT NULL, document TEXT NOT NULL,
+            PRIMARY KEY (environment, job)
+        )""",
+        """INSERT INTO books SELECT DISTINCT environment, job, '{"is_upgraded": true}' FROM (
+            SELECT environment, job FROM runs
+            UNION SELECT environment, job FROM watermarks
+            UNION SELECT environment, job FROM loaded_files
+        )""",
+        "ALTER TABLE loaded_files ADD COLUMN run INTEGER",
+        """CREATE TABLE file_samples (
+            environment TEXT NOT NULL, job TEXT NOT NULL, node TEXT NOT NULL, run INTEGER NOT NULL,
+            fingerprints TEXT NOT NULL,
+            PRIMARY KEY (environment, job, node, run)
+        )""",
+        """CREATE TABLE destinations (
+            digest TEXT NOT NULL, environment TEXT NOT NULL, job TEXT NOT NULL, export TEXT NOT NULL,
+            PRIMARY KEY (digest, environment, job, export)
+        )""",
+    ],
 ]
 
 

@@ -1,84 +1,124 @@
-"""How far each node has loaded: its watermarks and its files."""
+"""How far each node has loaded, and the job's books. They change together, in one transaction."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from msgspec import Struct
-
+from querylane_tui.store.books import Books, Reading, Watermark
 from querylane_tui.store.database import Database
+from querylane_tui.store.records import from_json, to_json
 
-
-class Watermark(Struct, frozen=True):
-    column: str
-    kind: str
-    """number, date, moment or text"""
-    text: str
-
-
-class LoadedFile(Struct, frozen=True):
-    name: str
-    digest: str
-    stamp: str
-    """Its size, times and inode. While they are the same, it needn't be read to know its digest."""
-
-
-class Advance(Struct):
-    """What one node's execution adds, by parameter, if the whole job comes through."""
-
-    watermarks: dict[str, Watermark] = {}
-    files: dict[str, list[LoadedFile]] = {}
+SAMPLES_KEPT = 100
+NODE_TABLES = ("watermarks", "loaded_files", "file_samples")
+_OWN = "environment = ? AND job = ?"
 
 
 class Progress:
+    """Change it only while holding the job's lock."""
+
     def __init__(self, database: Database, environment: str, job: str) -> None:
         self._database = database
         self._key = (environment, job)
+
+    def books(self) -> Books:
+        with self._database.reading() as db:
+            row = db.execute(f"SELECT document FROM books WHERE {_OWN}", self._key).fetchone()
+        return from_json(row[0], Books) if row else Books()
 
     def watermarks(self) -> dict[str, dict[str, Watermark]]:
         """By node and parameter."""
         found: dict[str, dict[str, Watermark]] = {}
         with self._database.reading() as db:
             for node, param, *mark in db.execute(
-                "SELECT node, param, field, kind, text FROM watermarks WHERE environment = ? AND job = ?", self._key
+                f"SELECT node, param, field, kind, text FROM watermarks WHERE {_OWN}", self._key
             ):
                 found.setdefault(node, {})[param] = Watermark(*mark)
         return found
 
     def files(self, node: str, param: str) -> list[tuple[str, str, str]]:
         """The name, digest and stamp of each, the oldest first."""
-        query = "SELECT name, digest, stamp FROM loaded_files WHERE environment = ? AND job = ? AND node = ? AND param = ? ORDER BY rowid"
+        query = f"SELECT name, digest, stamp FROM loaded_files WHERE {_OWN} AND node = ? AND param = ? ORDER BY rowid"
         with self._database.reading() as db:
             cursor = db.cursor()
             cursor.row_factory = None
             return cursor.execute(query, (*self._key, node, param)).fetchall()
 
-    def reset(self, nodes: Iterable[str]) -> None:
-        with self._database.writing(flush=True) as db:
-            for table in ("watermarks", "loaded_files") if (keys := [(*self._key, node) for node in nodes]) else ():
-                db.executemany(f"DELETE FROM {table} WHERE environment = ? AND job = ? AND node = ?", keys)
+    def file_params(self) -> list[tuple[str, str]]:
+        """Each node and parameter that has loaded files."""
+        with self._database.reading() as db:
+            found = db.execute(f"SELECT DISTINCT node, param FROM loaded_files WHERE {_OWN}", self._key)
+            return [(node, param) for node, param in found]
 
-    def rename(self, node: str | None, *, job: str, new_node: str | None = None) -> None:
-        """Copies one node's progress, or the whole job's, to its new name. The old stays, for an undo."""
-        with self._database.writing(flush=True) as db:
-            for table, rest in (
-                ("watermarks", "param, field, kind, text"),
-                ("loaded_files", "param, name, digest, stamp"),
-            ):
-                db.execute(f"DELETE FROM {table} WHERE job = ? AND node = coalesce(?, node)", (job, new_node))
-                copied = f"SELECT environment, ?, coalesce(?, node), {rest} FROM {table} WHERE job = ? AND node = coalesce(?, node)"
-                db.execute(f"INSERT INTO {table} {copied}", (job, new_node, self._key[1], node))
+    def samples_of(self, node: str, name: str) -> set[str] | None:
+        """Fingerprints of rows that were loaded under this file name. None if its last version has none."""
+        with self._database.reading() as db:
+            found = db.execute(
+                "SELECT fingerprints FROM loaded_files LEFT JOIN file_samples USING (environment, job, node, run)"
+                f" WHERE {_OWN} AND node = ? AND name = ? ORDER BY loaded_files.rowid DESC LIMIT {SAMPLES_KEPT}",
+                (*self._key, node, name),
+            ).fetchall()
+        if not found or found[0][0] is None:
+            return None
+        return {fingerprint for (sample,) in found for fingerprint in (sample or "").split()}
 
-    def advance(self, db: sqlite3.Connection, advances: Mapping[str, Advance]) -> None:
-        """Inside the transaction that ends the run."""
-        for node, advance in advances.items():
-            marks = [
-                (*self._key, node, param, mark.column, mark.kind, mark.text)
-                for param, mark in advance.watermarks.items()
-            ]
-            files = [
-                (*self._key, node, param, each.name, each.digest, each.stamp)
+    def save(
+        self,
+        books: Books,
+        readings: Mapping[str, Reading] | None = None,
+        *,
+        forgotten: Iterable[str] = (),
+        claims: Mapping[str, str] | None = None,
+    ) -> None:
+        """`claims` has the export for each destination that this environment is about to write."""
+        with self._database.writing(flush=True) as db:
+            self.save_in(db, books, readings or {}, forgotten)
+            db.executemany(
+                "INSERT OR REPLACE INTO destinations VALUES (?, ?, ?, ?)",
+                [(destination, *self._key, export) for destination, export in (claims or {}).items()],
+            )
+
+    def save_in(
+        self, db: sqlite3.Connection, books: Books, readings: Mapping[str, Reading], forgotten: Iterable[str] = ()
+    ) -> None:
+        for node in (*forgotten, *(node for node, reading in readings.items() if reading.resets)):
+            for table in NODE_TABLES:
+                db.execute(f"DELETE FROM {table} WHERE {_OWN} AND node = ?", (*self._key, node))
+        for node, reading in readings.items():
+            self._advance(db, node, reading)
+        db.execute("INSERT OR REPLACE INTO books VALUES (?, ?, ?)", (*self._key, to_json(books)))
+
+    def writers_of(self, destination: str) -> list[str]:
+        """The environments that have written there."""
+        with self._database.reading() as db:
+            found = db.execute("SELECT DISTINCT environment FROM destinations WHERE digest = ?", (destination,))
+            return [environment for (environment,) in found]
+
+    def release_destinations(self, export: str) -> None:
+        with self._database.writing() as db:
+            db.execute(f"DELETE FROM destinations WHERE {_OWN} AND export = ?", (*self._key, export))
+
+    def accounts_of_jobs(self, jobs: Collection[str]) -> set[str]:
+        """The ids of those jobs' accounts in this environment."""
+        books = (Progress(self._database, self._key[0], job).books() for job in jobs)
+        return {account.id for each in books for account in each.accounts.values()}
+
+    def _advance(self, db: sqlite3.Connection, node: str, reading: Reading) -> None:
+        key, advance = (*self._key, node), reading.advance
+        db.executemany(
+            "INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [(*key, param, mark.column, mark.kind, mark.text) for param, mark in advance.watermarks.items()],
+        )
+        # A file that was only touched keeps its place and its sample.
+        db.executemany(
+            "INSERT INTO loaded_files VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET stamp = excluded.stamp",
+            [
+                (*key, param, each.name, each.digest, each.stamp, reading.run if each.is_sampled else None)
                 for param, loaded in advance.files.items()
                 for each in loaded
-            ]
-            db.executemany("INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?, ?, ?)", marks)
-            db.executemany("INSERT OR REPLACE INTO loaded_files VALUES (?, ?, ?, ?, ?, ?, ?)", files)
+            ],
+        )
+        if any(each.is_sampled for loaded in advance.files.values() for each in loaded):
+            own = f"{_OWN} AND node = ?"
+            last_kept = f"SELECT run FROM file_samples WHERE {own} ORDER BY run DESC LIMIT 1 OFFSET {SAMPLES_KEPT}"
+            sample = " ".join(advance.sample)
+            db.execute("INSERT OR REPLACE INTO file_samples VALUES (?, ?, ?, ?, ?)", (*key, reading.run, sample))
+            db.execute(f"DELETE FROM file_samples WHERE {own} AND run <= ({last_kept})", key * 2)

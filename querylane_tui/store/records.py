@@ -132,6 +132,8 @@ class NodeReport(Struct, kw_only=True):
     message_lines: list[int] = []
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
+    owed: int = 0
+    """For an export, how many batches it was still owed."""
 
     @property
     def main_outputs(self) -> list[str]:

@@ -6,7 +6,7 @@ REJECTED_RUNS_KEPT = 10
 DEBUG_RUNS_KEPT = 3
 
 
-def release_results(database: Database, environment: str, job: str) -> set[str]:
+def release_results(database: Database, environment: str, job: str, in_books: set[str]) -> set[str]:
     """Forgets the results that nothing needs, and returns those that stay. Call it holding the job's lock."""
     with database.writing(flush=True) as db:
         rows = db.execute(
@@ -20,7 +20,7 @@ def release_results(database: Database, environment: str, job: str) -> set[str]:
         debug = sorted({row["run"] for row in rows if row["debug"]})[-DEBUG_RUNS_KEPT:]
         rejected = sorted({row["run"] for row in rows if row["status"] == "failed" and not row["debug"]})
         rejected = rejected[-REJECTED_RUNS_KEPT:]
-        kept = {
+        kept = in_books | {
             row["result"]
             for row in rows
             if row["current"] or row["run"] in debug or (row["status"] == "failed" and row["run"] in rejected)

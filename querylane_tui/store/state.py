@@ -92,7 +92,7 @@ class Store:
 
     def sweep(self, environment: str, job: str, runs_kept: int) -> list[str]:
         """Forgets old runs. Returns the files that nothing needs: replaced results, and what killed runs left."""
-        kept = release_results(self.database, environment, job)
+        kept = release_results(self.database, environment, job, self.progress(environment, job).books().results())
         forget_old_runs(self.database, environment, job, runs_kept)
         found = (f"{environment}/{job}/{path.name}" for path in self.results_of(environment, job).iterdir())
         return [result for result in found if result not in kept]

@@ -48,7 +48,11 @@ def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tup
     shown = state.published.report if state.published else None
     report = report if report and report.started_at else state.failure.report if state.failure else shown
     badge = text(status("warning", f"⚠ {compact(report.warnings)}")) if report and report.warnings else Text()
-    if meaning == "valid" and report:
+    if state.waiting_rows:
+        badge = text(status("warning", f"⚑ {compact(state.waiting_rows)}"))
+    if state.owed_rows and meaning != "running":
+        right = text(status("warning", f"owed {compact(state.owed_rows)}"))
+    elif meaning == "valid" and report:
         right = badge or text((compact(next(iter(report.outputs.values())).rows) if report.outputs else "", "dim"))
     else:
         word = "stale" if meaning == "failed" and shown else "" if meaning in ("none", "pending") else meaning

@@ -56,6 +56,6 @@ async def test_progress_is_shown_follows_a_rename_and_is_reset(opened, box):
         await user.sees("Nothing to read")
         await user.press("C", "]")
         await user.sees("since is now  41", "1 file, last in/a.csv")
-        await user.press("end", "enter", "=reset", "enter")
+        await user.press("end", "enter", "=reset", "enter", "=yes", "enter")
         await user.run()
         assert box.rows("renamed")[0]["id"] == 41

@@ -53,6 +53,7 @@ def _is_an_encoding(name: str) -> str:
 _Delimiter = Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_as_a_separator)]
 _Encoding = Annotated[Name, AfterValidator(_is_an_encoding)]
 _Year = Annotated[int, Field(ge=1000, le=9900)]
+_Shared = Annotated[bool, Field(title="Shared", description="Other environments write there too")]
 _Totals = Literal["leave_out", "keep"]
 
 
@@ -105,6 +106,7 @@ class DestinationSettings(Settings):
     overwrite: Annotated[bool, Field(title="Overwrite", description="Delete what the folder holds, and then write")] = (
         False
     )
+    shared: _Shared = False
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
@@ -117,7 +119,7 @@ class DestinationSettings(Settings):
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
-        names = {"path", "connection"} | (
+        names = {"path", "connection", "shared"} | (
             {"overwrite"} if "://" in typed["path"] or typed["overwrite"] == "true" else set()
         )
         return names | ({"sheet"} if format_of(Path(typed["path"])) == "xlsx" else set())
@@ -130,7 +132,7 @@ class PageCursor(Settings):
 
 _Plain = str | int | bool | Decimal
 _Upper = BeforeValidator(lambda text: text.upper() if isinstance(text, str) else text)
-_FOR_WRITING = {"batch", "each"}
+_FOR_WRITING = {"batch", "each", "shared"}
 AS_FOR_FILES = _SETTINGS_OF_FORMAT["csv"]
 """The settings of a request that say how its replies are read."""
 _FOR_READING = {"select", "next", "page", "offset", "cursor", "body", "max_pages"} | AS_FOR_FILES
@@ -162,6 +164,7 @@ class RequestSettings(Settings):
         bool, Field(title="Errors are data", description='A reply with "errors" or "ok": false doesn\'t fail the node')
     ] = False
     timeout: Annotated[int | Decimal, Field(title="Timeout", description="Seconds for one request", gt=0)] = 60
+    shared: _Shared = False
     max_megabytes: Annotated[int, Field(ge=1)] = 200
     max_pages: Annotated[int, Field(ge=1)] = 10_000
     types: dict[str, Name] = Field(default_factory=dict)
@@ -213,6 +216,10 @@ class TableSettings(Settings):
         "append"
     )
     key: Annotated[Names | None, Field(title="Key", description="The columns that an upsert goes by")] = None
+    only_new: Annotated[
+        bool, Field(title="Only new rows", description="A replace is meant to leave just the latest batch")
+    ] = False
+    shared: _Shared = False
 
     @field_validator("name")
     @classmethod
@@ -225,11 +232,13 @@ class TableSettings(Settings):
     def _has_a_key_if_it_needs_one(self) -> Self:
         if (self.mode == "upsert") != bool(self.key):
             raise ValueError("An upsert needs a 'key'." if not self.key else """A 'key' is for mode = "upsert".""")
+        if self.only_new and self.mode != "replace":
+            raise ValueError("""'only_new' is for mode = "replace".""")
         return self
 
     @classmethod
     def idle_in(cls, kind: str) -> set[str]:
-        return set() if kind == "export" else {"mode", "key"}
+        return set() if kind == "export" else {"mode", "key", "only_new", "shared"}
 
 
 def name_parts(name: str) -> list[str]:

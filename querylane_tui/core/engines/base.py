@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Resource
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.gates.paths import Path
 from querylane_tui.core.gates.patterns import Pattern
@@ -19,6 +20,7 @@ from querylane_tui.store.records import Column, Output, Provenance, Row
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
+    from querylane_tui.core.engines.duck.cursor import Cursor
 
 SAMPLE_ROWS = 5
 Bound = int | Decimal | date | str
@@ -144,9 +146,16 @@ class Rows(Protocol):
     def order(self) -> str:
         """The ORDER BY that gives them as they were stored, if it takes one."""
 
+    @property
+    def position(self) -> str:
+        """For a select list that reads only `source`: a number that grows with their stored order."""
+
     def values(self) -> Mapping[str, Value]: ...
     def first(self, count: int) -> str:
         """As `source`, for only so many of them."""
+
+    def every(self, stride: int) -> str:
+        """As `source`, for one row in so many."""
 
     def ask(self, select: str) -> list[tuple[Any, ...]]: ...
     def stage(self, select: str) -> str:
@@ -187,19 +196,25 @@ class Session(Protocol):
 
     def columns(self, table: str) -> list[str]: ...
     def compute(self, step: Step) -> Output: ...
+    def finds_rows(self, step: Step) -> bool:
+        """Whether the query has any. They aren't kept."""
+
     def columns_of(self, query: Query) -> list[str]: ...
     def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of the columns at these positions. A value is text, None, or else a list of its type's name."""
 
-    def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
-        """The kind and text of the column's greatest value, if it is above this one."""
+    def greatest(self, output: str, column: str, above: Any, among: str) -> tuple[str, str] | None:
+        """The kind and text of the column's greatest value among some rows, if it is above this one."""
+
+    def store(self, name: str, select: str) -> Output:
+        """Keeps the rows of a query in the engine's own SQL, in their order. It may not read the table it replaces."""
 
     def keep(self, name: str, query: Query) -> Evidence: ...
     def rows(self, table: str, path: Path | None) -> Rows: ...
     def split(self, output: str, rejected: str, rows: Any, reasons: Sequence[tuple[str, str]]) -> dict[str, Output]:
         """Stores the output's `rows` anew as two outputs. A row that meets a reason's condition is rejected."""
 
-    def write(self, steps: Sequence[Step], delivery: "Delivery") -> None: ...
+    def write(self, step: Step, delivery: "Delivery", ticket: Ticket) -> None: ...
 
 
 class Engine(Protocol):
@@ -220,6 +235,9 @@ class Engine(Protocol):
         """At once, since it may be what filled the disk that history needs."""
 
     def delivery(self) -> "Delivery": ...
+
+    def local_cursor(self) -> AbstractContextManager["Cursor"]:
+        """On this machine, for a connector that works outside any node and must still be cancellable."""
 
     def interrupt(self) -> None:
         """Makes every session, running or not yet open, raise Cancelled. Safe from any thread."""

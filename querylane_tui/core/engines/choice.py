@@ -76,7 +76,7 @@ class Results:
         for result in results:
             if result.endswith(SUFFIX):
                 remote.append(result)
-            elif ".duckdb" in result.rpartition("/")[2]:
+            elif ".duckdb" in result.rpartition("/")[2] or result.endswith(".outbox"):
                 (self.folder / result).unlink(missing_ok=True)
         if remote:
             from querylane_tui.core.engines.spark.removal import Removal

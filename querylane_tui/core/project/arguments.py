@@ -16,7 +16,7 @@ from querylane_tui.core.project.placeholders import fill_resource
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
-from querylane_tui.store.progress import Watermark
+from querylane_tui.store.books import Watermark
 
 _WATERMARK_KINDS: dict[str, Callable[[str], Any]] = {
     "number": lambda text: int(text) if text.lstrip("-").isdecimal() else Decimal(text),

@@ -44,9 +44,19 @@ class Node:
     @property
     def is_incremental(self) -> bool:
         """Whether a run reads only what is new."""
-        given = (self.settings.params.get(name, param.default) for name, param in self.script.params.items())
-        has_watermark = any(param.type == "watermark" for param in self.script.params.values())
-        return has_watermark or any(isinstance(value, dict) and value.get("only") == "new" for value in given)
+        return bool(self.tracked)
+
+    @cached_property
+    def tracked(self) -> list[str]:
+        """What it keeps progress of: `parameter(column)` for a watermark, and the parameter for new files."""
+        found = []
+        for name, param in self.script.params.items():
+            given = self.settings.params.get(name, param.default)
+            if param.type == "watermark":
+                found.append(f"{name}({param.argument})")
+            elif isinstance(given, dict) and given.get("only") == "new":
+                found.append(name)
+        return found
 
     @property
     def has_own_code(self) -> bool:
@@ -162,6 +172,12 @@ class Job:
     def feeders(self, names: Iterable[str]) -> set[str]:
         """The ancestors whose rows reach these nodes, which those of `after` and `references` don't."""
         return _reachable(self._inputs, names)
+
+    def sources_of(self, name: str) -> list[str]:
+        """The nearest incremental nodes whose rows reach this one."""
+        edges = {each: [] if node.is_incremental else self._inputs[each] for each, node in self.nodes.items()}
+        reached = _reachable(edges | {name: self._inputs[name]}, [name])
+        return sorted(each for each in reached if self.nodes[each].is_incremental)
 
     @cached_property
     def _inputs(self) -> dict[str, list[str]]:

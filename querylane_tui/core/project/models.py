@@ -64,4 +64,5 @@ class NodeSettings(Settings):
     checks: list[Any] = Field(default_factory=list)
     rows_from: PathText | None = None
     after: Names | None = None
+    shared: bool = False
     chart: Table | None = None

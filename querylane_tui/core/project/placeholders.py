@@ -36,6 +36,13 @@ def fill_resource(type: str, value: Any, lookup: Lookup) -> Any:
     return {key: filled(item, escapes.get(key, str)) if key in wanted else item for key, item in table.items()}
 
 
+def names_in(value: Any) -> set[str]:
+    """Those that stand in a setting's placeholders, however deep."""
+    if isinstance(value, dict | list):
+        return {name for item in (value.values() if isinstance(value, dict) else value) for name in names_in(item)}
+    return {match[1] for match in _PLACEHOLDER.finditer(value)} if isinstance(value, str) else set()
+
+
 def _text(match: re.Match[str], lookup: Lookup, escape: Callable[[str], str]) -> str:
     value, format = lookup(match[1]), match[2]
     if format and not isinstance(value, date):

@@ -1,25 +1,25 @@
 """One node's work: outputs, then messages and tests, then checks. It blocks, so the runner gives it a thread."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.base import Engine, Session, Table, Work
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.judging import Judge, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, unknown
-from querylane_tui.core.run.intake import NothingToRead, choose_files
+from querylane_tui.core.run.intake import Intake, Loaded
+from querylane_tui.core.run.new_files import NothingToRead
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.provenance import provenance_of
-from querylane_tui.core.run.watermarks import next_watermark
+from querylane_tui.core.run.restoring import Restoration
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.store.progress import Advance
-from querylane_tui.store.records import NodeReport, Provenance, Statement, now
+from querylane_tui.store.records import Message, NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -30,12 +30,13 @@ class Past:
     """What a node may know of its earlier runs."""
 
     published: NodeReport | None
-    loaded: Callable[[str], Sequence[tuple[str, str, str]]]
-    """The files that a parameter has loaded."""
     accept_changes: bool
     redact: Callable[[str], str]
     provenance: Mapping[str, Provenance]
     """Of its inputs."""
+    loaded: Loaded = field(default_factory=Loaded)
+    restoration: Restoration | None = None
+    """For a batch that is owed: its stored rows, in place of today's."""
 
 
 class NodeExecution:
@@ -45,12 +46,12 @@ class NodeExecution:
         self.report = NodeReport(status="running", started_at=now())
         self.result: str | None = None
         """Set once the result is complete and worth keeping."""
-        self.advance = Advance()
+        self.intake = Intake(task, past.loaded, self.report, self.warn)
         self.written: list[str] = []
         """Notes on an export's write, which are true once its delivery is finished."""
         self._past = past
         self._task = task
-        self._inputs = inputs
+        self._inputs = {**inputs, **(past.restoration or self.intake).inputs}
         self._provenance = dict(past.provenance)
         """Of its inputs, and of its resources and outputs once they are read."""
         self._place = result
@@ -60,20 +61,16 @@ class NodeExecution:
 
     def evaluate(self) -> None:
         """Everything but an export's write."""
-        node, report = self._task.node, self.report
-        resources = {} if node.is_export else self._task.arguments.resources
-        past = self._past
+        node, report, past = self._task.node, self.report, self._past
+        resources = {} if node.is_export or past.restoration else self._task.arguments.resources
         if past.published:
             report.sources = dict(past.published.sources)
         with self._timed():
-            for name, source in resources.items():
-                if isinstance(source, SourceFiles):
-                    self.advance.files[name] = choose_files(
-                        source, self._past.loaded(name) if source.settings.only == "new" else ()
-                    )
+            chosen = self.intake.choose_files() if resources else []
             work = Work(self._inputs, self._place, resources, report.sources, self._provenance)
             with self._engine.session(work) as session:
                 report.notes = session.notes
+                report.notes += chosen
                 judge = Judge(
                     session,
                     node.settings.rows_from,
@@ -84,7 +81,7 @@ class NodeExecution:
                     self._inputs,
                 )
                 if self._compute(session, judge):
-                    self._find_watermarks(session)
+                    self._finish_intake(session)
                     self._run_blocks(session)
                     self._run_checks(judge)
             if (
@@ -98,18 +95,26 @@ class NodeExecution:
         if self.result is None:
             self._engine.discard(self._place)
 
-    def write(self, delivery: "Delivery") -> None:
+    def write(self, delivery: "Delivery", tickets: Mapping[int, Ticket]) -> None:
+        """Makes the writes that have a ticket, which are numbered from 0."""
         steps = [step for step in self._task.steps if step.block.role == "write"]
         self.report.status = "running"
-        self.report.statements += map(_statement, steps)
+        self.report.statements += (_statement(steps[number]) for number in tickets)
         with self._timed():
             with self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session:
                 try:
-                    session.write(steps, delivery)
+                    for number, ticket in tickets.items():
+                        session.write(steps[number], delivery, ticket)
                 except Cancelled:
                     self.report.notes += [note for note in session.notes if note.startswith("Cancelled")]
                     raise
             self.report.status, self.written = "success", session.notes
+
+    def warn(self, text: str) -> None:
+        self.report.warnings += 1
+        self.report.messages.append(Message("warning", text))
+        self.report.message_lines.append(0)  # it belongs to no line
+        self._log("books", [("warning", text)])
 
     def skip(self, why: str) -> None:
         self.report.status = "skipped"
@@ -143,16 +148,24 @@ class NodeExecution:
     def _compute(self, session: Session, judge: Judge) -> bool:
         step = None
         try:
-            self._confirm_columns(session)
+            if self._past.restoration is None:
+                self._confirm_columns(session)
             for step in self._task.steps:
                 if step.block.role == "output":
                     self.report.statements.append(_statement(step))
-                    self.report.outputs[step.block.name] = session.compute(step)
+                    self._compute_output(step, session)
                     self._trace_and_quarantine(step, session, judge)
         except NodeError as error:
             self._fail(error, step)
             return False
         return True
+
+    def _compute_output(self, step: Step, session: Session) -> None:
+        if restoration := self._past.restoration:
+            self.report.outputs[step.block.name] = restoration.output(session, step)
+        else:
+            self.report.outputs[step.block.name] = session.compute(step)
+            self.intake.notice(session, step)
 
     def _trace_and_quarantine(self, step: Step, session: Session, judge: Judge) -> None:
         name = step.block.name
@@ -160,6 +173,8 @@ class NodeExecution:
         if provenance := provenance_of(step, dialect, self._provenance, self._task.arguments.resources, session):
             self._provenance[name] = provenance
         self._quarantine(name, judge)
+        if self._past.restoration:
+            self.report.outputs |= self._past.restoration.rejected(session, name, self.report.outputs)
         # A copy, since the report is redacted in place.
         self.report.outputs[name].provenance = copy(provenance)
 
@@ -186,21 +201,18 @@ class NodeExecution:
                     if name.lower() not in map(str.lower, known):
                         raise NodeError(unknown("column", name, known), param.line)
 
-    def _find_watermarks(self, session: Session) -> None:
-        node, arguments, outputs = self._task.node, self._task.arguments, self.report.outputs
-        for name, param in node.script.params.items():
-            if param.type != "watermark" or not any(output.rows for output in outputs.values()):
-                continue
-            try:
-                if mark := next_watermark(
-                    session, node, param, outputs, arguments.today.get(name, arguments.values[name])
-                ):
-                    self.advance.watermarks[name] = mark
-            except NodeError as error:
-                self._fail(NodeError(str(error), param.line))
+    def _finish_intake(self, session: Session) -> None:
+        try:
+            if self._past.restoration is None:
+                self.intake.finish(session, self._place)
+        except NodeError as error:
+            self._fail(error)
 
     def _run_blocks(self, session: Session) -> None:
+        restoration = self._past.restoration
         for step in self._task.steps:
+            if restoration and not restoration.can_run(step):
+                continue
             if run := {"message": run_message_block, "test": run_test}.get(step.block.role):
                 self.report.statements.append(_statement(step))
                 try:
@@ -226,30 +238,3 @@ class NodeExecution:
 
 def _statement(step: Step) -> Statement:
     return Statement(step.block.origin, step.block.line, step.query.sql)
-
-
-class _Abandoned(Exception):
-    pass
-
-
-def deliver(executions: Sequence[NodeExecution], engine: Engine) -> None:
-    """Writes exports that take effect together. If one doesn't, the others count as skipped."""
-    try:
-        with engine.delivery() as delivery:
-            for execution in executions:
-                execution.write(delivery)
-                if execution.report.status != "success":
-                    raise _Abandoned
-            delivery.finish()
-    except _Abandoned:
-        for execution in executions:
-            if execution.report.status == "success":
-                execution.skip(
-                    "Nothing was written, because an export that it is written together with didn't come through."
-                )
-    except (NodeError, OSError) as error:
-        for execution in executions:
-            execution.report.fail(str(error))
-    else:
-        for execution in executions:
-            execution.report.notes += execution.written

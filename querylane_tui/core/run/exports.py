@@ -23,8 +23,8 @@ from querylane_tui.core.project.project import Environment
 
 @dataclass
 class Exports:
-    batches: list[list[str]] = field(default_factory=list)
-    """In order. Those of a batch share a database connection or a workbook, and take effect together."""
+    groups: list[list[str]] = field(default_factory=list)
+    """In order. Those of a group share a database connection or a workbook, and take effect together."""
     workbooks: list[set[str]] = field(default_factory=list)
     problems: list[tuple[str, Problem]] = field(default_factory=list)
     """Each with the name of its export."""
@@ -44,29 +44,52 @@ def plan_exports(job: Job, environment: Environment) -> Exports:
                 sharing.setdefault(os.path.realpath(target.path), []).append(name)
     exports = Exports(
         workbooks=[set(sharers) for key, sharers in sharing.items() if os.path.isabs(key)],
-        problems=list(_clashes(job, resources)),
+        problems=[*_clashes(job, resources), *_emptied_tables(job, resources)],
     )
-    batch_of: dict[str, tuple[str, ...]] = {name: (name,) for name in names}
+    group_of: dict[str, tuple[str, ...]] = {name: (name,) for name in names}
     for sharers in sharing.values():
-        joined = tuple(name for name in names if any(name in batch_of[each] for each in sharers))
-        batch_of |= dict.fromkeys(joined, joined)
+        joined = tuple(name for name in names if any(name in group_of[each] for each in sharers))
+        group_of |= dict.fromkeys(joined, joined)
     waits = {
-        batch: {batch_of[other] for name in batch for other in job.nodes[name].after} - {batch}
-        for batch in batch_of.values()
+        group: {group_of[other] for name in group for other in job.nodes[name].after} - {group}
+        for group in group_of.values()
     }
     try:
         TopologicalSorter(waits).prepare()
     except CycleError as cycle:
-        batch = max(cycle.args[1], key=len)
-        complaint = f"{' and '.join(batch)} are written together, so no other export can come between them."
+        group = max(cycle.args[1], key=len)
+        complaint = f"{' and '.join(group)} are written together, so no other export can come between them."
         exports.problems += [
-            (name, job.nodes[batch[-1]].place("after").problem(complaint)) for name in batch if batch[1:]
+            (name, job.nodes[group[-1]].place("after").problem(complaint)) for name in group if group[1:]
         ]
     while waits:  # even with a cycle, since a partial run may leave it out
-        batch = next((batch for batch, others in waits.items() if not others & waits.keys()), next(iter(waits)))
-        exports.batches.append(list(batch))
-        del waits[batch]
+        group = next((group for group, others in waits.items() if not others & waits.keys()), next(iter(waits)))
+        exports.groups.append(list(group))
+        del waits[group]
     return exports
+
+
+def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
+    """A `replace` that gets only new rows drops all the others, and on a quiet night leaves none."""
+    for name, own in resources.items():
+        for param, target in own.items():
+            if not isinstance(target, DatabaseTable) or target.settings.mode != "replace" or target.settings.only_new:
+                continue
+            sources = job.sources_of(name)
+            roots = [each for each in job.feeders([name]) if not job.nodes[each].inputs]
+            # With the table's own rows among its inputs, the job may well keep the earlier ones.
+            reads_it = any(
+                isinstance(each, Connection | DatabaseTable) and getattr(each, "connection", each) is target.connection
+                for root in roots
+                if not job.nodes[root].is_incremental
+                for each in resources.get(root, {}).values()
+            )
+            if sources and not reads_it:
+                complaint = (
+                    f"{sources[0]} reads only new rows, so this replace would drop all earlier ones."
+                    ' Use mode = "upsert" or "append". If the table is to hold just the latest, set only_new = true.'
+                )
+                yield name, job.nodes[name].place("params", param).problem(complaint)
 
 
 def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:

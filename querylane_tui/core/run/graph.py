@@ -4,59 +4,41 @@ import asyncio
 import heapq
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from querylane_tui.core.engines.base import Engine, Table
-from querylane_tui.core.gates.judging import published_table, referred_table
-from querylane_tui.core.project.job import Job, Node
-from querylane_tui.core.project.project import Environment
+from querylane_tui.core.books.environments import trespass
+from querylane_tui.core.run.batching import enter_batches, loaded_by, remark_on
+from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
+from querylane_tui.core.run.dispatch import Dispatch
 from querylane_tui.core.run.events import NodeStarted, RunPaused
-from querylane_tui.core.run.execution import NodeExecution, Past, deliver
-from querylane_tui.core.run.exports import Exports
-from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.staleness import digests_of
-from querylane_tui.store.progress import Advance
-from querylane_tui.store.records import Basis, Execution, NodeReport, Provenance, RunStatus
-from querylane_tui.store.state import Store
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
 
+T = TypeVar("T")
 PARALLEL_NODES = min((os.cpu_count() or 1) + 1, 8)
 PATIENCE_SECONDS = 0.6
 """How long a cancelled run waits for a query that ignores its interrupt."""
 
 
-@dataclass(frozen=True, repr=False)
-class RunPlan:
-    job: Job
-    environment: Environment
-    tasks: Mapping[str, Task]
-    published: Mapping[str, Execution]
-    """Of the nodes outside the run."""
-    exports: Exports
-    only_checked: Collection[str]
-    """The exports that are in the run for their gates, and write nothing."""
-    request: RunRequest
-
-
 class GraphRun:
-    def __init__(self, plan: RunPlan, engine: Engine, store: Store, recorder: Recorder, control: Control) -> None:
+    def __init__(self, context: RunContext, control: Control) -> None:
+        plan = context.plan
+        self._context = context
         self._plan = plan
         self._job = plan.job
         self._tasks = plan.tasks
-        self._engine = engine
-        self._recorder = recorder
+        self._engine = context.engine
+        self._recorder = context.recorder
+        self._keeper = context.keeper
         self._control = control
-        self._key = store.digest_key
-        self._progress = store.progress(plan.environment.name, plan.job.name)
-        self._last_of = partial(store.history.published, plan.environment.name, plan.job.name)
-        self._new_result = partial(store.new_result, plan.environment.name, plan.job.name, recorder.run)
-        self._lanes = min(PARALLEL_NODES, engine.nodes_at_once)
+        self._lanes = min(PARALLEL_NODES, self._engine.nodes_at_once)
         self._threads = ThreadPoolExecutor(self._lanes, "node")
         self._sources = {name for name, task in self._tasks.items() if task.node.script.kind == "source"}
         """Those that haven't finished."""
@@ -64,6 +46,7 @@ class GraphRun:
         """What each node's children read."""
         self._started: dict[str, tuple[NodeExecution, Basis]] = {}
         self._reports: dict[str, NodeReport] = {}
+        self._held_back: set[str] = set()
         self._stopped = False
 
     async def run(self) -> RunStatus:
@@ -76,8 +59,10 @@ class GraphRun:
                     [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
                 )
             self._skip_only_checked()
-            for batch in self._plan.exports.batches:
-                await self._write([name for name in batch if name in self._started and name not in self._reports])
+            self._refuse_trespassers()
+            if self._all_is_well() and not self._plan.request.debug:
+                await self._write_exports()
+            self._record_unwritten()
             self._record_unreached()
         except BaseException:
             self._engine.interrupt()
@@ -91,32 +76,37 @@ class GraphRun:
             return "cancelled"
         return "failed" if "failed" in statuses else "success"
 
-    def advances(self) -> dict[str, Advance]:
-        """Of the nodes whose rows went all the way. If a node below was skipped, they are read again next time."""
+    def read_to_the_end(self) -> set[str]:
+        """The nodes whose rows went all the way. If a node below was skipped, they are read again next time."""
         stalled = self._job.feeders(name for name, report in self._reports.items() if report.status != "success")
-        return {
-            name: execution.advance
-            for name, (execution, _) in self._started.items()
-            if name not in stalled and execution.report.status == "success"
-        }
+        return {name for name, report in self._reports.items() if name not in stalled and report.status == "success"}
 
     def _idle(self) -> set[str]:
-        """What can't go on because a source had nothing to read, and the exports that must wait with it."""
-        job, size = self._job, 0
-        empty = {name for name, report in self._reports.items() if report.status == "skipped"}
-        idle = empty | job.descendants(empty)
-        below = set(idle)
-        while size != (size := len(idle)):
-            # Rows that will be read again mustn't be written now, or they would be written twice.
-            held = [name for name in job.feeders(idle) if job.nodes[name].is_incremental]
-            idle |= {name for name in job.descendants(held) if job.nodes[name].is_export}
+        """What can't go on today because a source had nothing to read, and the sheets that must wait with it."""
+        job = self._job
+        idle = {name for name, report in self._reports.items() if report.status == "skipped"}
+        size = -1
+        while size != len(idle):
+            size = len(idle)
+            idle |= {name for name, node in job.nodes.items() if idle.intersection(node.read_nodes)}
+            idle |= {name for name in job.nodes if not self._is_fed(name) and idle.intersection(job.nodes[name].after)}
             idle = idle.union(*(sheets for sheets in self._plan.exports.workbooks if sheets & idle))
-            idle |= job.descendants(idle)
-        why = f"It waits, with the rest of its rows' work, until {' and '.join(sorted(empty))} has something to read."
-        for name in self._tasks:
-            if name in idle and name not in below:
-                self._record(name, NodeReport(status="skipped", notes=[why]))
         return idle
+
+    def _is_fed(self, export: str) -> bool:
+        return any(outlet.sources for outlet in self._keeper.outlets_of(export))
+
+    def _refuse_trespassers(self) -> None:
+        """Before any write, so that a run in the wrong environment sends nothing at all."""
+        if not self._all_is_well() or self._plan.request.debug:
+            return
+        for outlet in self._keeper.outlets:
+            name = outlet.export
+            is_to_write = name in self._tasks and name not in self._reports and name not in self._plan.only_checked
+            if is_to_write and (why := trespass(outlet, self._job, self._plan.environment, self._context.store)):
+                report = self._started[name][0].report if name in self._started else NodeReport()
+                report.fail(why)
+                self._record(name, report)
 
     def _skip_only_checked(self) -> None:
         for name, (execution, _) in self._started.items():
@@ -167,54 +157,33 @@ class GraphRun:
     def _start(self, name: str) -> Callable[[], None]:
         task = self._tasks[name]
         node = task.node
-        sources = node.inputs | {referred_table(to): source for to, source in node.referred.items()}
-        inputs = {key: Table(self._results[parent].result or "", output) for key, (parent, output) in sources.items()}
-        last = self._last_of(name) if node.script.kind == "source" or node.checks else None
-        if last and last.result and last.result.endswith(self._engine.suffix):
-            inputs |= {published_table(output): Table(last.result, output) for output in last.report.outputs}
-        past = Past(
-            last.report if last else None,
-            (lambda param: ()) if self._plan.request.reset else partial(self._progress.files, name),
-            self._plan.request.accept,
-            self._recorder.redact,
-            self._provenance_of_inputs(node),
-        )
-        execution = NodeExecution(
-            task,
-            inputs,
-            self._new_result(name) + self._engine.suffix,
-            self._engine,
-            partial(self._recorder.log, name),
-            past,
-        )
-        runs = {
-            parent: self._recorder.run if parent in self._tasks else self._results[parent].run
-            for parent in node.parents
-            if parent in self._tasks or parent in self._results  # an export that is only checked waits for none
-        }
-        basis = Basis(
-            parents=runs, run_date=self._plan.environment.run_date if "run_date" in task.arguments.today else None
-        )
+        execution = self._context.new_execution(task, self._results, loaded=loaded_by(self._context, name))
+        basis = self._basis(task)
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
         def work() -> None:
             # Before reading, so that a change during it shows.
-            basis.digests = digests_of(node, task.arguments, self._key)
+            basis.digests = digests_of(node, task.arguments, self._context.store.digest_key)
             execution.evaluate()
 
         return work
 
-    def _provenance_of_inputs(self, node: Node) -> dict[str, Provenance]:
-        outputs = {key: self._results[parent].report.outputs.get(name) for key, (parent, name) in node.inputs.items()}
-        return {key: output.provenance for key, output in outputs.items() if output and output.provenance}
+    def _basis(self, task: Task) -> Basis:
+        runs = {
+            parent: self._recorder.run if parent in self._tasks else self._results[parent].run
+            for parent in task.node.parents
+            if parent in self._tasks or parent in self._results  # an export that is only checked waits for none
+        }
+        uses_the_date = "run_date" in task.arguments.today
+        return Basis(parents=runs, run_date=self._plan.environment.run_date if uses_the_date else None)
 
-    def _in_thread(self, work: Callable[[], None]) -> asyncio.Future[None]:
+    def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def _some_of(
-        self, futures: set[asyncio.Future[None]], patience: float = PATIENCE_SECONDS
-    ) -> set[asyncio.Future[None]]:
+        self, futures: set[asyncio.Future[T]], patience: float = PATIENCE_SECONDS
+    ) -> set[asyncio.Future[T]]:
         """The first to finish or, in a cancelled run, all of them: finished or given up on."""
         cancelled: asyncio.Future[Any] = asyncio.ensure_future(self._control.cancelled.wait())
         try:
@@ -235,37 +204,82 @@ class GraphRun:
             self._record(name, NodeReport(status="cancelled", started_at=execution.report.started_at))
             return self._reports[name]
         future.result()
+        if execution.report.status == "success":
+            remark_on(self._context, name, execution)
         if not (self._tasks[name].node.is_export and execution.report.status == "success"):
             self._record(name, execution.report)
         return execution.report
 
-    async def _write(self, names: list[str]) -> None:
-        executions = [self._started[name][0] for name in names]
-        if names and self._all_is_well() and not self._plan.request.debug:
+    async def _write_exports(self) -> None:
+        executions = {name: execution for name, (execution, _) in self._started.items()}
+        enter_batches(self._context, executions, self._results)
+        dispatch = Dispatch(self._context, dict(self._results))
+        for group in self._plan.exports.groups:
+            names = [name for name in group if name in self._tasks and name not in self._reports]
+            names = [name for name in names if name not in self._plan.only_checked]
+            if not names or self._control.cancelled.is_set():
+                continue
+            if holder := self._holding_back(names):
+                for name in names:
+                    report = executions[name].report if name in executions else NodeReport()
+                    report.status = "skipped"
+                    report.notes.append(f"Nothing was written, because {holder} didn't come through.")
+                    self._record(name, report)
+                continue
+            ready = {name: executions[name] for name in names if name in executions}
             # A write is never given up on: history must say whether it happened.
-            for future in await self._some_of(
-                {self._in_thread(partial(deliver, executions, self._engine))}, patience=float("inf")
-            ):
-                future.result()
-        else:
-            for execution in executions:
-                if self._all_is_well():
-                    execution.report.notes.append("Nothing was written, because this is a debug run.")
-                else:
-                    execution.skip("Nothing was written, because the run didn't come through.")
-        for name, execution in zip(names, executions, strict=True):
+            writing = self._in_thread(partial(dispatch.write, names, ready))
+            await self._some_of({writing}, patience=float("inf"))
+            for name, report in writing.result().items():
+                self._record(name, report)
+
+    def _holding_back(self, names: list[str]) -> str | None:
+        """An export that takes batches can be paid later, and so waits only for those that it comes after."""
+        after = {other for name in names for other in self._job.nodes[name].after}
+        waits_for_all = not any(map(self._is_fed, names))
+        for other, report in self._reports.items():
+            has_failed = report.status in ("failed", "cancelled")
+            is_behind = has_failed or other in self._held_back or report.owed > 0
+            if (has_failed and waits_for_all) or (is_behind and other in after):
+                self._held_back.update(names)
+                return other
+        return None
+
+    def _record_unwritten(self) -> None:
+        for name, (execution, _) in self._started.items():
+            if name in self._reports:
+                continue
+            if self._all_is_well():
+                execution.report.notes.append("Nothing was written, because this is a debug run.")
+            else:
+                execution.skip("Nothing was written, because the run didn't come through.")
             self._record(name, execution.report)
 
     def _record(self, name: str, report: NodeReport) -> None:
         started = self._started.get(name)
+        basis = started[1] if started else Basis()
+        if self._tasks[name].node.is_export:
+            self._note_debts(name, report)
+            if not started and report.status == "success":  # it was paid what it was owed
+                basis = self._basis(self._tasks[name])
+                basis.digests = digests_of(
+                    self._job.nodes[name], self._tasks[name].arguments, self._context.store.digest_key
+                )
         result = started[0].result if started and report.status != "cancelled" else None
-        execution = Execution(self._recorder.run, report, started[1] if started else Basis(), result)
+        execution = Execution(self._recorder.run, report, basis, result)
         self._reports[name], self._results[name] = report, execution
         self._stopped = self._stopped or report.stopped
         if name in self._sources:
             self._sources.remove(name)
             self._divide_memory()
         self._recorder.record(name, execution)
+
+    def _note_debts(self, name: str, report: NodeReport) -> None:
+        owed = [batch for batch in self._keeper.books.owed_to(name) if batch.rows]
+        report.owed = len(owed)
+        if owed and report.status != "success":
+            rows = counted(sum(batch.rows for batch in owed), "row")
+            report.notes.append(f"It has yet to get {rows}, read since run {owed[0].run}.")
 
     def _record_unreached(self) -> None:
         failed = [name for name, report in self._reports.items() if report.status == "failed"]

@@ -1,39 +1,128 @@
-"""Which of a source's files this run reads."""
+"""What one execution of a node takes in that is new, and how far that brings the node."""
 
-import hashlib
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.engines.base import Session, Table
 from querylane_tui.core.problems import NodeError
-from querylane_tui.store.progress import LoadedFile
+from querylane_tui.core.run.fingerprints import steady_columns, why_not_row_by_row
+from querylane_tui.core.run.new_files import choose_files, corrected_files, take_sample
+from querylane_tui.core.run.overlap import edited_table, unsure_table
+from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.watermarks import Follower, seen_table
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.wording import counted
+from querylane_tui.store.books import Advance, LoadedFile, Watermark, Window
+from querylane_tui.store.records import NodeReport
+
+_FILES_NAMED = 5
 
 
-class NothingToRead(Exception):
-    """The node and what is below it are skipped, and the run can still succeed."""
+@dataclass(frozen=True)
+class Loaded:
+    """A node's progress before this run. By default it has none."""
+
+    watermarks: dict[str, Watermark] = field(default_factory=dict)
+    windows: dict[str, Window] = field(default_factory=dict)
+    files: Callable[[str], Sequence[tuple[str, str, str]]] = lambda param: ()
+    samples: Callable[[str], set[str] | None] = lambda name: None
+    keys: Sequence[Sequence[str]] = ()
+    """The column lists that the job declares to be the key of its rows."""
 
 
-def choose_files(source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> list[LoadedFile]:
-    """Narrows `source.chosen`, and returns what to remember of it. Raises NothingToRead or NodeError."""
-    settings, found = source.settings, source.listing
-    if not found:
-        if source.may_be_missing:
-            raise NothingToRead(f"No file matches {settings.path}.")
-        raise NodeError(str(source.place().problem(source.missing())))
-    names, remembered = list(found), []
-    if settings.only == "newest":
-        names = [max(names, key=lambda name: (found[name].st_mtime_ns, name))]
-    elif settings.only == "new":
-        stamps, contents = {(name, stamp) for name, _, stamp in loaded}, {(name, digest) for name, digest, _ in loaded}
-        touched = [(name, stamp) for name, status in found.items() if (name, stamp := stamp_of(status)) not in stamps]
-        remembered = [LoadedFile(name, _digest(source.base / name), stamp) for name, stamp in touched]
-        names = [each.name for each in remembered if (each.name, each.digest) not in contents]
-        if not names:
-            raise NothingToRead(f"Every file that matches {settings.path} has been loaded.")
-    source.chosen.update({source.base / name: stamp_of(found[name]) for name in names})
-    return remembered
+class Intake:
+    def __init__(self, task: Task, loaded: Loaded, report: NodeReport, warn: Callable[[str], None]) -> None:
+        self.advance = Advance()
+        self.corrected: list[str] = []
+        self.edited: dict[str, tuple[str, int]] = {}
+        """By output, the table and the number of the loaded rows that have changed."""
+        self.unsure: dict[str, str] = {}
+        """By output, the table of those that may as well be new."""
+        self.position = ""
+        self._task = task
+        self._loaded = loaded
+        self._report = report
+        self._warn = warn
+        self._new_files: dict[str, dict[str, int]] = {}
+        """By parameter, each one's size, until an output has read them."""
+        self._reused: dict[str, list[str]] = {}
+        self._followers = {
+            name: Follower(task, param, loaded.watermarks.get(name), loaded.windows.get(name), loaded.keys, warn)
+            for name, param in task.node.script.params.items()
+            if param.type == "watermark"
+        }
 
+    @property
+    def inputs(self) -> dict[str, Table]:
+        windows = self._loaded.windows.items()
+        return {seen_table(name): Table(each.seen, seen_table(name)) for name, each in windows if each.seen}
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "blake2b").hexdigest()[:32]
+    def choose_files(self) -> list[str]:
+        """Returns notes for the Log. Raises NothingToRead or NodeError."""
+        notes = []
+        for param, source in self._task.arguments.resources.items():
+            if not isinstance(source, SourceFiles):
+                continue
+            loaded = self._loaded.files(param) if source.settings.only == "new" else ()
+            self.advance.files[param] = choose_files(source, loaded)
+            if source.settings.only == "new":
+                sizes = {
+                    name: each.st_size for name, each in source.listing.items() if source.base / name in source.chosen
+                }
+                self._new_files[param] = sizes
+                self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})
+                self.position = f"the file {max(sizes)}"
+                more = f" and {len(sizes) - _FILES_NAMED:,} more" if len(sizes) > _FILES_NAMED else ""
+                notes.append(f"{counted(len(sizes), 'new file')}: {', '.join(list(sizes)[:_FILES_NAMED])}{more}.")
+        return notes
+
+    def notice(self, session: Session, step: Step) -> None:
+        """After each output is computed, and before anything is made from it. Raises NodeError."""
+        name = step.block.name
+        for param in self._new_files.keys() & (step.query.tables | step.query.files):
+            self._recognise_files(session, step, param)
+        for follower in self._followers.values():
+            follower.notice(session, step, self._report)
+            sifted = follower.sifted
+            if follower.output == name and sifted.edited:
+                self.edited[name] = edited_table(name), sifted.edited.rows
+            if follower.output == name and sifted.unsure:
+                sifted.unsure.quarantined = True
+                self.unsure[name] = unsure_table(name)
+                self._report.outputs[unsure_table(name)] = sifted.unsure
+                self._warn(
+                    f"{counted(sifted.unsure.rows, 'row')} may be new, or edits of loaded rows, and wait in"
+                    f" {unsure_table(name)}; `run --requeue` delivers them. A `unique` check on the key tells the two apart."
+                )
+
+    def finish(self, session: Session, result: str) -> None:
+        """Once every output is computed. Raises NodeError."""
+        positions = []
+        for name, follower in self._followers.items():
+            try:
+                mark, self.advance.windows[name] = follower.finish(session, self._report, result)
+            except NodeError as error:
+                raise NodeError(str(error), self._task.node.script.params[name].line) from error
+            if mark:
+                self.advance.watermarks[name] = mark
+            if reached := mark or self._loaded.watermarks.get(name):
+                positions.append(f"{name} = {reached.text}")
+        self.position = ", ".join(positions) or self.position
+
+    def _recognise_files(self, session: Session, step: Step, param: str) -> None:
+        sizes, total = self._new_files.pop(param), self._report.outputs[step.block.name].rows
+        rows = session.rows(step.block.name, None)
+        columns = steady_columns(rows, step.block)
+        # The sums of a corrected file differ from the old ones, although most of its rows don't.
+        has_its_rows = why_not_row_by_row(step.block) is None
+        self.corrected += corrected_files(
+            rows if has_its_rows else None, columns, self._reused[param], self._loaded.samples
+        )
+        if has_its_rows:
+            sample, sampled = take_sample(rows, columns, total, sizes)
+            self.advance.sample += sample
+            self.advance.files[param] = [
+                LoadedFile(each.name, each.digest, each.stamp, each.name in sampled)
+                for each in self.advance.files[param]
+            ]

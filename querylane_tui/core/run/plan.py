@@ -24,6 +24,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     date: datetime.date | None = None
     reset: bool = False
     accept: bool = False
+    again: bool = False
+    requeue: bool = False
     timeout: float | None = None
 
 
@@ -48,17 +50,25 @@ class Scope:
     """The exports among them that join for their gates alone, and write nothing."""
 
 
-def scope_of(job: Job, request: RunRequest, states: Mapping[str, NodeState], workbooks: Sequence[set[str]]) -> Scope:
-    """The selection, and every gate on the way that isn't valid or wouldn't stay so. Raises BadRequest."""
+def scope_of(
+    job: Job, request: RunRequest, states: Mapping[str, NodeState], workbooks: Sequence[set[str]], untaken: set[str]
+) -> Scope:
+    """The selection, and every gate on the way that isn't valid or wouldn't stay so. Raises BadRequest.
+
+    `untaken` are the incremental nodes whose published rows are no batch, and so must be read again to be written.
+    """
     invalid = {name for name, state in states.items() if state.state != "valid"}
     scope = selected_nodes(job, request.select)
     if request.stale_only and not request.reset:
         scope &= invalid
+    incremental = {name for name, node in job.nodes.items() if node.is_incremental}
     only_checked: set[str] = set()
     while True:
         joining = {name for sheets in workbooks if sheets & scope for name in sheets}  # a workbook is written whole
         outdated = invalid | job.descendants(scope)
         joining |= job.ancestors(scope) & outdated
+        exports = [name for name in scope if job.nodes[name].is_export and not request.debug]
+        joining |= job.feeders(exports) & (set(job.nodes) if request.reset else untaken) & incremental
         gates = set() if request.debug else _gates_beside_exports(job, scope) & outdated
         only_checked |= {name for name in gates if job.nodes[name].is_export}
         joining |= gates - only_checked

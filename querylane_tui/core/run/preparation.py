@@ -18,7 +18,7 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.statements import compile_block
-from querylane_tui.store.progress import Watermark
+from querylane_tui.store.books import Watermark
 
 T = TypeVar("T")
 

@@ -17,6 +17,7 @@ class Recorder:
         self.tell = listener
         self._history = store.history
         self._log = store.log
+        self._aside: list[str] = []
         self.redact = environment.redactor
         self._context = {
             "run": run,
@@ -36,6 +37,15 @@ class Recorder:
         self.redact.report(execution.report)
         self._history.record(node, execution)
         self.tell(NodeFinished(node, execution.report))
+
+    def record_aside(self, name: str, execution: Execution) -> str:
+        """One that isn't published, for its evidence. Returns the name that it can be shown by."""
+        self._aside.append(name)
+        copies = self._aside.count(name)
+        name = name if copies == 1 else f"{name}-{copies}"
+        self.redact.report(execution.report)
+        self._history.record(name, execution, publishes=False)
+        return name
 
     def finish(self, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> Run:
         self._history.finish(self.run, status, error and self.redact(error), also)

@@ -4,14 +4,18 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 
+from querylane_tui.core.books.keeper import Keeper
+from querylane_tui.core.books.variables import refuse_other_choice
 from querylane_tui.core.engines.choice import Results
 from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, unknown
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
+from querylane_tui.core.run.batching import overrides_of
+from querylane_tui.core.run.context import RunContext, RunPlan
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener, RunStarted
 from querylane_tui.core.run.exports import plan_exports
-from querylane_tui.core.run.graph import GraphRun, RunPlan
+from querylane_tui.core.run.graph import GraphRun
 from querylane_tui.core.run.plan import RunRequest, scope_of
 from querylane_tui.core.run.preparation import Task, prepare_all, redacted
 from querylane_tui.core.run.recorder import Recorder
@@ -37,19 +41,27 @@ async def run_job(
         raise BadRequest(f"Job {job.name} has no nodes. Add a .sql file to jobs/{job.name}.")
     control = control or Control()
     with store.claim(environment.name, job.name) as scratch:
-        progress, exports = store.progress(environment.name, job.name), plan_exports(job, environment)
+        store.history.mark_interrupted()
+        exports = plan_exports(job, environment)
+        keeper = Keeper(job, environment, exports.workbooks, store)
         states = node_states(job, environment, store, for_its_date=True) if request.select or request.stale_only else {}
-        planned = scope_of(job, request, states, exports.workbooks)
+        untaken = {
+            name
+            for name, state in states.items()
+            if state.published and not keeper.is_taken(name, state.published.result)
+        }
+        planned = scope_of(job, request, states, exports.workbooks, untaken)
         scope = planned.nodes
         problems = [problem for name, problem in exports.problems if name in scope and name not in planned.only_checked]
-        tasks = prepare_all(job, scope, environment, {} if request.reset else progress.watermarks(), problems)
+        starts = {} if request.reset else {name: keeper.starts(name) for name in scope}
+        tasks = prepare_all(job, scope, environment, starts, problems)
         _refuse_unused(request.variables, project.environment(request.environment).variables, tasks.values())
-        if request.reset and not request.debug:
-            progress.reset(tasks)
+        is_whole = len(scope) == len(job.nodes) and not request.select
+        if is_whole or any(job.nodes[name].is_export for name in scope):
+            _refuse_one_off_variables(request, keeper, scope)
         published = {name: state.published for name, state in states.items() if state.published and name not in tasks}
         plan = RunPlan(job, environment, tasks, published, exports, planned.only_checked, request)
         branch = project.branch()
-        store.history.mark_interrupted()
         with store.history.running(
             job.name, environment.name, scope, branch=branch, trigger=request.trigger, debug=request.debug
         ) as run:
@@ -62,7 +74,7 @@ async def run_job(
             try:
                 own = store.results_of(environment.name, job.name)
                 with closing(results.engine(environment.engine(job.engine), scratch, own)) as engine:
-                    graph = GraphRun(plan, engine, store, recorder, control)
+                    graph = GraphRun(RunContext(plan, engine, store, recorder, keeper), control)
                     status = await graph.run()
             except asyncio.CancelledError:
                 recorder.finish("cancelled")
@@ -75,6 +87,8 @@ async def run_job(
             finally:
                 if deadline:
                     deadline.cancel()
+            if not request.debug:
+                keeper.close(graph.read_to_the_end() if status == "success" and is_whole else ())
             unneeded = store.sweep(environment.name, job.name, project.settings.keep_runs)
             try:
                 await asyncio.to_thread(results.remove, unneeded, control.cancelled.is_set)
@@ -82,8 +96,19 @@ async def run_job(
                 recorder.log("", "retention", [("warning", f"Old results stay until a later run. {error}")])
             if status == "cancelled" and control.expired:
                 return recorder.finish("failed", f"The run passed its timeout of {duration(request.timeout or 0)}.")
-            is_whole = status == "success" and len(scope) == len(job.nodes) and not (request.select or request.debug)
-            return recorder.finish(status, also=lambda db: progress.advance(db, graph.advances() if is_whole else {}))
+            is_done = status == "success" and not request.debug
+            # A repair completes the date for the exports that came through the first time too.
+            done = job.nodes if request.stale_only else [name for name in scope if name not in planned.only_checked]
+            return recorder.finish(status, also=lambda db: keeper.complete_the_date(db, done if is_done else ()))
+
+
+def _refuse_one_off_variables(request: RunRequest, keeper: Keeper, scope: Iterable[str]) -> None:
+    if request.debug or request.accept or request.reset:
+        return
+    for name in scope:
+        if keeper.job.nodes[name].is_incremental and not keeper.reads_from_start(name):
+            feed = keeper.books.feeds.get(name)
+            refuse_other_choice(name, feed.overrides if feed else {}, overrides_of(request, keeper, name))
 
 
 def _refuse_unused(given: Iterable[str], declared: Mapping[str, object], tasks: Iterable[Task]) -> None:

@@ -9,6 +9,7 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Execution, Publication
 from querylane_tui.store.state import Store
 
@@ -33,6 +34,9 @@ class NodeState:
     reason: str | None = None
     published: Execution | None = None
     failure: Execution | None = None
+    owed_rows: int = 0
+    waiting_rows: int = 0
+    """Those that were quarantined here, and that the user has yet to requeue or forget."""
 
 
 def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | None]:
@@ -64,6 +68,7 @@ def node_states(
 ) -> dict[str, NodeState]:
     """A result made for another day is valid, unless a run for the environment's date is about to build on it."""
     publications = store.history.publications(environment.name, job.name)
+    books = store.progress(environment.name, job.name).books()
     states: dict[str, NodeState] = {}
     for name, node in job.nodes.items():
         publication = publications.get(name, Publication())
@@ -71,8 +76,11 @@ def node_states(
         reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
         if not reason and for_its_date and published and published.basis.run_date not in (None, environment.run_date):
             reason = f"It was made for {published.basis.run_date}"
+        owed = sum(batch.rows for batch in books.owed_to(name))
+        if owed and not reason:
+            reason = f"It is owed {counted(owed, 'row')}"
         state: State = "none" if published is None else "stale" if reason else "valid"
-        states[name] = NodeState(state, reason, published, failure)
+        states[name] = NodeState(state, reason, published, failure, owed, books.held_at(name))
     return states
 
 

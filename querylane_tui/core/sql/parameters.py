@@ -9,10 +9,12 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.sql.scanner import Token, nesting
 
 NAME = r"[^\W\d]\w*"
 _DECLARATION = re.compile(rf"({NAME})\s*:\s*([\w<> ]+?)\s*(?:\((.*?)\))?\s*(?:=\s*(.*))?")
+_LOOKBACK = re.compile(r"(.*?)\s*,\s*(\w+)\s*=\s*(.*)")
 _NUMBER = re.compile(r"[-+]?\d{1,100}(\.\d{1,100})?([eE][-+]?\d{1,3})?", re.ASCII)
 
 
@@ -25,6 +27,8 @@ class Param:
     default: Any
     """None if the parameter is required."""
     line: int
+    lookback: str | int | Decimal | None = None
+    """For a watermark: a duration, or a number."""
 
     @property
     def rules(self) -> "ParamType":
@@ -132,6 +136,17 @@ def _watermark(value: Any) -> Any:
     return value if isinstance(value, date) else _text(value) if isinstance(value, str) else _number(value)
 
 
+def _lookback(name: str, value: Any) -> str | int | Decimal:
+    if name != "lookback":
+        raise ValueError(unknown("setting", name, ["lookback"]))
+    if isinstance(value, str):
+        seconds_in(value)
+        return value
+    if _number(value) < 0:
+        raise ValueError("A lookback can't be negative.")
+    return _number(value)
+
+
 def _resource(value: Any) -> Any:
     if not isinstance(value, str | dict):
         raise ValueError(f"Expected text or a table of settings, not {describe(value)}.")
@@ -174,12 +189,15 @@ def parse_param(text: str, line: int) -> Param:
     name, type_name, argument, default = match[1], match[2].replace(" ", ""), (match[3] or "").strip(), match[4]
     if type_name not in PARAM_TYPES:
         raise ValueError(unknown("parameter type", type_name, PARAM_TYPES))
+    lookback = None
+    if type_name == "watermark" and (settings := _LOOKBACK.fullmatch(argument)):
+        argument, lookback = settings[1], _lookback(settings[2], parse_json(settings[3]))
     needs = PARAM_TYPES[type_name].argument
     if needs == "none" and argument:
         raise ValueError(f"The type {type_name} takes nothing in brackets.")
     if needs in ("choices", "input", "column") and not argument:
         raise ValueError(f"Write this type as {type_name}({'a|b' if needs == 'choices' else needs}).")
-    param = Param(name, type_name, argument or None, None if default is None else parse_json(default), line)
+    param = Param(name, type_name, argument or None, None if default is None else parse_json(default), line, lookback)
     if default is not None:
         param.accept(param.default)
     return param

@@ -3,7 +3,7 @@
 import pkgutil
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -164,6 +164,22 @@ class Driver:
         """The table is called `t` in the condition."""
         return f"DELETE FROM {table} AS t WHERE NOT {condition}"
 
+    def beside_parameters(self, name: str) -> str:
+        """A spelled name, for a statement that has placeholders."""
+        return name.replace("%", "%%") if self.placeholder == "%s" else name
+
+    def trying(self) -> AbstractContextManager[object]:
+        """A block whose failure leaves the transaction usable."""
+        return nullcontext()
+
+    def create_for_good(self, definition: str) -> None:
+        """A table that other runs may come to use, and so isn't dropped if this one fails."""
+        self.execute(definition)
+
+    def has_refused(self, error: Exception) -> bool:
+        """Whether this error of a commit is the database's answer, and not a lost connection."""
+        return True
+
     def delete(self, statement: str) -> None:
         self.execute(statement)
 
@@ -225,7 +241,7 @@ class Driver:
         """Returns how many rows it changed, if the database says."""
         raise NotImplementedError
 
-    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
         raise NotImplementedError
 
     def commit(self) -> None:

@@ -104,8 +104,8 @@ class DuckFile(Driver):
     def execute(self, sql: str) -> int:
         return max(self._db.execute(sql).rowcount, 0)
 
-    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        return self._db.execute(sql).fetchall()
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+        return self._db.execute(sql, parameters).fetchall()
 
     def commit(self) -> None:
         self._db.execute("COMMIT")

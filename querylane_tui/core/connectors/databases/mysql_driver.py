@@ -301,8 +301,14 @@ class MySql(Driver):
         with self._db.cursor() as rows:
             return rows.execute(sql)
 
-    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        return self._rows(sql)
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+        return self._rows(sql, parameters or None)
+
+    def create_for_good(self, definition: str) -> None:
+        self._aside(f"{definition} ENGINE = InnoDB CHARACTER SET utf8mb4")
+
+    def has_refused(self, error: Exception) -> bool:
+        return bool(self._db.open)
 
     def commit(self) -> None:
         self._created = []  # even a commit that fails may have gone through

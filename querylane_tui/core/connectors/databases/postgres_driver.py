@@ -4,7 +4,7 @@ import re
 import secrets
 import select
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -294,8 +294,15 @@ class Postgres(Driver):
     def execute(self, sql: str) -> int:
         return self._db.execute(sql.encode()).rowcount
 
-    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        return self._db.execute(sql.encode()).fetchall()
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+        answer = self._db.execute(sql.encode(), parameters or None)
+        return answer.fetchall() if answer.description else []
+
+    def trying(self) -> AbstractContextManager[object]:
+        return self._db.transaction()  # inside ours, that is a savepoint
+
+    def has_refused(self, error: Exception) -> bool:
+        return not self._db.broken
 
     def commit(self) -> None:
         self._db.commit()

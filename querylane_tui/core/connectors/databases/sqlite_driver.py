@@ -83,11 +83,7 @@ class Sqlite(Driver):
         return self._fetch(f"SELECT * FROM {self.spell(table)}", (), declared, cursor, file)
 
     def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
-        bound = [
-            float(each) if isinstance(each, Decimal) else str(each) if isinstance(each, date) else each
-            for each in parameters
-        ]
-        return self._fetch(sql, bound, self._declared_in(sql), cursor, file)
+        return self._fetch(sql, list(map(_bound, parameters)), self._declared_in(sql), cursor, file)
 
     def _declared_in(self, sql: str) -> list[str]:
         """The declared types of a query's columns, which say what an empty one is. Only a view tells them."""
@@ -210,8 +206,8 @@ class Sqlite(Driver):
     def execute(self, sql: str) -> int:
         return max(self._db.execute(sql).rowcount, 0)
 
-    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        return self._db.execute(sql).fetchall()
+    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+        return self._db.execute(sql, list(map(_bound, parameters))).fetchall()
 
     def commit(self) -> None:
         self._db.execute("COMMIT")
@@ -221,6 +217,12 @@ class Sqlite(Driver):
 
     def close(self) -> None:
         self._db.close()
+
+
+def _bound(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return float(value)
+    return str(value) if isinstance(value, date) else value
 
 
 def _affinity(declared: str) -> str:

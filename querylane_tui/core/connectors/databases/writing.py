@@ -1,16 +1,19 @@
 """Rows into a table, inside a transaction that the caller commits."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from querylane_tui.core.connectors.casts import refuse_changes
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import Driver, Load, Slot, TableName
+from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger, facts_of
 from querylane_tui.core.connectors.databases.merging import replace_rows, upsert_rows
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
+from querylane_tui.core.connectors.tickets import Entry, Ticket
 from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.values import column_sql
@@ -47,6 +50,11 @@ class Insertion:
         return f"{verb.format(counted(rows, 'row'))} {table} on {connection}{', a new table' * is_new}."
 
 
+class Written(NamedTuple):
+    notes: list[str]
+    in_ledger: bool
+
+
 def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
     """For a `table` value, or for SQL's own INSERT on a connection."""
     if isinstance(target, DatabaseTable):
@@ -56,8 +64,8 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
     return target, Insertion(step.table, by_position=step.columns)
 
 
-def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path) -> list[str]:
-    """`rows` is a table on the cursor. Returns notes for the Log."""
+def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path, ticket: Ticket) -> Written:
+    """`rows` is a table on the cursor."""
     source = f'{rows} AS "#"'
     columns = cursor.describe(f"FROM {rows}")
     names = [name for name, _ in columns]
@@ -78,15 +86,42 @@ def write_table(driver: Driver, cursor: Cursor, rows: str, insertion: Insertion,
         }
         refuse_changes(cursor, source, conditions)
         load = Load(cursor, source, values, file)
-        if not found or insertion.mode == "append":
+        (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
+        in_ledger = False
+        if insertion.mode == "append" and count:
+            in_ledger = _append(driver, table, load, ticket)
+        elif not found or insertion.mode == "append":
             driver.load(driver.spell(table), load)
         elif insertion.mode == "replace":
             replace_rows(driver, table, load)
         else:
             upsert_rows(driver, table, load, [slots[names.index(name)] for name in key])
         remarks = driver.finish_table(table, slots)
-    (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
-    return [insertion.note(count, str(table), driver.name, is_new=not found), *remarks]
+    return Written([insertion.note(count, str(table), driver.name, is_new=not found), *remarks], in_ledger)
+
+
+def _append(driver: Driver, table: TableName, load: Load, ticket: Ticket) -> bool:
+    """Returns whether the ledger will have it."""
+    ledger = Ledger(driver, table.schema)
+    entries = None
+    tolerated = () if ticket.needs_a_ledger else (NoLedger,)
+    with suppress(*tolerated):
+        entries = ledger.entries()
+    ticket.review(facts_of(driver, table, load, entries))
+    driver.load(driver.spell(table), load)
+    if entries is not None:
+        with suppress(*tolerated):
+            ledger.write(ticket.entry, is_new=all(each.account != ticket.entry.account for each in entries))
+            return True
+    return False
+
+
+def last_entry(driver: Driver, cursor: Cursor, parts: Sequence[str], account: str) -> Entry | None:
+    """Waits for the table first: the transaction of a run that was killed may not have ended yet."""
+    with driver.working(cursor):
+        table = driver.find(parts) or driver.qualify(parts)
+        driver.take_turn(table)
+        return next((entry for entry in Ledger(driver, table.schema).entries() if entry.account == account), None)
 
 
 def _slots_for(driver: Driver, table: TableName, insertion: Insertion, names: Sequence[str]) -> list[Slot]:

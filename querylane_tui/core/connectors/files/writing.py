@@ -9,6 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resource_settings import format_of
 from querylane_tui.core.connectors.resources import Destination
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.values import (
     LISTS,
@@ -30,17 +31,17 @@ from querylane_tui.store.files import draft_of, replacing
 _ONE_TEXT_A_LINE = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
 
 
-def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: Delivery) -> list[str]:
+def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: Delivery, ticket: Ticket) -> list[str]:
     """Writes a draft, which the delivery puts in place. Returns notes for the Log."""
     name, sheet = destination.settings.path, destination.settings.sheet
     if format_of(destination.path) == "xlsx":
         if set(_options(step.options)) - {"FORMAT", "HEADER"}:
             raise NodeError("An Excel export takes no options. Its `sheet` is a setting of the destination.")
         cursor.run_around('CREATE OR REPLACE TEMP TABLE "#sheet" AS ', step.query)
-        rows, as_text = delivery.workbook(destination).add_sheet(sheet, cursor, 'temp."#sheet"')
+        rows, as_text = delivery.workbook(destination, ticket).add_sheet(sheet, cursor, 'temp."#sheet"')
         remarks = [f"Values of {', '.join(as_text)} that Excel would change are written as text."] if as_text else []
         return [f"Wrote {counted(rows, 'row')} to {name}{f', sheet {sheet}' if sheet else ''}.", *remarks]
-    draft = delivery.draft(destination)
+    draft = delivery.draft(destination, ticket)
     try:
         rows = write_rows(cursor, step.query, draft, _options(step.options))
     except NodeError as error:

@@ -44,6 +44,8 @@ class Client:
         address = re.sub(r"://[^/]*@", "://", settings.url.partition("?")[0])
         self.title = f"{self.method} " + " on ".join(filter(None, [address, connection.name if connection else None]))
         self._settings, self._cancelled, self._writes = settings, cancelled, writes
+        self.idempotency_key: str | None = None
+        """For the next request, unless its settings have their own."""
         self._has_connection = connection is not None
         try:
             self._home = httpx.URL(connection.get("url") or "") if connection else httpx.URL(settings.url)
@@ -189,6 +191,7 @@ class Client:
             {"User-Agent": "querylane-tui", "Accept": "application/json, */*;q=0.5"}, encoding="utf-8"
         )
         headers.update({"Content-Type": "application/json"} if body is not None else {})
+        headers.update({"Idempotency-Key": self.idempotency_key} if self.idempotency_key else {})
         at_home = _origin(url) == _origin(self._home)
         headers.update(self._home_headers if at_home else {})
         headers.update(self._own_headers if _origin(url) == _origin(self.first) else {})

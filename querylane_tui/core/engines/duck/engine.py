@@ -80,6 +80,11 @@ class DuckEngine:
     def delivery(self) -> Delivery:
         return Delivery(self._scratch)
 
+    @contextmanager
+    def local_cursor(self) -> Iterator[Cursor]:
+        with self.session(Work({})) as session:
+            yield session.cursor
+
     def interrupt(self) -> None:
         self._cancelled.set()
         for cursor in self._cursors.copy():

@@ -15,6 +15,7 @@ from querylane_tui.core.connectors.files.writing import write_file
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
 from querylane_tui.core.connectors.steady_types import with_last_types
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.problems import NodeError
@@ -113,6 +114,12 @@ class Outside:
 
         return self._fetch(step.block.origin, self._connection(step.block.connection), fetch)
 
+    def finds_rows(self, step: Step) -> bool:
+        """Of a native query."""
+        driver = self._driver(self._connection(step.block.connection))
+        with driver.working(self._cursor):
+            return bool(driver.ask(*bind_native(step, driver.placeholder, driver.quote)))
+
     def mirror(self, param: str, table: Sequence[str]) -> None:
         """Makes `{{ param }}.schema.table` exist in DuckDB."""
         if (key := (param, *map(str.lower, ["main", *table][-2:]))) not in self._mirrored:
@@ -123,23 +130,29 @@ class Outside:
                 self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
             self._cursor.run(f"CREATE VIEW {'.'.join(name)} AS {rows}")
 
-    def write(self, step: Step, delivery: Delivery) -> None:
-        target = self._resources[step.target or ""]
+    def write(self, step: Step, delivery: Delivery, ticket: Ticket) -> None:
+        cursor, target = self._cursor, self._resources[step.target or ""]
         if isinstance(target, Destination):
-            self._notes += write_file(self._cursor, step, target, delivery)
+            self._notes += write_file(cursor, step, target, delivery, ticket)
             return
         rows = f'temp."#out{next(self._numbers)}"'  # whole first: a query that fails late must not have sent its early rows
-        self._cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
+        cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
+        (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
+        digest = f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {rows}"
+        if not ticket.admit(total, lambda: cursor.one(digest)[0]):
+            return
         if isinstance(target, Request):
             from querylane_tui.core.connectors.http.writing import send_rows
 
-            send_rows(self._cursor, rows, target, self._notes)
+            send_rows(cursor, rows, total, target, ticket, self._notes)
             return
         from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
 
         connection, insertion = insertion_of(step, target)
-        driver = delivery.driver(connection, self._cursor.check_cancelled)
-        self._notes += write_table(driver, self._cursor, rows, insertion, self._spare())
+        driver = delivery.driver(connection, cursor.check_cancelled)
+        written = write_table(driver, cursor, rows, insertion, self._spare(), ticket)
+        delivery.on_commit(connection, ticket, in_ledger=written.in_ledger)
+        self._notes += written.notes
 
     def _connection(self, param: str | None) -> Connection:
         connection = self._resources[param or ""]
@@ -154,19 +167,22 @@ class Outside:
 
     def _fetch(self, key: str, connection: Connection, fetch: Callable[["Driver"], "Fetched"]) -> str:
         """Its columns are remembered under `key`."""
-        from querylane_tui.core.connectors.databases.driver import connect
-
-        if connection.name not in self._drivers:
-            self._drivers[connection.name] = self._cleanup.enter_context(
-                closing(connect(connection, self._scratch, writable=False))
-            )
-        driver = self._drivers[connection.name]
+        driver = self._driver(connection)
         with driver.working(self._cursor):
             select, inferred = fetch(driver)
         if inferred:
             select = with_last_types(self._cursor, select, self._columns.get(key, []), inferred)
             self._columns[key] = self._layout(select)
         return select
+
+    def _driver(self, connection: Connection) -> "Driver":
+        from querylane_tui.core.connectors.databases.driver import connect
+
+        if connection.name not in self._drivers:
+            self._drivers[connection.name] = self._cleanup.enter_context(
+                closing(connect(connection, self._scratch, writable=False))
+            )
+        return self._drivers[connection.name]
 
     def _layout(self, select: str) -> list[Column]:
         return [Column(column, str(type)) for column, type in self._cursor.describe(select)]

@@ -30,7 +30,9 @@ def samples_of(cursor: Cursor, table: str) -> list[Row]:
     ]
 
 
-def greatest_of(cursor: Cursor, table: str, name: str, type: DuckDBPyType, above: Any) -> tuple[str, str] | None:
+def greatest_of(
+    cursor: Cursor, table: str, name: str, type: DuckDBPyType, above: Any, among: str = "true"
+) -> tuple[str, str] | None:
     """As `Session.greatest`."""
     others = {"date": "date", "varchar": "text"}
     kind = (
@@ -41,6 +43,6 @@ def greatest_of(cursor: Cursor, table: str, name: str, type: DuckDBPyType, above
     value = column_sql(name)
     # Nothing could follow infinity.
     finite = is_finite_sql(value, type) if kind in ("date", "moment") or type.id in FLOATS else "true"
-    rows = f'{table} AS "#" WHERE {finite} AND {value} > {literal(above)}'
+    rows = f'{table} AS "#" WHERE {finite} AND {among} AND {value} > {literal(above)}'
     (text,) = cursor.one(f"SELECT {text_sql('top', type)} FROM (SELECT max({value}) AS top FROM {rows})")
     return None if text is None else (kind, text)

@@ -34,6 +34,7 @@ _temporary_names = (f'"#t{number}"' for number in count())
 
 class DuckRows:
     order = ""
+    position = "row_number() OVER ()"
 
     def __init__(
         self, cursor: Cursor, table: str, columns: Columns, keep: Callable[[str, str], Evidence] | None = None
@@ -90,6 +91,9 @@ class DuckRows:
 
     def first(self, count: int) -> str:
         return f'(FROM {self.table} LIMIT {count}) AS "#"'
+
+    def every(self, stride: int) -> str:
+        return f'(FROM {self.table} QUALIFY (row_number() OVER () - 1) % {stride} = 0) AS "#"'
 
     def ask(self, select: str) -> list[tuple[Any, ...]]:
         return self.cursor.run(select)

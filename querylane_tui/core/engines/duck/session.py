@@ -9,6 +9,7 @@ from typing import Any
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.base import Evidence, Work
 from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.attachments import Attachments
@@ -59,6 +60,12 @@ class DuckSession:
             rows, [Column(column, str(type)) for column, type in columns], round(time.monotonic() - started, 3)
         )
 
+    def finds_rows(self, step: Step) -> bool:
+        if step.native:
+            return self.outside.finds_rows(step)
+        self._provide(step.query)
+        return bool(self.cursor.run_around("", step.query))
+
     def columns_of(self, query: Query) -> list[str]:
         self._provide(query)
         return [name for name, _ in self.cursor.describe(query.sql, query)]
@@ -73,10 +80,15 @@ class DuckSession:
         prefix = f"SELECT {', '.join(picked)} FROM ("
         return self.cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
 
-    def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
+    def greatest(self, output: str, column: str, above: Any, among: str) -> tuple[str, str] | None:
         columns = self._outputs[output]
         name, type = columns[position_of(column, [name for name, _ in columns]) or 0]
-        return greatest_of(self.cursor, self._own(output), name, type, above)
+        return greatest_of(self.cursor, self._own(output), name, type, above, among)
+
+    def store(self, name: str, select: str) -> Output:
+        (rows,) = self.cursor.one(f"CREATE OR REPLACE TABLE {self._own(name)} AS {select}")
+        self._outputs[name] = columns = self.cursor.describe(f"FROM {self._own(name)}")
+        return Output(rows, [Column(column, str(type)) for column, type in columns])
 
     def keep(self, name: str, query: Query) -> Evidence:
         return self._evidence(name, self._store(name, query))
@@ -111,10 +123,9 @@ class DuckSession:
             self.cursor.run(f"DROP TABLE {rows.table}")
         return stored
 
-    def write(self, steps: Sequence[Step], delivery: Delivery) -> None:
-        for step in steps:
-            self._provide(step.query)
-            self.outside.write(step, delivery)
+    def write(self, step: Step, delivery: Delivery, ticket: Ticket) -> None:
+        self._provide(step.query)
+        self.outside.write(step, delivery, ticket)
         self.cursor.check_cancelled()
 
     def confirm_sources(self) -> None:

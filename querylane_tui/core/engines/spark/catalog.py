@@ -8,11 +8,12 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from querylane_tui.core.connectors.casts import would_change
 from querylane_tui.core.connectors.databases.writing import Insertion, bad_key
+from querylane_tui.core.connectors.tickets import TableFacts
 from querylane_tui.core.engines.spark.access import inspect_native
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, in_sql, with_leaves
 from querylane_tui.core.engines.spark.dialect import identifier
-from querylane_tui.core.engines.spark.values import Value, column_sql, text_sql, without_zeros
+from querylane_tui.core.engines.spark.values import Value, column_sql, row_json_sql, text_sql, without_zeros
 from querylane_tui.core.engines.spark.warehouse import Stored
 from querylane_tui.core.problems import NodeError, unknown
 
@@ -44,6 +45,22 @@ def native_frame(cluster: Cluster, sql: str, values: Sequence[Any]) -> DataFrame
     """In brackets, where the server takes nothing but a query."""
     inspect_native(sql)
     return cluster.frame(f"SELECT * FROM ({sql}\n)", values=list(values))
+
+
+def facts_of(cluster: Cluster, parts: Sequence[str]) -> TableFacts:
+    """A cluster has no transaction over two tables, and so no ledger."""
+
+    def is_empty() -> bool:
+        return not has_table(cluster, parts) or not cluster.rows(f"SELECT 1 FROM {_spelled(parts)} LIMIT 1")
+
+    return TableFacts(f"{'.'.join(parts)} on {cluster.name}", None, is_empty, has_some_of_the_rows=lambda: True)
+
+
+def digest_of(cluster: Cluster, rows: Stored) -> str:
+    """The same for the same rows in any order."""
+    row = row_json_sql(rows.columns)
+    [(total,)] = cluster.rows(f"SELECT sum(crc32(CAST(md5({row}) AS BINARY))) FROM {rows.view} AS `#`")
+    return f"{rows.rows} {total}"
 
 
 def plan_insertion(

@@ -3,12 +3,13 @@
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.engines.base import Table, Work
+from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.spark.catalog import NewTables
 from querylane_tui.core.engines.spark.cluster import Cluster
@@ -71,6 +72,9 @@ class SparkEngine:
 
     def delivery(self) -> Delivery:
         return self._local.delivery()
+
+    def local_cursor(self) -> AbstractContextManager[Cursor]:
+        return self._local.local_cursor()
 
     def interrupt(self) -> None:
         self._cancelled.set()

@@ -13,6 +13,7 @@ from querylane_tui.core.connectors.databases.writing import insertion_of
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resource_settings import TableSettings, name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, RemoteFiles, RemoteFolder, Resource, SourceFiles
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.base import Work
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.duck.session import DuckSession
@@ -81,14 +82,14 @@ class Outside:
         view = self._sent({param: connection}, lambda local: local.outside.select_native(step))
         return self._cluster.frame(f"SELECT * FROM {view}")
 
-    def write(self, step: Step, frame: DataFrame, delivery: Delivery, *, is_sorted: bool) -> None:
+    def write(self, step: Step, frame: DataFrame, delivery: Delivery, ticket: Ticket, *, is_sorted: bool) -> None:
         param, cluster = step.target or "", self._cluster
         target = self._work.resources[param]
         if not isinstance(target, RemoteFolder) and not self._is_the_cluster(getattr(target, "connection", target)):
             with self._local.session(Work({}, None, {param: target})) as local:
                 rows = Query(f"FROM {ferry.fetch(cluster, frame, local.cursor, step.query)}", step.query.lines[:1])
                 try:
-                    local.write([replace(step, query=rows)], delivery)
+                    local.write(replace(step, query=rows), delivery, ticket)
                 finally:
                     self._notes += local.notes
             return
@@ -98,11 +99,15 @@ class Outside:
             name, (write, note) = target.settings.path, files.plan_write(cluster, stored, target)
         else:
             _, insertion = insertion_of(step, target)
+            if not ticket.admit(stored.rows, lambda: catalog.digest_of(cluster, stored)):
+                return
+            if insertion.mode == "append" and stored.rows:
+                ticket.review(catalog.facts_of(cluster, insertion.table))
             name, (write, note) = (
                 ".".join(insertion.table),
                 catalog.plan_insertion(cluster, stored, insertion, self._new_tables),
             )
-        delivery.last_steps.append((name, write))
+        delivery.at_last(name, write, ticket)
         self._notes.append(note)
 
     def confirm_sources(self) -> None:

@@ -56,6 +56,7 @@ class SparkRows:
         self.stored = stored
         self.source = f"{stored.view} AS `#`"
         self.order = f"ORDER BY {column_sql(ROW)}"
+        self.position = column_sql(ROW)
         self._joins: dict[str, str] = {}
         self._conditions: set[str] = set()
 
@@ -97,6 +98,9 @@ class SparkRows:
 
     def first(self, count: int) -> str:
         return f"(SELECT * FROM {self.stored.view} LIMIT {count}) AS `#`"
+
+    def every(self, stride: int) -> str:
+        return f"(SELECT * FROM {self.stored.view} WHERE {identifier(ROW)} % {stride} = 0) AS `#`"
 
     def ask(self, select: str) -> list[tuple[Any, ...]]:
         return self.reach.cluster.rows(select)

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.files.header import unique_names
+from querylane_tui.core.connectors.tickets import Ticket
 from querylane_tui.core.engines.base import Evidence, Table, Work
 from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.engines.duck.readings import greatest_of
@@ -47,6 +48,10 @@ class SparkSession:
         stored = self.outputs[name] = self._store(name, frame, step.query)
         return Output(stored.rows, layout_of(stored.columns), round(time.monotonic() - started, 3))
 
+    def finds_rows(self, step: Step) -> bool:
+        frame = self._outside.native(step) if step.native else self._frame(step.query)
+        return bool(self._cluster.ask(lambda _: frame.count(), step.query))
+
     def columns_of(self, query: Query) -> list[str]:
         return self._frame(query).columns
 
@@ -62,17 +67,23 @@ class SparkSession:
         chosen = frame.toDF(*(f"c{n}" for n in range(len(types)))).selectExpr(*picked)
         return map(tuples_of, self._cluster.batches(chosen, query))
 
-    def greatest(self, output: str, column: str, above: Any) -> tuple[str, str] | None:
+    def greatest(self, output: str, column: str, above: Any, among: str) -> tuple[str, str] | None:
         rows, cursor = self.rows(output, None), self._reach.cursor
         values = rows.values()
         value = values[name := list(values)[position_of(column, list(values)) or 0]]
         with fetched(
             self._cluster,
-            f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {value.is_finite}",
+            f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {value.is_finite} AND {among}",
             cursor,
         ) as table:
             [(_, type)] = cursor.describe(f"FROM {table}")
             return greatest_of(cursor, table, name, type, above)
+
+    def store(self, name: str, select: str) -> Output:
+        assert self._reach.place
+        stored = self._reach.place.store(name, self._cluster.frame(select), is_sorted=is_sorted(select, False))
+        self.outputs[name] = stored
+        return Output(stored.rows, layout_of(stored.columns))
 
     def keep(self, name: str, query: Query) -> Evidence:
         return self._reach.evidence(name, self._store(name, self._frame(query), query))
@@ -96,9 +107,8 @@ class SparkSession:
             for name, each in parts.items()
         }
 
-    def write(self, steps: Sequence[Step], delivery: Delivery) -> None:
-        for step in steps:
-            self._outside.write(step, self._frame(step.query), delivery, is_sorted=self._keeps_an_order(step.query))
+    def write(self, step: Step, delivery: Delivery, ticket: Ticket) -> None:
+        self._outside.write(step, self._frame(step.query), delivery, ticket, is_sorted=self._keeps_an_order(step.query))
 
     def _held(self, table: str) -> Stored:
         return self.outputs.get(table) or self._stored(self._work.inputs[table])

@@ -1,0 +1,86 @@
+"""What an outlet is to get next, as a pure function of the books."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from querylane_tui.core.books.outlets import Outlet
+from querylane_tui.store.books import Account, Batch, Books
+
+_KINDS_IN_ORDER = ("requeued", "edited", "read")
+
+
+@dataclass(frozen=True)
+class Portion:
+    """The rows of one write."""
+
+    owed: tuple[Batch, ...]
+    """The batches that it pays."""
+    batches: tuple[Batch, ...]
+    """Those, after the ones that its file already holds."""
+    place: str = ""
+    """For a file, or a table that is replaced: which one."""
+
+    @property
+    def latest(self) -> Batch:
+        """The one whose date and variables it is made with."""
+        return self.batches[-1]
+
+    @property
+    def order(self) -> tuple[int, int, tuple[str, ...]]:
+        """The oldest first, and the same for portions of the same rows."""
+        return self.latest.run, _KINDS_IN_ORDER.index(self.latest.kind), tuple(batch.id for batch in self.batches)
+
+
+def portions_of(outlet: Outlet, account: Account, books: Books, place_of: Callable[[Batch], str]) -> list[Portion]:
+    """Oldest first. A batch is in none while another of the outlet's sources has had nothing to read since."""
+    groups = _complete_groups([books.batches[id] for id in account.owed], outlet.sources)
+    if outlet.kind != "whole":
+        return [Portion(tuple(group), tuple(group)) for group in groups]
+    by_place: dict[str, list[Batch]] = {}
+    for group in groups:
+        by_place.setdefault(place_of(group[-1]), []).extend(group)
+    portions = []
+    for place, owed in by_place.items():
+        filed = [books.batches[id] for id in account.filed.get(place, []) if outlet.is_dated and id not in account.owed]
+        portions.append(Portion(tuple(owed), _without_repeats([*filed, *owed]), place))
+    return portions
+
+
+def empty_debts(account: Account, books: Books) -> set[str]:
+    """The batches of the runs that read no row at all, which aren't worth keeping past their night."""
+    owed = [books.batches[id] for id in account.owed if books.batches[id].kind == "read"]
+    with_rows = [batch for batch in owed if batch.rows]
+    if len(account.sources) == 1 or not with_rows:
+        return {batch.id for batch in owed if not batch.rows}
+    # Another source's rows need this one's empty batch beside them, or they would wait for a later one.
+    first_of = {(batch.node, batch.run) for batch in owed if any(each.run == batch.run for each in with_rows)}
+    latest = {batch.node: batch.id for batch in owed}
+    return {
+        batch.id
+        for batch in owed
+        if not batch.rows and (batch.node, batch.run) not in first_of and latest[batch.node] != batch.id
+    }
+
+
+def _complete_groups(owed: Sequence[Batch], sources: Sequence[str]) -> list[list[Batch]]:
+    groups: list[list[Batch]] = []
+    gathered: list[Batch] = []
+    for _, of_one_run in groupby(owed, lambda batch: batch.run):
+        for batch in of_one_run:
+            if batch.kind == "read":
+                gathered.append(batch)
+            else:
+                groups.append([batch])
+        nodes = {batch.node for batch in gathered}
+        # A batch of a node that no longer feeds the outlet mustn't wait in silence.
+        if gathered and (nodes >= set(sources) or not nodes <= set(sources)):
+            groups.append(gathered)
+            gathered = []
+    return groups
+
+
+def _without_repeats(batches: Sequence[Batch]) -> tuple[Batch, ...]:
+    """Rows that a later node took out of one of these batches come through again with that batch."""
+    ids = {batch.id for batch in batches}
+    return tuple(batch for batch in batches if not batch.origin or not ids >= set(batch.origin))

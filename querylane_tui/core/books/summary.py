@@ -1,0 +1,80 @@
+"""A job's books as `state` and the app show them. These shapes are also the `--json` output."""
+
+from datetime import date
+
+from msgspec import Struct
+
+from querylane_tui.store.progress import Progress
+
+
+class WatermarkState(Struct):
+    node: str
+    parameter: str
+    column: str
+    value: str
+    reads_from: str | None
+    """Where the next run starts, if it looks back."""
+
+
+class FilesState(Struct):
+    node: str
+    parameter: str
+    files: list[str]
+    """The oldest first."""
+
+
+class Debt(Struct):
+    export: str
+    node: str
+    kind: str
+    run: int
+    date: date
+    rows: int
+
+
+class UnfinishedWrite(Struct):
+    export: str
+    date: date
+    rows: int
+    requests_accepted: int | None
+
+
+class Quarantined(Struct):
+    node: str
+    run: int
+    rows: int
+    show: str
+    """What `show` calls them in that run."""
+
+
+class Summary(Struct):
+    watermarks: list[WatermarkState] = []
+    loaded_files: list[FilesState] = []
+    owed: list[Debt] = []
+    unfinished: list[UnfinishedWrite] = []
+    quarantined: list[Quarantined] = []
+
+
+def summarise(progress: Progress) -> Summary:
+    books, summary = progress.books(), Summary()
+    watermarks = progress.watermarks()
+    for node, reading in books.readings.items():  # of a run that died, which the next one records
+        watermarks[node] = watermarks.get(node, {}) | reading.advance.watermarks
+    for node, marks in watermarks.items():
+        feed = books.readings[node].feed if node in books.readings else books.feeds.get(node)
+        for param, mark in marks.items():
+            window = feed.windows.get(param) if feed else None
+            since = window.since.text if window and window.since and window.since != mark else None
+            summary.watermarks.append(WatermarkState(node, param, mark.column, mark.text, since))
+    for node, param in progress.file_params():
+        summary.loaded_files.append(FilesState(node, param, [name for name, _, _ in progress.files(node, param)]))
+    for export in dict.fromkeys(account.export for account in books.accounts.values()):
+        owed = [batch for batch in books.owed_to(export) if batch.rows]
+        summary.owed += (Debt(export, batch.node, batch.kind, batch.run, batch.date, batch.rows) for batch in owed)
+    for account in books.accounts.values():
+        if attempt := account.attempt:
+            accepted = attempt.accepted if attempt.outbox else None
+            summary.unfinished.append(UnfinishedWrite(account.export, attempt.date, attempt.rows, accepted))
+    for held in books.held:
+        summary.quarantined.append(Quarantined(held.node, held.run, held.rows, f"{held.execution}.{held.table}"))
+    return summary

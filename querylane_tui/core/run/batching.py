@@ -1,0 +1,200 @@
+"""Between a run's executions and its books: the progress that a node starts from, and the batches that it leaves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from querylane_tui.core.books.keeper import Keeper
+from querylane_tui.core.books.variables import choosing_overrides
+from querylane_tui.core.gates.check import rejected_name
+from querylane_tui.core.gates.checks import Unique
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.run.context import RunContext
+from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.intake import Loaded
+from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.restoring import anew_table
+from querylane_tui.core.wording import counted
+from querylane_tui.store.books import Account, Batch, Feed, Held, Reading
+from querylane_tui.store.records import Execution
+
+
+def overrides_of(request: RunRequest, keeper: Keeper, source: str) -> dict[str, str]:
+    """The run's `--var` values that differ from the project's, and choose the source's rows."""
+    usual = keeper.environment.project.environment(keeper.environment.name).variables if request.variables else {}
+    changed = {name: value for name, value in request.variables.items() if value != str(usual.get(name))}
+    return choosing_overrides(keeper.job, source, changed) if changed else {}
+
+
+def loaded_by(context: RunContext, name: str) -> Loaded:
+    keeper = context.keeper
+    if not keeper.job.nodes[name].is_incremental:
+        return Loaded()
+    keys = list(_declared_keys(keeper.job, name))
+    if context.plan.request.reset:
+        return Loaded(keys=keys)
+    feed = keeper.books.feeds.get(name)
+    return Loaded(
+        keeper.watermarks.get(name, {}),
+        feed.windows if feed else {},
+        partial(keeper.progress.files, name),
+        partial(keeper.progress.samples_of, name),
+        keys,
+    )
+
+
+def remark_on(context: RunContext, name: str, execution: NodeExecution) -> None:
+    """Warns of the exports that are gone from the job while the node's rows pile up for them."""
+    keeper = context.keeper
+    for export in sorted({account.export for account in keeper.books.accounts.values() if name in account.sources}):
+        if export not in keeper.job.nodes:
+            execution.warn(
+                f"The export {export} isn't in the job, so these rows are kept for it."
+                f" If it is gone for good, {keeper.commands.state(f'forget {export}')}."
+            )
+
+
+def enter_batches(
+    context: RunContext, executions: Mapping[str, NodeExecution], results: Mapping[str, Execution]
+) -> None:
+    """Once the run's nodes have all come through. The batches stay on trial until an export takes one."""
+    keeper, job = context.keeper, context.plan.job
+    if context.plan.request.requeue:
+        _requeue(context)
+    origins: dict[str, str] = {}
+    for name, execution in executions.items():
+        if execution.report.status != "success" or job.nodes[name].is_export:
+            continue
+        if job.nodes[name].is_incremental:
+            origins[name] = _enter_reading(context, name, execution)
+            for held in held_in(context, name, results[name], name, [origins[name]]):
+                keeper.hold(held, [account.id for account in _takers(keeper, held)])
+            for output, table in execution.intake.unsure.items():
+                held = _held(context, name, results[name], name, output, table, [origins[name]])
+                keeper.hold(held, [account.id for account in _takers(keeper, held) if account.kind != "upsert"])
+        elif origin := [origins[source] for source in job.sources_of(name) if source in origins]:
+            for held in held_in(context, name, results[name], name, origin):
+                keeper.hold(held, [])  # each export is added when it goes without them
+
+
+def held_in(context: RunContext, name: str, execution: Execution, shown_as: str, origin: Sequence[str]) -> list[Held]:
+    """The rows that this execution's checks have quarantined."""
+    outputs = execution.report.outputs
+    found = []
+    for output in context.plan.job.nodes[name].rejected.values():
+        table = anew_table(output) if anew_table(output) in outputs else rejected_name(output)
+        if table in outputs and outputs[table].rows:
+            found.append(_held(context, name, execution, shown_as, output, table, origin))
+    return found
+
+
+def would_reach(job: Job, held: Held, export: str) -> bool:
+    """Whether the rows would, had they stayed in their output. An export of the rejected rows alone has had them."""
+    readers = [node for node in job.nodes.values() if node.name == export or node.name in job.feeders([export])]
+    rejected = job.nodes[held.node].rejected
+    return any(
+        source.node == held.node and source.output not in rejected
+        for node in readers
+        for source in node.inputs.values()
+    )
+
+
+def _takers(keeper: Keeper, held: Held) -> list[Account]:
+    return [
+        account
+        for account in keeper.books.accounts.values()
+        if held.node in account.sources
+        and (account.export not in keeper.job.nodes or would_reach(keeper.job, held, account.export))
+    ]
+
+
+def _held(
+    context: RunContext, name: str, execution: Execution, shown_as: str, output: str, table: str, origin: Sequence[str]
+) -> Held:
+    assert execution.result
+    return Held(
+        node=name,
+        output=output,
+        result=execution.result,
+        table=table,
+        outputs=execution.report.main_outputs,
+        rows=execution.report.outputs[table].rows,
+        run=execution.run,
+        execution=shown_as,
+        origin=list(origin),
+    )
+
+
+def _new_batch(context: RunContext, id: str, **fields: Any) -> Batch:
+    run, environment = context.recorder.run, context.plan.environment
+    return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=dict(environment.variables), **fields)
+
+
+def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> str:
+    """Returns the id of the batch of its new rows."""
+    keeper, request, intake = context.keeper, context.plan.request, execution.intake
+    node, before = keeper.job.nodes[name], keeper.books.feeds.get(name)
+    outputs = {key: each for key, each in execution.report.outputs.items() if key not in intake.unsure.values()}
+    new_batch = partial(_new_batch, context, node=name, result=execution.result, outputs=list(outputs))
+    from_start = request.reset or keeper.reads_from_start(name)
+    is_vouched_for = bool(before and before.is_set_by_hand) and not from_start
+    batches = [
+        new_batch(f"{name}:edited:{output}", kind="edited", tables={output: table}, rows=rows)
+        for output, (table, rows) in intake.edited.items()
+    ]
+    read = new_batch(
+        name,
+        kind="read",
+        tables={key: key for key, output in outputs.items() if output.rows},
+        rows=sum(output.rows for output in outputs.values()),
+        position=context.recorder.redact(intake.position),
+        from_start=from_start,
+        is_vouched_for=is_vouched_for,
+        corrected=intake.corrected,
+    )
+    feed = Feed(
+        params=node.tracked,
+        windows=intake.advance.windows,
+        overrides=overrides_of(request, keeper, name),
+        is_set_by_hand=is_vouched_for and not read.rows,  # the user's word holds until there are rows to write
+    )
+    keeper.add(Reading(advance=intake.advance, feed=feed, run=read.run, resets=request.reset), [*batches, read])
+    return read.id
+
+
+def _requeue(context: RunContext) -> None:
+    """Each lot of waiting rows becomes a batch, owed to the exports that went without it."""
+    keeper, job = context.keeper, context.plan.job
+    for number, held in enumerate(list(keeper.books.held)):
+        accounts = [account for account in keeper.books.accounts.values() if account.id in held.accounts]
+        # An export that is still owed their batch would be added later, to rows that no longer wait.
+        is_still_owed = any(set(account.owed) & set(held.origin) for account in keeper.books.accounts.values())
+        if held.node not in job.nodes or not accounts:
+            continue
+        is_at_the_source = job.nodes[held.node].is_incremental
+        batch = _new_batch(
+            context,
+            f"{held.node}:requeued:{number}",
+            node=held.node,
+            kind="requeued",
+            result=held.result,
+            outputs=held.outputs,
+            tables={held.output: held.table},
+            rows=held.rows,
+            origin=[] if is_at_the_source else held.origin,
+        )
+        keeper.owe(batch, accounts)
+        held.accounts = []
+        if is_at_the_source or not is_still_owed:
+            keeper.books.held.remove(held)
+        context.recorder.log(held.node, "books", [("info", f"Requeued {counted(held.rows, 'row')} of run {held.run}.")])
+
+
+def _declared_keys(job: Job, name: str) -> Iterator[Sequence[str]]:
+    """Those of its `unique` checks, and then of the upserts below it."""
+    yield from (check.fields for check in job.nodes[name].checks if isinstance(check, Unique) and not check.where)
+    for node in job.nodes.values():
+        if node.is_export and name in job.feeders([node.name]):
+            values = (node.settings.params.get(key, param.default) for key, param in node.script.params.items())
+            keys = (value.get("key") for value in values if isinstance(value, dict))
+            yield from (key for key in keys if isinstance(key, list) and all(isinstance(each, str) for each in key))

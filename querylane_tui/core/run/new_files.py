@@ -1,0 +1,74 @@
+"""Which of a source's files this run reads, and whether one of them repeats rows under a loaded name."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
+from querylane_tui.core.engines.base import Rows
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.run.fingerprints import fingerprint
+from querylane_tui.store.books import LoadedFile
+
+_SAMPLED_ROWS_A_FILE = 64
+_MOST_SAMPLED_ROWS = 1024
+_FEWEST_ROWS_TO_RECOGNISE = 8
+
+
+class NothingToRead(Exception):
+    """The node and what is below it are skipped, and the run can still succeed."""
+
+
+def choose_files(source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> list[LoadedFile]:
+    """Narrows `source.chosen`, and returns what to remember of it. Raises NothingToRead or NodeError."""
+    settings, found = source.settings, source.listing
+    if not found:
+        if source.may_be_missing:
+            raise NothingToRead(f"No file matches {settings.path}.")
+        raise NodeError(str(source.place().problem(source.missing())))
+    names, remembered = list(found), []
+    if settings.only == "newest":
+        names = [max(names, key=lambda name: (found[name].st_mtime_ns, name))]
+    elif settings.only == "new":
+        stamps, contents = {(name, stamp) for name, _, stamp in loaded}, {(name, digest) for name, digest, _ in loaded}
+        touched = [(name, stamp) for name, status in found.items() if (name, stamp := stamp_of(status)) not in stamps]
+        remembered = [LoadedFile(name, digest_of(source.base / name), stamp) for name, stamp in touched]
+        names = [each.name for each in remembered if (each.name, each.digest) not in contents]
+        if not names:
+            raise NothingToRead(f"Every file that matches {settings.path} has been loaded.")
+    source.chosen.update({source.base / name: stamp_of(found[name]) for name in names})
+    return remembered
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "blake2b").hexdigest()[:32]
+
+
+def take_sample(rows: Rows, columns: Sequence[str], total: int, sizes: dict[str, int]) -> tuple[list[str], set[str]]:
+    """Fingerprints of rows from all over the batch, and the files that are large enough to have some among them."""
+    wanted = min(_SAMPLED_ROWS_A_FILE * len(sizes), _MOST_SAMPLED_ROWS)
+    stride = total // wanted + 1
+    chosen = rows.every(stride)
+    sample = [text for (text,) in rows.ask(f"SELECT DISTINCT {_short_fingerprint(rows, columns)} FROM {chosen}")]
+    smallest = _FEWEST_ROWS_TO_RECOGNISE * sum(sizes.values()) / wanted
+    return sample, {name for name, size in sizes.items() if stride == 1 or size >= smallest}
+
+
+def corrected_files(
+    rows: Rows | None, columns: Sequence[str], reused: Sequence[str], samples_of: Callable[[str], set[str] | None]
+) -> list[str]:
+    """Of the names that were loaded before, all but those known to have no row in common with what they held."""
+
+    def may_repeat(name: str) -> bool:
+        sample = samples_of(name)
+        if rows is None or sample is None:
+            return True
+        listed = ", ".join(f"'{each}'" for each in sorted(sample))
+        return bool(sample) and rows.count([f"{_short_fingerprint(rows, columns)} IN ({listed})"]) != [0]
+
+    return [name for name in reused if may_repeat(name)]
+
+
+def _short_fingerprint(rows: Rows, columns: Sequence[str]) -> str:
+    return f"substr({fingerprint(rows, columns)}, 1, 14)"

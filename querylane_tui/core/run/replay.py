@@ -1,0 +1,147 @@
+"""Takes stored batches through today's nodes, as far as an export, without publishing anything."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from msgspec.structs import replace as replace_fields
+
+from querylane_tui.core.engines.choice import open_inspector
+from querylane_tui.core.gates.check import Check, RowCheck
+from querylane_tui.core.gates.checks import FieldsPresent
+from querylane_tui.core.gates.drift import DriftCheck, Fresh
+from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.run.batching import held_in
+from querylane_tui.core.run.context import RunContext
+from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.preparation import Task, prepare
+from querylane_tui.core.run.restoring import Restoration
+from querylane_tui.store.books import Batch, Held
+from querylane_tui.store.records import Basis, Execution
+
+
+class Waiting(Exception):
+    """A node on the way has nothing to read. The text names it."""
+
+
+class Replay:
+    """Blocks, as an execution does. Each node is evaluated once, however many exports need it."""
+
+    def __init__(self, context: RunContext, batches: Sequence[Batch], today: Mapping[str, Execution]) -> None:
+        """`today` has the run's own results, which serve for the nodes that the batches don't reach."""
+        latest = batches[-1]
+        # An accepted run mends a batch that was read with a wrong variable.
+        variables = {} if context.plan.request.accept else latest.variables
+        self.environment = context.keeper.environment_of(latest.date, variables)
+        self.held: list[Held] = []
+        self._context = context
+        self._job = context.plan.job
+        self._batches = batches
+        self._today = today
+        self._results: dict[str, Execution] = {}
+        self._failures: dict[str, NodeError] = {}
+        self._exports: dict[str, NodeExecution] = {}
+        self._is_a_whole_read = any(batch.kind == "read" for batch in batches)
+
+    def export(self, name: str) -> NodeExecution:
+        """Evaluated, and ready to write. Raises NodeError, Cancelled or Waiting."""
+        feeders = self._job.feeders([name])
+        for batch in self._batches:
+            if batch.node not in feeders and not any(name in sheets for sheets in self._context.plan.exports.workbooks):
+                move = self._context.keeper.commands.state(f"move {batch.node} NEW")
+                raise NodeError(f"They are rows of {batch.node}, which it no longer reads. After a rename, {move}.")
+            if not (self._context.store.results / batch.result).exists():
+                raise NodeError(f"Their file, {batch.result}, is gone from the results. Restore it from a backup.")
+        if name not in self._exports:
+            self._exports[name] = self._evaluate(self._job.nodes[name])
+        return self._exports[name]
+
+    def _result(self, name: str) -> Execution:
+        if name in self._failures:
+            raise self._failures[name]
+        if name not in self._results:
+            node = self._job.nodes[name]
+            if self._is_as_today(node):
+                self._results[name] = self._today[name]
+                return self._results[name]
+            try:
+                self._evaluate(node)
+            except NodeError as error:
+                self._failures[name] = error
+                raise
+        return self._results[name]
+
+    def _is_as_today(self, node: Node) -> bool:
+        """Not if a batch reaches it, or if it would be another on the batch's date."""
+        today = self._today.get(node.name)
+        if today is None or today.result is None or node.is_incremental or self._job.sources_of(node.name):
+            return False
+        environment = self._context.plan.environment
+        ours, usual = (resolve_arguments(node, each) for each in (self.environment, environment))
+        if (ours.values, ours.today, ours.variables) != (usual.values, usual.today, usual.variables):
+            return False
+        return all(self._result(parent) is self._today.get(parent) for parent in node.read_nodes)
+
+    def _evaluate(self, node: Node) -> NodeExecution:
+        restoration = self._restoration(node)
+        is_a_stand_in = restoration is not None and not any(batch.node == node.name for batch in self._batches)
+        task = self._task(node, has_gates=not is_a_stand_in)
+        reads_inputs = restoration is None or restoration.also_computes
+        sources = [*node.inputs.values()] * reads_inputs + [*node.referred.values()] * (not is_a_stand_in)
+        results = {source.node: self._result(source.node) for source in sources}
+        execution = self._context.new_execution(task, results, restoration=restoration)
+        execution.evaluate()
+        report = execution.report
+        if report.status == "cancelled":
+            raise Cancelled
+        if report.status == "skipped":
+            raise Waiting(node.name)
+        done = Execution(self._context.recorder.run, report, Basis(), execution.result)
+        shown_as = f"{node.name}@{self._batches[-1].run}"
+        held = held_in(self._context, node.name, done, shown_as, [batch.id for batch in self._batches])
+        if report.status == "failed" or held:
+            shown_as = self._context.recorder.record_aside(shown_as, done)
+        if report.status == "failed":
+            evidence = f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`." * bool(report.outputs)
+            raise NodeError(f"{node.name}: {(report.error or '').rstrip('.')}.{evidence}")
+        self.held += (replace_fields(each, execution=shown_as) for each in held)
+        self._results[node.name] = done
+        return execution
+
+    def _restoration(self, node: Node) -> Restoration | None:
+        own = [batch for batch in self._batches if batch.node == node.name]
+        if not node.is_incremental:
+            above = self._job.feeders([node.name])
+            return Restoration(node, own, any(batch.node in above for batch in self._batches)) if own else None
+        if own:
+            return Restoration(node, own)
+        last = self._context.keeper.last_batch(node.name)
+        if last is None:
+            raise Waiting(node.name)
+        return Restoration(node, [replace_fields(last, tables={})])  # its columns, and no row
+
+    def _task(self, node: Node, *, has_gates: bool) -> Task:
+        with closing(open_inspector(self._job.engine)) as inspector:
+            task = prepare(node, self.environment, inspector)
+        for problem in task.problems + task.arguments.missing_secrets:
+            raise NodeError(str(problem))
+        if has_gates:
+            checks = [self._for_these_rows(check) for check in node.checks if self._applies(check)]
+            return replace(task, node=replace(node, checks=checks))
+        steps = [step for step in task.steps if step.block.role == "output"]
+        return replace(task, node=replace(node, checks=[]), steps=steps)
+
+    def _applies(self, check: Check) -> bool:
+        """Not one that compares with today, nor one that counts a night's rows where these aren't one night's."""
+        if isinstance(check, Fresh | DriftCheck):
+            return False
+        is_one_night = len({batch.run for batch in self._batches}) == 1 and self._is_a_whole_read
+        return is_one_night or isinstance(check, RowCheck | FieldsPresent)
+
+    def _for_these_rows(self, check: Check) -> Check:
+        """Of rows that were put through again, any number may still fail."""
+        if check.on_fail == "quarantine" and any(batch.kind != "read" for batch in self._batches):
+            return check.model_copy(update={"tolerance": "100%"})
+        return check

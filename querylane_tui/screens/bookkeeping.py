@@ -1,0 +1,106 @@
+"""A node's progress, debts and quarantined rows: seeing and correcting them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from querylane_tui.core.books import corrections
+from querylane_tui.core.books.keeper import Keeper
+from querylane_tui.core.books.summary import Summary, summarise
+from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.wording import counted
+from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
+from querylane_tui.store.renaming import rename_node
+from querylane_tui.widgets.log_entries import LogLine
+from querylane_tui.widgets.looks import text
+
+if TYPE_CHECKING:
+    from querylane_tui.screens.workspace import Workspace
+
+
+class Bookkeeping:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
+        self._desk = workspace.desk
+
+    async def do_progress(self) -> None:
+        desk = self._desk
+        assert desk.view and desk.node
+        node, environment = desk.node, desk.snapshot.environment.name
+        summary = summarise(desk.store.progress(environment, desk.view.job.name))
+        options = self._options(node, summary)
+        if not options:
+            raise BadRequest("This node has no progress, no debts and no quarantined rows.")
+        marks = [f"{each.parameter} is {each.value}." for each in summary.watermarks if each.node == node.name]
+        picker = Picker(f"{node.name} in {environment}", [*options, Option("Leave it", None)], question=" ".join(marks))
+        match await self._workspace.ask(picker):
+            case "files":
+                files = [name for each in summary.loaded_files if each.node == node.name for name in each.files]
+                listing = text("\n".join(reversed(files)), lines=True, longest=2**31)
+                await self._workspace.ask(Viewer("Loaded files, the latest first", listing))
+            case ("set", param):
+                await self._set(node, param)
+            case ("move", old):
+                rename_node(desk.store, desk.view.job.name, old, node.name)
+                self._report(f"{node.name} goes on from where {old} was.")
+            case "reset":
+                await self._confirmed("Read everything again?", partial(corrections.forget, name=node.name))
+            case "skip":
+                await self._confirmed("Never write those rows?", partial(corrections.skip, export=node.name))
+            case ("see", run, table):
+                self._workspace.inspecting.open_line(LogLine("", "", run=run, table=table))
+            case "requeue":
+                await self._workspace.running.start(requeue=True)
+            case "drop":
+                await self._confirmed("Forget those rows?", partial(corrections.forget_quarantined, node=node.name))
+
+    def _options(self, node: Node, summary: Summary) -> list[Option]:
+        assert self._desk.view
+        options = []
+        if files := sum(len(each.files) for each in summary.loaded_files if each.node == node.name):
+            options.append(Option("See the loaded files", "files", counted(files, "file")))
+        for param in (tracked.partition("(")[0] for tracked in node.tracked):
+            options.append(Option(f"Set {param}", ("set", param), "to where the destinations are"))
+        with_progress = {each.node for each in summary.watermarks} | {each.node for each in summary.loaded_files}
+        if node.name in with_progress:
+            options.append(Option("Reset", "reset", "the next run reads everything again"))
+        for old in sorted(with_progress - self._desk.view.job.nodes.keys()) if node.is_incremental else ():
+            options.append(Option(f"Take over from {old}", ("move", old), "if this was its name"))
+        debts = [each for each in summary.owed if each.export == node.name]
+        if any(each.export == node.name for each in summary.unfinished):
+            options.append(Option("Count the unfinished write as made", "skip"))
+        elif debts:
+            options.append(
+                Option("Skip the oldest debt", "skip", f"{counted(debts[0].rows, 'row')} of run {debts[0].run}")
+            )
+        if held := [each for each in summary.quarantined if each.node == node.name]:
+            rows = counted(sum(each.rows for each in held), "row")
+            for each in held[-5:]:
+                if each.show.startswith(f"{node.name}."):
+                    see = ("see", each.run, each.show.partition(".")[2])
+                    options.append(Option(f"See those quarantined in run {each.run}", see, counted(each.rows, "row")))
+            options.append(Option("Requeue the job's quarantined rows", "requeue"))
+            options.append(Option("Forget the quarantined rows", "drop", rows))
+        return options
+
+    async def _set(self, node: Node, param: str) -> None:
+        is_a_watermark = node.script.params[param].type == "watermark"
+        label = "Go on after" if is_a_watermark else "Count as loaded the files that match"
+        if typed := await self._workspace.ask(Prompt(label)):
+            self._correct(partial(corrections.set_progress, target=f"{node.name}.{param}", value=typed.strip()))
+
+    async def _confirmed(self, question: str, correction: Callable[[Keeper], str]) -> None:
+        if await self._workspace.ask(Picker(question, [Option("No", False), Option("Yes", True)])):
+            self._correct(correction)
+
+    def _correct(self, correction: Callable[[Keeper], str]) -> None:
+        desk = self._desk
+        assert desk.view
+        with corrections.opened_books(desk.view.job, desk.snapshot.environment, desk.store) as keeper:
+            said = correction(keeper)
+        self._report(said)
+
+    def _report(self, said: str) -> None:
+        self._workspace.reload()
+        self._workspace.say(said)

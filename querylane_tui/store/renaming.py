@@ -1,0 +1,138 @@
+"""Moves what is stored under a node's or a job's name to its new one, in every environment."""
+
+import os
+import shutil
+from contextlib import ExitStack
+
+from querylane_tui.store.books import Books, Window
+from querylane_tui.store.errors import StoreError
+from querylane_tui.store.progress import NODE_TABLES
+from querylane_tui.store.state import Store
+
+
+def rename_node(store: Store, job: str, old: str, new: str) -> bool:
+    """False if nothing is stored under the old name. Raises StoreError or AlreadyRunning."""
+    with ExitStack() as locks:
+        every = _claimed_books(store, job, locks)
+        moving = {environment: books for environment, books in every.items() if _has(store, environment, job, old)}
+        for books in moving.values():
+            _refuse_debts(books, new)
+        with store.database.writing(flush=True) as db:
+            for environment, books in moving.items():
+                _rename_in(books, old, new)
+                store.progress(environment, job).save_in(db, books, {}, forgotten=[new])
+                names = (new, environment, job, old)
+                for table in NODE_TABLES:
+                    db.execute(f"UPDATE {table} SET node = ? WHERE environment = ? AND job = ? AND node = ?", names)
+                db.execute(
+                    "UPDATE OR REPLACE destinations SET export = ? WHERE environment = ? AND job = ? AND export = ?",
+                    names,
+                )
+    return bool(moving)
+
+
+def rename_job(store: Store, old: str, new: str) -> bool:
+    """Its runs and results go with it. False if it has none. Raises StoreError or AlreadyRunning."""
+    with ExitStack() as locks:
+        every = _claimed_books(store, old, locks)
+        for environment in every:
+            locks.enter_context(store.claim(environment, new))
+            _refuse_debts(store.progress(environment, new).books(), None)
+            # Linked now and unlinked last, so that history never points to a file that isn't there.
+            for file in store.results_of(environment, old).iterdir():
+                link = store.results_of(environment, new) / file.name
+                if not link.exists():
+                    os.link(file, link)
+        with store.database.writing(flush=True) as db:
+            for environment, books in every.items():
+                before, after = f"{environment}/{old}/", f"{environment}/{new}/"
+                db.execute(
+                    "UPDATE executions SET result = ? || substr(result, ?) WHERE instr(result, ?) = 1",
+                    (after, len(before) + 1, before),
+                )
+                for table in (*NODE_TABLES, "publications", "books"):
+                    db.execute(f"DELETE FROM {table} WHERE environment = ? AND job = ?", (environment, new))
+                for table in (*NODE_TABLES, "publications", "books", "destinations", "runs"):
+                    db.execute(
+                        f"UPDATE OR REPLACE {table} SET job = ? WHERE environment = ? AND job = ?",
+                        (new, environment, old),
+                    )
+                _move_results(books, after)
+                store.progress(environment, new).save_in(db, books, {})
+        for environment in every:
+            shutil.rmtree(store.results_of(environment, old))
+    return bool(every)
+
+
+def _claimed_books(store: Store, job: str, locks: ExitStack) -> dict[str, Books]:
+    with store.database.reading() as db:
+        found = db.execute("SELECT environment FROM books WHERE job = ? ORDER BY 1", (job,)).fetchall()
+    for (environment,) in found:
+        locks.enter_context(store.claim(environment, job))
+    return {environment: store.progress(environment, job).books() for (environment,) in found}
+
+
+def _has(store: Store, environment: str, job: str, node: str) -> bool:
+    progress = store.progress(environment, job)
+    books = progress.books()
+    names = {*books.feeds, *books.readings, *progress.watermarks(), *(name for name, _ in progress.file_params())}
+    names |= {account.export for account in books.accounts.values()} | {held.node for held in books.held}
+    return node in names | {batch.node for batch in books.batches.values()}
+
+
+def _refuse_debts(books: Books, node: str | None) -> None:
+    """What the new name has gathered meanwhile is dropped, which is safe only if it is nothing but a false start."""
+    for account in books.accounts.values():
+        owed = [books.batches[id] for id in account.owed]
+        is_concerned = node in (None, account.export) or any(batch.node == node for batch in owed)
+        if is_concerned and (
+            account.attempt or not all(batch.from_start for batch in owed if node in (None, batch.node))
+        ):
+            raise StoreError(
+                f"{account.export} is owed rows under the new name, which the move would lose."
+                " Run the job first, or drop them with `state JOB skip`."
+            )
+
+
+def _rename_in(books: Books, old: str, new: str) -> None:
+    false_start = {id for id, batch in books.batches.items() if batch.node == new}
+    books.feeds.pop(new, None)
+    books.readings.pop(new, None)
+    books.held = [held for held in books.held if not false_start & set(held.origin)]
+    if old in books.feeds:
+        books.feeds[new] = books.feeds.pop(old)
+    if old in books.readings:
+        books.readings[new] = books.readings.pop(old)
+    every_held = list(books.held)
+    for key, account in list(books.accounts.items()):
+        account.sources = sorted({new if source == old else source for source in account.sources})
+        account.owed = [id for id in account.owed if id not in false_start]
+        account.filed = {place: [id for id in ids if id not in false_start] for place, ids in account.filed.items()}
+        every_held += account.attempt.held if account.attempt else []
+        if account.export == old:
+            account.export = new
+            books.accounts[new + key.removeprefix(old)] = books.accounts.pop(key)
+    for held in every_held:
+        if held.node == old:
+            held.node = new
+    for batch in books.batches.values():
+        if batch.node == old:
+            batch.node = new
+    books.tidy()
+
+
+def _move_results(books: Books, folder: str) -> None:
+    def moved(result: str) -> str:
+        return folder + result.rpartition("/")[2]
+
+    for batch in books.batches.values():
+        batch.result = moved(batch.result)
+    attempts = [account.attempt for account in books.accounts.values() if account.attempt]
+    for held in (*books.held, *(held for attempt in attempts for held in attempt.held)):
+        held.result = moved(held.result)
+    for attempt in attempts:
+        attempt.outbox = attempt.outbox and moved(attempt.outbox)
+    for feed in (*books.feeds.values(), *(reading.feed for reading in books.readings.values())):
+        for param, window in feed.windows.items():
+            seen = window.seen and moved(window.seen)
+            feed.windows[param] = Window(window.column, window.since, seen, window.identity)
