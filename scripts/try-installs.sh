@@ -13,5 +13,5 @@ for source in "$work"/dist/*.whl "git+file://$checkout"; do
     venv/bin/python -c 'import querylane_tui.app'
     venv/bin/querylane-tui demo shop --no-open > /dev/null
     venv/bin/querylane-tui -C shop run orders 2> /dev/null | tail -n 1
-    test -s shop/out/daily.csv
+    test -s shop/out/dev/daily.csv
 done

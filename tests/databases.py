@@ -81,7 +81,7 @@ def mysql_server():
         yield running
 
 
-def _on_server(box, settings, folder):
+def on_server(box, settings, folder):
     name = f"d{secrets.token_hex(4)}"
     Database(box, settings)(f"CREATE DATABASE {name}")
     return Database(box, settings | {"database": name}, folder)
@@ -89,12 +89,12 @@ def _on_server(box, settings, folder):
 
 @pytest.fixture
 def postgres(box, postgres_server):
-    return _on_server(box, *postgres_server)
+    return on_server(box, *postgres_server)
 
 
 @pytest.fixture
 def mysql(box, mysql_server):
-    return _on_server(box, *mysql_server)
+    return on_server(box, *mysql_server)
 
 
 @pytest.fixture

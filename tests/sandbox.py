@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -73,6 +74,14 @@ class Sandbox:
             for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
                 pipe.close()
         self.store.close()
+
+    def replace_state(self, backup=None):
+        """With a backup, or with nothing, as in a fresh clone."""
+        self.store.close()
+        shutil.rmtree(self.store.folder)
+        if backup:
+            shutil.copytree(backup, self.store.folder)
+        self.store = Store(self.root)
 
     def file(self, name, content):
         path = self.root / name

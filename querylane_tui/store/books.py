@@ -62,6 +62,9 @@ class Batch(Struct, kw_only=True):
     tables: dict[str, str]
     """For each output that the batch has rows of, their table in that result."""
     rows: int
+    """In all its tables."""
+    rejected: int = 0
+    """Of those, the ones that were quarantined."""
     position: str = ""
     """Its watermarks or last file, in words."""
     from_start: bool = False
@@ -72,6 +75,11 @@ class Batch(Struct, kw_only=True):
     """Its files that have the name of a loaded one, and may share rows with it."""
     origin: list[str] = []
     """For requeued rows, the batches that they were taken out of."""
+
+    @property
+    def size(self) -> int:
+        """Its rows, as a user would count them."""
+        return self.rows - self.rejected or self.rows
 
 
 class Feed(Struct, kw_only=True):

@@ -59,3 +59,36 @@ async def test_progress_is_shown_follows_a_rename_and_is_reset(opened, box):
         await user.press("end", "enter", "=reset", "enter", "=yes", "enter")
         await user.run()
         assert box.rows("renamed")[0]["id"] == 41
+
+
+async def test_debts_and_quarantined_rows_are_shown_and_dealt_with(opened, box, shop, site):
+    check = {"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}
+    shop.source(checks=[check])
+    shop.load()
+    hook = shop.hook(site)
+    hook.status = 400
+    shop.add(1, 2), shop.add(3, amount=500)
+    box.run()
+    hook.status = 200
+    shop.source(checks=[check | {"max": 1000}])
+    async with opened() as user:
+        await user.sees("⚑ 1", "owed 2")
+        await user.press("/", "=hook", "enter", "B")
+        await user.sees("Skip the oldest debt", "2 rows of run 1")
+        await user.press("enter", "=yes", "enter")
+        await user.sees("won't get the 2 rows")
+        await user.run("Q")
+        assert (shop.ids(), hook.ids) == ([1, 2, 3], [3])
+
+
+async def test_undoing_a_rename_takes_the_books_back(opened, box, shop):
+    shop.load()
+    shop.add(1)
+    box.succeed()
+    async with opened() as user:
+        await user.press("n", "=renamed", "enter")
+        shop.add(2)
+        await user.run("R")
+        await user.press("u")
+        await user.run("R")
+        assert shop.ids() == [1, 2] and box.store.history.runs(limit=1)[0].status == "success"

@@ -150,7 +150,7 @@ def test_the_demo_shows_both_outcomes_and_keeps_edits(box, tmp_path):
     assert {check["kind"] for node in runs[0]["nodes"].values() for check in node["checks"]} >= set(
         list(CHECK_KINDS)[:7]
     )
-    assert [path.name for path in (demo / "out").iterdir()] == ["daily.csv"]
+    assert [path.name for path in (demo / "out/dev").iterdir()] == ["daily.csv"]
     (demo / "jobs/stock/low.sql").write_text("mine")
     (demo / "jobs/orders/daily.sql").unlink()
     box.command("demo", demo, "--no-open")

@@ -94,7 +94,7 @@ def test_api_watch(example, sites):
     def pay(*amounts):
         for amount in amounts:
             payments.append(
-                {"id": len(payments), "amount": amount, "updated_at": f"2027-01-01T00:00:{len(payments):02}.5Z"}
+                {"id": len(payments), "amount": amount, "updated_at": f"2026-01-01T00:00:{len(payments):02}.5Z"}
             )
 
     api.answer = page
@@ -108,6 +108,7 @@ def test_api_watch(example, sites):
     assert night().status == "failed"
 
     pay(1)
-    assert night().nodes["payments"].outputs["result"].rows == 2
+    assert night().nodes["payments"].outputs["result"].rows == 1
     assert night().nodes["payments"].outputs["result"].rows == 0
     assert [body["text"].split()[1] for body in chat.bodies] == ["1", "4", "5", "5"]
+    assert chat.received[-1].headers["idempotency-key"] == chat.received[-2].headers["idempotency-key"]

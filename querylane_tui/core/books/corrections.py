@@ -67,7 +67,7 @@ def forget(keeper: Keeper, name: str) -> str:
     books = keeper.books
     keys = [key for key, account in books.accounts.items() if account.export == name]
     if keys:
-        rows = sum(batch.rows for batch in books.owed_to(name))
+        rows = sum(batch.size for batch in books.owed_to(name))
         for key in keys:
             del books.accounts[key]
         keeper.save()
@@ -115,7 +115,7 @@ def skip(keeper: Keeper, export: str) -> str:
             account.may_have_next_rows = None
             account.trusts_the_ledger = True
         keeper.save()
-        return f"{export} won't get the {counted(sum(batch.rows for batch in skipped), 'row')} of run {oldest.run}."
+        return f"{export} won't get the {counted(sum(batch.size for batch in skipped), 'row')} of run {oldest.run}."
     if not any(account.completed for account in accounts):
         raise BadRequest(f"{export} is owed nothing.")
     for account in accounts:

@@ -11,6 +11,10 @@ from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.store.books import Account, Batch
 
 
+class ReadFromStart(NodeError):
+    """The books may be lost, so no export can be sure that it hasn't had the rows."""
+
+
 @dataclass(frozen=True)
 class Commands:
     """How a message spells the commands for this job and environment."""
@@ -104,8 +108,8 @@ class Doubts:
     def _starts_anew(self) -> bool:
         return any(batch.from_start or batch.is_vouched_for for batch in self.batches)
 
-    def _read_from_start(self, batch: Batch, finding: str) -> NodeError:
-        return NodeError(
+    def _read_from_start(self, batch: Batch, finding: str) -> ReadFromStart:
+        return ReadFromStart(
             f"{batch.node} read from its start, and {finding}. After a rename,"
             f" {self.commands.state(f'move OLD {batch.node}')}, or `move-job OLD`. To go on from where the destination is,"
             f" {self._setting(batch)}. To write these rows anyway, {self.commands.run('--again')}."

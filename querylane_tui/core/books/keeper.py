@@ -33,6 +33,8 @@ class Keeper:
         self.progress = store.progress(environment.name, job.name)
         self.books = books = self.progress.books()
         self._on_trial: dict[str, Reading] = {}
+        self.may_be_lost = False
+        """Whether a database has rows that this run has read from the start, as after a fresh clone."""
         self._claims: dict[str, str] = {}
         if books.readings:  # of a run that died during a write, which may have taken them
             self.confirm(list(books.readings))
@@ -77,6 +79,11 @@ class Keeper:
         reading = self._on_trial.get(node)
         feed = reading.feed if reading else self.books.feeds.get(node)
         return self.books.batches[feed.last] if feed and feed.last else None
+
+    def is_starting(self, export: str) -> bool:
+        """Whether it is to append rows that were read from the start."""
+        owed = self.books.owed_to(export)
+        return any(each.kind == "append" for each in self.outlets_of(export)) and any(each.from_start for each in owed)
 
     def is_a_neighbour(self, account: str) -> bool:
         return account in self._present_accounts

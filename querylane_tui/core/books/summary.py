@@ -70,7 +70,7 @@ def summarise(progress: Progress) -> Summary:
         summary.loaded_files.append(FilesState(node, param, [name for name, _, _ in progress.files(node, param)]))
     for export in dict.fromkeys(account.export for account in books.accounts.values()):
         owed = [batch for batch in books.owed_to(export) if batch.rows]
-        summary.owed += (Debt(export, batch.node, batch.kind, batch.run, batch.date, batch.rows) for batch in owed)
+        summary.owed += (Debt(export, batch.node, batch.kind, batch.run, batch.date, batch.size) for batch in owed)
     for account in books.accounts.values():
         if attempt := account.attempt:
             accepted = attempt.accepted if attempt.outbox else None

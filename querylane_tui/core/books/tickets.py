@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from querylane_tui.core.books.doubts import Doubts, refuse_other_environments
+from querylane_tui.core.books.doubts import Doubts, ReadFromStart, refuse_other_environments
 from querylane_tui.core.books.keeper import Keeper
 from querylane_tui.core.books.outlets import Outlet
 from querylane_tui.core.books.portions import Portion
@@ -75,7 +75,11 @@ class BookTicket:
         refuse_other_environments(self._outlet, table, self.entry)
         if self._outlet.sources and not self.consent.again:
             self._doubts.refuse_a_ledger_that_differs(table)
-            self._doubts.refuse_rows_that_are_there(table, self._keeper.is_a_neighbour)
+            try:
+                self._doubts.refuse_rows_that_are_there(table, self._keeper.is_a_neighbour)
+            except ReadFromStart:
+                self._keeper.may_be_lost = True
+                raise
 
     def freeze(self) -> Path:
         keeper = self._keeper

@@ -147,6 +147,7 @@ def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> 
         kind="read",
         tables={key: key for key, output in outputs.items() if output.rows},
         rows=sum(output.rows for output in outputs.values()),
+        rejected=sum(output.rows for output in outputs.values() if output.quarantined),
         position=context.recorder.redact(intake.position),
         from_start=from_start,
         is_vouched_for=is_vouched_for,

@@ -236,7 +236,7 @@ class Dispatch:
             lacking = " and ".join(sorted(sources - {batch.node for batch in owed})) or "every node above it"
             report.status = "skipped"
             report.notes.append(
-                f"{counted(sum(batch.rows for batch in owed), 'row')} must wait until {lacking} has something to read."
+                f"{counted(sum(batch.size for batch in owed), 'row')} must wait until {lacking} has something to read."
             )
         elif name in self._wrote:
             report.status = "success"

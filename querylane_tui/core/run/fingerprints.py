@@ -6,6 +6,7 @@ from querylane_tui.core.engines.base import Rows
 from querylane_tui.core.sql.scanner import nesting
 from querylane_tui.core.sql.script import Block
 
+AGGREGATES = "aggregates"
 _VOLATILE = {
     *("NOW", "TODAY", "CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME", "'NOW'"),
     *("CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "GET_CURRENT_TIMESTAMP", "UNIX_TIMESTAMP"),
@@ -13,7 +14,7 @@ _VOLATILE = {
 }
 _ITEM_STARTS = {",", "SELECT"}
 _LIMITING = {"LIMIT", "FETCH", "TOP", "QUALIFY", "SAMPLE", "TABLESAMPLE"}
-_AGGREGATES = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LIST", "ARRAY_AGG", "STRING_AGG"}
+_AGGREGATING = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LIST", "ARRAY_AGG", "STRING_AGG"}
 
 
 def fingerprint(rows: Rows, columns: Sequence[str]) -> str:
@@ -42,9 +43,9 @@ def why_not_row_by_row(block: Block) -> str | None:
         after = following.keyword if following else ""
         if token.keyword in _LIMITING and (token.keyword not in ("TOP", "SAMPLE") or after[:1] in ("", "(")):
             return f"has a {token.keyword}"
-        is_an_aggregate = token.keyword in _AGGREGATES and after == "(" and depth == 0
+        is_an_aggregate = token.keyword in _AGGREGATING and after == "(" and depth == 0
         if is_an_aggregate or (token.keyword, after) == ("GROUP", "BY"):
-            return "aggregates"
+            return AGGREGATES
     return None
 
 

@@ -214,7 +214,7 @@ class GraphRun:
         executions = {name: execution for name, (execution, _) in self._started.items()}
         enter_batches(self._context, executions, self._results)
         dispatch = Dispatch(self._context, dict(self._results))
-        for group in self._plan.exports.groups:
+        for group in sorted(self._plan.exports.groups, key=self._is_asked_first, reverse=True):
             names = [name for name in group if name in self._tasks and name not in self._reports]
             names = [name for name in names if name not in self._plan.only_checked]
             if not names or self._control.cancelled.is_set():
@@ -233,14 +233,20 @@ class GraphRun:
             for name, report in writing.result().items():
                 self._record(name, report)
 
+    def _is_asked_first(self, group: list[str]) -> bool:
+        """A database can tell whether the books were lost, which a webhook can't."""
+        waits = any(other not in group for name in group for other in self._job.nodes[name].after)
+        return not waits and any(map(self._keeper.is_starting, group))
+
     def _holding_back(self, names: list[str]) -> str | None:
-        """An export that takes batches can be paid later, and so waits only for those that it comes after."""
+        """An export that takes batches can be paid later, so only `after` makes it wait, or makes others wait for it."""
         after = {other for name in names for other in self._job.nodes[name].after}
-        waits_for_all = not any(map(self._is_fed, names))
+        is_fed = any(map(self._is_fed, names))
         for other, report in self._reports.items():
             has_failed = report.status in ("failed", "cancelled")
             is_behind = has_failed or other in self._held_back or report.owed > 0
-            if (has_failed and waits_for_all) or (is_behind and other in after):
+            holds_all = self._keeper.may_be_lost or not (is_fed or self._is_fed(other))
+            if (has_failed and holds_all) or (is_behind and other in after):
                 self._held_back.update(names)
                 return other
         return None
@@ -278,7 +284,7 @@ class GraphRun:
         owed = [batch for batch in self._keeper.books.owed_to(name) if batch.rows]
         report.owed = len(owed)
         if owed and report.status != "success":
-            rows = counted(sum(batch.rows for batch in owed), "row")
+            rows = counted(sum(batch.size for batch in owed), "row")
             report.notes.append(f"It has yet to get {rows}, read since run {owed[0].run}.")
 
     def _record_unreached(self) -> None:

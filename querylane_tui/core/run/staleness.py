@@ -76,8 +76,8 @@ def node_states(
         reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
         if not reason and for_its_date and published and published.basis.run_date not in (None, environment.run_date):
             reason = f"It was made for {published.basis.run_date}"
-        owed = sum(batch.rows for batch in books.owed_to(name))
-        if owed and not reason:
+        owed = sum(batch.size for batch in books.owed_to(name))
+        if owed and not failure:
             reason = f"It is owed {counted(owed, 'row')}"
         state: State = "none" if published is None else "stale" if reason else "valid"
         states[name] = NodeState(state, reason, published, failure, owed, books.held_at(name))

@@ -12,7 +12,7 @@ from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.run import lookback
-from querylane_tui.core.run.fingerprints import likely_identity, steady_columns, why_not_row_by_row
+from querylane_tui.core.run.fingerprints import AGGREGATES, likely_identity, steady_columns, why_not_row_by_row
 from querylane_tui.core.run.overlap import Marking, Sifted, edited_table, sift
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.sql.compiler import Step
@@ -28,6 +28,7 @@ _BEFORE_A_CONDITION = {"WHERE", "AND", "("}
 _AFTER_A_CONDITION = {"", "AND", "ORDER", ")"}
 _COMPARISON = re.compile(r"(\S+) (?:\S+ \. )?\S+ (> =|>=|>)$")
 _NULL_PROBE = "#nulls"
+_ONLY_A_LABEL = "doesn't choose its rows by it"
 
 
 def seen_table(param: str) -> str:
@@ -104,9 +105,11 @@ class Follower:
         if not hindrance:
             self._look_for_nulls(session, output, report)
         tables += [edited_table(output)] if self.sifted.edited else []
+        if hindrance == _ONLY_A_LABEL:
+            return mark, Window(self._column, since)
         if not tables or self._marking is None:
             return mark, Window(self._column, since, window.seen, window.identity)
-        self._remember(session, tables, since, keeps_ties=not hindrance)
+        self._remember(session, tables, since, keeps_ties=hindrance != AGGREGATES)
         return mark, Window(self._column, since, result, list(self._marking.identity))
 
     def _is_forgotten(self, session: Session) -> bool:
@@ -145,11 +148,19 @@ class Follower:
             for step in self._task.steps
             if step.block.role == "output" and not reads_only(step, self._task.node.script.outputs)
         ]
+        if self._is_a_label(block):
+            return _ONLY_A_LABEL
         if output != self.output or uses != self._uses(block) or (not uses and reading_outside != [output]):
             return "isn't the only one that the watermark decides"
         if uses > 1 or sum(param.name in names for param in self._watermarks()) > 1:
             return "uses a watermark more than once"
         return why_not_row_by_row(block)
+
+    def _is_a_label(self, block: Block) -> bool:
+        """Whether it stands only in the select list, as in `updated_at > {{ since }} AS is_new`."""
+        words = [token.keyword for token in block.tokens]
+        used = [n for n, token in enumerate(block.tokens) if token.kind == "ref" and token.name == self._param.name]
+        return bool(used) and words.count("SELECT") == 1 and {"FROM", "WHERE"}.isdisjoint(words[: used[-1]])
 
     def _comparison(self, output: str) -> tuple[Block, int] | None:
         """The output's block, and where the `>` of a plain `column > {{ since }}` is among its tokens."""
@@ -228,9 +239,12 @@ class Follower:
             f"SELECT count_if({has_other_characters}), min(length({value.text})), max(length({value.text})),"
             f" min({value.text}) FROM {rows.source}"
         )
+        if others or not least:
+            return
         start = self._before.text if self._before else str(self._task.arguments.values[self._param.name])
-        is_padded = shortest == longest and (str(least).startswith("0") or len(start) == longest or longest >= 8)
-        if least and not others and not is_padded:
+        # Eight digits or more are a date or a time, such as 20261231, and won't gain another.
+        is_padded = least.startswith("0") or longest >= 8 or (start.startswith("0") and len(start) == longest)
+        if shortest != longest or not is_padded:
             raise NodeError(
                 f"{self._column} is text of digits, in which 100 comes before 99, so the watermark would skip rows."
                 " Cast it to a number in the query."
@@ -280,7 +294,9 @@ class Follower:
         if self.sifted.remembered:
             seen = session.rows(seen_table(self._param.name), None)
             if seen.values()["seen_value"].family == self._value(rows).family:
-                selects.append(f"SELECT * FROM {self.sifted.remembered} WHERE {may_return('seen_value')}")
+                selects.append(
+                    f"SELECT seen_value, seen_key, seen_row FROM {self.sifted.remembered} WHERE {may_return('seen_value')}"
+                )
         session.store(seen_table(self._param.name), " UNION ALL ".join(selects))
 
     def _say(self, report: NodeReport, mark: Watermark | None, start: Any, hindrance: str | None) -> None:

@@ -86,16 +86,16 @@ def test_new_files_go_by_name_and_content(box):
 
 
 @pytest.mark.parametrize(
-    "attempt", [{"debug": True}, {"select": ["files+"]}, {"variables": {"fail": "true"}}, {"environment": "prod"}]
+    "attempt", [{"debug": True}, {"select": ["files"]}, {"variables": {"fail": "true"}}, {"environment": "prod"}]
 )
-def test_progress_is_made_only_by_a_whole_successful_run_of_that_environment(box, attempt):
+def test_progress_is_made_only_when_an_export_of_that_environment_takes_the_rows(box, attempt):
     box.configure(variables={"fail": False}, environments={"prod": {}})
     box.file("in/1.csv", "id\n1\n")
     box.add(
         "files",
         '-- @kind source\n-- @param f: file = {"path": "in/*.csv", "only": "new"}\n-- @param since: watermark(id) = 0\nFROM {{ f }} WHERE id > {{ since }}',
     )
-    code = "-- @kind export\n-- @input files\n-- @param fail: boolean\n-- @param to: destination = \"x.csv\"\nCOPY (SELECT if({{ fail }}, error('no'), id) FROM {{ files }}) TO {{ to }}"
+    code = "-- @kind export\n-- @input files\n-- @param fail: boolean\n-- @param to: destination = \"{{ environment }}.csv\"\nCOPY (SELECT if({{ fail }}, error('no'), id) FROM {{ files }}) TO {{ to }}"
     box.add("out", code, params={"fail": {"var": "fail"}})
     box.run(*attempt.pop("select", []), **attempt)
     assert box.succeed().nodes["files"].outputs["result"].rows == 1
@@ -131,7 +131,7 @@ def test_a_file_that_changes_during_the_read_is_not_marked_loaded(box, monkeypat
     assert ids(box) == [1, 2]
 
 
-def test_a_kill_after_the_write_delivers_again(box, site):
+def test_a_request_that_was_in_flight_at_a_kill_is_repeated_with_its_key(box, site):
     held = threading.Event()
     site.answer = lambda request: held.wait()
     box.file("in/1.csv", "id\n1\n")
@@ -144,6 +144,7 @@ def test_a_kill_after_the_write_delivers_again(box, site):
     held.set()
     box.succeed()
     assert site.bodies == [[{"id": 1}]] * 2
+    assert len({request.headers["idempotency-key"] for request in site.received}) == 1
 
 
 def test_the_newest_file_and_a_missing_folder(box):
@@ -161,12 +162,12 @@ def test_the_newest_file_and_a_missing_folder(box):
     [
         ("0", ["9007199254740993", "9007199254740994", "1"]),
         ("0", ["0.1::DOUBLE", "0.30000000000000004::DOUBLE", "0.2::DOUBLE"]),
-        ('"1970-01-01"', ["DATE '2027-01-01'", "DATE '2027-01-02'", "'infinity'::DATE"]),
+        ('"1970-01-01"', ["DATE '2026-01-01'", "DATE '2026-01-02'", "'infinity'::DATE"]),
         (
             '"1970-01-01"',
             [
-                "TIMESTAMPTZ '2027-01-01 00:00:00.000001+02'",
-                "TIMESTAMPTZ '2027-01-01 00:00:00.000002+02'",
+                "TIMESTAMPTZ '2026-01-01 00:00:00.000001+02'",
+                "TIMESTAMPTZ '2026-01-01 00:00:00.000002+02'",
                 "NULL::TIMESTAMPTZ",
             ],
         ),

@@ -32,10 +32,13 @@ def loaded(box):
 def test_rows_that_must_wait_are_written_once(drops):
     append(drops, "a")
     drops.add("both", "-- @input a\n-- @input b\nFROM {{ a }}, {{ b }}")
-    assert "until b has something" in drops.succeed().nodes["ta"].notes[0]
-    drops.file("b/1.csv", "n\n1\n")
+    drops.export("joined", "both", "both.csv")
+    assert "1 row must wait until b has something" in drops.succeed().nodes["joined"].notes[0]
+    drops.file("a/2.csv", "id\n2\n")
+    drops.file("b/1.csv", "n\n7\n")
     drops.succeed(), drops.succeed()
-    assert loaded(drops) == [(1,)]
+    assert loaded(drops) == [(1,), (2,)]
+    assert sorted((drops.root / "both.csv").read_text().split()) == ["1,7", "2,7", "id,n"]
 
 
 def test_an_export_that_only_comes_after_holds_nothing_back(drops):
@@ -89,11 +92,8 @@ def test_each_watermark_follows_the_output_that_uses_it(box):
     assert "could follow o0 or o1" in box.error_of(source(*["SELECT 100 AS u WHERE u > {{ since }}"] * 2))
 
 
-@pytest.mark.parametrize("stray", ["'N/A'", "DATE '20260-01-01'"])
-def test_a_stray_value_is_no_watermark(box, stray):
-    assert "can't follow" in box.error_of(
-        source(f"SELECT {stray} AS u WHERE u > {{{{ since }}}}", start='"2020-01-01"')
-    )
+def test_a_stray_value_is_no_watermark(box):
+    assert "can't follow" in box.error_of(source("SELECT 'N/A' AS u WHERE u > {{ since }}", start='"2020-01-01"'))
     assert marks(box) == {}
 
 

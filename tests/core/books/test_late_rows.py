@@ -1,0 +1,175 @@
+"""A watermark looks back, and loads each row once."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.shop import QUERY, Shop
+
+TEN = "2026-01-01 10:00:00"
+
+
+def night(shop):
+    """The ids that the source gives."""
+    run = shop.box.succeed()
+    shop.warnings = [message.message for message in run.nodes["orders"].messages]
+    shop.notes = " ".join(run.nodes["orders"].notes)
+    return [row["id"] for row in shop.box.rows("orders", "rows")]
+
+
+@pytest.mark.parametrize("operator", [">", ">="])
+@pytest.mark.parametrize(
+    "first, late, too_late, watermark",
+    [
+        (TEN, "2026-01-01 09:00:01", "2026-01-01 08:59:00", "watermark(updated_at)"),
+        ("2026-01-01T10:00:00.5Z", "2026-01-01T09:30:00Z", "2026-01-01T08:00:00Z", "watermark(updated_at)"),
+        ("2026-01-05", "2026-01-05", "2026-01-03", "watermark(updated_at)"),
+        ("2026-01-05", "2026-01-02", "2025-12-31", 'watermark(updated_at, lookback = "3d")'),
+    ],
+)
+def test_ties_and_late_rows_arrive_once(shop, operator, first, late, too_late, watermark):
+    shop.source(QUERY.replace(">", operator) + " ORDER BY id DESC", watermark=watermark)
+    shop.add(1, at=first)
+    assert night(shop) == [1]
+    shop.add(2, at=first), shop.add(3, at=late), shop.add(4, at=too_late)
+    assert night(shop) == [3, 2] and "left out 1 loaded row" in shop.notes
+    assert night(shop) == night(shop) == []
+
+
+@pytest.mark.parametrize("type", ["TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_NS", "DATE"])
+def test_each_type_of_time(box, type):
+    def read(*ids):
+        code = f"""-- @param since: watermark(at) = "1970-01-01"
+            SELECT * FROM (SELECT unnest({list(ids)}) AS id, '2026-03-29 01:30:00.123456789'::{type} AS "at") WHERE "at" > {{{{ since }}}}"""
+        return [row["id"] for row in box.result_of(code)]
+
+    assert [read(1), read(1, 2), read(1, 2)] == [[1], [2], []]
+
+
+def test_a_servers_own_times(box, server):
+    zoned = "TIMESTAMPTZ" if server.type == "postgres" else "TIMESTAMP(6) NULL"
+    server(f"CREATE TABLE t (id INT, changed {zoned})")
+    code = """-- @kind source
+        -- @param db: connection = "db"
+        -- @param since: watermark(changed) = "1980-01-01"
+        -- @output result on db
+        SELECT * FROM t WHERE t.changed > {{ since }} ORDER BY id"""
+    for id, minute in ((1, 30), (2, 10), (3, 30)):
+        server(f"INSERT INTO t VALUES ({id}, '2026-06-01 12:{minute}:00.000001')")
+        assert [row["id"] for row in box.result_of(code)] == [id]
+    server("INSERT INTO t VALUES (4, NULL)")
+    assert box.succeed().warnings == 1
+
+
+def test_whole_numbers_tie_and_take_a_lookback(shop):
+    for watermark, ids in (("watermark(amount)", [2]), ("watermark(amount, lookback = 5)", [2, 3])):
+        shop.sql("DELETE FROM orders")
+        shop.source("SELECT * FROM orders WHERE amount > {{ since }}", watermark=watermark, start="0")
+        shop.add(1)
+        shop.box.succeed(reset=True)
+        shop.add(2), shop.add(3, amount=7)
+        assert night(shop) == ids
+
+
+def test_rows_that_are_alike_are_counted(shop):
+    shop.add(1, 1)
+    assert night(shop) == [1, 1]
+    shop.add(1)
+    assert night(shop) == [1]
+
+
+def test_an_edit_reaches_an_upsert_and_no_append(box, shop):
+    shop.load(), shop.mirror()
+    shop.add(1, 2, at=TEN)
+    box.succeed()
+    for amount in (99, 10):
+        shop.sql("UPDATE orders SET amount = ? WHERE id = 1", amount)
+        shop.add(amount, at=TEN)
+        assert night(shop) == [amount] and not shop.warnings and shop.mirrored()[1] == amount
+    assert shop.ids() == [1, 2, 10, 99]
+
+
+@pytest.mark.parametrize("clock", ["random() AS read_at", "strftime('%f', 'now') AS read_at"])
+def test_a_column_that_changes_by_itself_repeats_nothing(shop, clock):
+    shop.source(f"SELECT amount, id + 0 AS n, updated_at, {clock} FROM orders WHERE updated_at > {{{{ since }}}}")
+    for id in (1, 2):
+        shop.add(id, at=TEN)
+        run = shop.box.succeed()
+        assert ([row["n"] for row in shop.box.rows("orders")], run.warnings) == ([id], 0)
+
+
+def test_without_a_key_a_row_that_may_be_an_edit_waits_with_a_warning(box, shop):
+    shop.source("SELECT amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    shop.load()
+    shop.add(1, at=TEN)
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = 99")
+    assert box.succeed().warnings == 1 and box.succeed().warnings == 0
+    assert shop.db("SELECT amount FROM fact") == [(10,)] and "orders.rows_unsure --run 2" in shop.state()
+    box.succeed(requeue=True)
+    assert shop.db("SELECT amount FROM fact") == [(10,), (99,)]
+
+
+def test_a_new_column_repeats_nothing(shop):
+    shop.add(1)
+    night(shop)
+    shop.sql("ALTER TABLE orders ADD COLUMN note TEXT DEFAULT 'x'")
+    assert night(shop) == []
+
+
+@pytest.mark.parametrize(
+    "query, why",
+    [
+        (QUERY + " ORDER BY updated_at LIMIT 1", "has a LIMIT"),
+        ("SELECT max(id) AS id, updated_at FROM orders WHERE updated_at > {{ since }} GROUP BY 2", "aggregates"),
+    ],
+)
+def test_it_is_off_where_it_would_change_the_rows(shop, query, why):
+    shop.source(query)
+    for id in (1, 2):
+        shop.add(id)
+        assert night(shop) == [id] and f"because the query {why}" in shop.notes
+    assert night(shop) == []
+
+
+def test_it_looks_neither_behind_its_start_nor_behind_a_watermark_set_by_hand(shop):
+    shop.source(start='"2026-01-01 10:01:00"')
+    shop.add(1, 2)
+    assert night(shop) == [2] and night(shop) == []
+    shop.add(3, 4, 5)
+    shop.state("set", "orders", "2026-01-01 10:04:00")
+    assert night(shop) == [5] and night(shop) == []
+
+
+def test_a_value_in_the_future_is_loaded_once_and_hides_nothing(shop):
+    soon = datetime.now(UTC) + timedelta(hours=20)
+    shop.add(1, at="2072-01-01 00:00:00"), shop.add(2, at=f"{soon:%F %T}")
+    assert night(shop) == [1, 2] and "in the future" in shop.notes
+    shop.add(3)
+    assert night(shop) == [3]
+    shop.add(4, at=f"{datetime.now(UTC):%F %T}")
+    assert night(shop) == [4] and night(shop) == []
+
+
+@pytest.mark.parametrize("condition, ids", [("", []), (" OR updated_at IS NULL", [1])])
+def test_a_null_is_a_warning(shop, condition, ids):
+    shop.source(QUERY + condition)
+    shop.sql("INSERT INTO orders VALUES (1, 10, NULL)")
+    assert night(shop) == ids and "null" in shop.warnings[0]
+    assert night(shop) == []
+    shop.source(QUERY + " AND updated_at IS NOT NULL")
+    assert night(shop) == [] and not shop.warnings
+
+
+@pytest.mark.parametrize("values, is_refused", [(["98", "99"], True), (["9", "10"], True), (["098", "099"], False)])
+def test_text_of_unpadded_digits_is_refused(box, shop, values, is_refused):
+    shop.source(start='""')
+    for value in values:
+        shop.add(1, at=value)
+    assert ("Cast it to a number" in (box.run().nodes["orders"].error or "")) == is_refused
+
+
+@pytest.mark.parametrize("written", ['lookback = "soon"', "lookback = -1", 'back = "1h"'])
+def test_a_bad_lookback_is_a_problem(box, written):
+    Shop(box).source(watermark=f"watermark(updated_at, {written})")
+    assert box.problems()[0].startswith("jobs/main/orders.sql:3")

@@ -1,0 +1,72 @@
+"""Quarantined rows wait until the user puts them through again, or forgets them."""
+
+import json
+from datetime import date
+
+import pytest
+
+
+def limit(most):
+    return [{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine", "tolerance": "100%"}]
+
+
+@pytest.fixture(params=["orders", "clean"])
+def gate(request, box, shop):
+    """The node that quarantines: the source, or one below it."""
+    box.add("clean", "-- @input orders\n-- @output rows\nFROM {{ orders }}")
+    box.add(request.param, checks=limit(100))
+    shop.load(source="clean")
+    shop.add(1), shop.add(2, amount=500), shop.add(3, amount=5000)
+    return request.param
+
+
+def test_they_stay_readable_until_they_are_forgotten(box, shop, gate):
+    for id in range(4, 8):
+        box.succeed()
+        shop.add(id)
+    assert [row["id"] for row in box.rows(gate, "rows_rejected", run=1)] == [2, 3]
+    assert box.states()[gate].waiting_rows == 2
+    shop.state("forget-quarantined")
+    box.succeed()
+    assert "no longer kept" in box.command("show", "main", f"{gate}.rows_rejected", "--run", 1).stderr
+
+
+def test_those_that_still_fail_go_on_waiting(box, shop, gate):
+    box.succeed()
+    box.add(gate, checks=limit(1000))
+    box.succeed(requeue=True), box.succeed(requeue=True)
+    assert shop.ids() == [1, 2]
+    [waiting] = json.loads(shop.state("--json"))["quarantined"]
+    shown = box.command("show", "main", waiting["show"], "--run", waiting["run"], "--json")
+    assert [row["id"] for row in json.loads(shown.stdout)] == [3]
+    box.add(gate, checks=[])
+    box.succeed(requeue=True), box.succeed(requeue=True)
+    assert shop.ids() == [1, 2, 3] and box.states()[gate].waiting_rows == 0
+
+
+def test_an_export_that_was_paid_under_a_looser_check_gets_no_second_copy(box, shop, gate, site):
+    hook = shop.hook(site, "clean")
+    hook.status = 400
+    box.run()
+    box.add(gate, checks=limit(9999))
+    hook.status = 200
+    box.succeed(), box.succeed(requeue=True)
+    assert shop.ids() == sorted(hook.ids) == [1, 2, 3]
+
+
+def test_an_export_of_the_rejected_rows_gets_each_once(box, shop, gate, site):
+    hook = shop.hook(site, f"{gate}.rows_rejected")
+    hook.status = 400
+    box.run()
+    hook.status = 200
+    box.succeed(), box.succeed(requeue=True)
+    assert hook.ids == [2, 3]
+
+
+@pytest.mark.parametrize("days, ids", [(0, [1, 2, 3]), (1, [2, 3])])
+def test_a_dated_file_gets_them_once(box, shop, gate, days, ids):
+    box.export("report", "clean", "{{ run_date:%d }}.csv")
+    box.succeed(date=date(2027, 1, 10))
+    box.add(gate, checks=limit(9999))
+    box.succeed(date=date(2027, 1, 10 + days), requeue=True)
+    assert sorted(row["id"] for row in box.read(f"{10 + days}.csv")) == ids
