@@ -33,6 +33,8 @@ def night_of(home, code, rows, *, from_files):
     (home / "in").mkdir()
     if not from_files:
         (home / "jobs/bench/source.sql").write_text(SOURCE)
+    # With its bytecode kept, as an installed program has it.
+    settings = {"PYTHONPATH": code, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(home / "bytecode")}
     days = count()
 
     def measure():
@@ -48,9 +50,7 @@ def night_of(home, code, rows, *, from_files):
                 db.execute("CREATE TABLE IF NOT EXISTS orders (id INTEGER, amount INTEGER, updated_at TEXT)")
                 db.execute("CREATE INDEX IF NOT EXISTS by_time ON orders (updated_at)")
                 db.executemany("INSERT INTO orders VALUES (?, ?, ?)", orders)
-        return process(
-            sys.executable, "-P", "-m", "querylane_tui", "run", "bench", cwd=home, env={"PYTHONPATH": code}
-        )()
+        return process(sys.executable, "-P", "-m", "querylane_tui", "run", "bench", cwd=home, env=settings)()
 
     return measure
 

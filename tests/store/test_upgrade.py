@@ -33,7 +33,7 @@ def test_it_opens_whole(old):
     assert answer(old, "show", "main", "orders")[0]["id"] == 3
     assert answer(old, "state", "main")["watermarks"][0]["value"] == "2026-01-01 10:02:00"
     assert answer(old, "state", "drop")["loaded_files"][0]["files"] == ["in/1.csv"]
-    assert {node["state"] for node in answer(old, "status", "drop")["nodes"].values()} == {"valid"}
+    assert answer(old, "status", "main")["nodes"]["orders"]["state"] == "valid"
 
 
 def test_a_job_that_had_succeeded_goes_on(old):

@@ -207,7 +207,7 @@ class Session(Protocol):
         """The kind and text of the column's greatest value among some rows, if it is above this one."""
 
     def store(self, name: str, select: str) -> Output:
-        """Keeps the rows of a query in the engine's own SQL, in their order. It may not read the table it replaces."""
+        """Keeps the rows of a query in the engine's own SQL, in their order, in place of any of that name."""
 
     def keep(self, name: str, query: Query) -> Evidence: ...
     def rows(self, table: str, path: Path | None) -> Rows: ...

@@ -47,7 +47,10 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
     """A row is repeated if its fingerprint was seen, edited if one that was seen under its key is gone, else new."""
     rows = session.rows(output, None)
     columns = ", ".join(map(dialect.identifier, rows.values()))
-    read = rows.stage(f"SELECT {columns}, {rows.position} AS seen_position, {marking.select(rows)} FROM {rows.source}")
+    numbered = f"(SELECT {columns}, {rows.position} AS seen_position FROM {rows.source}) AS {dialect.identifier('#')}"
+    read = rows.stage(
+        f"SELECT seen_position, {marking.select(rows)} FROM {numbered} WHERE {_may_have_been_seen(rows, seen, marking)}"
+    )
     tally = rows.stage(
         f"""SELECT seen_key, seen_row, sum(was) AS was, sum(is_now) AS is_now,
             sum(greatest(sum(was) - sum(is_now), 0)) OVER (PARTITION BY seen_key) AS gone,
@@ -55,7 +58,7 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
         FROM (
             SELECT seen_key, seen_row, 1 AS was, 0 AS is_now FROM {seen.source}
             UNION ALL
-            SELECT seen_key, seen_row, 0, 1 FROM {read} WHERE seen_key IN (SELECT seen_key FROM {seen.source})
+            SELECT seen_key, seen_row, 0, 1 FROM {read}
         ) AS both_nights GROUP BY seen_key, seen_row"""
     )
     # Without an identity, an edit looks the same as one row deleted and another added.
@@ -70,18 +73,27 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
     if not repeated and not edited:
         return sifted
     judged = f"""(
-        SELECT r.*, t.was AS seen_was, t.gone AS seen_gone, t.gone > 0 AND {is_unsure} AS seen_unsure,
-            row_number() OVER (PARTITION BY r.seen_row ORDER BY r.seen_position) AS seen_copy
-        FROM {read} AS r LEFT JOIN {tally} AS t ON r.seen_key = t.seen_key AND r.seen_row = t.seen_row
-    ) AS judged WHERE seen_copy > coalesce(seen_was, 0)"""
+        SELECT r.seen_position AS place, t.gone > 0 AS is_edited, {is_unsure} AS is_unsure,
+            row_number() OVER (PARTITION BY r.seen_row ORDER BY r.seen_position) <= t.was AS is_repeated
+        FROM {read} AS r JOIN {tally} AS t ON r.seen_key = t.seen_key AND r.seen_row = t.seen_row
+    ) AS judged"""
 
-    def store(name: str, condition: str) -> Output:
-        return session.store(name, f"SELECT {columns} FROM {judged} AND {condition} ORDER BY seen_position")
+    def store(name: str, test: str, which: str) -> Output:
+        chosen = f"seen_position {test} (SELECT place FROM {judged} WHERE {which})"
+        return session.store(name, f"SELECT {columns} FROM {numbered} WHERE {chosen} ORDER BY seen_position")
 
     if edited:
-        sifted.edited = store(edited_table(output), "seen_gone > 0")
+        sifted.edited = store(edited_table(output), "IN", "is_edited AND NOT is_repeated")
         sifted.remembered = f"(SELECT * FROM {seen.source} WHERE seen_row NOT IN ({replaced})) AS remembered"
     if unsure:
-        sifted.unsure = store(unsure_table(output), "seen_unsure")
-    sifted.new = store(output, "coalesce(seen_gone, 0) = 0")
+        sifted.unsure = store(unsure_table(output), "IN", "is_edited AND NOT is_repeated AND is_unsure")
+    sifted.new = store(output, "NOT IN", "is_edited OR is_repeated")
     return sifted
+
+
+def _may_have_been_seen(rows: Rows, seen: Rows, marking: Marking) -> str:
+    """Spares most of a night's rows their fingerprint: those beyond the last value that was seen."""
+    value = rows.values()[marking.column]
+    if value.family != seen.values()["seen_value"].family:
+        return "true"
+    return f"{value.sql} IS NULL OR {value.sql} <= (SELECT max(seen_value) FROM {seen.source})"

@@ -232,7 +232,8 @@ class Follower:
             report.notes.append(
                 f"{self._column} is in the future in {counted(ahead, 'row')}, which the watermark won't pass yet."
             )
-        if value.family != "varchar":
+        start = self._before.text if self._before else str(self._task.arguments.values[self._param.name])
+        if value.family != "varchar" or start.strip("0123456789"):
             return
         has_other_characters = f"translate({value.text}, '0123456789', '') <> ''"
         [(others, shortest, longest, least)] = rows.ask(
@@ -241,7 +242,6 @@ class Follower:
         )
         if others or not least:
             return
-        start = self._before.text if self._before else str(self._task.arguments.values[self._param.name])
         # Eight digits or more are a date or a time, such as 20261231, and won't gain another.
         is_padded = least.startswith("0") or longest >= 8 or (start.startswith("0") and len(start) == longest)
         if shortest != longest or not is_padded:
