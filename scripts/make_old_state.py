@@ -33,7 +33,6 @@ params = { table = { connection = "db", name = "fact" } }
 template = "write_file"
 inputs = { source = "orders" }
 params = { destination = "out/report.csv" }
-after = ["load"]
 """,
     "jobs/drop/job.toml": """[nodes.files]
 template = "read_file"

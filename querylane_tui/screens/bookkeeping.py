@@ -77,9 +77,13 @@ class Bookkeeping:
         if held := [each for each in summary.quarantined if each.node == node.name]:
             rows = counted(sum(each.rows for each in held), "row")
             for each in held[-5:]:
-                if each.show.startswith(f"{node.name}."):
+                label = f"See those quarantined in run {each.run}"
+                if not each.show.startswith(f"{node.name}."):
+                    command = f"show {self._desk.view.job.name} {each.show} --run {each.run}"
+                    options.append(Option(label, None, disabled=command))
+                else:
                     see = ("see", each.run, each.show.partition(".")[2])
-                    options.append(Option(f"See those quarantined in run {each.run}", see, counted(each.rows, "row")))
+                    options.append(Option(label, see, counted(each.rows, "row")))
             options.append(Option("Requeue the job's quarantined rows", "requeue"))
             options.append(Option("Forget the quarantined rows", "drop", rows))
         return options

@@ -9,6 +9,9 @@ OutletKind = Literal["append", "upsert", "request", "whole"]
 """`whole` is a file or a `replace`, where each write takes the place of the last."""
 
 
+FILES_NAMED = 100
+
+
 class Watermark(Struct, frozen=True):
     column: str
     kind: str
@@ -37,14 +40,20 @@ class LoadedFile(Struct, frozen=True):
     """Whether its batch's sample has enough of its rows to recognise them by."""
 
 
+class Sample(Struct, frozen=True):
+    """Fingerprints of some of the rows that a batch's files had."""
+
+    columns: tuple[str, ...]
+    fingerprints: list[str]
+
+
 class Advance(Struct):
     """How far one execution has read, by parameter."""
 
     watermarks: dict[str, Watermark] = {}
     windows: dict[str, Window] = {}
     files: dict[str, list[LoadedFile]] = {}
-    sample: list[str] = []
-    """Fingerprints of some of the files' rows."""
+    samples: list[Sample] = []
 
 
 class Batch(Struct, kw_only=True):
@@ -69,8 +78,14 @@ class Batch(Struct, kw_only=True):
     """Its watermarks or last file, in words."""
     from_start: bool = False
     """Whether it was read without earlier progress, and so may repeat what a destination has."""
+    has_everything: bool = False
+    """Whether it is all that the node had to read, and so takes the place of its earlier batches."""
     is_vouched_for: bool = False
     """Whether it starts where the user said that the destinations are."""
+    start: str = ""
+    """The watermarks that it starts from, in the words of `position`."""
+    files: list[str] = []
+    """The first FILES_NAMED of its files, by name."""
     corrected: list[str] = []
     """Its files that have the name of a loaded one, and may share rows with it."""
     origin: list[str] = []

@@ -76,7 +76,7 @@ STEPS: list[list[str]] = [
         "ALTER TABLE loaded_files ADD COLUMN run INTEGER",
         """CREATE TABLE file_samples (
             environment TEXT NOT NULL, job TEXT NOT NULL, node TEXT NOT NULL, run INTEGER NOT NULL,
-            fingerprints TEXT NOT NULL,
+            sample TEXT NOT NULL,
             PRIMARY KEY (environment, job, node, run)
         )""",
         """CREATE TABLE destinations (

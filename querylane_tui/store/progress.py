@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 
-from querylane_tui.store.books import Books, Reading, Watermark
+from querylane_tui.store.books import Books, Reading, Sample, Watermark
 from querylane_tui.store.database import Database
 from querylane_tui.store.records import from_json, to_json
 
@@ -48,17 +48,17 @@ class Progress:
             found = db.execute(f"SELECT DISTINCT node, param FROM loaded_files WHERE {_OWN}", self._key)
             return [(node, param) for node, param in found]
 
-    def samples_of(self, node: str, name: str) -> set[str] | None:
-        """Fingerprints of rows that were loaded under this file name. None if its last version has none."""
+    def samples_of(self, node: str, name: str) -> list[Sample] | None:
+        """Of the batches that loaded this file name. None if its last version has none."""
         with self._database.reading() as db:
             found = db.execute(
-                "SELECT fingerprints FROM loaded_files LEFT JOIN file_samples USING (environment, job, node, run)"
+                "SELECT sample FROM loaded_files LEFT JOIN file_samples USING (environment, job, node, run)"
                 f" WHERE {_OWN} AND node = ? AND name = ? ORDER BY loaded_files.rowid DESC LIMIT {SAMPLES_KEPT}",
                 (*self._key, node, name),
             ).fetchall()
         if not found or found[0][0] is None:
             return None
-        return {fingerprint for (sample,) in found for fingerprint in (sample or "").split()}
+        return [sample for (stored,) in found if stored for sample in from_json(stored, list[Sample])]
 
     def save(
         self,
@@ -92,6 +92,12 @@ class Progress:
             found = db.execute("SELECT DISTINCT environment FROM destinations WHERE digest = ?", (destination,))
             return [environment for (environment,) in found]
 
+    def jobs_writing(self, destination: str) -> list[str]:
+        """Those that have written there in this environment."""
+        with self._database.reading() as db:
+            query = "SELECT DISTINCT job FROM destinations WHERE digest = ? AND environment = ?"
+            return [job for (job,) in db.execute(query, (destination, self._key[0]))]
+
     def release_destinations(self, export: str) -> None:
         with self._database.writing() as db:
             db.execute(f"DELETE FROM destinations WHERE {_OWN} AND export = ?", (*self._key, export))
@@ -119,6 +125,6 @@ class Progress:
         if any(each.is_sampled for loaded in advance.files.values() for each in loaded):
             own = f"{_OWN} AND node = ?"
             last_kept = f"SELECT run FROM file_samples WHERE {own} ORDER BY run DESC LIMIT 1 OFFSET {SAMPLES_KEPT}"
-            sample = " ".join(advance.sample)
+            sample = to_json(advance.samples)
             db.execute("INSERT OR REPLACE INTO file_samples VALUES (?, ?, ?, ?, ?)", (*key, reading.run, sample))
             db.execute(f"DELETE FROM file_samples WHERE {own} AND run <= ({last_kept})", key * 2)

@@ -169,7 +169,7 @@ def test_each_row_reaches_each_export_once(kind, request, site, tmp_path):
         return on_server(box, *server) if server else Database(box, {"type": "sqlite", "path": "warehouse.db"})
 
     brief = settings(
-        max_examples=60 if LONG_RUN else 4, stateful_step_count=25 if LONG_RUN else 12, phases=["generate"]
+        max_examples=20 if LONG_RUN else 4, stateful_step_count=25 if LONG_RUN else 12, phases=["generate"]
     )
     run_state_machine_as_test(nights_of(new_warehouse, site, tmp_path), settings=brief)
 

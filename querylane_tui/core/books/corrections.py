@@ -7,8 +7,9 @@ from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
 
+from querylane_tui.core.books.doubts import UP_TO
 from querylane_tui.core.books.keeper import Keeper
-from querylane_tui.core.books.tickets import ANY_ROWS
+from querylane_tui.core.books.tickets import as_final
 from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
@@ -53,10 +54,13 @@ def set_progress(keeper: Keeper, target: str, value: str) -> str:
         feed.windows.pop(param, None)
         if before and is_after(value_of(before), value_of(mark)):
             feed.params.remove(tracked)  # rows will be read again, which an append must be told is meant
-        advance, said = Advance(watermarks={param: mark}), f"The next run of {name} reads what is after {value}."
+        advance, said = (
+            Advance(watermarks={param: mark}),
+            f"The next run of {name} reads what is after {value}. Rows up to that value count as loaded.",
+        )
     else:
         files = _files(node, param, value, keeper.environment)
-        advance, said = Advance(files={param: files}), f"{counted(len(files), 'file')} of {name} now count as loaded."
+        advance, said = Advance(files={param: files}), f"Marked {counted(len(files), 'file')} of {name} as loaded."
     keeper.books.readings[name] = Reading(advance=advance, feed=feed, run=0)
     keeper.confirm([name])
     return said
@@ -102,7 +106,7 @@ def skip(keeper: Keeper, export: str) -> str:
         for account in begun:
             assert account.attempt
             day = account.attempt.date
-            account.attempt.digest = account.attempt.digest and ANY_ROWS
+            account.attempt.digest = as_final(account.attempt.digest)
             account.attempt.in_ledger = False
             account.trusts_the_ledger = True
             keeper.settle(account)
@@ -119,7 +123,7 @@ def skip(keeper: Keeper, export: str) -> str:
     if not any(account.completed for account in accounts):
         raise BadRequest(f"{export} is owed nothing.")
     for account in accounts:
-        account.completed = dict.fromkeys(account.completed, ANY_ROWS)
+        account.completed = {day: as_final(digest) for day, digest in account.completed.items()}
     keeper.save()
     return f"{export} keeps the rows that it has, and a second try writes no others."
 
@@ -148,6 +152,8 @@ def _files(node: Node, param: str, pattern: str, environment: Environment) -> li
     source = resolve_arguments(node, environment).resources.get(param)
     listing = source.listing if isinstance(source, SourceFiles) else {}
     names = [name for name in listing if name == pattern or fnmatchcase(name, pattern)]
+    if pattern.startswith(UP_TO) and not names:
+        names = [name for name in listing if name <= pattern.removeprefix(UP_TO)]
     if not names or not isinstance(source, SourceFiles):
         raise BadRequest(unknown("file", pattern, list(listing)[-20:]))
     return [LoadedFile(name, digest_of(source.base / name), stamp_of(listing[name])) for name in names]

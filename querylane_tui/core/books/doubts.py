@@ -1,5 +1,6 @@
 """The reasons not to make a write that may repeat or skip rows. Each raises NodeError with the way forward."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,16 @@ from querylane_tui.core.books.outlets import Outlet
 from querylane_tui.core.connectors.tickets import Entry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
+from querylane_tui.core.wording import counted
 from querylane_tui.store.books import Account, Batch
 
+UP_TO = ".."
+"""Before a file's name, in `state JOB set`: that file and all whose names come before it."""
+_A_FILE = "the file "
 
-class ReadFromStart(NodeError):
-    """The books may be lost, so no export can be sure that it hasn't had the rows."""
+
+class BooksInDoubt(NodeError):
+    """The source's progress may be behind its destinations, so no export can be sure that it hasn't had the rows."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,11 @@ class Doubts:
     batches: Sequence[Batch]
     commands: Commands
     accepts_a_gap: bool
+    is_a_reset: bool
+    is_kept: Callable[[Batch], bool]
+    """Whether another export has taken the batch, so that setting its source's progress wouldn't undo it."""
+    has_other_takers: bool
+    """Whether an upsert or a file reads the same sources. Those take a corrected file."""
 
     def refuse_a_gap(self) -> None:
         if self.accepts_a_gap or self._starts_anew():
@@ -46,41 +57,47 @@ class Doubts:
         if is_elsewhere or self.account.lacks_earlier_rows:
             raise NodeError(
                 f"This {'destination is new, and' if is_elsewhere else 'export'} hasn't had the rows that"
-                f" {' and '.join(self.outlet.sources)} loaded before. To load them all, {self.commands.run('--reset')}."
-                f" To go on without them, {self.commands.run('--accept')}."
+                f" {' and '.join(self.outlet.sources)} loaded before. To go on without them, or once you have copied"
+                f" them there, {self.commands.run('--accept')}. To load them all again, empty every table that they are"
+                f" appended to, and {self.commands.run('--reset')}."
             )
 
-    def refuse_a_repeat(self) -> None:
+    def refuse_a_repeat(self, former_job: str | None) -> None:
         """For a destination that would keep both copies of a row."""
         for batch in self.batches:
             if batch.corrected:
                 raise NodeError(
-                    f"{batch.corrected[0]} was loaded before with other content, and its rows may be there already."
-                    f" Take the old ones out, and then {self.commands.run('--again')}. To ignore the change,"
-                    f" {self._passing(batch, batch.corrected[0])}."
+                    f"{batch.corrected[0]} was loaded before in another form, so its rows may be there already."
+                    f" Take the old ones out, and then {self._again}. " + self._passing(batch)
                 )
             if self.account.may_have_next_rows and batch.kind == "read" and not batch.is_vouched_for:
-                raise NodeError(
+                raise BooksInDoubt(
                     f"Run {self.account.may_have_next_rows}, of an earlier version, may have written some of these"
                     f" rows. If they aren't there, {self.commands.run('--again')}. If they are, {self._setting(batch)}."
                 )
             if batch.from_start and self.outlet.kind == "request" and self.account.has_delivered:
                 raise self._read_from_start(batch, "this export has sent rows before")
+            if batch.from_start and former_job:
+                raise BooksInDoubt(
+                    f"{batch.node} read from its start, and the job {former_job} has sent rows there. If that was this"
+                    f" job's name, {self.commands.state(f'move-job {former_job}')}. If not, {self._again}."
+                )
 
     def refuse_rows_that_are_there(self, table: TableFacts, is_a_neighbour: Callable[[str], bool]) -> None:
         """`is_a_neighbour` says whether an account is another of this project's, whose rows aren't ours."""
         first = next((batch for batch in self.batches if batch.from_start), None)
         if first is None:
             return
-        ours = [each for each in table.entries or () if each.target == self.outlet.table]
-        earlier = [each for each in ours if each.account == self.account.id or not is_a_neighbour(each.account)]
+        earlier = self._earlier_entries(table, is_a_neighbour)
         if not (self.outlet.is_dated and earlier) and table.is_empty():
             return
         if earlier:
             last = earlier[-1]
             reached = f", up to {last.reached}" if last.reached else ""
             raise self._read_from_start(
-                first, f"{table.name} has rows from {last.export} of {last.job} in {last.environment}{reached}"
+                first,
+                f"{last.export} of {last.job} in {last.environment} has appended rows there{reached}",
+                last.reached,
             )
         has_delivered_here = self.account.has_delivered and self.account.destination == self.outlet.destination
         if has_delivered_here or table.has_some_of_the_rows():
@@ -93,10 +110,10 @@ class Doubts:
         if (own.token if own else "") == self.account.token or self._starts_anew():
             return
         if own and own.writes >= self.account.writes:
-            raise NodeError(
+            raise BooksInDoubt(
                 f"{table.name} has had a write that this history doesn't know, up to {own.reached or 'later rows'}:"
                 " from a copy of the project, or before the history was restored."
-                f" To go on from there, {self._setting(self.batches[-1])}. To write anyway, {self.commands.run('--again')}."
+                f" To go on from there, {self._setting(self.batches[-1], own.reached)}. To write anyway, {self.commands.run('--again')}."
             )
         if not self.accepts_a_gap:
             raise NodeError(
@@ -105,21 +122,69 @@ class Doubts:
                 f" To go on from here, {self.commands.run('--accept')}."
             )
 
+    def refuse_another_start(self, table: TableFacts, is_a_neighbour: Callable[[str], bool]) -> None:
+        """Progress that was set by hand must be where the ledger is, which may differ from table to table."""
+        earlier = [each for each in self._earlier_entries(table, is_a_neighbour) if each.token != self.account.token]
+        for batch in self.batches:
+            if not (batch.is_vouched_for and earlier) or self.accepts_a_gap:
+                continue
+            if not any(_starts_after(batch, entry.reached) for entry in earlier):
+                reached = earlier[-1].reached
+                raise BooksInDoubt(
+                    f"{table.name} has rows up to {reached}, and {batch.node} goes on from"
+                    f" {batch.start or _A_FILE + batch.files[0]}, so rows would repeat or be missing."
+                    f" To go on from there, {self._setting(batch, reached)}."
+                    f" If the table is as it should be, {self.commands.run('--accept')}."
+                )
+
+    @property
+    def _again(self) -> str:
+        return self.commands.run("--reset --again" if self.is_a_reset else "--again")
+
+    def _earlier_entries(self, table: TableFacts, is_a_neighbour: Callable[[str], bool]) -> list[Entry]:
+        """Those that may be of this export: under these books, or under others that are lost."""
+        ours = [each for each in table.entries or () if each.target == self.outlet.table]
+        return [each for each in ours if each.account == self.account.id or not is_a_neighbour(each.account)]
+
     def _starts_anew(self) -> bool:
         return any(batch.from_start or batch.is_vouched_for for batch in self.batches)
 
-    def _read_from_start(self, batch: Batch, finding: str) -> ReadFromStart:
-        return ReadFromStart(
-            f"{batch.node} read from its start, and {finding}. After a rename,"
-            f" {self.commands.state(f'move OLD {batch.node}')}, or `move-job OLD`. To go on from where the destination is,"
-            f" {self._setting(batch)}. To write these rows anyway, {self.commands.run('--again')}."
-        )
+    def _read_from_start(self, batch: Batch, finding: str, reached: str = "") -> BooksInDoubt:
+        ways = []
+        if not self.is_a_reset:
+            ways.append(f"After a rename, {self.commands.state(f'move OLD {batch.node}')}, or `move-job OLD`.")
+            ways.append(f"To go on from where the destination is, {self._setting(batch, reached)}.")
+        if self.outlet.kind == "append" and not self.outlet.is_dated:
+            ways.append("To load it anew, empty the table and repeat this command.")
+        ways.append(f"To write these rows anyway, {self._again}.")
+        return BooksInDoubt(f"{batch.node} read from its start, and {finding}. {' '.join(ways)}")
 
-    def _setting(self, batch: Batch) -> str:
-        return self.commands.state(f"set {batch.node} VALUE")
+    def _setting(self, batch: Batch, reached: str = "") -> str:
+        """`reached` is the ledger's position, if it has one."""
+        if self.is_kept(batch):
+            return f"give up all {counted(batch.size, 'row')} with {self.commands.state(f'skip {self.outlet.export}')}"
+        value = f"{UP_TO}LAST_FILE" if batch.files else "VALUE"
+        if reached.startswith(_A_FILE) and "; " not in reached:
+            value = UP_TO + reached.removeprefix(_A_FILE)
+        elif reached.count(" = ") == 1:
+            value = reached.partition(" = ")[2]
+        return self.commands.state(f"set {batch.node} {shlex.quote(value)}")
 
-    def _passing(self, batch: Batch, file: str) -> str:
-        return self.commands.state(f"set {batch.node} {file}")
+    def _passing(self, batch: Batch) -> str:
+        if self.is_kept(batch) or self.has_other_takers:
+            skip = self.commands.state(f"skip {self.outlet.export}")
+            return f"To give up all {counted(batch.size, 'row')} that were read with it, {skip}."
+        return f"To ignore the change, {self.commands.state(f'set {batch.node} {shlex.quote(batch.corrected[0])}')}."
+
+
+def _starts_after(batch: Batch, reached: str) -> bool:
+    """Whether the batch begins just where a ledger's position ends."""
+    positions = reached.split("; ")
+    if batch.start or not batch.files:
+        values = [each.partition(" = ")[2] for each in batch.start.split(", ")]
+        return not reached or all(any(value in position for position in positions) for value in values)
+    last_files = [each.removeprefix(_A_FILE) for each in positions if each.startswith(_A_FILE)]
+    return not last_files or any(last < batch.files[0] for last in last_files)
 
 
 def refuse_other_environments(outlet: Outlet, table: TableFacts, ours: Entry) -> None:

@@ -33,8 +33,8 @@ class Keeper:
         self.progress = store.progress(environment.name, job.name)
         self.books = books = self.progress.books()
         self._on_trial: dict[str, Reading] = {}
-        self.may_be_lost = False
-        """Whether a database has rows that this run has read from the start, as after a fresh clone."""
+        self.may_be_behind = False
+        """Whether a destination has shown that it may have rows which this run read as new, as after a fresh clone."""
         self._claims: dict[str, str] = {}
         if books.readings:  # of a run that died during a write, which may have taken them
             self.confirm(list(books.readings))
@@ -80,10 +80,13 @@ class Keeper:
         feed = reading.feed if reading else self.books.feeds.get(node)
         return self.books.batches[feed.last] if feed and feed.last else None
 
-    def is_starting(self, export: str) -> bool:
-        """Whether it is to append rows that were read from the start."""
-        owed = self.books.owed_to(export)
-        return any(each.kind == "append" for each in self.outlets_of(export)) and any(each.from_start for each in owed)
+    def is_kept(self, batch: Batch) -> bool:
+        return batch not in self._trial_batches()
+
+    def former_job(self, outlet: Outlet) -> str | None:
+        """One that wrote to the same place, and is no longer in the project."""
+        present = self.environment.project.job_names()
+        return next((job for job in self.progress.jobs_writing(outlet.destination) if job not in present), None)
 
     def is_a_neighbour(self, account: str) -> bool:
         return account in self._present_accounts
@@ -172,6 +175,8 @@ class Keeper:
             readings[node] = self.books.readings.get(node) or self._on_trial[node]
             self.books.feeds[node] = readings[node].feed
             self.books.readings.pop(node, None)
+            if readings[node].resets and node in self.job.nodes:
+                self._drop_held(node, readings[node].run)
             self._on_trial.pop(node, None)
         self.save(readings)
 
@@ -200,6 +205,11 @@ class Keeper:
     def _present_accounts(self) -> set[str]:
         others = [name for name in self.environment.project.job_names() if name != self.job.name]
         return self.progress.accounts_of_jobs(others) | {self.account(outlet).id for outlet in self.outlets}
+
+    def _drop_held(self, node: str, before_run: int) -> None:
+        """They have been read again, and wait anew if they still fail."""
+        below = {node, *self.job.descendants([node])}
+        self.books.held = [held for held in self.books.held if held.node not in below or held.run >= before_run]
 
     def _read_with(self, ids: Iterable[str]) -> set[str]:
         """The nodes on trial that these batches are of. One that reads another's rows moves with it."""

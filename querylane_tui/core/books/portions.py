@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from querylane_tui.core.books.outlets import Outlet
-from querylane_tui.store.books import Account, Batch, Books
+from querylane_tui.store.books import FILES_NAMED, Account, Batch, Books
 
 _KINDS_IN_ORDER = ("requeued", "edited", "read")
 
@@ -34,17 +34,43 @@ class Portion:
 
 def portions_of(outlet: Outlet, account: Account, books: Books, place_of: Callable[[Batch], str]) -> list[Portion]:
     """Oldest first. A batch is in none while another of the outlet's sources has had nothing to read since."""
-    groups = _complete_groups([books.batches[id] for id in account.owed], outlet.sources)
+    debts = [books.batches[id] for id in account.owed]
+    current = without_superseded(debts)
+    groups = _complete_groups(current, outlet.sources)
+
+    def paid_with(group: Sequence[Batch]) -> tuple[Batch, ...]:
+        superseded = [each for each in debts if each not in current and any(_supersedes(new, each) for new in group)]
+        return (*superseded, *group)
+
     if outlet.kind != "whole":
-        return [Portion(tuple(group), tuple(group)) for group in groups]
+        return [Portion(paid_with(group), tuple(group)) for group in groups]
     by_place: dict[str, list[Batch]] = {}
     for group in groups:
         by_place.setdefault(place_of(group[-1]), []).extend(group)
     portions = []
     for place, owed in by_place.items():
         filed = [books.batches[id] for id in account.filed.get(place, []) if outlet.is_dated and id not in account.owed]
-        portions.append(Portion(tuple(owed), _without_repeats([*filed, *owed]), place))
+        portions.append(Portion(paid_with(owed), _without_repeats(_without_old_versions([*filed, *owed])), place))
     return portions
+
+
+def without_superseded(batches: Sequence[Batch]) -> list[Batch]:
+    """A batch that was read from the start has the rows of those before it."""
+    return [
+        batch for batch in batches if not any(_supersedes(later, batch) for later in batches if later.has_everything)
+    ]
+
+
+def repeats_within(portion: Portion) -> Batch | None:
+    """A batch that may have rows which an earlier one of the same file has too."""
+    for later in portion.owed:
+        for earlier in portion.batches:
+            if earlier.node != later.node or earlier.run >= later.run or not (earlier.rows and later.rows):
+                continue
+            may_have_the_file = len(earlier.files) == FILES_NAMED or set(earlier.files) & set(later.corrected)
+            if later in portion.batches and (later.from_start or (later.corrected and may_have_the_file)):
+                return later
+    return None
 
 
 def empty_debts(account: Account, books: Books) -> set[str]:
@@ -61,6 +87,24 @@ def empty_debts(account: Account, books: Books) -> set[str]:
         for batch in owed
         if not batch.rows and (batch.node, batch.run) not in first_of and latest[batch.node] != batch.id
     }
+
+
+def _supersedes(later: Batch, earlier: Batch) -> bool:
+    """Not if a file of the earlier one has been taken away since."""
+    has_its_files = set(later.files) >= set(earlier.files)
+    return later.has_everything and later.node == earlier.node and later.run > earlier.run and has_its_files
+
+
+def _without_old_versions(batches: Sequence[Batch]) -> list[Batch]:
+    """In one file, a correction takes the place of the batch whose every file it corrects."""
+
+    def is_corrected(batch: Batch) -> bool:
+        later = {
+            name for each in batches if each.node == batch.node and each.run > batch.run for name in each.corrected
+        }
+        return 0 < len(batch.files) < FILES_NAMED and later >= set(batch.files)
+
+    return [batch for batch in without_superseded(batches) if not is_corrected(batch)]
 
 
 def _complete_groups(owed: Sequence[Batch], sources: Sequence[str]) -> list[list[Batch]]:

@@ -2,7 +2,7 @@
 
 from querylane_tui.core.books.keeper import Keeper
 from querylane_tui.core.books.outlets import Outlet, Target, targets_of
-from querylane_tui.core.books.tickets import ANY_ROWS, BookTicket, Consent
+from querylane_tui.core.books.tickets import BookTicket, Consent, as_final
 from querylane_tui.core.connectors.resources import Destination, Request
 from querylane_tui.core.engines.base import Engine
 from querylane_tui.core.problems import NodeError
@@ -50,8 +50,7 @@ def _resume(
         ticket.refused()
         return
     notes.append(f"Resumed the rows of {attempt.date} at request {attempt.accepted + 1:,}.")
-    if attempt.digest:  # the frozen rows are that date's, whatever the query gives now
-        attempt.digest = ANY_ROWS
+    attempt.digest = as_final(attempt.digest)  # the frozen rows are that date's, whatever the query gives now
     try:
         with engine.local_cursor() as cursor:
             send_frozen(outbox, attempt.rows, request, ticket, cursor.cancelled, notes, resume_at=attempt.accepted)

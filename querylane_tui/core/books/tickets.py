@@ -1,21 +1,22 @@
 """One write's way through the books: admitted, begun, and landed or refused."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from querylane_tui.core.books.doubts import Doubts, ReadFromStart, refuse_other_environments
+from querylane_tui.core.books.doubts import BooksInDoubt, Doubts, refuse_other_environments
 from querylane_tui.core.books.keeper import Keeper
 from querylane_tui.core.books.outlets import Outlet
-from querylane_tui.core.books.portions import Portion
+from querylane_tui.core.books.portions import Portion, without_superseded
 from querylane_tui.core.connectors.tickets import Entry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.books import Attempt, Held
 
-ANY_ROWS = "any"
-"""In place of a digest, for a date whose write counts as made whatever its rows are now."""
+FINAL = "final "
+"""Before the digest of a date's write that counts as made, whatever rows the job gives now."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Consent:
 
     again: bool = False
     accept: bool = False
+    reset: bool = False
     is_new_work: bool = False
     """A schedule's firing is never a second try."""
     names_its_date: bool = False
@@ -34,13 +36,24 @@ class BookTicket:
         self.token = attempt.token
         self.needs_a_ledger = bool(outlet.sources)
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._keeper = keeper
         self._outlet = outlet
         self._account = keeper.account(outlet)
         self._attempt = attempt
         self.consent = consent
-        self._batches = [keeper.books.batches[id] for id in attempt.batches]
-        self._doubts = Doubts(outlet, self._account, self._batches, keeper.commands, consent.accept)
+        self._batches = without_superseded([keeper.books.batches[id] for id in attempt.batches])
+        takers = [each for each in keeper.outlets if each.kind in ("upsert", "whole")]
+        self._doubts = Doubts(
+            outlet,
+            self._account,
+            self._batches,
+            keeper.commands,
+            accepts_a_gap=consent.accept,
+            is_a_reset=consent.reset,
+            is_kept=keeper.is_kept,
+            has_other_takers=any(set(each.sources) & set(outlet.sources) for each in takers),
+        )
 
     @property
     def entry(self) -> Entry:
@@ -65,21 +78,19 @@ class BookTicket:
             return True
         if not self._outlet.sources:
             return kind == "upsert" or self._admit_for_its_date(digest())
-        if not self.consent.again:
-            if kind != "upsert":
-                self._doubts.refuse_a_repeat()
-            self._doubts.refuse_a_gap()
+        if kind != "upsert" and not self.consent.again:
+            with self._holding_the_others():
+                self._doubts.refuse_a_repeat(self._keeper.former_job(self._outlet) if kind == "request" else None)
+        self._doubts.refuse_a_gap()
         return True
 
     def review(self, table: TableFacts) -> None:
         refuse_other_environments(self._outlet, table, self.entry)
         if self._outlet.sources and not self.consent.again:
-            self._doubts.refuse_a_ledger_that_differs(table)
-            try:
+            with self._holding_the_others():
+                self._doubts.refuse_a_ledger_that_differs(table)
+                self._doubts.refuse_another_start(table, self._keeper.is_a_neighbour)
                 self._doubts.refuse_rows_that_are_there(table, self._keeper.is_a_neighbour)
-            except ReadFromStart:
-                self._keeper.may_be_lost = True
-                raise
 
     def freeze(self) -> Path:
         keeper = self._keeper
@@ -107,6 +118,15 @@ class BookTicket:
     def refused(self) -> None:
         self._keeper.withdraw(self._account)
 
+    @contextmanager
+    def _holding_the_others(self) -> Iterator[None]:
+        """While nothing has taken the batch, the user can still say where it should have started."""
+        try:
+            yield
+        except BooksInDoubt:
+            self._keeper.may_be_behind |= not all(map(self._keeper.is_kept, self._batches))
+            raise
+
     def _admit_for_its_date(self, digest: str) -> bool:
         """Without batches, a date's work is known by its rows."""
         consent, day, again = self.consent, self._attempt.date, self._keeper.commands.run("--again")
@@ -114,7 +134,12 @@ class BookTicket:
         if consent.again or consent.is_new_work:
             return True
         earlier = self._account.completed.get(day)
-        if earlier in (digest, ANY_ROWS):
+        if earlier and earlier.startswith(FINAL) and earlier != FINAL + digest:
+            self.warnings.append(
+                f"An earlier try at this date made this write with other rows, so these weren't written. To write them too, {again}."
+            )
+            return False
+        if earlier in (digest, FINAL + digest):
             self.notes.append("An earlier try at this date made this write, so it wasn't made again.")
             return False
         if self._outlet.kind != "append":
@@ -127,6 +152,10 @@ class BookTicket:
         if consent.names_its_date and any(first <= day <= last for first, last in self._account.succeeded):
             raise NodeError(f"The rows of {day} have been appended. To add them once more, add --again.")
         return True
+
+
+def as_final(digest: str) -> str:
+    return digest and FINAL + digest.removeprefix(FINAL)
 
 
 def new_attempt(outlet: Outlet, environment: Environment, portion: Portion | None, held: Sequence[Held]) -> Attempt:

@@ -15,7 +15,7 @@ from querylane_tui.core.run.intake import Loaded
 from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.restoring import anew_table
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Account, Batch, Feed, Held, Reading
+from querylane_tui.store.books import FILES_NAMED, Account, Batch, Feed, Held, Reading
 from querylane_tui.store.records import Execution
 
 
@@ -33,6 +33,7 @@ def loaded_by(context: RunContext, name: str) -> Loaded:
     keys = list(_declared_keys(keeper.job, name))
     if context.plan.request.reset:
         return Loaded(keys=keys)
+    kinds = {account.kind for account in keeper.books.accounts.values() if name in account.sources}
     feed = keeper.books.feeds.get(name)
     return Loaded(
         keeper.watermarks.get(name, {}),
@@ -40,6 +41,7 @@ def loaded_by(context: RunContext, name: str) -> Loaded:
         partial(keeper.progress.files, name),
         partial(keeper.progress.samples_of, name),
         keys,
+        only_upserts=kinds == {"upsert"},
     )
 
 
@@ -150,7 +152,10 @@ def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> 
         rejected=sum(output.rows for output in outputs.values() if output.quarantined),
         position=context.recorder.redact(intake.position),
         from_start=from_start,
+        has_everything=request.reset or (from_start and before is None),
         is_vouched_for=is_vouched_for,
+        start=", ".join(f"{param} = {mark.text}" for param, mark in keeper.watermarks.get(name, {}).items()),
+        files=intake.files[:FILES_NAMED],
         corrected=intake.corrected,
     )
     feed = Feed(

@@ -37,7 +37,8 @@ class RunPlan:
     def consent(self) -> Consent:
         request = self.request
         is_a_firing = request.trigger == "schedule"
-        return Consent(request.again, request.accept, is_a_firing, request.date is not None and not is_a_firing)
+        names_its_date = request.date is not None and not is_a_firing
+        return Consent(request.again, request.accept, request.reset, is_a_firing, names_its_date)
 
 
 @dataclass(frozen=True, repr=False)

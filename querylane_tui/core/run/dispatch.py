@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from querylane_tui.core.books.outlets import Outlet, targets_of
-from querylane_tui.core.books.portions import Portion
+from querylane_tui.core.books.portions import Portion, repeats_within
 from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.tickets import BookTicket, new_attempt
 from querylane_tui.core.connectors.resources import Destination
@@ -130,6 +130,8 @@ class Dispatch:
             report = self._reports[write.export]
             said = [*execution.written, *(note for ticket in tickets.values() for note in ticket.notes)]
             report.notes += (f"{self._title(write.portion)}{note}" for note in said)
+            for warning in (each for ticket in tickets.values() for each in ticket.warnings):
+                execution.warn(warning)
             if report is not execution.report:
                 report.started_at = report.started_at or now()
                 report.seconds = round(report.seconds + time.monotonic() - started, 3)
@@ -145,6 +147,8 @@ class Dispatch:
             else:
                 replay = self._replay(portion.batches)
                 execution, environment, held = replay.export(write.export), replay.environment, replay.held
+                self._reports[write.export].notes += replay.remarks
+                replay.remarks.clear()
             outlets = [outlet for outlet in write.outlets if self._may_replace(outlet, environment, portion)]
         except Waiting:
             return None, {}
@@ -188,7 +192,15 @@ class Dispatch:
     def _may_replace(self, outlet: Outlet, environment: Environment, portion: Portion | None) -> bool:
         """A dated file that the books don't know may hold batches that this write would drop. Raises NodeError."""
         keeper, account = self._keeper, self._keeper.account(outlet)
-        if portion is None or outlet.kind != "whole" or not outlet.is_dated or portion.place in account.filed:
+        if portion is None or outlet.kind != "whole":
+            return True
+        if not self._consent.again and (batch := repeats_within(portion)):
+            raise NodeError(
+                f"It would hold rows twice, since {batch.node} has read {', '.join(batch.corrected) or 'them'} again."
+                f" To write it so, {keeper.commands.run('--again')}."
+                f" To leave it as it is, {keeper.commands.state(f'skip {outlet.export}')}."
+            )
+        if not outlet.is_dated or portion.place in account.filed:
             return True
         target = targets_of(keeper.job.nodes[outlet.export], environment)[outlet.number].resource
         if not isinstance(target, Destination) or not target.path.exists():
@@ -210,7 +222,7 @@ class Dispatch:
     def _title(self, portion: Portion | None) -> str:
         if portion is None or not portion.owed:
             return ""
-        first = portion.owed[0]
+        first = next((batch for batch in portion.owed if batch in portion.batches), portion.latest)
         if first.kind != "read":
             return f"{first.kind.capitalize()} rows: "
         return "" if first.run == self._context.recorder.run else f"Owed since run {first.run}: "
@@ -222,8 +234,9 @@ class Dispatch:
             report.status = "cancelled"
             return _Failed()
         title, advice = self._title(portion), ""
-        if title:
-            advice = f" To give up those rows, {self._keeper.commands.state(f'skip {export}')}."
+        skip = self._keeper.commands.state(f"skip {export}")
+        if title and skip not in str(error):
+            advice = f"{'.' * (not str(error).endswith('.'))} To give up those rows, {skip}."
         report.fail(f"{title}{error}{advice}")
         return _Failed()
 

@@ -1,16 +1,17 @@
 """Short texts that stand for rows, in SQL that every engine reads."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
-from querylane_tui.core.engines.base import Rows
-from querylane_tui.core.sql.scanner import nesting
+from querylane_tui.core.engines.base import Rows, Value
+from querylane_tui.core.sql.scanner import Token, nesting, scan
 from querylane_tui.core.sql.script import Block
 
 AGGREGATES = "aggregates"
-_VOLATILE = {
-    *("NOW", "TODAY", "CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME", "'NOW'"),
-    *("CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "GET_CURRENT_TIMESTAMP", "UNIX_TIMESTAMP"),
-    *("SYSDATE", "CURDATE", "UTC_TIMESTAMP", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "ROW_NUMBER"),
+_CLOCKS = {"CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME", "UTC_TIMESTAMP", "'NOW'"}
+_FUNCTIONS = {
+    *("NOW", "TODAY", "CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "GET_CURRENT_TIMESTAMP"),
+    *("SYSDATE", "CURDATE", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "ROW_NUMBER"),
 }
 _ITEM_STARTS = {",", "SELECT"}
 _LIMITING = {"LIMIT", "FETCH", "TOP", "QUALIFY", "SAMPLE", "TABLESAMPLE"}
@@ -18,9 +19,9 @@ _AGGREGATING = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LI
 
 
 def fingerprint(rows: Rows, columns: Sequence[str]) -> str:
-    """Of these columns' values, whatever their order and the scale of their numbers."""
+    """Of these columns' values, whatever their order, the scale of their numbers and the time zone of the run."""
     values = rows.values()
-    parts = [f"coalesce(md5({values[name].comparable_text}), '-')" for name in sorted(columns)]
+    parts = [f"coalesce(md5({_steady_text(values[name])}), '-')" for name in sorted(columns)]
     return f"""md5(concat({", ".join(["''", *parts])}))"""
 
 
@@ -28,10 +29,19 @@ def steady_columns(rows: Rows, block: Block) -> list[str]:
     """All but those that the query fills from the clock or by chance, which differ each time that a row is read."""
     code = [token for token in block.tokens if token.is_code]
     volatile = set()
-    for index, token in enumerate(code[1:], 1):
-        if code[index - 1].keyword == "AS" and _is_volatile_before(block, index - 1):
+    for index, token in enumerate(code[:-1]):
+        ends_an_item = code[index + 1].keyword in (",", "FROM") and token.kind in ("word", "quoted")
+        if ends_an_item and _is_volatile_before(code, index + 1):
             volatile.add(token.text.strip('"`').lower())
-    return [name for name in rows.values() if name.lower() not in volatile]
+
+    # A column without an alias is named by its expression, or by its function.
+    called = {token.keyword for token, after in pairwise(code) if token.keyword in _FUNCTIONS and after.text == "("}
+    unnamed = called | (_CLOCKS & {token.text.upper() for token in code})
+    return [
+        name
+        for name in rows.values()
+        if name.lower() not in volatile and unnamed.isdisjoint(token.text.upper() for token in scan(name))
+    ]
 
 
 def why_not_row_by_row(block: Block) -> str | None:
@@ -60,13 +70,25 @@ def likely_identity(columns: Collection[str], declared: Sequence[Sequence[str]])
     return []
 
 
-def _is_volatile_before(block: Block, alias: int) -> bool:
+def is_a_sure_key(identity: Sequence[str], declared: Sequence[Sequence[str]]) -> bool:
+    """A first column such as `customer_id` may be a key, or refer to one."""
+    return [name.lower() for name in identity] in (["id"], *([name.lower() for name in key] for key in declared))
+
+
+def _steady_text(value: Value) -> str:
+    return f"CAST({value.seconds} AS STRING)" if value.family == "moment" else value.comparable_text
+
+
+def _is_volatile_before(code: Sequence[Token], end: int) -> bool:
+    """Whether the item of a select list that ends here calls the clock or chance."""
     depth = 0
-    for token in reversed([token for token in block.tokens if token.is_code][:alias]):
+    for index in reversed(range(end)):
+        token = code[index]
         depth -= nesting(token)
         if depth < 0 or (depth == 0 and token.keyword in _ITEM_STARTS):
             return False
         is_the_date = token.kind == "ref" and token.name.startswith("run_date")
-        if is_the_date or token.text.upper() in _VOLATILE:
+        is_a_call = token.keyword in _FUNCTIONS and code[index + 1].text == "("
+        if is_the_date or is_a_call or token.text.upper() in _CLOCKS:
             return True
     return False

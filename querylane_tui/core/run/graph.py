@@ -214,7 +214,7 @@ class GraphRun:
         executions = {name: execution for name, (execution, _) in self._started.items()}
         enter_batches(self._context, executions, self._results)
         dispatch = Dispatch(self._context, dict(self._results))
-        for group in sorted(self._plan.exports.groups, key=self._is_asked_first, reverse=True):
+        for group in sorted(self._plan.exports.groups, key=self._precedence):
             names = [name for name in group if name in self._tasks and name not in self._reports]
             names = [name for name in names if name not in self._plan.only_checked]
             if not names or self._control.cancelled.is_set():
@@ -233,10 +233,13 @@ class GraphRun:
             for name, report in writing.result().items():
                 self._record(name, report)
 
-    def _is_asked_first(self, group: list[str]) -> bool:
-        """A database can tell whether the books were lost, which a webhook can't."""
+    def _precedence(self, group: list[str]) -> int:
+        """Appends go first, and then requests: if they find that the books are behind, no other export is written."""
         waits = any(other not in group for name in group for other in self._job.nodes[name].after)
-        return not waits and any(map(self._keeper.is_starting, group))
+        kinds = {outlet.kind for name in group for outlet in self._keeper.outlets_of(name) if outlet.sources}
+        if waits or kinds.isdisjoint({"append", "request"}):
+            return 2
+        return 0 if "append" in kinds else 1
 
     def _holding_back(self, names: list[str]) -> str | None:
         """An export that takes batches can be paid later, so only `after` makes it wait, or makes others wait for it."""
@@ -245,7 +248,7 @@ class GraphRun:
         for other, report in self._reports.items():
             has_failed = report.status in ("failed", "cancelled")
             is_behind = has_failed or other in self._held_back or report.owed > 0
-            holds_all = self._keeper.may_be_lost or not (is_fed or self._is_fed(other))
+            holds_all = self._keeper.may_be_behind or not (is_fed or self._is_fed(other))
             if (has_failed and holds_all) or (is_behind and other in after):
                 self._held_back.update(names)
                 return other

@@ -13,7 +13,7 @@ from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.watermarks import Follower, seen_table
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Advance, LoadedFile, Watermark, Window
+from querylane_tui.store.books import Advance, LoadedFile, Sample, Watermark, Window
 from querylane_tui.store.records import NodeReport
 
 _FILES_NAMED = 5
@@ -26,9 +26,11 @@ class Loaded:
     watermarks: dict[str, Watermark] = field(default_factory=dict)
     windows: dict[str, Window] = field(default_factory=dict)
     files: Callable[[str], Sequence[tuple[str, str, str]]] = lambda param: ()
-    samples: Callable[[str], set[str] | None] = lambda name: None
+    samples: Callable[[str], list[Sample] | None] = lambda name: None
     keys: Sequence[Sequence[str]] = ()
     """The column lists that the job declares to be the key of its rows."""
+    only_upserts: bool = False
+    """Whether all its exports are upserts, to which an edit and a new row are the same."""
 
 
 class Intake:
@@ -40,6 +42,7 @@ class Intake:
         self.unsure: dict[str, str] = {}
         """By output, the table of those that may as well be new."""
         self.position = ""
+        self.files: list[str] = []
         self._task = task
         self._loaded = loaded
         self._report = report
@@ -73,6 +76,8 @@ class Intake:
                 self._new_files[param] = sizes
                 self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})
                 self.position = f"the file {max(sizes)}"
+                self.files = sorted([*self.files, *sizes])
+                self._warn_of_renamed_files(param, source, loaded)
                 more = f" and {len(sizes) - _FILES_NAMED:,} more" if len(sizes) > _FILES_NAMED else ""
                 notes.append(f"{counted(len(sizes), 'new file')}: {', '.join(list(sizes)[:_FILES_NAMED])}{more}.")
         return notes
@@ -87,13 +92,14 @@ class Intake:
             sifted = follower.sifted
             if follower.output == name and sifted.edited:
                 self.edited[name] = edited_table(name), sifted.edited.rows
-            if follower.output == name and sifted.unsure:
+            if follower.output == name and sifted.unsure and not self._loaded.only_upserts:
                 sifted.unsure.quarantined = True
                 self.unsure[name] = unsure_table(name)
                 self._report.outputs[unsure_table(name)] = sifted.unsure
                 self._warn(
-                    f"{counted(sifted.unsure.rows, 'row')} may be new, or edits of loaded rows, and wait in"
-                    f" {unsure_table(name)}; `run --requeue` delivers them. A `unique` check on the key tells the two apart."
+                    f"{counted(sifted.unsure.rows, 'row')} in {unsure_table(name)} may have been loaded before."
+                    " If they are new, `run --requeue` delivers them; if not, `state JOB forget-quarantined` drops them."
+                    " A `unique` check on the key tells an edit from a new row."
                 )
 
     def finish(self, session: Session, result: str) -> None:
@@ -110,18 +116,24 @@ class Intake:
                 positions.append(f"{name} = {reached.text}")
         self.position = ", ".join(positions) or self.position
 
+    def _warn_of_renamed_files(self, param: str, source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> None:
+        """A rename keeps the modification time, which tells it from another delivery of the same content."""
+        gone = {(digest, stamp.split()[1]): name for name, digest, stamp in loaded if name not in source.listing}
+        for file in self.advance.files[param]:
+            if old := gone.get((file.digest, file.stamp.split()[1])):
+                self._warn(f"{file.name} seems to be {old}, which was loaded before, under another name.")
+                self.corrected.append(file.name)
+
     def _recognise_files(self, session: Session, step: Step, param: str) -> None:
         sizes, total = self._new_files.pop(param), self._report.outputs[step.block.name].rows
         rows = session.rows(step.block.name, None)
         columns = steady_columns(rows, step.block)
         # The sums of a corrected file differ from the old ones, although most of its rows don't.
         has_its_rows = why_not_row_by_row(step.block) is None
-        self.corrected += corrected_files(
-            rows if has_its_rows else None, columns, self._reused[param], self._loaded.samples
-        )
+        self.corrected += corrected_files(rows if has_its_rows else None, self._reused[param], self._loaded.samples)
         if has_its_rows:
             sample, sampled = take_sample(rows, columns, total, sizes)
-            self.advance.sample += sample
+            self.advance.samples.append(sample)
             self.advance.files[param] = [
                 LoadedFile(each.name, each.digest, each.stamp, each.name in sampled)
                 for each in self.advance.files[param]

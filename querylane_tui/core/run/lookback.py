@@ -8,6 +8,7 @@ from typing import Any
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.quantities import seconds_in
+from querylane_tui.core.run.watermark_values import units_a_second
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.store.books import Watermark
 
@@ -15,15 +16,17 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?)?")
 _AN_HOUR = 3600
 
 
-def behind(mark: Watermark, param: Param, *, steps_over_ties: bool) -> Watermark:
-    """`steps_over_ties` says that the query has `column > mark`. Raises NodeError."""
+def behind(mark: Watermark, param: Param, is_compared: bool) -> Watermark:
+    """`is_compared` says that the query has `column > mark`. Raises NodeError."""
     if param.lookback == 0:
         return mark
     if mark.kind == "number":
         if isinstance(param.lookback, str):
             raise NodeError(f"{mark.column} is a number, so its lookback is one too, such as lookback = 100.")
         value = value_of(mark)
-        default = 1 if steps_over_ties and isinstance(value, int) else 0
+        default = 1 if is_compared and isinstance(value, int) else 0
+        if units := units_a_second(mark.column, value):
+            default = _AN_HOUR * units
         return Watermark(mark.column, mark.kind, str(value - (param.lookback or default)))
     if param.lookback is not None and not (isinstance(param.lookback, str) and _ISO.match(mark.text)):
         raise NodeError(f'A lookback is a duration, such as "3d", for a date or a time. {mark.column} is {mark.text}.')

@@ -8,7 +8,7 @@ from querylane_tui.core.connectors.resources import SourceFiles, stamp_of
 from querylane_tui.core.engines.base import Rows
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.fingerprints import fingerprint
-from querylane_tui.store.books import LoadedFile
+from querylane_tui.store.books import LoadedFile, Sample
 
 _SAMPLED_ROWS_A_FILE = 64
 _MOST_SAMPLED_ROWS = 1024
@@ -45,27 +45,33 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "blake2b").hexdigest()[:32]
 
 
-def take_sample(rows: Rows, columns: Sequence[str], total: int, sizes: dict[str, int]) -> tuple[list[str], set[str]]:
+def take_sample(rows: Rows, columns: Sequence[str], total: int, sizes: dict[str, int]) -> tuple[Sample, set[str]]:
     """Fingerprints of rows from all over the batch, and the files that are large enough to have some among them."""
     wanted = min(_SAMPLED_ROWS_A_FILE * len(sizes), _MOST_SAMPLED_ROWS)
     stride = total // wanted + 1
     chosen = rows.every(stride)
     sample = [text for (text,) in rows.ask(f"SELECT DISTINCT {_short_fingerprint(rows, columns)} FROM {chosen}")]
     smallest = _FEWEST_ROWS_TO_RECOGNISE * sum(sizes.values()) / wanted
-    return sample, {name for name, size in sizes.items() if stride == 1 or size >= smallest}
+    return Sample(tuple(columns), sample), {name for name, size in sizes.items() if stride == 1 or size >= smallest}
 
 
 def corrected_files(
-    rows: Rows | None, columns: Sequence[str], reused: Sequence[str], samples_of: Callable[[str], set[str] | None]
+    rows: Rows | None, reused: Sequence[str], samples_of: Callable[[str], list[Sample] | None]
 ) -> list[str]:
     """Of the names that were loaded before, all but those known to have no row in common with what they held."""
 
     def may_repeat(name: str) -> bool:
-        sample = samples_of(name)
-        if rows is None or sample is None:
+        samples = samples_of(name)
+        if rows is None or samples is None or not rows.values().keys() >= set(samples[0].columns):
             return True
-        listed = ", ".join(f"'{each}'" for each in sorted(sample))
-        return bool(sample) and rows.count([f"{_short_fingerprint(rows, columns)} IN ({listed})"]) != [0]
+        by_columns: dict[tuple[str, ...], list[str]] = {}
+        for sample in samples:
+            if sample.fingerprints and rows.values().keys() >= set(sample.columns):
+                by_columns.setdefault(sample.columns, []).extend(f"'{each}'" for each in sample.fingerprints)
+        matches = [
+            f"{_short_fingerprint(rows, names)} IN ({', '.join(listed)})" for names, listed in by_columns.items()
+        ]
+        return bool(matches) and any(rows.count(matches))
 
     return [name for name in reused if may_repeat(name)]
 

@@ -8,6 +8,8 @@ from querylane_tui.core.run.fingerprints import fingerprint
 from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.store.records import Output
 
+SEEN_COLUMNS = "seen_value, seen_key, seen_row, seen_aside"
+
 
 @dataclass(frozen=True)
 class Marking:
@@ -16,11 +18,15 @@ class Marking:
     column: str
     identity: Sequence[str]
     steady: Sequence[str]
+    is_sure: bool
+    """Whether the identity is known to be a key."""
 
-    def select(self, rows: Rows) -> str:
+    def select(self, rows: Rows, *, is_aside: bool = False) -> str:
+        """`is_aside` marks quarantined rows, whose corrections are new to every export."""
         key = fingerprint(rows, list(dict.fromkeys([self.column, *self.identity])))
         value = rows.values()[self.column].sql
-        return f"{value} AS seen_value, {key} AS seen_key, {fingerprint(rows, self.steady)} AS seen_row"
+        row = fingerprint(rows, self.steady)
+        return f"{value} AS seen_value, {key} AS seen_key, {row} AS seen_row, {str(is_aside).lower()} AS seen_aside"
 
 
 @dataclass
@@ -33,6 +39,8 @@ class Sifted:
     """Those of the edited rows that may as well be new."""
     remembered: str = ""
     """A source of what was seen before and still holds."""
+    read_again: str = ""
+    """A query of the fingerprints that were seen, and have come again."""
 
 
 def edited_table(output: str) -> str:
@@ -53,16 +61,16 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
     )
     tally = rows.stage(
         f"""SELECT seen_key, seen_row, sum(was) AS was, sum(is_now) AS is_now,
-            sum(greatest(sum(was) - sum(is_now), 0)) OVER (PARTITION BY seen_key) AS gone,
+            sum(greatest(sum(was_loaded) - sum(is_now), 0)) OVER (PARTITION BY seen_key) AS gone,
             sum(greatest(sum(is_now) - sum(was), 0)) OVER (PARTITION BY seen_key) AS come
         FROM (
-            SELECT seen_key, seen_row, 1 AS was, 0 AS is_now FROM {seen.source}
+            SELECT seen_key, seen_row, 1 AS was, if(seen_aside, 0, 1) AS was_loaded, 0 AS is_now FROM {seen.source}
             UNION ALL
-            SELECT seen_key, seen_row, 0, 1 FROM {read}
+            SELECT seen_key, seen_row, 0, 0, 1 FROM {read}
         ) AS both_nights GROUP BY seen_key, seen_row"""
     )
-    # Without an identity, an edit looks the same as one row deleted and another added.
-    is_unsure = "t.come > t.gone" if marking.identity else "true"
+    # Without a key, an edit looks the same as one row deleted and another added.
+    is_unsure = "t.come > t.gone" if marking.is_sure else "true"
     surplus = "greatest(is_now - was, 0)"
     [(repeated, edited, unsure)] = rows.ask(
         f"SELECT sum(least(was, is_now)), sum(if(gone > 0, {surplus}, 0)),"
@@ -70,6 +78,7 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
     )
     replaced = f"SELECT seen_row FROM {tally} WHERE is_now = 0 AND come > 0"
     sifted = Sifted(repeated=int(repeated or 0), remembered=seen.source)
+    sifted.read_again = f"SELECT seen_row FROM {tally} WHERE is_now > 0"
     if not repeated and not edited:
         return sifted
     judged = f"""(
@@ -89,6 +98,20 @@ def sift(session: Session, output: str, seen: Rows, marking: Marking, dialect: D
         sifted.unsure = store(unsure_table(output), "IN", "is_edited AND NOT is_repeated AND is_unsure")
     sifted.new = store(output, "NOT IN", "is_edited OR is_repeated")
     return sifted
+
+
+def set_aside_up_to(session: Session, output: str, marking: Marking, bound: str, dialect: Dialect) -> Sifted:
+    """Where nothing is remembered, a row at or before the watermark has probably been loaded."""
+    rows = session.rows(output, None)
+    is_behind = f"coalesce({rows.values()[marking.column].sql} <= {bound}, false)"
+    if rows.count([is_behind]) == [0]:
+        return Sifted()
+    select = f"SELECT {', '.join(map(dialect.identifier, rows.values()))} FROM {rows.source} WHERE"
+    return Sifted(
+        edited=session.store(edited_table(output), f"{select} {is_behind} {rows.order}"),
+        unsure=session.store(unsure_table(output), f"{select} {is_behind} {rows.order}"),
+        new=session.store(output, f"{select} NOT {is_behind} {rows.order}"),
+    )
 
 
 def _may_have_been_seen(rows: Rows, seen: Rows, marking: Marking) -> str:

@@ -36,6 +36,8 @@ class Replay:
         variables = {} if context.plan.request.accept else latest.variables
         self.environment = context.keeper.environment_of(latest.date, variables)
         self.held: list[Held] = []
+        self.remarks: list[str] = []
+        """For the Log, until an export's report has taken them."""
         self._context = context
         self._job = context.plan.job
         self._batches = batches
@@ -106,6 +108,7 @@ class Replay:
         if report.status == "failed":
             evidence = f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`." * bool(report.outputs)
             raise NodeError(f"{node.name}: {(report.error or '').rstrip('.')}.{evidence}")
+        self.remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if held)
         self.held += (replace_fields(each, execution=shown_as) for each in held)
         self._results[node.name] = done
         return execution

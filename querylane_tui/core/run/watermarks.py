@@ -1,34 +1,26 @@
 """Follows one watermark through a node's execution: what was loaded before, how far it gets, where it starts next."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from querylane_tui.core.engines.base import Rows, Session, Value
 from querylane_tui.core.engines.comparisons import position_of
 from querylane_tui.core.gates.check import rejected_name
-from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.run import lookback
-from querylane_tui.core.run.fingerprints import AGGREGATES, likely_identity, steady_columns, why_not_row_by_row
-from querylane_tui.core.run.overlap import Marking, Sifted, edited_table, sift
+from querylane_tui.core.run.fingerprints import AGGREGATES, is_a_sure_key, likely_identity, steady_columns
+from querylane_tui.core.run.overlap import SEEN_COLUMNS, Marking, Sifted, edited_table, set_aside_up_to, sift
 from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.watermark_use import ONLY_A_LABEL, WatermarkUse
+from querylane_tui.core.run.watermark_values import is_ahead, refuse_text_out_of_order
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import Param
-from querylane_tui.core.sql.scanner import Token, scan
-from querylane_tui.core.sql.script import Block
-from querylane_tui.core.sql.statements import compile_block
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import Watermark, Window
-from querylane_tui.store.records import NodeReport, Output
-
-_BEFORE_A_CONDITION = {"WHERE", "AND", "("}
-_AFTER_A_CONDITION = {"", "AND", "ORDER", ")"}
-_COMPARISON = re.compile(r"(\S+) (?:\S+ \. )?\S+ (> =|>=|>)$")
-_NULL_PROBE = "#nulls"
-_ONLY_A_LABEL = "doesn't choose its rows by it"
+from querylane_tui.store.records import NodeReport
 
 
 def seen_table(param: str) -> str:
@@ -54,265 +46,174 @@ class Follower:
         self._param = param
         self._column = param.argument or ""
         self._before = reached if reached and reached.column == self._column else None
-        self._window = window if window and window.column == self._column else None
+        self._window = window if window and window.column == self._column else Window(self._column, self._before)
+        self._start = task.arguments.today.get(param.name, task.arguments.values[param.name])
         self._keys = keys
         self._warn = warn
         self._dialect = task.node.script.dialect
-        self._blocks = [block for block in task.node.script.blocks if block.role == "output"]
+        self._use = WatermarkUse(task, param)
+        self._seen = seen_table(param.name)
         self._marking: Marking | None = None
 
     def notice(self, session: Session, step: Step, report: NodeReport) -> None:
         """After each output is computed, and before anything is made from it. Raises NodeError."""
         name = step.block.name
-        names = [column.name for column in report.outputs[name].columns]
+        read = report.outputs[name]
+        names = [column.name for column in read.columns]
         position = position_of(self._column, names)
-        later = self._blocks[self._blocks.index(step.block) + 1 :]
-        if self.output or position is None or (not self._uses(step.block) and any(map(self._uses, later))):
+        if self.output or position is None or not self._use.may_follow(name):
             return
         self.output = name
-        rows = session.rows(name, None)
-        identity = likely_identity(names, self._keys)
-        if self._window and self._window.seen and set(names) >= set(self._window.identity):
-            identity = self._window.identity or identity * self._is_forgotten(session)
-        self._marking = Marking(names[position], identity, steady_columns(rows, step.block))
-        if self._window and self._window.seen and report.outputs[name].rows:
-            seen = session.rows(seen_table(self._param.name), None)
-            self.sifted = sift(session, name, seen, self._marking, self._dialect)
+        identity = self._identity(session, names)
+        steady = steady_columns(session.rows(name, None), step.block)
+        self._marking = Marking(names[position], identity, steady, is_a_sure_key(identity, self._keys))
+        if not read.rows or self._use.hindrance(name, is_sifted=True) == ONLY_A_LABEL:
+            return
+        self._warn_of_a_full_limit(name, read.rows, identity)
+        if self._window.seen:
+            self.sifted = sift(session, name, session.rows(self._seen, None), self._marking, self._dialect)
+        elif self._before and self._window.since == self._before:  # set by hand, or upgraded
+            bound = self._dialect.literal(value_of(self._before))
+            self.sifted = set_aside_up_to(session, name, self._marking, bound, self._dialect)
         if self.sifted.new:
-            self.sifted.new.seconds = report.outputs[name].seconds
+            self.sifted.new.seconds = read.seconds
             report.outputs[name] = self.sifted.new
 
     def finish(self, session: Session, report: NodeReport, result: str) -> tuple[Watermark | None, Window]:
         """The watermark if it moves, and the next run's window. Raises NodeError."""
-        start = self._task.arguments.today.get(self._param.name, self._task.arguments.values[self._param.name])
-        window = self._window or Window(self._column, self._before)
         has_rows = any(output.rows for output in report.outputs.values())
-        output = self._followed(report.outputs) if has_rows else self.output
+        output = self._use.followed(report.outputs) if has_rows else self.output
         if output is None:
-            return None, window
-        hindrance = self._hindrance(output)
-        tables = [table for table in (output, rejected_name(output)) if table in report.outputs]
-        tables = [table for table in tables if report.outputs[table].rows]
-        mark = self._greatest(session, tables, value_of(self._before) if self._before else start, hindrance, report)
-        reached = mark or self._before
-        since = window.since
-        if reached:
-            ties = self._comparison(output) is not None
-            wanted = reached if hindrance else lookback.behind(reached, self._param, steps_over_ties=ties)
-            # Never further back than now: of what was loaded before that, nothing is remembered.
-            since = wanted if lookback.is_after(value_of(wanted), start) else since
-        self._say(report, mark, start, hindrance)
-        if not hindrance:
-            self._look_for_nulls(session, output, report)
+            return None, self._window
+        hindrance = self._use.hindrance(output, is_sifted=output == self.output)
+        tables = [
+            name for name in (output, rejected_name(output)) if name in report.outputs and report.outputs[name].rows
+        ]
+        mark = self._greatest(session, tables, hindrance, report)
+        since = self._next_start(mark or self._before, output, hindrance)
+        self._say(report, mark, hindrance)
+        probe = None if hindrance else self._use.null_probe(output)
+        if probe and session.finds_rows(probe):
+            self._warn(
+                f"Rows whose {self._column} is null are never loaded. Fill it with coalesce(), or add"
+                f" `AND {self._column} IS NOT NULL` if they aren't wanted."
+            )
         tables += [edited_table(output)] if self.sifted.edited else []
-        if hindrance == _ONLY_A_LABEL:
+        if hindrance == ONLY_A_LABEL or output != self.output or self._marking is None:
             return mark, Window(self._column, since)
-        if not tables or self._marking is None:
-            return mark, Window(self._column, since, window.seen, window.identity)
-        self._remember(session, tables, since, keeps_ties=hindrance != AGGREGATES)
+        if not tables:
+            return mark, Window(self._column, since, self._window.seen, self._window.identity)
+        self._remember(session, output, tables, since, hindrance)
         return mark, Window(self._column, since, result, list(self._marking.identity))
 
-    def _is_forgotten(self, session: Session) -> bool:
-        """Keys made with another identity wouldn't match, so it can change only while nothing is remembered."""
-        return session.rows(seen_table(self._param.name), None).count(["true"]) == [0]
+    def _identity(self, session: Session, columns: Sequence[str]) -> Sequence[str]:
+        """Keys made with another identity wouldn't match, so it changes only while nothing is remembered."""
+        window, likely = self._window, likely_identity(columns, self._keys)
+        if likely == window.identity or not window.seen or not set(columns) >= set(window.identity):
+            return likely
+        return likely if session.rows(self._seen, None).count(["true"]) == [0] else window.identity
 
-    def _uses(self, block: Block) -> int:
-        return sum(token.kind == "ref" and token.name == self._param.name for token in block.tokens)
-
-    def _followed(self, outputs: Mapping[str, Output]) -> str:
-        column = self._column.lower()
-        columns = {block.name: [each.name.lower() for each in outputs[block.name].columns] for block in self._blocks}
-        having = [name for name, names in columns.items() if column in names]
-        if not having:
-            known = [name for names in columns.values() for name in names]
-            raise NodeError(f"The watermark needs it in an output. {unknown('column', self._column, known)}")
-        using = [block.name for block in self._blocks if block.name in having and self._uses(block)]
-        rivals = [each for each in self._watermarks() if (each.argument or "").lower() == column]
-        if using[1:] or (not using and having[1:] and rivals[1:]):
-            raise NodeError(
-                f"{self._param.name} could follow {' or '.join(using or having)}."
-                " Give each its own watermark, and use it in that query."
+    def _warn_of_a_full_limit(self, output: str, rows: int, identity: Sequence[str]) -> None:
+        limit = self._use.limit(output)
+        has_no_ties = [name.lower() for name in identity] == [self._column.lower()]
+        if limit is not None and rows >= limit and not (has_no_ties and self._use.is_ordered(output)):
+            self._warn(
+                f"The query filled its LIMIT of {limit:,}, so the watermark may pass rows that it cut off."
+                " Raise the limit, or order by a watermark that no two rows share."
             )
-        return (using or having)[0]
 
-    def _watermarks(self) -> list[Param]:
-        return [param for param in self._task.node.script.params.values() if param.type == "watermark"]
-
-    def _hindrance(self, output: str) -> str | None:
-        """Why rows that are read again couldn't all be recognised and dropped."""
-        block = next(block for block in self._blocks if block.name == output)
-        uses = sum(map(self._uses, self._blocks))
-        names = {token.name for token in block.tokens if token.kind == "ref"}
-        reading_outside = [
-            step.block.name
-            for step in self._task.steps
-            if step.block.role == "output" and not reads_only(step, self._task.node.script.outputs)
-        ]
-        if self._is_a_label(block):
-            return _ONLY_A_LABEL
-        if output != self.output or uses != self._uses(block) or (not uses and reading_outside != [output]):
-            return "isn't the only one that the watermark decides"
-        if uses > 1 or sum(param.name in names for param in self._watermarks()) > 1:
-            return "uses a watermark more than once"
-        return why_not_row_by_row(block)
-
-    def _is_a_label(self, block: Block) -> bool:
-        """Whether it stands only in the select list, as in `updated_at > {{ since }} AS is_new`."""
-        words = [token.keyword for token in block.tokens]
-        used = [n for n, token in enumerate(block.tokens) if token.kind == "ref" and token.name == self._param.name]
-        return bool(used) and words.count("SELECT") == 1 and {"FROM", "WHERE"}.isdisjoint(words[: used[-1]])
-
-    def _comparison(self, output: str) -> tuple[Block, int] | None:
-        """The output's block, and where the `>` of a plain `column > {{ since }}` is among its tokens."""
-        block = next(block for block in self._blocks if block.name == output)
-        code = [index for index, token in enumerate(block.tokens) if token.is_code]
-        words = [block.tokens[index].keyword or block.tokens[index].text for index in code]
-        for n, index in enumerate(code):
-            token = block.tokens[index]
-            if (
-                token.kind != "ref"
-                or token.name != self._param.name
-                or "".join(words[n + 1 : n + 2]) not in _AFTER_A_CONDITION
-            ):
-                continue
-            before = " ".join(words[max(n - 6, 0) : n])
-            match = _COMPARISON.search(before)
-            if match and match[1] in _BEFORE_A_CONDITION:
-                return block, code[n - len(match[2].split())]
-        return None
+    def _next_start(self, reached: Watermark | None, output: str, hindrance: str | None) -> Watermark | None:
+        if reached is None:
+            return self._window.since
+        wanted = reached if hindrance else lookback.behind(reached, self._param, self._use.is_compared(output))
+        # Never further back than now: of what was loaded before that, nothing is remembered.
+        return wanted if lookback.is_after(value_of(wanted), self._start) else self._window.since
 
     def _greatest(
-        self, session: Session, tables: Sequence[str], above: Any, hindrance: str | None, report: NodeReport
+        self, session: Session, tables: Sequence[str], hindrance: str | None, report: NodeReport
     ) -> Watermark | None:
         # Quarantined rows have been dealt with, unless it may be this very value that is wrong with them.
-        is_suspect = any(
-            check.on_fail == "quarantine" and check.mentions(self._column) for check in self._task.node.checks
-        )
+        checks = self._task.node.checks
+        is_suspect = any(check.on_fail == "quarantine" and check.mentions(self._column) for check in checks)
         # A clock without a zone may be this machine's or UTC. Without a look back, only a plain mistake is ahead.
         now = min(datetime.now(UTC).replace(tzinfo=None), datetime.now())
         tomorrow = now + timedelta(days=1)
-        mark = None
+        horizon = tomorrow if hindrance else now
+        found: list[tuple[str, str, str]] = []
         for table in tables:
             rows = session.rows(table, None)
             value = self._value(rows)
-            self._inspect(rows, value, tomorrow, report)
-            if is_suspect and report.outputs[table].quarantined:
-                continue
-            is_ahead = self._is_ahead(value, tomorrow if hindrance else now)
-            if found := session.greatest(table, self._column, above, f"NOT ({is_ahead})"):
-                mark = Watermark(self._column, *found)
-                try:
-                    if mark.kind == "text" and re.match(r"\d{4}-\d\d-\d\d", str(above)):
-                        datetime.fromisoformat(mark.text)
-                    above = value_of(mark)
-                except ValueError:
-                    raise NodeError(
-                        f"The greatest {self._column} is {mark.text}, which can't follow {above} as a watermark."
-                    ) from None
+            self._inspect(rows, value, tomorrow, report, allows_nulls=hindrance == AGGREGATES)
+            if not (is_suspect and report.outputs[table].quarantined):
+                found.append((table, self._column, f"NOT ({is_ahead(self._column, value, horizon)})"))
+        if self._window.seen and self.sifted.repeated:  # loaded while they were in the future, which may have come
+            value = session.rows(self._seen, None).values()["seen_value"]
+            found.append((self._seen, "seen_value", f"NOT (seen_aside OR {is_ahead(self._column, value, horizon)})"))
+        mark, above = None, value_of(self._before) if self._before else self._start
+        for table, column, among in found:
+            if greatest := session.greatest(table, column, above, among):
+                mark = Watermark(self._column, *greatest)
+                above = self._as_a_value(mark, above)
         return mark
+
+    def _as_a_value(self, mark: Watermark, above: Any) -> Any:
+        try:
+            if mark.kind == "text" and re.match(r"\d{4}-\d\d-\d\d", str(above)):
+                datetime.fromisoformat(mark.text)
+            return value_of(mark)
+        except ValueError:
+            raise NodeError(
+                f"The greatest {self._column} is {mark.text}, which can't follow {above} as a watermark."
+            ) from None
 
     def _value(self, rows: Rows) -> Value:
         values = rows.values()
         return list(values.values())[position_of(self._column, list(values)) or 0]
 
-    def _is_ahead(self, value: Value, moment: datetime) -> str:
-        if value.family == "moment":
-            return f"{value.seconds} > {moment.replace(tzinfo=UTC).timestamp()}"
-        if value.family == "varchar":
-            later = f"replace({value.text}, 'T', ' ') > '{moment.isoformat(' ')}'"
-            return f"{value.text} LIKE '____-__-__%' AND {value.text} < ':' AND {later}"
-        return "false"
-
-    def _inspect(self, rows: Rows, value: Value, tomorrow: datetime, report: NodeReport) -> None:
-        """Raises NodeError for text that sorts otherwise than the numbers that it spells."""
-        nulls, ahead = rows.count([f"{value.sql} IS NULL", self._is_ahead(value, tomorrow)])
-        if nulls:
+    def _inspect(self, rows: Rows, value: Value, tomorrow: datetime, report: NodeReport, *, allows_nulls: bool) -> None:
+        nulls, ahead = rows.count([f"{value.sql} IS NULL", is_ahead(self._column, value, tomorrow)])
+        if nulls and not allows_nulls:
             self._warn(f"{self._column} is null in {counted(nulls, 'row')}, which the watermark can't follow.")
         if ahead:
             report.notes.append(
                 f"{self._column} is in the future in {counted(ahead, 'row')}, which the watermark won't pass yet."
             )
-        start = self._before.text if self._before else str(self._task.arguments.values[self._param.name])
-        if value.family != "varchar" or start.strip("0123456789"):
-            return
-        has_other_characters = f"translate({value.text}, '0123456789', '') <> ''"
-        [(others, shortest, longest, least)] = rows.ask(
-            f"SELECT count_if({has_other_characters}), min(length({value.text})), max(length({value.text})),"
-            f" min({value.text}) FROM {rows.source}"
-        )
-        if others or not least:
-            return
-        # Eight digits or more are a date or a time, such as 20261231, and won't gain another.
-        is_padded = least.startswith("0") or longest >= 8 or (start.startswith("0") and len(start) == longest)
-        if shortest != longest or not is_padded:
-            raise NodeError(
-                f"{self._column} is text of digits, in which 100 comes before 99, so the watermark would skip rows."
-                " Cast it to a number in the query."
-            )
-
-    def _look_for_nulls(self, session: Session, output: str, report: NodeReport) -> None:
-        """`column > mark` is never true of a null, so such a row would go unloaded and unseen."""
-        comparison = self._comparison(output)
-        if comparison is None:
-            return
-        block, operator = comparison
-        used = next(n for n, token in enumerate(block.tokens) if token.kind == "ref" and token.name == self._param.name)
-
-        def tokens(sql: str) -> list[Token]:
-            return [token._replace(line=block.line) for token in scan(sql)]
-
-        query = [*block.tokens[:operator], *tokens(" IS NULL "), *block.tokens[used + 1 :]]
-        probe = replace(
-            block, name=_NULL_PROBE, tokens=[*tokens("SELECT 1 AS found FROM ("), *query, *tokens("\n) AS q LIMIT 1")]
-        )
-        arguments = self._task.arguments
-        if not session.finds_rows(compile_block(self._task.node.script, probe, arguments.values | arguments.today)):
-            return
-        self._warn(
-            f"Rows whose {self._column} is null are never loaded. Fill it with coalesce(), or add"
-            f" `AND {self._column} IS NOT NULL` if they aren't wanted."
-        )
+        refuse_text_out_of_order(self._column, rows, value, self._before.text if self._before else str(self._start))
 
     def _remember(
-        self, session: Session, tables: Collection[str], since: Watermark | None, *, keeps_ties: bool
+        self, session: Session, output: str, tables: Sequence[str], since: Watermark | None, hindrance: str | None
     ) -> None:
-        """Stores the fingerprints of the loaded rows that the next run may read again."""
+        """Stores the fingerprints of the rows that the next run may read again."""
         assert self._marking
-        if since and not any(map(self._uses, self._blocks)):  # a URL may give the server only its day
-            since = lookback.earlier(since, 86400)
-        bound = self._dialect.literal(value_of(since)) if since else None
+        is_plain = self._use.is_plain(output)
 
-        def may_return(value: str) -> str:
-            return f"{value} IS NULL OR {value} {'>=' if keeps_ties else '>'} {bound}" if bound else "true"
+        def is_in_the_window(value: str) -> str:
+            return f"{value} IS NULL OR {value} >= {self._dialect.literal(value_of(since))}" if since else "true"
 
         selects = []
         for table in tables:
             rows = session.rows(table, None)
+            value = self._value(rows)
+            # Other SQL, or a server, may give any of these rows again. A sum of no rows is news every night.
+            otherwise = f"{value.sql} IS NOT NULL" if hindrance == AGGREGATES else "true"
+            marks = self._marking.select(rows, is_aside=table == rejected_name(output))
             selects.append(
-                f"SELECT {self._marking.select(rows)} FROM {rows.source} WHERE {may_return(self._value(rows).sql)}"
+                f"SELECT {marks} FROM {rows.source} WHERE {is_in_the_window(value.sql) if is_plain else otherwise}"
             )
-        if self.sifted.remembered:
-            seen = session.rows(seen_table(self._param.name), None)
-            if seen.values()["seen_value"].family == self._value(rows).family:
-                selects.append(
-                    f"SELECT seen_value, seen_key, seen_row FROM {self.sifted.remembered} WHERE {may_return('seen_value')}"
-                )
-        session.store(seen_table(self._param.name), " UNION ALL ".join(selects))
+        if self.sifted.remembered and session.rows(self._seen, None).values()["seen_value"].family == value.family:
+            read_again = "false" if is_plain else f"seen_row IN ({self.sifted.read_again})"
+            kept = f"{is_in_the_window('seen_value')} OR {read_again}"
+            selects.append(f"SELECT {SEEN_COLUMNS} FROM {self.sifted.remembered} WHERE {kept}")
+        session.store(self._seen, " UNION ALL ".join(selects))
 
-    def _say(self, report: NodeReport, mark: Watermark | None, start: Any, hindrance: str | None) -> None:
+    def _say(self, report: NodeReport, mark: Watermark | None, hindrance: str | None) -> None:
         name = self._param.name
-        before = self._before.text if self._before else start
+        before = self._before.text if self._before else self._start
         report.notes.append(f"{name} goes from {before} to {mark.text}." if mark else f"{name} stays at {before}.")
         if hindrance:
             report.notes.append(f"{name} doesn't look back for late rows, because the query {hindrance}.")
         if self.sifted.repeated:
-            report.notes.append(f"Looked back to {start}, and left out {counted(self.sifted.repeated, 'loaded row')}.")
+            report.notes.append(f"Read from {self._start}, and left out {counted(self.sifted.repeated, 'loaded row')}.")
         if self.sifted.edited:
-            edited = counted(self.sifted.edited.rows, "loaded row")
-            report.notes.append(f"{edited} changed without a new {self._column}. Only an upsert gets such a change.")
-
-
-def reads_only(step: Step, tables: Collection[str]) -> bool:
-    """Whether all its rows come from these tables."""
-    query = step.query
-    return bool(query.tables) and query.tables <= set(tables) and not (step.native or query.files or query.remote)
+            rows = counted(self.sifted.edited.rows, "row")
+            report.notes.append(f"Only upserts get {rows} that came before, with the same {self._column}.")

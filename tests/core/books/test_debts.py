@@ -257,8 +257,7 @@ class TestWithoutBatches:
         box.add("orders", "SELECT 2 AS id")
         assert "--again" in shop.refusal(date=MONDAY)
         shop.state("skip", "load")
-        box.succeed(date=MONDAY)
-        assert shop.ids() == [1]
+        assert box.succeed(date=MONDAY).warnings == 1 and shop.ids() == [1]
 
     def test_a_firing_is_new_work(self, box, shop, hook):
         box.succeed(date=MONDAY, trigger="schedule")

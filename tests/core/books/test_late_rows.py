@@ -1,9 +1,11 @@
 """A watermark looks back, and loads each row once."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.sandbox import until
 from tests.shop import QUERY, Shop
 
 TEN = "2026-01-01 10:00:00"
@@ -89,7 +91,9 @@ def test_an_edit_reaches_an_upsert_and_no_append(box, shop):
     assert shop.ids() == [1, 2, 10, 99]
 
 
-@pytest.mark.parametrize("clock", ["random() AS read_at", "strftime('%f', 'now') AS read_at"])
+@pytest.mark.parametrize(
+    "clock", ["random() AS read_at", "strftime('%f', 'now') read_at", "random()", "strftime('%f', 'now')"]
+)
 def test_a_column_that_changes_by_itself_repeats_nothing(shop, clock):
     shop.source(f"SELECT amount, id + 0 AS n, updated_at, {clock} FROM orders WHERE updated_at > {{{{ since }}}}")
     for id in (1, 2):
@@ -141,6 +145,71 @@ def test_it_looks_neither_behind_its_start_nor_behind_a_watermark_set_by_hand(sh
     assert night(shop) == [5] and night(shop) == []
 
 
+def test_a_row_at_a_watermark_set_by_hand_waits_and_an_upsert_gets_it(shop):
+    shop.source(QUERY.replace(">", ">="))
+    shop.load(), shop.mirror()
+    shop.add(1, 2)
+    shop.state("set", "orders", "2026-01-01 10:01:00")
+    assert night(shop) == [2] and "may have been loaded" in shop.warnings[0]
+    assert night(shop) == [] and not shop.warnings
+    assert (shop.ids(), list(shop.mirrored())) == ([2], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "date(updated_at) >= date({{ since }})",
+        "updated_at > datetime({{ since }}, '-3 days')",
+        "updated_at > {{ since }} OR amount = 10",
+    ],
+)
+def test_a_query_that_reads_further_back_by_itself_repeats_nothing(shop, condition):
+    shop.source(f"SELECT * FROM orders WHERE {condition}")
+    for id in (1, 2, 3, 4):
+        shop.add(id, at=f"2026-01-01 {id * 4:02}:00:00")
+        assert night(shop) == [id]
+    assert night(shop) == []
+
+
+def test_a_quarantined_row_that_is_corrected_arrives(shop):
+    shop.source(checks=[{"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}])
+    shop.add(1, 2), shop.add(3, amount=500)
+    assert night(shop) == [1, 2] and night(shop) == []
+    shop.sql("UPDATE orders SET amount = 5 WHERE id = 3")
+    assert night(shop) == [3] and night(shop) == []
+
+
+def test_a_first_column_that_may_be_no_key_is_not_trusted(shop):
+    shop.source("SELECT 7 AS customer_id, id AS n, updated_at FROM orders WHERE updated_at > {{ since }}")
+    shop.add(1, at=TEN)
+    shop.box.succeed()
+    shop.sql("UPDATE orders SET id = 2")
+    assert shop.box.succeed().warnings == 1
+
+
+def test_an_epoch_looks_back_and_stays_out_of_the_future(shop):
+    query = "SELECT * FROM (SELECT id, amount AS changed_at FROM orders) WHERE changed_at > {{ since }}"
+    shop.source(query, watermark="watermark(changed_at)", start="0")
+    now = int(datetime.now(UTC).timestamp())
+    shop.add(1, amount=now - 60), shop.add(2, amount=now + 10**8)
+    assert night(shop) == [1, 2]
+    shop.add(3, amount=now - 600)
+    assert night(shop) == [3]
+
+
+def test_the_watermark_passes_a_loaded_value_once_its_time_has_come(shop):
+    soon = datetime.now(UTC) + timedelta(seconds=2)
+    shop.add(1, at=f"{min(soon, soon.astimezone(), key=lambda each: each.replace(tzinfo=None)):%F %T}")
+    assert night(shop) == [1]
+    until(lambda: night(shop) == [] and shop.box.store.progress("dev", "main").watermarks())
+
+
+def test_a_full_limit_is_a_warning(shop):
+    shop.source(QUERY + " ORDER BY updated_at LIMIT 2")
+    shop.add(1, 2, 3, at=TEN)
+    assert night(shop) == [1, 2] and "filled its LIMIT" in shop.warnings[0]
+
+
 def test_a_value_in_the_future_is_loaded_once_and_hides_nothing(shop):
     soon = datetime.now(UTC) + timedelta(hours=20)
     shop.add(1, at="2072-01-01 00:00:00"), shop.add(2, at=f"{soon:%F %T}")
@@ -161,15 +230,29 @@ def test_a_null_is_a_warning(shop, condition, ids):
     assert night(shop) == [] and not shop.warnings
 
 
-@pytest.mark.parametrize("values, is_refused", [(["98", "99"], True), (["9", "10"], True), (["098", "099"], False)])
+@pytest.mark.parametrize(
+    "values, is_refused", [(["98", "99"], True), (["9", "10"], True), (["098", "099"], False), (["11/30/2025"], True)]
+)
 def test_text_of_unpadded_digits_is_refused(box, shop, values, is_refused):
     shop.source(start='""')
     for value in values:
         shop.add(1, at=value)
-    assert ("Cast it to a number" in (box.run().nodes["orders"].error or "")) == is_refused
+    assert ("would skip rows" in (box.run().nodes["orders"].error or "")) == is_refused
 
 
 @pytest.mark.parametrize("written", ['lookback = "soon"', "lookback = -1", 'back = "1h"'])
 def test_a_bad_lookback_is_a_problem(box, written):
     Shop(box).source(watermark=f"watermark(updated_at, {written})")
     assert box.problems()[0].startswith("jobs/main/orders.sql:3")
+
+
+def test_another_time_zone_repeats_nothing(box, shop):
+    box.add(
+        "orders",
+        """-- @param since: watermark(changed) = "1970-01-01"
+        FROM (SELECT 1 AS id, TIMESTAMPTZ '2026-01-01 10:00:00.5+00' AS changed) WHERE changed > {{ since }}""",
+    )
+    shop.load()
+    for zone in ("UTC", "Asia/Tokyo", "America/Denver"):
+        assert box.command("run", "main", env=os.environ | {"TZ": zone}).returncode == 0
+    assert shop.ids() == [1]

@@ -43,6 +43,44 @@ def test_a_table_without_a_ledger_is_searched_for_the_rows(box, db, present, is_
     assert shop.ids() == sorted({1, present})
 
 
+@pytest.mark.parametrize("value", ["2026-01-01 10:00:00", "2026-01-01 10:01:30"])
+def test_a_watermark_that_is_set_elsewhere_than_the_ledgers_asks_again(box, loaded, value):
+    box.replace_state()
+    loaded.state("set", "orders", value)
+    assert "set orders '2026-01-01 10:01:00'" in loaded.refusal() and loaded.ids() == [1]
+
+
+def test_a_renamed_job_of_only_a_webhook_is_noticed(box, shop, site):
+    hook = shop.hook(site)
+    shop.add(1)
+    box.succeed()
+    (box.root / "jobs/main").rename(box.root / "jobs/nightly")
+    assert "move-job main" in box.command("run", "nightly").stdout and hook.ids == [1]
+
+
+def test_reset_takes_the_place_of_debts_and_of_the_days_file(box, loaded):
+    box.export("report", "orders", "{{ run_date }}.csv")
+    loaded.mirror()
+    assert "hasn't had the rows" in loaded.refusal("mirror", again=True)
+    loaded.db("DELETE FROM fact")
+    box.succeed(reset=True)
+    [report] = box.root.glob("*.csv")
+    assert loaded.ids() == list(loaded.mirrored()) == [row["id"] for row in box.read(report.name)] == [1, 2]
+
+
+@pytest.mark.parametrize("others, ids", [([], [1, 9]), (["b"], None)])
+def test_a_correction_is_never_beside_its_old_version_in_a_dated_file(box, others, ids):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.export("report", "files", "{{ run_date }}.csv")
+    for name in ("a", *others):
+        box.file(f"in/{name}.csv", "id\n1\n2\n")
+    box.succeed()
+    box.file("in/a.csv", "id\n1\n9\n")
+    error = box.run().nodes["report"].error
+    [report] = box.root.glob("*.csv")
+    assert [row["id"] for row in box.read(report.name)] == ids if ids else "rows twice" in error
+
+
 def test_two_sources_may_share_a_table(box, loaded):
     box.succeed()
     loaded.source("SELECT id + 100 AS id, updated_at FROM orders WHERE updated_at > {{ since }}", name="others")
@@ -201,6 +239,23 @@ class TestFiles:
             box.succeed("+load")
         assert shop.ids() == [1, 2, 3, 4, 5]
 
+    def test_a_file_with_one_more_column_is_a_correction(self, box, shop):
+        box.file("in/a.csv", "id,note\n1,x\n2,y\n")
+        assert "in/a.csv was loaded before" in shop.refusal("load", "+load")
+
+    def test_a_renamed_file_is_not_appended_again(self, box, shop):
+        (box.root / "in/a.csv").rename(box.root / "in/a_old.csv")
+        assert "set files in/a_old.csv" in shop.refusal("load", "+load")
+
+    def test_after_a_fresh_clone_every_file_up_to_the_last_must_be_set(self, box, shop):
+        box.replace_state()
+        box.file("in/c.csv", "id\n4\n")
+        shop.state("set", "files", "in/b.csv")
+        assert "set files ..in/b.csv" in shop.refusal("load", "+load")
+        shop.state("set", "files", "..in/b.csv")
+        box.succeed("+load")
+        assert shop.ids() == [1, 2, 3, 4]
+
     def test_a_large_file_that_has_grown_is_recognised(self, box, shop):
         for end in (5000, 5001):
             box.file("in/c.csv", "id\n" + "".join(f"{id}\n" for id in range(10, end)))
@@ -239,3 +294,15 @@ class TestEnvironments:
         assert "prod has written" in shop.refusal()
         shop.load(shared=True)
         box.succeed()
+
+
+def test_a_corrected_file_that_an_upsert_has_taken_is_skipped_by_the_append(box, shop):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files"), shop.mirror("files")
+    for amount in (5, 6):
+        box.file("in/a.csv", f"id,amount\n1,1\n2,{amount}\n")
+        run = box.run()
+    assert "skip load" in run.nodes["load"].error and shop.mirrored() == {1: 1, 2: 6}
+    shop.state("skip", "load")
+    box.succeed()
+    assert shop.ids() == [1, 2]

@@ -81,9 +81,10 @@ class DuckSession:
         return self.cursor.stream(f"{prefix}{query.sql}\n)", query, prefix)
 
     def greatest(self, output: str, column: str, above: Any, among: str) -> tuple[str, str] | None:
-        columns = self._outputs[output]
+        rows = self.rows(output, None)
+        columns = rows.columns
         name, type = columns[position_of(column, [name for name, _ in columns]) or 0]
-        return greatest_of(self.cursor, self._own(output), name, type, above, among)
+        return greatest_of(self.cursor, rows.table, name, type, above, among)
 
     def store(self, name: str, select: str) -> Output:
         (rows,) = self.cursor.one(f"CREATE OR REPLACE TABLE {self._own(name)} AS {select}")
