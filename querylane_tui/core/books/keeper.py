@@ -13,6 +13,7 @@ from querylane_tui.core.books.doubts import Commands
 from querylane_tui.core.books.outlets import Outlet, digest, outlets_of, targets_of
 from querylane_tui.core.books.portions import Portion, empty_debts, portions_of
 from querylane_tui.core.books.upgrade import note_unrecorded_writes
+from querylane_tui.core.books.variables import as_they_were
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.books import Account, Attempt, Batch, Books, Held, Reading, Watermark
@@ -92,7 +93,7 @@ class Keeper:
         return account in self._present_accounts
 
     def environment_of(self, day: date, variables: Mapping[str, Any]) -> Environment:
-        return replace(self.environment, run_date=day, variables={**self.environment.variables, **variables})
+        return replace(self.environment, run_date=day, variables=as_they_were(variables, self.environment.variables))
 
     def add(self, reading: Reading, batches: Iterable[Batch]) -> None:
         """What an incremental node has read in this run. The last batch is its new rows."""

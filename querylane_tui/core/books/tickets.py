@@ -10,6 +10,7 @@ from querylane_tui.core.books.doubts import BooksInDoubt, Doubts, refuse_other_e
 from querylane_tui.core.books.keeper import Keeper
 from querylane_tui.core.books.outlets import Outlet
 from querylane_tui.core.books.portions import Portion, without_superseded
+from querylane_tui.core.books.variables import as_stored
 from querylane_tui.core.connectors.tickets import Entry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.project import Environment
@@ -162,7 +163,7 @@ def new_attempt(outlet: Outlet, environment: Environment, portion: Portion | Non
     return Attempt(
         token=secrets.token_hex(12),
         date=environment.run_date,
-        variables=dict(environment.variables),
+        variables=as_stored(environment),
         destination=outlet.destination,
         batches=list(dict.fromkeys(batch.id for batch in (*portion.batches, *portion.owed))) if portion else [],
         place=portion.place if portion else "",

@@ -1,13 +1,38 @@
-"""Refuses a `--var` that would make a run's progress pass rows that no export gets."""
+"""Variables in the books: those that a batch keeps, and a `--var` that would make progress pass rows unseen."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date
 from typing import Any
 
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.placeholders import names_in
+from querylane_tui.core.project.project import Environment
+from querylane_tui.store.records import from_json, to_json
 
 _CHOOSING = {"WHERE", "HAVING", "QUALIFY", "ON", "LIMIT", "OFFSET", "FROM", "JOIN"}
+
+
+def as_stored(environment: Environment) -> dict[str, Any]:
+    """Its variables as JSON has them. One that holds a secret, or that JSON can't, is left to the run that needs it."""
+    stored = {}
+    for name, value in environment.variables.items():
+        with suppress(ValueError):  # infinity, or text that isn't Unicode
+            text = to_json(value).decode()
+            if environment.redactor(text) == text:
+                stored[name] = from_json(text, object)
+    return stored
+
+
+def as_they_were(stored: Mapping[str, Any], today: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no dates, so today's value says which text is one."""
+    variables = {**today, **stored}
+    for name, value in stored.items():
+        if isinstance(usual := today.get(name), date) and isinstance(value, str):
+            with suppress(ValueError):
+                variables[name] = type(usual).fromisoformat(value)
+    return variables
 
 
 def choosing_overrides(job: Job, source: str, overrides: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from querylane_tui.core.books.keeper import Keeper
-from querylane_tui.core.books.variables import choosing_overrides
+from querylane_tui.core.books.variables import as_stored, choosing_overrides
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.project.job import Job
@@ -129,7 +129,7 @@ def _held(
 
 def _new_batch(context: RunContext, id: str, **fields: Any) -> Batch:
     run, environment = context.recorder.run, context.plan.environment
-    return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=dict(environment.variables), **fields)
+    return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=as_stored(environment), **fields)
 
 
 def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> str:

@@ -66,6 +66,18 @@ def test_a_debt_is_paid_with_its_own_date_and_variables_and_todays_code(box, sho
     assert [row["label"] for row in hook.rows] == ["2027-01-04 special new", "2027-01-05 usual new"]
 
 
+def test_a_batch_keeps_a_date_variable_as_a_date(box, shop):
+    shop.configure(variables={"period": MONDAY, "unused": float("inf")})
+    shop.load()
+    box.export("report", "orders", "{{ var.period:%d }}/report.csv")
+    obstacle = box.file("04", "")
+    shop.add(1)
+    assert "a file stands where" in shop.refusal("report")
+    obstacle.unlink()
+    box.succeed()
+    assert [row["id"] for row in box.read("04/report.csv")] == [1]
+
+
 def test_a_debt_that_fails_todays_checks_says_how_to_see_it_and_to_give_it_up(box, shop, site):
     shop.load()
     hook = shop.hook(site)
