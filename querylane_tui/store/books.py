@@ -89,7 +89,7 @@ class Batch(Struct, kw_only=True):
     corrected: list[str] = []
     """Its files that have the name of a loaded one, and may share rows with it."""
     origin: list[str] = []
-    """For requeued rows, the batches that they were taken out of."""
+    """For requeued rows, the batches that would bring them through again."""
 
     @property
     def size(self) -> int:
@@ -135,6 +135,9 @@ class Held(Struct, kw_only=True):
     accounts: list[str] = []
     """The ids of those that went without them."""
     origin: list[str] = []
+    """The batches that they came from."""
+    is_outside_the_batch: bool = False
+    """Whether they were taken out as it was read, and so don't come through again with it."""
 
 
 class Attempt(Struct, kw_only=True):

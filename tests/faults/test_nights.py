@@ -3,13 +3,21 @@
 import random
 import tempfile
 from collections import Counter
+from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from querylane_tui.core.books import corrections
 from querylane_tui.store.renaming import rename_node
@@ -28,17 +36,20 @@ def quarantine(most):
 class Night:
     """The shop with four exports, and the model: each order's amount."""
 
-    def __init__(self, box, warehouse, site):
+    def __init__(self, box, warehouse, site, gate="orders"):
+        """`gate` is the node that quarantines: the source, or `clean` below it."""
         self.box = box
         self.shop = shop = Shop(box, warehouse)
         warehouse("CREATE TABLE fact (id INT, amount INT, updated_at VARCHAR(30))")
         shop.sql("CREATE TABLE latest (id INT, amount INT, updated_at TEXT)", file="mirror.db")
-        shop.source(checks=quarantine(100))
-        shop.load()
-        shop.mirror()
-        self.hook = shop.hook(site, batch=2)
-        box.export("report", "orders", "out/{{ run_date }}.csv")
+        box.add("clean", "-- @input source\nFROM {{ source }}", inputs={"source": "orders"})
+        box.add(gate, checks=quarantine(100))
+        shop.load(source="clean")
+        shop.mirror("clean")
+        self.hook = shop.hook(site, "clean", batch=2)
+        box.export("report", "clean", "out/{{ run_date }}.csv")
         self.source = "orders"
+        self.is_gated_below = gate == "clean"
         self.amounts = {}
         self.seconds = {}
         self.clock = self.floor = 0
@@ -71,9 +82,10 @@ class Night:
         self.break_the_table(False)
         self.hook.status, self.hook.accepts = 200, None
         self.box.succeed(date=day)
-        self.box.add(self.source, checks=quarantine(BAD))
+        gate = "clean" if self.is_gated_below else self.source
+        self.box.add(gate, checks=quarantine(BAD))
         self.box.succeed(date=day, requeue=True)
-        self.box.add(self.source, checks=quarantine(100))
+        self.box.add(gate, checks=quarantine(100))
 
     def lost_and_doubled(self):
         copies = self.copies().values()
@@ -86,8 +98,12 @@ def nights_of(new_warehouse, site, folder):
         def __init__(self):
             super().__init__()
             self.box = Sandbox(Path(tempfile.mkdtemp(dir=folder)))
-            self.night = Night(self.box, new_warehouse(self.box), site)
+            self.night = None
             self.day = START.date()
+
+        @initialize(gate=st.sampled_from(["orders", "clean"]))
+        def the_job_is_written(self, gate):
+            self.night = Night(self.box, new_warehouse(self.box), site, gate)
 
         @rule(
             orders=st.lists(
@@ -151,12 +167,11 @@ def nights_of(new_warehouse, site, folder):
             assert self.night.lost_and_doubled()[1] == 0, self.night.copies()
 
         def teardown(self):
-            try:
-                self.night.catch_up(self.day)
-                assert self.night.lost_and_doubled() == (0, 0), self.night.copies()
-                assert self.night.shop.mirrored() == self.night.amounts
-            finally:
-                self.box.close()
+            with closing(self.box):
+                if self.night:
+                    self.night.catch_up(self.day)
+                    assert self.night.lost_and_doubled() == (0, 0), self.night.copies()
+                    assert self.night.shop.mirrored() == self.night.amounts
 
     return Nights
 

@@ -153,6 +153,7 @@ class Keeper:
         if attempt.rows or any(batch.is_vouched_for for batch in paid):
             account.may_have_next_rows = None
         if attempt.place:
+            self._release_held(account, attempt.batches)
             self._file(account, attempt.place, paid, _DATED_FILES_KEPT if is_dated else 1)
         if attempt.digest:
             account.completed[attempt.date] = attempt.digest
@@ -206,6 +207,14 @@ class Keeper:
     def _present_accounts(self) -> set[str]:
         others = [name for name in self.environment.project.job_names() if name != self.job.name]
         return self.progress.accounts_of_jobs(others) | {self.account(outlet).id for outlet in self.outlets}
+
+    def _release_held(self, account: Account, batches: Collection[str]) -> None:
+        """A file has been made again from these batches, so what it went without before has had another try."""
+        for held in list(self.books.held):
+            if account.id in held.accounts and not held.is_outside_the_batch and set(batches) >= set(held.origin):
+                held.accounts.remove(account.id)
+                if not held.accounts and held.execution != held.node:
+                    self.books.held.remove(held)
 
     def _drop_held(self, node: str, before_run: int) -> None:
         """They have been read again, and wait anew if they still fail."""

@@ -70,11 +70,14 @@ def enter_batches(
         if job.nodes[name].is_incremental:
             origins[name] = _enter_reading(context, name, execution)
             for held in held_in(context, name, results[name], name, [origins[name]]):
+                held.is_outside_the_batch = True
                 keeper.hold(held, [account.id for account in _takers(keeper, held)])
             for output, table in execution.intake.unsure.items():
                 held = _held(context, name, results[name], name, output, table, [origins[name]])
+                held.is_outside_the_batch = True
                 keeper.hold(held, [account.id for account in _takers(keeper, held) if account.kind != "upsert"])
-        elif origin := [origins[source] for source in job.sources_of(name) if source in origins]:
+        elif read := [origins[source] for source in job.sources_of(name) if source in origins]:
+            origin = [id for id in read if keeper.books.batches[id].rows] or read
             for held in held_in(context, name, results[name], name, origin):
                 keeper.hold(held, [])  # each export is added when it goes without them
 
@@ -173,11 +176,9 @@ def _requeue(context: RunContext) -> None:
     keeper, job = context.keeper, context.plan.job
     for number, held in enumerate(list(keeper.books.held)):
         accounts = [account for account in keeper.books.accounts.values() if account.id in held.accounts]
-        # An export that is still owed their batch would be added later, to rows that no longer wait.
-        is_still_owed = any(set(account.owed) & set(held.origin) for account in keeper.books.accounts.values())
-        if held.node not in job.nodes or not accounts:
+        if held.node not in job.nodes or not any(would_reach(job, held, each.export) for each in keeper.outlets):
             continue
-        is_at_the_source = job.nodes[held.node].is_incremental
+        keeper.books.held.remove(held)
         batch = _new_batch(
             context,
             f"{held.node}:requeued:{number}",
@@ -187,12 +188,9 @@ def _requeue(context: RunContext) -> None:
             outputs=held.outputs,
             tables={held.output: held.table},
             rows=held.rows,
-            origin=[] if is_at_the_source else held.origin,
+            origin=[] if held.is_outside_the_batch else held.origin,
         )
         keeper.owe(batch, accounts)
-        held.accounts = []
-        if is_at_the_source or not is_still_owed:
-            keeper.books.held.remove(held)
         context.recorder.log(held.node, "books", [("info", f"Requeued {counted(held.rows, 'row')} of run {held.run}.")])
 
 

@@ -111,6 +111,9 @@ class Dispatch:
     def _write_together(self, writes: Sequence[_Write]) -> None:
         started = time.monotonic()
         prepared = [(write, *self._prepare(write)) for write in writes]
+        waiting = {write.export for write, execution, _ in prepared if execution is None}
+        if any(sheets & waiting for sheets in self._context.plan.exports.workbooks):
+            return  # a workbook appears whole
         made = [(write, execution, tickets) for write, execution, tickets in prepared if execution and tickets]
         try:
             with self._context.engine.delivery() as delivery:
@@ -143,7 +146,11 @@ class Dispatch:
         keeper, portion = self._keeper, write.portion
         try:
             if portion is None or self._is_todays(write.export, portion.batches):
-                execution, environment, held = self._ready[write.export], self._context.plan.environment, []
+                execution, environment, held = (
+                    self._ready[write.export],
+                    self._context.plan.environment,
+                    self._held_today(),
+                )
             else:
                 replay = self._replay(portion.batches)
                 execution, environment, held = replay.export(write.export), replay.environment, replay.held
@@ -154,9 +161,9 @@ class Dispatch:
             return None, {}
         except (NodeError, OSError, Cancelled) as error:
             raise self._failure(write.export, error, portion) from error
+        withheld = [each for each in held if would_reach(keeper.job, each, write.export)]
         tickets = {}
         for outlet in outlets:
-            withheld = self._withheld(outlet, portion, held, is_todays=execution is self._ready.get(write.export))
             attempt = new_attempt(outlet, environment, portion, withheld)
             tickets[outlet.number] = BookTicket(keeper, outlet, attempt, self._consent)
         return execution, tickets
@@ -172,22 +179,10 @@ class Dispatch:
             self._replays[key] = Replay(self._context, batches, self._today)
         return self._replays[key]
 
-    def _withheld(
-        self, outlet: Outlet, portion: Portion | None, anew: Sequence[Held], *, is_todays: bool
-    ) -> list[Held]:
-        """The quarantined rows that the outlet goes without in this write."""
-        if portion is None:
-            return []
-        job = self._context.plan.job
-        if is_todays or (outlet.kind == "whole" and portion.latest.kind == "read"):
-            # A file is made again from all its batches, so what they lose is counted where each was first read.
-            ids = {batch.id for batch in portion.owed}
-            below_sources = [held for held in self._keeper.books.held if held.node in job.nodes]
-            anew = [
-                held for held in below_sources if not job.nodes[held.node].is_incremental and ids & set(held.origin)
-            ]
-            anew = [held for held in anew if held.execution == held.node]
-        return [held for held in anew if would_reach(job, held, outlet.export)]
+    def _held_today(self) -> list[Held]:
+        """What the run's own nodes below its sources have quarantined."""
+        of_this_run = (held for held in self._keeper.books.held if held.run == self._context.recorder.run)
+        return [held for held in of_this_run if held.execution == held.node and not held.is_outside_the_batch]
 
     def _may_replace(self, outlet: Outlet, environment: Environment, portion: Portion | None) -> bool:
         """A dated file that the books don't know may hold batches that this write would drop. Raises NodeError."""

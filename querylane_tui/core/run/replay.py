@@ -102,7 +102,7 @@ class Replay:
             raise Waiting(node.name)
         done = Execution(self._context.recorder.run, report, Basis(), execution.result)
         shown_as = f"{node.name}@{self._batches[-1].run}"
-        held = held_in(self._context, node.name, done, shown_as, [batch.id for batch in self._batches])
+        held = held_in(self._context, node.name, done, shown_as, [batch.id for batch in self._batches if batch.rows])
         if report.status == "failed" or held:
             shown_as = self._context.recorder.record_aside(shown_as, done)
         if report.status == "failed":

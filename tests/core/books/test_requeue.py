@@ -70,3 +70,16 @@ def test_a_dated_file_gets_them_once(box, shop, gate, days, ids):
     box.add(gate, checks=limit(9999))
     box.succeed(date=date(2027, 1, 10 + days), requeue=True)
     assert sorted(row["id"] for row in box.read(f"{10 + days}.csv")) == ids
+
+
+@pytest.mark.parametrize("days", [0, 1])
+def test_a_dated_file_gets_them_once_however_often_they_were_tried(box, shop, gate, days):
+    box.export("report", "clean", "out/{{ run_date }}.csv")
+    for id in (4, 5, 6):
+        box.succeed(date=date(2027, 1, 10), requeue=True)
+        shop.add(id)
+    box.add(gate, checks=limit(9999))
+    box.succeed(date=date(2027, 1, 10 + days))
+    box.succeed(date=date(2027, 1, 10 + days), requeue=True)
+    assert box.states()[gate].waiting_rows == 0
+    assert sorted(row["id"] for row in box.read("out/*.csv")) == shop.ids() == [1, 2, 3, 4, 5, 6]
