@@ -5,6 +5,7 @@ import secrets
 import select
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -162,6 +163,8 @@ class Postgres(Driver):
             _array_reading(cursor, source, f"c{n}", name, modifier) if is_array else _reading(name, modifier)
             for n, (name, is_array, modifier) in enumerate(kinds)
         ]
+        if any(reading.doubtful for reading in readings) and not _mentions_nan(file):
+            readings = [replace(reading, doubtful=False) for reading in readings]
         return typed_select(cursor, source, [(described.fname(n) or b"").decode() for n in range(width)], readings)
 
     def slots(self, table: TableName) -> list[Slot]:
@@ -360,6 +363,15 @@ def _reading(name: str, modifier: int) -> Reading:
     if model := _model(name, modifier):
         return Reading(model, _PREPARED.get(name, VALUE), doubtful=name == "numeric")  # it may be NaN
     return Reading(ANY_NUMBER) if name == "numeric" else TEXT
+
+
+def _mentions_nan(spool: Path) -> bool:
+    """Searching the bytes is far quicker than having DuckDB parse them once more."""
+    with spool.open("rb") as file:
+        while chunk := file.read(2**18) + file.readline():
+            if b"N" in chunk and b"NaN" in chunk:  # one byte is found several times as fast
+                return True
+    return False
 
 
 def _array_reading(cursor: Cursor, source: str, column: str, name: str, modifier: int) -> Reading:
