@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -184,7 +184,7 @@ def test_each_row_reaches_each_export_once(kind, request, site, tmp_path):
         return on_server(box, *server) if server else Database(box, {"type": "sqlite", "path": "warehouse.db"})
 
     brief = settings(
-        max_examples=20 if LONG_RUN else 4, stateful_step_count=25 if LONG_RUN else 12, phases=["generate"]
+        max_examples=20 if LONG_RUN else 4, stateful_step_count=25 if LONG_RUN else 12, phases=[Phase.generate]
     )
     run_state_machine_as_test(nights_of(new_warehouse, site, tmp_path), settings=brief)
 
