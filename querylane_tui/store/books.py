@@ -10,6 +10,8 @@ OutletKind = Literal["append", "upsert", "request", "whole"]
 
 
 FILES_NAMED = 100
+A_FILE = "the file "
+"""Before the name of its last file, in a batch's position."""
 
 
 class Watermark(Struct, frozen=True):

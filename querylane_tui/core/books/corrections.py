@@ -77,7 +77,7 @@ def forget(keeper: Keeper, name: str) -> str:
         keeper.save()
         keeper.progress.release_destinations(name)
         return f"Forgot the export {name}, which was owed {counted(rows, 'row')}."
-    known = {*books.feeds, *keeper.watermarks, *(node for node, _ in keeper.progress.file_params())}
+    known = keeper.nodes_with_progress()
     if name not in known:
         exports = {account.export for account in books.accounts.values()}
         raise BadRequest(unknown("node with progress", name, sorted(known | exports)))

@@ -10,11 +10,10 @@ from querylane_tui.core.connectors.tickets import Entry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Account, Batch
+from querylane_tui.store.books import A_FILE, Account, Batch
 
 UP_TO = ".."
 """Before a file's name, in `state JOB set`: that file and all whose names come before it."""
-_A_FILE = "the file "
 
 
 class BooksInDoubt(NodeError):
@@ -132,7 +131,7 @@ class Doubts:
                 reached = earlier[-1].reached
                 raise BooksInDoubt(
                     f"{table.name} has rows up to {reached}, and {batch.node} goes on from"
-                    f" {batch.start or _A_FILE + batch.files[0]}, so rows would repeat or be missing."
+                    f" {batch.start or A_FILE + batch.files[0]}, so rows would repeat or be missing."
                     f" To go on from there, {self._setting(batch, reached)}."
                     f" If the table is as it should be, {self.commands.run('--accept')}."
                 )
@@ -164,8 +163,8 @@ class Doubts:
         if self.is_kept(batch):
             return f"give up all {counted(batch.size, 'row')} with {self.commands.state(f'skip {self.outlet.export}')}"
         value = f"{UP_TO}LAST_FILE" if batch.files else "VALUE"
-        if reached.startswith(_A_FILE) and "; " not in reached:
-            value = UP_TO + reached.removeprefix(_A_FILE)
+        if reached.startswith(A_FILE) and "; " not in reached:
+            value = UP_TO + reached.removeprefix(A_FILE)
         elif reached.count(" = ") == 1:
             value = reached.partition(" = ")[2]
         return self.commands.state(f"set {batch.node} {shlex.quote(value)}")
@@ -183,7 +182,7 @@ def _starts_after(batch: Batch, reached: str) -> bool:
     if batch.start or not batch.files:
         values = [each.partition(" = ")[2] for each in batch.start.split(", ")]
         return not reached or all(any(value in position for position in positions) for value in values)
-    last_files = [each.removeprefix(_A_FILE) for each in positions if each.startswith(_A_FILE)]
+    last_files = [each.removeprefix(A_FILE) for each in positions if each.startswith(A_FILE)]
     return not last_files or any(last < batch.files[0] for last in last_files)
 
 

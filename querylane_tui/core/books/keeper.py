@@ -41,13 +41,16 @@ class Keeper:
             self.confirm(list(books.readings))
         self.watermarks = self.progress.watermarks()
         self.outlets = outlets_of(job, environment, workbooks, store.digest_key)
-        with_progress = {*books.feeds, *self.watermarks, *(node for node, _ in self.progress.file_params())}
+        with_progress = self.nodes_with_progress()
         history = store.history
         open_accounts(
             books, self.outlets, with_progress, lambda name: bool(history.published(environment.name, job.name, name))
         )
         if books.is_upgraded:
             note_unrecorded_writes(books, job, environment.name, history)
+
+    def nodes_with_progress(self) -> set[str]:
+        return {*self.books.feeds, *self.watermarks, *(node for node, _ in self.progress.file_params())}
 
     def account(self, outlet: Outlet) -> Account:
         return self.books.accounts[outlet.key]

@@ -175,9 +175,13 @@ class Job:
 
     def sources_of(self, name: str) -> list[str]:
         """The nearest incremental nodes whose rows reach this one."""
-        edges = {each: [] if node.is_incremental else self._inputs[each] for each, node in self.nodes.items()}
-        reached = _reachable(edges | {name: self._inputs[name]}, [name])
+        inputs = self._inputs[name]
+        reached = {*inputs, *_reachable(self._inputs_up_to_sources, inputs)}
         return sorted(each for each in reached if self.nodes[each].is_incremental)
+
+    @cached_property
+    def _inputs_up_to_sources(self) -> dict[str, list[str]]:
+        return {name: [] if node.is_incremental else self._inputs[name] for name, node in self.nodes.items()}
 
     @cached_property
     def _inputs(self) -> dict[str, list[str]]:

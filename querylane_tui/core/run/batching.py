@@ -76,9 +76,10 @@ def enter_batches(
                 held = _held(context, name, results[name], name, output, table, [origins[name]])
                 held.is_outside_the_batch = True
                 keeper.hold(held, [account.id for account in _takers(keeper, held) if account.kind != "upsert"])
-        elif read := [origins[source] for source in job.sources_of(name) if source in origins]:
+        elif job.nodes[name].rejected:
+            read = [origins[source] for source in job.sources_of(name) if source in origins]
             origin = [id for id in read if keeper.books.batches[id].rows] or read
-            for held in held_in(context, name, results[name], name, origin):
+            for held in held_in(context, name, results[name], name, origin) if origin else ():
                 keeper.hold(held, [])  # each export is added when it goes without them
 
 
@@ -95,7 +96,7 @@ def held_in(context: RunContext, name: str, execution: Execution, shown_as: str,
 
 def would_reach(job: Job, held: Held, export: str) -> bool:
     """Whether the rows would, had they stayed in their output. An export of the rejected rows alone has had them."""
-    readers = [node for node in job.nodes.values() if node.name == export or node.name in job.feeders([export])]
+    readers = [job.nodes[name] for name in (export, *job.feeders([export]))]
     rejected = job.nodes[held.node].rejected
     return any(
         source.node == held.node and source.output not in rejected

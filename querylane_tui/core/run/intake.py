@@ -13,7 +13,7 @@ from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.watermarks import Follower, seen_table
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Advance, LoadedFile, Sample, Watermark, Window
+from querylane_tui.store.books import A_FILE, Advance, LoadedFile, Sample, Watermark, Window
 from querylane_tui.store.records import NodeReport
 
 _FILES_NAMED = 5
@@ -75,7 +75,7 @@ class Intake:
                 }
                 self._new_files[param] = sizes
                 self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})
-                self.position = f"the file {max(sizes)}"
+                self.position = A_FILE + max(sizes)
                 self.files = sorted([*self.files, *sizes])
                 self._warn_of_renamed_files(param, source, loaded)
                 more = f" and {len(sizes) - _FILES_NAMED:,} more" if len(sizes) > _FILES_NAMED else ""

@@ -30,12 +30,12 @@ def behind(mark: Watermark, param: Param, is_compared: bool) -> Watermark:
         return Watermark(mark.column, mark.kind, str(value - (param.lookback or default)))
     if param.lookback is not None and not (isinstance(param.lookback, str) and _ISO.match(mark.text)):
         raise NodeError(f'A lookback is a duration, such as "3d", for a date or a time. {mark.column} is {mark.text}.')
-    return earlier(mark, seconds_in(param.lookback) if param.lookback else None)
+    return _earlier(mark, seconds_in(param.lookback) if param.lookback else None)
 
 
-def earlier(mark: Watermark, seconds: int | None) -> Watermark:
+def _earlier(mark: Watermark, seconds: int | None) -> Watermark:
     """In the mark's own spelling. By default an hour, or for a date far enough to read the same day."""
-    written = None if mark.kind == "number" else _ISO.match(mark.text)
+    written = _ISO.match(mark.text)
     if written is None:
         return mark
     try:
