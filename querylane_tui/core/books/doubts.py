@@ -181,7 +181,8 @@ def _starts_after(batch: Batch, reached: str) -> bool:
     positions = reached.split("; ")
     if batch.start or not batch.files:
         values = [each.partition(" = ")[2] for each in batch.start.split(", ")]
-        return not reached or all(any(value in position for position in positions) for value in values)
+        ends = {each.partition(" = ")[2] for position in positions for each in position.split(", ")}
+        return not reached or ends >= set(values)
     last_files = [each.removeprefix(A_FILE) for each in positions if each.startswith(A_FILE)]
     return not last_files or any(last < batch.files[0] for last in last_files)
 

@@ -43,7 +43,7 @@ def test_a_table_without_a_ledger_is_searched_for_the_rows(box, db, present, is_
     assert shop.ids() == sorted({1, present})
 
 
-@pytest.mark.parametrize("value", ["2026-01-01 10:00:00", "2026-01-01 10:01:30"])
+@pytest.mark.parametrize("value", ["2026-01-01 10:00:00", "2026-01-01 10:01:30", "2026-01-01"])
 def test_a_watermark_that_is_set_elsewhere_than_the_ledgers_asks_again(box, loaded, value):
     box.replace_state()
     loaded.state("set", "orders", value)
