@@ -11,7 +11,7 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
-from querylane_tui.store.renaming import rename_node
+from querylane_tui.store.renaming import rename_job, rename_node
 from querylane_tui.widgets.log_entries import LogLine
 from querylane_tui.widgets.looks import text
 
@@ -29,7 +29,7 @@ class Bookkeeping:
         assert desk.view and desk.node
         node, environment = desk.node, desk.snapshot.environment.name
         summary = summarise(desk.store.progress(environment, desk.view.job.name))
-        options = self._options(node, summary)
+        options = [*self._options(node, summary), *self._leftovers(node)]
         if not options:
             raise BadRequest("This node has no progress, no debts and no quarantined rows.")
         marks = [f"{each.parameter} is {each.value}." for each in summary.watermarks if each.node == node.name]
@@ -44,6 +44,11 @@ class Bookkeeping:
             case ("move", old):
                 rename_node(desk.store, desk.view.job.name, old, node.name)
                 self._report(f"{node.name} goes on from where {old} was.")
+            case ("move-job", old):
+                rename_job(desk.store, old, desk.view.job.name)
+                self._report(f"{desk.view.job.name} goes on from where {old} was.")
+            case ("forget", export):
+                await self._confirmed(f"Drop what {export} is owed?", partial(corrections.forget, name=export))
             case "reset":
                 await self._confirmed("Read everything again?", partial(corrections.forget, name=node.name))
             case "skip":
@@ -86,6 +91,23 @@ class Bookkeeping:
                     options.append(Option(label, see, counted(each.rows, "row")))
             options.append(Option("Requeue the job's quarantined rows", "requeue"))
             options.append(Option("Forget the quarantined rows", "drop", rows))
+        return options
+
+    def _leftovers(self, node: Node) -> list[Option]:
+        """For a source: the books of exports and jobs that are no longer in the project."""
+        desk = self._desk
+        assert desk.view
+        if not node.is_incremental:
+            return []
+        progress = desk.store.progress(desk.snapshot.environment.name, desk.view.job.name)
+        exports = {account.export for account in progress.books().accounts.values() if node.name in account.sources}
+        options = [
+            Option(f"Forget the export {export}", ("forget", export), "it isn't in the job")
+            for export in sorted(exports - desk.view.job.nodes.keys())
+        ]
+        for old in progress.jobs_with_books():
+            if old not in desk.snapshot.jobs:
+                options.append(Option(f"Take over from the job {old}", ("move-job", old), "if this was its name"))
         return options
 
     async def _set(self, node: Node, param: str) -> None:

@@ -102,6 +102,13 @@ class Progress:
         with self._database.writing() as db:
             db.execute(f"DELETE FROM destinations WHERE {_OWN} AND export = ?", (*self._key, export))
 
+    def jobs_with_books(self) -> list[str]:
+        """In this environment."""
+        with self._database.reading() as db:
+            return [
+                job for (job,) in db.execute("SELECT job FROM books WHERE environment = ? ORDER BY 1", self._key[:1])
+            ]
+
     def accounts_of_jobs(self, jobs: Collection[str]) -> set[str]:
         """The ids of those jobs' accounts in this environment."""
         books = (Progress(self._database, self._key[0], job).books() for job in jobs)

@@ -92,3 +92,19 @@ async def test_undoing_a_rename_takes_the_books_back(opened, box, shop):
         await user.press("u")
         await user.run("R")
         assert shop.ids() == [1, 2] and box.store.history.runs(limit=1)[0].status == "success"
+
+
+async def test_the_books_of_an_old_job_name_and_of_a_removed_export_are_dealt_with(opened, box, shop):
+    shop.load(), shop.mirror()
+    shop.add(1)
+    (box.root / "jobs/main").rename(box.root / "jobs/old")
+    assert box.command("run", "old").returncode == 0
+    (box.root / "jobs/old").rename(box.root / "jobs/main")
+    shop.remove("mirror")
+    shop.add(2)
+    async with opened() as user:
+        await user.press("B", "=job old", "enter")
+        await user.sees("goes on from where old was")
+        await user.press("B", "=export mirror", "enter", "=yes", "enter")
+        await user.sees("Forgot the export mirror")
+    assert box.succeed().warnings == 0 and shop.ids() == [1, 2]
