@@ -6,14 +6,14 @@ import duckdb
 
 from benchmarks import workloads
 from benchmarks.measuring import COMMAND, alternate, process, report
-from querylane_tui.core.engines.base import Table, Work
-from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.analysis.trials import Trial
+from querylane_tui.core.engines.base import SessionScope, StoredTable
 from querylane_tui.core.engines.duck.engine import DuckEngine
+from querylane_tui.core.gates.check_runner import CheckRunner
 from querylane_tui.core.gates.checks import CHECK_KINDS
-from querylane_tui.core.gates.judging import Judge
 from querylane_tui.core.project.project import Project
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.settings import parse_variant
-from querylane_tui.core.workbench.trials import Trial
 
 RANGES = [("id", 0, 10**9), ("customer_id", 0, 500_000), ("amount", 0, 1000), ("placed", "2020-01-01", "2030-01-01")]
 CONDITIONS = [
@@ -40,7 +40,7 @@ def main(folder):
     project = workloads.write_project(folder, [workloads.Stage("orders", None, "FROM {}")], data)
     process(COMMAND, "run", "bench", cwd=project)()
     [file] = project.glob(".querylane/results/dev/bench/*")
-    table = Table(file.name, "result")
+    table = StoredTable(file.name, "result")
     tables = [{"kind": "between", "field": field, "min": low, "max": high} for field, low, high in RANGES]
     tables += [{"kind": "condition", "sql": sql} for sql in CONDITIONS]
     checks = dict(enumerate((parse_variant(CHECK_KINDS, "kind", "kind", each) for each in tables), 1))
@@ -49,8 +49,8 @@ def main(folder):
 
     def judge():
         engine = DuckEngine(file.parent, file.parent, folder)
-        with engine.session(Work({"rows": table})) as session:
-            (judging := Judge(session)).judge("rows", checks)
+        with engine.session(SessionScope({"rows": table})) as session:
+            (judging := CheckRunner(session)).judge("rows", checks)
         engine.close()
         assert all(result.passed for result in judging.results.values())
 

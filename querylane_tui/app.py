@@ -15,10 +15,10 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 
+from querylane_tui.core.editing.scaffold import DEMO_FOLDER, create_project, write_demo
 from querylane_tui.core.preferences import FILE, Preferences, load_preferences
 from querylane_tui.core.problems import BadRequest, InvalidProject, unknown
 from querylane_tui.core.project.layout import find_root
-from querylane_tui.core.project.scaffold import DEMO_FOLDER, create_project, write_demo
 from querylane_tui.core.wording import counted, inert
 from querylane_tui.screens.desk import Desk
 from querylane_tui.screens.dialogs import Option, Picker
@@ -41,13 +41,20 @@ class QuerylaneApp(App[str], inherit_bindings=False):
         self.workspace: Workspace | None = None
         self.keys = KeyQueue(self, self._deliver)
         self.animation_level = "none"
-        self._place, self._job, self._run, self._environment = place.resolve(), job, run, environment
+        self._place = place.resolve()
+        self._job = job
+        self._run = run
+        self._environment = environment
         self._preferences, self._grievance = _preferences()
-        self.ansi_theme_dark, self.ansi_theme_light = DARK_PALETTE, LIGHT_PALETTE
+        self.ansi_theme_dark = DARK_PALETTE
+        self.ansi_theme_light = LIGHT_PALETTE
         for theme in THEMES:
             self.register_theme(theme)
         few_colours = self.no_color or self.console.color_system == "standard"
-        self.theme = "terminal" if self.no_color else self._preferences.theme or ("terminal" if few_colours else "dark")
+        if self.no_color:
+            self.theme = "terminal"
+        else:
+            self.theme = self._preferences.theme or ("terminal" if few_colours else "dark")
         root = find_root(self._place)
         self._desk = self._open_desk(root) if root else None
 
@@ -117,7 +124,10 @@ class QuerylaneApp(App[str], inherit_bindings=False):
         self.keys.ready.set()
 
     async def _welcome(self) -> None:
-        folder = self._place if self._place.is_dir() else self._place.parent
+        if self._place.is_dir():
+            folder = self._place
+        else:
+            folder = self._place.parent
         new = Option("New project here", "new", f"that reads {self._place.name}" if self._place.is_file() else "")
         options = [new, Option("Open the demo", "demo", f"a small shop, in {DEMO_FOLDER}/")]
         self.keys.ready.set()
@@ -148,7 +158,8 @@ class QuerylaneApp(App[str], inherit_bindings=False):
         if self.workspace:
             report = self.workspace.desk.snapshot.environment.redactor(report)
             self.workspace.leave()
-        self._return_code, self._exception = 1, self._exception or error
+        self._return_code = 1
+        self._exception = self._exception or error
         self._exception_event.set()
         self.panic(Text(inert(report, lines=True) + "This is a fault in querylane-tui. Your unsaved text is kept."))
 
@@ -166,12 +177,15 @@ def _preferences() -> tuple[Preferences, str | None]:
 def launch(place: Path, *, job: str | None = None, run: int | None = None, environment: str | None = None) -> None:
     app = QuerylaneApp(place, job=job, run=run, environment=environment)
     farewell = [app.run()]
-    if workspace := app.workspace:
-        if request := workspace.running.request:
+    workspace = app.workspace
+    if workspace:
+        request = workspace.running.request
+        if request:
             farewell.append(
                 f"The run of {request.job} goes on. See how it ends with: querylane-tui history {request.job}"
             )
-        if unsaved := workspace.desk.drafts.by_file:
+        unsaved = workspace.desk.drafts.by_file
+        if unsaved:
             farewell.append(f"Unsaved text in {counted(len(unsaved), 'file')} is kept for next time.")
     for line in filter(None, farewell):
         print(inert(line), file=sys.stderr)

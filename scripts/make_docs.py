@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from querylane_tui.app import QuerylaneApp
-from querylane_tui.core.project.scaffold import write_demo
+from querylane_tui.core.editing.scaffold import write_demo
 from querylane_tui.widgets.actions import key_reference
 from querylane_tui.widgets.node_tree import Item
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from querylane_tui.core.project.connection_types import connection_types
 from tests.sandbox import Sandbox, require, until
 from tests.servers import free_port
 
@@ -47,7 +48,10 @@ class Server:
         from querylane_tui.core.engines.spark.cluster import Cluster
 
         client = Cluster(
-            Connection("own", "spark", self.folder, {("url",): self.url_with_tables}, frozenset(), {}), lambda: False
+            Connection(
+                "own", connection_types()["spark"], self.folder, {("url",): self.url_with_tables}, frozenset(), {}
+            ),
+            lambda: False,
         )
         try:
             return [client.rows(statement) for statement in statements][-1]

@@ -13,13 +13,13 @@ from inspect import cleandoc
 import pytest
 import tomlkit
 
-from querylane_tui.core.engines.base import Table
-from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import load_project
-from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.preparation import find_problems
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
 from querylane_tui.core.run.staleness import node_states
 from querylane_tui.store.records import Row, from_json
@@ -142,7 +142,9 @@ class Sandbox:
     def browse(self, node, table=None, *, run=None, environment="dev"):
         history = self.store.history
         execution = history.execution(run, node) if run else history.publications(environment, "main")[node].published
-        return closing(self.results.browse(Table(execution.result, table or next(iter(execution.report.outputs)))))
+        return closing(
+            self.results.browse(StoredTable(execution.result, table or next(iter(execution.report.outputs))))
+        )
 
     def rows(self, node, table=None, **which):
         with self.browse(node, table, **which) as stored:

@@ -2,6 +2,7 @@ import click
 
 from querylane_tui.cli.options import complete, current_project, environment_option, folder_option, job_argument, run_id
 from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import inert
 
 
@@ -13,10 +14,9 @@ from querylane_tui.core.wording import inert
 @folder_option
 def command(job: str, node: str, run: int | None, environment: str | None) -> None:
     """Show the columns and rows of NODE that were added, removed or changed."""
-    from querylane_tui.core.engines.choice import Results
+    from querylane_tui.core.analysis.advice import comparison
+    from querylane_tui.core.analysis.trials import Trial
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.workbench.advice import comparison
-    from querylane_tui.core.workbench.trials import Trial
     from querylane_tui.store.records import Publication
     from querylane_tui.store.state import Store
 
@@ -27,6 +27,9 @@ def command(job: str, node: str, run: int | None, environment: str | None) -> No
         if run is not None and getattr(store.history.run(run), "job", None) != job:
             raise BadRequest(f"There is no run {run} of {job}.")
         state = store.history.publications(project.environment(environment).name, job).get(node, Publication())
-        other = state.failure if run is None else store.history.execution(run, node)
+        if run is None:
+            other = state.failure
+        else:
+            other = store.history.execution(run, node)
         for _, line in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
             click.echo(inert(redact(line)))

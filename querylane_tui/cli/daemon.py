@@ -62,7 +62,8 @@ def status(as_json: bool) -> int:
     from querylane_tui.store.state import Store
 
     with Store(root := project_root()) as store:
-        pid, zone = store.presence.daemon_pid(), store.presence.daemon_zone()
+        pid = store.presence.daemon_pid()
+        zone = store.presence.daemon_zone()
     if zone is not None:  # a schedule without a zone fires in the daemon's, which needn't be this shell's
         adopt_zone(zone)
     rules = {job: read_job_settings(root, job).schedule for job in Project(root).job_names()}
@@ -79,7 +80,9 @@ def status(as_json: bool) -> int:
         )
         for job, due in coming.items():
             click.echo(f"  {job} is due at {due}")
-    return 0 if pid else FAILED
+    if pid:
+        return 0
+    return FAILED
 
 
 @command.command()

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from querylane_tui.core.project.scaffold import DEMO_FOLDER, write_demo
+from querylane_tui.core.editing.scaffold import DEMO_FOLDER, write_demo
 
 
 @click.command("demo", short_help="Write an example project and open it.")

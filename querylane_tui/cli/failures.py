@@ -10,7 +10,11 @@ from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError
 from querylane_tui.core.wording import inert
 from querylane_tui.store.errors import AlreadyRunning, StoreError
 
-FAILED, BAD_USAGE, STOPPED, ALREADY_RUNNING, CANCELLED = 1, 2, 3, 4, 130
+FAILED = 1
+BAD_USAGE = 2
+STOPPED = 3
+ALREADY_RUNNING = 4
+CANCELLED = 130
 _CODES: dict[type[BaseException], int] = {
     BadRequest: BAD_USAGE,
     InvalidProject: BAD_USAGE,

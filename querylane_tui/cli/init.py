@@ -10,7 +10,7 @@ def command(folder: Path) -> None:
 
     Then open it in the app and add a node, or write jobs/JOB/NODE.sql yourself.
     """
-    from querylane_tui.core.project.scaffold import create_project
+    from querylane_tui.core.editing.scaffold import create_project
 
     create_project(folder)
     click.echo(f"Started a project in {folder.resolve()}. Open it with: querylane-tui {folder}")

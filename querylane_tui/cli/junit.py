@@ -15,9 +15,10 @@ def write_report(path: Path, job: str, run: Run | None) -> None:
     for name, report in run.nodes.items() if run else ():
         _add_node(SubElement(root, "testsuite", name=f"{job}.{name}", time=str(report.seconds)), report)
     if run is None or run.error or run.status == "cancelled":
-        cause = (
-            (run.error or "The run was cancelled.") if run else "The run didn't start, or didn't end. See its output."
-        )
+        if run:
+            cause = run.error or "The run was cancelled."
+        else:
+            cause = "The run didn't start, or didn't end. See its output."
         SubElement(_case(SubElement(root, "testsuite", name=job), "Run"), "error", message=cause)
     for each in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -43,7 +44,8 @@ def _add_node(suite: Element, report: NodeReport) -> None:
     if report.messages:
         SubElement(own, "system-out").text = "\n".join(f"{each.level}: {each.message}" for each in report.messages)
     for name, gate in gates:
-        case, samples = _case(suite, name), [to_json(row).decode() for row in gate.samples]
+        case = _case(suite, name)
+        samples = [to_json(row).decode() for row in gate.samples]
         if gate.level == "error":
             SubElement(case, "failure", message=gate.summary).text = "\n".join(samples)
         elif gate.level == "warning":

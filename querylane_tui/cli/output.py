@@ -19,7 +19,9 @@ COLOURS = {
 
 
 def coloured(text: str, meaning: str) -> str:
-    return text if os.environ.get("NO_COLOR") or meaning not in COLOURS else click.style(text, fg=COLOURS[meaning])
+    if os.environ.get("NO_COLOR") or meaning not in COLOURS:
+        return text
+    return click.style(text, fg=COLOURS[meaning])
 
 
 def print_json(value: object) -> None:

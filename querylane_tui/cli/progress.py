@@ -14,7 +14,9 @@ from querylane_tui.core.wording import duration
 @contextmanager
 def progress() -> Iterator[Listener]:
     running: dict[str, float] = {}
-    done, total, live = 0, 0, sys.stderr.isatty()
+    done = 0
+    total = 0
+    live = sys.stderr.isatty()
 
     def listen(event: Event) -> None:
         nonlocal done, total, running

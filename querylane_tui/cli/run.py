@@ -19,7 +19,7 @@ from querylane_tui.cli.options import (
 
 if TYPE_CHECKING:
     from querylane_tui.core.project.project import Project
-    from querylane_tui.core.run.plan import RunRequest
+    from querylane_tui.core.run.request import RunRequest
     from querylane_tui.store.records import Run
 
 _EXIT_CODES = {"success": 0, "stopped": failures.STOPPED, "cancelled": failures.CANCELLED}
@@ -96,7 +96,7 @@ def command(
     from querylane_tui.cli.junit import write_report
     from querylane_tui.cli.output import print_json
     from querylane_tui.cli.summary import print_run
-    from querylane_tui.core.run.plan import RunRequest
+    from querylane_tui.core.run.request import RunRequest
 
     if junit:  # first, so that a run that is refused or killed doesn't leave the last report standing
         write_report(junit, job, None)

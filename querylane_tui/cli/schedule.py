@@ -39,10 +39,14 @@ def command(job: str, after: str | None, count: int, as_json: bool) -> None:
     settings = read_job_settings(project.root, project.require_job(job))
     if settings.problems:
         raise InvalidProject(*settings.problems)
-    if (rule := settings.schedule) is None:
+    rule = settings.schedule
+    if rule is None:
         raise BadRequest(f"{job} has no [schedule] in its job.toml.")
     try:
-        start = datetime.fromisoformat(after) if after else datetime.now(UTC)
+        if after:
+            start = datetime.fromisoformat(after)
+        else:
+            start = datetime.now(UTC)
         firings = [
             each.isoformat() for each in rule.firings(start if start.tzinfo else start.replace(tzinfo=rule.zone), count)
         ]

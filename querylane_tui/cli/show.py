@@ -16,6 +16,7 @@ from querylane_tui.cli.options import (
     run_id,
 )
 from querylane_tui.core.problems import BadRequest, NodeError, unknown
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import counted, inert
 
 if TYPE_CHECKING:
@@ -69,11 +70,13 @@ def command(
 def _open(
     project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
 ) -> "Browser":
-    from querylane_tui.core.engines.base import Table
-    from querylane_tui.core.engines.choice import Results
+    from querylane_tui.core.engines.base import StoredTable
 
     node, _, output = target.partition(".")
-    execution = _published(project, store, environment, job, node) if run is None else _of_run(store, job, node, run)
+    if run is None:
+        execution = _published(project, store, environment, job, node)
+    else:
+        execution = _of_run(store, job, node, run)
     outputs = list(execution.report.outputs)
     if not outputs:
         raise BadRequest(
@@ -85,27 +88,30 @@ def _open(
         raise BadRequest(unknown("output", output, outputs))
     if not output and len(execution.report.main_outputs) > 1:
         raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
-    return Results(store.results, project).browse(Table(execution.result, output or outputs[0]))
+    return Results(store.results, project).browse(StoredTable(execution.result, output or outputs[0]))
 
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.staleness import node_states
 
-    chosen, loaded = project.environment(environment), JobLoader(project.root).load(project.require_job(job))
+    chosen = project.environment(environment)
+    loaded = JobLoader(project.root).load(project.require_job(job))
     publication = store.history.publications(chosen.name, job).get(node)
     if publication is None or publication.published is None:
         loaded.node(node)
         failed = publication and publication.failure
-        advice = (
-            f"Run {failed.run} failed; see what it computed with --run {failed.run}."
-            if failed
-            else f"Run it: querylane-tui run {job}"
-        )
+        if failed:
+            advice = f"Run {failed.run} failed; see what it computed with --run {failed.run}."
+        else:
+            advice = f"Run it: querylane-tui run {job}"
         raise BadRequest(f"{node} has no published result in {chosen.name}. {advice}")
     state = node_states(loaded, chosen, store).get(node)
     if state is None or state.state == "stale":
-        reason = state.reason if state else "The node is no longer in the job"
+        if state:
+            reason = state.reason
+        else:
+            reason = "The node is no longer in the job"
         click.echo(inert(f"This result, of run {publication.published.run}, is stale. {reason}."), err=True)
     return publication.published
 
@@ -138,11 +144,10 @@ def _print_table(table: "Browser", limit: int | None) -> None:
         rows,
         right={n for n, is_number in enumerate(table.numeric) if is_number},
     )
-    more = (
-        f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
-        if len(rows) < table.rows
-        else ""
-    )
+    if len(rows) < table.rows:
+        more = f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
+    else:
+        more = ""
     click.echo(f"\n{counted(table.rows, 'row')}{more}")
 
 
@@ -157,7 +162,9 @@ def _csv_cell(text: str | None) -> str:
     """Not the csv module's: it can't tell null from empty text."""
     if text is None:
         return ""
-    return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
+    if not text or _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def _print_json(table: "Browser", limit: int | None) -> None:

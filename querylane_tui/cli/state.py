@@ -50,18 +50,23 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
     chosen = project.environment(environment)
     project.require_job(job)
     with Store(project.root) as store:
-        said = _act(JobLoader(project.root).load(job), chosen, store, *words) if words else None
+        said = None
+        if words:
+            said = _act(JobLoader(project.root).load(job), chosen, store, *words)
         summary = summarise(store.progress(chosen.name, job))
     if as_json:
         print_json(summary)
         return
-    lines = [said] if said else _lines(job, summary) or [f"{job} has loaded nothing and owes nothing in {chosen.name}."]
+    if said:
+        lines = [said]
+    else:
+        lines = _lines(job, summary) or [f"{job} has loaded nothing and owes nothing in {chosen.name}."]
     for line in lines:
         click.echo(inert(chosen.redactor(line)))
 
 
 def _act(job: "Job", environment: "Environment", store: "Store", action: str, *arguments: str) -> str:
-    from querylane_tui.core.books import corrections
+    from querylane_tui.core.run import corrections
     from querylane_tui.store.renaming import rename_job, rename_node
 
     if action not in _ACTIONS:
@@ -81,14 +86,14 @@ def _act(job: "Job", environment: "Environment", store: "Store", action: str, *a
         if is_present or not rename_job(store, old, job.name):
             raise BadRequest(f"{old} is still a job." if is_present else f"Nothing is stored for a job {old}.")
         return f"{job.name} goes on from where {old} was, in every environment."
-    with corrections.opened_books(job, environment, store) as keeper:
+    with corrections.opened_books(job, environment, store) as bookkeeper:
         if action == "set":
-            return corrections.set_progress(keeper, *arguments)
+            return corrections.set_progress(bookkeeper, *arguments)
         if action == "skip":
-            return corrections.skip(keeper, *arguments)
+            return corrections.skip(bookkeeper, *arguments)
         if action == "forget":
-            return corrections.forget(keeper, *arguments)
-        return corrections.forget_quarantined(keeper, next(iter(arguments), None))
+            return corrections.forget(bookkeeper, *arguments)
+        return corrections.forget_quarantined(bookkeeper, next(iter(arguments), None))
 
 
 def _lines(job: str, summary: "Summary") -> list[str]:

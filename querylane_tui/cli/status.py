@@ -30,9 +30,11 @@ def command(job: str, environment: str | None, as_json: bool) -> None:
         raise InvalidProject(*loaded.problems)
     with Store(project.root) as store:
         states = node_states(loaded, project.environment(environment), store)
-    nodes, rows = {}, []
+    nodes = {}
+    rows = []
     for name, state in states.items():
-        published, failure = state.published, state.failure
+        published = state.published
+        failure = state.failure
         report = published.report if published else None
         nodes[name] = {
             "state": state.state,
@@ -43,8 +45,13 @@ def command(job: str, environment: str | None, as_json: bool) -> None:
             "messages_omitted": report.messages_omitted if report else 0,
             "last_failure": {"run": failure.run, "error": failure.report.error} if failure else None,
         }
-        counts = ", ".join(f"{output.rows:,}" for output in report.outputs.values()) if report else ""
-        why = f"{state.reason}: {failure.report.error}".split("\n")[0] if failure else state.reason or ""
+        counts = ""
+        if report:
+            counts = ", ".join(f"{output.rows:,}" for output in report.outputs.values())
+        if failure:
+            why = f"{state.reason}: {failure.report.error}".split("\n")[0]
+        else:
+            why = state.reason or ""
         rows.append(
             [
                 name,

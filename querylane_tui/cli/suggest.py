@@ -9,6 +9,7 @@ from querylane_tui.cli.options import (
     json_option,
 )
 from querylane_tui.core.problems import BadRequest, InvalidProject
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import inert
 
 
@@ -23,18 +24,19 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     import tomlkit
 
     from querylane_tui.cli.output import print_json
-    from querylane_tui.core.engines.choice import Results
+    from querylane_tui.core.analysis.advice import NOTHING_TO_SUGGEST, suggestions
+    from querylane_tui.core.analysis.trials import Trial
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.staleness import node_states
-    from querylane_tui.core.workbench.advice import NOTHING_TO_SUGGEST, suggestions
-    from querylane_tui.core.workbench.trials import Trial
     from querylane_tui.store.state import Store
 
     project = current_project()
     loaded = JobLoader(project.root).load(project.require_job(job))
-    if problems := loaded.problems or loaded.node(node).problems:
+    problems = loaded.problems or loaded.node(node).problems
+    if problems:
         raise InvalidProject(*problems)
-    if (chosen := loaded.node(node)).chart:
+    chosen = loaded.node(node)
+    if chosen.chart:
         raise BadRequest("A chart takes no checks.")
     with Store(project.root) as store:
         where = project.environment(environment)

@@ -28,7 +28,10 @@ def print_run(run: Run) -> None:
     rejected = [name for name, report in run.nodes.items() if report.status == "failed" and report.outputs]
     if rejected:
         outputs = run.nodes[rejected[0]].main_outputs
-        target = rejected[0] if len(outputs) == 1 else f"{rejected[0]}.{outputs[0]}"
+        if len(outputs) == 1:
+            target = rejected[0]
+        else:
+            target = f"{rejected[0]}.{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
     if any(check.can_be_accepted for each in run.nodes.values() for check in each.checks):
         click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
@@ -48,10 +51,8 @@ def node_line(name: str, report: NodeReport) -> str:
     ]
     facts += [duration(report.seconds)] if report.started_at else []
     facts += [coloured(counted(report.warnings, "warning"), "warning")] if report.warnings else []
-    symbol, status = (
-        coloured(STATUS_SYMBOLS[report.status], report.status),
-        coloured(report.status.ljust(9), report.status),
-    )
+    symbol = coloured(STATUS_SYMBOLS[report.status], report.status)
+    status = coloured(report.status.ljust(9), report.status)
     return f"{symbol} {name}  {status} {' · '.join(facts)}".rstrip()
 
 

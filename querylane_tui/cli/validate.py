@@ -36,7 +36,9 @@ def command(job: str | None, code_only: bool, environment: str | None, as_json: 
         click.echo(inert("\n".join(map(str, problems)), lines=True) or "No problems.")
     if problems:
         click.echo(counted(len(problems), "problem"), err=True)
-    return BAD_USAGE if problems else 0
+    if problems:
+        return BAD_USAGE
+    return 0
 
 
 def _problems(job: str | None, environment: str | None, *, look_outside: bool) -> list[Problem]:
@@ -44,7 +46,9 @@ def _problems(job: str | None, environment: str | None, *, look_outside: bool) -
     from querylane_tui.core.run.preparation import find_problems, redacted
 
     project = current_project()
-    chosen, loader, problems = project.environment(environment), JobLoader(project.root), []
+    chosen = project.environment(environment)
+    loader = JobLoader(project.root)
+    problems = []
     for name in [project.require_job(job)] if job else project.job_names():
         problems += find_problems(loader.load(name), chosen, look_outside=look_outside)
     if not job:

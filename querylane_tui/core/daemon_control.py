@@ -20,11 +20,16 @@ def daemon_command(root: Path) -> list[str]:
 
 
 def start_daemon(store: Store) -> int:
-    """In a session of its own, which a closing terminal doesn't end. Returns its process id."""
-    if pid := store.presence.daemon_pid():
+    """Starts the daemon in a session of its own, so that closing the terminal doesn't end it.
+
+    Returns its process id.
+    """
+    pid = store.presence.daemon_pid()
+    if pid:
         raise AlreadyRunning(f"This project's daemon is already running, as process {pid}.")
-    complaints, root = store.folder / "daemon.err", store.folder.parent
-    with complaints.open("wb") as errors:
+    error_log = store.folder / "daemon.err"
+    root = store.folder.parent
+    with error_log.open("wb") as errors:
         child = subprocess.Popen(
             daemon_command(root),
             cwd=root,
@@ -36,14 +41,15 @@ def start_daemon(store: Store) -> int:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not (pid := store.presence.daemon_pid()):
         if child.poll() is not None or time.monotonic() > deadline:
-            raise BadRequest(f"The daemon didn't start. {complaints.read_text(errors='replace').strip()}")
+            raise BadRequest(f"The daemon didn't start. {error_log.read_text(errors='replace').strip()}")
         time.sleep(0.05)
     return pid
 
 
 def stop_daemon(store: Store) -> bool:
-    """Waits until it has gone. False if none was running."""
-    if not (pid := store.presence.daemon_pid()):
+    """Asks the daemon to stop, and waits until it has. Returns False if none was running."""
+    pid = store.presence.daemon_pid()
+    if not pid:
         return False
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGTERM)

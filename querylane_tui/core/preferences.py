@@ -6,8 +6,8 @@ from typing import Any, Literal
 from platformdirs import user_config_path
 from pydantic import Field
 
+from querylane_tui.core.editing.changes import Change, text_on_disk
 from querylane_tui.core.problems import InvalidProject, Problem
-from querylane_tui.core.project.changes import Change, text_on_disk
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import Key, Name, Names, Settings, parse
 
@@ -31,16 +31,17 @@ def preferences_folder() -> Path:
 
 
 def load_preferences() -> Preferences:
-    """Raises InvalidProject."""
+    """Reads the user's settings. Raises InvalidProject."""
     file = TomlFile.parse(FILE, text_on_disk(preferences_folder(), FILE) or "")
     problems: list[Problem] = []
-    if preferences := file.attempt((), problems, lambda: parse(Preferences, file.data)):
+    preferences = file.attempt((), problems, lambda: parse(Preferences, file.data))
+    if preferences:
         return preferences
     raise InvalidProject(*problems)
 
 
 def save_preference(key: Key, value: Any) -> None:
-    """None removes it."""
+    """Sets one key in the user's settings. A value of None removes the key."""
     preferences_folder().mkdir(mode=0o700, parents=True, exist_ok=True)  # a notifier's URL is a secret
     change = Change(preferences_folder())
     with change.toml(FILE) as toml:

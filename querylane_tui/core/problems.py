@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
+    """A line of a project file."""
+
     file: str
     line: int
 
@@ -20,6 +22,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Problem:
+    """A mistake in a project file."""
+
     file: str
     line: int
     text: str
@@ -58,7 +62,7 @@ class Cancelled(Exception):
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around the import of an optional library."""
+    """Wraps the import of an optional library, and says how to install it if it is missing."""
     try:
         yield
     except ImportError as error:
@@ -68,17 +72,28 @@ def needing_extra(extra: str) -> Iterator[None]:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Returns the known name that the user probably meant, if there is one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
+    completions = [each for each in by_lower_case if each.startswith(name.lower())]
+    if len(name) > 2 and len(completions) == 1:
+        return by_lower_case[completions[0]]
     matches = get_close_matches(name[:100].lower(), by_lower_case, n=1)
-    longer = [each for each in by_lower_case if len(name) > 2 and each.startswith(name.lower())]
-    return by_lower_case[best[0]] if (best := longer if len(longer) == 1 else matches) else None
+    if not matches:
+        return None
+    return by_lower_case[matches[0]]
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """`Unknown key 'onfail'. Did you mean 'on_fail'?`, or the choices when none is close."""
+    """Returns a message such as `Unknown key 'onfail'.
+
+    Did you mean 'on_fail'?`, or lists the choices if none is close.
+    """
     choices = list(known)
-    if match := nearest(name, choices):
+    match = nearest(name, choices)
+    if match:
         return f"Unknown {what} '{name}'. Did you mean '{match}'?"
     if not choices:
         return f"Unknown {what} '{name}'. There are none here."
-    return f"Unknown {what} '{name}'. Choose from: {', '.join(choices[:15])}{', …' if len(choices) > 15 else ''}."
+    if len(choices) > 15:
+        choices = [*choices[:15], "…"]
+    return f"Unknown {what} '{name}'. Choose from: {', '.join(choices)}."

@@ -10,7 +10,7 @@ TIME_UNITS = {"s": ("second", 1), "m": ("minute", 60), "h": ("hour", 3600), "d":
 
 
 def seconds_in(duration: str) -> int:
-    """Raises ValueError."""
+    """Returns the seconds in a duration such as `15m`. Raises ValueError."""
     match = re.fullmatch(r"([0-9]{1,5}) ?([smhd])", duration.strip())
     if not match or not int(match[1]):
         raise ValueError(f"'{duration}' isn't a duration like 30s, 15m, 2h or 1d.")
@@ -18,14 +18,21 @@ def seconds_in(duration: str) -> int:
 
 
 def bytes_in(size: str) -> int:
-    """Raises ValueError."""
-    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MGT])(I?)B?", size.strip().upper())):
+    """Returns the bytes in a size such as `4GB`. Raises ValueError."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MGT])(I?)B?", size.strip().upper())
+    if not match:
         raise ValueError(f"'{size}' isn't a size like 800MB, 4GB or 1.5GiB.")
-    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** ("MGT".index(match[2]) + 2))
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    power = {"M": 2, "G": 3, "T": 4}[prefix]
+    return int(Decimal(number) * base**power)
 
 
 def rows_allowed(allowance: int | str, total: int) -> Decimal:
-    return Decimal(allowance) if isinstance(allowance, int) else Decimal(allowance.strip("% ")) * total / 100
+    """Returns how many of `total` rows an allowance such as 10 or "2%" stands for."""
+    if isinstance(allowance, int):
+        return Decimal(allowance)
+    return Decimal(allowance.strip("% ")) * total / 100
 
 
 def _is_a_duration(text: str) -> str:

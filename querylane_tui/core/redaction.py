@@ -8,26 +8,22 @@ from typing import Any
 from querylane_tui.store.records import NodeReport
 
 MASK = "***"
-_TELLING_LENGTH = 8
+_REVEALING_LENGTH = 8
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         longest_first = sorted({secret for secret in secrets if secret.strip()}, key=len, reverse=True)
-        forms = [_spelled(secret) for secret in longest_first]
-        for secret in (
-            secret for secret in longest_first if len(secret) > _TELLING_LENGTH
-        ):  # an engine's error may shorten it
-            rest = f".{{0,{len(secret)}}}?"
-            forms += [
-                rf"{_spelled(secret[:_TELLING_LENGTH])}{rest}(?=\.\.\.)",
-                rf"(?<=\.\.\.){rest}{_spelled(secret[-_TELLING_LENGTH:])}",
-            ]
-        spellings = "|".join(forms)
-        self._pattern = re.compile(spellings) if spellings else None
+        patterns = [_text_pattern(secret) for secret in longest_first]
+        for secret in longest_first:
+            if len(secret) > _REVEALING_LENGTH:
+                patterns += _shortened_patterns(secret)
+        self._pattern = re.compile("|".join(patterns)) if patterns else None
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(MASK, text) if self._pattern else text
+        if self._pattern:
+            return self._pattern.sub(MASK, text)
+        return text
 
     def value(self, value: Any) -> Any:
         """Redacts the keys and leaves of JSON-like data."""
@@ -38,7 +34,9 @@ class Redactor:
         if value is None or isinstance(value, bool):
             return value
         masked = self(str(value))
-        return value if masked == str(value) else masked
+        if masked == str(value):
+            return value
+        return masked
 
     def report(self, report: NodeReport) -> None:
         """Redacts, in place, every part of a report that can hold data or SQL."""
@@ -53,7 +51,8 @@ class Redactor:
         outputs = (*report.outputs.values(), *report.checked.values())
         for columns in (*(output.columns for output in outputs), *report.sources.values()):
             for column in columns:
-                column.name, column.type = self(column.name), self(column.type)
+                column.name = self(column.name)
+                column.type = self(column.type)
         for output in outputs:
             if output.provenance:
                 output.provenance.gaps = self.value(output.provenance.gaps)
@@ -64,11 +63,19 @@ class Redactor:
             check.title, check.detail, check.samples = self(check.title), self(check.detail), self.value(check.samples)
 
 
-def _spelled(text: str) -> str:
-    return "".join(map(_spellings, text))
+def _shortened_patterns(secret: str) -> list[str]:
+    """Matches what is left of a secret after an engine's error message has cut it short with `...`."""
+    start = _text_pattern(secret[:_REVEALING_LENGTH])
+    end = _text_pattern(secret[-_REVEALING_LENGTH:])
+    middle = f".{{0,{len(secret)}}}?"
+    return [rf"{start}{middle}(?=\.\.\.)", rf"(?<=\.\.\.){middle}{end}"]
 
 
-def _spellings(character: str) -> str:
+def _text_pattern(text: str) -> str:
+    return "".join(map(_character_pattern, text))
+
+
+def _character_pattern(character: str) -> str:
     """Matches a character however it is escaped, since encoders differ in which ones they leave alone."""
     if character.isascii() and character.isalnum():
         return character

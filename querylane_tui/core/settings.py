@@ -1,16 +1,25 @@
 """The base of every model that a user writes in TOML, and its errors in the user's words."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from querylane_tui.core.problems import nearest, unknown
 
 Key = tuple[str | int, ...]
 Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(lambda one: [one] if isinstance(one, str) else one), Field(min_length=1)]
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return [value]
+    return value
+
+
+Names = Annotated[list[Name], BeforeValidator(_as_list), Field(min_length=1)]
 
 _EXPECTED = {
     "string_type": "Expected text in quotes.",
@@ -29,13 +38,28 @@ class Settings(BaseModel):
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
-        """The settings that a form should offer, given the texts typed so far."""
+        """Returns the settings that a form should offer, given the texts typed so far."""
         return set(cls.model_fields)
 
     @classmethod
-    def idle_in(cls, kind: str) -> set[str]:
-        """The settings that mean nothing in this kind of node."""
+    def unused_in(cls, *, is_export: bool) -> set[str]:
+        """Returns the settings that have no effect in an export, or those that have none in a source."""
         return set()
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """Annotates a text setting whose choices come from a registry, and so can't be a `Literal`."""
+
+    choices: Callable[[], Iterable[str]]
+
+    def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self._validate)
+
+    def _validate(self, value: object) -> object:
+        if value not in list(self.choices()):
+            raise ValueError(unknown("value", str(value), self.choices()))
+        return value
 
 
 S = TypeVar("S", bound=Settings)
@@ -48,13 +72,15 @@ class InvalidSettings(ValueError):
 
 
 def keyed(key: Key, text: str) -> str:
-    """The complaint, led by its key unless it names it already."""
+    """Puts the key's name before a complaint, unless the complaint names it already."""
     name = next((part for part in reversed(key) if isinstance(part, str)), None)
-    return text if name is None or f"'{name}'" in text or f"{name} '" in text else f"{name}: {text}"
+    if name is None or f"'{name}'" in text or f"{name} '" in text:
+        return text
+    return f"{name}: {text}"
 
 
 def parse(model: type[S], data: Any) -> S:
-    """Raises InvalidSettings, with one complaint for each mistake."""
+    """Validates a table against a model. Raises InvalidSettings, with one complaint for each mistake."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
@@ -77,17 +103,20 @@ def parse_variant(models: Mapping[str, type[S]], tag: str, what: str, data: Any)
         raise InvalidSettings({(): "Expected a table."})
     if tag not in data:
         typo = nearest(tag, data)
-        missing = f"The key '{tag}' is missing. Choose from: {', '.join(models)}."
-        raise InvalidSettings({(typo or tag,): unknown("key", typo, [tag]) if typo else missing})
+        if typo:
+            raise InvalidSettings({(typo,): unknown("key", typo, [tag])})
+        raise InvalidSettings({(tag,): f"The key '{tag}' is missing. Choose from: {', '.join(models)}."})
     if not isinstance(data[tag], str) or data[tag] not in models:
         raise InvalidSettings({(tag,): unknown(what, str(data[tag]), models)})
     return parse(models[data[tag]], data)
 
 
 def _within(data: Any, location: Key) -> Key:
-    """The part of an error's location that is in the data. The rest names members of a union."""
+    """Returns the part of an error's location that exists in the data. The rest names members of a union."""
     for length, part in enumerate(location):
-        if not (part in data if isinstance(data, dict) else isinstance(data, list) and isinstance(part, int)):
+        is_a_key = isinstance(data, dict) and part in data
+        is_an_index = isinstance(data, list) and isinstance(part, int)
+        if not (is_a_key or is_an_index):
             return location[:length]
         data = data[part]
     return location

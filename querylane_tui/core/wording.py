@@ -1,10 +1,21 @@
 """Numbers and times as people read them."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
+
+
+def one_of(choices: Iterable[str]) -> str:
+    """Joins choices as a sentence does: `a, b or c`."""
+    *others, last = choices
+    if not others:
+        return last
+    return f"{', '.join(others)} or {last}"
 
 
 def duration(seconds: float) -> str:
@@ -13,14 +24,18 @@ def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
 
 
 def compact(number: int) -> str:
-    """`812`, `12k`, `1.2M`."""
+    """Shortens a number for a narrow column: `812`, `12k`, `1.2M`."""
     for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if number >= max(size, 10_000):
-            return f"{number * 10 // size / 10:g}{suffix}" if number < 10 * size else f"{number // size}{suffix}"
+            if number < 10 * size:
+                return f"{number * 10 // size / 10:g}{suffix}"
+            return f"{number // size}{suffix}"
     return str(number)
 
 
@@ -29,9 +44,15 @@ def local_time(moment: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def coming_time(moment: datetime) -> str:
-    """`06:00` within a day, else with the day."""
+    """Formats a future time: `06:00` within a day, and with its day after that."""
     days = (moment - datetime.now(UTC)).days
-    return moment.astimezone().strftime("%H:%M" if days < 1 else "%a %H:%M" if days < 6 else "%d %b")
+    if days < 1:
+        pattern = "%H:%M"
+    elif days < 6:
+        pattern = "%a %H:%M"
+    else:
+        pattern = "%d %b"
+    return moment.astimezone().strftime(pattern)
 
 
 def age(moment: str) -> str:
@@ -43,7 +64,7 @@ def age(moment: str) -> str:
 
 
 def inert(text: str, *, lines: bool = False) -> str:
-    """Text that can't steer a terminal: control characters become visible symbols."""
+    """Replaces control characters with visible symbols, so that the text can't steer a terminal."""
     if text.isprintable():
         return text
     return text.translate(_SYMBOLS_KEEPING_LINES if lines else _SYMBOLS)

@@ -88,7 +88,8 @@ def open_run(root: Path, job: str, run: int) -> bool:
     with Store(root) as store:
         if store.presence.ask_an_app_to_open(run):
             return True
-    if command := terminal_command([sys.executable, "-m", "querylane_tui", str(root), "--job", job, "--run", str(run)]):
+    command = terminal_command([sys.executable, "-m", "querylane_tui", str(root), "--job", job, "--run", str(run)])
+    if command:
         quiet = subprocess.DEVNULL
         subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     return command is not None

@@ -13,17 +13,16 @@ _LONGEST_CAUSE = 400
 def notice_of(run: Run) -> Notice | None:
     nodes = run.nodes.items()
     if run.status == "stopped":
-        title, causes = (
-            STOPPED,
-            [f"{name}: {check.summary}" for name, node in nodes for check in node.checks if check.stops],
-        )
+        title = STOPPED
+        causes = [f"{name}: {check.summary}" for name, node in nodes for check in node.checks if check.stops]
     elif run.status == "success":
         causes = [f"{name}: {summary}" for name, node in nodes for summary in node.failed_gates]
         title = WARNED.format(len(causes))
     elif run.status == "skipped":
         return None
     else:
-        title, causes = FAILED, [f"{name}: {node.error}" for name, node in nodes if node.error is not None]
+        title = FAILED
+        causes = [f"{name}: {node.error}" for name, node in nodes if node.error is not None]
         causes = [*filter(None, [run.error]), *causes, f"The run was {run.status}."]
     if not causes:
         return None

@@ -36,7 +36,8 @@ class _Undelivered(Exception):
 
 class Notifiers:
     def __init__(self, root: Path, say: Say) -> None:
-        self._root, self._say = root, say
+        self._root = root
+        self._say = say
         self._settings = Notifications()
         self._tasks: set[asyncio.Task[None]] = set()
         self._on_screen: dict[str, asyncio.Task[None]] = {}
@@ -66,9 +67,8 @@ class Notifiers:
                 _call([sys.executable, "-P", "-c", _APPRISE], to_json([settings.urls, notice.title, notice.body])),
             )
         if desktop.has_desktop():
-            if earlier := self._on_screen.get(
-                notice.job
-            ):  # one process a job waits for a click, however many runs fail
+            earlier = self._on_screen.get(notice.job)
+            if earlier:  # one process a job waits for a click, however many runs fail
                 earlier.cancel()
             self._on_screen[notice.job] = self._start("The desktop", notice, self._show(notice))
         return True
@@ -87,7 +87,8 @@ class Notifiers:
             except (_Undelivered, OSError) as error:
                 self._say("error", f"{name} didn't deliver the notification: {error}", job=notice.job, run=notice.run)
 
-        self._tasks.add(task := asyncio.create_task(logged()))
+        task = asyncio.create_task(logged())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 

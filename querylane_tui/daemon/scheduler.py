@@ -13,8 +13,8 @@ from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
-from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.process import RunProcess
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.daemon.notices import FAILED, notice_of
 from querylane_tui.daemon.notifiers import Notifiers
 from querylane_tui.daemon.timetable import Timetable
@@ -34,7 +34,8 @@ SECONDS_TO_OBEY = 3.0
 
 class Daemon:
     def __init__(self, root: Path, store: Store) -> None:
-        self._root, self._store = root, store
+        self._root = root
+        self._store = store
         self._project = Project(root)
         self._notifiers = Notifiers(root, self.say)
         self._processes: dict[str, RunProcess] = {}
@@ -118,7 +119,8 @@ class Daemon:
     async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
         self._processes[request.job] = process = RunProcess(self._root, log_to=STDOUT)
         process.begin(request)
-        started, last_resort = None, None
+        started = None
+        last_resort = None
         try:
             async for event in process.events():
                 if isinstance(event, RunStarted):
@@ -138,7 +140,12 @@ class Daemon:
 
     def _announce(self, run: Run) -> None:
         notice = notice_of(run)
-        level = "info" if notice is None else "warning" if run.status == "success" else "error"
+        if notice is None:
+            level = "info"
+        elif run.status == "success":
+            level = "warning"
+        else:
+            level = "error"
         self.say(
             level,
             notice.body if notice else f"{run.job}: {run.error or run.status}",
@@ -146,7 +153,9 @@ class Daemon:
             run=run.id,
             status=run.status,
         )
-        wanted = notice if notice and self._notifiers.send(self._project.name, notice) else None
+        wanted = None
+        if notice and self._notifiers.send(self._project.name, notice):
+            wanted = notice
         self._store.schedules.announce(run.job, run.id, wanted)
 
     def _announce_unseen_ends(self) -> None:
@@ -157,7 +166,8 @@ class Daemon:
                 for run in self._store.history.runs(job)
                 if run.trigger == "schedule" and run.status not in ("skipped", "running")
             )
-            if (last := next(scheduled, None)) and last.id > remembered.announced:
+            last = next(scheduled, None)
+            if last and last.id > remembered.announced:
                 self._announce(self._store.history.run(last.id) or last)
 
     def _read_project(self) -> None:

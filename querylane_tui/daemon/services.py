@@ -25,7 +25,9 @@ def service_for(root: Path, variables: list[str], platform: str = sys.platform) 
     """`variables` are the environment variables that the project's connections need."""
     slug = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-").lower()
     name = f"querylane-{slug}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:6]}"
-    needed = f" This project needs: {', '.join(variables)}." if variables else ""
+    needed = ""
+    if variables:
+        needed = f" This project needs: {', '.join(variables)}."
     return (_launchd if platform == "darwin" else _systemd)(root, name, needed)
 
 

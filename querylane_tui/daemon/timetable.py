@@ -39,7 +39,10 @@ class Timetable:
         self, root: Path, book: ScheduleBook, fire: Callable[[str, Schedule, datetime], object], say: Say
     ) -> None:
         self.rules: dict[str, Schedule] = {}
-        self._root, self._book, self._fire, self._say = root, book, fire, say
+        self._root = root
+        self._book = book
+        self._fire = fire
+        self._say = say
         self._stamps: dict[str, object] = {}
         self._last_look = datetime.now(UTC)
         self._saw_clock_go_back = False
@@ -54,7 +57,9 @@ class Timetable:
                 self._adopt(job, None, None)
             for job in (job for job, stamp in stamps.items() if self._stamps.get(job, "unseen") != stamp):
                 known = remembered.get(job)
-                last_good = Schedule.model_validate_json(known.rule) if known else None
+                last_good = None
+                if known:
+                    last_good = Schedule.model_validate_json(known.rule)
                 settings = read_job_settings(self._root, job)
                 for problem in settings.problems[:1]:
                     self._say("error", f"{problem}{' Its last good schedule stays.' * bool(known)}", job=job)
@@ -116,6 +121,7 @@ class Timetable:
     def _was_made(self, job: str, due: datetime, now: datetime) -> bool:
         """When a clock that was behind is put right, a firing that is over seems to have been missed."""
         with suppress(StoreError):  # the firing itself will report that
-            if known := self._book.all().get(job):
+            known = self._book.all().get(job)
+            if known:
                 return due <= datetime.fromisoformat(known.since) <= now
         return False

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.connectors.connections import DATABASES
+from querylane_tui.core.editing import edits
+from querylane_tui.core.editing.changes import Change
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.project import edits
-from querylane_tui.core.project.changes import Change
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import job_file, template_file, template_names
 from querylane_tui.core.project.loader import JobLoader, chart_script
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.check_form import CheckForm
 from querylane_tui.screens.desk import Done
@@ -73,7 +73,8 @@ class Authoring:
         self._workspace.say(f"Undone: {change.summary}")
 
     async def do_add_job(self) -> None:
-        if name := await self._ask_name("A job", "", list(self._desk.snapshot.jobs)):
+        name = await self._ask_name("A job", "", list(self._desk.snapshot.jobs))
+        if name:
             self.apply(edits.add_job(self._desk.root, name), Item("job", name))
             self._workspace.say("Press a to add its first node.")
 
@@ -114,7 +115,7 @@ class Authoring:
     async def add_linked(
         self, template: str, parent: str | None, params: Mapping[str, Any] | None = None, name: str | None = None
     ) -> None:
-        databases = [key for key, each in self._desk.snapshot.environment.connections.items() if each.type in DATABASES]
+        databases = [key for key, each in self._desk.snapshot.environment.connections.items() if each.is_database]
         if template == "write_file" and parent:
             params = {"destination": f"out/{parent}.csv"}
         elif template == "write_table" and parent:
@@ -127,21 +128,29 @@ class Authoring:
         )
 
     async def do_settings(self, start: str | None = None) -> None:
-        desk, job, node = self._desk, self._job, self._node
+        desk = self._desk
+        job = self._job
+        node = self._node
         if not node.script.inputs and not node.script.params:
             raise BadRequest("This node has no inputs or parameters. Declare them in its code.")
         form = NodeForm(
             f"Settings of {node.name}", desk.snapshot, desk.view, node, node.table, desk.results, start=start
         )
-        if choice := await self._workspace.ask(form):
+        choice = await self._workspace.ask(form)
+        if choice:
             self.apply(edits.configure_node(desk.root, job, node, choice[1]))
 
     async def do_add_check(self, index: int = ADD_CHECK) -> None:
-        desk, job, node = self._desk, self._job, self._node
-        before = node.check_tables[index] if index != ADD_CHECK and isinstance(node.check_tables[index], dict) else {}
-        if choice := await self._workspace.ask(
+        desk = self._desk
+        job = self._job
+        node = self._node
+        before = {}
+        if index != ADD_CHECK and isinstance(node.check_tables[index], dict):
+            before = node.check_tables[index]
+        choice = await self._workspace.ask(
             CheckForm(node, before, desk.results, desk.checkable_tables(), desk.referable_tables())
-        ):
+        )
+        if choice:
             self.apply(
                 edits.set_check(
                     desk.root, job, node, None if index == ADD_CHECK else index, choice.table, choice.rows_from
@@ -157,18 +166,23 @@ class Authoring:
         self._workspace.say("Deleted the check. u undoes it.")
 
     async def do_rename(self) -> None:
-        desk, item = self._desk, self._desk.selected
+        desk = self._desk
+        item = self._desk.selected
         taken = list(self._job.nodes if desk.node else desk.snapshot.jobs)
         name = await self._ask_name("A node" if desk.node else "A job", item.name or item.job or "", taken)
         if name and await self._save_job():
             # Its books go with it, or everything would be loaded again.
             job = self._job.name
             if desk.node:
-                old, move = desk.node.name, partial(rename_node, desk.store, job)
-                change, renamed = edits.rename_node(desk.root, self._job, self._node, name), item._replace(name=name)
+                old = desk.node.name
+                move = partial(rename_node, desk.store, job)
+                change = edits.rename_node(desk.root, self._job, self._node, name)
+                renamed = item._replace(name=name)
             else:
-                old, move = job, partial(rename_job, desk.store)
-                change, renamed = edits.move_job(desk.root, job, name), Item("job", name)
+                old = job
+                move = partial(rename_job, desk.store)
+                change = edits.move_job(desk.root, job, name)
+                renamed = Item("job", name)
             move(old, name)
             try:
                 self.apply(change, renamed, also_undo=partial(move, name, old))
@@ -186,9 +200,12 @@ class Authoring:
     async def do_delete(self) -> None:
         if self._desk.selected.kind == "connection":
             return await self._workspace.connecting.delete()
-        desk, job = self._desk, self._job
+        desk = self._desk
+        job = self._job
         what, readers = (self._node.name, job.children[self._node.name]) if desk.node else (f"the job {job.name}", [])
-        question = f"It is read by {', '.join(readers)}." if readers else ""
+        question = ""
+        if readers:
+            question = f"It is read by {', '.join(readers)}."
         options = [Option("Delete", True, "u undoes it while the app is open"), Option("Keep", False)]
         if (
             await self._workspace.ask(Picker(f"Delete {what}?", options, question=question, start=bool(readers)))
@@ -203,7 +220,8 @@ class Authoring:
         return None
 
     async def do_link(self) -> None:
-        desk, ask = self._desk, self._workspace.ask
+        desk = self._desk
+        ask = self._workspace.ask
         names = template_names(desk.root)
         options = [
             Option("Make a template of this code", ""),
@@ -212,11 +230,13 @@ class Authoring:
         template = await ask(Picker(f"Link {self._node.name} to", options))
         if template is None or not await self._save_job():
             return
-        job, node = self._job, self._node
+        job = self._job
+        node = self._node
         if node.chart:
             raise BadRequest("A chart has no code to share.")
         if not template:
-            if template := await self._ask_name("A template", node.name, names):
+            template = await self._ask_name("A template", node.name, names)
+            if template:
                 self.apply(edits.link_template(desk.root, job, node, template, {}))
                 self._workspace.say(f"Its code is now {template_file(template)}.")
             return
@@ -238,34 +258,53 @@ class Authoring:
         node = self._desk.node
         if node is None or node.chart or not node.script.outputs:
             return None
-        return node.name if len(node.script.outputs) == 1 else f"{node.name}.{node.script.outputs[-1]}"
+        if len(node.script.outputs) == 1:
+            return node.name
+        return f"{node.name}.{node.script.outputs[-1]}"
 
     @property
     def _engine(self) -> str | None:
-        return self._desk.view.job.engine if self._desk.view else None
+        if not self._desk.view:
+            return None
+        return self._desk.view.job.engine
 
     def _template(self, name: str) -> Script:
-        return JobLoader(self._desk.root).template(name, self._engine)
+        return JobLoader(self._desk.root).template(
+            name, self._desk.view.job.engine_type.dialect if self._desk.view else DUCKDB
+        )
 
     def _target(self) -> tuple[str, list[str]]:
         """The job to add to, and the names that are taken in it."""
-        return (self._job.name, list(self._job.nodes)) if self._desk.view else (FIRST_JOB, [])
+        if self._desk.view:
+            return self._job.name, list(self._job.nodes)
+        return FIRST_JOB, []
 
     async def _add_query(self, parent: str | None) -> None:
         job, taken = self._target()
 
         def named(texts: Texts) -> str:
-            if complaint := edits.new_name_complaint("A node", name := texts["name"].strip(), taken):
+            name = texts["name"].strip()
+            complaint = edits.new_name_complaint("A node", name, taken)
+            if complaint:
                 raise InvalidSettings({("name",): complaint})
             return name
 
         field = FormField("name", "Name", free_name("query", taken), "Its SQL comes next")
-        if not (name := await self._workspace.ask(Form("Add SQL query", [field], named))):
+        name = await self._workspace.ask(Form("Add SQL query", [field], named))
+        if not name:
             return
         input = (parent or "").rpartition(".")[2]
-        input = input if input.isidentifier() and input != "result" else "source"
-        sql = f"-- @input {input}\n\nSELECT *\nFROM {{{{ {input} }}}}\n" if parent else "SELECT 1 AS id\n"
-        wiring = {"inputs": {input: parent}} if parent and parent != input else {}
+        if input.isidentifier() and input != "result":
+            input = input
+        else:
+            input = "source"
+        if parent:
+            sql = f"-- @input {input}\n\nSELECT *\nFROM {{{{ {input} }}}}\n"
+        else:
+            sql = "SELECT 1 AS id\n"
+        wiring = {}
+        if parent and parent != input:
+            wiring = {"inputs": {input: parent}}
         self.apply(edits.add_node(self._desk.root, job, name, wiring, sql), Item("node", job, name))
         self._workspace.show_tab("code")
         editor = self._workspace.editing.view.editor
@@ -277,11 +316,15 @@ class Authoring:
         desk = self._desk
         job, taken = self._target()
         node = Node(free_name(name, taken), TomlFile(job_file(job)), script, self._engine)
-        start = "chart.kind" if "chart" in table else next((f"params.{param}.path" for param in script.params), None)
+        if "chart" in table:
+            start = "chart.kind"
+        else:
+            start = next((f"params.{param}.path" for param in script.params), None)
         wired = table | {"inputs": dict.fromkeys(list(script.inputs)[:1], parent or "")}
-        if choice := await self._workspace.ask(
+        choice = await self._workspace.ask(
             NodeForm(title, desk.snapshot, desk.view, node, wired, desk.results, start=start)
-        ):
+        )
+        if choice:
             self.apply(edits.add_node(desk.root, job, choice[0], table | choice[1]), Item("node", job, choice[0]))
             self._workspace.show_tab("nodes")
             self._workspace.say(f"Added {choice[0]}. r runs it.")

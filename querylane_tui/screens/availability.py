@@ -22,7 +22,8 @@ _ENTER = {"checks": "Edit", "settings": "Edit", "log": "Open", "graph": "Select"
 
 
 def why_not(workspace: "Workspace", action: Action) -> str | None:
-    desk, running = workspace.desk, workspace.running
+    desk = workspace.desk
+    running = workspace.running
     node = desk.node
     unmet: dict[Need, tuple[object, str]] = {
         "job": (desk.view and desk.view.job.nodes, "Select a job that has nodes first"),
@@ -46,15 +47,17 @@ def why_not(workspace: "Workspace", action: Action) -> str | None:
 
 
 def footer_hints(workspace: "Workspace") -> tuple[list[Hint], list[Hint]]:
-    desk, scope, in_text = workspace.desk, workspace.scope, workspace.is_editing
-    ids = (
-        ["step", "resume", "cancel"]
-        if workspace.running.pause
-        else ["copy_or_cancel"]
-        if workspace.running.request
-        else []
-    )
-    scope = "settings" if scope == "code" and workspace.focused is workspace.editing.view else scope
+    desk = workspace.desk
+    scope = workspace.scope
+    in_text = workspace.is_editing
+    if workspace.running.pause:
+        ids = ["step", "resume", "cancel"]
+    elif workspace.running.request:
+        ids = ["copy_or_cancel"]
+    else:
+        ids = []
+    if scope == "code" and workspace.focused is workspace.editing.view:
+        scope = "settings"
     ids += _FOOTER.get(scope, "run_node next_tab zoom").split()
     failure = desk.state.failure
     useless = {

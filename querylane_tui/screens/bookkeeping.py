@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from querylane_tui.core.books import corrections
-from querylane_tui.core.books.keeper import Keeper
+from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.books.summary import Summary, summarise
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node
+from querylane_tui.core.run import corrections
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
 from querylane_tui.store.renaming import rename_job, rename_node
@@ -27,7 +27,8 @@ class Bookkeeping:
     async def do_progress(self) -> None:
         desk = self._desk
         assert desk.view and desk.node
-        node, environment = desk.node, desk.snapshot.environment.name
+        node = desk.node
+        environment = desk.snapshot.environment.name
         summary = summarise(desk.store.progress(environment, desk.view.job.name))
         options = [*self._options(node, summary), *self._leftovers(node)]
         if not options:
@@ -63,7 +64,8 @@ class Bookkeeping:
     def _options(self, node: Node, summary: Summary) -> list[Option]:
         assert self._desk.view
         options = []
-        if files := sum(len(each.files) for each in summary.loaded_files if each.node == node.name):
+        files = sum(len(each.files) for each in summary.loaded_files if each.node == node.name)
+        if files:
             options.append(Option("See the loaded files", "files", counted(files, "file")))
         for param in (tracked.partition("(")[0] for tracked in node.tracked):
             options.append(Option(f"Set {param}", ("set", param), "to where the destinations are"))
@@ -79,7 +81,8 @@ class Bookkeeping:
             options.append(
                 Option("Skip the oldest debt", "skip", f"{counted(debts[0].rows, 'row')} of run {debts[0].run}")
             )
-        if held := [each for each in summary.quarantined if each.node == node.name]:
+        held = [each for each in summary.quarantined if each.node == node.name]
+        if held:
             rows = counted(sum(each.rows for each in held), "row")
             for each in held[-5:]:
                 label = f"See those quarantined in run {each.run}"
@@ -112,19 +115,23 @@ class Bookkeeping:
 
     async def _set(self, node: Node, param: str) -> None:
         is_a_watermark = node.script.params[param].type == "watermark"
-        label = "Go on after" if is_a_watermark else "Count as loaded the files that match"
-        if typed := await self._workspace.ask(Prompt(label)):
+        if is_a_watermark:
+            label = "Go on after"
+        else:
+            label = "Count as loaded the files that match"
+        typed = await self._workspace.ask(Prompt(label))
+        if typed:
             self._correct(partial(corrections.set_progress, target=f"{node.name}.{param}", value=typed.strip()))
 
-    async def _confirmed(self, question: str, correction: Callable[[Keeper], str]) -> None:
+    async def _confirmed(self, question: str, correction: Callable[[Bookkeeper], str]) -> None:
         if await self._workspace.ask(Picker(question, [Option("No", False), Option("Yes", True)])):
             self._correct(correction)
 
-    def _correct(self, correction: Callable[[Keeper], str]) -> None:
+    def _correct(self, correction: Callable[[Bookkeeper], str]) -> None:
         desk = self._desk
         assert desk.view
-        with corrections.opened_books(desk.view.job, desk.snapshot.environment, desk.store) as keeper:
-            said = correction(keeper)
+        with corrections.opened_books(desk.view.job, desk.snapshot.environment, desk.store) as bookkeeper:
+            said = correction(bookkeeper)
         self._report(said)
 
     def _report(self, said: str) -> None:

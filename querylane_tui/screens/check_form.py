@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.engines.base import Inspector, Table
-from querylane_tui.core.engines.choice import Results, open_inspector
+from querylane_tui.core.engines.base import Inspector, StoredTable
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.preparation import check_complaints
 from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.screens.form import Texts
@@ -18,7 +18,7 @@ from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields,
 from querylane_tui.widgets.looks import status, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.trials import CheckTrial
+    from querylane_tui.core.analysis.trials import CheckTrial
 
 NOT_IN_THE_LAST_RUN = "Not in the last run of the step"
 ON_FAIL = {"stop": "Stop the job", "warn": "Warn", "quarantine": "Quarantine the rows\tThey go to a second output"}
@@ -39,13 +39,16 @@ class CheckForm(TrialForm[CheckChoice]):
         node: Node,
         before: Mapping[str, Any],
         results: Results,
-        tables: Mapping[str, tuple[Table, Sequence[str]]],
-        others: Mapping[str, Table],
+        tables: Mapping[str, tuple[StoredTable, Sequence[str]]],
+        others: Mapping[str, StoredTable],
     ) -> None:
         """`tables` holds the last result of each thing that can be checked, with its columns, and `others` those of other nodes."""
         self._others = others
         self._inspector: Inspector | None = None
-        self._node, self._before, self._results, self._tables = node, before, results, tables
+        self._node = node
+        self._before = before
+        self._results = results
+        self._tables = tables
         self._known: Sequence[str] | None = None
         self._own = {kind: fields_of(model, before) for kind, model in CHECK_KINDS.items()}
         settings = {each.name: each for fields in self._own.values() for each in fields}
@@ -84,7 +87,8 @@ class CheckForm(TrialForm[CheckChoice]):
             self.outlook.show(text(("Run the node, and this form suggests its fields and tries the check.", "dim")))
             return
         trial = self.new_trial(self._results)
-        table, named = self._tables[texts["output"]][0], self._named_fields()
+        table = self._tables[texts["output"]][0]
+        named = self._named_fields()
         try:
             rows_from = self._rows_from(texts)
         except ValueError:
@@ -113,7 +117,9 @@ class CheckForm(TrialForm[CheckChoice]):
         return None
 
     def _columns(self) -> Sequence[str]:
-        return self._tables[self.texts["output"]][1] if self.texts["output"] in self._tables else ()
+        if self.texts["output"] in self._tables:
+            return self._tables[self.texts["output"]][1]
+        return ()
 
     def _named_fields(self) -> dict[str, list[str]]:
         typed = {"field": [self.texts["field"].strip()], "fields": split_list(self.texts["fields"])}
@@ -124,8 +130,12 @@ class CheckForm(TrialForm[CheckChoice]):
         for key, names in (dict(named) | {"rows_from": [rows_from or ""]}).items():
             absent = [name for name in names if name in trial.absent]
             self.rows[key].caution(f"{NOT_IN_THE_LAST_RUN}: {', '.join(absent)}" if absent else None)
-        if found := trial.result:
-            verdict = status("success", "✓ Would pass now") if found.passed else status("failed", "✗ Would fail now")
+        found = trial.result
+        if found:
+            if found.passed:
+                verdict = status("success", "✓ Would pass now")
+            else:
+                verdict = status("failed", "✗ Would fail now")
             self.outlook.show(text(verdict, f": {found.detail}"))
         else:
             self.outlook.show(None)
@@ -150,7 +160,7 @@ class CheckForm(TrialForm[CheckChoice]):
         return CheckChoice(table, check, self._rows_from(texts))
 
     def _refuse_what_cannot_run(self, check: Check) -> None:
-        self._inspector = self._inspector or open_inspector(self._node.engine)
+        self._inspector = self._inspector or self._node.inspector()
         for key, complaint in check_complaints(check, self._inspector).items():
             raise InvalidSettings({(key,): complaint})
 

@@ -71,7 +71,8 @@ class Commanding:
             if each.id != "palette"
         ]
         options.sort(key=lambda option: (bool(option.disabled), option.value.scope != workspace.scope))
-        if action := await workspace.ask(Picker("Commands", options)):
+        action = await workspace.ask(Picker("Commands", options))
+        if action:
             workspace.action_do(action.id)
 
     async def do_jump(self) -> None:
@@ -91,10 +92,10 @@ class Commanding:
                 workspace.show_tab(tab)
 
     async def do_history(self, start: int | None = None) -> None:
-        workspace, desk = self._workspace, self._desk
-        if not (
-            choice := await workspace.ask(HistoryScreen(desk.store.history, desk.selected.job, workspace.keymap, start))
-        ):
+        workspace = self._workspace
+        desk = self._desk
+        choice = await workspace.ask(HistoryScreen(desk.store.history, desk.selected.job, workspace.keymap, start))
+        if not choice:
             return
         run, line = choice
         if run.job not in desk.snapshot.jobs or run.environment not in desk.snapshot.project.overrides:
@@ -106,7 +107,8 @@ class Commanding:
             return
         if run.job != desk.selected.job:
             workspace.select(Item("job", run.job))
-        if reason := workspace.why_not(ACTIONS["run_job"]):
+        reason = workspace.why_not(ACTIONS["run_job"])
+        if reason:
             raise BadRequest(reason)
         nodes = [name for name in run.nodes if name in desk.snapshot.jobs[run.job].job.nodes]
         unfinished = [name for name in nodes if run.nodes[name].status != "success"]
@@ -114,7 +116,8 @@ class Commanding:
 
     async def open_run(self, number: int) -> None:
         """The job of a run, with that run in view."""
-        if (run := self._desk.store.history.run(number)) and run.job in self._desk.snapshot.jobs:
+        run = self._desk.store.history.run(number)
+        if run and run.job in self._desk.snapshot.jobs:
             self._workspace.reload(run.environment)
             self._workspace.select(self._desk.selected if run.job == self._desk.selected.job else Item("job", run.job))
         await self.do_history(number)
@@ -125,9 +128,11 @@ class Commanding:
     do_all_jobs = do_rerun
 
     async def do_theme(self) -> None:
-        app, names = self._workspace.app, [theme.name for theme in THEMES]
+        app = self._workspace.app
+        names = [theme.name for theme in THEMES]
         options = [Option(name, name, "the terminal's own colours" * (name == "terminal")) for name in names]
-        if name := await self._workspace.ask(Picker("Theme", options, start=(names.index(app.theme) + 1) % len(names))):
+        name = await self._workspace.ask(Picker("Theme", options, start=(names.index(app.theme) + 1) % len(names)))
+        if name:
             app.theme = name
             save_preference(("theme",), name)
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from querylane_tui.core.engines.base import Table
-from querylane_tui.core.engines.choice import Results
-from querylane_tui.core.project.changes import Change
+from querylane_tui.core.analysis.snapshot import JobView, Snapshot, last_tables, take_snapshot
+from querylane_tui.core.analysis.trends import Trend, trends
+from querylane_tui.core.editing.changes import Change
+from querylane_tui.core.editing.drafts import Bookmark, Drafts
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.staleness import NodeState
-from querylane_tui.core.workbench.drafts import Bookmark, Drafts
-from querylane_tui.core.workbench.snapshot import JobView, Snapshot, last_tables, take_snapshot
-from querylane_tui.core.workbench.trends import Trend, trends
 from querylane_tui.store.records import Execution, NodeReport, Run
 from querylane_tui.store.state import Store
 from querylane_tui.widgets.node_tree import PROJECT, TEMPLATES, Item
@@ -70,11 +70,15 @@ class Desk:
 
     @property
     def node(self) -> Node | None:
-        return self.view.job.nodes.get(self.selected.name or "") if self.view else None
+        if not self.view:
+            return None
+        return self.view.job.nodes.get(self.selected.name or "")
 
     @property
     def state(self) -> NodeState:
-        return self.view.states[self.node.name] if self.view and self.node else NodeState("none")
+        if self.view and self.node:
+            return self.view.states[self.node.name]
+        return NodeState("none")
 
     @property
     def file(self) -> str | None:
@@ -88,23 +92,29 @@ class Desk:
 
     def start_at(self, job: str | None) -> None:
         """The last used node, else the first; but a project file that doesn't parse comes before all."""
-        mark, jobs = self.drafts.bookmark, self.snapshot.jobs
+        mark = self.drafts.bookmark
+        jobs = self.snapshot.jobs
         job = next((name for name in (job, mark.job, *jobs) if name in jobs), None)
         if job and not self.snapshot.problems:
             nodes = jobs[job].job.nodes
-            node = mark.node if job == mark.job and mark.node in nodes else next(iter(nodes), None)
+            if job == mark.job and mark.node in nodes:
+                node = mark.node
+            else:
+                node = next(iter(nodes), None)
             self.select(Item("node", job, node) if node and not jobs[job].job.problems else Item("job", job))
 
     def select(self, item: Item) -> None:
         if item != self.selected:
-            self.selected, self.chosen_rows = item, None
+            self.selected = item
+            self.chosen_rows = None
         if self.pinned and self.pinned.job != item.job:
             self.pinned = None
         if item.job:
             self.drafts.bookmark = Bookmark(self.snapshot.environment.name, item.job, item.name)
 
     def adopt(self, snapshot: Snapshot) -> None:
-        self.snapshot, item = snapshot, self.selected
+        self.snapshot = snapshot
+        item = self.selected
         if item.job and not self.view:
             self.selected = PROJECT
             self.start_at(None)
@@ -161,11 +171,11 @@ class Desk:
         rows = self.rows()
         return next((each for each in rows if each.key == self.chosen_rows), rows[0] if rows else None)
 
-    def checkable_tables(self) -> dict[str, tuple[Table, list[str]]]:
+    def checkable_tables(self) -> dict[str, tuple[StoredTable, list[str]]]:
         assert self.view and self.node
         return last_tables(self.view.states, self.node.checked_sources)
 
-    def referable_tables(self) -> dict[str, Table]:
+    def referable_tables(self) -> dict[str, StoredTable]:
         """Of the nodes that a check of the selected one could refer to."""
         assert self.view and self.node
         barred = self.view.job.descendants([self.node.name]) | {self.node.name}

@@ -64,7 +64,10 @@ class Picker(Dialog[Any]):
 
     def __init__(self, title: str, options: Sequence[Option], *, question: str = "", start: int = 0) -> None:
         super().__init__()
-        self._title, self._question, self._options, self._start = title, question, options, start
+        self._title = title
+        self._question = question
+        self._options = options
+        self._start = start
         self._list = Options(classes="driven")
 
     def compose(self) -> ComposeResult:
@@ -91,7 +94,8 @@ class Picker(Dialog[Any]):
             self.dismiss(self._list.value)
 
     def on_key(self, event: events.Key) -> None:
-        if by := {"up": -1, "down": 1, "tab": 1, "shift+tab": -1, "pageup": -10, "pagedown": 10}.get(event.key):
+        by = {"up": -1, "down": 1, "tab": 1, "shift+tab": -1, "pageup": -10, "pagedown": 10}.get(event.key)
+        if by:
             event.stop()
             self._list.action_move(by)
 
@@ -135,18 +139,23 @@ class Prompt(Dialog[str]):
     def __init__(self, label: str, value: str = "", examine: Callable[[str], str | None] = lambda text: None) -> None:
         """`examine` hears every change, and returns what is wrong with the text."""
         super().__init__()
-        self._label, self._value, self._examine = label, value, examine
+        self._label = label
+        self._value = value
+        self._examine = examine
         self._complaint = Line()
 
     def compose(self) -> ComposeResult:
         yield from (self._complaint, Horizontal(Line(text((f"{self._label}: ", "bold blue"))), TextInput(self._value)))
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        complaint = self._examine(event.value) if event.value != self._value else None
+        complaint = None
+        if event.value != self._value:
+            complaint = self._examine(event.value)
         self._complaint.show(text(status("error", f"✗ {complaint}")) if complaint else None)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        if complaint := self._examine(event.value):
+        complaint = self._examine(event.value)
+        if complaint:
             self._complaint.show(text(status("error", f"✗ {complaint}")))
         else:
             self.dismiss(event.value)
@@ -157,7 +166,9 @@ class Viewer(Dialog[None]):
 
     def __init__(self, title: str, shown: Text, raw: str | None = None) -> None:
         super().__init__()
-        self._title, self._shown, self._raw = title, shown, shown.plain if raw is None else raw
+        self._title = title
+        self._shown = shown
+        self._raw = shown.plain if raw is None else raw
 
     def compose(self) -> ComposeResult:
         yield from self.framed(

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 from textual.timer import Timer
 
+from querylane_tui.core.analysis.snapshot import input_columns
+from querylane_tui.core.editing.changes import Change, text_on_disk
+from querylane_tui.core.editing.completion import Vocabulary
+from querylane_tui.core.editing.drafts import Draft
+from querylane_tui.core.editing.edits import code_of
 from querylane_tui.core.problems import InvalidProject
-from querylane_tui.core.project.changes import Change, text_on_disk
-from querylane_tui.core.project.edits import code_of
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.wording import counted
-from querylane_tui.core.workbench.completion import Vocabulary
-from querylane_tui.core.workbench.drafts import Draft
-from querylane_tui.core.workbench.snapshot import input_columns
 from querylane_tui.screens.desk import Done
 from querylane_tui.screens.dialogs import Option, Picker, Prompt, Viewer
 from querylane_tui.widgets.background import Background
@@ -27,7 +27,7 @@ from querylane_tui.widgets.highlighting import highlighted
 from querylane_tui.widgets.looks import status, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.analysis import Analysis
+    from querylane_tui.core.analysis.diagnostics import Analysis
     from querylane_tui.screens.workspace import Workspace
 
 _PAUSE_IN_TYPING = 0.3
@@ -45,22 +45,30 @@ class Editing:
         self._timer: Timer | None = None
 
     def present(self) -> None:
-        desk, view = self._desk, self.view
+        desk = self._desk
+        view = self.view
         self.capture()
-        file, node = desk.file, desk.node
+        file = desk.file
+        node = desk.node
         view.editor.dialect = node.script.dialect if node else DUCKDB
         if file is None:
             code = code_of(desk.root, node) if node else ""
-            given = (node.table.get("chart") or node.settings.params) if node else None
-            remark = (
-                text(status("info", f"{as_text(shown_value(given))} "), ("· p changes it", "dim")) if given else Text()
-            )
+            given = None
+            if node:
+                given = node.table.get("chart") or node.settings.params
+            if given:
+                remark = text(status("info", f"{as_text(shown_value(given))} "), ("· p changes it", "dim"))
+            else:
+                remark = Text()
             view.open(None, code, read_only=True, remark=remark)
         else:
             self._open(file)
-        if self._analysed != (subject := (id(desk.snapshot), desk.selected)):
+        subject = id(desk.snapshot), desk.selected
+        if self._analysed != subject:
             self._analysed = subject
-            columns = input_columns(desk.view, node) if desk.view and node else {}
+            columns = {}
+            if desk.view and node:
+                columns = input_columns(desk.view, node)
             view.vocabulary = replace(
                 view.vocabulary, columns=columns, nodes=list(desk.view.job.nodes) if desk.view else []
             )
@@ -96,7 +104,8 @@ class Editing:
             change.apply()
             desk.done += [Done(change, desk.selected)] if change.summary else []
             desk.drafts.drop(draft.file)
-            self._base = draft.text if draft.file == self.view.file else self._base
+            if draft.file == self.view.file:
+                self._base = draft.text
             self._workspace.reload()
         desk.drafts.flush()
         return True
@@ -122,7 +131,9 @@ class Editing:
 
     async def do_find(self) -> None:
         def examine(wanted: str) -> str | None:
-            return None if not wanted or self.view.find(wanted, onward=False) else "Not found"
+            if not wanted or self.view.find(wanted, onward=False):
+                return None
+            return "Not found"
 
         self._sought = await self._workspace.ask(Prompt("Find", self._sought, examine)) or self._sought
 
@@ -145,7 +156,8 @@ class Editing:
         file = self.view.file
         if not (file and await self.save([file])):
             return
-        editor, failure = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi", None
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        failure = None
         with self._workspace.app.suspend():
             try:  # an exception in here would leave the app suspended for good
                 subprocess.run([*shlex.split(editor), self._desk.root / file], check=False)  # noqa: ASYNC221 - the app is paused
@@ -169,7 +181,8 @@ class Editing:
         if draft and draft.text == on_disk:
             desk.drafts.drop(file)
             draft = None
-        self._base, remark = draft.base if draft else on_disk, Text()
+        self._base = draft.base if draft else on_disk
+        remark = Text()
         if draft and draft.base != on_disk:
             remark = text(status("warning", "⚠ Changed on disk too. Saving will ask which to keep."))
         elif file.startswith("templates/"):
@@ -216,16 +229,22 @@ class Editing:
 
     def _analyse(self, then: "Callable[[Analysis], None] | None" = None) -> None:
         desk = self._desk
-        snapshot, drafts, file, item = desk.snapshot, desk.drafts.texts, desk.file, desk.selected
+        snapshot = desk.snapshot
+        drafts = desk.drafts.texts
+        file = desk.file
+        item = desk.selected
         self._workspace.keep_drafts()
         if file is None and item.kind != "node":
             return
-        job, node = item.job, item.name if file is None or file.endswith(".sql") else None
+        job = item.job
+        node = None
+        if file is None or file.endswith(".sql"):
+            node = item.name
         if item.kind == "template":  # judged as the first node that links to it would run it
             job, node = next(iter(snapshot.linked_to(file or "")), (None, None))
 
         def work() -> "Analysis":
-            from querylane_tui.core.workbench.analysis import analyse  # DuckDB loads after the first frame
+            from querylane_tui.core.analysis.diagnostics import analyse  # DuckDB loads after the first frame
 
             return analyse(snapshot, drafts, file or "", job, node)
 

@@ -43,7 +43,9 @@ class Form(Dialog[T]):
         self.outlook = Line(classes="outlook")
         """Below the fields: what saving would lead to."""
         self.background = Background(self)
-        self._title, self._build, self._start = title, build, start
+        self._title = title
+        self._build = build
+        self._start = start
         self._insisted = False
         self._doubted: Texts | None = None
         self._opened_with: Texts = {}
@@ -134,7 +136,8 @@ class Form(Dialog[T]):
         return next((name for name in self.rows if f"'{name.rpartition('.')[2]}'" in complaint), "")
 
     def _attempt(self) -> tuple[T | None, list[FormRow]]:
-        result, complaints = None, {}
+        result = None
+        complaints = {}
         try:
             result = self._build(self.texts)
         except InvalidSettings as invalid:
@@ -145,7 +148,8 @@ class Form(Dialog[T]):
         wrong = [row for name, row in self.rows.items() if name in complaints and row.display]
         for name, row in self.rows.items():
             words = complaints.pop(name) if row in wrong else None
-            words = "This needs a value." if words and words.endswith("is missing.") else words
+            if words and words.endswith("is missing."):
+                words = "This needs a value."
             row.complain(words if self._insisted or (row.touched and row.text) else None)
         self._general.show(
             text(status("error", "✗ " + " ".join(complaints.values()))) if complaints and self._insisted else None

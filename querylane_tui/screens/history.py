@@ -30,8 +30,13 @@ class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
 
     def __init__(self, history: History, job: str | None, keymap: Keymap, start: int | None = None) -> None:
         super().__init__()
-        self._history, self._own_job, self._job, self._start, self._limit = history, job, job, start, _PAGE
-        self._runs, self._details = Listing(id="runs"), Listing(id="details")
+        self._history = history
+        self._own_job = job
+        self._job = job
+        self._start = start
+        self._limit = _PAGE
+        self._runs = Listing(id="runs")
+        self._details = Listing(id="details")
         self._run: Run | None = None
         self._hints = [
             ("Enter", "Open", None),
@@ -50,7 +55,8 @@ class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
 
     def load(self) -> None:
         runs = self._history.runs(self._job, limit=self._limit)
-        ids, wanted = [run.id for run in runs], self._runs.value or self._start
+        ids = [run.id for run in runs]
+        wanted = self._runs.value or self._start
         if wanted and wanted not in ids and (old := self._history.run(wanted)) and self._job in (None, old.job):
             runs.append(old)
             ids.append(wanted)
@@ -80,7 +86,9 @@ class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
             self.dismiss((self._run, None))
 
     def _show_run(self) -> None:
-        run = self._history.run(self._runs.value) if self._runs.value else None
+        run = None
+        if self._runs.value:
+            run = self._history.run(self._runs.value)
         if run != self._run:
             self._run = run
             self._details.show(list(run_entries(run)) if run else [])

@@ -7,8 +7,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from querylane_tui.core.editing import edits
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.project import edits
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.dialogs import Dialog, Option, Picker, Viewer
 from querylane_tui.widgets.background import Background
@@ -17,9 +17,9 @@ from querylane_tui.widgets.log_entries import LogLine, heading
 from querylane_tui.widgets.looks import status, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.suggesting import Suggestion
-    from querylane_tui.core.workbench.tracing import Hop
-    from querylane_tui.core.workbench.trials import Trial
+    from querylane_tui.core.analysis.suggesting import Suggestion
+    from querylane_tui.core.analysis.tracing import Hop
+    from querylane_tui.core.analysis.trials import Trial
     from querylane_tui.screens.workspace import Workspace
 
 T = TypeVar("T")
@@ -32,8 +32,11 @@ class Waiting(Dialog[list[T]]):
 
     def __init__(self, title: str, work: Callable[[], T], interrupt: Callable[[], None] = lambda: None) -> None:
         super().__init__()
-        self._title, self._work, self._interrupt = title, work, interrupt
-        self._background, self._lines = Background(self), Listing()
+        self._title = title
+        self._work = work
+        self._interrupt = interrupt
+        self._background = Background(self)
+        self._lines = Listing()
 
     def compose(self) -> ComposeResult:
         self._lines.styles.height = 3
@@ -56,7 +59,8 @@ class Ticks(Dialog[list["Suggestion"]]):
 
     def __init__(self, title: str, suggestions: Sequence["Suggestion"]) -> None:
         super().__init__()
-        self._title, self._suggestions = title, suggestions
+        self._title = title
+        self._suggestions = suggestions
         self._ticked: set[int] = set()
         self._list = Listing()
 
@@ -72,7 +76,10 @@ class Ticks(Dialog[list["Suggestion"]]):
         self._show(self._list.value + 1)
 
     def action_all(self) -> None:
-        self._ticked = set() if self._ticked else set(range(len(self._suggestions)))
+        if self._ticked:
+            self._ticked = set()
+        else:
+            self._ticked = set(range(len(self._suggestions)))
         self._show(self._list.value)
 
     def on_listing_chosen(self) -> None:
@@ -100,7 +107,8 @@ class Ticks(Dialog[list["Suggestion"]]):
 class Lineage(Dialog["Hop"]):
     def __init__(self, upstream: Sequence["Hop"], downstream: Sequence["Hop"]) -> None:
         super().__init__()
-        self._upstream, self._downstream = upstream, downstream
+        self._upstream = upstream
+        self._downstream = downstream
         self._list = Listing()
 
     def compose(self) -> ComposeResult:
@@ -109,7 +117,9 @@ class Lineage(Dialog["Hop"]):
 
     def on_mount(self) -> None:
         def entry(hop: "Hop", arrow: str) -> Entry:
-            lead = "  " * min(hop.depth - 1, _DEEPEST_INDENT) + arrow if hop.depth else ""
+            lead = ""
+            if hop.depth:
+                lead = "  " * min(hop.depth - 1, _DEEPEST_INDENT) + arrow
             return Entry(
                 text(hop.label, (f"  {hop.remark}", "dim" if hop.is_certain else "yellow")),
                 hop,
@@ -135,12 +145,15 @@ class Insight:
         self._desk = workspace.desk
 
     async def do_suggest(self) -> None:
-        from querylane_tui.core.workbench.advice import NOTHING_TO_SUGGEST, suggestions
+        from querylane_tui.core.analysis.advice import NOTHING_TO_SUGGEST, suggestions
 
-        desk, workspace = self._desk, self._workspace
-        view, node = desk.view, desk.node
+        desk = self._desk
+        workspace = self._workspace
+        view = desk.view
+        node = desk.node
         assert view and node
-        title, redact = f"Checks that hold for {node.name}", desk.snapshot.environment.redactor
+        title = f"Checks that hold for {node.name}"
+        redact = desk.snapshot.environment.redactor
         found = await self._wait(title, lambda trial: suggestions(trial, node, view.states, redact))
         if found == []:
             workspace.say(NOTHING_TO_SUGGEST)
@@ -150,47 +163,65 @@ class Insight:
             workspace.say(f"Added {counted(len(ticked), 'check')}. u undoes it.")
 
     async def do_compare(self) -> None:
-        from querylane_tui.core.workbench.advice import comparison
+        from querylane_tui.core.analysis.advice import comparison
 
-        node, published, executions = self._desk.node, self._desk.state.published, self._desk.executions()
+        node = self._desk.node
+        published = self._desk.state.published
+        executions = self._desk.executions()
         assert node
         redact = self._desk.snapshot.environment.redactor
-        other, title = executions[-1][1] if executions else None, f"Compare {node.name}"
-        if lines := await self._wait(title, lambda trial: list(comparison(trial, node, published, other))):
+        other = executions[-1][1] if executions else None
+        title = f"Compare {node.name}"
+        lines = await self._wait(title, lambda trial: list(comparison(trial, node, published, other)))
+        if lines:
             await self._workspace.ask(
                 Viewer(title, Text("\n").join(text((redact(line), _LOOKS[what])) for what, line in lines))
             )
 
     async def do_lineage(self) -> None:
-        desk, workspace = self._desk, self._workspace
-        view, node, environment = desk.view, desk.node, desk.snapshot.environment
+        desk = self._desk
+        workspace = self._workspace
+        view = desk.view
+        node = desk.node
+        environment = desk.snapshot.environment
         assert view and node
         options = self._columns_meant()
-        chosen = options[0].value if len(options) == 1 else await workspace.ask(Picker("Lineage of", options))
+        if len(options) == 1:
+            chosen = options[0].value
+        else:
+            chosen = await workspace.ask(Picker("Lineage of", options))
         if chosen is None:
             return
 
         def trace() -> tuple[list["Hop"], list["Hop"]]:
-            from querylane_tui.core.workbench.tracing import Place, Tracer
+            from querylane_tui.core.analysis.tracing import ColumnId, Tracer
 
-            tracer, place = Tracer(view, environment, chosen[0][0]), Place(*chosen)
+            tracer = Tracer(view, environment, chosen[0][0])
+            place = ColumnId(*chosen)
             return list(tracer.upstream(place)), list(tracer.downstream(place))
 
-        if (found := await workspace.ask(Waiting("Lineage", trace))) and (
-            hop := await workspace.ask(Lineage(*found[0]))
-        ):
+        found = await workspace.ask(Waiting("Lineage", trace))
+        if found and (hop := await workspace.ask(Lineage(*found[0]))):
             workspace.inspecting.open_line(LogLine("", hop.label, hop.node, line=hop.line))
 
     def _columns_meant(self) -> list[Option]:
         """Those of the check or the column under the cursor, else all."""
-        desk, workspace = self._desk, self._workspace
-        node, scope, rows = desk.node, workspace.scope, desk.shown_rows()
+        desk = self._desk
+        workspace = self._workspace
+        node = desk.node
+        scope = workspace.scope
+        rows = desk.shown_rows()
         assert node
         every = [(name, column) for name, (_, columns) in desk.checkable_tables().items() for column in columns]
         if not every:
             raise BadRequest("Run the node first, so that its columns are known.")
-        number, meant = workspace.lists["checks"].value if scope == "checks" else None, []
-        evidence = getattr(workspace.lists["log"].value, "table", None) if scope == "log" else None
+        number = None
+        if scope == "checks":
+            number = workspace.lists["checks"].value
+        meant = []
+        evidence = None
+        if scope == "log":
+            evidence = getattr(workspace.lists["log"].value, "table", None)
         if evidence and evidence.startswith("check:"):
             number = int(evidence.removeprefix("check:")) - 1
         if number is not None and number in range(len(node.checks)):
@@ -210,8 +241,10 @@ class Insight:
         ]
 
     async def _wait(self, title: str, work: Callable[["Trial"], T]) -> T | None:
-        from querylane_tui.core.workbench.trials import Trial
+        from querylane_tui.core.analysis.trials import Trial
 
         trial = Trial(self._desk.results)
         found = await self._workspace.ask(Waiting(title, lambda: work(trial), trial.interrupt))
-        return found[0] if found else None
+        if not found:
+            return None
+        return found[0]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from rich.text import Text
 
-from querylane_tui.core.engines.base import Browser, Table
+from querylane_tui.core.engines.base import Browser, StoredTable
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.wording import counted
 from querylane_tui.screens import presenting
@@ -23,7 +23,7 @@ from querylane_tui.widgets.looks import fitted, status, text
 from querylane_tui.widgets.node_tree import PROJECT, Item
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.plotting import Plot
+    from querylane_tui.core.analysis.plotting import Plot
     from querylane_tui.screens.workspace import Workspace
 
 _LEVELS = ("everything", "warnings and errors", "errors")
@@ -46,9 +46,9 @@ class Inspecting:
         desk = self._desk
         rows = desk.shown_rows()
         if tab in ("data", "columns", "chart"):
-            source = (
-                (desk.results, Table(rows.execution.result, rows.table)) if rows and rows.execution.result else None
-            )
+            source = None
+            if rows and rows.execution.result:
+                source = desk.results, StoredTable(rows.execution.result, rows.table)
             self.data.show(source, presenting.caution(desk, rows))
         if tab != "chart":
             self._plotted = None
@@ -70,11 +70,17 @@ class Inspecting:
 
     def open_line(self, line: LogLine, job: str | None = None) -> None:
         """Goes where a line of the Log points."""
-        desk, workspace = self._desk, self._workspace
+        desk = self._desk
+        workspace = self._workspace
         if line.file:
             owner = next(iter(desk.snapshot.linked_to(line.file)), None)
             is_settings = line.file.endswith("job.toml")
-            item = Item("job", desk.selected.job) if is_settings else Item("node", *owner) if owner else PROJECT
+            if is_settings:
+                item = Item("job", desk.selected.job)
+            elif owner:
+                item = Item("node", *owner)
+            else:
+                item = PROJECT
             workspace.select(desk.selected if line.file == desk.file else item)
         elif line.node:
             item = Item("node", job or desk.selected.job, line.node)
@@ -92,11 +98,10 @@ class Inspecting:
             workspace.show_tab("code")
             workspace.editing.view.go_to(line.line)
         else:
-            shown = (
-                highlighted(line.words)
-                if line.level == "sql"
-                else text(line.words, lines=True, longest=len(line.words))
-            )
+            if line.level == "sql":
+                shown = highlighted(line.words)
+            else:
+                shown = text(line.words, lines=True, longest=len(line.words))
             workspace.app.push_screen(Viewer(line.level, shown, line.words))
 
     def view_cell(self) -> None:
@@ -104,7 +109,10 @@ class Inspecting:
         title = f"{grid.names[grid.column]}, row {grid.row + 1:,}"
 
         def show(cell: str | None) -> None:
-            shown = text(("∅ null", "dim")) if cell is None else text(_indented(cell), lines=True, longest=2**31)
+            if cell is None:
+                shown = text(("∅ null", "dim"))
+            else:
+                shown = text(_indented(cell), lines=True, longest=2**31)
             self._workspace.app.push_screen(Viewer(title, shown, cell or ""))
 
         self._cells(range(grid.column, grid.column + 1), lambda cells: show(cells[0]))
@@ -116,23 +124,25 @@ class Inspecting:
         self._copy(range(len(self.data.grid.names)))
 
     async def filter_rows(self) -> None:
-        if (
-            wanted := await self._workspace.ask(Prompt("Rows containing the text (W takes SQL)", self.data.asked.text))
-        ) is not None:
+        wanted = await self._workspace.ask(Prompt("Rows containing the text (W takes SQL)", self.data.asked.text))
+        if wanted is not None:
             self.data.rearrange(replace(self.data.asked, text=wanted))
 
     async def filter_log(self) -> None:
-        if (wanted := await self._workspace.ask(Prompt("Lines containing", self._log_filter))) is not None:
+        wanted = await self._workspace.ask(Prompt("Lines containing", self._log_filter))
+        if wanted is not None:
             self._log_filter = wanted
             self._workspace.present()
 
     async def do_where(self) -> None:
-        if (condition := await self._workspace.ask(Prompt("WHERE", self.data.asked.condition))) is not None:
+        condition = await self._workspace.ask(Prompt("WHERE", self.data.asked.condition))
+        if condition is not None:
             self.data.rearrange(replace(self.data.asked, condition=condition.strip()))
 
     def do_sort(self) -> None:
         """Ascending, then descending, then as stored."""
-        now, column = self.data.asked, self.data.grid.column
+        now = self.data.asked
+        column = self.data.grid.column
         if self.data.loaded:
             again = now.sort == column
             self.data.rearrange(
@@ -140,7 +150,8 @@ class Inspecting:
             )
 
     async def do_search(self) -> None:
-        if wanted := await self._workspace.ask(Prompt("Search", self._sought)):
+        wanted = await self._workspace.ask(Prompt("Search", self._sought))
+        if wanted:
             self._sought = wanted
             self._search(self.data.grid.row - 1)
 
@@ -148,16 +159,19 @@ class Inspecting:
         self._search(self.data.grid.row) if self._sought else await self.do_search()
 
     async def do_table(self) -> None:
-        rows, shown = self._desk.rows(), self._desk.shown_rows()
+        rows = self._desk.rows()
+        shown = self._desk.shown_rows()
         options = [Option(each.title, each.key, f"{each.standing} rows · run {each.execution.run}") for each in rows]
         following = (rows.index(shown) + 1) % len(rows) if shown else 0
-        if key := await self._workspace.ask(Picker("Show", options, start=following)):
+        key = await self._workspace.ask(Picker("Show", options, start=following))
+        if key:
             self._desk.chosen_rows = key
             self._workspace.present()
 
     async def do_export(self) -> None:
         workspace = self._workspace
-        if not (name := await workspace.ask(Prompt("Export to", f"{self._desk.selected.name}.csv"))):
+        name = await workspace.ask(Prompt("Export to", f"{self._desk.selected.name}.csv"))
+        if not name:
             return
         target = self._desk.root / os.path.expanduser(name)  # noqa: ASYNC240
         options = [Option("Keep it", False), Option("Replace it", True)]
@@ -185,7 +199,8 @@ class Inspecting:
         self._workspace.present()
 
     def do_failing_rows(self) -> None:
-        executions, index = self._desk.executions(), self._workspace.lists["checks"].value
+        executions = self._desk.executions()
+        index = self._workspace.lists["checks"].value
         checks = executions[-1][1].report.checks if executions else []
         if index >= len(checks) or not checks[index].evidence:
             raise BadRequest("This check had no failing rows in the last run.")
@@ -231,7 +246,7 @@ class Inspecting:
             self._plotted = subject
 
             def work(browser: Browser) -> "Plot":
-                from querylane_tui.core.workbench.plotting import plot
+                from querylane_tui.core.analysis.plotting import plot
 
                 return plot(browser.shown(), browser.rows, chart)
 
@@ -256,6 +271,8 @@ class Inspecting:
 def _indented(cell: str) -> str:
     """JSON with a line for each value. Its numbers keep their digits."""
     try:
-        return msgspec.json.format(cell) if cell.startswith(("{", "[")) else cell
+        if cell.startswith(("{", "[")):
+            return msgspec.json.format(cell)
+        return cell
     except (msgspec.DecodeError, RecursionError):
         return cell

@@ -50,7 +50,8 @@ class Navigating:
     def do_back(self) -> None:
         workspace = self._workspace
         if workspace.scope == "nodes":
-            workspace.nodes.filter, workspace.desk.refusal = "", None
+            workspace.nodes.filter = ""
+            workspace.desk.refusal = None
             self.zoom(None)
         if workspace.scope != "code" and not workspace.running.pause:
             workspace.desk.pinned = workspace.desk.chosen_rows = None
@@ -68,9 +69,13 @@ class Navigating:
         view = workspace.desk.view
         assert view
         names = list(view.states)
-        start = names.index(workspace.desk.node.name) + (workspace.scope == "log") if workspace.desk.node else 0
+        if workspace.desk.node:
+            start = names.index(workspace.desk.node.name) + (workspace.scope == "log")
+        else:
+            start = 0
         for name in names[start:] + names[:start]:
-            if (execution := view.states[name].failure or view.states[name].published) and execution.report.warnings:
+            execution = view.states[name].failure or view.states[name].published
+            if execution and execution.report.warnings:
                 workspace.select(Item("node", view.job.name, name))
                 self._open_warnings()
                 return
@@ -139,7 +144,8 @@ class Navigating:
         warnings = (
             index for index, entry in enumerate(log.entries) if entry.selectable and entry.value.level == "warning"
         )
-        if (index := next(warnings, None)) is not None:
+        index = next(warnings, None)
+        if index is not None:
             log.move_to(index)
 
     async def _open_selected(self) -> None:

@@ -7,18 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS, format_of
-from querylane_tui.core.connectors.resources import CONNECTIONS_OF, SourceFiles
-from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.analysis.snapshot import JobView, Snapshot
+from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.editing.edits import new_name_complaint
+from querylane_tui.core.editing.nearby_files import nearby_files
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments, resolve_value, with_variables
-from querylane_tui.core.project.edits import new_name_complaint
+from querylane_tui.core.project.connection_types import connection_types_for
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import Chart, NodeSettings
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.settings import InvalidSettings, Key, Settings, parse
 from querylane_tui.core.sql.parameters import Param
-from querylane_tui.core.workbench.paths import nearby_files
-from querylane_tui.core.workbench.snapshot import JobView, Snapshot
 from querylane_tui.screens.form import Texts
 from querylane_tui.screens.trial_form import TrialForm
 from querylane_tui.widgets.form_fields import FormField, as_text, fields_of, read_fields, shown_value, split_list
@@ -46,19 +48,22 @@ class NodeForm(TrialForm[NodeChoice]):
         start: str | None = None,
     ) -> None:
         """A node that isn't in the job yet gets a field for its name too."""
-        self._snapshot, self._view, self._node, self._results = snapshot, view, node, results
+        self._snapshot = snapshot
+        self._view = view
+        self._node = node
+        self._results = results
         self._table: dict[str, dict[str, Any]] = {
             key: table[key] if isinstance(table.get(key), dict) else {} for key in ("inputs", "params", "chart")
         }
         self._others = dict(view.job.nodes) if view else {}
-        self._is_new, self._is_chart = node.name not in self._others, "chart" in table
+        self._is_new = node.name not in self._others
+        self._is_chart = "chart" in table
         self._groups: dict[str, list[FormField]] = {}
         fields = [*self._input_fields(), *(self._chart_fields() if self._is_chart else self._param_fields())]
-        self._exports = (
-            [name for name, other in self._others.items() if other.is_export and name != node.name]
-            if node.is_export
-            else []
-        )
+        if node.is_export:
+            self._exports = [name for name, other in self._others.items() if other.is_export and name != node.name]
+        else:
+            self._exports = []
         if self._exports:
             fields.append(
                 FormField(
@@ -95,12 +100,12 @@ class NodeForm(TrialForm[NodeChoice]):
                 Path(path).name.split(".")[0] if format_of(Path(path)) else self._node.name, self._others
             )
             name.fill(name.field.text)
-        node = replace(self._node, settings=NodeSettings(params=result[1].get("params") or {})) if result else None
-        resources = (
-            resolve_arguments(node, self._snapshot.environment).resources
-            if node and node.script.kind == "source"
-            else {}
-        )
+        node = None
+        if result:
+            node = replace(self._node, settings=NodeSettings(params=result[1].get("params") or {}))
+        resources = {}
+        if node and node.is_source:
+            resources = resolve_arguments(node, self._snapshot.environment).resources
         resources = {
             name: each for name, each in resources.items() if isinstance(each, SourceFiles)
         }  # nothing is sent unasked
@@ -122,7 +127,9 @@ class NodeForm(TrialForm[NodeChoice]):
             row.caution("This can settle it" if f"`{key.rpartition('.')[2]}`" in error else None)
 
     def _sources(self) -> list[str]:
-        below = self._view.job.descendants([self._node.name]) if self._view and not self._is_new else set()
+        below = set()
+        if self._view and not self._is_new:
+            below = self._view.job.descendants([self._node.name])
         others = [each for name, each in self._others.items() if name != self._node.name and name not in below]
         return [name for each in others for name in each.readable]
 
@@ -131,7 +138,9 @@ class NodeForm(TrialForm[NodeChoice]):
         for name in [input] if input else self._node.script.inputs:
             parent, _, output = self.texts[f"inputs.{name}"].strip().partition(".")
             state = self._view.states.get(parent) if self._view else None
-            outputs = execution.report.outputs if state and (execution := state.published or state.failure) else {}
+            outputs = {}
+            if state and (execution := state.published or state.failure):
+                outputs = execution.report.outputs
             found += [column.name for key, each in outputs.items() if output in ("", key) for column in each.columns]
         return found
 
@@ -152,12 +161,19 @@ class NodeForm(TrialForm[NodeChoice]):
 
     def _param_fields(self) -> Iterator[FormField]:
         for name, param in self._node.script.params.items():
-            key, value = f"params.{name}", shown_value(self._table["params"].get(name))
+            key = f"params.{name}"
+            value = shown_value(self._table["params"].get(name))
             if param.type not in RESOURCE_MODELS:
-                default = "" if param.default is None else f"; if left empty, {as_text(param.default)}"
+                if param.default is None:
+                    default = ""
+                else:
+                    default = f"; if left empty, {as_text(param.default)}"
                 suggest = self._suggester(param)
                 if param.type in ("choice", "boolean"):
-                    unset = {} if param.default is None else {"": f"{as_text(param.default)} (default)"}
+                    if param.default is None:
+                        unset = {}
+                    else:
+                        unset = {"": f"{as_text(param.default)} (default)"}
                     yield FormField(
                         key,
                         name,
@@ -198,20 +214,17 @@ class NodeForm(TrialForm[NodeChoice]):
 
     def _connections_for(self, prefix: str) -> list[str]:
         param = self._node.script.params.get(prefix.removeprefix("params."))
-        types = CONNECTIONS_OF.get(param.type, ()) if param else ()
-        return [name for name, each in self._snapshot.environment.connections.items() if each.type in types]
+        types = connection_types_for(param.type) if param else []
+        return [name for name, each in self._snapshot.environment.connections.items() if each.type.name in types]
 
     def _model(self, prefix: str) -> type[Settings]:
-        return (
-            Chart
-            if prefix == "chart"
-            else RESOURCE_MODELS[self._node.script.params[prefix.removeprefix("params.")].type]
-        )
+        if prefix == "chart":
+            return Chart
+        return RESOURCE_MODELS[self._node.script.params[prefix.removeprefix("params.")].type]
 
     def _group(self, prefix: str, values: Mapping[str, Any]) -> list[FormField]:
-        self._groups[prefix] = fields_of(
-            model := self._model(prefix), values, without=model.idle_in(self._node.script.kind)
-        )
+        model = self._model(prefix)
+        self._groups[prefix] = fields_of(model, values, without=model.unused_in(is_export=self._node.is_export))
         return [replace(each, name=f"{prefix}.{each.name}") for each in self._groups[prefix]]
 
     def _choice(self, texts: Texts) -> NodeChoice:
@@ -221,16 +234,21 @@ class NodeForm(TrialForm[NodeChoice]):
             complaints["name",] = complaint
         settings: dict[str, Any] = {"inputs": {}, "params": {}}
         for input in self._node.script.inputs:
-            wired, sources = texts[f"inputs.{input}"].strip(), self._sources()
+            wired = texts[f"inputs.{input}"].strip()
+            sources = self._sources()
             if wired not in sources and wired != self._table["inputs"].get(input):
-                complaints[f"inputs.{input}",] = (
-                    unknown("node", wired, sources) if wired else "Choose the node that it reads."
-                )
+                if wired:
+                    complaints[f"inputs.{input}",] = unknown("node", wired, sources)
+                else:
+                    complaints[f"inputs.{input}",] = "Choose the node that it reads."
             elif wired != input or input in self._table["inputs"]:
                 settings["inputs"][input] = wired
         for key in ["chart"] if self._is_chart else [f"params.{each}" for each in self._node.script.params]:
             try:
-                value = self._group_value(key, texts) if key in self._groups else self._param_value(key, texts[key])
+                if key in self._groups:
+                    value = self._group_value(key, texts)
+                else:
+                    value = self._param_value(key, texts[key])
                 if value is not None:
                     (settings if key == "chart" else settings["params"])[key.removeprefix("params.")] = value
             except InvalidSettings as invalid:
@@ -267,16 +285,20 @@ class NodeForm(TrialForm[NodeChoice]):
         accepted = param.accept(with_variables(value, self._snapshot.environment, {}))
         if param.type == "connection" and accepted not in self._snapshot.environment.connections:
             raise ValueError(unknown("connection", accepted, self._snapshot.environment.connections))
-        return value if isinstance(value, dict) else accepted
+        if isinstance(value, dict):
+            return value
+        return accepted
 
     def _group_value(self, prefix: str, texts: Texts) -> Any:
-        fields, name = self._groups[prefix], prefix.removeprefix("params.")
-        before = self._table["chart"] if prefix == "chart" else self._table["params"].get(name)
-        untitled = (
-            {key: item for key, item in before.items() if key not in {each.name for each in fields}}
-            if isinstance(before, dict)
-            else {}
-        )
+        fields = self._groups[prefix]
+        name = prefix.removeprefix("params.")
+        if prefix == "chart":
+            before = self._table["chart"]
+        else:
+            before = self._table["params"].get(name)
+        untitled = {}
+        if isinstance(before, dict):
+            untitled = {key: item for key, item in before.items() if key not in {each.name for each in fields}}
         values = read_fields(
             fields,
             {each.name: texts[f"{prefix}.{each.name}"] for each in fields},
@@ -297,12 +319,18 @@ class NodeForm(TrialForm[NodeChoice]):
                 self._snapshot.environment,
                 self._others_typed(texts),
             )
-        return values["path"] if list(values) == ["path"] else values
+        if list(values) == ["path"]:
+            return values["path"]
+        return values
 
 
 def _variable_or(typed: Any, value: Any) -> Any:
-    match = _VARIABLE.fullmatch(typed) if isinstance(typed, str) else None
-    return {"var": match[1]} if match else value
+    match = None
+    if isinstance(typed, str):
+        match = _VARIABLE.fullmatch(typed)
+    if match:
+        return {"var": match[1]}
+    return value
 
 
 def free_name(wish: str, taken: Collection[str]) -> str:

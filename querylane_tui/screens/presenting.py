@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from querylane_tui.core.analysis.trends import Trend, check_key
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.wording import age, counted, duration, local_time
-from querylane_tui.core.workbench.trends import Trend, check_key
 from querylane_tui.screens.desk import Desk, Rows
 from querylane_tui.screens.scheduling import schedule_in_words
 from querylane_tui.store.records import Run
@@ -29,7 +29,9 @@ def sparkline(trend: Trend) -> Text:
 
 
 def _failing_since(trend: Trend | None) -> Text:
-    return text((f" · failing since run {trend.failing_since}", "yellow")) if trend and trend.failing_since else Text()
+    if trend and trend.failing_since:
+        return text((f" · failing since run {trend.failing_since}", "yellow"))
+    return Text()
 
 
 def run_outcome(run: Run) -> Text:
@@ -39,9 +41,15 @@ def run_outcome(run: Run) -> Text:
 
 def whereabouts(desk: Desk) -> Text:
     snapshot = desk.snapshot
-    job = text((" › ", "dim"), (desk.selected.job, "bold")) if desk.selected.job else ""
-    branch = text((" · ", "dim"), snapshot.branch) if snapshot.branch else ""
-    engine = text((f" on {desk.view.job.engine}", "dim")) if desk.view and desk.view.job.engine else ""
+    job = ""
+    if desk.selected.job:
+        job = text((" › ", "dim"), (desk.selected.job, "bold"))
+    branch = ""
+    if snapshot.branch:
+        branch = text((" · ", "dim"), snapshot.branch)
+    engine = ""
+    if desk.view and desk.view.job.engine:
+        engine = text((f" on {desk.view.job.engine}", "dim"))
     return text(
         (snapshot.project.name, "bold"), job, engine, (" · ", "dim"), (snapshot.environment.name, "cyan"), branch
     )
@@ -49,12 +57,15 @@ def whereabouts(desk: Desk) -> Text:
 
 def caution(desk: Desk, rows: Rows | None) -> Text:
     """What the user must know before trusting the rows, or why there are none."""
-    node, state = desk.node, desk.state
+    node = desk.node
+    state = desk.state
     if rows is None:
         if state.failure:
             return text(status("failed", f"✗ Run {state.failure.run} failed: {state.failure.report.error}"))
         if node and node.is_export:
-            notes = " ".join(state.published.report.notes) if state.published else ""
+            notes = ""
+            if state.published:
+                notes = " ".join(state.published.report.notes)
             return text((f"An export has no rows of its own. {notes}", "dim"))
         return text(("No result yet. Press r to run this node, or R for the whole job.", "dim"))
     run = rows.execution.run
@@ -62,7 +73,9 @@ def caution(desk: Desk, rows: Rows | None) -> Text:
         return text(status("warning", f"The rows of run {run} are no longer kept."))
     match rows.standing:
         case "stale":
-            others = " Press o for its rows." if state.failure and state.failure.result else ""
+            others = ""
+            if state.failure and state.failure.result:
+                others = " Press o for its rows."
             return text(status("stale", f"↻ Stale, from run {run}. {state.reason}.{others}"))
         case "rejected":
             return text(status("rejected", f"✗ Rejected in run {run}, not published: {rows.execution.report.error}"))
@@ -82,7 +95,8 @@ def result_caption(desk: Desk, rows: Rows | None, position: str) -> Text:
     standing, execution = (rows.standing, rows.execution) if rows else next(reversed(desk.executions()), ("", None))
     if execution is None:
         return Text()
-    standing = "failed" if standing == "rejected" and not rows else standing
+    if standing == "rejected" and not rows:
+        standing = "failed"
     several = rows and rows.standing != "failing" and len(execution.report.outputs) > 1
     facts = [
         rows.title if rows and several else "",
@@ -94,7 +108,8 @@ def result_caption(desk: Desk, rows: Rows | None, position: str) -> Text:
 
 
 def log_entries(desk: Desk) -> Iterator[Entry]:
-    view, node = desk.view, desk.node
+    view = desk.view
+    node = desk.node
     problems = desk.snapshot.problems + (
         view.job.problems + view.problems[node.name] if view and node else view.job.all_problems if view else []
     )
@@ -112,7 +127,10 @@ def log_entries(desk: Desk) -> Iterator[Entry]:
         yield from (line_entry(LogLine("skipped", note)) for note in report.notes)
     executions = desk.executions()
     for standing, execution in reversed(executions):
-        when = f" · {local_time(started, '%b %d %H:%M:%S')}" if (started := execution.report.started_at) else ""
+        started = execution.report.started_at
+        when = ""
+        if started:
+            when = f" · {local_time(started, '%b %d %H:%M:%S')}"
         if standing == "rejected":
             yield heading(status("failed", "Failed attempt"), f" · run {execution.run}{when}")
         else:
@@ -139,7 +157,10 @@ def log_entries(desk: Desk) -> Iterator[Entry]:
 
 
 def run_entries(run: Run) -> Iterator[Entry]:
-    took = "" if run.seconds is None else f" · {duration(run.seconds)}"
+    if run.seconds is None:
+        took = ""
+    else:
+        took = f" · {duration(run.seconds)}"
     yield Entry(text(run_outcome(run), (f" · {local_time(run.started_at)}{took}", "dim")), selectable=False)
     if run.error:
         yield line_entry(LogLine("error", run.error))
@@ -155,26 +176,38 @@ def run_entries(run: Run) -> Iterator[Entry]:
 
 
 def check_entries(desk: Desk) -> Iterator[Entry]:
-    node, executions = desk.node, desk.executions()
+    node = desk.node
+    executions = desk.executions()
     assert node
     results = executions[-1][1].report.checks if executions else []
     is_current = desk.state.reason != "Its checks changed"
     keys: list[str] = []
     for index, table in enumerate(node.check_tables):
-        check = node.checks[index] if len(node.checks) == len(node.check_tables) else None
-        result = results[index] if check and is_current and index < len(results) else None
+        check = None
+        if len(node.checks) == len(node.check_tables):
+            check = node.checks[index]
+        result = None
+        if check and is_current and index < len(results):
+            result = results[index]
         if result and check and (result.title, result.on_fail) == (check.title, check.on_fail):
             meaning = "success" if result.passed else result.level
-            mark, detail = status(meaning, {"success": "✓ ", "warning": "⚠ ", "error": "✗ "}[meaning]), result.detail
+            mark = status(meaning, {"success": "✓ ", "warning": "⚠ ", "error": "✗ "}[meaning])
+            detail = result.detail
         else:
-            mark, detail = status("none", "○ "), "Not run yet" if check else "See the problem in the Log"
-        title = check.title if check else as_text(table.get("kind", "?") if isinstance(table, dict) else table)
+            mark = status("none", "○ ")
+            detail = "Not run yet" if check else "See the problem in the Log"
+        if check:
+            title = check.title
+        else:
+            title = as_text(table.get("kind", "?") if isinstance(table, dict) else table)
         keys.append(check_key(title, keys))
         trend = desk.trends().get(keys[-1]) if result else None
         right = text(
             sparkline(trend) + " " if trend and trend.points[1:] else "", (check.on_fail if check else "", "dim")
         )
-        hint = f". {result.hint}" if result and result.hint and not result.passed else ""
+        hint = ""
+        if result and result.hint and not result.passed:
+            hint = f". {result.hint}"
         yield Entry(text(title, (f"  {detail}{hint}", "dim"), _failing_since(trend)), index, right, text(mark))
     yield Entry(text(("+ Add check", "blue")), ADD_CHECK)
     if node.settings.rows_from:
@@ -186,11 +219,10 @@ def _job_settings(desk: Desk) -> Iterator[Entry]:
     yield Entry(
         schedule_in_words(rule) if rule else text(("None", "dim")), "schedule", lead=text(("Schedule       ", "blue"))
     )
-    idle = (
-        status("warning", "Not running, so the schedule won't fire")
-        if rule and rule.enabled
-        else ("Not running", "dim")
-    )
+    if rule and rule.enabled:
+        idle = status("warning", "Not running, so the schedule won't fire")
+    else:
+        idle = "Not running", "dim"
     yield Entry(text("Running" if desk.snapshot.daemon else idle), "daemon", lead=text(("Daemon         ", "blue")))
     yield Entry(text(("For scheduled runs", "dim")), "notifications", lead=text(("Notifications  ", "blue")))
 
@@ -201,7 +233,8 @@ def _progress(desk: Desk, node: Node) -> Iterator[tuple[str, str, Text]]:
     for name, mark in progress.watermarks().get(node.name, {}).items():
         yield "progress", f"{name} is now", text(status("info", mark.text), (f" in {mark.column}", "dim"))
     for name in node.script.params:
-        if files := progress.files(node.name, name):
+        files = progress.files(node.name, name)
+        if files:
             yield (
                 "progress",
                 "Loaded",
@@ -215,15 +248,19 @@ def _progress(desk: Desk, node: Node) -> Iterator[tuple[str, str, Text]]:
 
 
 def setting_entries(desk: Desk) -> Iterator[Entry]:
-    if (node := desk.node) is None:
+    node = desk.node
+    if node is None:
         yield from _job_settings(desk)
         return
-    script, settings = node.script, node.settings
+    script = node.script
+    settings = node.settings
     rows = [(f"inputs.{name}", f"Input {name}", text(settings.inputs.get(name, name))) for name in script.inputs]
     if node.chart:
         rows += [(f"chart.{key}", key, text(as_text(value))) for key, value in node.chart if value]
     for name, param in script.params.items() if not node.chart else ():
-        given = text(as_text(shown_value(settings.params[name]))) if name in settings.params else None
+        given = None
+        if name in settings.params:
+            given = text(as_text(shown_value(settings.params[name])))
         unset = text(
             status("error", "needs a value")
             if param.default is None
@@ -237,21 +274,26 @@ def setting_entries(desk: Desk) -> Iterator[Entry]:
         yield Entry(value, key, lead=fitted(text((label, "blue")), width))
     if not rows:
         yield remark("No inputs or parameters. Declare them in the code: -- @input name, -- @param name: text")
-    if about := " · ".join(
+    about = " · ".join(
         filter(None, [script.label, script.description, settings.template and f"Template {settings.template}"])
-    ):
+    )
+    if about:
         yield remark(about)
 
 
 def graph_entries(desk: Desk) -> Iterator[Entry]:
     view = desk.view
     assert view
-    rows, live = list(graph_rows(view.job)), desk.progress().get(view.job.name, {})
+    rows = list(graph_rows(view.job))
+    live = desk.progress().get(view.job.name, {})
     width = max((len(left) + len(right) for _, left, right in rows), default=0)
     for name, left, right in rows:
         node = view.job.nodes[name]
         symbol, marks = node_marks(view, node, live)
-        kind = "chart" if node.chart else node.script.kind.replace("transform", "")
+        if node.chart:
+            kind = "chart"
+        else:
+            kind = node.script.kind.name.replace("transform", "")
         facts = [node.script.label, kind, counted(len(node.checks), "check") if node.checks else ""]
         drawing = text((left, "dim"), symbol, (right.ljust(width - len(left)), "dim"))
         yield Entry(

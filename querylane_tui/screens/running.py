@@ -16,8 +16,8 @@ from querylane_tui.core.run.events import (
     RunRefused,
     RunStarted,
 )
-from querylane_tui.core.run.plan import RunRequest
 from querylane_tui.core.run.process import Order, RunProcess
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.screens.dialogs import Option, Picker, Prompt
 from querylane_tui.screens.presenting import run_outcome
 from querylane_tui.store.records import NodeReport, Run
@@ -50,12 +50,14 @@ class Running:
                     "running", f"▶ {self.request.job} " + (f"#{self._run} {done}/{len(nodes)}" if nodes else "starting")
                 )
             )
-        if pinned := self._desk.pinned:
+        pinned = self._desk.pinned
+        if pinned:
             return text(("viewing ", "cyan"), run_outcome(pinned))
         view = self._desk.view
         if view is None or view.last_run is None:
             return Text()
-        if failure := view.unmended_failure:
+        failure = view.unmended_failure
+        if failure:
             return text(status("failed", f"✗ {failure[0]} failed"), f" · #{view.last_run.id} success")
         return run_outcome(view.last_run)
 
@@ -98,7 +100,8 @@ class Running:
                 return "Expected a date like 2026-12-31."
             return None
 
-        if typed := await self._workspace.ask(Prompt("Run the job for", str(date.today() - timedelta(1)), examine)):
+        typed = await self._workspace.ask(Prompt("Run the job for", str(date.today() - timedelta(1)), examine))
+        if typed:
             await self.start(date=date.fromisoformat(typed.strip()))
 
     async def do_again(self) -> None:
@@ -123,9 +126,11 @@ class Running:
         self._go_on("cancel")
 
     async def do_environment(self) -> None:
-        names, current = list(self._desk.snapshot.project.overrides), self._desk.snapshot.environment.name
+        names = list(self._desk.snapshot.project.overrides)
+        current = self._desk.snapshot.environment.name
         options = [Option(name, name, "current" * (name == current)) for name in names]
-        if name := await self._workspace.ask(Picker("Environment", options, start=names.index(current))):
+        name = await self._workspace.ask(Picker("Environment", options, start=names.index(current)))
+        if name:
             self._desk.pinned = None
             self._workspace.reload(name)
 
@@ -139,7 +144,8 @@ class Running:
             return
         self.warm_up()
         assert self._spare
-        self._process, self._spare = self._spare, None
+        self._process = self._spare
+        self._spare = None
         self.request = RunRequest(job=job.name, environment=desk.snapshot.environment.name, **request)
         desk.pinned = desk.refusal = None
         self._process.begin(self.request)
@@ -158,10 +164,12 @@ class Running:
             self._hear(event, job)
 
     def _hear(self, event: Event, job: str) -> None:
-        desk, workspace = self._desk, self._workspace
+        desk = self._desk
+        workspace = self._workspace
         match event:
             case RunStarted():
-                self._run, desk.live[job] = event.run, {name: NodeReport() for name in event.nodes}
+                self._run = event.run
+                desk.live[job] = {name: NodeReport() for name in event.nodes}
             case NodeStarted():
                 desk.live[job][event.node] = NodeReport(status="running")
             case NodeFinished():
@@ -169,7 +177,10 @@ class Running:
             case RunPaused():
                 self.pause = event
                 self._turn_to(Item("node", job, event.after), None)
-                desk.pinned = desk.store.history.run(self._run) if desk.selected.job == job else None
+                if desk.selected.job == job:
+                    desk.pinned = desk.store.history.run(self._run)
+                else:
+                    desk.pinned = None
             case RunFinished() | RunRefused():
                 self._process = self.request = self.pause = None
                 desk.live.pop(job, None)
@@ -188,10 +199,16 @@ class Running:
             self._turn_to(
                 Item("node", run.job, desk.selected.name if desk.selected.name in failed else failed[0]), "log"
             )
-        desk.pinned = run if run.debug and desk.selected.job == run.job else None
-        cause = (
-            f" · {failed[0]}: {run.nodes[failed[0]].error}" if failed else "" if run.nodes else " · Nothing was stale."
-        )
+        if run.debug and desk.selected.job == run.job:
+            desk.pinned = run
+        else:
+            desk.pinned = None
+        if failed:
+            cause = f" · {failed[0]}: {run.nodes[failed[0]].error}"
+        elif run.nodes:
+            cause = ""
+        else:
+            cause = " · Nothing was stale."
         if cause:
             self._workspace.say(text(run_outcome(run), cause))
 
@@ -199,7 +216,10 @@ class Running:
         desk = self._desk
         desk.refusal = refused.text
         for problem in refused.problems[:1]:
-            nodes = desk.snapshot.jobs[job].job.nodes.values() if job in desk.snapshot.jobs else ()
+            if job in desk.snapshot.jobs:
+                nodes = desk.snapshot.jobs[job].job.nodes.values()
+            else:
+                nodes = ()
             self._turn_to(
                 next(
                     (Item("node", job, node.name) for node in nodes if node.script.file == problem.file), desk.selected

@@ -8,14 +8,14 @@ from zoneinfo import available_timezones
 
 from rich.text import Text
 
+from querylane_tui.core.analysis.snapshot import Snapshot
 from querylane_tui.core.daemon_control import start_daemon, stop_daemon
+from querylane_tui.core.editing import edits
 from querylane_tui.core.preferences import load_preferences, save_preference
-from querylane_tui.core.project import edits
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.core.wording import coming_time, local_time
-from querylane_tui.core.workbench.snapshot import Snapshot
 from querylane_tui.screens.dialogs import Option, Picker
 from querylane_tui.screens.form import Form, Texts
 from querylane_tui.widgets.background import Background
@@ -85,21 +85,24 @@ class Scheduling:
         self._background = Background(workspace)
 
     async def do_schedule(self) -> None:
-        desk, workspace = self._desk, self._workspace
+        desk = self._desk
+        workspace = self._workspace
         assert desk.view
         job = desk.view.job
-        if (table := await workspace.ask(ScheduleForm(desk.snapshot, job))) is not None:
+        table = await workspace.ask(ScheduleForm(desk.snapshot, job))
+        if table is not None:
             workspace.authoring.apply(edits.set_schedule(desk.root, job, table or None))
             if table and not desk.snapshot.daemon:
                 workspace.say(text(status("warning", "Saved, but nothing will run it until the daemon starts: M")))
 
     async def do_daemon(self) -> None:
-        workspace, store, running = self._workspace, self._desk.store, self._desk.store.presence.daemon_pid()
-        question = (
-            f"It is running, as process {running}."
-            if running
-            else "It runs the schedules, and goes on after you log out."
-        )
+        workspace = self._workspace
+        store = self._desk.store
+        running = self._desk.store.presence.daemon_pid()
+        if running:
+            question = f"It is running, as process {running}."
+        else:
+            question = "It runs the schedules, and goes on after you log out."
         options = [Option("Stop the daemon" if running else "Start the daemon", True), Option("Leave it", False)]
 
         def done(outcome: object) -> None:
@@ -130,10 +133,12 @@ class Scheduling:
         ]
         book.mark_read(notices[0].id if notices else 0)
         self._workspace.reload()
-        question = (
-            "" if notices else "Nothing yet. A scheduled run that fails, stops or has check warnings is listed here."
-        )
-        if run := await self._workspace.ask(Picker("Inbox", options, question=question)):
+        if notices:
+            question = ""
+        else:
+            question = "Nothing yet. A scheduled run that fails, stops or has check warnings is listed here."
+        run = await self._workspace.ask(Picker("Inbox", options, question=question))
+        if run:
             await self._workspace.commanding.open_run(run)
 
     async def do_notifications(self) -> None:

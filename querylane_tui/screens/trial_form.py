@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, TypeVar
 
-from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.project.results import Results
 from querylane_tui.screens.form import Form
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.trials import Trial
+    from querylane_tui.core.analysis.trials import Trial
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ class TrialForm(Form[T]):
     _trial: "Trial | None" = None
 
     def new_trial(self, results: Results) -> "Trial":
-        from querylane_tui.core.workbench.trials import Trial
+        from querylane_tui.core.analysis.trials import Trial
 
         self._trial = Trial(results)
         return self._trial

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from querylane_tui.core.workbench.snapshot import Snapshot, signature, take_snapshot
+from querylane_tui.core.analysis.snapshot import Snapshot, signature, take_snapshot
 from querylane_tui.screens.history import HistoryScreen
 from querylane_tui.widgets.background import Background
 
@@ -34,7 +34,8 @@ class Watching:
         self._presence.close()
 
     def _look(self) -> None:
-        desk, started = self._workspace.desk, time.monotonic()
+        desk = self._workspace.desk
+        started = time.monotonic()
         before = desk.snapshot
 
         def work() -> tuple[object, Snapshot | None]:
@@ -48,7 +49,8 @@ class Watching:
                 self._signature = found[0]
                 desk.adopt(found[1])
                 self._workspace.present()
-                if isinstance(screen := self._workspace.app.screen, HistoryScreen):
+                screen = self._workspace.app.screen
+                if isinstance(screen, HistoryScreen):
                     screen.load()
             if self._workspace.app.screen is self._workspace and (
                 run := desk.store.presence.take_request()

@@ -53,21 +53,27 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     def __init__(self, desk: Desk, keymap: Keymap, when_ready: Callable[[], object]) -> None:
         super().__init__()
-        self.desk, self.keymap = desk, keymap
+        self.desk = desk
+        self.keymap = keymap
         self.nodes = NodeTree()
         self.lists = {name: Listing(id=name) for name in ("checks", "settings", "columns", "log", "graph")}
-        self.left, self.upper, self.lower = (
-            Pane(1, "nodes", id="left"),
-            Pane(2, "code", id="upper"),
-            Pane(3, "data", id="lower"),
-        )
-        self.editing, self.inspecting, self.running = Editing(self), Inspecting(self), Running(self)
+        self.left = Pane(1, "nodes", id="left")
+        self.upper = Pane(2, "code", id="upper")
+        self.lower = Pane(3, "data", id="lower")
+        self.editing = Editing(self)
+        self.inspecting = Inspecting(self)
+        self.running = Running(self)
         self.bookkeeping = Bookkeeping(self)
-        self.authoring, self.commanding, self.watching = Authoring(self), Commanding(self), Watching(self)
-        self.connecting, self.scheduling, self.navigating = Connecting(self), Scheduling(self), Navigating(self)
+        self.authoring = Authoring(self)
+        self.commanding = Commanding(self)
+        self.watching = Watching(self)
+        self.connecting = Connecting(self)
+        self.scheduling = Scheduling(self)
+        self.navigating = Navigating(self)
         self.ready = False
         self._when_ready = when_ready
-        self._top, self._keys = TopBar(), KeyBar()
+        self._top = TopBar()
+        self._keys = KeyBar()
         self._filled: dict[str, object] = {}
         self._due = False
         self._own_bindings: dict[DOMNode, BindingsMap] = {}
@@ -82,9 +88,10 @@ class Workspace(Screen[None], inherit_bindings=False):
             yield self._keys
 
     def on_mount(self) -> None:
-        self.nodes.folded = (
-            {Item("job", name) for name in self.desk.snapshot.jobs} if len(self.desk.snapshot.jobs) > 3 else set()
-        )
+        if len(self.desk.snapshot.jobs) > 3:
+            self.nodes.folded = {Item("job", name) for name in self.desk.snapshot.jobs}
+        else:
+            self.nodes.folded = set()
         self.present()
         self.set_focus(self.nodes)
         self.call_after_refresh(self._furnish)
@@ -172,12 +179,19 @@ class Workspace(Screen[None], inherit_bindings=False):
             self.editing.present()
             self._present_tabs()
             if self.upper.active != "code":
-                entries = presenting.check_entries if self.upper.active == "checks" else presenting.setting_entries
+                if self.upper.active == "checks":
+                    entries = presenting.check_entries
+                else:
+                    entries = presenting.setting_entries
                 self.fill(self.upper.active, list(entries(desk)))
             self.lower.set_caption(self.inspecting.present(self.lower.active))
-        cursor = self.nodes.value if self.nodes.is_ahead else desk.selected
+        if self.nodes.is_ahead:
+            cursor = self.nodes.value
+        else:
+            cursor = desk.selected
         self.nodes.draw(desk.snapshot, desk.progress(), desk.drafts.by_file, cursor)
-        news, headline = daemon_news(desk.snapshot), self.running.headline
+        news = daemon_news(desk.snapshot)
+        headline = self.running.headline
         self._top.show(presenting.whereabouts(desk), news + headline if headline else news[:-3])
         self._keys.show(*availability.footer_hints(self))
 
@@ -189,23 +203,24 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     def fill(self, name: str, entries: Sequence[Entry], at: object = None) -> None:
         """The cursor stays where it is for as long as the list is about the same thing."""
-        view, subject = (
-            self.lists[name],
-            (self.desk.selected, [each.run for _, each in self.desk.executions()] if name == "log" else None),
-        )
+        view = self.lists[name]
+        subject = self.desk.selected, [each.run for _, each in self.desk.executions()] if name == "log" else None
         start = next((index for index, entry in enumerate(entries) if at and entry.value == at), 0)
         view.show(entries, view.cursor or 0 if self._filled.get(name) == subject else start)
         self._filled[name] = subject
 
     def _present_tabs(self) -> None:
-        desk, node = self.desk, self.desk.node
-        upper, lower = {"code": text("Code")}, {}
+        desk = self.desk
+        node = self.desk.node
+        upper = {"code": text("Code")}
+        lower = {}
         if desk.view and not node:
             upper |= {"settings": text("Settings")}
         elif node:
-            upper = (
-                {} if node.chart else upper | {"checks": text("Checks", f" {len(node.checks)}" if node.checks else "")}
-            )
+            if node.chart:
+                upper = {}
+            else:
+                upper = upper | {"checks": text("Checks", f" {len(node.checks)}" if node.checks else "")}
             upper |= {"settings": text("Settings")}
             lower = {"data": text("Data"), "columns": text("Columns")} | (
                 {"chart": text("Chart")} if node.chart else {}
@@ -250,7 +265,8 @@ class Workspace(Screen[None], inherit_bindings=False):
 
         async def guarded() -> None:
             try:
-                if inspect.isawaitable(outcome := work()):
+                outcome = work()
+                if inspect.isawaitable(outcome):
                     await outcome
             except EXPECTED as error:
                 self.complain(str(error))
@@ -259,7 +275,8 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     def action_do(self, id: str) -> None:
         action = ACTIONS[id]
-        if reason := self.why_not(action):
+        reason = self.why_not(action)
+        if reason:
             self.complain(reason)
             return
         if action.scope != self.scope or action.scope == "code":

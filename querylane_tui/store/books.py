@@ -3,15 +3,16 @@
 from datetime import date
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-OutletKind = Literal["append", "upsert", "request", "whole"]
-"""`whole` is a file or a `replace`, where each write takes the place of the last."""
+SinkKind = Literal["append", "upsert", "request", "whole"]
+"""How a write treats rows. `whole` is a file or a `replace`, where each write takes the place of the last."""
 
 
 FILES_NAMED = 100
+OUTBOX_SUFFIX = ".outbox"
 A_FILE = "the file "
-"""Before the name of its last file, in a batch's position."""
+"""The prefix of a batch's position that names its last file."""
 
 
 class Watermark(Struct, frozen=True):
@@ -26,7 +27,7 @@ class Window(Struct, frozen=True):
 
     column: str
     since: Watermark | None
-    """What the query is given. None is the parameter's own start."""
+    """The value that the query is given. None means the parameter's own start."""
     seen: str | None = None
     """The result that has the fingerprints of the rows loaded from that stretch."""
     identity: list[str] = []
@@ -37,9 +38,9 @@ class LoadedFile(Struct, frozen=True):
     name: str
     digest: str
     stamp: str
-    """Its size, times and inode. While they are the same, it needn't be read to know its digest."""
+    """The file's size, times and inode. While these stay the same, the file needn't be read again for its digest."""
     is_sampled: bool = False
-    """Whether its batch's sample has enough of its rows to recognise them by."""
+    """Whether the batch's sample has enough of this file's rows to recognise them by."""
 
 
 class Sample(Struct, frozen=True):
@@ -49,7 +50,7 @@ class Sample(Struct, frozen=True):
     fingerprints: list[str]
 
 
-class Advance(Struct):
+class NewProgress(Struct):
     """How far one execution has read, by parameter."""
 
     watermarks: dict[str, Watermark] = {}
@@ -71,62 +72,62 @@ class Batch(Struct, kw_only=True):
     outputs: list[str]
     """The node's outputs in that result."""
     tables: dict[str, str]
-    """For each output that the batch has rows of, their table in that result."""
+    """For each output that has rows in the batch, the table of that result which holds them."""
     rows: int
-    """In all its tables."""
+    """The number of rows in all its tables."""
     rejected: int = 0
-    """Of those, the ones that were quarantined."""
+    """The number of those rows that were quarantined."""
     position: str = ""
-    """Its watermarks or last file, in words."""
+    """The watermarks or the last file that the batch reached, in words."""
     from_start: bool = False
-    """Whether it was read without earlier progress, and so may repeat what a destination has."""
+    """Whether the batch was read without earlier progress, and so may repeat what a destination has."""
     has_everything: bool = False
-    """Whether it is all that the node had to read, and so takes the place of its earlier batches."""
+    """Whether the batch holds all that the node had to read, and so replaces the node's earlier batches."""
     is_vouched_for: bool = False
-    """Whether it starts where the user said that the destinations are."""
+    """Whether the batch starts where the user said that the destinations are."""
     start: str = ""
-    """The watermarks that it starts from, in the words of `position`."""
+    """The watermarks that the batch starts from, worded as in `position`."""
     files: list[str] = []
-    """The first FILES_NAMED of its files, by name."""
+    """The names of the batch's first FILES_NAMED files."""
     corrected: list[str] = []
-    """Its files that have the name of a loaded one, and may share rows with it."""
+    """The batch's files that have the name of a loaded file, and may share rows with it."""
     origin: list[str] = []
     """For requeued rows, the batches that would bring them through again."""
 
     @property
     def size(self) -> int:
-        """Its rows, as a user would count them."""
+        """The number of rows, as a user would count them."""
         return self.rows - self.rejected or self.rows
 
 
-class Feed(Struct, kw_only=True):
-    """An incremental node whose progress has been recorded."""
+class SourceState(Struct, kw_only=True):
+    """What the books know about an incremental node whose progress has been recorded."""
 
     params: list[str] = []
     """The watermarks and file parameters that the progress is of."""
     windows: dict[str, Window] = {}
     last: str | None = None
-    """Its latest batch."""
+    """The id of the node's latest batch."""
     overrides: dict[str, str] = {}
     """The `--var` values that chose that batch's rows."""
     is_set_by_hand: bool = False
 
 
-class Reading(Struct, kw_only=True):
-    """What becomes a node's progress once its batch is taken."""
+class PendingProgress(Struct, kw_only=True):
+    """The progress that a node will have once its batch is taken."""
 
-    advance: Advance
-    feed: Feed
+    advance: NewProgress
+    feed: SourceState
     run: int
     resets: bool = False
 
 
-class Held(Struct, kw_only=True):
-    """Rows that were taken out of a batch, and wait for the user."""
+class QuarantinedRows(Struct, kw_only=True):
+    """Rows that were quarantined from a batch, and wait for the user to requeue or forget them."""
 
     node: str
     output: str
-    """The one that they left."""
+    """The output that the rows were taken out of."""
     result: str
     table: str
     outputs: list[str]
@@ -135,11 +136,11 @@ class Held(Struct, kw_only=True):
     execution: str
     """The name under which that run has the result."""
     accounts: list[str] = []
-    """The ids of those that went without them."""
+    """The ids of the accounts that were written without these rows."""
     origin: list[str] = []
-    """The batches that they came from."""
+    """The ids of the batches that the rows came from."""
     is_outside_the_batch: bool = False
-    """Whether they were taken out as it was read, and so don't come through again with it."""
+    """Whether the rows were taken out as the batch was read, and so don't come through again with it."""
 
 
 class Attempt(Struct, kw_only=True):
@@ -151,17 +152,18 @@ class Attempt(Struct, kw_only=True):
     destination: str
     rows: int = 0
     batches: list[str] = []
-    place: str = ""
-    held: list[Held] = []
+    address: str = field(default="", name="place")
+    """A digest of the file or table that this write replaces."""
+    held: list[QuarantinedRows] = []
     digest: str = ""
-    """Of the rows, where there are no batches to know them by."""
+    """A digest of the rows, for a write that has no batches to identify it."""
     in_ledger: bool = False
     draft: str = ""
-    """The stamp of a file that is about to be renamed into place."""
+    """The fingerprint of a draft file that is about to replace the destination."""
     outbox: str | None = None
-    """The frozen requests, in the results folder."""
+    """The file of frozen requests, in the results folder."""
     accepted: int = 0
-    """How many of those the server has accepted."""
+    """The number of those requests that the server has accepted."""
 
 
 class Account(Struct, kw_only=True):
@@ -169,39 +171,39 @@ class Account(Struct, kw_only=True):
 
     id: str
     export: str
-    kind: OutletKind
+    kind: SinkKind
     destination: str
-    """A digest that is the same on every date."""
+    """A digest of the destination that is the same on every date."""
     sources: list[str] = []
     owed: list[str] = []
-    """Batches, the oldest first."""
+    """The ids of the batches that the write has yet to get, the oldest first."""
     filed: dict[str, list[str]] = {}
-    """For each of the latest files that it wrote, the batches in it."""
+    """The ids of the batches in each of the latest files that were written."""
     attempt: Attempt | None = None
     has_delivered: bool = False
     token: str = ""
-    """Of its last write that the ledger has."""
+    """The token of the last write that the destination's ledger has."""
     writes: int = 0
-    """How many of its writes the ledger has counted."""
+    """The number of writes that the ledger has counted."""
     trusts_the_ledger: bool = False
     """Whether the user has settled a write by hand, so that the ledger may differ once."""
     lacks_earlier_rows: bool = False
     may_have_next_rows: int | None = None
-    """A run from before the books were kept, which may have written rows that will be read again."""
+    """The id of a run from before the books were kept, which may have written rows that will be read again."""
     completed: dict[date, str] = {}
     """For each date whose run hasn't succeeded yet, the digest of the rows that were written."""
     succeeded: list[tuple[date, date]] = []
-    """The first and last of each stretch of dates that it has appended in a successful run."""
+    """The first and last day of each stretch of dates that successful runs have appended."""
 
 
 class Books(Struct):
-    feeds: dict[str, Feed] = {}
+    feeds: dict[str, SourceState] = {}
     batches: dict[str, Batch] = {}
     accounts: dict[str, Account] = {}
-    """By `export:parameter`."""
-    held: list[Held] = []
-    readings: dict[str, Reading] = {}
-    """Of the nodes whose batch a write has begun with."""
+    """The accounts, by `export:parameter`."""
+    held: list[QuarantinedRows] = []
+    readings: dict[str, PendingProgress] = {}
+    """The pending progress of each node whose batch a write has begun with."""
     is_upgraded: bool = False
     """Whether the job has runs from before the books were kept, and none since."""
 
@@ -221,7 +223,7 @@ class Books(Struct):
         self.batches = {id: batch for id, batch in self.batches.items() if id in needed}
 
     def results(self) -> set[str]:
-        """The files that must stay."""
+        """Returns the result files that the books refer to, which retention must keep."""
         found: set[str | None] = {batch.result for batch in self.batches.values()}
         found |= {held.result for held in self.held}
         for feed in (*self.feeds.values(), *(reading.feed for reading in self.readings.values())):

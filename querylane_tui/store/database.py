@@ -18,40 +18,45 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         # A write-ahead log is shared through memory, which two machines don't have in common.
-        self._has_a_log = not is_on_a_network(path.parent)
+        self._uses_wal = not is_on_a_network(path.parent)
         # SQLite doesn't wait for its own lock while it turns a new file to WAL, hence ours.
         with self._explaining(), hold(path.parent / "locks" / "history"):
             self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
             self._db.row_factory = sqlite3.Row
-            self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._has_a_log else 'DELETE'}")
+            journal_mode = "WAL" if self._uses_wal else "DELETE"
+            self._db.execute(f"PRAGMA journal_mode = {journal_mode}")
             self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
             migrate(self._db)
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view, whatever other processes commit meanwhile."""
-        with self._turn, self._explaining(), self._db:
+        """Gives one consistent view, whatever other processes commit meanwhile."""
+        with self._lock, self._explaining(), self._db:
             self._db.execute("BEGIN")
             yield self._db
 
     @contextmanager
     def writing(self, *, flush: bool = False) -> Iterator[sqlite3.Connection]:
-        """One transaction. Any commit survives a kill; with `flush`, it and all before it survive a power cut."""
-        with self._turn, self._explaining():
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if flush or not self._has_a_log else 'NORMAL'}")
+        """Runs one transaction.
+
+        Any commit survives a kill. With `flush`, this commit and all before it survive a power cut.
+        """
+        with self._lock, self._explaining():
+            synchronous = "FULL" if flush or not self._uses_wal else "NORMAL"
+            self._db.execute(f"PRAGMA synchronous = {synchronous}")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield self._db
 
     def version(self) -> int:
-        """A number that changes when another connection commits."""
+        """Returns a number that changes when another connection commits."""
         with self.reading() as db:
             return int(db.execute("PRAGMA data_version").fetchone()[0])
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._db.close()
 
     @contextmanager

@@ -1,3 +1,6 @@
+"""The errors of the state folder."""
+
+
 class StoreError(Exception):
     """The state folder can't be used. The text says why and what to do."""
 

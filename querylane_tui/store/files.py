@@ -17,7 +17,8 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        if full_sync := getattr(fcntl, "F_FULLFSYNC", None):  # macOS's fsync leaves the bytes in the drive's cache
+        full_sync = getattr(fcntl, "F_FULLFSYNC", None)
+        if full_sync:  # macOS's fsync leaves the bytes in the drive's cache
             with suppress(OSError):  # not every file system has it
                 fcntl.fcntl(descriptor, full_sync)
     finally:
@@ -25,7 +26,7 @@ def sync(path: Path) -> None:
 
 
 def draft_of(target: Path) -> Path:
-    """A new place to write a file before it replaces the target.
+    """Returns a new path at which to write a file before it replaces the target.
 
     It is in a hidden folder beside the target: on the same file system, under its final name
     (writers choose a format by suffix), and unseen by whoever watches for `*.csv`.
@@ -37,11 +38,13 @@ def draft_of(target: Path) -> Path:
 @contextmanager
 def replacing(draft: Path) -> Iterator[Path]:
     """If the block succeeds, what it wrote to the draft takes the target's place."""
-    folder, target = draft.parent, draft.parent.parent / draft.name
+    folder = draft.parent
+    target = draft.parent.parent / draft.name
     with ExitStack() as writing:
         writing.callback(shutil.rmtree, folder, ignore_errors=True)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _alone_in(target.parent):  # or a draft that isn't locked yet would look abandoned
+        # Lock the folder, or another writer's draft that isn't locked yet would look abandoned.
+        with _folder_lock(target.parent):
             for other in target.parent.glob(f"{glob.escape(folder.name.rpartition('-')[0])}-*"):
                 if not is_held(other / ".writing"):
                     shutil.rmtree(other, ignore_errors=True)  # its writer was killed
@@ -55,7 +58,7 @@ def replacing(draft: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _folder_lock(folder: Path) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # NFS locks only files that are open for writing

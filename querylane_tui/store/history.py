@@ -22,7 +22,7 @@ from querylane_tui.store.records import (
     to_json,
 )
 
-Also = Callable[[sqlite3.Connection], None]
+ExtraWrite = Callable[[sqlite3.Connection], None]
 _RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error"
 
 
@@ -43,7 +43,8 @@ class History:
                     " VALUES (?, ?, ?, ?, ?, 'running', ?, ?) RETURNING id",
                     (job, environment, branch, trigger, debug, now(), to_json(scope).decode()),
                 ).fetchone()
-                for other in self._locks.glob("run-*"):  # of a run killed just after its end
+                # A run that was killed just after it ended leaves its lock file behind.
+                for other in self._locks.glob("run-*"):
                     if not is_held(other):
                         other.unlink(missing_ok=True)
                 alive.enter_context(hold(self._heartbeat(run)))
@@ -52,7 +53,8 @@ class History:
 
     def record(self, node: str, execution: Execution, *, publishes: bool = True) -> None:
         """Stores an execution and, in the same transaction, publishes its success or notes its failure."""
-        report, run = execution.report, execution.run
+        report = execution.report
+        run = execution.run
         with self._database.writing() as db:
             db.execute(
                 "INSERT INTO executions (run, node, status, result, basis, report) VALUES (?, ?, ?, ?, ?, ?)",
@@ -61,8 +63,12 @@ class History:
             if report.warnings:
                 db.execute("UPDATE runs SET warnings = warnings + ? WHERE id = ?", (report.warnings, run))
             if publishes and report.status in ("success", "failed"):
-                pointer = "published_run" if report.status == "success" else "failed_run"
-                cleared = ", failed_run = NULL" if report.status == "success" else ""
+                if report.status == "success":
+                    pointer = "published_run"
+                    cleared = ", failed_run = NULL"
+                else:
+                    pointer = "failed_run"
+                    cleared = ""
                 db.execute(
                     f"INSERT INTO publications (environment, job, node, {pointer})"
                     " SELECT environment, job, ?, id FROM runs WHERE id = ? AND NOT debug"
@@ -70,8 +76,8 @@ class History:
                     (node, run),
                 )
 
-    def finish(self, run: int, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> None:
-        """`also` writes what must be there exactly if the run ended so."""
+    def finish(self, run: int, status: RunStatus, error: str | None = None, also: ExtraWrite = lambda db: None) -> None:
+        """Ends a run. `also` makes further writes in the same transaction."""
         with self._database.writing(flush=True) as db:
             db.execute(
                 "UPDATE runs SET status = ?, error = ?, finished_at = ? WHERE id = ?", (status, error, now(), run)
@@ -79,7 +85,7 @@ class History:
             also(db)
 
     def record_unstarted(self, job: str, environment: str, branch: str | None, status: RunStatus, cause: str) -> Run:
-        """A firing that was skipped, or failed before any node could run."""
+        """Records a firing that was skipped, or that failed before any node could run."""
         with self._database.writing() as db:
             added = db.execute(
                 "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, finished_at, error, scope)"
@@ -97,7 +103,7 @@ class History:
             )
 
     def runs(self, job: str | None = None, environment: str | None = None, limit: int = 100) -> list[Run]:
-        """Newest first, without their nodes."""
+        """Returns runs without their nodes, the newest first."""
         self.mark_interrupted()
         filters = {name: value for name, value in (("job", job), ("environment", environment)) if value is not None}
         where = " AND ".join(f"{name} = ?" for name in filters) or "true"
@@ -108,7 +114,10 @@ class History:
             return [_run(row) for row in rows]
 
     def run(self, run: int, *, with_successes: bool = True) -> Run | None:
-        """Without `with_successes`, a node that succeeded has only that status, which is quicker."""
+        """Returns a run with its nodes.
+
+        Without `with_successes`, a successful node has only its status, which is quicker.
+        """
         self.mark_interrupted()
         with self._database.reading() as db:
             row = db.execute(f"SELECT {_RUN}, scope FROM runs WHERE id = ?", (run,)).fetchone()
@@ -131,7 +140,9 @@ class History:
     def execution(self, run: int, node: str) -> Execution | None:
         with self._database.reading() as db:
             row = db.execute("SELECT * FROM executions WHERE run = ? AND node = ?", (run, node)).fetchone()
-        return _execution(row) if row else None
+        if not row:
+            return None
+        return _execution(row)
 
     def published(self, environment: str, job: str, node: str) -> Execution | None:
         with self._database.reading() as db:
@@ -139,10 +150,12 @@ class History:
                 "SELECT published_run FROM publications WHERE environment = ? AND job = ? AND node = ?",
                 (environment, job, node),
             ).fetchone()
-        return self.execution(row[0], node) if row else None
+        if not row:
+            return None
+        return self.execution(row[0], node)
 
     def reports(self, environment: str, job: str, node: str) -> Iterator[tuple[int, NodeReport]]:
-        """Of a node's runs that weren't for debugging, newest first, read as they are asked for."""
+        """Yields a node's reports with their runs, the newest first. Debug runs are left out."""
         before = 2**63 - 1
         while True:
             with self._database.reading() as db:
@@ -185,7 +198,7 @@ class History:
                 self._heartbeat(run).unlink(missing_ok=True)
 
     def _heartbeat(self, run: int) -> Path:
-        # Not the job's lock: probing that one would make a starting run think the job busy.
+        # This isn't the job's lock, because probing that one would make a starting run think the job busy.
         return self._locks / f"run-{run}"
 
 

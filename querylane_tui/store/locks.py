@@ -17,7 +17,10 @@ def hold(path: Path, *, busy: str | None = None) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            if busy:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            else:
+                fcntl.flock(file, fcntl.LOCK_EX)
         except BlockingIOError:
             raise AlreadyRunning(busy) from None
         yield
@@ -25,13 +28,13 @@ def hold(path: Path, *, busy: str | None = None) -> Iterator[None]:
 
 @contextmanager
 def taking_turns(target: Path, check_cancelled: Callable[[], None]) -> Iterator[None]:
-    """Waits for whoever else is here for this file. The lock is a hidden file beside it, for just that long."""
+    """Waits for any other writer of this file. The lock is a hidden file beside it, which is removed afterwards."""
     target = Path(os.path.realpath(target))
     lock = target.with_name(f".{target.name}.querylane-turn")
     lock.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with lock.open("ab") as file:
-            if _takes(file, lock):
+            if _try_lock(file, lock):
                 try:
                     yield
                 finally:
@@ -41,8 +44,8 @@ def taking_turns(target: Path, check_cancelled: Callable[[], None]) -> Iterator[
         time.sleep(0.05)
 
 
-def _takes(file: BinaryIO, path: Path) -> bool:
-    """Not if another holds it, or has just removed it."""
+def _try_lock(file: BinaryIO, path: Path) -> bool:
+    """Tries to lock the file. Returns False if another process holds it, or has just removed it."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), path.stat())

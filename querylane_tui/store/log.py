@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ class JsonLog:
         """Appends a line for each entry, in one write, so the lines of different runs never mix."""
         logger = self._logger.bind(timestamp=now(), **context)
         lines = b"".join(logger.msg(**entry) + b"\n" for entry in entries)
-        with suppress(OSError):  # a line at a time, which a pipe keeps whole
+        # Echo one line at a time, because a pipe keeps a short write whole.
+        with suppress(OSError):
             if self.echo is not None:
                 for line in lines.splitlines(keepends=True):
                     os.write(self.echo, line)
@@ -35,7 +37,7 @@ class JsonLog:
             with self.path.open("a+b") as file:
                 if file.tell():
                     file.seek(-1, 2)
-                    if file.read(1) != b"\n":  # a killed writer's last line
+                    if file.read(1) != b"\n":  # A killed writer left its last line open.
                         file.write(b"\n")
                 file.write(lines)
                 full = file.tell() >= self._rotate_at
@@ -44,14 +46,14 @@ class JsonLog:
 
     @cached_property
     def _logger(self) -> Any:
-        import structlog  # a tenth of a second that a run without messages needn't pay
+        import structlog  # It takes 0.1 s to import, which a run without messages needn't pay.
 
         render = structlog.processors.JSONRenderer(lambda entry, default: to_json(entry))
         return structlog.BoundLogger(structlog.ReturnLogger(), processors=[render], context={})
 
     def _rotate(self) -> None:
         names = [self.path, *(self.path.with_suffix(f".jsonl.{n}") for n in range(1, ROTATED_FILES_KEPT + 1))]
-        for newer, older in zip(names[-2::-1], names[:0:-1], strict=True):
+        for newer, older in reversed(list(pairwise(names))):
             if newer.exists():
                 newer.replace(older)
         self.path.touch()

@@ -18,7 +18,7 @@ _MACOS_MOUNT = re.compile(r" on (/.*) \((\w+)(.*)\)$", re.MULTILINE)
 
 
 def is_on_a_network(folder: Path) -> bool:
-    """Raises StoreError if a lock there wouldn't hold for other machines."""
+    """Whether the folder is shared with other machines. Raises StoreError if a lock there wouldn't hold for them."""
     real = folder.resolve()
     holding = [mount for mount in _mounts() if real.is_relative_to(mount[0])]
     if not holding:
@@ -34,7 +34,7 @@ def is_on_a_network(folder: Path) -> bool:
 
 
 def _mounts() -> list[tuple[str, str, str]]:
-    """Each one's path, kind and options."""
+    """Returns the path, kind and options of each mounted file system."""
     with suppress(OSError):
         if sys.platform == "darwin":
             return _MACOS_MOUNT.findall(

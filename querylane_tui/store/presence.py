@@ -25,22 +25,27 @@ class Presence:
                 yield
 
     def daemon_zone(self) -> str | None:
-        """Its `TZ`, which is empty for the machine's own zone. None if that isn't known."""
+        """Returns the daemon's `TZ`, which is empty for the machine's own zone. Returns None if it isn't known."""
         path = self._locks / "daemon-zone"
-        return path.read_text() if self.daemon_pid() and path.exists() else None
+        if self.daemon_pid() and path.exists():
+            return path.read_text()
+        return None
 
     def daemon_pid(self) -> int | None:
-        return int(self._daemon.read_text() or 0) or None if is_held(self._daemon) else None
+        if not is_held(self._daemon):
+            return None
+        return int(self._daemon.read_text() or 0) or None
 
     @contextmanager
     def as_an_app(self) -> Iterator[None]:
         self._request.unlink(missing_ok=True)
-        with hold(own := self._locks / f"app-{os.getpid()}-{id(self)}"):
+        own = self._locks / f"app-{os.getpid()}-{id(self)}"
+        with hold(own):
             yield
         own.unlink(missing_ok=True)
 
     def ask_an_app_to_open(self, run: int) -> bool:
-        """False if none is open."""
+        """Asks an open app to show a run. Returns False if no app is open."""
         for lock in self._locks.glob("app-*"):
             if is_held(lock):
                 write_atomically(self._request, str(run).encode())

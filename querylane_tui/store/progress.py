@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 
-from querylane_tui.store.books import Books, Reading, Sample, Watermark
+from querylane_tui.store.books import Books, PendingProgress, Sample, Watermark
 from querylane_tui.store.database import Database
 from querylane_tui.store.records import from_json, to_json
 
@@ -13,7 +13,7 @@ _OWN = "environment = ? AND job = ?"
 
 
 class Progress:
-    """Change it only while holding the job's lock."""
+    """One job's progress and books in one environment. Change them only while holding the job's lock."""
 
     def __init__(self, database: Database, environment: str, job: str) -> None:
         self._database = database
@@ -22,10 +22,12 @@ class Progress:
     def books(self) -> Books:
         with self._database.reading() as db:
             row = db.execute(f"SELECT document FROM books WHERE {_OWN}", self._key).fetchone()
-        return from_json(row[0], Books) if row else Books()
+        if row:
+            return from_json(row[0], Books)
+        return Books()
 
     def watermarks(self) -> dict[str, dict[str, Watermark]]:
-        """By node and parameter."""
+        """Returns the watermarks, by node and parameter."""
         found: dict[str, dict[str, Watermark]] = {}
         with self._database.reading() as db:
             for node, param, *mark in db.execute(
@@ -35,7 +37,7 @@ class Progress:
         return found
 
     def files(self, node: str, param: str) -> list[tuple[str, str, str]]:
-        """The name, digest and stamp of each, the oldest first."""
+        """Returns the name, digest and stamp of each loaded file, the oldest first."""
         query = f"SELECT name, digest, stamp FROM loaded_files WHERE {_OWN} AND node = ? AND param = ? ORDER BY rowid"
         with self._database.reading() as db:
             cursor = db.cursor()
@@ -43,13 +45,13 @@ class Progress:
             return cursor.execute(query, (*self._key, node, param)).fetchall()
 
     def file_params(self) -> list[tuple[str, str]]:
-        """Each node and parameter that has loaded files."""
+        """Returns each node and parameter that has loaded files."""
         with self._database.reading() as db:
             found = db.execute(f"SELECT DISTINCT node, param FROM loaded_files WHERE {_OWN}", self._key)
             return [(node, param) for node, param in found]
 
     def samples_of(self, node: str, name: str) -> list[Sample] | None:
-        """Of the batches that loaded this file name. None if its last version has none."""
+        """Returns the samples of the batches that loaded this file name, or None if its last version has no sample."""
         with self._database.reading() as db:
             found = db.execute(
                 "SELECT sample FROM loaded_files LEFT JOIN file_samples USING (environment, job, node, run)"
@@ -63,12 +65,15 @@ class Progress:
     def save(
         self,
         books: Books,
-        readings: Mapping[str, Reading] | None = None,
+        readings: Mapping[str, PendingProgress] | None = None,
         *,
         forgotten: Iterable[str] = (),
         claims: Mapping[str, str] | None = None,
     ) -> None:
-        """`claims` has the export for each destination that this environment is about to write."""
+        """Stores the books and the new progress together.
+
+        `claims` gives the export for each destination that this environment is about to write.
+        """
         with self._database.writing(flush=True) as db:
             self.save_in(db, books, readings or {}, forgotten)
             db.executemany(
@@ -77,7 +82,11 @@ class Progress:
             )
 
     def save_in(
-        self, db: sqlite3.Connection, books: Books, readings: Mapping[str, Reading], forgotten: Iterable[str] = ()
+        self,
+        db: sqlite3.Connection,
+        books: Books,
+        readings: Mapping[str, PendingProgress],
+        forgotten: Iterable[str] = (),
     ) -> None:
         for node in (*forgotten, *(node for node, reading in readings.items() if reading.resets)):
             for table in NODE_TABLES:
@@ -87,13 +96,13 @@ class Progress:
         db.execute("INSERT OR REPLACE INTO books VALUES (?, ?, ?)", (*self._key, to_json(books)))
 
     def writers_of(self, destination: str) -> list[str]:
-        """The environments that have written there."""
+        """Returns the environments that have written to the destination."""
         with self._database.reading() as db:
             found = db.execute("SELECT DISTINCT environment FROM destinations WHERE digest = ?", (destination,))
             return [environment for (environment,) in found]
 
     def jobs_writing(self, destination: str) -> list[str]:
-        """Those that have written there in this environment."""
+        """Returns the jobs that have written to the destination in this environment."""
         with self._database.reading() as db:
             query = "SELECT DISTINCT job FROM destinations WHERE digest = ? AND environment = ?"
             return [job for (job,) in db.execute(query, (destination, self._key[0]))]
@@ -103,19 +112,21 @@ class Progress:
             db.execute(f"DELETE FROM destinations WHERE {_OWN} AND export = ?", (*self._key, export))
 
     def jobs_with_books(self) -> list[str]:
-        """In this environment."""
+        """Returns the jobs that have books in this environment."""
         with self._database.reading() as db:
             return [
                 job for (job,) in db.execute("SELECT job FROM books WHERE environment = ? ORDER BY 1", self._key[:1])
             ]
 
     def accounts_of_jobs(self, jobs: Collection[str]) -> set[str]:
-        """The ids of those jobs' accounts in this environment."""
+        """Returns the ids of those jobs' accounts in this environment."""
         books = (Progress(self._database, self._key[0], job).books() for job in jobs)
         return {account.id for each in books for account in each.accounts.values()}
 
-    def _advance(self, db: sqlite3.Connection, node: str, reading: Reading) -> None:
-        key, advance = (*self._key, node), reading.advance
+    def _advance(self, db: sqlite3.Connection, node: str, reading: PendingProgress) -> None:
+        """Moves a node's watermarks, and records its files as loaded."""
+        key = *self._key, node
+        advance = reading.advance
         db.executemany(
             "INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?, ?, ?)",
             [(*key, param, mark.column, mark.kind, mark.text) for param, mark in advance.watermarks.items()],

@@ -40,9 +40,9 @@ class Provenance(Struct):
     """What checks must know about where a table's columns came from."""
 
     from_json: bool = False
-    """Whether all its values were read from JSON, where a nested key may come and go."""
+    """Whether all the table's values were read from JSON, where a nested key may come and go."""
     keys_are_columns: bool = False
-    """Whether its columns are those of the JSON, and so may come and go too."""
+    """Whether the table's columns are the JSON's own keys, and so may come and go too."""
     gaps: dict[str, str] = {}
     """For each field that only some of a glob's files have, the files that lack it."""
 
@@ -68,13 +68,18 @@ class TestResult(Struct):
 
     @property
     def level(self) -> str:
-        return "passed" if self.passed else self.severity
+        if self.passed:
+            return "passed"
+        return self.severity
 
     @property
     def summary(self) -> str:
         if self.failing_rows:
-            return f"Test {self.name} failed: {self.failing_rows:,} row{'s' * (self.failing_rows != 1)}"
-        return f"Test {self.name}" if self.passed else f"Test {self.name} could not run"
+            noun = "row" if self.failing_rows == 1 else "rows"
+            return f"Test {self.name} failed: {self.failing_rows:,} {noun}"
+        if self.passed:
+            return f"Test {self.name}"
+        return f"Test {self.name} could not run"
 
 
 class CheckResult(Struct):
@@ -89,15 +94,21 @@ class CheckResult(Struct):
     evidence: str | None = None
     hint: str | None = None
     can_be_accepted: bool = False
-    """Whether it stops only because of a change, which `run --accept` takes as the new normal."""
+    """Whether the check stops only because of a change, which `run --accept` takes as the new normal."""
 
     @property
     def level(self) -> str:
-        return "passed" if self.passed else "error" if self.stops else "warning"
+        if self.passed:
+            return "passed"
+        if self.stops:
+            return "error"
+        return "warning"
 
     @property
     def summary(self) -> str:
-        return f"{self.title}: {self.detail}" + (f". {self.hint}" if self.hint and not self.passed else "")
+        if self.hint and not self.passed:
+            return f"{self.title}: {self.detail}. {self.hint}"
+        return f"{self.title}: {self.detail}"
 
 
 class Statement(Struct):
@@ -126,14 +137,14 @@ class NodeReport(Struct, kw_only=True):
     sources: dict[str, list[Column]] = {}
     """The columns that each file, request or query had, where its values decided them."""
     checked: dict[str, Output] = {}
-    """What its drift checks judged, which for an export or with `rows_from` isn't an output."""
+    """What the node's drift checks judged. For an export, or with `rows_from`, that isn't an output."""
     steady_fields: dict[str, list[str]] = {}
-    """By checked table, the optional fields that were in every row when it last had rows."""
+    """For each checked table, the optional fields that were in every row when it last had rows."""
     message_lines: list[int] = []
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
     owed: int = 0
-    """For an export, how many batches it was still owed."""
+    """The number of batches that an export was still owed."""
 
     @property
     def main_outputs(self) -> list[str]:
@@ -153,7 +164,8 @@ class NodeReport(Struct, kw_only=True):
         """Keeps the first cause, as later ones often follow from it."""
         self.status = "failed"
         if self.error is None:
-            self.error, self.error_line = error, line
+            self.error = error
+            self.error_line = line
 
 
 class Run(Struct, kw_only=True):
@@ -184,7 +196,7 @@ class Basis(Struct):
     digests: dict[str, str | None] = {}
     parents: dict[str, int] = {}
     run_date: date | None = None
-    """If the node uses it."""
+    """The run's date, if the node uses it."""
 
 
 class Execution(Struct):
@@ -192,7 +204,7 @@ class Execution(Struct):
     report: NodeReport
     basis: Basis
     result: str | None
-    """Where its tables are, relative to the results folder; None once retention has removed them."""
+    """The file of its tables, relative to the results folder. It is None once retention has removed the file."""
 
 
 class Publication(Struct):

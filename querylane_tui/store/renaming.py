@@ -11,7 +11,10 @@ from querylane_tui.store.state import Store
 
 
 def rename_node(store: Store, job: str, old: str, new: str) -> bool:
-    """False if nothing is stored under the old name. Raises StoreError or AlreadyRunning."""
+    """Moves a node's progress and books.
+
+    Returns False if nothing is stored under the old name. Raises StoreError or AlreadyRunning.
+    """
     with ExitStack() as locks:
         every = _claimed_books(store, job, locks)
         moving = {environment: books for environment, books in every.items() if _has(store, environment, job, old)}
@@ -32,20 +35,21 @@ def rename_node(store: Store, job: str, old: str, new: str) -> bool:
 
 
 def rename_job(store: Store, old: str, new: str) -> bool:
-    """Its runs and results go with it. False if it has none. Raises StoreError or AlreadyRunning."""
+    """Moves a job's runs, results and books. Returns False if it has none. Raises StoreError or AlreadyRunning."""
     with ExitStack() as locks:
         every = _claimed_books(store, old, locks)
         for environment in every:
             locks.enter_context(store.claim(environment, new))
             _refuse_debts(store.progress(environment, new).books(), None)
-            # Linked now and unlinked last, so that history never points to a file that isn't there.
+            # Link the files now and unlink the old names last, so that history never points to a file that isn't there.
             for file in store.results_of(environment, old).iterdir():
                 link = store.results_of(environment, new) / file.name
                 if not link.exists():
                     os.link(file, link)
         with store.database.writing(flush=True) as db:
             for environment, books in every.items():
-                before, after = f"{environment}/{old}/", f"{environment}/{new}/"
+                before = f"{environment}/{old}/"
+                after = f"{environment}/{new}/"
                 db.execute(
                     "UPDATE executions SET result = ? || substr(result, ?) WHERE instr(result, ?) = 1",
                     (after, len(before) + 1, before),
@@ -81,7 +85,10 @@ def _has(store: Store, environment: str, job: str, node: str) -> bool:
 
 
 def _refuse_debts(books: Books, node: str | None) -> None:
-    """What the new name has gathered meanwhile is dropped, which is safe only if it is nothing but a false start."""
+    """Refuses a move that would lose rows.
+
+    It drops what the new name has gathered, which is safe only for batches that were read from the start.
+    """
     for account in books.accounts.values():
         owed = [books.batches[id] for id in account.owed]
         is_concerned = node in (None, account.export) or any(batch.node == node for batch in owed)
@@ -108,7 +115,8 @@ def _rename_in(books: Books, old: str, new: str) -> None:
         account.sources = sorted({new if source == old else source for source in account.sources})
         account.owed = [id for id in account.owed if id not in false_start]
         account.filed = {place: [id for id in ids if id not in false_start] for place, ids in account.filed.items()}
-        every_held += account.attempt.held if account.attempt else []
+        if account.attempt:
+            every_held += account.attempt.held
         if account.export == old:
             account.export = new
             books.accounts[new + key.removeprefix(old)] = books.accounts.pop(key)

@@ -33,7 +33,7 @@ def release_results(database: Database, environment: str, job: str, in_books: se
 
 
 def forget_old_runs(database: Database, environment: str, job: str, kept: int) -> None:
-    """All but the last `kept`, and those that a node's state or a kept result comes from."""
+    """Deletes all but the last `kept` runs. A run stays if a node's state or a kept result comes from it."""
     own = "environment = :environment AND job = :job"
     with database.writing() as db:
         db.execute(

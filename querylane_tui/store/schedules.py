@@ -8,7 +8,9 @@ from querylane_tui.store.records import now
 INBOX_KEPT = 1000
 
 
-class Remembered(Struct):
+class ScheduleState(Struct):
+    """What the daemon knows of one job's schedule."""
+
     rule: str
     """The last good schedule, as JSON."""
     since: str
@@ -31,9 +33,9 @@ class ScheduleBook:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def all(self) -> dict[str, Remembered]:
+    def all(self) -> dict[str, ScheduleState]:
         with self._database.reading() as db:
-            return {row["job"]: convert(dict(row), Remembered) for row in db.execute("SELECT * FROM schedules")}
+            return {row["job"]: convert(dict(row), ScheduleState) for row in db.execute("SELECT * FROM schedules")}
 
     def remember(self, job: str, rule: str, since: str) -> None:
         with self._database.writing(flush=True) as db:

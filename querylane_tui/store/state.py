@@ -45,12 +45,12 @@ class Store:
 
     @property
     def is_in_place(self) -> bool:
-        """Whether its path still leads to the folder that was opened."""
+        """Whether the state folder's path still leads to the folder that was opened."""
         try:
             return os.path.samestat(self._identity, self.folder.stat()) and (self.folder / "history.sqlite").exists()
         except (FileNotFoundError, NotADirectoryError):
             return False
-        except OSError:  # such as a network's hiccup, which passes
+        except OSError:  # A network error may pass, so it doesn't mean that the folder has gone.
             return True
 
     def progress(self, environment: str, job: str) -> Progress:
@@ -62,7 +62,10 @@ class Store:
 
     @cached_property
     def digest_key(self) -> bytes:
-        """Keys the digests in history, so that a copy of history can't be used to test guesses of a password."""
+        """The key for the digests in history.
+
+        With it, a copy of history can't be used to test guesses of a password.
+        """
         path = self.folder / "key"
         with hold(self.folder / "locks" / "key"):
             if not path.exists():
@@ -71,7 +74,7 @@ class Store:
 
     @contextmanager
     def claim(self, environment: str, job: str) -> Iterator[Path]:
-        """The sole right to run a job and touch its result files. Yields an empty folder for scratch work."""
+        """Takes the sole right to run a job and touch its result files. Yields an empty folder for scratch work."""
         busy = f"{job} is already running in {environment}."
         with hold(self.folder / "locks" / "jobs" / environment / job, busy=busy):
             scratch = self.folder / "scratch" / environment / job

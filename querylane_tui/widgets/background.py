@@ -1,4 +1,4 @@
-"""Work that the screen must not wait for."""
+"""SessionScope that the screen must not wait for."""
 
 import threading
 from collections.abc import Callable

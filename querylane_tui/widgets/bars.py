@@ -25,7 +25,8 @@ class Line(Widget):
 
     def show(self, content: Text | None) -> None:
         if (content or Text()) != self.content:
-            self.content, self.display = content or Text(), bool(content)
+            self.content = content or Text()
+            self.display = bool(content)
             self.refresh(layout=True)
 
     def render(self) -> Text:
@@ -77,7 +78,8 @@ class KeyBar(Widget):
         return fitted(text(*first, *last)[:-2], self.size.width)
 
     async def on_click(self, event: Click) -> None:
-        if action := event.style.meta.get("action"):
+        action = event.style.meta.get("action")
+        if action:
             await self.run_action(f"screen.do('{action}')")
 
 

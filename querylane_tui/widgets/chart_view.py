@@ -10,7 +10,7 @@ from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.looks import Part, fitted, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.plotting import Plot
+    from querylane_tui.core.analysis.plotting import Plot
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
 _FILLS = "█▒░▓"
@@ -50,10 +50,11 @@ def _legend(plot: "Plot", marks: str) -> Text:
 
 
 def _bars(plot: "Plot", width: int) -> Iterator[Text]:
-    from querylane_tui.core.workbench.plotting import number_label
+    from querylane_tui.core.analysis.plotting import number_label
 
     values = [value for _, row in plot.bars for value in row]
-    low, high = min(0, *values), max(0, *values)
+    low = min(0, *values)
+    high = max(0, *values)
     label_width = min(max(text(label).cell_len for label, _ in plot.bars), width // 3)
     room = max(width - label_width - max(len(number_label(value)) for value in values) - 2, 1)
     span = high / 2 - low / 2 or 1  # halves, so that the widest doubles don't overflow
@@ -67,10 +68,13 @@ def _bars(plot: "Plot", width: int) -> Iterator[Text]:
 
 
 def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
-    from querylane_tui.core.workbench.plotting import number_label
+    from querylane_tui.core.analysis.plotting import number_label
 
     xs, ys = zip(*(point for series in plot.points for point in series), strict=True)
-    x_low, x_high, y_low, y_high = min(xs), max(xs), min(ys), max(ys)
+    x_low = min(xs)
+    x_high = max(xs)
+    y_low = min(ys)
+    y_high = max(ys)
     rows = max(height - 2, 2)
     ticks = {row: number_label(y_high - (y_high - y_low) * row / (rows - 1)) for row in (0, (rows - 1) // 2, rows - 1)}
     margin = max(map(len, ticks.values()))
@@ -88,7 +92,8 @@ def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
             steps = int(max(abs(x1 - x0), abs(y1 - y0))) + 1
             dots += [(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps) for step in range(1, steps)]
         for x, y in dots:
-            (column, across), (row, down) = divmod(round(x), 2), divmod(round(y), 4)
+            (column, across) = divmod(round(x), 2)
+            (row, down) = divmod(round(y), 4)
             cells[row, column] = (cells.get((row, column), (0, 0))[0] | _DOTS[across][down], number)
     yield _legend(plot, "●")
     for row in range(rows):
@@ -97,5 +102,6 @@ def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
             bits, number = cells.get((row, column), (0, 0))
             line.append(chr(0x2800 + bits) if bits else " ", _COLOURS[number % len(_COLOURS)] if bits else None)
         yield line
-    first, last = text((plot.x_label(x_low), "dim")), text((plot.x_label(x_high), "dim"))
+    first = text((plot.x_label(x_low), "dim"))
+    last = text((plot.x_label(x_high), "dim"))
     yield text(" " * (margin + 2), fitted(first, columns - last.cell_len), last)

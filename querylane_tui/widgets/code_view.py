@@ -13,8 +13,8 @@ from textual.message import Message
 from textual.widgets import TextArea
 from textual.widgets.text_area import Selection
 
+from querylane_tui.core.editing.completion import Vocabulary, complete
 from querylane_tui.core.problems import Problem
-from querylane_tui.core.workbench.completion import Vocabulary, complete
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.editor import Editor
 from querylane_tui.widgets.listing import Entry, Listing
@@ -58,10 +58,13 @@ class CodeView(Vertical, can_focus=True):
         yield from (self.editor, self._below, self._suggestions)
 
     def open(self, file: str | None, code: str, *, read_only: bool, remark: Text) -> None:
-        editor, same_file = self.editor, file == self.file
+        editor = self.editor
+        same_file = file == self.file
         if not same_file or code != editor.text:
             self._places[self.file] = editor.selection
-            self.file, editor.is_toml, self.problems = file, (file or "").endswith(".toml"), ()
+            self.file = file
+            editor.is_toml = (file or "").endswith(".toml")
+            self.problems = ()
             with editor.prevent(TextArea.Changed):
                 if same_file and not read_only:  # as an edit, so that undo brings the old text back
                     editor.replace(code, (0, 0), editor.document.end)
@@ -69,7 +72,8 @@ class CodeView(Vertical, can_focus=True):
                     editor.load_text(code)
             editor.selection = Selection(*map(editor.clamp_visitable, self._places.get(file, Selection())))
             self._suggestions.display = False
-        editor.read_only, self._remark = read_only, remark
+        editor.read_only = read_only
+        self._remark = remark
         self.show_problems(self.problems)
 
     def show_problems(self, problems: Sequence[Problem]) -> None:
@@ -80,8 +84,14 @@ class CodeView(Vertical, can_focus=True):
             return
         row = self.editor.cursor_location[0] + 1
         first = next((problem for problem in problems if (problem.file, problem.line) == (self.file, row)), problems[0])
-        place = f"Line {first.line}" if first.file == self.file else f"{first.file.rpartition('/')[2]}:{first.line}"
-        more = f" (+{len(problems) - 1} more)" if len(problems) > 1 else ""
+        if first.file == self.file:
+            place = f"Line {first.line}"
+        else:
+            place = f"{first.file.rpartition('/')[2]}:{first.line}"
+        if len(problems) > 1:
+            more = f" (+{len(problems) - 1} more)"
+        else:
+            more = ""
         self._below.show(text(status("error", f"✗ {place}: {first.text}"), (more, "dim")))
 
     def action_edit(self) -> None:
@@ -103,19 +113,22 @@ class CodeView(Vertical, can_focus=True):
         lines = [line.lower() for line in editor.document.lines]
         for step in range(len(lines) + 1):
             at = (row + step) % len(lines)
-            if (found := lines[at].find(wanted.lower(), 0 if step else column)) >= 0:
+            found = lines[at].find(wanted.lower(), 0 if step else column)
+            if found >= 0:
                 editor.selection = Selection((at, found), editor.clamp_visitable((at, found + len(wanted))))
                 return True
         return False
 
     def suggest(self, *, asked: bool = False) -> None:
-        editor, box = self.editor, self._suggestions
+        editor = self.editor
+        box = self._suggestions
         self._typed, found = (
             (0, [])
             if editor.is_toml
             else complete(editor.text, editor.offset_of_cursor, self.vocabulary, dialect=editor.dialect, asked=asked)
         )
-        self._browsing, box.display = asked, bool(found)
+        self._browsing = asked
+        box.display = bool(found)
         if found:
             entries = [
                 Entry(text(" ", each.label), each.insert, text((each.detail[:44], "dim"), " ")) for each in found
@@ -146,7 +159,8 @@ class CodeView(Vertical, can_focus=True):
         event.stop()
 
     def _intercept(self, event: events.Key) -> bool:
-        box, key = self._suggestions, event.key
+        box = self._suggestions
+        key = event.key
         self._typing = event.is_printable or (key == "backspace" and box.display)
         if not box.display or self._typing:
             return False

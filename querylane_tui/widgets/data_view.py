@@ -9,9 +9,9 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from querylane_tui.core.engines.arrangement import Arrangement
-from querylane_tui.core.engines.base import Browser, Table
-from querylane_tui.core.engines.choice import Results
+from querylane_tui.core.engines.base import Browser, StoredTable
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import counted
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.bars import Line
@@ -19,7 +19,7 @@ from querylane_tui.widgets.grid import PAGE_COLUMNS, PAGE_ROWS, Grid, Page
 from querylane_tui.widgets.looks import status, text
 
 T = TypeVar("T")
-Source = tuple[Results, Table]
+Source = tuple[Results, StoredTable]
 _NOTICEABLE_SECONDS = 0.4
 _Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
 
@@ -40,7 +40,8 @@ class DataView(Vertical):
         self.columns: list[tuple[str, str]] = []
         self.selection_in_words = ""
         """Which rows the filters leave, if there are any."""
-        self._above, self._below = Line(), Line()
+        self._above = Line()
+        self._below = Line()
         self._background = Background(self)
         self._browser: Browser | None = None  # the thread's; we only interrupt it
 
@@ -51,13 +52,17 @@ class DataView(Vertical):
     def position(self) -> str:
         if not self.loaded:
             return ""
-        return f"row {self.grid.row + 1:,} of {self.grid.rows:,}" if self.grid.row else counted(self.grid.rows, "row")
+        if self.grid.row:
+            return f"row {self.grid.row + 1:,} of {self.grid.rows:,}"
+        return counted(self.grid.rows, "row")
 
     def show(self, source: Source | None, caution: Text) -> None:
         self._above.show(caution)
         if source == self.source:
             return
-        self.source, self.arrangement, self.loaded = source, Arrangement(), False
+        self.source = source
+        self.arrangement = Arrangement()
+        self.loaded = False
         self.selection_in_words = ""
         self._drop_work()
         self._background.always(self._close)
@@ -76,7 +81,8 @@ class DataView(Vertical):
         self, work: Callable[[Browser], T], then: Callable[[T], object], failed: Callable[[str], object] | None = None
     ) -> None:
         """Runs `work` on the open result, off the screen's thread."""
-        if source := self.source:
+        source = self.source
+        if source:
             self._background.do(lambda: work(self._opened(source)), then, failed or self._complain)
 
     def on_unmount(self) -> None:
@@ -85,7 +91,8 @@ class DataView(Vertical):
         self._background.close(wait=2)
 
     def _load(self, arrangement: Arrangement) -> None:
-        self.asked, shown = arrangement, self.arrangement
+        self.asked = arrangement
+        shown = self.arrangement
 
         def work(browser: Browser) -> _Opening:
             try:
@@ -108,16 +115,22 @@ class DataView(Vertical):
             if arrangement.sort is not None:
                 names[arrangement.sort] += " ▼" if arrangement.descending else " ▲"
             self.grid.reset(names, numeric, rows, page, keep_column=self.loaded)
-            self.arrangement, self.loaded, self._is_waiting = arrangement, True, False
+            self.arrangement = arrangement
+            self.loaded = True
+            self._is_waiting = False
             filters = " and ".join(
                 filter(None, [arrangement.text and f"containing {arrangement.text}", arrangement.condition])
             )
-            self.selection_in_words = f"{rows:,} of {counted(total, 'row')}: {filters}" if filters else ""
+            if filters:
+                self.selection_in_words = f"{rows:,} of {counted(total, 'row')}: {filters}"
+            else:
+                self.selection_in_words = ""
             self._below.show(text(status("info", self.selection_in_words)) if filters else None)
             self.post_message(self.Changed())
 
         def failed(error: str) -> None:
-            self.asked, self._is_waiting = self.arrangement, False
+            self.asked = self.arrangement
+            self._is_waiting = False
             self._complain(error)
 
         self._is_waiting = True
@@ -136,7 +149,8 @@ class DataView(Vertical):
     def _drop_work(self) -> None:
         self._background.forget()
         self.grid.forget_requests()
-        if browser := self._browser:
+        browser = self._browser
+        if browser:
             browser.interrupt()
 
     def _opened(self, source: Source) -> Browser:
@@ -146,5 +160,6 @@ class DataView(Vertical):
 
     def _close(self) -> None:
         if self._browser:
-            browser, self._browser = self._browser, None
+            browser = self._browser
+            self._browser = None
             browser.close()

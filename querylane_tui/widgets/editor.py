@@ -61,7 +61,8 @@ class Editor(TextArea):
     def toggle_comment(self) -> None:
         (first, _), (last, end) = sorted(self.selection)
         last -= last > first and end == 0
-        lines, sign = self.document.lines[first : last + 1], "#" if self.is_toml else "--"
+        lines = self.document.lines[first : last + 1]
+        sign = "#" if self.is_toml else "--"
         # A directive starts with `--` too, but isn't commented out yet.
         if all(
             (line.lstrip().startswith(sign) and not line.lstrip("- ").startswith("@")) or line.startswith("-- -- ")

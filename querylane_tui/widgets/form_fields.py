@@ -8,7 +8,7 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from querylane_tui.core.settings import InvalidSettings, Settings
+from querylane_tui.core.settings import InvalidSettings, OneOf, Settings
 
 
 @dataclass
@@ -46,23 +46,27 @@ def as_text(value: Any) -> str:
         return ", ".join(map(_list_item, value))
     if isinstance(value, Decimal):
         return format(value, "f")
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 def shown_value(value: Any) -> Any:
     """With each `{ var = "x" }` as the form spells it."""
     if isinstance(value, dict):
-        return (
-            f"{{{{ var.{value['var']} }}}}"
-            if list(value) == ["var"]
-            else {key: shown_value(item) for key, item in value.items()}
-        )
+        if list(value) == ["var"]:
+            return f"{{{{ var.{value['var']} }}}}"
+        return {key: shown_value(item) for key, item in value.items()}
     return value
 
 
 def _list_item(value: Any) -> str:
     text = as_text(value)
-    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text or text != text.strip() else text
+    if "," in text or '"' in text or text != text.strip():
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Collection[str] = ()) -> list[FormField]:
@@ -72,6 +76,9 @@ def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Coll
         if info.title and name not in without:
             made = FormField(name, info.title, as_text(values.get(name)), info.description or "")
             _suit_to_type(made, info.annotation, required=info.is_required(), default=info.default)
+            for each in info.metadata:
+                if isinstance(each, OneOf):
+                    made.choices = {"": "automatic"} | {choice: choice for choice in each.choices()}
             fields.append(made)
     return fields
 
@@ -97,20 +104,24 @@ def _suit_to_type(made: FormField, annotation: Any, *, required: bool, default: 
             made.read = _number_or_text
             return
         annotation = next(each for each in get_args(annotation) if each is not NoneType)
-    origin, unset = (
-        get_origin(annotation),
-        {} if required else {"": "automatic" if default is None else f"{as_text(default)} (default)"},
-    )
+    origin = get_origin(annotation)
+    if required:
+        unset = {}
+    else:
+        unset = {"": "automatic" if default is None else f"{as_text(default)} (default)"}
     if origin is Literal:
         made.choices = unset | {choice: choice for choice in get_args(annotation)}
     elif annotation is bool:
-        made.choices, made.read = unset | {"true": "yes", "false": "no"}, lambda text: text == "true"
+        made.choices = unset | {"true": "yes", "false": "no"}
+        made.read = lambda text: text == "true"
     elif annotation is int:
         made.read = _whole_number
     elif origin is list:
-        made.many, made.read = True, split_list
+        made.many = True
+        made.read = split_list
     elif origin is dict or (isinstance(annotation, type) and issubclass(annotation, Settings)):
-        made.many, made.read = True, _pairs
+        made.many = True
+        made.read = _pairs
 
 
 def _whole_number(text: str) -> int:
@@ -121,9 +132,12 @@ def _whole_number(text: str) -> int:
 
 
 def _number_or_text(text: str) -> int | Decimal | str:
-    if not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text := text.strip()):
+    text = text.strip()
+    if not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text):
         return text
-    return Decimal(text) if "." in text else int(text)
+    if "." in text:
+        return Decimal(text)
+    return int(text)
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -45,7 +45,10 @@ class Choice(Widget, can_focus=True):
     def __init__(self, field: FormField) -> None:
         super().__init__()
         self.choices = field.choices or {}
-        self.value = field.text if field.text in self.choices else next(iter(self.choices))
+        if field.text in self.choices:
+            self.value = field.text
+        else:
+            self.value = next(iter(self.choices))
         self._typed = ""
 
     def typed_towards(self, character: str) -> str:
@@ -85,9 +88,13 @@ class FormRow(Vertical):
         super().__init__()
         self.field = field
         self.touched = False
-        self.control = Choice(field) if field.choices else TextInput(field.text, password=field.hidden_text)
+        if field.choices:
+            self.control = Choice(field)
+        else:
+            self.control = TextInput(field.text, password=field.hidden_text)
         self._label = Line(fitted(text(field.label), label_width), classes="label")
-        self._note, self._options = Line(), Options(classes="driven")
+        self._note = Line()
+        self._options = Options(classes="driven")
         self._note.styles.margin = self._options.styles.margin = (0, 0, 0, label_width)
         self._complaint: str | None = None
         self._caution: str | None = None
@@ -134,9 +141,13 @@ class FormRow(Vertical):
             self._note.show(text((self.field.help, "dim")) if focused else None)
         entries = self._entries() if focused else []
         values = [entry.value for entry in entries]
-        kept = self.text if isinstance(self.control, Choice) else self._options.value
+        if isinstance(self.control, Choice):
+            kept = self.text
+        else:
+            kept = self._options.value
         self._options.show(entries, values.index(kept) if kept in values else None)
-        self._options.display, self._options.styles.height = bool(entries), min(len(entries), _OPTIONS_SHOWN)
+        self._options.display = bool(entries)
+        self._options.styles.height = min(len(entries), _OPTIONS_SHOWN)
 
     def on_descendant_focus(self) -> None:
         self.redraw()
@@ -166,7 +177,8 @@ class FormRow(Vertical):
         self._take_option()
 
     def on_key(self, event: events.Key) -> None:
-        key, control = event.key, self.control
+        key = event.key
+        control = self.control
         if isinstance(control, Choice):
             values = list(control.choices)
             at = values.index(control.value)
@@ -184,9 +196,10 @@ class FormRow(Vertical):
             self._options.action_move(-1)
         elif key == "tab" and self._options.display:
             if self._options.cursor is None and self._word:
-                self._options.cursor = (
-                    0 if self._options.entries[0].value.lower().startswith(self._word.lower()) else None
-                )
+                if self._options.entries[0].value.lower().startswith(self._word.lower()):
+                    self._options.cursor = 0
+                else:
+                    self._options.cursor = None
             if not self._take_option():
                 return
         else:
@@ -207,10 +220,13 @@ class FormRow(Vertical):
                 for value, (name, _, detail) in labels.items()
             ]
         word = self._word.lower()
-        known = list(self.field.suggest(self._word)) if self.field.suggest else []
+        known = []
+        if self.field.suggest:
+            known = list(self.field.suggest(self._word))
         taken = split_list(self.text) if self.field.many else []
         if self._word in known:  # a finished word: for a list, offer the next
-            word, known = "", known if self.field.many else []
+            word = ""
+            known = known if self.field.many else []
         matching = [each for each in known if word in each.lower() and each not in taken]
         return [
             Entry(text(each), each)
@@ -220,7 +236,8 @@ class FormRow(Vertical):
     def _take_option(self) -> bool:
         if self._options.value is None or not self._options.display or isinstance(self.control, Choice):
             return False
-        value, self._options.cursor = self._options.value, None
+        value = self._options.value
+        self._options.cursor = None
         if self.field.many:
             items = split_list(self.text)
             unfinished = self._word and self.field.suggest and self._word not in self.field.suggest(self._word)

@@ -25,7 +25,8 @@ def graph_rows(job: Job) -> Iterator[tuple[str, str, str]]:
         if own == len(lanes):
             lanes.append(None)
             above.append(None)
-        first, last = min([own, *sources]), max([own, *sources])
+        first = min([own, *sources])
+        last = max([own, *sources])
         cells = []
         for lane, owner in enumerate(lanes):
             sides = "u" * bool(above[lane]) + "d" * bool(owner)

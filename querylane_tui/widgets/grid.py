@@ -16,7 +16,8 @@ from querylane_tui.widgets.listing import draw
 from querylane_tui.widgets.looks import fitted, text
 
 Page = Sequence[Sequence[str | None]]
-PAGE_ROWS, PAGE_COLUMNS = 100, 32
+PAGE_ROWS = 100
+PAGE_COLUMNS = 32
 _PAGES_KEPT = 40
 _WIDEST_COLUMN = 40
 _NARROWEST_PART = 7
@@ -63,7 +64,10 @@ class Grid(ScrollView, can_focus=True):
     def reset(
         self, names: Sequence[str], numeric: Sequence[bool], rows: int, first_page: Page, *, keep_column: bool = False
     ) -> None:
-        self.names, self._numeric, self.rows, self._pages = names, numeric, rows, {}
+        self.names = names
+        self._numeric = numeric
+        self.rows = rows
+        self._pages = {}
         self._widths = [min(max(cell_len(name), 1), _WIDEST_COLUMN) for name in names]
         self._leftmost, self.row, self.column = (self._leftmost, 0, self.column) if keep_column else (0, 0, 0)
         self.virtual_size = Size(0, rows + 1)
@@ -74,7 +78,8 @@ class Grid(ScrollView, can_focus=True):
         self._pages = {key: page for key, page in self._pages.items() if page is not None}
 
     def go_to(self, row: int, column: int) -> None:
-        self.row, self.column = max(0, min(row, self.rows - 1)), max(0, min(column, len(self.names) - 1))
+        self.row = max(0, min(row, self.rows - 1))
+        self.column = max(0, min(column, len(self.names) - 1))
         top = max(min(self.scroll_offset.y, self.row), self.row - max(self.size.height - 2, 0))
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         self._reveal_column()
@@ -91,8 +96,10 @@ class Grid(ScrollView, can_focus=True):
             self.post_message(self.Chosen())
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and self.names:
-            x, column = offset.x - self._gutter, self._leftmost
+        offset = event.get_content_offset(self)
+        if offset and self.names:
+            x = offset.x - self._gutter
+            column = self._leftmost
             while column < len(self.names) - 1 and (x := x - self._widths[column] - _GAP) >= 0:
                 column += 1
             self.go_to(self.scroll_offset.y + offset.y - 1 if offset.y else self.row, column)
@@ -100,7 +107,9 @@ class Grid(ScrollView, can_focus=True):
                 self.action_choose()
 
     def render_line(self, y: int) -> Strip:
-        row, width, style = self.scroll_offset.y + y - 1, self.scrollable_content_region.width, self.rich_style
+        row = self.scroll_offset.y + y - 1
+        width = self.scrollable_content_region.width
+        style = self.rich_style
         if not self.names or (y and row >= self.rows):
             return Strip.blank(width, style)
         line = text(
@@ -108,9 +117,15 @@ class Grid(ScrollView, can_focus=True):
         )
         for column in range(self._leftmost, len(self.names)):
             if width - line.cell_len < min(self._widths[column] + 1, _NARROWEST_PART) and column > self._leftmost:
-                line = line if y else text(fitted(line[:-1], width - 1), ("›", "dim"))
+                if y:
+                    line = line
+                else:
+                    line = text(fitted(line[:-1], width - 1), ("›", "dim"))
                 break
-            cell = self._cell(row, column) if y else text((self.names[column], "bold"))
+            if y:
+                cell = self._cell(row, column)
+            else:
+                cell = text((self.names[column], "bold"))
             cell = fitted(cell, self._widths[column], right=self._numeric[column])
             if y and (row, column) == (self.row, self.column) and self.has_focus:
                 cell = Text(cell.plain, self.get_component_rich_style("grid--cursor"))
@@ -148,10 +163,13 @@ class Grid(ScrollView, can_focus=True):
                 for index, size in zip(key, (PAGE_ROWS, PAGE_COLUMNS), strict=True)
             )
             self._fetch(rows, columns, lambda page: self._arrived(key, page))
-        if not (page := self._pages[key]):
+        page = self._pages[key]
+        if not page:
             return text(("…", "dim"))
         value = page[row % PAGE_ROWS][column % PAGE_COLUMNS]
-        return text(("∅ null", "dim italic")) if value is None else text(value)
+        if value is None:
+            return text(("∅ null", "dim italic"))
+        return text(value)
 
     def _arrived(self, key: tuple[int, int], page: Page) -> None:
         self._pages[key] = page

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from querylane_tui.core.editing.completion import KEYWORDS
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVE
-from querylane_tui.core.workbench.completion import KEYWORDS
 from querylane_tui.widgets.looks import text
 
 Spans = dict[int, list[tuple[int, int, str]]]
@@ -29,11 +29,10 @@ def spans_of(code: str, dialect: Dialect, *, toml: bool = False) -> Spans:
     """By line from 0: where each style starts and ends."""
     if len(code) > _LONGEST_COLOURED:
         return {}
-    pieces = (
-        ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
-        if toml
-        else _sql(code, dialect)
-    )
+    if toml:
+        pieces = ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
+    else:
+        pieces = _sql(code, dialect)
     return _by_line(code, pieces)
 
 
@@ -56,7 +55,8 @@ def _by_line(code: str, pieces: Iterable[tuple[int, str, str]]) -> Spans:
     spans: Spans = defaultdict(list)
     row = seen = 0
     for start, piece, style in pieces:
-        row, seen = row + code.count("\n", seen, start), start
+        row = row + code.count("\n", seen, start)
+        seen = start
         column = start - code.rfind("\n", 0, start) - 1
         for offset, line in enumerate(piece.split("\n")):
             spans[row + offset].append((column, column + len(line), style))

@@ -59,7 +59,8 @@ class KeyQueue:
         if node.call_later(reached.set):
             closing = node.task if node._task else None
             if closing:
-                closing.add_done_callback(done := lambda task: reached.set())
+                done = lambda task: reached.set()
+                closing.add_done_callback(done)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     await reached.wait()

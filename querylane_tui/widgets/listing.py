@@ -66,11 +66,15 @@ class Listing(ScrollView, can_focus=True):
 
     @property
     def current(self) -> Entry | None:
-        return None if self.cursor is None else self.entries[self.cursor]
+        if self.cursor is None:
+            return None
+        return self.entries[self.cursor]
 
     @property
     def value(self) -> Any:
-        return self.current.value if self.current else None
+        if not self.current:
+            return None
+        return self.current.value
 
     def show(self, entries: Sequence[Entry], cursor: int | None = 0) -> None:
         """The cursor goes to the nearest entry that can have it."""
@@ -78,13 +82,19 @@ class Listing(ScrollView, can_focus=True):
             return
         self.entries = entries
         selectable = [index for index, entry in enumerate(entries) if entry.selectable]
-        self.cursor = None if cursor is None else min(selectable, key=lambda index: abs(index - cursor), default=None)
+        if cursor is None:
+            self.cursor = None
+        else:
+            self.cursor = min(selectable, key=lambda index: abs(index - cursor), default=None)
         self._lay_out()
 
     def action_move(self, by: int) -> None:
         selectable = [index for index, entry in enumerate(self.entries) if entry.selectable]
         if selectable:
-            position = -1 if self.cursor is None else selectable.index(self.cursor)
+            if self.cursor is None:
+                position = -1
+            else:
+                position = selectable.index(self.cursor)
             self.move_to(selectable[max(0, min(position + by, len(selectable) - 1))])
 
     def action_page(self, direction: int) -> None:
@@ -102,7 +112,10 @@ class Listing(ScrollView, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        line = offset.y + self.scroll_offset.y if offset else len(self._lines)
+        if offset:
+            line = offset.y + self.scroll_offset.y
+        else:
+            line = len(self._lines)
         if offset and line < len(self._lines) and self.entries[index := self._lines[line][0]].selectable:
             self.move_to(index)
             right = self.entries[index].right
@@ -114,7 +127,9 @@ class Listing(ScrollView, can_focus=True):
         self._lay_out()
 
     def render_line(self, y: int) -> Strip:
-        number, width, style = y + self.scroll_offset.y, self._width, self.rich_style
+        number = y + self.scroll_offset.y
+        width = self._width
+        style = self.rich_style
         if number >= len(self._lines):
             return Strip.blank(width, style)
         index, line = self._lines[number]

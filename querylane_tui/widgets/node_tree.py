@@ -6,10 +6,10 @@ from typing import ClassVar, Literal, NamedTuple
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
+from querylane_tui.core.analysis.snapshot import JobView, Snapshot
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
-from querylane_tui.core.workbench.snapshot import JobView, Snapshot
 from querylane_tui.store.records import NodeReport
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.looks import Part, status, text
@@ -35,7 +35,8 @@ PROJECT = Item("project")
 
 def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tuple[Part, Text]:
     """A node's symbol, and what stands to the right of its name. `live` is what the latest run says of it."""
-    state, report = view.states[node.name], live.get(node.name)
+    state = view.states[node.name]
+    report = live.get(node.name)
     meaning: str = state.state
     if report and report.status != "success":
         meaning = report.status
@@ -46,8 +47,16 @@ def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tup
     if (view.problems[node.name] or view.job.problems) and meaning != "running":
         return status("error", SYMBOLS["error"]), text(status("error", "invalid"))
     shown = state.published.report if state.published else None
-    report = report if report and report.started_at else state.failure.report if state.failure else shown
-    badge = text(status("warning", f"⚠ {compact(report.warnings)}")) if report and report.warnings else Text()
+    if report and report.started_at:
+        report = report
+    elif state.failure:
+        report = state.failure.report
+    else:
+        report = shown
+    if report and report.warnings:
+        badge = text(status("warning", f"⚠ {compact(report.warnings)}"))
+    else:
+        badge = Text()
     if state.waiting_rows:
         badge = text(status("warning", f"⚑ {compact(state.waiting_rows)}"))
     if state.owed_rows and meaning != "running":
@@ -55,7 +64,12 @@ def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tup
     elif meaning == "valid" and report:
         right = badge or text((compact(next(iter(report.outputs.values())).rows) if report.outputs else "", "dim"))
     else:
-        word = "stale" if meaning == "failed" and shown else "" if meaning in ("none", "pending") else meaning
+        if meaning == "failed" and shown:
+            word = "stale"
+        elif meaning in ("none", "pending"):
+            word = ""
+        else:
+            word = meaning
         right = text(badge, " " if badge and word else "", status(word))
     return status(meaning, SYMBOLS[meaning]), right
 
@@ -103,21 +117,30 @@ class NodeTree(Listing):
         self, snapshot: Snapshot, live: Mapping[str, Mapping[str, NodeReport]], unsaved: Collection[str]
     ) -> Iterator[Entry]:
         def named(name: str, file: str) -> str:
-            return f"{name}*" if file in unsaved else name
+            if file in unsaved:
+                return f"{name}*"
+            return name
 
         def wanted(parent: Item, name: str) -> bool:
-            return self.filter.lower() in name.lower() if self.filter else parent not in self.folded
+            if self.filter:
+                return self.filter.lower() in name.lower()
+            return parent not in self.folded
 
         def heading(item: Item, name: str, right: Text | None = None) -> Entry:
             return Entry(text("▸ " if item in self.folded and not self.filter else "▾ ", (name, "bold")), item, right)
 
         invalid = text(status("error", "invalid"))
         for name, view in snapshot.jobs.items():
-            job, run = Item("job", name), view.last_run
-            last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}")) if run else None
-            if failure := view.unmended_failure:
+            job = Item("job", name)
+            run = view.last_run
+            last = None
+            if run:
+                last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}"))
+            failure = view.unmended_failure
+            if failure:
                 last = text(status("failed", f"{SYMBOLS['failed']} #{failure[1]}"))
-            if (rule := view.job.schedule) and rule.enabled:
+            rule = view.job.schedule
+            if rule and rule.enabled:
                 due = (
                     f"{coming_time(rule.next_after(snapshot.taken_at))} ",
                     "dim" if snapshot.daemon else "yellow strike",
@@ -127,11 +150,9 @@ class NodeTree(Listing):
             for node in view.job.nodes.values():
                 if wanted(job, node.name):
                     symbol, right = node_marks(view, node, live.get(name, {}))
-                    inputs = (
-                        f" ← {', '.join(node.parents)}"
-                        if node.parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS
-                        else ""
-                    )
+                    inputs = ""
+                    if node.parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
+                        inputs = f" ← {', '.join(node.parents)}"
                     yield Entry(
                         text(" ", symbol, " ", named(node.name, node.script.file), (inputs, "dim")),
                         Item("node", name, node.name),
@@ -150,9 +171,10 @@ class NodeTree(Listing):
         yield heading(CONNECTIONS, "Connections")
         for name, connection in snapshot.environment.connections.items():
             if wanted(CONNECTIONS, name):
-                mark = (
-                    status("warning", "no secret") if name in snapshot.environment.broken else (connection.type, "dim")
-                )
+                if name in snapshot.environment.broken:
+                    mark = status("warning", "no secret")
+                else:
+                    mark = connection.type.name, "dim"
                 yield Entry(text("   ", name), Item("connection", name=name), text(mark))
         yield Entry(
             text("≡ ", (named("Project", PROJECT_FILE), "bold")), PROJECT, invalid if snapshot.problems else None

@@ -44,7 +44,9 @@ class Pane(Container):
         self._turn_to(next(tab for tab in (self._detour, self._wanted, *tabs) if tab in tabs) or "")
 
     def set_caption(self, caption: Text) -> None:
-        content = Content.from_rich_text(caption, self.app.console) if caption else None
+        content = None
+        if caption:
+            content = Content.from_rich_text(caption, self.app.console)
         if content != self._border_subtitle:
             self.border_subtitle = content
 
@@ -59,11 +61,18 @@ class Pane(Container):
         self._detour = tab
 
     def _turn_to(self, tab: str) -> None:
-        had_focus, switched, self.active = self.has_focus_within, tab != self.active, tab
+        had_focus = self.has_focus_within
+        switched = tab != self.active
+        self.active = tab
         title = Content(f"{self._number} ")
         for position, (id, label) in enumerate(self.tabs.items()):
             chosen = id == tab
-            styled = text(label) if len(self.tabs) == 1 else text(" ", label, " ") if chosen else text(label)
+            if len(self.tabs) == 1:
+                styled = text(label)
+            elif chosen:
+                styled = text(" ", label, " ")
+            else:
+                styled = text(label)
             styled.stylize_before("bold reverse" if chosen and len(self.tabs) > 1 else "")
             clickable = Content.from_rich_text(styled, self.app.console).stylize(Style.from_meta({"tab": id}))
             title += Content(" │ " if position else "") + clickable

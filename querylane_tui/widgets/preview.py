@@ -8,9 +8,11 @@ from rich.text import Text
 from querylane_tui.widgets.looks import fitted, text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.workbench.trials import Preview
+    from querylane_tui.core.analysis.trials import Preview
 
-_ROWS, _NOTES, _WIDEST = 4, 2, 18
+_ROWS = 4
+_NOTES = 2
+_WIDEST = 18
 
 
 def preview_text(preview: "Preview", width: int, redact: Callable[[str], str]) -> Text:

@@ -39,5 +39,6 @@ class Reader(ScrollView, can_focus=True):
         self.virtual_size = Size(0, len(self._lines))
 
     def render_line(self, y: int) -> Strip:
-        line = self._lines[number] if (number := y + self.scroll_offset.y) < len(self._lines) else ""
+        number = y + self.scroll_offset.y
+        line = self._lines[number] if number < len(self._lines) else ""
         return draw(self, fitted(Text(line) if isinstance(line, str) else line, self.size.width), self.rich_style)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from querylane_tui.core.project.scaffold import write_demo
+from querylane_tui.core.editing.scaffold import write_demo
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.screens.connecting import ConnectionForm
 from querylane_tui.screens.editing import Editing

@@ -3,11 +3,11 @@
 import duckdb
 import pytest
 
+from querylane_tui.core.analysis.plotting import plot
+from querylane_tui.core.analysis.trials import Trial
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import Chart
-from querylane_tui.core.workbench.plotting import plot
-from querylane_tui.core.workbench.trials import Trial
 from tests.clusters import on_cluster
 
 ROWS = """SELECT n AS id, if(n % 7 = 0, NULL, n * 37 % 1009) AS size, ['paid', 'open', 'Ünïcode'][n % 3 + 1] AS status,

@@ -1,49 +1,49 @@
-"""Opens an account for each outlet, and carries one over when its export is renamed."""
+"""Opens an account for each sink, and carries one over when its export is renamed."""
 
 import secrets
 from collections.abc import Callable, Collection, Sequence
 
-from querylane_tui.core.books.outlets import Outlet
+from querylane_tui.core.books.sinks import Sink
 from querylane_tui.store.books import Account, Books
 
 
 def open_accounts(
-    books: Books, outlets: Sequence[Outlet], with_progress: Collection[str], has_written: Callable[[str], bool]
+    books: Books, sinks: Sequence[Sink], with_progress: Collection[str], has_written: Callable[[str], bool]
 ) -> None:
-    """`has_written` says whether an export wrote before the books were kept."""
-    present = {outlet.key for outlet in outlets}
-    for outlet in outlets:
-        account = books.accounts.get(outlet.key) or _of_an_old_name(books, outlet, present)
+    """Gives each sink its account. `has_written` says whether an export wrote before the books were kept."""
+    present = {sink.key for sink in sinks}
+    for sink in sinks:
+        account = books.accounts.get(sink.key) or _of_an_old_name(books, sink, present)
         if account is None:
-            account = _new_account(books, outlet)
-            if books.is_upgraded and has_written(outlet.export):
-                account.sources = list(outlet.sources)
+            account = _new_account(books, sink)
+            if books.is_upgraded and has_written(sink.export):
+                account.sources = list(sink.sources)
                 account.has_delivered = True
-        gained = set(outlet.sources) - set(account.sources)
+        gained = set(sink.sources) - set(account.sources)
         account.lacks_earlier_rows |= not gained.isdisjoint(with_progress)
-        account.export = outlet.export
-        account.kind = outlet.kind
-        account.sources = list(outlet.sources)
-        if not (outlet.sources and outlet.kind in ("append", "upsert")):
-            account.destination = outlet.destination
+        account.export = sink.export
+        account.kind = sink.kind
+        account.sources = list(sink.sources)
+        if not (sink.sources and sink.kind in ("append", "upsert")):
+            account.destination = sink.destination
             account.lacks_earlier_rows = False
-        books.accounts[outlet.key] = account
+        books.accounts[sink.key] = account
     for key, account in list(books.accounts.items()):
         if key not in present and not (account.has_delivered or account.owed or account.attempt):
             del books.accounts[key]
 
 
-def _of_an_old_name(books: Books, outlet: Outlet, present: Collection[str]) -> Account | None:
+def _of_an_old_name(books: Books, sink: Sink, present: Collection[str]) -> Account | None:
     for key, account in books.accounts.items():
-        if key not in present and (account.destination, account.kind) == (outlet.destination, outlet.kind):
+        if key not in present and (account.destination, account.kind) == (sink.destination, sink.kind):
             return books.accounts.pop(key)
     return None
 
 
-def _new_account(books: Books, outlet: Outlet) -> Account:
-    account = Account(id=secrets.token_hex(8), export=outlet.export, kind=outlet.kind, destination=outlet.destination)
+def _new_account(books: Books, sink: Sink) -> Account:
+    account = Account(id=secrets.token_hex(8), export=sink.export, kind=sink.kind, destination=sink.destination)
     for sheet in books.accounts.values():
-        if outlet.kind == sheet.kind == "whole" and sheet.destination == outlet.destination:  # of one workbook
+        if sink.kind == sheet.kind == "whole" and sheet.destination == sink.destination:  # of one workbook
             account.owed = list(sheet.owed)
             account.filed = {place: list(ids) for place, ids in sheet.filed.items()}
     return account

@@ -1,6 +1,6 @@
 """Keeps an export from writing where another environment does."""
 
-from querylane_tui.core.books.outlets import Outlet, destinations_of
+from querylane_tui.core.books.sinks import Sink, destinations_of
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
@@ -13,9 +13,12 @@ ADVICE = (
 )
 
 
-def trespass(outlet: Outlet, job: Job, environment: Environment, store: Store) -> str | None:
-    """Why the outlet may not write in this environment. Any other may take over from dev."""
-    if outlet.is_shared:
+def environment_conflict(sink: Sink, job: Job, environment: Environment, store: Store) -> str | None:
+    """Says why the sink may not write in this environment, if it may not.
+
+    Any other environment may take over from dev.
+    """
+    if sink.is_shared:
         return None
     project = environment.project
     others = [name for name in project.overrides if name not in (environment.name, DEFAULT_ENVIRONMENT)]
@@ -27,15 +30,15 @@ def trespass(outlet: Outlet, job: Job, environment: Environment, store: Store) -
             theirs = project.environment(name)
         except InvalidProject:
             return False
-        return outlet.destination in destinations_of(job.nodes[outlet.export], theirs, store.digest_key)
+        return sink.destination in destinations_of(job.nodes[sink.export], theirs, store.digest_key)
 
-    writers = store.progress(environment.name, job.name).writers_of(outlet.destination)
+    writers = store.progress(environment.name, job.name).writers_of(sink.destination)
     for name in others:
         # Before the books were kept, history recorded that an export wrote, and not where.
         wrote_unrecorded = (
             environment.name == DEFAULT_ENVIRONMENT
             and store.progress(name, job.name).books().is_upgraded
-            and store.history.published(name, job.name, outlet.export)
+            and store.history.published(name, job.name, sink.export)
         )
         if name in writers or (wrote_unrecorded and writes_there(name)):
             return f"The environment {name} has written there, so {environment.name} doesn't. {ADVICE}"

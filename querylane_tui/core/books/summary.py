@@ -20,7 +20,7 @@ class FilesState(Struct):
     node: str
     parameter: str
     files: list[str]
-    """The oldest first."""
+    """The names, the oldest first."""
 
 
 class Debt(Struct):
@@ -44,7 +44,7 @@ class Quarantined(Struct):
     run: int
     rows: int
     show: str
-    """What `show` calls them in that run."""
+    """The name by which `show` finds the rows in that run."""
 
 
 class Summary(Struct):
@@ -56,15 +56,21 @@ class Summary(Struct):
 
 
 def summarise(progress: Progress) -> Summary:
-    books, summary = progress.books(), Summary()
+    books = progress.books()
+    summary = Summary()
     watermarks = progress.watermarks()
-    for node, reading in books.readings.items():  # of a run that died, which the next one records
+    # A run that died has left progress, which the next run will store.
+    for node, reading in books.readings.items():
         watermarks[node] = watermarks.get(node, {}) | reading.advance.watermarks
     for node, marks in watermarks.items():
-        feed = books.readings[node].feed if node in books.readings else books.feeds.get(node)
+        feed = books.feeds.get(node)
+        if node in books.readings:
+            feed = books.readings[node].feed
         for param, mark in marks.items():
             window = feed.windows.get(param) if feed else None
-            since = window.since.text if window and window.since and window.since != mark else None
+            since = None
+            if window and window.since and window.since != mark:
+                since = window.since.text
             summary.watermarks.append(WatermarkState(node, param, mark.column, mark.text, since))
     for node, param in progress.file_params():
         summary.loaded_files.append(FilesState(node, param, [name for name, _, _ in progress.files(node, param)]))
@@ -72,7 +78,8 @@ def summarise(progress: Progress) -> Summary:
         owed = [batch for batch in books.owed_to(export) if batch.rows]
         summary.owed += (Debt(export, batch.node, batch.kind, batch.run, batch.date, batch.size) for batch in owed)
     for account in books.accounts.values():
-        if attempt := account.attempt:
+        attempt = account.attempt
+        if attempt:
             accepted = attempt.accepted if attempt.outbox else None
             summary.unfinished.append(UnfinishedWrite(account.export, attempt.date, attempt.rows, accepted))
     for held in books.held:

@@ -11,9 +11,14 @@ _MOST_RUNS = 1000
 
 
 def note_unrecorded_writes(books: Books, job: Job, environment: str, history: History) -> None:
-    """Progress moved only when a run of the whole job succeeded, so every write since the last such run is in doubt."""
+    """Marks the accounts whose writes are in doubt.
+
+    Progress used to move only when the whole job succeeded, so every write since such a run is.
+    """
     for listed in history.runs(job.name, environment, _MOST_RUNS):
-        run = None if listed.debug else history.run(listed.id, with_successes=False)
+        if listed.debug:
+            continue
+        run = history.run(listed.id, with_successes=False)
         if run is None:
             continue
         if run.status == "success" and _is_whole(run, job):
@@ -29,7 +34,10 @@ def note_unrecorded_writes(books: Books, job: Job, environment: str, history: Hi
 
 
 def _is_whole(run: Run, job: Job) -> bool:
-    """History doesn't say how a run was selected, and the job may have gained nodes since."""
+    """Whether the run covered every source and export.
+
+    History doesn't say how a run was selected, and the job may have gained nodes since.
+    """
     return all(name in run.nodes for name, node in job.nodes.items() if node.is_export or node.is_incremental)
 
 

@@ -15,7 +15,10 @@ _CHOOSING = {"WHERE", "HAVING", "QUALIFY", "ON", "LIMIT", "OFFSET", "FROM", "JOI
 
 
 def as_stored(environment: Environment) -> dict[str, Any]:
-    """Its variables as JSON has them. One that holds a secret, or that JSON can't, is left to the run that needs it."""
+    """Returns the environment's variables as JSON has them.
+
+    One that holds a secret, or that JSON can't hold, is left to the run that needs it.
+    """
     stored = {}
     for name, value in environment.variables.items():
         with suppress(ValueError):  # infinity, or text that isn't Unicode
@@ -26,27 +29,34 @@ def as_stored(environment: Environment) -> dict[str, Any]:
 
 
 def as_they_were(stored: Mapping[str, Any], today: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has no dates, so today's value says which text is one."""
+    """Restores a batch's variables. JSON has no dates, so today's value says which text is one."""
     variables = {**today, **stored}
     for name, value in stored.items():
-        if isinstance(usual := today.get(name), date) and isinstance(value, str):
+        usual = today.get(name)
+        if isinstance(usual, date) and isinstance(value, str):
             with suppress(ValueError):
                 variables[name] = type(usual).fromisoformat(value)
     return variables
 
 
 def choosing_overrides(job: Job, source: str, overrides: Mapping[str, str]) -> dict[str, str]:
-    """Those that can decide which of the source's rows arrive, and where. One that only labels them can't."""
+    """Returns the overrides that can decide which of the source's rows arrive, and where.
+
+    One that only labels rows can't.
+    """
     nodes = [job.nodes[name] for name in job.nodes if name == source or source in job.feeders([name])]
     chosen_by = {variable for node in nodes for variable in _choosing_variables(node)}
     return {name: value for name, value in overrides.items() if name in chosen_by}
 
 
 def refuse_other_choice(source: str, before: Mapping[str, str], now: Mapping[str, str]) -> None:
-    """Raises BadRequest."""
+    """Raises BadRequest if the overrides differ from those of the source's last batch."""
     for name in sorted(before.keys() | now.keys()):
         if before.get(name) != now.get(name):
-            last = f"with --var {name}={before[name]}" if name in before else f"without --var {name}"
+            if name in before:
+                last = f"with --var {name}={before[name]}"
+            else:
+                last = f"without --var {name}"
             raise BadRequest(
                 f"{source} last loaded {last}, which decides which rows arrive. With another value, its progress"
                 " would pass rows that never do. To try a value, add --debug. To keep it from now on, add --accept."
@@ -69,10 +79,12 @@ def _resource_values(node: Node) -> list[Any]:
 
 
 def _stands_in_a_condition(node: Node, param: str) -> bool:
-    """Anywhere but in the list of a query's one SELECT, where it could only be a label."""
+    """Whether the parameter is used anywhere but in the list of a query's only SELECT, where it could only be a label."""
     for block in node.script.blocks:
+        if block.role not in ("output", "write"):
+            continue
         words = [token.keyword for token in block.tokens]
-        for index, token in enumerate(block.tokens if block.role in ("output", "write") else ()):
+        for index, token in enumerate(block.tokens):
             is_a_label = words.count("SELECT") == 1 and _CHOOSING.isdisjoint(words[:index])
             if token.kind == "ref" and token.name == param and not is_a_label:
                 return True
@@ -82,6 +94,8 @@ def _stands_in_a_condition(node: Node, param: str) -> bool:
 def _variables_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict) and list(value) == ["var"]:
         yield str(value["var"])
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _variables_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
             yield from _variables_in(item)

@@ -7,23 +7,30 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 _NAME_OF_A_SECRET = re.compile(r"(?i)key|token|secret|pass|pwd|sig|auth|code|credential")
 _SHORTEST_ALONE = 4
-"""Masking a shorter value wherever it stands would shred ordinary text."""
+"""Shorter values aren't masked by themselves, because that would shred ordinary text."""
 
 
 def login_in(url: str) -> set[str]:
-    """The password, and the Basic credential that is made of it."""
+    """Returns a URL's password, and the Basic credential that is made from it."""
     found = {unquote(token) for token in re.findall(r";token=([^;]*)", url)}
     with suppress(ValueError):
         parts = urlsplit(url.strip())
-        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        user = unquote(parts.username or "")
+        password = unquote(parts.password or "")
         if user or password:
             found.add(base64.b64encode(f"{user}:{password}".encode()).decode().rstrip("="))
-            found.add(password or (user if len(user) > 8 else ""))  # some APIs take their key as the user
+            found.add(password)
+            # Some APIs take their key as the user.
+            if not password and len(user) > 8:
+                found.add(user)
     return found - {""}
 
 
 def keys_in(url: str, *, is_secret: bool) -> set[str]:
-    """The query's values that are named like a key. Of a URL that is a secret, also those that look like one."""
+    """Returns the query's values that are named like a key.
+
+    For a URL that is a secret, it adds those that look like one.
+    """
     found = set()
     for name, value in parse_qsl(url.strip().partition("?")[2].partition("#")[0], max_num_fields=None):
         looks_like_a_key = len(value) >= 6 and not value.isalpha() and not value.isdecimal()
@@ -36,7 +43,7 @@ def keys_in(url: str, *, is_secret: bool) -> set[str]:
 
 
 def credential_in(authorization: str) -> set[str]:
-    """What follows `Bearer` or `Basic`, and the password inside the latter."""
+    """Returns what follows `Bearer` or `Basic`, and the password inside a Basic credential."""
     *scheme, credential = authorization.split() or [""]
     found = {credential}
     if [word.lower() for word in scheme] == ["basic"]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Sequence
 
-from querylane_tui.core.connectors.casts import survives
-from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.engines.duck.values import INTEGERS, column_sql, type_named
+from querylane_tui.core.local.casts import survives
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.local.values import INTEGERS, column_sql, type_named
 from querylane_tui.core.redaction import MASK
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.store.records import Column
 
 
 def with_last_types(cursor: Cursor, select: str, last: Sequence[Column], inferred: Collection[str]) -> str:
-    """An `inferred` column gets its last type back if it now has only nulls, or only numbers that the type holds."""
+    """Gives an `inferred` column its last type back, if it now has only nulls, or only numbers which that type holds."""
     columns = cursor.describe(select)
     last_types = {column.name: column.type for column in last if MASK not in column.type}
     fits = {}
@@ -21,7 +21,9 @@ def with_last_types(cursor: Cursor, select: str, last: Sequence[Column], inferre
         value = column_sql(name)
         before = type_named(last_types[name])
         is_narrower = before.id in ("decimal", "double") and type.id in INTEGERS | {"decimal"}
-        holds = f"coalesce({survives(value, type, before)}, false)" if is_narrower else "false"
+        holds = "false"
+        if is_narrower:
+            holds = f"coalesce({survives(value, type, before)}, false)"
         fits[name] = f"count(*) FILTER ({value} IS NOT NULL AND NOT {holds}) = 0"
     if not fits:
         return select
@@ -32,4 +34,6 @@ def with_last_types(cursor: Cursor, select: str, last: Sequence[Column], inferre
         for name, fit in zip(fits, answers, strict=True)
         if fit
     ]
-    return f'SELECT * REPLACE ({", ".join(casts)}) FROM ({select}) AS "#"' if casts else select
+    if casts:
+        return f'SELECT * REPLACE ({", ".join(casts)}) FROM ({select}) AS "#"'
+    return select

@@ -1,3 +1,5 @@
+"""The grid's filter and sort order."""
+
 from dataclasses import dataclass
 
 

@@ -1,17 +1,19 @@
 """What every kind of check has, and what it is given to judge with."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field as Setting
 from pydantic import field_validator
 
-from querylane_tui.core.engines.base import Field, Misfit, Rows
-from querylane_tui.core.gates.patterns import Pattern
+from querylane_tui.core.engines.rows import CheckMismatch, Rows
+from querylane_tui.core.engines.values import Value
+from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.quantities import Allowance, rows_allowed
 from querylane_tui.core.settings import Name, Names, Settings
+from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.store.records import Output
 
@@ -21,25 +23,32 @@ QUARANTINE_TOLERANCE = "50%"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class CheckContext:
+    """What a check may know besides the rows that it judges."""
+
     referred: Callable[[str], Rows]
-    """The rows that a `to` names."""
+    """Returns the rows that a `to` names."""
     before: Output | None
-    """These rows as they were last published."""
+    """The same rows as they were last published."""
     accept: bool
+    """Whether the user has accepted today's changes as the new normal."""
     redact: Callable[[str], str]
-    """What `before` went through on its way to history."""
+    """The redaction that `before` went through on its way to history."""
     gaps: Mapping[str, str]
     """For each field that only some of a glob's files have, the files that lack it."""
 
     def gaps_in(self, check: "Check") -> list[str]:
-        """A complaint for each such field that the check uses."""
+        """Returns a complaint for each field with a gap that the check uses."""
         return [f"Field {name} is not in {files}" for name, files in self.gaps.items() if check.mentions(name)]
 
 
 class Check(Settings):
+    """The settings of one check. A new kind extends TableCheck, RowCheck or OneFieldCheck."""
+
     label: ClassVar[str]
+    """The kind's name, as people read it."""
     purpose: ClassVar[str]
+    """The line that explains the kind in the app's form."""
     needs_its_fields: ClassVar[bool] = False
     """Whether a field that isn't there stops the job, whatever `on_fail` says."""
 
@@ -54,7 +63,7 @@ class Check(Settings):
 
     @property
     def expressions(self) -> dict[str, str]:
-        """The user's SQL, by setting."""
+        """The user's SQL in the check, by the name of its setting."""
         return {}
 
     @property
@@ -67,28 +76,33 @@ class Check(Settings):
 
     @property
     def title(self) -> str:
-        return f"{self.label} ({self.subject})" if self.subject else self.label
+        if self.subject:
+            return f"{self.label} ({self.subject})"
+        return self.label
 
     def mentions(self, column: str) -> bool:
-        """As a field or the start of one, or as a word of its SQL."""
+        """Whether the check uses the column: as a field, as the start of one, or as a word of its SQL."""
         name = re.escape(column)
         if any(re.match(rf"(?i){name}($|[.\[])", field) for field in self.field_names):
             return True
-        code = "".join(
-            token.text.strip('"`') if token.is_code and token.kind != "string" else " "
-            for expression in self.expressions.values()
-            for token in scan(f"{expression}\n")
-        )
+        code = ""
+        for expression in self.expressions.values():
+            for token in scan(f"{expression}\n"):
+                is_a_name = token.is_code and token.kind != "string"
+                code += token.text.strip('"`') if is_a_name else " "
         return bool(re.search(rf"(?i)(?<![\w.]){name}(?!\w)", code))
 
     @property
     def can_stop(self) -> bool:
-        """Even a check that only warns stops the job if its settings or its SQL don't fit the data."""
+        """Whether the check could stop the job.
+
+        Even one that only warns does, if its settings or its SQL don't fit the data.
+        """
         return self.on_fail != "warn" or self.needs_its_fields or bool(self.expressions)
 
 
 class TableCheck(Check):
-    """Judges the result as a whole, so it has no failing rows."""
+    """A check of the result as a whole, which has no failing rows."""
 
     @field_validator("on_fail")
     @classmethod
@@ -97,16 +111,18 @@ class TableCheck(Check):
             raise ValueError(f"{cls.label} has no failing rows to quarantine.")
         return choice
 
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
-        """Whether it passed, and what was found. Raises Misfit."""
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
+        """Returns whether the check passed, and what was found. Raises CheckMismatch."""
         raise NotImplementedError
 
 
 class RowCheck(Check):
-    """Judges each row whose fields all have a value. These share one scan of the result."""
+    """A check of each row. The row checks of a table share one scan."""
 
     skips_empty: ClassVar[bool] = True
+    """Whether rows with an empty field are left unjudged."""
     complaint: ClassVar[str]
+    """The words after the number of failing rows, as in `3 rows out of range`."""
     skip_reason: ClassVar[str] = "with an empty field"
 
     where: Annotated[Name | None, Setting(title="Only where", description="SQL, such as status = 'paid'")] = None
@@ -123,23 +139,35 @@ class RowCheck(Check):
 
     @property
     def expressions(self) -> dict[str, str]:
-        return {"where": self.where} if self.where else {}
+        if not self.where:
+            return {}
+        return {"where": self.where}
 
     @property
     def title(self) -> str:
-        return super().title + (f" where {' '.join(self.where.split())}" if self.where else "")
+        if self.where:
+            return f"{super().title} where {' '.join(self.where.split())}"
+        return super().title
 
     @property
     def allowance(self) -> int | str:
-        return (
-            (QUARANTINE_TOLERANCE if self.on_fail == "quarantine" else 0) if self.tolerance is None else self.tolerance
-        )
+        if self.tolerance is None:
+            if self.on_fail == "quarantine":
+                return QUARANTINE_TOLERANCE
+            return 0
+        return self.tolerance
 
-    def skipped(self, rows: Rows, fields: Sequence[Field]) -> str | None:
-        return " OR ".join(field.is_empty() for field in fields) if self.skips_empty else None
+    def skipped(self, rows: Rows, fields: Sequence[Value]) -> str | None:
+        """Returns the condition for the rows that aren't judged, if there are such rows."""
+        if not self.skips_empty:
+            return None
+        return " OR ".join(field.is_empty() for field in fields)
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        """The condition that a failing row meets. Raises NotEvaluated."""
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
+        """Returns the SQL condition that a failing row meets.
+
+        `judged` is the condition for the rows that count. Raises NotEvaluated.
+        """
         raise NotImplementedError
 
 
@@ -155,11 +183,17 @@ def not_in_the_result(names: Sequence[str]) -> str:
     return "; ".join(f"Field {name} is not in the result" for name in names)
 
 
-def required_field(rows: Rows, name: str, whose: str = "the result") -> Field:
-    if (field := rows.field(name)) is None:
-        raise Misfit(f"Field {name} is not in {whose}")
+def required_field(rows: Rows, name: str, whose: str = "the result") -> Value:
+    field = rows.field(name)
+    if field is None:
+        raise CheckMismatch(f"Field {name} is not in {whose}")
     return field
 
 
 def rejected_name(output: str) -> str:
     return f"{output}_rejected"
+
+
+def reasons_column(columns: Iterable[str]) -> str:
+    """Returns the name of the column that says why a row was quarantined."""
+    return unique_names([*columns, "reasons"])[-1]

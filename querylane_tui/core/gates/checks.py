@@ -3,25 +3,27 @@
 from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, field_validator, model_validator
 from pydantic import Field as Setting
 
-from querylane_tui.core.engines.base import Allowed, Bound, Field, Rows
+from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.engines.values import Bound, Value
 from querylane_tui.core.gates.check import (
     Check,
+    CheckContext,
     FieldNames,
     OneFieldCheck,
     RowCheck,
-    Surroundings,
     TableCheck,
     not_in_the_result,
     required_field,
 )
+from querylane_tui.core.gates.conditions import Allowed, is_missing_from, is_one_of, is_outside
 from querylane_tui.core.gates.drift import Fresh, RowChange, SameColumns
-from querylane_tui.core.gates.patterns import Pattern, translate
 from querylane_tui.core.settings import Name, Names
+from querylane_tui.core.sql.patterns import Pattern, translate
 from querylane_tui.core.wording import counted
 
 RowCount = Annotated[int, Setting(title="Rows", ge=0)]
@@ -36,7 +38,7 @@ class MinRows(TableCheck):
     def subject(self) -> str:
         return f"{self.rows:,}"
 
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
         return total >= self.rows, f"{counted(total, 'row')}, and the minimum is {self.rows:,}"
 
 
@@ -49,7 +51,7 @@ class MaxRows(TableCheck):
     def subject(self) -> str:
         return f"{self.rows:,}"
 
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
         return total <= self.rows, f"{counted(total, 'row')}, and the maximum is {self.rows:,}"
 
 
@@ -62,10 +64,11 @@ class FieldsPresent(TableCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
         absent = [name for name in self.fields if rows.field(name) is None]
-        complaints = [not_in_the_result(absent)] if absent else []
-        complaints += around.gaps_in(self)
+        complaints = context.gaps_in(self)
+        if absent:
+            complaints.insert(0, not_in_the_result(absent))
         return not complaints, "; ".join(complaints) or "Every field is there"
 
 
@@ -80,7 +83,7 @@ class NotEmpty(RowCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
         conditions = [condition for field in fields for condition in (field.is_empty(), field.is_nan())]
         return " OR ".join(condition for condition in conditions if condition != "false")
 
@@ -95,7 +98,7 @@ class Unique(RowCheck):
     def field_names(self) -> Sequence[str]:
         return self.fields
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
         return rows.shares(fields, judged)
 
 
@@ -105,8 +108,8 @@ class AllowedValues(OneFieldCheck):
     complaint = "with a value that isn't allowed"
     values: Annotated[list[Allowed], Setting(title="Values", min_length=1, description="Upper and lower case differ")]
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        return f"NOT {fields[0].is_one_of(self.values)}"
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
+        return f"NOT {is_one_of(rows, fields[0], self.values)}"
 
 
 class MatchesPattern(OneFieldCheck):
@@ -128,11 +131,11 @@ class MatchesPattern(OneFieldCheck):
     def patterns(self) -> dict[str, Pattern]:
         return {"pattern": translate(self.pattern)}
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        return f"NOT {fields[0].matches(translate(self.pattern))}"
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
+        return f"NOT {rows.matches(fields[0], translate(self.pattern))}"
 
 
-def _is_a_bound(value: Any) -> Any:
+def _is_a_bound(value: object) -> object:
     if (
         isinstance(value, bool)
         or not isinstance(value, Bound)
@@ -163,11 +166,15 @@ class Between(OneFieldCheck):
 
     @property
     def subject(self) -> str:
-        low, high = "" if self.min is None else f"{self.min} ≤ ", "" if self.max is None else f" ≤ {self.max}"
-        return low + self.field + high
+        subject = self.field
+        if self.min is not None:
+            subject = f"{self.min} ≤ {subject}"
+        if self.max is not None:
+            subject = f"{subject} ≤ {self.max}"
+        return subject
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        return fields[0].is_outside(self.min, self.max)
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
+        return is_outside(rows, fields[0], self.min, self.max)
 
 
 class Condition(RowCheck):
@@ -185,10 +192,10 @@ class Condition(RowCheck):
     def subject(self) -> str:
         return " ".join(self.sql.split())
 
-    def skipped(self, rows: Rows, fields: Sequence[Field]) -> str:
+    def skipped(self, rows: Rows, fields: Sequence[Value]) -> str:
         return f"{rows.condition(self.sql)} IS NULL"
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
         return f"{rows.condition(self.sql)} IS FALSE"
 
 
@@ -215,9 +222,10 @@ class References(RowCheck):
     def subject(self) -> str:
         return f"{', '.join(self.fields)} → {self.to}"
 
-    def failing(self, rows: Rows, fields: Sequence[Field], judged: str, around: Surroundings) -> str:
-        other = around.referred(self.to)
-        return other.lacks([required_field(other, name, self.to) for name in self.to_fields or self.fields], fields)
+    def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
+        other = context.referred(self.to)
+        other_fields = [required_field(other, name, self.to) for name in self.to_fields or self.fields]
+        return is_missing_from(rows, fields, other, other_fields)
 
 
 CHECK_KINDS: dict[str, type[Check]] = {

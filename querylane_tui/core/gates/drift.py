@@ -7,8 +7,9 @@ from typing import Annotated
 
 from pydantic import Field as Setting
 
-from querylane_tui.core.engines.base import Rows
-from querylane_tui.core.gates.check import FieldName, Surroundings, TableCheck, required_field
+from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.gates.check import CheckContext, FieldName, TableCheck, required_field
+from querylane_tui.core.gates.conditions import newest_of
 from querylane_tui.core.quantities import Allowance, Duration, rows_allowed, seconds_in
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Column, Output
@@ -25,27 +26,33 @@ class Fresh(TableCheck):
     def field_names(self) -> Sequence[str]:
         return [self.field]
 
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
         if not total:
             return False, "There is no value"
         # A typo such as 2206 would otherwise keep the check passing for good.
-        newest = required_field(rows, self.field).newest(horizon=datetime.now(UTC) + timedelta(days=1))
+        horizon = datetime.now(UTC) + timedelta(days=1)
+        newest = newest_of(rows, required_field(rows, self.field), horizon)
         left_out = ""
         if newest.beyond_horizon:
             left_out = f"; {counted(newest.beyond_horizon, 'value')} more than a day ahead left out"
         if newest.text is None:
             return False, f"There is no value{left_out}"
-        passed = newest.age <= seconds_in(self.within)
-        return passed, f"The newest is {newest.text}, {'within' if passed else 'older than'} {self.within}{left_out}"
+        if newest.age <= seconds_in(self.within):
+            return True, f"The newest is {newest.text}, within {self.within}{left_out}"
+        return False, f"The newest is {newest.text}, older than {self.within}{left_out}"
 
 
 class DriftCheck(TableCheck):
-    def judge(self, rows: Rows, total: int, around: Surroundings) -> tuple[bool, str]:
-        if around.before is None:
+    """A check that compares the result with the last published one."""
+
+    def judge(self, rows: Rows, total: int, context: CheckContext) -> tuple[bool, str]:
+        if context.before is None:
             return True, "Nothing published to compare with"
-        columns = [Column(around.redact(each.name), around.redact(each.type)) for each in rows.layout()]
-        passed, detail = self.compare(around.before, Output(total, columns))
-        return passed or around.accept, detail + ("; accepted" if around.accept and not passed else "")
+        columns = [Column(context.redact(each.name), context.redact(each.type)) for each in rows.layout()]
+        passed, detail = self.compare(context.before, Output(total, columns))
+        if not passed and context.accept:
+            return True, f"{detail}; accepted"
+        return passed, detail
 
     def compare(self, before: Output, now: Output) -> tuple[bool, str]:
         raise NotImplementedError
@@ -62,8 +69,9 @@ class RowChange(DriftCheck):
 
     def compare(self, before: Output, now: Output) -> tuple[bool, str]:
         change = now.rows - before.rows
-        share = f" ({change / before.rows:+.1%})" if before.rows else ""
-        detail = f"{counted(now.rows, 'row')}, and {before.rows:,} were last published{share}"
+        detail = f"{counted(now.rows, 'row')}, and {before.rows:,} were last published"
+        if before.rows:
+            detail += f" ({change / before.rows:+.1%})"
         return abs(change) <= rows_allowed(self.max, before.rows), detail
 
 
@@ -82,7 +90,10 @@ class SameColumns(DriftCheck):
 
 
 def _only_grew(before: str, now: str) -> bool:
-    """A reader sizes a decimal by its values, with 18 or 38 digits, so a longer value isn't a new type."""
+    """Whether a decimal has only got more digits.
+
+    A reader sizes a decimal by its values, so a longer value isn't a new type.
+    """
     old, new = (re.fullmatch(r"DECIMAL\((18|38),(\d+)\)", type) for type in (before, now))
     return bool(old and new and int(new[1]) >= int(old[1]) and int(new[2]) >= int(old[2]))
 

@@ -12,7 +12,7 @@ from querylane_tui.store.records import Message, NodeReport, TestResult
 MESSAGES_KEPT = 100
 LEVELS = ("info", "warning", "error")
 Log = Callable[[str, Sequence[tuple[str, str]]], None]
-"""Takes an origin and a batch of (level, message)."""
+"""Writes an origin's batch of (level, message) pairs to the JSON log."""
 
 
 def run_message_block(session: Session, step: Step, report: NodeReport, log: Log) -> None:
@@ -21,7 +21,10 @@ def run_message_block(session: Session, step: Step, report: NodeReport, log: Log
     names = [name.lower() for name in session.columns_of(step.query)]
     for needed in ("level", "message"):
         if names.count(needed) != 1:
-            found = "it has no column" if needed not in names else f"it has {names.count(needed)} columns"
+            if needed not in names:
+                found = "it has no column"
+            else:
+                found = f"it has {names.count(needed)} columns"
             raise NodeError(f"{found} named {needed}. It needs one of each: {MESSAGE_EXAMPLE}", block.line)
     for batch in session.stream(step.query, [names.index("level"), names.index("message")]):
         taken = 0
@@ -50,18 +53,24 @@ def _take(level: Any, text: Any, report: NodeReport, line: int) -> None:
 
 
 def _shown(value: Any) -> str:
-    return "NULL" if value is None else f"'{value}'" if isinstance(value, str) else f"of type {value[0]}"
+    if value is None:
+        return "NULL"
+    if isinstance(value, str):
+        return f"'{value}'"
+    return f"of type {value[0]}"
 
 
 def run_test(session: Session, step: Step, report: NodeReport, log: Log) -> None:
     block = step.block
     result = TestResult(block.name, block.severity, passed=False, failing_rows=0, line=block.line)
-    report.tests.append(result)  # first, so that a test whose query breaks is on record as not passed
+    report.tests.append(result)  # Added first, so that a test whose query breaks is on record as not passed.
     evidence = session.keep(block.origin, step.query)
     result.passed = evidence.rows == 0
     if result.passed:
         return
-    result.failing_rows, result.samples, result.evidence = evidence.rows, evidence.samples, evidence.table
+    result.failing_rows = evidence.rows
+    result.samples = evidence.samples
+    result.evidence = evidence.table
     log(block.origin, [(result.level, result.summary)])
     if block.severity == "warning":
         report.warnings += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from querylane_tui.core.engines.base import Misfit, PathLeadsNowhere, Rows
+from querylane_tui.core.engines.rows import CheckMismatch, PathLeadsNowhere, Rows
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.store.records import Provenance
@@ -16,8 +16,8 @@ _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime"
 
 
 @dataclass
-class Presence:
-    """Answers for one checked table."""
+class FieldPresence:
+    """Answers those questions for one checked table."""
 
     rows: Rows
     provenance: Provenance
@@ -35,11 +35,17 @@ class Presence:
         return self.provenance.from_json and is_inside_a_value
 
     def was_in_every_row(self, name: str) -> bool:
-        """Of the last published result. An optional field that was, and is now in none, has been renamed or lost."""
+        """Whether the last published result had the field in every row.
+
+        If it is now in none, it has been renamed or lost.
+        """
         return name in self.steady_before or (self._before is not None and _is_in_every_row(self._before, name))
 
     def steady(self, names: Sequence[str], total: int) -> list[str]:
-        """What to record for the next run. A result without rows passes on what the one before it knew."""
+        """Returns the optional fields that are in every row, for the next run.
+
+        A result without rows passes on what the last one knew.
+        """
         optional = [name for name in dict.fromkeys(names) if self.is_optional(name)]
         if total:
             return [name for name in optional if _is_in_every_row(self.rows, name)]
@@ -58,7 +64,7 @@ class Presence:
 def _is_in_every_row(rows: Rows, name: str) -> bool:
     try:
         field = rows.field(name)
-    except Misfit:
+    except CheckMismatch:
         return False
     if field is None:
         return False
@@ -67,7 +73,7 @@ def _is_in_every_row(rows: Rows, name: str) -> bool:
 
 
 def lost_columns(expression: str, rows: Rows) -> list[str]:
-    """The columns that the SQL names and the table lacks, of those that its engine wouldn't complain about."""
+    """Returns the columns that the SQL names and the table lacks, among those that an engine wouldn't complain about."""
     return [name for name in dict.fromkeys(_ambiguous_names(expression)) if rows.field(name) is None]
 
 

@@ -9,17 +9,26 @@ from typing import Any
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS
-from querylane_tui.core.connectors.resources import Resource, resolve_resource
+from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.problems import Place, Problem, unknown
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.placeholders import fill_resource
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.resolving import ResourceContext, resolve_resource
 from querylane_tui.core.sql.parameters import Param
+from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
 from querylane_tui.store.books import Watermark
 
-_WATERMARK_KINDS: dict[str, Callable[[str], Any]] = {
-    "number": lambda text: int(text) if text.lstrip("-").isdecimal() else Decimal(text),
+
+def _number(text: str) -> int | Decimal:
+    if text.lstrip("-").isdecimal():
+        return int(text)
+    return Decimal(text)
+
+
+_WATERMARK_KINDS: dict[str, Callable[[str], Scalar]] = {
+    "number": _number,
     "date": date.fromisoformat,
     "moment": datetime.fromisoformat,
     "text": str,
@@ -28,10 +37,12 @@ _WATERMARK_KINDS: dict[str, Callable[[str], Any]] = {
 
 @dataclass(repr=False)
 class Arguments:
+    """A node's parameter values, and what they name."""
+
     values: dict[str, Any] = field(default_factory=dict)
-    """As the project gives them: a watermark's is where it starts."""
+    """The values as the project gives them. A watermark's value is where it starts."""
     today: dict[str, Any] = field(default_factory=dict)
-    """What differs from run to run: the watermarks reached, and the built-in names that the node uses."""
+    """The values that differ from run to run: the watermarks reached, and the built-in names that the node uses."""
     resources: dict[str, Resource] = field(default_factory=dict)
     variables: dict[str, Any] = field(default_factory=dict)
     """The variables that the values came from."""
@@ -53,9 +64,10 @@ def resolve_arguments(
     if arguments.engine:
         arguments.connections[arguments.engine.name] = arguments.engine
     for name, mark in (watermarks or {}).items():
-        if (own := node.script.params.get(name)) and (own.type, own.argument) == ("watermark", mark.column):
+        own = node.script.params.get(name)
+        if own and (own.type, own.argument) == ("watermark", mark.column):
             arguments.today[name] = value_of(mark)
-    # Resources last: one may lean on a connection, or hold a value, that is declared below it.
+    # Resources go last, because one may use a connection, or hold a value, that is declared below it.
     for param in sorted(node.script.params.values(), key=lambda param: param.type in RESOURCE_MODELS):
         try:
             resolve_value(node, param, node.settings.params.get(param.name, param.default), environment, arguments)
@@ -67,7 +79,7 @@ def resolve_arguments(
 
 
 def value_of(mark: Watermark) -> Any:
-    """Raises ValueError."""
+    """Parses a stored watermark. Raises ValueError."""
     return _WATERMARK_KINDS[mark.kind](mark.text)
 
 
@@ -91,7 +103,9 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
 
     def connect(name: str | None) -> Connection | None:
         name = name or arguments.values.get(param.argument or "")
-        return use(name) if name else None
+        if not name:
+            return None
+        return use(name)
 
     def lookup(name: str) -> Any:
         if name.startswith("var."):
@@ -107,14 +121,16 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
 
     if given is None:
         raise ValueError(f"It needs a value. Set it in job.toml: params = {{ {param.name} = … }}.")
-    arguments.values[param.name] = value = param.accept(with_variables(given, environment, arguments.variables))
+    value = param.accept(with_variables(given, environment, arguments.variables))
+    arguments.values[param.name] = value
     if param.type == "connection":
         arguments.resources[param.name] = use(value)
-    elif param.rules.node_kinds:
-        root, place = environment.project.root, partial(place_of, node, param)
-        filled = fill_resource(param.type, value, lookup)
-        kind, engine = node.script.kind, environment.engine(node.engine)
-        arguments.resources[param.name] = resolve_resource(param.type, kind, filled, root, connect, place, engine)
+    elif param.rules.is_resource:
+        table = fill_resource(param.type, value, lookup)
+        place = partial(place_of, node, param)
+        engine = environment.engine(node.engine)
+        context = ResourceContext(environment.project.root, node.is_export, engine, connect, place)
+        arguments.resources[param.name] = resolve_resource(param.type, table, context)
 
 
 def with_variables(value: Any, environment: Environment, used: dict[str, Any]) -> Any:

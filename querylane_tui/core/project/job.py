@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from querylane_tui.core.engines.base import Inspector
+from querylane_tui.core.engines.engine_type import EngineType
+from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.gates.check import Check, rejected_name
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
 from querylane_tui.core.project.models import Chart, NodeSettings
@@ -26,29 +29,34 @@ class Node:
     job_file: TomlFile
     script: Script
     engine: str | None = None
-    """Its job's."""
+    """The connection that runs the node's SQL, if this machine doesn't."""
+    engine_type: EngineType = LOCAL_ENGINE
     settings: NodeSettings = field(default_factory=NodeSettings)
     chart: Chart | None = None
     checks: list[Check] = field(default_factory=list)
     inputs: dict[str, Source] = field(default_factory=dict)
     referred: dict[str, Source] = field(default_factory=dict)
-    """By the `to` of its checks."""
+    """The output that each of the node's checks refers to, by the check's `to`."""
     after: list[str] = field(default_factory=list)
     """The exports that this one waits for."""
     problems: list[Problem] = field(default_factory=list)
 
     @property
     def is_export(self) -> bool:
-        return self.script.kind == "export"
+        return self.script.kind.writes_outside
+
+    @property
+    def is_source(self) -> bool:
+        return self.script.kind.reads_outside
 
     @property
     def is_incremental(self) -> bool:
-        """Whether a run reads only what is new."""
+        """Whether a run of the node reads only what is new."""
         return bool(self.tracked)
 
     @cached_property
     def tracked(self) -> list[str]:
-        """What it keeps progress of: `parameter(column)` for a watermark, and the parameter for new files."""
+        """What the node keeps progress of: `parameter(column)` for a watermark, and the parameter's name for new files."""
         found = []
         for name, param in self.script.params.items():
             given = self.settings.params.get(name, param.default)
@@ -64,20 +72,26 @@ class Node:
 
     @property
     def table(self) -> dict[str, Any]:
-        """Its table in `job.toml`, as written."""
+        """The node's table in `job.toml`, as it is written."""
         tables = self.job_file.data.get("nodes")
-        table = tables.get(self.name) if isinstance(tables, dict) else None
-        return table if isinstance(table, dict) else {}
+        table = None
+        if isinstance(tables, dict):
+            table = tables.get(self.name)
+        if not isinstance(table, dict):
+            return {}
+        return table
 
     @property
     def check_tables(self) -> list[Any]:
-        """As written, so the invalid ones too."""
+        """The checks as they are written, including invalid ones."""
         checks = self.table.get("checks")
-        return checks if isinstance(checks, list) else []
+        if not isinstance(checks, list):
+            return []
+        return checks
 
     @property
     def read_nodes(self) -> list[str]:
-        """Those whose rows it reads, in its SQL or in a check."""
+        """The nodes whose rows this node reads, in its SQL or in a check."""
         return [source.node for source in (*self.inputs.values(), *self.referred.values())]
 
     @property
@@ -86,7 +100,7 @@ class Node:
 
     @property
     def can_stop(self) -> bool:
-        """Whether it has a check, a test or a message that could keep the job's exports from being written."""
+        """Whether the node has a check, a test or a message that could keep the job's exports from being written."""
         blocks = [block for block in self.script.blocks if block.role in ("message", "test")]
         has_unreadable_checks = len(self.checks) < len(self.check_tables)
         return (
@@ -98,36 +112,46 @@ class Node:
 
     @property
     def rejected(self) -> dict[str, str]:
-        """The outputs that quarantine adds, each with the one that its rows leave."""
+        """The outputs that quarantine adds, each with the output that its rows are taken from."""
         left = (check.output or "".join(self.checkable[:1]) for check in self.checks if check.on_fail == "quarantine")
         return {rejected_name(output): output for output in left}
 
     @property
     def checkable(self) -> list[str]:
-        """The tables that its checks can read."""
-        return list(self.script.inputs) if self.is_export else self.script.outputs
+        """The tables that the node's checks can read."""
+        if self.is_export:
+            return list(self.script.inputs)
+        return self.script.outputs
 
     @property
     def checked_sources(self) -> dict[str, Source]:
-        """Where each of those is stored."""
-        return self.inputs if self.is_export else {name: Source(self.name, name) for name in self.checkable}
+        """Where each table that the checks can read is stored."""
+        if self.is_export:
+            return self.inputs
+        return {name: Source(self.name, name) for name in self.checkable}
 
     @property
     def readable(self) -> dict[str, Source]:
-        """Its outputs, by what an input or a `to` calls them."""
+        """The node's outputs, by what an input or a `to` calls them."""
         outputs = self.script.outputs
-        return {
-            self.name if outputs == [name] else f"{self.name}.{name}": Source(self.name, name)
-            for name in [*outputs, *self.rejected]
-        }
+        found = {}
+        for name in [*outputs, *self.rejected]:
+            reference = self.name if outputs == [name] else f"{self.name}.{name}"
+            found[reference] = Source(self.name, name)
+        return found
+
+    def inspector(self) -> Inspector:
+        return self.engine_type.inspector(self.engine)
 
     def place(self, *key: str | int) -> Place:
-        """Where a key of its table is in `job.toml`."""
+        """Returns where a key of the node's table is in `job.toml`."""
         return self.job_file.place("nodes", self.name, *key)
 
     def place_in_code(self, line: int) -> Place:
-        """A line of its SQL or, if the user didn't write that SQL, its table in `job.toml`."""
-        return Place(self.script.file, line) if self.script.file else self.place()
+        """Returns a line of the node's SQL or, if the user didn't write that SQL, its table in `job.toml`."""
+        if self.script.file:
+            return Place(self.script.file, line)
+        return self.place()
 
 
 @dataclass
@@ -135,12 +159,13 @@ class Job:
     name: str
     file: TomlFile
     nodes: dict[str, Node] = field(default_factory=dict)
-    """In run order."""
+    """The nodes, in run order."""
     schedule: Schedule | None = None
     engine: str | None = None
-    """The connection that runs its SQL, if this machine doesn't."""
+    """The connection that runs the job's SQL, if this machine doesn't."""
+    engine_type: EngineType = LOCAL_ENGINE
     problems: list[Problem] = field(default_factory=list)
-    """Those that keep every node from running."""
+    """The problems that keep every node from running."""
 
     @property
     def all_problems(self) -> list[Problem]:
@@ -158,6 +183,9 @@ class Job:
                 children[parent].append(name)
         return children
 
+    def inspector(self) -> Inspector:
+        return self.engine_type.inspector(self.engine)
+
     def node(self, name: str) -> Node:
         if name not in self.nodes:
             raise BadRequest(unknown("node", name, self.nodes))
@@ -170,18 +198,19 @@ class Job:
         return _reachable(self.children, names)
 
     def feeders(self, names: Iterable[str]) -> set[str]:
-        """The ancestors whose rows reach these nodes, which those of `after` and `references` don't."""
+        """Returns the ancestors whose rows reach these nodes. Parents through `after` and `references` don't count."""
         return _reachable(self._inputs, names)
 
     def sources_of(self, name: str) -> list[str]:
-        """The nearest incremental nodes whose rows reach this one."""
+        """Returns the nearest incremental nodes whose rows reach this node."""
         inputs = self._inputs[name]
         reached = {*inputs, *_reachable(self._inputs_up_to_sources, inputs)}
         return sorted(each for each in reached if self.nodes[each].is_incremental)
 
     @cached_property
     def _inputs_up_to_sources(self) -> dict[str, list[str]]:
-        return {name: [] if node.is_incremental else self._inputs[name] for name, node in self.nodes.items()}
+        incremental = {name: list[str]() for name, node in self.nodes.items() if node.is_incremental}
+        return self._inputs | incremental
 
     @cached_property
     def _inputs(self) -> dict[str, list[str]]:

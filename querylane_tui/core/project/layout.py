@@ -16,7 +16,8 @@ def find_root(start: Path) -> Path | None:
 
 
 def require_root(start: Path) -> Path:
-    if (root := find_root(start)) is None:
+    root = find_root(start)
+    if root is None:
         raise BadRequest(
             f"There is no {PROJECT_FILE} in {start.resolve()} or above it."
             " Start a project with `querylane-tui init`, or try `querylane-tui demo`."
@@ -25,7 +26,10 @@ def require_root(start: Path) -> Path:
 
 
 def name_complaint(what: str, name: str) -> str | None:
-    """Names become file names and command-line words, so they hold no dots, slashes or spaces."""
+    """Says what is wrong with a name, if anything.
+
+    Names become file names and command-line words, so they hold no dots, slashes or spaces.
+    """
     if re.fullmatch(r"\w[\w-]*", name) and len(name.encode(errors="replace")) <= 100:
         return None
     return f"{what} can't be called '{name}'. Use up to 100 letters, digits, _ and -."
@@ -44,7 +48,7 @@ def template_file(template: str) -> str:
 
 
 def sql_files(folder: Path) -> dict[str, Path]:
-    """By name. Hidden files are what editors and file managers leave behind."""
+    """Returns a folder's SQL files by name, without the hidden files that editors and file managers leave behind."""
     return {path.stem: path for path in sorted(folder.glob("*.[sS][qQ][lL]")) if not path.name.startswith(".")}
 
 

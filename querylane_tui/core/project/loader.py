@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.engines.choice import dialect_of
+from querylane_tui.core.engines.engine_type import EngineType
+from querylane_tui.core.engines.registry import REMOTE_ENGINES, engines_by_connection_type
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
 from querylane_tui.core.project.models import Chart, JobSettings, NodeSettings
+from querylane_tui.core.project.project import load_project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.project.wiring import wire
 from querylane_tui.core.settings import parse, parse_variant
-from querylane_tui.core.sql.dialect import Dialect
+from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import parse_script
 from querylane_tui.core.sql.script import Script
 
@@ -24,7 +27,7 @@ MOST_NODES = 10_000
 
 
 class JobLoader:
-    """`drafts` holds text to use in place of files, by their path in the project."""
+    """Loads a project's jobs. `drafts` holds text to use in place of files, by their path in the project."""
 
     def __init__(self, root: Path, drafts: Mapping[str, str] | None = None) -> None:
         self._root = root
@@ -34,7 +37,8 @@ class JobLoader:
 
     def load(self, name: str) -> Job:
         job = Job(name, TomlFile(job_file(name)))
-        if complaint := name_complaint("A job", name):
+        complaint = name_complaint("A job", name)
+        if complaint:
             job.problems.append(Problem(f"jobs/{name}", 1, complaint))
             return job
         tables = self.read_settings(job)
@@ -49,12 +53,12 @@ class JobLoader:
             wire(job)
         return job
 
-    def template(self, name: str, engine: str | None = None) -> Script:
-        return self.script(self._templates[name], engine)
+    def template(self, name: str, dialect: Dialect = DUCKDB) -> Script:
+        return self.script(self._templates[name], dialect)
 
-    def script(self, path: Path, engine: str | None = None) -> Script:
-        dialect = dialect_of(engine)
-        if (key := (path, dialect)) not in self._scripts:
+    def script(self, path: Path, dialect: Dialect = DUCKDB) -> Script:
+        key = path, dialect
+        if key not in self._scripts:
             if path.parent == BUILT_IN_TEMPLATES:
                 self._scripts[key] = parse_script(path.read_text(), "", dialect)
             else:
@@ -66,15 +70,17 @@ class JobLoader:
         return self._scripts[key]
 
     def unused_templates(self) -> list[Script]:
-        """Those that no job has asked for so far."""
+        """Returns the templates that no job has asked for so far."""
         used = {path for path, _ in self._scripts}
         return [self.script(path) for path in self._templates.values() if path not in used]
 
     def _read(self, name: str) -> str:
-        return self._drafts[name] if name in self._drafts else read_text(self._root, name)
+        if name in self._drafts:
+            return self._drafts[name]
+        return read_text(self._root, name)
 
     def read_settings(self, job: Job) -> dict[str, Any] | None:
-        """The tables of the nodes, or None if they can't be known."""
+        """Reads `job.toml` into the job. Returns the nodes' tables, or None if they can't be known."""
         name = job.file.name
         for path in (self._root / name).parent.glob("*.[tT][oO][mM][lL]*"):
             if path.name.lower() in ("jobs.toml", "job.toml", "job.toml.txt") and not (self._root / name).exists():
@@ -89,15 +95,35 @@ class JobLoader:
             job.problems += invalid.problems
             return None
         settings = file.attempt((), job.problems, lambda: parse(JobSettings, file.data))
-        job.engine = settings.engine if settings else None
-        if settings and settings.schedule is not None:
+        if not settings:
+            return None
+        if settings.engine:
+            job.engine = settings.engine
+            job.engine_type = self._engine_type(settings.engine)
+        if settings.schedule is not None:
             job.schedule = file.attempt(("schedule",), job.problems, partial(parse, Schedule, settings.schedule))
-        return settings.nodes if settings else None
+        return settings.nodes
+
+    def _engine_type(self, connection: str) -> EngineType:
+        """Returns the engine that a connection's type stands for, which decides how the job's SQL is read."""
+        engines = engines_by_connection_type()
+        with suppress(InvalidProject):
+            project = load_project(self._root)
+            for environment in project.overrides:
+                type = project.connection_tables(environment).get(connection, {}).get("type")
+                if str(type) in engines:
+                    return engines[str(type)]
+        # The connection is wrong, which resolving the node's arguments will report.
+        return REMOTE_ENGINES[0]
 
     def _node(self, job: Job, name: str, table: Any, files: Mapping[str, Path]) -> Node:
-        node = Node(name, job.file, self.script(files[name], job.engine) if name in files else Script(""), job.engine)
+        script = Script("")
+        if name in files:
+            script = self.script(files[name], job.engine_type.dialect)
+        node = Node(name, job.file, script, job.engine, job.engine_type)
         key = ("nodes", name)
-        if complaint := name_complaint("A node", name):
+        complaint = name_complaint("A node", name)
+        if complaint:
             node.problems.append(node.place_in_code(1).problem(complaint))
         settings = job.file.attempt(key, node.problems, partial(parse, NodeSettings, table))
         if settings is not None:
@@ -105,7 +131,8 @@ class JobLoader:
             self._find_code(job, node, files)
             for index, raw in enumerate(settings.checks):
                 read = partial(parse_variant, CHECK_KINDS, "kind", "check kind", raw)
-                if check := job.file.attempt((*key, "checks", index), node.problems, read):
+                check = job.file.attempt((*key, "checks", index), node.problems, read)
+                if check:
                     node.checks.append(check)
         node.problems += node.script.problems
         if not node.problems:
@@ -113,7 +140,8 @@ class JobLoader:
         return node
 
     def _find_code(self, job: Job, node: Node, files: Mapping[str, Path]) -> None:
-        settings, own_file = node.settings, node_file(job.name, node.name)
+        settings = node.settings
+        own_file = node_file(job.name, node.name)
         origins = {own_file: node.name in files, "a template": settings.template, "a chart": settings.chart is not None}
         given = [origin for origin, present in origins.items() if present]
         if len(given) > 1:
@@ -126,7 +154,7 @@ class JobLoader:
             if settings.checks:  # they may be meant for any node, so none may run without them
                 job.problems.append(problem)
         elif settings.template in self._templates:
-            node.script = self.template(settings.template, job.engine)
+            node.script = self.template(settings.template, job.engine_type.dialect)
         elif settings.template:
             node.problems.append(
                 node.place("template").problem(unknown("template", settings.template, self._templates))
@@ -135,7 +163,8 @@ class JobLoader:
             node.chart = job.file.attempt(
                 ("nodes", node.name, "chart"), node.problems, partial(parse, Chart, settings.chart)
             )
-            node.script = chart_script([node.chart.x, *(node.chart.y or [])], job.engine) if node.chart else node.script
+            if node.chart:
+                node.script = chart_script([node.chart.x, *(node.chart.y or [])], job.engine_type.dialect)
             if settings.checks or settings.rows_from:
                 node.problems.append(
                     node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")
@@ -143,22 +172,23 @@ class JobLoader:
 
 
 def read_job_settings(root: Path, name: str) -> Job:
-    """A job without its nodes: enough for its schedule."""
+    """Returns a job without its nodes, which is enough for its schedule."""
     job = Job(name, TomlFile(job_file(name)))
     JobLoader(root).read_settings(job)
     return job
 
 
-def chart_script(axes: list[str], engine: str | None = None) -> Script:
+def chart_script(axes: list[str], dialect: Dialect = DUCKDB) -> Script:
     columns = json.dumps(list(dict.fromkeys(axes)))
     code = (
         f"-- @input source\n-- @param columns: list<column> = {columns}\nSELECT {{{{ columns }}}} FROM {{{{ source }}}}"
     )
-    return parse_script(code, "", dialect_of(engine))
+    return parse_script(code, "", dialect)
 
 
 def _match_settings_to_code(node: Node) -> None:
-    script, settings = node.script, node.settings
+    script = node.script
+    settings = node.settings
     complaints = [
         (("inputs", name), unknown("input", name, script.inputs))
         for name in settings.inputs
@@ -170,17 +200,19 @@ def _match_settings_to_code(node: Node) -> None:
     node.problems += [node.place(*key).problem(text) for key, text in complaints]
     what = "input" if node.is_export else "output"
     for index, check in enumerate(node.checks):
-        if check.on_fail == "quarantine" and (complaint := _why_no_quarantine(node)):
-            node.problems.append(node.place("checks", index, "on_fail").problem(complaint))
+        if check.on_fail == "quarantine":
+            complaint = _why_no_quarantine(node)
+            if complaint:
+                node.problems.append(node.place("checks", index, "on_fail").problem(complaint))
         if check.output and check.output not in node.checkable:
             node.problems.append(
                 node.place("checks", index, "output").problem(unknown(what, check.output, node.checkable))
             )
-        elif not check.output and len(node.checkable) != 1:
+        elif not check.output and not node.checkable:
+            node.problems.append(node.place("checks", index).problem("There is no input to check."))
+        elif not check.output and len(node.checkable) > 1:
             advice = f"Say which {what} this check reads, with 'output': {', '.join(node.checkable)}."
-            node.problems.append(
-                node.place("checks", index).problem(advice if node.checkable else "There is no input to check.")
-            )
+            node.problems.append(node.place("checks", index).problem(advice))
 
 
 def _why_no_quarantine(node: Node) -> str | None:
@@ -189,4 +221,6 @@ def _why_no_quarantine(node: Node) -> str | None:
     if node.settings.rows_from:
         return "With rows_from, the rows aren't an output's, so they can't be quarantined. Unnest them in a node below."
     taken = [name for name in node.rejected if name.lower() in map(str.lower, node.script.names)]
-    return f"Quarantine adds the output {taken[0]}, and the node has that name already." if taken else None
+    if not taken:
+        return None
+    return f"Quarantine adds the output {taken[0]}, and the node has that name already."

@@ -12,20 +12,24 @@ _TZIF_HEADER = b"TZif2" + bytes(15) + struct.pack(">6l", 0, 0, 0, 0, 0, 0)
 
 
 def local_zone() -> tzinfo:
-    """`TZ` may hold a POSIX rule such as `UTC0` or `CET-1CEST,M3.5.0,M10.5.0/3`, which names no zone file."""
+    """Returns the machine's zone.
+
+    `TZ` may hold a POSIX rule such as `UTC0` or `CET-1CEST,M3.5.0,M10.5.0/3`, which names no zone file.
+    """
     from tzlocal import get_localzone
 
     with suppress(LookupError, ValueError, OSError):
         return get_localzone()
     with suppress(ValueError):
-        if rule := os.environ.get("TZ", "").removeprefix(":"):
+        rule = os.environ.get("TZ", "").removeprefix(":")
+        if rule:
             # A zone file may consist of nothing but such a rule.
             return ZoneInfo.from_file(io.BytesIO(2 * _TZIF_HEADER + f"\n{rule}\n".encode()), key=rule)
     return datetime.now().astimezone().tzinfo or UTC
 
 
 def adopt_zone(zone: str) -> None:
-    """For this process, before anything has asked for its zone. Empty means the machine's own."""
+    """Sets this process's zone. Call it before anything has asked for the zone. Empty text means the machine's own."""
     os.environ.pop("TZ", None)
     if zone:
         os.environ["TZ"] = zone

@@ -7,23 +7,23 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from querylane_tui.core.gates.paths import PathText
 from querylane_tui.core.quantities import bytes_in
 from querylane_tui.core.settings import Name, Names, Settings
+from querylane_tui.core.sql.paths import PathText
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 DEFAULT_ENVIRONMENT = "dev"
 
 
 class EnvironmentSettings(Settings):
-    variables: Table = Field(default_factory=dict)
-    connections: dict[str, Table] = Field(default_factory=dict)
+    variables: TomlTable = Field(default_factory=dict)
+    connections: dict[str, TomlTable] = Field(default_factory=dict)
 
 
 class ProjectSettings(EnvironmentSettings):
     name: Name | None = None
     default_environment: Name = DEFAULT_ENVIRONMENT
-    environments: dict[str, Table] = Field(default_factory=dict)
+    environments: dict[str, TomlTable] = Field(default_factory=dict)
     memory_limit: str | None = None
     keep_runs: Annotated[int, Field(ge=1, le=10**9)] = 5000
 
@@ -36,13 +36,15 @@ class ProjectSettings(EnvironmentSettings):
 
     @property
     def memory_bytes(self) -> int | None:
-        return bytes_in(self.memory_limit) if self.memory_limit else None
+        if not self.memory_limit:
+            return None
+        return bytes_in(self.memory_limit)
 
 
 class JobSettings(Settings):
     engine: Name | None = None
-    schedule: Table | None = None
-    nodes: Table = Field(default_factory=dict)
+    schedule: TomlTable | None = None
+    nodes: TomlTable = Field(default_factory=dict)
 
 
 class Chart(Settings):
@@ -52,17 +54,19 @@ class Chart(Settings):
 
     @model_validator(mode="after")
     def _has_its_axes(self) -> Self:
-        if (self.kind == "histogram") != (self.y is None):
-            raise ValueError("A histogram takes no 'y'." if self.y else f"A {self.kind} chart needs 'y'.")
+        if self.kind == "histogram" and self.y:
+            raise ValueError("A histogram takes no 'y'.")
+        if self.kind != "histogram" and not self.y:
+            raise ValueError(f"A {self.kind} chart needs 'y'.")
         return self
 
 
 class NodeSettings(Settings):
     template: Name | None = None
     inputs: dict[str, Name] = Field(default_factory=dict)
-    params: Table = Field(default_factory=dict)
+    params: TomlTable = Field(default_factory=dict)
     checks: list[Any] = Field(default_factory=list)
     rows_from: PathText | None = None
     after: Names | None = None
     shared: bool = False
-    chart: Table | None = None
+    chart: TomlTable | None = None

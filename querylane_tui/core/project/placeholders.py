@@ -10,16 +10,19 @@ from typing import Any
 from urllib.parse import quote
 
 Lookup = Callable[[str], Any]
-"""The value of a name. Raises ValueError."""
+"""Returns the value of a name. Raises ValueError."""
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}:]*?)\s*(?::([^{}]*?))?\s*\}\}")
 
 
-def fill_resource(type: str, value: Any, lookup: Lookup) -> Any:
-    """Whatever a value holds, it stays one path segment or one escaped value. Raises ValueError."""
+def fill_resource(type: str, value: Any, lookup: Lookup) -> dict[str, Any]:
+    """Returns a resource's table with its placeholders filled. Raises ValueError.
+
+    Whatever a value holds, it stays one path segment or one escaped value.
+    """
     main = {"request": "url", "table": "name"}.get(type, "path")
     escapes: dict[str, Callable[[str], str]] = {
-        "path": (lambda text: glob.escape(_one_segment(text))) if type == "file" else _one_segment,
-        "url": lambda text: quote(_one_segment(text) if text in (".", "..") else text, safe=""),
+        "path": _glob_segment if type == "file" else _one_segment,
+        "url": _url_segment,
         "name": _one_word,
         "body": lambda text: json.dumps(text)[1:-1],
     }
@@ -29,7 +32,9 @@ def fill_resource(type: str, value: Any, lookup: Lookup) -> Any:
             return {key: filled(inner, str) for key, inner in item.items()}
         if isinstance(item, list):
             return [filled(inner, str) for inner in item]
-        return _PLACEHOLDER.sub(lambda match: _text(match, lookup, escape), item) if isinstance(item, str) else item
+        if isinstance(item, str):
+            return _PLACEHOLDER.sub(lambda match: _text(match, lookup, escape), item)
+        return item
 
     table = {main: value} if isinstance(value, str) else value
     wanted = (main, "query", "headers", "body", "sheet")
@@ -37,28 +42,50 @@ def fill_resource(type: str, value: Any, lookup: Lookup) -> Any:
 
 
 def names_in(value: Any) -> set[str]:
-    """Those that stand in a setting's placeholders, however deep."""
-    if isinstance(value, dict | list):
-        return {name for item in (value.values() if isinstance(value, dict) else value) for name in names_in(item)}
-    return {match[1] for match in _PLACEHOLDER.finditer(value)} if isinstance(value, str) else set()
+    """Returns the names in a setting's placeholders, however deep they are."""
+    if isinstance(value, dict):
+        return names_in(list(value.values()))
+    if isinstance(value, list):
+        return {name for item in value for name in names_in(item)}
+    if not isinstance(value, str):
+        return set()
+    return {match[1] for match in _PLACEHOLDER.finditer(value)}
 
 
 def _text(match: re.Match[str], lookup: Lookup, escape: Callable[[str], str]) -> str:
-    value, format = lookup(match[1]), match[2]
+    value = lookup(match[1])
+    format = match[2]
     if format and not isinstance(value, date):
         raise ValueError(f"{match[0]}: Only a date or a time takes a format.")
-    if format:  # a slash in it is the user's own
+    if format:
+        # A slash in the format is the user's own, so it stays a separator.
         return "/".join(map(escape, value.strftime(format).split("/")))
     if isinstance(value, list | dict):
         raise ValueError(f"{match[0]} is a list or a table, which can't stand inside text.")
-    plain = value.isoformat() if isinstance(value, date) else f"{value:f}" if isinstance(value, Decimal) else value
-    return escape(str(plain).lower() if isinstance(plain, bool) else str(plain))
+    if isinstance(value, date):
+        return escape(value.isoformat())
+    if isinstance(value, Decimal):
+        return escape(f"{value:f}")
+    if isinstance(value, bool):
+        return escape(str(value).lower())
+    return escape(str(value))
 
 
 def _one_segment(text: str) -> str:
     if text in ("", ".", "..") or re.search(r"^~|[/\\\0]", text):
         raise ValueError(f"'{text}' would lead to another folder. A value in a path must be one plain name.")
     return text
+
+
+def _glob_segment(text: str) -> str:
+    return glob.escape(_one_segment(text))
+
+
+def _url_segment(text: str) -> str:
+    # Quoting leaves dots alone, so these two must be refused.
+    if text in (".", ".."):
+        _one_segment(text)
+    return quote(text, safe="")
 
 
 def _one_word(text: str) -> str:

@@ -9,19 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.connections import (
-    CONNECTION_TYPES,
-    ENGINES,
-    Connection,
-    ConnectionSettings,
-    Indirect,
-)
+from querylane_tui.core.connectors.connections import Connection, ConnectionSettings, Indirect
+from querylane_tui.core.engines.registry import engines_by_connection_type
 from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
+from querylane_tui.core.project.connection_types import parse_connection, resolve_connection
 from querylane_tui.core.project.layout import PROJECT_FILE, name_complaint
-from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, Table
+from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, TomlTable
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.redaction import Redactor
-from querylane_tui.core.settings import InvalidSettings, keyed, parse, parse_variant
+from querylane_tui.core.settings import InvalidSettings, keyed, parse
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +27,7 @@ class Environment:
     variables: Mapping[str, Any]
     connections: Mapping[str, Connection]
     broken: Mapping[str, list[Problem]]
-    """For each connection that can't be used here, why."""
+    """The problems of each connection that can't be used in this environment."""
     run_date: date
 
     @property
@@ -39,22 +35,26 @@ class Environment:
         return Redactor(secret for connection in self.connections.values() for secret in connection.secrets)
 
     def engine(self, name: str | None) -> Connection | None:
-        """The connection that a job's `engine` names. Raises ValueError."""
-        engines = [key for key, each in self.connections.items() if each.type in ENGINES]
+        """Returns the connection that a job's `engine` names. Raises ValueError."""
         if name is None:
             return None
-        if name in self.connections and name not in engines:
-            raise ValueError(
-                f"The connection '{name}' is of type {self.connections[name].type}, and this needs {' or '.join(ENGINES)}."
-            )
-        if name not in engines:
+        types = engines_by_connection_type()
+        connection = self.connections.get(name)
+        if connection is None:
+            engines = [key for key, each in self.connections.items() if each.type.name in types]
             raise ValueError(unknown("connection", name, engines) + " Without `engine`, a job runs on this machine.")
-        return self.connections[name]
+        if connection.type.name not in types:
+            needed = " or ".join(types)
+            raise ValueError(f"The connection '{name}' is of type {connection.type.name}, and this needs {needed}.")
+        return connection
 
     def place(self, *key: str | int) -> Place:
-        """Where a variable or a connection value gets its value in this environment."""
-        file, override = self.project.file, ("environments", self.name, *key)
-        return file.place(*override) if file.has(*override) or not file.has(*key[:2]) else file.place(*key)
+        """Returns where a variable or a connection's key gets its value in this environment."""
+        file = self.project.file
+        override = "environments", self.name, *key
+        if file.has(*override) or not file.has(*key[:2]):
+            return file.place(*override)
+        return file.place(*key)
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,14 +97,15 @@ class Project:
         broken: dict[str, list[Problem]] = {}
         environment = Environment(name, self, values, connections, broken, run_date or date.today())
         for connection, settings in self._connection_settings(environment).items():
-            connections[connection] = resolved = Connection.resolve(connection, settings, self.root)
+            resolved = resolve_connection(connection, settings, self.root)
+            connections[connection] = resolved
             for key, cause in resolved.unreadable.items():
                 place = environment.place("connections", connection, *key)
                 broken.setdefault(connection, []).append(place.problem(f"Connection {connection}, {key[-1]}: {cause}"))
         return environment
 
     def environment_variables(self) -> list[str]:
-        """Those that a connection reads, in any environment."""
+        """Returns the process's environment variables that a connection reads, in any of the project's environments."""
         settings = (
             each for name in self.overrides for each in self._connection_settings(self.environment(name)).values()
         )
@@ -117,32 +118,37 @@ class Project:
             }
         )
 
-    def connection_tables(self, environment: str) -> dict[str, Table]:
+    def connection_tables(self, environment: str) -> dict[str, TomlTable]:
         return _merged(self.settings.connections, self.overrides[environment].connections)
 
     def _connection_settings(self, environment: Environment) -> dict[str, ConnectionSettings]:
-        found, problems = {}, []
+        found = {}
+        problems = []
         for name, table in self.connection_tables(environment.name).items():
             try:
-                found[name] = parse_variant(CONNECTION_TYPES, "type", "connection type", table)
+                found[name] = parse_connection(table)
             except InvalidSettings as invalid:
                 for key, text in invalid.complaints.items():
                     problems.append(environment.place("connections", name, *key).problem(keyed(key, text)))
-        if problems:  # fatal even if no node uses it: its secrets couldn't be redacted
+        # This is fatal even if no node uses the connection, because its secrets couldn't be redacted.
+        if problems:
             raise InvalidProject(*problems)
         return found
 
 
 def load_project(root: Path, text: str | None = None) -> Project:
     """Reads `querylane.toml`, or `text` in its place. Raises InvalidProject."""
-    file = TomlFile.parse(PROJECT_FILE, read_text(root, PROJECT_FILE) if text is None else text)
+    if text is None:
+        text = read_text(root, PROJECT_FILE)
+    file = TomlFile.parse(PROJECT_FILE, text)
     problems: list[Problem] = []
     settings = file.attempt((), problems, lambda: parse(ProjectSettings, file.data))
     if settings is None:
         raise InvalidProject(*problems)
     overrides = {}
-    for name, table in ({DEFAULT_ENVIRONMENT: Table()} | settings.environments).items():
-        if complaint := name_complaint("An environment", name):
+    for name, table in ({DEFAULT_ENVIRONMENT: TomlTable()} | settings.environments).items():
+        complaint = name_complaint("An environment", name)
+        if complaint:
             problems.append(file.place("environments", name).problem(complaint))
         override = file.attempt(("environments", name), problems, partial(parse, EnvironmentSettings, table))
         overrides[name] = override or EnvironmentSettings()
@@ -154,13 +160,16 @@ def load_project(root: Path, text: str | None = None) -> Project:
     return Project(root, file, settings, overrides)
 
 
-def _merged(base: Table, override: Table) -> Table:
-    """Key by key, except that `{ env = … }` and `{ file = … }` are single values."""
+def _merged(base: TomlTable, override: TomlTable) -> TomlTable:
+    """Merges two tables key by key, except that `{ env = … }` and `{ file = … }` are single values."""
     merged = dict(base)
     for key, value in override.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
         indirect = (
             both_tables and set(value) <= {"env", "file"} and all(isinstance(item, str) for item in value.values())
         )
-        merged[key] = _merged(base[key], value) if both_tables and not (value and indirect) else value
+        if both_tables and not (value and indirect):
+            merged[key] = _merged(base[key], value)
+        else:
+            merged[key] = value
     return merged

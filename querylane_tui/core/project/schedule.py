@@ -63,7 +63,9 @@ class Schedule(Settings):
 
     @property
     def zone(self) -> tzinfo:
-        return ZoneInfo(self.timezone) if self.timezone else local_zone()
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        return local_zone()
 
     @property
     def timing(self) -> tuple[object, ...]:
@@ -100,8 +102,11 @@ class Schedule(Settings):
         from cronsim import CronSim
 
         if self.every:
-            number, unit = int(self.every.strip()[:-1]), TIME_UNITS[self.every.strip()[-1]][0]
-            return f"Every {unit}" if number == 1 else f"Every {number} {unit}s"
+            number = int(self.every.strip()[:-1])
+            unit = TIME_UNITS[self.every.strip()[-1]][0]
+            if number == 1:
+                return f"Every {unit}"
+            return f"Every {number} {unit}s"
         return f"{CronSim(self._line, datetime.now()).explain()}, {self.zone}"
 
     @property
@@ -109,6 +114,10 @@ class Schedule(Settings):
         return _SHORTHANDS.get(self.cron or "", self.cron or "")
 
     def _tick(self, moment: datetime, ahead: int) -> datetime:
-        """Counted from a midnight in January, so that restarting the daemon moves nothing."""
-        step, start = seconds_in(self.every or ""), datetime(2001, 1, 1, tzinfo=self.zone).timestamp()
+        """Returns a firing of `every`.
+
+        They are counted from a midnight in January, so that restarting the daemon moves none.
+        """
+        step = seconds_in(self.every or "")
+        start = datetime(2001, 1, 1, tzinfo=self.zone).timestamp()
         return datetime.fromtimestamp(start + ((moment.timestamp() - start) // step + ahead) * step, self.zone)

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 
 
 def read_text(root: Path, name: str) -> str:
-    """Raises InvalidProject."""
+    """Reads a project file. Raises InvalidProject."""
     path = root / name
     try:
         if path.stat().st_size > LARGEST_FILE:
@@ -42,22 +42,27 @@ class TomlFile:
 
     @classmethod
     def parse(cls, name: str, text: str) -> "TomlFile":
-        """Raises InvalidProject."""
+        """Parses a file's text. Raises InvalidProject."""
         try:
             return cls(name, text, tomllib.loads(text, parse_float=Decimal))
         except RecursionError:
             raise InvalidProject(Problem(name, 1, "Not valid TOML: values are nested too deeply.")) from None
         except ValueError as error:
             cause, _, where = str(error).partition(" (at ")
-            line = int(found[1]) if (found := re.match(r"line (\d+)", where)) else text.rstrip().count("\n") + 1
-            if odd := re.search("[\u00a0\u200b\u202f“”‘’]", text.split("\n")[line - 1]):
+            found = re.match(r"line (\d+)", where)
+            if found:
+                line = int(found[1])
+            else:
+                line = text.rstrip().count("\n") + 1
+            odd = re.search("[\u00a0\u200b\u202f“”‘’]", text.split("\n")[line - 1])
+            if odd:
                 cause += f". The line holds a {unicodedata.name(odd[0]).lower()}, as pasted text often does"
             elif "\\" in text.split("\n")[line - 1]:
                 cause += ". Text with a backslash goes in 'single quotes'"
             raise InvalidProject(Problem(name, line, f"Not valid TOML: {cause}.")) from None
 
     def place(self, *key: str | int) -> Place:
-        """Where a key is or, if it isn't written, the closest table around it."""
+        """Returns where a key is or, if it isn't written, the closest table around it."""
         lines = self._lines
         return Place(self.name, next((lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in lines), 1))
 
@@ -65,7 +70,10 @@ class TomlFile:
         return key in self._lines
 
     def attempt(self, key: Key, problems: list[Problem], read: Callable[[], T]) -> T | None:
-        """What `read` makes of the table at `key`, or None with its complaints added to `problems`."""
+        """Returns what `read` makes of the table at `key`.
+
+        If that fails, it adds the complaints to `problems` and returns None.
+        """
         try:
             return read()
         except InvalidSettings as invalid:
@@ -80,7 +88,7 @@ class TomlFile:
 
 
 class KeyFinder:
-    """Walks TOML that is known to be valid. No TOML library reports positions."""
+    """Finds the line of each key in TOML that is known to be valid. No TOML library reports positions."""
 
     def __init__(self, text: str) -> None:
         self.lines: dict[Key, int] = {}
@@ -92,7 +100,8 @@ class KeyFinder:
         table: Key = ()
         while self._token:
             if self._token == "[":
-                line, table = self._line, self._header(lengths)
+                line = self._line
+                table = self._header(lengths)
                 self.headers.append((line, table))
             elif self._token != "\n":
                 self._pair(table)
@@ -107,13 +116,15 @@ class KeyFinder:
             yield ""
 
     def _advance(self) -> str:
-        token, self._token = self._token, next(self._tokens)
+        token = self._token
+        self._token = next(self._tokens)
         return token
 
     def _key(self) -> list[str]:
         parts = []
         while self._token not in ("=", "]", ""):
-            if (part := self._advance()) != ".":
+            part = self._advance()
+            if part != ".":
                 parts.append(tomllib.loads(f"key = {part}")["key"] if part[0] in "\"'" else part)
         return parts
 
@@ -147,7 +158,8 @@ class KeyFinder:
             while self._token not in (",", "]", "}", "\n", ""):
                 self._advance()
             return
-        is_array, index = self._advance() == "[", 0
+        is_array = self._advance() == "["
+        index = 0
         while self._token not in ("]", "}", ""):
             if self._token in (",", "\n"):
                 self._advance()

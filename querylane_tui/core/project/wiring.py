@@ -8,32 +8,41 @@ from querylane_tui.core.project.job import Job, Node, Source
 
 
 def wire(job: Job) -> None:
-    spoiled = {name for name, node in job.nodes.items() if node.problems}
+    broken = {name for name, node in job.nodes.items() if node.problems}
     for node in job.nodes.values():
         for name, line in node.script.inputs.items():
             wired = node.settings.inputs.get(name)
-            complaint = _connect(job, node, node.inputs, name, wired or name, spoiled)
-            if complaint and node.name not in spoiled:
+            complaint = _connect(job, node, node.inputs, name, wired or name, broken)
+            if complaint and node.name not in broken:
                 if not wired and name not in job.nodes:
                     complaint += f' Wire the input in job.toml: inputs = {{ {name} = "node" }}.'
-                place = node.place("inputs", name) if wired or node.settings.template else node.place_in_code(line)
+                if wired or node.settings.template:
+                    place = node.place("inputs", name)
+                else:
+                    place = node.place_in_code(line)
                 node.problems.append(place.problem(complaint))
-        if node.name not in spoiled:
-            _order(job, node, spoiled)
+        if node.name not in broken:
+            _order(job, node, broken)
             for index, check in _references(node):
-                if complaint := _connect(job, node, node.referred, check.to, check.to, spoiled):
+                complaint = _connect(job, node, node.referred, check.to, check.to, broken)
+                if complaint:
                     node.problems.append(node.place("checks", index, "to").problem(complaint))
     _sort(job)
     for node in job.nodes.values():
         for index, check in _references(node):
-            if source := node.referred.get(check.to):
+            source = node.referred.get(check.to)
+            if source:
                 _refuse_a_part(job, node, source.node, node.place("checks", index, "to"))
 
 
 def _refuse_a_part(job: Job, node: Node, referred: str, place: Place) -> None:
-    """Keys of earlier nights would look unknown. Two tables of one delivery can refer to each other."""
+    """Refuses a reference to a node that has only new rows, since older keys would look unknown.
+
+    Two tables of one delivery may refer to each other.
+    """
     apart = ({referred} | job.feeders([referred])) - {node.name} - job.feeders([node.name])
-    if partial := sorted(name for name in apart if job.nodes[name].is_incremental):
+    partial = sorted(name for name in apart if job.nodes[name].is_incremental)
+    if partial:
         advice = "Refer to a node that reads all of them, such as the table that they are loaded into."
         node.problems.append(
             place.problem(f"{partial[0]} reads only what is new, so older keys aren't there. {advice}")
@@ -45,7 +54,7 @@ def _references(node: Node) -> list[tuple[int, References]]:
 
 
 def _connect(
-    job: Job, node: Node, sources: dict[str, Source], name: str, reference: str, spoiled: set[str]
+    job: Job, node: Node, sources: dict[str, Source], name: str, reference: str, broken: set[str]
 ) -> str | None:
     parent_name, _, output = reference.partition(".")
     parent = job.nodes.get(parent_name)
@@ -55,9 +64,10 @@ def _connect(
     sources[name] = Source(parent_name, output or next(iter(outputs), ""))
     if parent.is_export:
         return f"'{parent_name}' is an export, which has no output to read."
-    if parent_name in spoiled:
+    if parent_name in broken:
         return None
-    if output and output not in (known := [*outputs, *parent.rejected]):
+    known = [*outputs, *parent.rejected]
+    if output and output not in known:
         return unknown("output", output, known)
     if not output and len(outputs) > 1:
         return (
@@ -66,24 +76,23 @@ def _connect(
     return None
 
 
-def _order(job: Job, node: Node, spoiled: set[str]) -> None:
+def _order(job: Job, node: Node, broken: set[str]) -> None:
     if not node.settings.after:
         return
-    exports = [name for name, other in job.nodes.items() if other.is_export or name in spoiled]
+    exports = [name for name, other in job.nodes.items() if other.is_export or name in broken]
     for name in node.settings.after:
         if node.is_export and name in exports:
             node.after.append(name)
         else:
-            complaint = (
-                unknown("export", name, exports)
-                if node.is_export
-                else "Only an export takes 'after'; other nodes follow their inputs."
-            )
+            if node.is_export:
+                complaint = unknown("export", name, exports)
+            else:
+                complaint = "Only an export takes 'after'; other nodes follow their inputs."
             node.problems.append(node.place("after").problem(complaint))
 
 
 def _sort(job: Job) -> None:
-    """Parents first, exports last, and otherwise as written."""
+    """Orders the nodes: parents first, exports last, and otherwise as they are written."""
     rank = {name: (node.is_export, position, name) for position, (name, node) in enumerate(job.nodes.items())}
     waiting = {name: set(parents) for name, parents in job.parents.items()}
     ready = sorted(rank[name] for name, parents in waiting.items() if not parents)
@@ -101,7 +110,7 @@ def _sort(job: Job) -> None:
 
 
 def _report_cycles(job: Job, stuck: dict[str, set[str]]) -> None:
-    """Every stuck node has a stuck parent, so following parents always ends in a cycle."""
+    """Reports each cycle. Every stuck node has a stuck parent, so following parents always ends in one."""
     seen: set[str] = set()
     for name in stuck:
         trail = []
@@ -112,20 +121,21 @@ def _report_cycles(job: Job, stuck: dict[str, set[str]]) -> None:
         if name in trail:
             cycle = trail[trail.index(name) :]
             links = [_link(job.nodes[each], parent) for each, parent in zip(cycle, [*cycle[1:], name], strict=True)]
-            told = "".join(f"{each} {verb} " for each, (verb, _) in zip(cycle, links, strict=True))
+            chain = "".join(f"{each} {verb} " for each, (verb, _) in zip(cycle, links, strict=True))
             place = next((place for verb, place in links if verb == "refers to"), links[0][1])
-            problem = place.problem(f"These nodes form a cycle: {told}{name}.")
+            problem = place.problem(f"These nodes form a cycle: {chain}{name}.")
             for member in cycle:
                 job.nodes[member].problems.append(problem)
 
 
 def _link(node: Node, parent: str) -> tuple[str, Place]:
-    """How a node depends on its parent, and where that is written."""
+    """Returns how a node depends on its parent, and where that is written."""
     for key, source in node.inputs.items():
-        if source.node == parent:
-            return "reads", node.place("inputs", key) if key in node.settings.inputs else node.place_in_code(
-                node.script.inputs[key]
-            )
+        if source.node != parent:
+            continue
+        if key in node.settings.inputs:
+            return "reads", node.place("inputs", key)
+        return "reads", node.place_in_code(node.script.inputs[key])
     for index, check in _references(node):
         if check.to.partition(".")[0] == parent:
             return "refers to", node.place("checks", index, "to")

@@ -1,66 +1,63 @@
-"""Between a run's executions and its books: the progress that a node starts from, and the batches that it leaves."""
+"""Links a run's executions to its books: the progress that a node starts from, and the batches that it leaves."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from querylane_tui.core.books.keeper import Keeper
-from querylane_tui.core.books.variables import as_stored, choosing_overrides
+from querylane_tui.core.books.bookkeeper import Bookkeeper
+from querylane_tui.core.books.variables import as_stored
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.intake import Loaded
-from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.incremental.read import PriorProgress
+from querylane_tui.core.run.plan import overrides_of
 from querylane_tui.core.run.restoring import anew_table
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import FILES_NAMED, Account, Batch, Feed, Held, Reading
+from querylane_tui.store.books import FILES_NAMED, Account, Batch, PendingProgress, QuarantinedRows, SourceState
 from querylane_tui.store.records import Execution
 
 
-def overrides_of(request: RunRequest, keeper: Keeper, source: str) -> dict[str, str]:
-    """The run's `--var` values that differ from the project's, and choose the source's rows."""
-    usual = keeper.environment.project.environment(keeper.environment.name).variables if request.variables else {}
-    changed = {name: value for name, value in request.variables.items() if value != str(usual.get(name))}
-    return choosing_overrides(keeper.job, source, changed) if changed else {}
-
-
-def loaded_by(context: RunContext, name: str) -> Loaded:
-    keeper = context.keeper
-    if not keeper.job.nodes[name].is_incremental:
-        return Loaded()
-    keys = list(_declared_keys(keeper.job, name))
+def prior_progress(context: RunContext, name: str) -> PriorProgress:
+    bookkeeper = context.bookkeeper
+    if not bookkeeper.job.nodes[name].is_incremental:
+        return PriorProgress()
+    keys = list(_declared_keys(bookkeeper.job, name))
     if context.plan.request.reset:
-        return Loaded(keys=keys)
-    kinds = {account.kind for account in keeper.books.accounts.values() if name in account.sources}
-    feed = keeper.books.feeds.get(name)
-    return Loaded(
-        keeper.watermarks.get(name, {}),
+        return PriorProgress(keys=keys)
+    kinds = {account.kind for account in bookkeeper.books.accounts.values() if name in account.sources}
+    feed = bookkeeper.books.feeds.get(name)
+    return PriorProgress(
+        bookkeeper.watermarks.get(name, {}),
         feed.windows if feed else {},
-        partial(keeper.progress.files, name),
-        partial(keeper.progress.samples_of, name),
+        partial(bookkeeper.progress.files, name),
+        partial(bookkeeper.progress.samples_of, name),
         keys,
         only_upserts=kinds == {"upsert"},
     )
 
 
-def remark_on(context: RunContext, name: str, execution: NodeExecution) -> None:
+def warn_of_absent_exports(context: RunContext, name: str, execution: NodeExecution) -> None:
     """Warns of the exports that are gone from the job while the node's rows pile up for them."""
-    keeper = context.keeper
-    for export in sorted({account.export for account in keeper.books.accounts.values() if name in account.sources}):
-        if export not in keeper.job.nodes:
+    bookkeeper = context.bookkeeper
+    for export in sorted({account.export for account in bookkeeper.books.accounts.values() if name in account.sources}):
+        if export not in bookkeeper.job.nodes:
             execution.warn(
                 f"The export {export} isn't in the job, so these rows are kept for it."
-                f" If it is gone for good, {keeper.commands.state(f'forget {export}')}."
+                f" If it is gone for good, {bookkeeper.commands.state(f'forget {export}')}."
             )
 
 
 def enter_batches(
     context: RunContext, executions: Mapping[str, NodeExecution], results: Mapping[str, Execution]
 ) -> None:
-    """Once the run's nodes have all come through. The batches stay on trial until an export takes one."""
-    keeper, job = context.keeper, context.plan.job
+    """Adds the run's batches to the books, once its nodes have all come through.
+
+    The batches stay pending until an export takes one.
+    """
+    bookkeeper = context.bookkeeper
+    job = context.plan.job
     if context.plan.request.requeue:
         _requeue(context)
     origins: dict[str, str] = {}
@@ -71,31 +68,42 @@ def enter_batches(
             origins[name] = _enter_reading(context, name, execution)
             for held in held_in(context, name, results[name], name, [origins[name]]):
                 held.is_outside_the_batch = True
-                keeper.hold(held, [account.id for account in _takers(keeper, held)])
-            for output, table in execution.intake.unsure.items():
+                bookkeeper.hold(held, [account.id for account in _takers(bookkeeper, held)])
+            for output, table in execution.incremental.unsure.items():
                 held = _held(context, name, results[name], name, output, table, [origins[name]])
                 held.is_outside_the_batch = True
-                keeper.hold(held, [account.id for account in _takers(keeper, held) if account.kind != "upsert"])
+                bookkeeper.hold(held, [account.id for account in _takers(bookkeeper, held) if account.kind != "upsert"])
         elif job.nodes[name].rejected:
             read = [origins[source] for source in job.sources_of(name) if source in origins]
-            origin = [id for id in read if keeper.books.batches[id].rows] or read
-            for held in held_in(context, name, results[name], name, origin) if origin else ():
-                keeper.hold(held, [])  # each export is added when it goes without them
+            origin = [id for id in read if bookkeeper.books.batches[id].rows] or read
+            if not origin:
+                continue
+            # Each export is added to the held rows when it is written without them.
+            for held in held_in(context, name, results[name], name, origin):
+                bookkeeper.hold(held, [])
 
 
-def held_in(context: RunContext, name: str, execution: Execution, shown_as: str, origin: Sequence[str]) -> list[Held]:
-    """The rows that this execution's checks have quarantined."""
+def held_in(
+    context: RunContext, name: str, execution: Execution, shown_as: str, origin: Sequence[str]
+) -> list[QuarantinedRows]:
+    """Returns the rows that this execution's checks have quarantined."""
     outputs = execution.report.outputs
     found = []
     for output in context.plan.job.nodes[name].rejected.values():
-        table = anew_table(output) if anew_table(output) in outputs else rejected_name(output)
+        if anew_table(output) in outputs:
+            table = anew_table(output)
+        else:
+            table = rejected_name(output)
         if table in outputs and outputs[table].rows:
             found.append(_held(context, name, execution, shown_as, output, table, origin))
     return found
 
 
-def would_reach(job: Job, held: Held, export: str) -> bool:
-    """Whether the rows would, had they stayed in their output. An export of the rejected rows alone has had them."""
+def would_reach(job: Job, held: QuarantinedRows, export: str) -> bool:
+    """Whether the quarantined rows would have reached the export.
+
+    An export that reads only the rejected rows has had them.
+    """
     readers = [job.nodes[name] for name in (export, *job.feeders([export]))]
     rejected = job.nodes[held.node].rejected
     return any(
@@ -105,20 +113,20 @@ def would_reach(job: Job, held: Held, export: str) -> bool:
     )
 
 
-def _takers(keeper: Keeper, held: Held) -> list[Account]:
+def _takers(bookkeeper: Bookkeeper, held: QuarantinedRows) -> list[Account]:
     return [
         account
-        for account in keeper.books.accounts.values()
+        for account in bookkeeper.books.accounts.values()
         if held.node in account.sources
-        and (account.export not in keeper.job.nodes or would_reach(keeper.job, held, account.export))
+        and (account.export not in bookkeeper.job.nodes or would_reach(bookkeeper.job, held, account.export))
     ]
 
 
 def _held(
     context: RunContext, name: str, execution: Execution, shown_as: str, output: str, table: str, origin: Sequence[str]
-) -> Held:
+) -> QuarantinedRows:
     assert execution.result
-    return Held(
+    return QuarantinedRows(
         node=name,
         output=output,
         result=execution.result,
@@ -132,21 +140,25 @@ def _held(
 
 
 def _new_batch(context: RunContext, id: str, **fields: Any) -> Batch:
-    run, environment = context.recorder.run, context.plan.environment
+    run = context.recorder.run
+    environment = context.plan.environment
     return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=as_stored(environment), **fields)
 
 
 def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> str:
-    """Returns the id of the batch of its new rows."""
-    keeper, request, intake = context.keeper, context.plan.request, execution.intake
-    node, before = keeper.job.nodes[name], keeper.books.feeds.get(name)
-    outputs = {key: each for key, each in execution.report.outputs.items() if key not in intake.unsure.values()}
+    """Adds what an incremental node has read. Returns the id of the batch of its new rows."""
+    bookkeeper = context.bookkeeper
+    request = context.plan.request
+    incremental = execution.incremental
+    node = bookkeeper.job.nodes[name]
+    before = bookkeeper.books.feeds.get(name)
+    outputs = {key: each for key, each in execution.report.outputs.items() if key not in incremental.unsure.values()}
     new_batch = partial(_new_batch, context, node=name, result=execution.result, outputs=list(outputs))
-    from_start = request.reset or keeper.reads_from_start(name)
+    from_start = request.reset or bookkeeper.reads_from_start(name)
     is_vouched_for = bool(before and before.is_set_by_hand) and not from_start
     batches = [
         new_batch(f"{name}:edited:{output}", kind="edited", tables={output: table}, rows=rows)
-        for output, (table, rows) in intake.edited.items()
+        for output, (table, rows) in incremental.edited.items()
     ]
     read = new_batch(
         name,
@@ -154,32 +166,36 @@ def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> 
         tables={key: key for key, output in outputs.items() if output.rows},
         rows=sum(output.rows for output in outputs.values()),
         rejected=sum(output.rows for output in outputs.values() if output.quarantined),
-        position=context.recorder.redact(intake.position),
+        position=context.recorder.redact(incremental.position),
         from_start=from_start,
         has_everything=request.reset or (from_start and before is None),
         is_vouched_for=is_vouched_for,
-        start=", ".join(f"{param} = {mark.text}" for param, mark in keeper.watermarks.get(name, {}).items()),
-        files=intake.files[:FILES_NAMED],
-        corrected=intake.corrected,
+        start=", ".join(f"{param} = {mark.text}" for param, mark in bookkeeper.watermarks.get(name, {}).items()),
+        files=incremental.files[:FILES_NAMED],
+        corrected=incremental.corrected,
     )
-    feed = Feed(
+    feed = SourceState(
         params=node.tracked,
-        windows=intake.advance.windows,
-        overrides=overrides_of(request, keeper, name),
-        is_set_by_hand=is_vouched_for and not read.rows,  # the user's word holds until there are rows to write
+        windows=incremental.advance.windows,
+        overrides=overrides_of(request, bookkeeper, name),
+        # What the user has set holds until there are rows to write.
+        is_set_by_hand=is_vouched_for and not read.rows,
     )
-    keeper.add(Reading(advance=intake.advance, feed=feed, run=read.run, resets=request.reset), [*batches, read])
+    bookkeeper.add(
+        PendingProgress(advance=incremental.advance, feed=feed, run=read.run, resets=request.reset), [*batches, read]
+    )
     return read.id
 
 
 def _requeue(context: RunContext) -> None:
-    """Each lot of waiting rows becomes a batch, owed to the exports that went without it."""
-    keeper, job = context.keeper, context.plan.job
-    for number, held in enumerate(list(keeper.books.held)):
-        accounts = [account for account in keeper.books.accounts.values() if account.id in held.accounts]
-        if held.node not in job.nodes or not any(would_reach(job, held, each.export) for each in keeper.outlets):
+    """Makes a batch of each lot of quarantined rows, owed to the exports that went without it."""
+    bookkeeper = context.bookkeeper
+    job = context.plan.job
+    for number, held in enumerate(list(bookkeeper.books.held)):
+        accounts = [account for account in bookkeeper.books.accounts.values() if account.id in held.accounts]
+        if held.node not in job.nodes or not any(would_reach(job, held, each.export) for each in bookkeeper.sinks):
             continue
-        keeper.books.held.remove(held)
+        bookkeeper.books.held.remove(held)
         batch = _new_batch(
             context,
             f"{held.node}:requeued:{number}",
@@ -191,12 +207,12 @@ def _requeue(context: RunContext) -> None:
             rows=held.rows,
             origin=[] if held.is_outside_the_batch else held.origin,
         )
-        keeper.owe(batch, accounts)
+        bookkeeper.owe(batch, accounts)
         context.recorder.log(held.node, "books", [("info", f"Requeued {counted(held.rows, 'row')} of run {held.run}.")])
 
 
 def _declared_keys(job: Job, name: str) -> Iterator[Sequence[str]]:
-    """Those of its `unique` checks, and then of the upserts below it."""
+    """Yields the node's keys: those of its `unique` checks, and then those of the upserts below it."""
     yield from (check.fields for check in job.nodes[name].checks if isinstance(check, Unique) and not check.where)
     for node in job.nodes.values():
         if node.is_export and name in job.feeders([node.name]):

@@ -4,6 +4,8 @@ import asyncio
 
 
 class Control:
+    """The handle by which a run is cancelled or stepped."""
+
     def __init__(self, *, stepping: bool = False) -> None:
         self.cancelled = asyncio.Event()
         self.stepping = stepping

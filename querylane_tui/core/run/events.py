@@ -18,7 +18,7 @@ class NodeStarted(Struct, tag=True):
 
 
 class NodeFinished(Struct, tag=True):
-    """Sent once the execution is in history."""
+    """A node has finished, and its execution is in history."""
 
     node: str
     report: NodeReport
@@ -36,7 +36,7 @@ class RunFinished(Struct, tag=True):
 
 
 class RunRefused(Struct, tag=True):
-    """From a run in its own process: what `run_job` raised."""
+    """What `run_job` raised, from a run in a process of its own."""
 
     text: str
     problems: list[Problem] = []

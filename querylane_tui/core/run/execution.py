@@ -7,18 +7,20 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from querylane_tui.core.connectors.tickets import Ticket
-from querylane_tui.core.engines.base import Engine, Session, Table, Work
+from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
 from querylane_tui.core.gates.check import RowCheck
-from querylane_tui.core.gates.judging import Judge, by_table
+from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, unknown
-from querylane_tui.core.run.intake import Intake, Loaded
-from querylane_tui.core.run.new_files import NothingToRead
+from querylane_tui.core.run.incremental.new_files import NothingToRead
+from querylane_tui.core.run.incremental.read import IncrementalRead, PriorProgress
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.provenance import provenance_of
 from querylane_tui.core.run.restoring import Restoration
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.store.records import Message, NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
@@ -26,89 +28,100 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Past:
-    """What a node may know of its earlier runs."""
+class NodeContext:
+    """What a node's execution may know besides its task: its earlier runs, and what the user has said."""
 
     published: NodeReport | None
+    """The report of the node's published execution."""
     accept_changes: bool
     redact: Callable[[str], str]
     provenance: Mapping[str, Provenance]
-    """Of its inputs."""
-    loaded: Loaded = field(default_factory=Loaded)
+    """What is known about the columns of the node's inputs."""
+    loaded: PriorProgress = field(default_factory=PriorProgress)
     restoration: Restoration | None = None
-    """For a batch that is owed: its stored rows, in place of today's."""
+    """For a batch that is owed, its stored rows, which take the place of today's."""
 
 
 class NodeExecution:
     def __init__(
-        self, task: Task, inputs: Mapping[str, Table], result: str, engine: Engine, log: Log, past: Past
+        self, task: Task, inputs: Mapping[str, StoredTable], result: str, engine: Engine, log: Log, context: NodeContext
     ) -> None:
         self.report = NodeReport(status="running", started_at=now())
         self.result: str | None = None
-        """Set once the result is complete and worth keeping."""
-        self.intake = Intake(task, past.loaded, self.report, self.warn)
+        """The result file's name, once the file is complete and worth keeping."""
+        self.incremental = IncrementalRead(task, context.loaded, self.report, self.warn)
         self.written: list[str] = []
         """Notes on an export's write, which are true once its delivery is finished."""
-        self._past = past
+        self._context = context
         self._task = task
-        self._inputs = {**inputs, **(past.restoration or self.intake).inputs}
-        self._provenance = dict(past.provenance)
-        """Of its inputs, and of its resources and outputs once they are read."""
-        self._place = result
+        self._inputs = {**inputs, **(context.restoration or self.incremental).inputs}
+        self._provenance = dict(context.provenance)
+        """The provenance of the inputs, and of the resources and outputs once they have been read."""
+        self._result_name = result
         self._engine = engine
         self._log = log
-        self._checks = by_table(task.node.checks, task.node.checkable[0]) if task.node.checks else {}
+        if task.node.checks:
+            self._checks = by_table(task.node.checks, task.node.checkable[0])
+        else:
+            self._checks = {}
 
     def evaluate(self) -> None:
-        """Everything but an export's write."""
-        node, report, past = self._task.node, self.report, self._past
-        resources = {} if node.is_export or past.restoration else self._task.arguments.resources
-        if past.published:
-            report.sources = dict(past.published.sources)
+        """Does all of the node's work except an export's write. The outcome is in `report`."""
+        report = self.report
+        if self._context.published:
+            report.sources = dict(self._context.published.sources)
         with self._timed():
-            chosen = self.intake.choose_files() if resources else []
-            work = Work(self._inputs, self._place, resources, report.sources, self._provenance)
-            with self._engine.session(work) as session:
-                report.notes = session.notes
-                report.notes += chosen
-                judge = Judge(
-                    session,
-                    node.settings.rows_from,
-                    past.published,
-                    past.accept_changes,
-                    past.redact,
-                    self._provenance,
-                    self._inputs,
-                )
-                if self._compute(session, judge):
-                    self._finish_intake(session)
-                    self._run_blocks(session)
-                    self._run_checks(judge)
-            if (
-                report.outputs
-                or any(test.evidence for test in report.tests)
-                or any(check.evidence for check in report.checks)
-            ):
-                self.result = self._place
+            self._run_session()
+            has_evidence = any(test.evidence for test in report.tests) or any(check.evidence for check in report.checks)
+            if report.outputs or has_evidence:
+                self.result = self._result_name
             if report.status == "running":
                 report.status = "success"
         if self.result is None:
-            self._engine.discard(self._place)
+            self._engine.discard(self._result_name)
 
-    def write(self, delivery: "Delivery", tickets: Mapping[int, Ticket]) -> None:
-        """Makes the writes that have a ticket, which are numbered from 0."""
+    def _run_session(self) -> None:
+        node = self._task.node
+        context = self._context
+        resources = {}
+        file_notes = []
+        reads_outside = not node.is_export and not context.restoration
+        if reads_outside:
+            resources = self._task.arguments.resources
+            file_notes = self.incremental.choose_files()
+        work = SessionScope(self._inputs, self._result_name, resources, self.report.sources, self._provenance)
+        with self._engine.session(work) as session:
+            self.report.notes = session.notes
+            self.report.notes += file_notes
+            runner = CheckRunner(
+                session,
+                rows_from=node.settings.rows_from,
+                published=context.published,
+                accept=context.accept_changes,
+                redact=context.redact,
+                provenance=self._provenance,
+                inputs=self._inputs,
+            )
+            if self._compute(session, runner):
+                self._finish_incremental_read(session)
+                self._run_blocks(session)
+                self._run_checks(runner)
+
+    def write(self, delivery: "Delivery", journals: Mapping[int, Journal]) -> None:
+        """Makes the writes that have a journal. They are numbered from 0."""
         steps = [step for step in self._task.steps if step.block.role == "write"]
         self.report.status = "running"
-        self.report.statements += (_statement(steps[number]) for number in tickets)
+        self.report.statements += (_statement(steps[number]) for number in journals)
         with self._timed():
-            with self._engine.session(Work(self._inputs, None, self._task.arguments.resources)) as session:
+            with self._engine.session(SessionScope(self._inputs, None, self._task.arguments.resources)) as session:
                 try:
-                    for number, ticket in tickets.items():
-                        session.write(steps[number], delivery, ticket)
+                    for number, journal in journals.items():
+                        session.write(steps[number], delivery, journal)
                 except Cancelled:
                     self.report.notes += [note for note in session.notes if note.startswith("Cancelled")]
                     raise
-            self.report.status, self.written = "success", session.notes
+            self.report.status = "success"
+            self.written = session.notes
 
     def warn(self, text: str) -> None:
         self.report.warnings += 1
@@ -128,7 +141,10 @@ class NodeExecution:
         except NodeError as error:
             self._fail(error)
         except OSError as error:
-            self.report.fail(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+            if error.filename:
+                self.report.fail(f"{error.strerror}: {error.filename}")
+            else:
+                self.report.fail(str(error))
         except NothingToRead as why:
             self.skip(f"Nothing to read. {why}")
         except Cancelled:
@@ -137,96 +153,105 @@ class NodeExecution:
             self.report.seconds = round(self.report.seconds + time.monotonic() - started, 3)
 
     def _fail(self, error: NodeError, step: Step | None = None) -> None:
-        script, text = self._task.node.script, str(error)
-        line = error.line or (step.block.line if step else None)
-        if step and step.block.role != "output":
-            text = f"{step.block.title}: {text}"
-        if not script.file or isinstance(error, EngineLost):
-            line = None
-        self.report.fail(f"{script.file}:{line}: {text}" if line else text, line)
+        script = self._task.node.script
+        text = str(error)
+        line = error.line
+        if step:
+            line = line or step.block.line
+            if step.block.role != "output":
+                text = f"{step.block.title}: {text}"
+        if line and script.file and not isinstance(error, EngineLost):
+            self.report.fail(f"{script.file}:{line}: {text}", line)
+        else:
+            self.report.fail(text)
 
-    def _compute(self, session: Session, judge: Judge) -> bool:
+    def _compute(self, session: Session, runner: CheckRunner) -> bool:
         step = None
         try:
-            if self._past.restoration is None:
+            if self._context.restoration is None:
                 self._confirm_columns(session)
             for step in self._task.steps:
                 if step.block.role == "output":
                     self.report.statements.append(_statement(step))
                     self._compute_output(step, session)
-                    self._trace_and_quarantine(step, session, judge)
+                    self._trace_and_quarantine(step, session, runner)
         except NodeError as error:
             self._fail(error, step)
             return False
         return True
 
     def _compute_output(self, step: Step, session: Session) -> None:
-        if restoration := self._past.restoration:
+        restoration = self._context.restoration
+        if restoration:
             self.report.outputs[step.block.name] = restoration.output(session, step)
         else:
             self.report.outputs[step.block.name] = session.compute(step)
-            self.intake.notice(session, step)
+            self.incremental.notice(session, step)
 
-    def _trace_and_quarantine(self, step: Step, session: Session, judge: Judge) -> None:
+    def _trace_and_quarantine(self, step: Step, session: Session, runner: CheckRunner) -> None:
         name = step.block.name
         dialect = self._task.node.script.dialect.name
-        if provenance := provenance_of(step, dialect, self._provenance, self._task.arguments.resources, session):
+        provenance = provenance_of(step, dialect, self._provenance, self._task.arguments.resources, session)
+        if provenance:
             self._provenance[name] = provenance
-        self._quarantine(name, judge)
-        if self._past.restoration:
-            self.report.outputs |= self._past.restoration.rejected(session, name, self.report.outputs)
-        # A copy, since the report is redacted in place.
+        self._quarantine(name, runner)
+        if self._context.restoration:
+            self.report.outputs |= self._context.restoration.rejected(session, name, self.report.outputs)
+        # Give the report a copy, since it is redacted in place.
         self.report.outputs[name].provenance = copy(provenance)
 
-    def _quarantine(self, output: str, judge: Judge) -> None:
-        """At once, so that no later output, message or test is made from the rejected rows."""
+    def _quarantine(self, output: str, runner: CheckRunner) -> None:
+        """Quarantines an output's rows at once, so that no later output, message or test is made from the rejected
+        ones.
+        """
         checks = self._checks.get(output, {}).items()
-        if own := {n: check for n, check in checks if isinstance(check, RowCheck) and check.on_fail == "quarantine"}:
+        own = {n: check for n, check in checks if isinstance(check, RowCheck) and check.on_fail == "quarantine"}
+        if own:
             seconds = self.report.outputs[output].seconds
-            self.report.outputs |= judge.quarantine(output, own)
+            self.report.outputs |= runner.quarantine(output, own)
             self.report.outputs[output].seconds = seconds
 
     def _confirm_columns(self, session: Session) -> None:
-        """DuckDB would read a missing column called `user` as a function, so we look for ourselves."""
+        """Checks that each column parameter names a real column, since DuckDB takes a missing `user` for a function."""
         script = self._task.node.script
         for param in script.params.values():
-            if param.type in ("column", "list<column>") and script.inputs:
-                value = self._task.arguments.values[param.name]
-                known = [
-                    name
-                    for table in ([param.argument] if param.argument else script.inputs)
-                    for name in session.columns(table)
-                ]
-                for name in value if isinstance(value, list) else [value]:
-                    if name.lower() not in map(str.lower, known):
-                        raise NodeError(unknown("column", name, known), param.line)
+            if param.type not in ("column", "list<column>") or not script.inputs:
+                continue
+            tables = [param.argument] if param.argument else list(script.inputs)
+            known = [name for table in tables for name in session.columns(table)]
+            for name in as_list(self._task.arguments.values[param.name]):
+                if position_of(name, known) is None:
+                    raise NodeError(unknown("column", name, known), param.line)
 
-    def _finish_intake(self, session: Session) -> None:
+    def _finish_incremental_read(self, session: Session) -> None:
         try:
-            if self._past.restoration is None:
-                self.intake.finish(session, self._place)
+            if self._context.restoration is None:
+                self.incremental.finish(session, self._result_name)
         except NodeError as error:
             self._fail(error)
 
     def _run_blocks(self, session: Session) -> None:
-        restoration = self._past.restoration
+        restoration = self._context.restoration
         for step in self._task.steps:
             if restoration and not restoration.can_run(step):
                 continue
-            if run := {"message": run_message_block, "test": run_test}.get(step.block.role):
+            run = {"message": run_message_block, "test": run_test}.get(step.block.role)
+            if run:
                 self.report.statements.append(_statement(step))
                 try:
                     run(session, step, self.report, self._log)
                 except NodeError as error:
                     self._fail(error, step)
 
-    def _run_checks(self, judge: Judge) -> None:
+    def _run_checks(self, runner: CheckRunner) -> None:
         report = self.report
         for table, checks in self._checks.items():
-            if remaining := {n: check for n, check in checks.items() if n not in judge.results}:
-                judge.judge(table, remaining)
-        report.checks, report.checked = [result for _, result in sorted(judge.results.items())], judge.checked
-        report.steady_fields = judge.steady_fields
+            remaining = {n: check for n, check in checks.items() if n not in runner.results}
+            if remaining:
+                runner.judge(table, remaining)
+        report.checks = [result for _, result in sorted(runner.results.items())]
+        report.checked = runner.checked
+        report.steady_fields = runner.steady_fields
         for check in report.checks:
             if not check.passed:
                 self._log(f"check:{check.kind}", [(check.level, check.summary)])

@@ -1,11 +1,9 @@
 """A job's exports taken together: which are written as one, in what order, and which would destroy data."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import (
     DatabaseTable,
     Destination,
@@ -13,64 +11,92 @@ from querylane_tui.core.connectors.resources import (
     RemoteFolder,
     Resource,
     SourceFiles,
-    canonical,
+    database_of,
 )
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 
+_Group = tuple[str, ...]
+
 
 @dataclass
 class Exports:
     groups: list[list[str]] = field(default_factory=list)
-    """In order. Those of a group share a database connection or a workbook, and take effect together."""
+    """The groups of exports, in order.
+
+    A group shares a database connection or a workbook, and takes effect together.
+    """
     workbooks: list[set[str]] = field(default_factory=list)
     problems: list[tuple[str, Problem]] = field(default_factory=list)
-    """Each with the name of its export."""
+    """The problems, each with the name of its export."""
 
 
 def plan_exports(job: Job, environment: Environment) -> Exports:
     names = [name for name, node in job.nodes.items() if node.is_export]
-    outside = [node for node in job.nodes.values() if names and node.script.kind != "transform" and not node.problems]
-    resources = {node.name: resolve_arguments(node, environment).resources for node in outside}
-    sharing: dict[str, list[str]] = {}
+    if not names:
+        return Exports()
+    resources = {
+        node.name: resolve_arguments(node, environment).resources
+        for node in job.nodes.values()
+        if node.script.kind.resource_types and not node.problems
+    }
+    by_database: dict[str, list[str]] = {}
+    by_workbook: dict[str, list[str]] = {}
     for name in names:
         for target in resources.get(name, {}).values():
-            connection = target.connection if isinstance(target, DatabaseTable) else target
-            if isinstance(connection, Connection) and connection.is_database:
-                sharing.setdefault(f"connection {connection.name}", []).append(name)
+            connection = database_of(target)
+            if connection and connection.is_database:
+                by_database.setdefault(connection.name, []).append(name)
             elif isinstance(target, Destination) and target.settings.sheet:
-                sharing.setdefault(os.path.realpath(target.path), []).append(name)
-    exports = Exports(
-        workbooks=[set(sharers) for key, sharers in sharing.items() if os.path.isabs(key)],
-        problems=[*_clashes(job, resources), *_emptied_tables(job, resources)],
+                by_workbook.setdefault(target.address, []).append(name)
+    waits = _groups_and_their_waits(job, names, [*by_database.values(), *by_workbook.values()])
+    return Exports(
+        groups=_in_order(waits),
+        workbooks=[set(sheets) for sheets in by_workbook.values()],
+        problems=[*_clashes(job, resources), *_emptied_tables(job, resources), *_split_groups(job, waits)],
     )
-    group_of: dict[str, tuple[str, ...]] = {name: (name,) for name in names}
-    for sharers in sharing.values():
+
+
+def _groups_and_their_waits(job: Job, names: list[str], sharing: list[list[str]]) -> dict[_Group, set[_Group]]:
+    """Joins the exports that share something into groups. Returns, for each group, the groups that it waits for."""
+    group_of: dict[str, _Group] = {name: (name,) for name in names}
+    for sharers in sharing:
         joined = tuple(name for name in names if any(name in group_of[each] for each in sharers))
         group_of |= dict.fromkeys(joined, joined)
-    waits = {
-        group: {group_of[other] for name in group for other in job.nodes[name].after} - {group}
-        for group in group_of.values()
-    }
+    waits = {}
+    for group in group_of.values():
+        waits[group] = {group_of[other] for name in group for other in job.nodes[name].after} - {group}
+    return waits
+
+
+def _in_order(waits: Mapping[_Group, set[_Group]]) -> list[list[str]]:
+    """Orders the groups even if they form a cycle, since a partial run may leave the cycle out."""
+    remaining = list(waits)
+    ordered = []
+    while remaining:
+        free = (group for group in remaining if waits[group].isdisjoint(remaining))
+        group = next(free, remaining[0])
+        ordered.append(list(group))
+        remaining.remove(group)
+    return ordered
+
+
+def _split_groups(job: Job, waits: Mapping[_Group, set[_Group]]) -> Iterator[tuple[str, Problem]]:
+    """Finds an `after` that would put an export between two that are written together."""
     try:
         TopologicalSorter(waits).prepare()
     except CycleError as cycle:
         group = max(cycle.args[1], key=len)
-        complaint = f"{' and '.join(group)} are written together, so no other export can come between them."
-        exports.problems += [
-            (name, job.nodes[group[-1]].place("after").problem(complaint)) for name in group if group[1:]
-        ]
-    while waits:  # even with a cycle, since a partial run may leave it out
-        group = next((group for group, others in waits.items() if not others & waits.keys()), next(iter(waits)))
-        exports.groups.append(list(group))
-        del waits[group]
-    return exports
+        if len(group) > 1:
+            complaint = f"{' and '.join(group)} are written together, so no other export can come between them."
+            problem = job.nodes[group[-1]].place("after").problem(complaint)
+            yield from ((name, problem) for name in group)
 
 
 def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
-    """A `replace` that gets only new rows drops all the others, and on a quiet night leaves none."""
+    """Finds each `replace` that gets only new rows. It would drop all the others, and on a quiet night leave none."""
     for name, own in resources.items():
         for param, target in own.items():
             if not isinstance(target, DatabaseTable) or target.settings.mode != "replace" or target.settings.only_new:
@@ -79,7 +105,7 @@ def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -
             roots = [each for each in job.feeders([name]) if not job.nodes[each].inputs]
             # With the table's own rows among its inputs, the job may well keep the earlier ones.
             reads_it = any(
-                isinstance(each, Connection | DatabaseTable) and getattr(each, "connection", each) is target.connection
+                database_of(each) is target.connection
                 for root in roots
                 if not job.nodes[root].is_incremental
                 for each in resources.get(root, {}).values()
@@ -93,35 +119,29 @@ def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -
 
 
 def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
+    """Finds the files that two exports write, and those that an export would write over its own source."""
     writers: dict[str, list[tuple[str, str | None]]] = {}
     for name, own in resources.items():
         for param, target in own.items():
             if not isinstance(target, Destination | RemoteFolder):
                 continue
-            path, place, sheet = (
-                os.path.realpath(target.path) if isinstance(target, Destination) else canonical(target.url),
-                job.nodes[name].place("params", param),
-                target.settings.sheet,
-            )
-            for other, other_sheet in writers.setdefault(path, []):
-                if not (sheet and other_sheet) or sheet.lower() == other_sheet.lower():
-                    advice = " For one workbook, give each its own `sheet`." if path.lower().endswith(".xlsx") else ""
-                    yield (
-                        name,
-                        place.problem(
-                            f"{other} writes {target.settings.path} too, and only one would be left.{advice}"
-                        ),
-                    )
-                    break
-            writers[path].append((name, sheet))
+            address = target.address
+            path = target.settings.path
+            sheet = target.settings.sheet
+            complaints = []
+            rivals = [other for other, its_sheet in writers.get(address, []) if _may_be_one_sheet(sheet, its_sheet)]
+            if rivals:
+                complaints.append(f"{rivals[0]} writes {path} too, and only one would be left.")
+                if address.lower().endswith(".xlsx"):
+                    complaints[0] += " For one workbook, give each its own `sheet`."
+            writers.setdefault(address, []).append((name, sheet))
             for above in sorted(job.ancestors([name]) & resources.keys()):
-                if any(
-                    isinstance(source, SourceFiles | RemoteFiles) and source.includes(path)
-                    for source in resources[above].values()
-                ):
-                    yield (
-                        name,
-                        place.problem(
-                            f"This would overwrite {target.settings.path}, which {above} reads. Write to another file."
-                        ),
-                    )
+                sources = [each for each in resources[above].values() if isinstance(each, SourceFiles | RemoteFiles)]
+                if any(source.includes(address) for source in sources):
+                    complaints.append(f"This would overwrite {path}, which {above} reads. Write to another file.")
+            for complaint in complaints:
+                yield name, job.nodes[name].place("params", param).problem(complaint)
+
+
+def _may_be_one_sheet(one: str | None, other: str | None) -> bool:
+    return not one or not other or one.lower() == other.lower()

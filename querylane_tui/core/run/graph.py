@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from querylane_tui.core.books.environments import trespass
-from querylane_tui.core.run.batching import enter_batches, loaded_by, remark_on
+from querylane_tui.core.books.environments import environment_conflict
+from querylane_tui.core.run.batching import enter_batches, prior_progress, warn_of_absent_exports
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
-from querylane_tui.core.run.dispatch import Dispatch
 from querylane_tui.core.run.events import NodeStarted, RunPaused
 from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.export_writer import ExportWriter
+from querylane_tui.core.run.ordering import blocking_export, idle_nodes, write_priority
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.staleness import digests_of
 from querylane_tui.core.wording import counted
@@ -36,14 +37,14 @@ class GraphRun:
         self._tasks = plan.tasks
         self._engine = context.engine
         self._recorder = context.recorder
-        self._keeper = context.keeper
+        self._bookkeeper = context.bookkeeper
         self._control = control
-        self._lanes = min(PARALLEL_NODES, self._engine.nodes_at_once)
-        self._threads = ThreadPoolExecutor(self._lanes, "node")
-        self._sources = {name for name, task in self._tasks.items() if task.node.script.kind == "source"}
-        """Those that haven't finished."""
+        self._thread_count = min(PARALLEL_NODES, self._engine.nodes_at_once)
+        self._threads = ThreadPoolExecutor(self._thread_count, "node")
+        self._unfinished_sources = {name for name, task in self._tasks.items() if task.node.is_source}
+        self._batch_takers = {sink.export for sink in self._bookkeeper.sinks if sink.sources}
         self._results = dict(plan.published)
-        """What each node's children read."""
+        """The execution of each node that its children read."""
         self._started: dict[str, tuple[NodeExecution, Basis]] = {}
         self._reports: dict[str, NodeReport] = {}
         self._held_back: set[str] = set()
@@ -54,12 +55,9 @@ class GraphRun:
             self._divide_memory()
             await self._evaluate([name for name, task in self._tasks.items() if not task.node.is_export])
             if self._all_is_well():
-                idle = self._idle()
-                await self._evaluate(
-                    [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
-                )
+                await self._evaluate(self._exports_with_rows())
             self._skip_only_checked()
-            self._refuse_trespassers()
+            self._refuse_environment_conflicts()
             if self._all_is_well() and not self._plan.request.debug:
                 await self._write_exports()
             self._record_unwritten()
@@ -74,39 +72,45 @@ class GraphRun:
             return "stopped"
         if self._control.cancelled.is_set() and statuses != {"success"}:
             return "cancelled"
-        return "failed" if "failed" in statuses else "success"
+        if "failed" in statuses:
+            return "failed"
+        return "success"
 
     def read_to_the_end(self) -> set[str]:
-        """The nodes whose rows went all the way. If a node below was skipped, they are read again next time."""
+        """Returns the nodes whose rows went all the way.
+
+        If a node below one was skipped, it is read again next time.
+        """
         stalled = self._job.feeders(name for name, report in self._reports.items() if report.status != "success")
         return {name for name, report in self._reports.items() if name not in stalled and report.status == "success"}
 
-    def _idle(self) -> set[str]:
-        """What can't go on today because a source had nothing to read, and the sheets that must wait with it."""
-        job = self._job
-        idle = {name for name, report in self._reports.items() if report.status == "skipped"}
-        size = -1
-        while size != len(idle):
-            size = len(idle)
-            idle |= {name for name, node in job.nodes.items() if idle.intersection(node.read_nodes)}
-            idle |= {name for name in job.nodes if not self._is_fed(name) and idle.intersection(job.nodes[name].after)}
-            idle = idle.union(*(sheets for sheets in self._plan.exports.workbooks if sheets & idle))
-        return idle
+    def _exports_with_rows(self) -> list[str]:
+        skipped = [name for name, report in self._reports.items() if report.status == "skipped"]
+        idle = idle_nodes(self._job, skipped, self._batch_takers, self._plan.exports.workbooks)
+        return [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
 
-    def _is_fed(self, export: str) -> bool:
-        return any(outlet.sources for outlet in self._keeper.outlets_of(export))
+    def _is_to_write(self, export: str) -> bool:
+        return export in self._tasks and export not in self._reports and export not in self._plan.only_checked
 
-    def _refuse_trespassers(self) -> None:
-        """Before any write, so that a run in the wrong environment sends nothing at all."""
+    def _report_of(self, name: str) -> NodeReport:
+        """Returns the report of a node that has started, or a new report for one that hasn't."""
+        if name in self._started:
+            execution, _ = self._started[name]
+            return execution.report
+        return NodeReport()
+
+    def _refuse_environment_conflicts(self) -> None:
+        """Fails the exports that would write where another environment does, before any export has written."""
         if not self._all_is_well() or self._plan.request.debug:
             return
-        for outlet in self._keeper.outlets:
-            name = outlet.export
-            is_to_write = name in self._tasks and name not in self._reports and name not in self._plan.only_checked
-            if is_to_write and (why := trespass(outlet, self._job, self._plan.environment, self._context.store)):
-                report = self._started[name][0].report if name in self._started else NodeReport()
-                report.fail(why)
-                self._record(name, report)
+        for sink in self._bookkeeper.sinks:
+            if not self._is_to_write(sink.export):
+                continue
+            conflict = environment_conflict(sink, self._job, self._plan.environment, self._context.store)
+            if conflict:
+                report = self._report_of(sink.export)
+                report.fail(conflict)
+                self._record(sink.export, report)
 
     def _skip_only_checked(self) -> None:
         for name, (execution, _) in self._started.items():
@@ -115,11 +119,14 @@ class GraphRun:
                 self._record(name, execution.report)
 
     def _divide_memory(self) -> None:
-        """Between the sources to come, and whatever could run beside them."""
-        leads_all = len(self._sources) == 1 and self._tasks.keys() - self._reports.keys() <= (
-            self._job.descendants(self._sources) | self._sources
-        )
-        self._engine.divide_memory(1 if leads_all else min(len(self._sources) + 1, self._lanes))
+        """Divides the memory between the sources still to come, and whatever could run beside them."""
+        shares = min(len(self._unfinished_sources) + 1, self._thread_count)
+        if len(self._unfinished_sources) == 1:
+            unfinished = self._tasks.keys() - self._reports.keys()
+            runs_alone = unfinished <= self._job.descendants(self._unfinished_sources) | self._unfinished_sources
+            if runs_alone:
+                shares = 1
+        self._engine.divide_memory(shares)
 
     def _all_is_well(self) -> bool:
         return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self._reports.values())
@@ -130,7 +137,7 @@ class GraphRun:
         ready = [position[name] for name in names if not waiting[name]]
         running: dict[asyncio.Future[None], str] = {}
         while True:
-            while ready and len(running) < (1 if self._control.stepping else self._lanes):
+            while ready and len(running) < self._nodes_at_once():
                 name = names[heapq.heappop(ready)]
                 await self._pause_before(name)
                 if self._stopped or self._control.cancelled.is_set():
@@ -138,7 +145,7 @@ class GraphRun:
                 running[self._in_thread(self._start(name))] = name
             if not running:
                 return
-            for future in await self._some_of(set(running)):
+            for future in await self._wait_for_any(set(running)):
                 name = running.pop(future)
                 if self._finish(name, future).status != "success":
                     continue
@@ -147,6 +154,11 @@ class GraphRun:
                         waiting[child].remove(name)
                         if not waiting[child]:
                             heapq.heappush(ready, position[child])
+
+    def _nodes_at_once(self) -> int:
+        if self._control.stepping:
+            return 1
+        return self._thread_count
 
     async def _pause_before(self, name: str) -> None:
         if self._control.stepping and self._started and not self._stopped and not self._control.cancelled.is_set():
@@ -157,34 +169,37 @@ class GraphRun:
     def _start(self, name: str) -> Callable[[], None]:
         task = self._tasks[name]
         node = task.node
-        execution = self._context.new_execution(task, self._results, loaded=loaded_by(self._context, name))
+        execution = self._context.new_execution(task, self._results, loaded=prior_progress(self._context, name))
         basis = self._basis(task)
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
         def work() -> None:
-            # Before reading, so that a change during it shows.
+            # Take the digests before reading, so that a change during the read makes the result stale.
             basis.digests = digests_of(node, task.arguments, self._context.store.digest_key)
             execution.evaluate()
 
         return work
 
     def _basis(self, task: Task) -> Basis:
-        runs = {
-            parent: self._recorder.run if parent in self._tasks else self._results[parent].run
-            for parent in task.node.parents
-            if parent in self._tasks or parent in self._results  # an export that is only checked waits for none
-        }
-        uses_the_date = "run_date" in task.arguments.today
-        return Basis(parents=runs, run_date=self._plan.environment.run_date if uses_the_date else None)
+        basis = Basis()
+        for parent in task.node.parents:
+            # An export that is only checked may have a parent that is in neither place.
+            if parent in self._tasks:
+                basis.parents[parent] = self._recorder.run
+            elif parent in self._results:
+                basis.parents[parent] = self._results[parent].run
+        if "run_date" in task.arguments.today:
+            basis.run_date = self._plan.environment.run_date
+        return basis
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def _some_of(
+    async def _wait_for_any(
         self, futures: set[asyncio.Future[T]], patience: float = PATIENCE_SECONDS
     ) -> set[asyncio.Future[T]]:
-        """The first to finish or, in a cancelled run, all of them: finished or given up on."""
+        """Waits for the first futures to finish. In a cancelled run it returns them all, finished or given up on."""
         cancelled: asyncio.Future[Any] = asyncio.ensure_future(self._control.cancelled.wait())
         try:
             await asyncio.wait([*futures, cancelled], return_when=asyncio.FIRST_COMPLETED)
@@ -194,7 +209,8 @@ class GraphRun:
             return {future for future in futures if future.done()}
         deadline = time.monotonic() + patience
         while not all(future.done() for future in futures) and time.monotonic() < deadline:
-            self._engine.interrupt()  # again and again: one that comes between two queries is lost
+            # Keep interrupting, because an interrupt that comes between two queries is lost.
+            self._engine.interrupt()
             await asyncio.wait(futures, timeout=0.02)
         return futures
 
@@ -205,7 +221,7 @@ class GraphRun:
             return self._reports[name]
         future.result()
         if execution.report.status == "success":
-            remark_on(self._context, name, execution)
+            warn_of_absent_exports(self._context, name, execution)
         if not (self._tasks[name].node.is_export and execution.report.status == "success"):
             self._record(name, execution.report)
         return execution.report
@@ -213,46 +229,38 @@ class GraphRun:
     async def _write_exports(self) -> None:
         executions = {name: execution for name, (execution, _) in self._started.items()}
         enter_batches(self._context, executions, self._results)
-        dispatch = Dispatch(self._context, dict(self._results))
-        for group in sorted(self._plan.exports.groups, key=self._precedence):
-            names = [name for name in group if name in self._tasks and name not in self._reports]
-            names = [name for name in names if name not in self._plan.only_checked]
-            if not names or self._control.cancelled.is_set():
-                continue
-            if holder := self._holding_back(names):
-                for name in names:
-                    report = executions[name].report if name in executions else NodeReport()
-                    report.status = "skipped"
-                    report.notes.append(f"Nothing was written, because {holder} didn't come through.")
-                    self._record(name, report)
+        writer = ExportWriter(self._context, dict(self._results))
+        groups = self._plan.exports.groups
+        for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):
+            names = list(filter(self._is_to_write, group))
+            if not names or self._control.cancelled.is_set() or self._hold_back(names):
                 continue
             ready = {name: executions[name] for name in names if name in executions}
-            # A write is never given up on: history must say whether it happened.
-            writing = self._in_thread(partial(dispatch.write, names, ready))
-            await self._some_of({writing}, patience=float("inf"))
+            writing = self._in_thread(partial(writer.write, names, ready))
+            # Never give up on a write, because history must say whether it happened.
+            await self._wait_for_any({writing}, patience=float("inf"))
             for name, report in writing.result().items():
                 self._record(name, report)
 
-    def _precedence(self, group: list[str]) -> int:
-        """Appends go first, and then requests: if they find that the books are behind, no other export is written."""
-        waits = any(other not in group for name in group for other in self._job.nodes[name].after)
-        kinds = {outlet.kind for name in group for outlet in self._keeper.outlets_of(name) if outlet.sources}
-        if waits or kinds.isdisjoint({"append", "request"}):
-            return 2
-        return 0 if "append" in kinds else 1
-
-    def _holding_back(self, names: list[str]) -> str | None:
-        """An export that takes batches can be paid later, so only `after` makes it wait, or makes others wait for it."""
-        after = {other for name in names for other in self._job.nodes[name].after}
-        is_fed = any(map(self._is_fed, names))
-        for other, report in self._reports.items():
-            has_failed = report.status in ("failed", "cancelled")
-            is_behind = has_failed or other in self._held_back or report.owed > 0
-            holds_all = self._keeper.may_be_behind or not (is_fed or self._is_fed(other))
-            if (has_failed and holds_all) or (is_behind and other in after):
-                self._held_back.update(names)
-                return other
-        return None
+    def _hold_back(self, names: list[str]) -> bool:
+        """Skips a group of exports if an earlier export blocks it. Returns whether it did."""
+        blocker = blocking_export(
+            self._job,
+            names,
+            self._reports,
+            held_back=self._held_back,
+            batch_takers=self._batch_takers,
+            books_may_be_behind=self._bookkeeper.may_be_behind,
+        )
+        if blocker is None:
+            return False
+        self._held_back.update(names)
+        for name in names:
+            report = self._report_of(name)
+            report.status = "skipped"
+            report.notes.append(f"Nothing was written, because {blocker} didn't come through.")
+            self._record(name, report)
+        return True
 
     def _record_unwritten(self) -> None:
         for name, (execution, _) in self._started.items():
@@ -265,26 +273,30 @@ class GraphRun:
             self._record(name, execution.report)
 
     def _record(self, name: str, report: NodeReport) -> None:
-        started = self._started.get(name)
-        basis = started[1] if started else Basis()
-        if self._tasks[name].node.is_export:
+        task = self._tasks[name]
+        basis = Basis()
+        result = None
+        if name in self._started:
+            started, basis = self._started[name]
+            if report.status != "cancelled":
+                result = started.result
+        elif task.node.is_export and report.status == "success":
+            # The export had no rows today, but was paid what it was owed.
+            basis = self._basis(task)
+            basis.digests = digests_of(task.node, task.arguments, self._context.store.digest_key)
+        if task.node.is_export:
             self._note_debts(name, report)
-            if not started and report.status == "success":  # it was paid what it was owed
-                basis = self._basis(self._tasks[name])
-                basis.digests = digests_of(
-                    self._job.nodes[name], self._tasks[name].arguments, self._context.store.digest_key
-                )
-        result = started[0].result if started and report.status != "cancelled" else None
         execution = Execution(self._recorder.run, report, basis, result)
-        self._reports[name], self._results[name] = report, execution
+        self._reports[name] = report
+        self._results[name] = execution
         self._stopped = self._stopped or report.stopped
-        if name in self._sources:
-            self._sources.remove(name)
+        if name in self._unfinished_sources:
+            self._unfinished_sources.remove(name)
             self._divide_memory()
         self._recorder.record(name, execution)
 
     def _note_debts(self, name: str, report: NodeReport) -> None:
-        owed = [batch for batch in self._keeper.books.owed_to(name) if batch.rows]
+        owed = [batch for batch in self._bookkeeper.books.owed_to(name) if batch.rows]
         report.owed = len(owed)
         if owed and report.status != "success":
             rows = counted(sum(batch.size for batch in owed), "row")

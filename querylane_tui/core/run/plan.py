@@ -1,85 +1,99 @@
-"""Which nodes a run covers."""
+"""Turns a request into a plan: the nodes to run, each compiled and inspected. Nothing has run yet."""
 
-import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from msgspec import Struct
-
+from querylane_tui.core.books.bookkeeper import Bookkeeper
+from querylane_tui.core.books.journal import RunFlags
+from querylane_tui.core.books.variables import choosing_overrides, refuse_other_choice
+from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
-from querylane_tui.core.run.staleness import NodeState
-from querylane_tui.store.records import Trigger
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.exports import Exports
+from querylane_tui.core.run.preparation import Task, prepare_all
+from querylane_tui.core.run.request import RunRequest
+from querylane_tui.core.run.scope import scope_of
+from querylane_tui.core.run.staleness import node_states
+from querylane_tui.store.records import Execution
 
 
-class RunRequest(Struct, frozen=True, kw_only=True):
-    job: str
-    environment: str | None = None
-    select: tuple[str, ...] = ()
-    """`node`, `+node` with its ancestors, `node+` with its descendants. None at all means the whole job."""
-    stale_only: bool = False
-    debug: bool = False
-    stepping: bool = False
-    variables: dict[str, str] = {}
-    trigger: Trigger = "manual"
-    date: datetime.date | None = None
-    reset: bool = False
-    accept: bool = False
-    again: bool = False
-    requeue: bool = False
-    timeout: float | None = None
+@dataclass(frozen=True, repr=False)
+class RunPlan:
+    job: Job
+    environment: Environment
+    tasks: Mapping[str, Task]
+    """The nodes of the run, in run order."""
+    published: Mapping[str, Execution]
+    """The published executions of the nodes outside the run."""
+    exports: Exports
+    only_checked: Collection[str]
+    """The exports that are in the run for their gates, and write nothing."""
+    request: RunRequest
+
+    @property
+    def is_whole_job(self) -> bool:
+        return len(self.tasks) == len(self.job.nodes) and not self.request.select
+
+    @property
+    def flags(self) -> RunFlags:
+        request = self.request
+        is_a_firing = request.trigger == "schedule"
+        names_its_date = request.date is not None and not is_a_firing
+        return RunFlags(request.again, request.accept, request.reset, is_a_firing, names_its_date)
 
 
-def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:
-    """Raises BadRequest."""
-    selected = set() if select else set(job.nodes)
-    for word in select:
-        name = job.node(word.strip("+")).name
-        selected.add(name)
-        if word.startswith("+"):
-            selected |= job.ancestors([name])
-        if word.endswith("+"):
-            selected |= job.descendants([name])
-    return selected
+def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> RunPlan:
+    """Plans a run of the bookkeeper's job. Raises BadRequest or InvalidProject."""
+    job = bookkeeper.job
+    environment = bookkeeper.environment
+    states = {}
+    if request.select or request.stale_only:
+        states = node_states(job, environment, bookkeeper.store, for_its_date=True)
+    published = {name: state.published for name, state in states.items() if state.published}
+    untaken = {name for name, execution in published.items() if not bookkeeper.is_taken(name, execution.result)}
+    scope = scope_of(job, request, states, exports.workbooks, untaken)
+
+    writing = set(scope.nodes) - scope.only_checked
+    problems = [problem for name, problem in exports.problems if name in writing]
+    watermarks = {}
+    if not request.reset:
+        watermarks = {name: bookkeeper.starts(name) for name in scope.nodes}
+    tasks = prepare_all(job, scope.nodes, environment, watermarks, problems)
+    declared = environment.project.environment(request.environment).variables
+    _refuse_unused(request.variables, declared, tasks.values())
+
+    outside_the_run = {name: execution for name, execution in published.items() if name not in tasks}
+    plan = RunPlan(job, environment, tasks, outside_the_run, exports, scope.only_checked, request)
+    can_move_progress = plan.is_whole_job or any(task.node.is_export for task in tasks.values())
+    if can_move_progress:
+        _refuse_one_off_variables(request, bookkeeper, scope.nodes)
+    return plan
 
 
-@dataclass(frozen=True)
-class Scope:
-    nodes: list[str]
-    """In run order."""
-    only_checked: set[str]
-    """The exports among them that join for their gates alone, and write nothing."""
+def overrides_of(request: RunRequest, bookkeeper: Bookkeeper, source: str) -> dict[str, str]:
+    """Returns the run's `--var` values that differ from the project's, and that choose the source's rows."""
+    if not request.variables:
+        return {}
+    usual = bookkeeper.environment.project.environment(bookkeeper.environment.name).variables
+    changed = {name: value for name, value in request.variables.items() if value != str(usual.get(name))}
+    if not changed:
+        return {}
+    return choosing_overrides(bookkeeper.job, source, changed)
 
 
-def scope_of(
-    job: Job, request: RunRequest, states: Mapping[str, NodeState], workbooks: Sequence[set[str]], untaken: set[str]
-) -> Scope:
-    """The selection, and every gate on the way that isn't valid or wouldn't stay so. Raises BadRequest.
-
-    `untaken` are the incremental nodes whose published rows are no batch, and so must be read again to be written.
-    """
-    invalid = {name for name, state in states.items() if state.state != "valid"}
-    scope = selected_nodes(job, request.select)
-    if request.stale_only and not request.reset:
-        scope &= invalid
-    incremental = {name for name, node in job.nodes.items() if node.is_incremental}
-    only_checked: set[str] = set()
-    while True:
-        joining = {name for sheets in workbooks if sheets & scope for name in sheets}  # a workbook is written whole
-        outdated = invalid | job.descendants(scope)
-        joining |= job.ancestors(scope) & outdated
-        exports = [name for name in scope if job.nodes[name].is_export and not request.debug]
-        joining |= job.feeders(exports) & (set(job.nodes) if request.reset else untaken) & incremental
-        gates = set() if request.debug else _gates_beside_exports(job, scope) & outdated
-        only_checked |= {name for name in gates if job.nodes[name].is_export}
-        joining |= gates - only_checked
-        joining |= {parent for name in only_checked for parent in job.nodes[name].read_nodes} & outdated
-        if joining <= scope:
-            break
-        scope |= joining
-    return Scope([name for name in job.nodes if name in scope or name in only_checked], only_checked - scope)
+def _refuse_one_off_variables(request: RunRequest, bookkeeper: Bookkeeper, scope: Iterable[str]) -> None:
+    if request.debug or request.accept or request.reset:
+        return
+    for name in scope:
+        if bookkeeper.job.nodes[name].is_incremental and not bookkeeper.reads_from_start(name):
+            feed = bookkeeper.books.feeds.get(name)
+            last_overrides = feed.overrides if feed else {}
+            refuse_other_choice(name, last_overrides, overrides_of(request, bookkeeper, name))
 
 
-def _gates_beside_exports(job: Job, scope: set[str]) -> set[str]:
-    """The nodes that judge the same rows as these exports write, and in a whole run could stop them."""
-    sources = job.ancestors(name for name in scope if job.nodes[name].is_export)
-    return {name for name in job.descendants(sources) if job.nodes[name].can_stop}
+def _refuse_unused(given: Iterable[str], declared: Mapping[str, object], tasks: Iterable[Task]) -> None:
+    """Refuses a `--var` that nothing uses, since a mistyped one would run the job with the usual value."""
+    known = {*declared, *(name for task in tasks for name in task.arguments.variables)}
+    for name in given:
+        if name not in known:
+            raise BadRequest(unknown("variable", name, sorted(known)))

@@ -5,11 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from querylane_tui.core.connectors.connections import ENGINES, Connection
-from querylane_tui.core.connectors.resource_settings import format_of
-from querylane_tui.core.connectors.resources import DatabaseTable, Destination, SourceFiles
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.database_type import DatabaseType
+from querylane_tui.core.connectors.formats.registry import format_of, unclear_format
+from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
 from querylane_tui.core.engines.base import Inspector
-from querylane_tui.core.engines.choice import open_inspector
 from querylane_tui.core.gates.check import Check
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem, unknown
 from querylane_tui.core.project.arguments import Arguments, place_of, resolve_arguments
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 @dataclass(repr=False)
 class Task:
+    """A node that is ready to run, unless it has problems."""
+
     node: Node
     arguments: Arguments = field(default_factory=Arguments)
     steps: list[Step] = field(default_factory=list)
@@ -32,7 +34,7 @@ class Task:
 
     @property
     def missing_things(self) -> list[Problem]:
-        """What is wrong with the machine and not with the project: secrets and files that aren't there."""
+        """The problems of the machine, and not of the project: secrets and files that aren't there."""
         if self.arguments.missing_secrets:
             return self.arguments.missing_secrets
         sources = [each for each in self.arguments.resources.values() if isinstance(each, SourceFiles)]
@@ -50,27 +52,37 @@ def prepare(
         return Task(node, problems=list(node.problems))
     arguments = resolve_arguments(node, environment, watermarks)
     task = Task(node, arguments, problems=list(arguments.problems))
-    for block in node.script.blocks if not task.problems else ():
-        try:
-            step = compile_block(node.script, block, arguments.values | arguments.today)
-            inspector.inspect_step(step, arguments.resources)
-            _confirm_ends(step, arguments)
-            task.steps.append(step)
-        except NodeError as error:
-            task.problems.append(node.place_in_code(error.line or block.line).problem(str(error)))
+    if not task.problems:
+        _compile(task, inspector)
     for index, check in enumerate(node.checks):
         for key, complaint in check_complaints(check, inspector).items():
             task.problems.append(node.place("checks", index, key).problem(f"{key}: {complaint}"))
     for name, resource in arguments.resources.items():
-        if complaint := _complaint(inspector.inspect_resource, resource):
+        complaint = _complaint(inspector.inspect_resource, resource)
+        if complaint:
             task.problems.append(place_of(node, node.script.params[name]).problem(f"Parameter '{name}': {complaint}"))
-    if (engine := arguments.engine) and (complaint := _complaint(inspector.inspect_engine, engine)):
-        task.problems.append(environment.place("connections", engine.name).problem(complaint))
+    if arguments.engine:
+        complaint = _complaint(inspector.inspect_engine, arguments.engine)
+        if complaint:
+            task.problems.append(environment.place("connections", arguments.engine.name).problem(complaint))
     return task
 
 
+def _compile(task: Task, inspector: Inspector) -> None:
+    node = task.node
+    arguments = task.arguments
+    for block in node.script.blocks:
+        try:
+            step = compile_block(node.script, block, arguments.values | arguments.today)
+            inspector.inspect_step(step, arguments.resources)
+            _check_targets(step, arguments)
+            task.steps.append(step)
+        except NodeError as error:
+            task.problems.append(node.place_in_code(error.line or block.line).problem(str(error)))
+
+
 def check_complaints(check: Check, inspector: Inspector) -> dict[str, str]:
-    """By setting, what the engine may not run or can't judge exactly."""
+    """Returns, by setting, what the engine may not run or can't judge exactly."""
     found = {key: _complaint(inspector.inspect_expression, sql) for key, sql in check.expressions.items()}
     found |= {key: _complaint(inspector.inspect_pattern, pattern) for key, pattern in check.patterns.items()}
     return {key: complaint for key, complaint in found.items() if complaint}
@@ -84,23 +96,22 @@ def _complaint(inspect: Callable[[T], None], subject: T) -> str:
     return ""
 
 
-def _confirm_ends(step: Step, arguments: Arguments) -> None:
-    """What would otherwise fail only when an earlier export has been written."""
+def _check_targets(step: Step, arguments: Arguments) -> None:
+    """Refuses now what would otherwise fail only after an earlier export has been written."""
     target = arguments.resources.get(step.target or "")
-    if (
-        isinstance(target, Destination)
-        and not format_of(target.path)
-        and not (step.options and "format" in step.options.sql.lower())
-    ):
-        raise NodeError(
-            f"The format of {target.settings.path} isn't clear. End its name in .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
-        )
+    if isinstance(target, Destination):
+        has_a_format_option = step.options is not None and "format" in step.options.sql.lower()
+        if not format_of(target.name) and not has_a_format_option:
+            raise NodeError(unclear_format(target.settings.path))
     for name in (step.target, step.block.connection, *(name for name, _ in step.query.remote)):
-        if isinstance(connection := arguments.resources.get(name or ""), Connection) and not connection.is_database:
-            raise NodeError(f"The connection '{connection.name}' is of type {connection.type}, which has no tables.")
-    end = target.connection if isinstance(target, DatabaseTable) else target
-    if isinstance(end, Connection) and end.type in ENGINES and end is not arguments.engine:
-        raise NodeError(f'Only a job with engine = "{end.name}" writes the tables of {end.name}.')
+        used = arguments.resources.get(name or "")
+        if isinstance(used, Connection) and not used.is_database:
+            raise NodeError(f"The connection '{used.name}' is of type {used.type.name}, which has no tables.")
+    database = database_of(target)
+    if database is None or database is arguments.engine:
+        return
+    if isinstance(database.type, DatabaseType) and database.type.is_read_only:
+        raise NodeError(f'Only a job with engine = "{database.name}" writes the tables of {database.name}.')
 
 
 def prepare_all(
@@ -110,8 +121,11 @@ def prepare_all(
     watermarks: Mapping[str, Mapping[str, Watermark]],
     problems: list[Problem],
 ) -> dict[str, Task]:
-    """Raises InvalidProject, with the `problems` known so far too, unless every one of these nodes can run."""
-    with closing(open_inspector(job.engine)) as inspector:
+    """Prepares these nodes.
+
+    Unless all can run, it raises InvalidProject, which includes the `problems` known so far.
+    """
+    with closing(job.inspector()) as inspector:
         tasks = {name: prepare(job.nodes[name], environment, inspector, watermarks.get(name)) for name in names}
     problems = problems + [
         problem for task in tasks.values() for problem in task.problems + task.arguments.missing_secrets
@@ -123,18 +137,22 @@ def prepare_all(
 
 def find_problems(job: Job, environment: Environment, *, look_outside: bool = True) -> list[Problem]:
     problems = job.problems + [problem for _, problem in plan_exports(job, environment).problems]
-    if job.schedule and (wanted := job.schedule.environment) and wanted not in environment.project.overrides:
+    wanted = job.schedule.environment if job.schedule else None
+    if wanted and wanted not in environment.project.overrides:
         problems.append(
             job.file.place("schedule", "environment").problem(
                 unknown("environment", wanted, environment.project.overrides)
             )
         )
-    if job.problems:  # its settings are unknown, so every parameter would look unset
+    # Without the job's settings, every parameter would look unset.
+    if job.problems:
         return redacted([*problems, *job.all_problems], environment)
-    with closing(open_inspector(job.engine)) as inspector:
+    with closing(job.inspector()) as inspector:
         for node in job.nodes.values():
             task = prepare(node, environment, inspector)
-            problems += task.problems + (task.missing_things if look_outside else [])
+            problems += task.problems
+            if look_outside:
+                problems += task.missing_things
     return redacted(problems, environment)
 
 

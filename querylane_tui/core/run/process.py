@@ -13,19 +13,19 @@ from typing import Literal
 import msgspec
 
 from querylane_tui.core.run.events import Event, RunFinished, RunRefused
-from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.store.records import to_json
 
 Order = Literal["cancel", "step", "resume"]
 
 
 class RunProcess:
-    """It loads DuckDB and then waits for its one request, so it can be started ahead of need."""
+    """A child process that loads DuckDB and then waits for its one request, so it can be started ahead of need."""
 
     def __init__(self, root: Path, *, log_to: int | None = None) -> None:
         """`log_to` is a file descriptor that gets the run's JSON log lines too."""
         echo = [] if log_to is None else [os.dup(log_to)]
-        # Not asyncio's subprocess: that kills its child when the loop closes.
+        # Don't use asyncio's subprocess, which kills its child when the loop closes.
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", "querylane_tui.core.run.worker", root, *map(str, echo)],
             pass_fds=echo,
@@ -49,7 +49,10 @@ class RunProcess:
         self._send(order.encode())
 
     async def events(self) -> AsyncIterator[Event]:
-        """The last is RunFinished or RunRefused, and comes when the process has let go of the job."""
+        """Yields the run's events.
+
+        The last is RunFinished or RunRefused, and comes once the process has let go of the job.
+        """
         lines = asyncio.StreamReader(limit=2**30)
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(lines), self._child.stdout
@@ -67,15 +70,21 @@ class RunProcess:
             pipe.close()
             self.leave()
         code = await asyncio.to_thread(self._child.wait)
-        yield last or RunRefused(
-            f"The run's process {f'was killed by signal {-code}' if code < 0 else f'ended with code {code}'}."
-        )
+        if last:
+            yield last
+        elif code < 0:
+            yield RunRefused(f"The run's process was killed by signal {-code}.")
+        else:
+            yield RunRefused(f"The run's process ended with code {code}.")
 
     def kill(self) -> None:
         self._child.kill()
 
     def leave(self) -> None:
-        """A run under way goes on to its end, without pauses; a process that has none exits."""
+        """Lets go of the process.
+
+        A run under way goes on to its end without pauses, and a process that has no run exits.
+        """
         assert self._child.stdin
         self._child.stdin.close()
 

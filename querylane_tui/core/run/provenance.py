@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
-from querylane_tui.core.engines.base import Rows, Session
+from querylane_tui.core.engines.base import Session
+from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.scanner import Token
 from querylane_tui.store.records import Provenance
@@ -16,7 +17,10 @@ _FILLING_WORDS = {"COALESCE", "IFNULL", "NVL", "IF", "CASE"}
 def provenance_of(
     step: Step, dialect: str, tables: Mapping[str, Provenance], resources: Collection[str], session: Session
 ) -> Provenance | None:
-    """Of the output that this step has just computed. `tables` has what is known of the node's others."""
+    """Returns the provenance of the output that this step has just computed.
+
+    `tables` has that of the node's other tables.
+    """
     names = step.query.tables | step.query.files
     read = {name: tables[name] for name in sorted(names) if name in tables}
     if not read:
@@ -33,7 +37,9 @@ def provenance_of(
             for column in (field, *_made_from(field, step.query.sql, dialect)):
                 if _has_gap(session.rows(step.block.name, None), column, reads_the_files=name in resources):
                     gaps[column] = files
-    return Provenance(from_json, keys_are_columns, gaps) if from_json or gaps else None
+    if from_json or gaps:
+        return Provenance(from_json, keys_are_columns, gaps)
+    return None
 
 
 def _passes_columns_on(code: Sequence[Token]) -> bool:
@@ -44,14 +50,14 @@ def _passes_columns_on(code: Sequence[Token]) -> bool:
 
 
 def _filled_in(code: Sequence[Token]) -> set[str]:
-    """The columns whose gap the query may close, as `coalesce(amount, amt) AS amount` does."""
+    """Returns the columns whose gap the query may close, as `coalesce(amount, amt) AS amount` does."""
     if _FILLING_WORDS.isdisjoint(token.keyword for token in code):
         return set()
     return {token.text.strip('"`').lower() for before, token in pairwise(code) if before.keyword == "AS"}
 
 
 def _made_from(field: str, sql: str, dialect: str) -> list[str]:
-    """The names that the query gives to the field, or to what it computes from it, without filling it."""
+    """Returns the names that the query gives to the field, or to what it computes from the field without filling it."""
     import sqlglot
     from sqlglot import exp
 
@@ -70,7 +76,10 @@ def _made_from(field: str, sql: str, dialect: str) -> list[str]:
 
 
 def _has_gap(rows: Rows, name: str, *, reads_the_files: bool) -> bool:
-    """Not if the query left the column out, nor further down if it left out the rows that lack it."""
+    """Whether the output still has the gap.
+
+    It hasn't if the query left the column out, or if a later node left out the rows that lack it.
+    """
     field = rows.field(name)
     if field is None:  # it may be inside a list, which `rows_from` opens
         return "." in name and rows.field(name.partition(".")[0]) is not None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
-from querylane_tui.store.history import Also
+from querylane_tui.store.history import ExtraWrite
 from querylane_tui.store.records import Execution, Run, RunStatus
 from querylane_tui.store.state import Store
 
@@ -17,7 +17,7 @@ class Recorder:
         self.tell = listener
         self._history = store.history
         self._log = store.log
-        self._aside: list[str] = []
+        self._unpublished: list[str] = []
         self.redact = environment.redactor
         self._context = {
             "run": run,
@@ -28,7 +28,10 @@ class Recorder:
         }
 
     def log(self, node: str, origin: str, batch: Sequence[tuple[str, str]]) -> None:
-        """Called in the node's thread, which so waits for the disk: messages never pile up in memory."""
+        """Writes messages to the JSON log.
+
+        The node's thread calls it and waits for the disk, so messages never pile up in memory.
+        """
         if batch:
             entries = ({"level": level, "message": self.redact(text), "origin": origin} for level, text in batch)
             self._log.write(self._context | {"node": node}, entries)
@@ -38,16 +41,17 @@ class Recorder:
         self._history.record(node, execution)
         self.tell(NodeFinished(node, execution.report))
 
-    def record_aside(self, name: str, execution: Execution) -> str:
-        """One that isn't published, for its evidence. Returns the name that it can be shown by."""
-        self._aside.append(name)
-        copies = self._aside.count(name)
-        name = name if copies == 1 else f"{name}-{copies}"
+    def record_unpublished(self, name: str, execution: Execution) -> str:
+        """Records an execution for its evidence, without publishing it. Returns the name that it can be shown by."""
+        self._unpublished.append(name)
+        copies = self._unpublished.count(name)
+        if copies > 1:
+            name = f"{name}-{copies}"
         self.redact.report(execution.report)
         self._history.record(name, execution, publishes=False)
         return name
 
-    def finish(self, status: RunStatus, error: str | None = None, also: Also = lambda db: None) -> Run:
+    def finish(self, status: RunStatus, error: str | None = None, also: ExtraWrite = lambda db: None) -> Run:
         self._history.finish(self.run, status, error and self.redact(error), also)
         run = self._history.run(self.run)
         assert run

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from msgspec.structs import replace as replace_fields
 
-from querylane_tui.core.engines.choice import open_inspector
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck, Fresh
@@ -18,7 +17,7 @@ from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.preparation import Task, prepare
 from querylane_tui.core.run.restoring import Restoration
-from querylane_tui.store.books import Batch, Held
+from querylane_tui.store.books import Batch, QuarantinedRows
 from querylane_tui.store.records import Basis, Execution
 
 
@@ -27,17 +26,20 @@ class Waiting(Exception):
 
 
 class Replay:
-    """Blocks, as an execution does. Each node is evaluated once, however many exports need it."""
+    """Evaluates nodes on stored batches.
+
+    It blocks, as an execution does. Each node is evaluated once, however many exports need it.
+    """
 
     def __init__(self, context: RunContext, batches: Sequence[Batch], today: Mapping[str, Execution]) -> None:
         """`today` has the run's own results, which serve for the nodes that the batches don't reach."""
         latest = batches[-1]
         # An accepted run mends a batch that was read with a wrong variable.
         variables = {} if context.plan.request.accept else latest.variables
-        self.environment = context.keeper.environment_of(latest.date, variables)
-        self.held: list[Held] = []
+        self.environment = context.bookkeeper.environment_of(latest.date, variables)
+        self.held: list[QuarantinedRows] = []
         self.remarks: list[str] = []
-        """For the Log, until an export's report has taken them."""
+        """Notes for the Log, until an export's report has taken them."""
         self._context = context
         self._job = context.plan.job
         self._batches = batches
@@ -48,11 +50,11 @@ class Replay:
         self._is_a_whole_read = any(batch.kind == "read" for batch in batches)
 
     def export(self, name: str) -> NodeExecution:
-        """Evaluated, and ready to write. Raises NodeError, Cancelled or Waiting."""
+        """Returns the export's execution, evaluated and ready to write. Raises NodeError, Cancelled or Waiting."""
         feeders = self._job.feeders([name])
         for batch in self._batches:
             if batch.node not in feeders and not any(name in sheets for sheets in self._context.plan.exports.workbooks):
-                move = self._context.keeper.commands.state(f"move {batch.node} NEW")
+                move = self._context.bookkeeper.commands.state(f"move {batch.node} NEW")
                 raise NodeError(f"They are rows of {batch.node}, which it no longer reads. After a rename, {move}.")
             if not (self._context.store.results / batch.result).exists():
                 raise NodeError(f"Their file, {batch.result}, is gone from the results. Restore it from a backup.")
@@ -76,7 +78,10 @@ class Replay:
         return self._results[name]
 
     def _is_as_today(self, node: Node) -> bool:
-        """Not if a batch reaches it, or if it would be another on the batch's date."""
+        """Whether today's result of the node will do.
+
+        It won't if a batch reaches the node, or if the batch's date would give another.
+        """
         today = self._today.get(node.name)
         if today is None or today.result is None or node.is_incremental or self._job.sources_of(node.name):
             return False
@@ -90,8 +95,11 @@ class Replay:
         restoration = self._restoration(node)
         is_a_stand_in = restoration is not None and not any(batch.node == node.name for batch in self._batches)
         task = self._task(node, has_gates=not is_a_stand_in)
-        reads_inputs = restoration is None or restoration.also_computes
-        sources = [*node.inputs.values()] * reads_inputs + [*node.referred.values()] * (not is_a_stand_in)
+        sources = []
+        if restoration is None or restoration.also_computes:
+            sources += list(node.inputs.values())
+        if not is_a_stand_in:
+            sources += list(node.referred.values())
         results = {source.node: self._result(source.node) for source in sources}
         execution = self._context.new_execution(task, results, restoration=restoration)
         execution.evaluate()
@@ -104,10 +112,12 @@ class Replay:
         shown_as = f"{node.name}@{self._batches[-1].run}"
         held = held_in(self._context, node.name, done, shown_as, [batch.id for batch in self._batches if batch.rows])
         if report.status == "failed" or held:
-            shown_as = self._context.recorder.record_aside(shown_as, done)
+            shown_as = self._context.recorder.record_unpublished(shown_as, done)
         if report.status == "failed":
-            evidence = f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`." * bool(report.outputs)
-            raise NodeError(f"{node.name}: {(report.error or '').rstrip('.')}.{evidence}")
+            complaint = f"{node.name}: {(report.error or '').rstrip('.')}."
+            if report.outputs:
+                complaint += f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`."
+            raise NodeError(complaint)
         self.remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if held)
         self.held += (replace_fields(each, execution=shown_as) for each in held)
         self._results[node.name] = done
@@ -117,16 +127,19 @@ class Replay:
         own = [batch for batch in self._batches if batch.node == node.name]
         if not node.is_incremental:
             above = self._job.feeders([node.name])
-            return Restoration(node, own, any(batch.node in above for batch in self._batches)) if own else None
+            if not own:
+                return None
+            return Restoration(node, own, any(batch.node in above for batch in self._batches))
         if own:
             return Restoration(node, own)
-        last = self._context.keeper.last_batch(node.name)
+        last = self._context.bookkeeper.last_batch(node.name)
         if last is None:
             raise Waiting(node.name)
-        return Restoration(node, [replace_fields(last, tables={})])  # its columns, and no row
+        # This source has no rows in the batches, so it gives its last columns and no row.
+        return Restoration(node, [replace_fields(last, tables={})])
 
     def _task(self, node: Node, *, has_gates: bool) -> Task:
-        with closing(open_inspector(self._job.engine)) as inspector:
+        with closing(self._job.inspector()) as inspector:
             task = prepare(node, self.environment, inspector)
         for problem in task.problems + task.arguments.missing_secrets:
             raise NodeError(str(problem))
@@ -137,14 +150,17 @@ class Replay:
         return replace(task, node=replace(node, checks=[]), steps=steps)
 
     def _applies(self, check: Check) -> bool:
-        """Not one that compares with today, nor one that counts a night's rows where these aren't one night's."""
+        """Whether a check makes sense for stored rows.
+
+        One that compares with today doesn't. Nor does one that counts a night's rows, unless these are one night's.
+        """
         if isinstance(check, Fresh | DriftCheck):
             return False
         is_one_night = len({batch.run for batch in self._batches}) == 1 and self._is_a_whole_read
         return is_one_night or isinstance(check, RowCheck | FieldsPresent)
 
     def _for_these_rows(self, check: Check) -> Check:
-        """Of rows that were put through again, any number may still fail."""
+        """Lifts a quarantining check's tolerance for requeued rows, any number of which may still fail."""
         if check.on_fail == "quarantine" and any(batch.kind != "read" for batch in self._batches):
             return check.model_copy(update={"tolerance": "100%"})
         return check

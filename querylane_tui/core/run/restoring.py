@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from querylane_tui.core.engines.base import Session, Table
+from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
-from querylane_tui.core.run.watermark_use import reads_only
+from querylane_tui.core.run.incremental.watermark_use import reads_only
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.store.books import Batch
 from querylane_tui.store.records import Output
@@ -21,7 +21,9 @@ class _Part(NamedTuple):
 
 
 def anew_table(output: str) -> str:
-    """The rows that today's checks took out of a batch, apart from those that were taken out when it was read."""
+    """Returns the table of the rows that today's checks took out of a batch, apart from those taken out when it was
+    read.
+    """
     return f"{rejected_name(output)}_anew"
 
 
@@ -33,15 +35,15 @@ class Restoration:
     """Whether the node's own queries run too, for rows that come from above it."""
 
     @property
-    def inputs(self) -> dict[str, Table]:
+    def inputs(self) -> dict[str, StoredTable]:
         return {
-            _input(batch, table): Table(batch.result, table)
+            _input(batch, table): StoredTable(batch.result, table)
             for batch in self.batches
             for table in (*batch.outputs, *batch.tables.values())
         }
 
     def can_run(self, step: Step) -> bool:
-        """Not if it would read anything but the node's own outputs."""
+        """Whether the step can run on the batches. It can't if it would read anything but the node's own outputs."""
         if self.also_computes:
             return True
         script = self.node.script
@@ -51,7 +53,7 @@ class Restoration:
         return reads_only(step, own) and not has_a_watermark
 
     def output(self, session: Session, step: Step) -> Output:
-        """Raises NodeError."""
+        """Stores one output with the batches' rows. Raises NodeError."""
         name = step.block.name
         if not self.can_run(step):
             return self._store(session, name, [self._part(session, batch, name) for batch in self.batches])
@@ -89,7 +91,7 @@ class Restoration:
         return _Part(rows.stage(f"SELECT * FROM {rows.source}"), session.columns(name), not output.rows)
 
     def _store(self, session: Session, name: str, parts: Sequence[_Part]) -> Output:
-        """Joined by column name, in the order of the batches."""
+        """Stores the parts as one table, joined by column name, in the order of the batches."""
         quote = self.node.script.dialect.identifier
         parts = [part for part in parts if not part.is_empty] or parts[-1:]
         names = {column.lower(): column for part in parts for column in part.columns}
@@ -97,7 +99,10 @@ class Restoration:
         for part in parts:
             own = {column.lower(): quote(column) for column in part.columns}
             values = ", ".join(f"{own.get(key, 'NULL')} AS {quote(column)}" for key, column in names.items())
-            selects.append(f"SELECT {values} FROM {part.rows}{' WHERE false' * part.is_empty}")
+            select = f"SELECT {values} FROM {part.rows}"
+            if part.is_empty:
+                select += " WHERE false"
+            selects.append(select)
         return session.store(name, " UNION ALL ".join(selects))
 
 

@@ -36,16 +36,18 @@ class NodeState:
     failure: Execution | None = None
     owed_rows: int = 0
     waiting_rows: int = 0
-    """Those that were quarantined here, and that the user has yet to requeue or forget."""
+    """The rows that were quarantined at this node, and that the user has yet to requeue or forget."""
 
 
 def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | None]:
-    """None stands for what can't be known here, such as a secret that only the scheduler has."""
+    """Returns a digest of each thing that a node's result depends on.
+
+    One is None if it can't be known here, such as a secret that only the scheduler has.
+    """
     connections = sorted((name, sorted(each.values.items())) for name, each in arguments.connections.items())
     checks = [check.model_dump(exclude_defaults=True, exclude={"hint"}) for check in node.checks]
     sources = [resource for resource in arguments.resources.values() if isinstance(resource, SourceFiles)]
-    known = not arguments.missing_secrets
-    parts = {
+    parts: dict[str, object] = {
         "code": node.script.code,
         "inputs": (
             sorted((name, node.settings.inputs.get(name, name)) for name in node.script.inputs),
@@ -54,25 +56,37 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
         "variables": _ordered(arguments.variables),
         "parameters": _ordered(arguments.values),
         "checks": (_ordered(checks), node.settings.rows_from),
-        "connections": connections if known else None,
-        "files": [_file_marks(source) for source in sources] if known else None,
+        "connections": None,
+        "files": None,
     }
-    return {"engine": node.engine or ""} | {
-        name: None if part is None else hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
-        for name, part in parts.items()
-    }
+    if not arguments.missing_secrets:
+        parts["connections"] = connections
+        parts["files"] = [_file_marks(source) for source in sources]
+    digests: dict[str, str | None] = {"engine": node.engine or ""}
+    digests |= {name: _digest(part, key) for name, part in parts.items()}
+    return digests
+
+
+def _digest(part: object, key: bytes) -> str | None:
+    if part is None:
+        return None
+    return hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
 
 
 def node_states(
     job: Job, environment: Environment, store: Store, *, for_its_date: bool = False
 ) -> dict[str, NodeState]:
-    """A result made for another day is valid, unless a run for the environment's date is about to build on it."""
+    """Returns each node's state.
+
+    A result made for another day is valid, unless a run for the environment's date is about to build on it.
+    """
     publications = store.history.publications(environment.name, job.name)
     books = store.progress(environment.name, job.name).books()
     states: dict[str, NodeState] = {}
     for name, node in job.nodes.items():
         publication = publications.get(name, Publication())
-        published, failure = publication.published, publication.failure
+        published = publication.published
+        failure = publication.failure
         reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
         if not reason and for_its_date and published and published.basis.run_date not in (None, environment.run_date):
             reason = f"It was made for {published.basis.run_date}"
@@ -85,13 +99,15 @@ def node_states(
 
 
 def _own_reason(job: Job, node: Node, publication: Publication, environment: Environment, store: Store) -> str | None:
-    published, failure = publication.published, publication.failure
+    published = publication.published
+    failure = publication.failure
     if failure:
         return f"Run {failure.run} failed"
     if published is None:
         return None
     arguments = resolve_arguments(node, replace(environment, run_date=published.basis.run_date or environment.run_date))
-    if problems := job.problems or node.problems or arguments.problems:
+    problems = job.problems or node.problems or arguments.problems
+    if problems:
         return f"It has a problem at {problems[0].file}:{problems[0].line}"
     for name, digest in digests_of(node, arguments, store.digest_key).items():
         if digest is not None and digest != published.basis.digests.get(name, ""):
@@ -106,25 +122,34 @@ def _inherited_reason(node: Node, published: Execution | None, states: Mapping[s
         return None
     for parent in node.parents:
         state = states.get(parent)
-        if state is None or state.published is None or state.state != "valid":
-            return f"{parent} {'is stale' if state and state.published else 'has no result'}"
+        if state is None or state.published is None:
+            return f"{parent} has no result"
+        if state.state != "valid":
+            return f"{parent} is stale"
         if state.published.run != published.basis.parents.get(parent):
             return f"{parent} has run again"
     return None
 
 
 def _ordered(value: object) -> object:
-    """The same for tables that differ only in the order of their keys."""
+    """Sorts the keys of tables, so that tables which differ only in the order of their keys are equal."""
     if isinstance(value, dict):
         return sorted((key, _ordered(item)) for key, item in value.items())
-    return [_ordered(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_ordered(item) for item in value]
+    return value
 
 
 def _file_marks(source: SourceFiles) -> object:
+    """Returns what stands for a source's files: their content if they are small, or else their size and time."""
     found = source.listing
+    if source.settings.only or sum(status.size for status in found.values()) > READ_WHOLE_UP_TO:
+        return [f"{name} {status.size} {status.modified_ns}" for name, status in found.items()]
+    marks = []
     try:
-        if source.settings.only or sum(status.st_size for status in found.values()) > READ_WHOLE_UP_TO:
-            return [f"{name} {status.st_size} {status.st_mtime_ns}" for name, status in found.items()]
-        return [(name, hashlib.blake2b((source.base / name).read_bytes()).hexdigest()) for name in found]
+        for name in found:
+            with source.filesystem.open(name) as file:
+                marks.append((name, hashlib.blake2b(file.read()).hexdigest()))
     except OSError:
         return "unreadable"
+    return marks

@@ -14,7 +14,7 @@ from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.project.project import load_project
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Event, Listener, RunRefused
-from querylane_tui.core.run.plan import RunRequest
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
 from querylane_tui.store.errors import AlreadyRunning, StoreError
 from querylane_tui.store.records import from_json, to_json
@@ -22,8 +22,9 @@ from querylane_tui.store.state import Store
 
 
 def main() -> None:
-    os.nice(10)  # whoever is typing comes first
-    if request := sys.stdin.buffer.readline():
+    os.nice(10)  # Whoever is typing in the app comes first.
+    request = sys.stdin.buffer.readline()
+    if request:
         with ThreadPoolExecutor(1) as writer:  # a parent that isn't reading must not hold the run up
             asyncio.run(_serve(Path(sys.argv[1]), from_json(request, RunRequest), lambda event: _queue(writer, event)))
     os._exit(0)  # don't wait for a query that ignores its interrupt
@@ -39,7 +40,8 @@ def _queue(writer: ThreadPoolExecutor, event: Event) -> None:
 
 
 async def _serve(root: Path, request: RunRequest, listener: Listener) -> None:
-    loop, control = asyncio.get_running_loop(), Control(stepping=request.stepping)
+    loop = asyncio.get_running_loop()
+    control = Control(stepping=request.stepping)
     loop.add_signal_handler(signal.SIGTERM, control.cancel)
     threading.Thread(target=_take_orders, args=(loop, control), daemon=True).start()
     redact: Callable[[str], str] = str

@@ -1,4 +1,4 @@
-"""How a breach of the access contract is told, whichever engine's inspector finds it."""
+"""The messages for a breach of the access contract, which every engine's inspector uses."""
 
 from collections.abc import Sequence
 

@@ -7,9 +7,12 @@ from typing import Any
 
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.dialect import Dialect
+from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.sql.scanner import Token
 from querylane_tui.core.sql.script import Block, Script
+
+_A_REF = "{{}}"
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,11 @@ class Query:
     lines: tuple[int, ...]
     """For each line of `sql`, the line of the file that it came from."""
     tables: frozenset[str] = frozenset()
-    """The inputs, outputs and resources that it reads as tables."""
+    """The inputs, outputs and resources that the query reads as tables."""
     files: frozenset[str] = frozenset()
-    """The files that it hands to one of DuckDB's own readers."""
+    """The file parameters that the query hands to one of DuckDB's own readers."""
     remote: frozenset[tuple[str, tuple[str, ...]]] = frozenset()
-    """The tables that it reads through a connection parameter."""
+    """The tables that the query reads through a connection parameter."""
 
     def line_at(self, byte: int) -> int:
         return self.lines[self.sql.encode()[: max(byte, 0)].count(b"\n")]
@@ -38,36 +41,44 @@ class Step:
     options: Query | None = None
     """The user's own COPY options."""
     table: tuple[str, ...] = ()
+    """The table of an INSERT."""
     columns: Sequence[str] | None = None
-    """For an INSERT: its table, and the columns that it lists; None for BY NAME."""
+    """The columns that an INSERT lists. It is None for BY NAME."""
     native: Sequence[tuple[str, Any]] = ()
-    """For a query on a connection: its pieces of text, names and values."""
+    """The pieces of a query that runs on a connection: its text, names and values."""
 
 
 @dataclass
 class _Call:
+    """A bracket that is still open: the word before it, and the words inside it so far."""
+
     function: str
     words: set[str] = field(default_factory=set)
 
 
 def name_of(script: Script, token: Token, values: Mapping[str, Any]) -> list[str]:
-    """The names that a word, a quoted name or a parameter stands for. Raises NodeError."""
-    param = script.params.get(token.name) if token.kind == "ref" else None
-    if param and param.type in ("identifier", "column", "list<column>"):
-        return list(value) if isinstance(value := values[param.name], list) else [value]
-    if token.kind not in ("word", "quoted"):
-        raise NodeError(f"Expected a name, and found {token.text}", token.line)
-    return [token.text if token.kind == "word" else token.text[1:-1].replace(token.text[0] * 2, token.text[0])]
+    """Returns the names that a word, a quoted name or a parameter stands for. Raises NodeError."""
+    param = script.param_of(token)
+    if param and param.rules.in_sql == "names":
+        return as_list(values[param.name])
+    if token.kind == "word":
+        return [token.text]
+    if token.kind == "quoted":
+        quote = token.text[0]
+        return [token.text[1:-1].replace(quote * 2, quote)]
+    raise NodeError(f"Expected a name, and found {token.text}", token.line)
 
 
 def built_in_value(script: Script, token: Token, values: Mapping[str, Any]) -> Any:
-    """None for any other token."""
+    """Returns the value of a built-in name such as `{{ run_date }}`, or None for any other token."""
     name, format = script.built_in(token) or ("", "")
-    return values[name].strftime(format) if format else values.get(name)
+    if format:
+        return values[name].strftime(format)
+    return values.get(name)
 
 
 def table_after(script: Script, tokens: Sequence[Token], index: int, values: Mapping[str, Any]) -> tuple[str, ...]:
-    """The `.table` or `.schema.table` after a connection. Raises NodeError."""
+    """Reads the `.table` or `.schema.table` that follows a connection. Raises NodeError."""
     following = list(islice((token for token in islice(tokens, index + 1, None) if token.is_code), 4))
     parts: list[str] = []
     while following[1:] and following[0].keyword == ".":
@@ -79,7 +90,7 @@ def table_after(script: Script, tokens: Sequence[Token], index: int, values: Map
 
 
 def spelled(script: Script, token: Token, values: Mapping[str, Any], after: str = "") -> str:
-    """A parameter's value as SQL. Raises NodeError."""
+    """Returns a parameter's value as SQL. Raises NodeError."""
     try:
         return script.dialect.parameter(script.params[token.name], values[token.name], after)
     except ValueError as error:
@@ -87,55 +98,86 @@ def spelled(script: Script, token: Token, values: Mapping[str, Any], after: str 
 
 
 def render(script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -> Query:
-    parts: list[str] = []
-    lines = [tokens[0].line]
-    tables: set[str] = set()
-    files: set[str] = set()
-    remote: set[tuple[str, tuple[str, ...]]] = set()
-    calls = [_Call("")]
-    previous, dialect = "", script.dialect
-    for index, token in enumerate(tokens):
-        text = token.text
-        if token.kind == "ref":
-            param = script.params.get(token.name)
-            if (value := built_in_value(script, token, values)) is not None:
-                text = dialect.literal(value)
-            elif param and param.rules.in_sql:
-                text = spelled(script, token, values, previous)
-            elif param and param.type == "file" and calls[-1].function in dialect.file_functions:
-                text = f"getvariable({literal(param.name)})"
-                files.add(param.name)
-            elif param and param.type == "connection" and script.kind == "source":
-                text = dialect.catalog(param.name)
-                remote.add((param.name, table_after(script, tokens, index, values)))
-            elif param is None or script.kind == "source":
-                text = dialect.table(tokens, index)
-                tables.add(token.name)
+    """Replaces each `{{ name }}` among the tokens with SQL. Raises NodeError."""
+    return _Renderer(script, tokens, values).render()
+
+
+class _Renderer:
+    def __init__(self, script: Script, tokens: Sequence[Token], values: Mapping[str, Any]) -> None:
+        self._script = script
+        self._dialect = script.dialect
+        self._tokens = tokens
+        self._values = values
+        self._tables: set[str] = set()
+        self._files: set[str] = set()
+        self._remote: set[tuple[str, tuple[str, ...]]] = set()
+        self._parts: list[str] = []
+        self._calls = [_Call("")]
+        self._previous_word = ""
+
+    def render(self) -> Query:
+        lines = [self._tokens[0].line]
+        for index, token in enumerate(self._tokens):
+            text = self._text_of(index, token)
+            self._parts.append(text)
+            if token.is_code:
+                self._previous_word = _A_REF if token.kind == "ref" else token.keyword.lower()
+                self._calls[-1].words.add(self._previous_word)
+            line_ends = text.count("\n")
+            if token.kind == "ref":
+                lines += [token.line] * line_ends
             else:
-                raise NodeError(f"{token.text} is a {param.type}, which can't stand here.", token.line)
-            if parts and not parts[-1].endswith((" ", "\n", "(", "[", ".")):
-                text = " " + text  # `e{{ x }}` must not become an escape string
-        elif token.kind in ("comment", "block_comment"):
-            text = dialect.comment(text)
-        elif token.text == "(":
-            calls.append(_Call(previous))
-        elif token.text == ")" and len(calls) > 1:
-            call = calls.pop()
-            defaults = dialect.file_functions.get(call.function, {})
-            added = [f"{name} = {value}" for name, value in defaults.items() if name not in call.words]
-            text = ("" if previous in (",", "(") or not added else ", ") + ", ".join(added) + ")"
-        elif parts and previous == "{{}}" and token.is_code and token.kind != "symbol" and parts[-1].strip():
-            text = " " + text
-        if token.is_code:
-            previous = "{{}}" if token.kind == "ref" else token.keyword.lower()
-            calls[-1].words.add(previous)
-        parts.append(text)
-        lines += [token.line + (0 if token.kind == "ref" else n) for n in range(1, text.count("\n") + 1)]
-    return Query("".join(parts), tuple(lines), frozenset(tables), frozenset(files), frozenset(remote))
+                lines += range(token.line + 1, token.line + 1 + line_ends)
+        sql = "".join(self._parts)
+        return Query(sql, tuple(lines), frozenset(self._tables), frozenset(self._files), frozenset(self._remote))
+
+    def _text_of(self, index: int, token: Token) -> str:
+        if token.kind == "ref":
+            sql = self._ref(index, token)
+            # Without the space, `e{{ x }}` would become an escape string.
+            if self._parts and not self._parts[-1].endswith((" ", "\n", "(", "[", ".")):
+                return " " + sql
+            return sql
+        if token.kind in ("comment", "block_comment"):
+            return self._dialect.comment(token.text)
+        if token.text == "(":
+            self._calls.append(_Call(self._previous_word))
+        elif token.text == ")" and len(self._calls) > 1:
+            return self._default_arguments(self._calls.pop()) + ")"
+        elif self._previous_word == _A_REF and token.is_code and token.kind != "symbol" and self._parts[-1].strip():
+            return " " + token.text
+        return token.text
+
+    def _ref(self, index: int, token: Token) -> str:
+        script = self._script
+        param = script.params.get(token.name)
+        built_in = built_in_value(script, token, self._values)
+        if built_in is not None:
+            return self._dialect.literal(built_in)
+        if param and param.rules.in_sql:
+            return spelled(script, token, self._values, self._previous_word)
+        if param and param.type == "file" and self._calls[-1].function in self._dialect.file_functions:
+            self._files.add(param.name)
+            return f"getvariable({literal(param.name)})"
+        if param and not script.kind.reads_outside:
+            raise NodeError(f"{token.text} is a {param.type}, which can't stand here.", token.line)
+        if param and param.type == "connection":
+            self._remote.add((param.name, table_after(script, self._tokens, index, self._values)))
+            return self._dialect.catalog(param.name)
+        self._tables.add(token.name)
+        return self._dialect.table(self._tokens, index)
+
+    def _default_arguments(self, call: _Call) -> str:
+        """Returns the safe settings for a file reader, leaving out those that the user has given."""
+        defaults = self._dialect.file_functions.get(call.function, {})
+        added = ", ".join(f"{name} = {value}" for name, value in defaults.items() if name not in call.words)
+        if added and self._previous_word not in (",", "("):
+            return ", " + added
+        return added
 
 
 def query_around(expression: str, dialect: Dialect) -> Query:
-    """For inspecting it. Raises NodeError."""
+    """Wraps an expression in a SELECT, so that it can be inspected. Raises NodeError."""
     try:
         sql = f"SELECT {dialect.expression(expression)}"
     except ValueError as error:

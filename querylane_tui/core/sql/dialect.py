@@ -1,13 +1,13 @@
-"""How an engine's SQL is read and spelled. This one is DuckDB's; another engine overrides what differs."""
+"""How an engine's SQL is read and written. The base class is DuckDB's, and another engine overrides what differs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from querylane_tui.core.sql import quoting
-from querylane_tui.core.sql.parameters import Param, accept_expression, expression_sql
+from querylane_tui.core.sql.parameters import Param, accept_expression, as_list, expression_sql
 from querylane_tui.core.sql.scanner import Token, scan
 
-# Unless told, these type a column by its first rows and drop columns that only later files have.
+# By default, DuckDB's readers type a column by its first rows and drop columns that only later files have.
 _WHOLE_INPUT = {"sample_size": "-1", "union_by_name": "true"}
 FILE_FUNCTIONS: dict[str, dict[str, str]] = {
     **dict.fromkeys(["read_csv", "read_csv_auto"], _WHOLE_INPUT),
@@ -21,7 +21,7 @@ FILE_FUNCTIONS: dict[str, dict[str, str]] = {
 
 class Dialect:
     name = "duckdb"
-    """As sqlglot knows it."""
+    """The name by which sqlglot knows the dialect."""
     file_functions = FILE_FUNCTIONS
 
     def scan(self, sql: str) -> Iterator[Token]:
@@ -34,29 +34,37 @@ class Dialect:
         return quoting.literal(value)
 
     def listed(self, items: Sequence[quoting.Scalar], *, of_text: bool, after: str) -> str:
-        """`after` is the word before it, in lower case."""
-        return quoting.literal(items) if items else f"[]::{'VARCHAR' if of_text else 'INTEGER'}[]"
+        """Returns a list constant. `after` is the word before the list, in lower case."""
+        if items:
+            return quoting.literal(items)
+        if of_text:
+            return "[]::VARCHAR[]"
+        return "[]::INTEGER[]"
 
     def expression(self, text: str) -> str:
-        """The user's own, in brackets that it can't get out of. Raises ValueError."""
+        """Puts the user's expression in brackets that it can't get out of. Raises ValueError."""
         return expression_sql(accept_expression(text, self.scan(text)))
 
     def comment(self, text: str) -> str:
         return text
 
     def table(self, tokens: Sequence[Token], index: int) -> str:
-        """For the `{{ name }}` of an input, an output or a resource."""
-        qualifies = index + 1 < len(tokens) and tokens[index + 1].text == "."  # `temp.t.*` is no syntax
-        return (quoting.identifier if qualifies else quoting.node_table)(tokens[index].name)
+        """Returns the SQL for the `{{ name }}` of an input, an output or a resource."""
+        name = tokens[index].name
+        qualifies_a_column = index + 1 < len(tokens) and tokens[index + 1].text == "."
+        if qualifies_a_column:
+            # DuckDB doesn't accept `temp.t.*`.
+            return quoting.identifier(name)
+        return quoting.node_table(name)
 
     def catalog(self, connection_param: str) -> str:
         return self.identifier(f"@{connection_param}")
 
     def parameter(self, param: Param, value: Any, after: str = "") -> str:
-        """Raises ValueError."""
+        """Returns a parameter's value as SQL. Raises ValueError."""
         match param.rules.in_sql:
             case "names":
-                return ", ".join(map(self.identifier, value if isinstance(value, list) else [value]))
+                return ", ".join(map(self.identifier, as_list(value)))
             case "list":
                 return self.listed(value, of_text=param.type == "list<text>", after=after)
             case "expression":

@@ -22,7 +22,7 @@ _OPAQUE: dict[type[exp.Expr], str] = {
 
 
 class CannotTell(Exception):
-    """The text says why."""
+    """A query's lineage can't be worked out. The text says why."""
 
 
 @dataclass
@@ -31,13 +31,16 @@ class Origin:
     line: int
     sql: str
     reads: set[tuple[str, str]] = field(default_factory=set)
-    """Tables by their names in the node, and columns."""
+    """The table and column of each input value, with tables named as in the node."""
     is_whole: bool = True
-    """False if it may read more."""
+    """Whether `reads` is complete."""
 
 
 def origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) -> list[Origin]:
-    """For each column, in order. `tables` has the columns of those that are known. Raises CannotTell."""
+    """Returns the origin of each of the query's columns, in order.
+
+    `tables` gives the columns of the tables that are known. Raises CannotTell.
+    """
     try:
         return _origins(query, tables, dialect)
     except (SqlglotError, ValueError, LookupError, RecursionError) as error:
@@ -57,9 +60,9 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
         raise CannotTell("UNION BY NAME isn't traced")
     if any(each.args.get("recursive") for each in tree.find_all(exp.With)):
         raise CannotTell("recursive queries aren't traced")
-    schema: dict[str, object] = (
-        {"temp": {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}} if tables else {}
-    )
+    schema: dict[str, object] = {}
+    if tables:
+        schema["temp"] = {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}
     tree = qualify(
         tree,
         dialect=dialect,
@@ -85,22 +88,26 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
 
 
 def _as_written(projection: exp.Expr, dialect: str) -> str:
-    """Without the table names that qualifying made up."""
+    """Returns a column's expression without the table names that qualifying added."""
     bare: exp.Expr = projection.unalias().transform(lambda part: part.this if isinstance(part, exp.Column) else part)
     return bare.sql(dialect, identify=False)
 
 
 def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin: Origin, dialect: str) -> None:
-    pending, seen = [root], set()
+    pending = [root]
+    seen = set()
     while pending:
-        if id(step := pending.pop()) in seen:
+        step = pending.pop()
+        if id(step) in seen:
             continue
         seen.add(id(step))
         part = step.expression
         if isinstance(part, exp.Table) and part.db.lower() == "temp":
             column = known.get((part.name.lower(), exp.to_column(step.name, dialect=dialect).name.lower()))
-            origin.reads |= {column} if column else set()
-            origin.is_whole &= column is not None
+            if column:
+                origin.reads.add(column)
+            else:
+                origin.is_whole = False
         elif isinstance(part, exp.Table | exp.Placeholder | exp.Select) or part.find(exp.TableColumn):
             origin.is_whole = False  # for a name that it can't find, sqlglot offers the whole SELECT
         else:

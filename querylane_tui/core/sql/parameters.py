@@ -23,12 +23,12 @@ class Param:
     name: str
     type: str
     argument: str | None
-    """What stands in the type's brackets: choices, an input, or a connection parameter."""
+    """The text in the type's brackets: choices, an input, or a connection parameter."""
     default: Any
-    """None if the parameter is required."""
+    """The default value, or None if the parameter is required."""
     line: int
     lookback: str | int | Decimal | None = None
-    """For a watermark: a duration, or a number."""
+    """How far a watermark looks back: a duration, or a number."""
 
     @property
     def rules(self) -> "ParamType":
@@ -39,7 +39,10 @@ class Param:
         return [choice.strip() for choice in (self.argument or "").split("|")]
 
     def accept(self, value: Any) -> Any:
-        """The value in its type's own form. Raises ValueError. Text is parsed, as `--var` has only text."""
+        """Converts a value to the parameter's type.
+
+        Text is parsed, because `--var` gives only text. Raises ValueError.
+        """
         accepted = self.rules.accept(value)
         if self.type == "choice" and accepted not in self.choices:
             raise ValueError(unknown("choice", accepted, self.choices))
@@ -50,15 +53,30 @@ class Param:
 class ParamType:
     accept: Callable[[Any], Any]
     in_sql: Literal["value", "list", "names", "expression"] | None
-    """None for a connection or a resource."""
+    """What a value becomes in SQL. It is None for a connection or a resource."""
     argument: Literal["none", "column", "choices", "input", "optional input", "optional connection"] = "none"
-    node_kinds: tuple[str, ...] = ()
-    """For a connection or a resource, the kinds of node that may have it."""
+
+    @property
+    def is_resource(self) -> bool:
+        """Whether a value names something outside the project."""
+        return self.in_sql is None
+
+
+def as_list(value: Any) -> list[Any]:
+    """Returns the items of a list value, or a single value as a list of one."""
+    if isinstance(value, list):
+        return list(value)
+    return [value]
 
 
 def describe(value: Any) -> str:
-    text = format(value, "f") if isinstance(value, Decimal) else json.dumps(value, default=str, ensure_ascii=False)
-    return text if len(text) < 500 else "a long value"
+    if isinstance(value, Decimal):
+        text = format(value, "f")
+    else:
+        text = json.dumps(value, default=str, ensure_ascii=False)
+    if len(text) < 500:
+        return text
+    return "a long value"
 
 
 def _text(value: Any) -> str:
@@ -79,7 +97,9 @@ def _number(value: Any) -> int | Decimal:
     text = str(value).strip()
     if not isinstance(value, str | int | float | Decimal) or not _NUMBER.fullmatch(text):
         raise ValueError(f"Expected a number, not {describe(value)}.")
-    return int(text) if text.lstrip("+-").isdigit() else Decimal(text)
+    if text.lstrip("+-").isdigit():
+        return int(text)
+    return Decimal(text)
 
 
 def _boolean(value: Any) -> bool:
@@ -99,7 +119,10 @@ def _date(value: Any) -> date:
 
 def _list_of(accept: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     def accept_list(value: Any) -> list[Any]:
-        items = parse_json(value) if isinstance(value, str) and value.lstrip().startswith("[") else value
+        if isinstance(value, str) and value.lstrip().startswith("["):
+            items = parse_json(value)
+        else:
+            items = value
         if not isinstance(items, list):
             raise ValueError(f"Expected a list in [ ], not {describe(value)}.")
         return [accept(item) for item in items]
@@ -108,32 +131,39 @@ def _list_of(accept: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
 
 
 def _columns(value: Any) -> list[str]:
-    if not (names := _list_of(_name)(value)):
+    names = _list_of(_name)(value)
+    if not names:
         raise ValueError("Expected at least one column.")
     return names
 
 
 def accept_expression(text: str, tokens: Iterable[Token]) -> str:
-    """One SQL expression, which can't reach outside the brackets that it is given."""
-    depth, code = 0, False
+    """Checks that the text is one SQL expression, which can't reach outside its brackets. Raises ValueError."""
+    depth = 0
+    code = False
     for token in tokens:
         depth += nesting(token)
         code = code or token.is_code
         if depth < 0 or token.kind in ("unclosed", "ref") or token.keyword == ";":
-            raise ValueError(
-                f"Expected one SQL expression, but found {token.text[:1] if token.kind != 'ref' else token.text}"
-            )
+            found = token.text if token.kind == "ref" else token.text[:1]
+            raise ValueError(f"Expected one SQL expression, but found {found}")
     if depth or not code:
         raise ValueError("Expected one SQL expression, with every bracket closed.")
     return text
 
 
 def expression_sql(expression: str) -> str:
-    return f"({expression}\n)" if "--" in expression else f"({expression})"
+    if "--" in expression:
+        return f"({expression}\n)"
+    return f"({expression})"
 
 
 def _watermark(value: Any) -> Any:
-    return value if isinstance(value, date) else _text(value) if isinstance(value, str) else _number(value)
+    if isinstance(value, date):
+        return value
+    if isinstance(value, str):
+        return _text(value)
+    return _number(value)
 
 
 def _lookback(name: str, value: Any) -> str | int | Decimal:
@@ -166,11 +196,11 @@ PARAM_TYPES: dict[str, ParamType] = {
     "list<column>": ParamType(_columns, "names", "optional input"),
     "expression": ParamType(_text, "expression", "input"),
     "watermark": ParamType(_watermark, "value", "column"),
-    "connection": ParamType(_name, None, "none", ("source", "export")),
-    "file": ParamType(_resource, None, "optional connection", ("source",)),
-    "destination": ParamType(_resource, None, "optional connection", ("export",)),
-    "request": ParamType(_resource, None, "optional connection", ("source", "export")),
-    "table": ParamType(_resource, None, "optional connection", ("source", "export")),
+    "connection": ParamType(_name, None, "none"),
+    "file": ParamType(_resource, None, "optional connection"),
+    "destination": ParamType(_resource, None, "optional connection"),
+    "request": ParamType(_resource, None, "optional connection"),
+    "table": ParamType(_resource, None, "optional connection"),
 }
 
 
@@ -186,18 +216,25 @@ def parse_param(text: str, line: int) -> Param:
     match = _DECLARATION.fullmatch(re.sub(r"<\s*column\s*\((\w+)\)\s*>", r"<column>(\1)", text, count=1))
     if not match:
         raise ValueError("Write a parameter as `-- @param name: type` or `-- @param name: type = default`.")
-    name, type_name, argument, default = match[1], match[2].replace(" ", ""), (match[3] or "").strip(), match[4]
+    name = match[1]
+    type_name = match[2].replace(" ", "")
+    argument = (match[3] or "").strip()
+    default = match[4]
     if type_name not in PARAM_TYPES:
         raise ValueError(unknown("parameter type", type_name, PARAM_TYPES))
     lookback = None
-    if type_name == "watermark" and (settings := _LOOKBACK.fullmatch(argument)):
-        argument, lookback = settings[1], _lookback(settings[2], parse_json(settings[3]))
+    settings = _LOOKBACK.fullmatch(argument)
+    if type_name == "watermark" and settings:
+        argument = settings[1]
+        lookback = _lookback(settings[2], parse_json(settings[3]))
     needs = PARAM_TYPES[type_name].argument
     if needs == "none" and argument:
         raise ValueError(f"The type {type_name} takes nothing in brackets.")
     if needs in ("choices", "input", "column") and not argument:
-        raise ValueError(f"Write this type as {type_name}({'a|b' if needs == 'choices' else needs}).")
-    param = Param(name, type_name, argument or None, None if default is None else parse_json(default), line, lookback)
-    if default is not None:
-        param.accept(param.default)
+        example = "a|b" if needs == "choices" else needs
+        raise ValueError(f"Write this type as {type_name}({example}).")
+    if default is None:
+        return Param(name, type_name, argument or None, None, line, lookback)
+    param = Param(name, type_name, argument or None, parse_json(default), line, lookback)
+    param.accept(param.default)
     return param

@@ -13,32 +13,45 @@ def identifier(name: str) -> str:
 
 
 def literal(value: Scalar | Sequence[Scalar]) -> str:
-    """A constant that means the same wherever it stands."""
+    """Returns a value as an SQL constant that means the same wherever it stands."""
     match value:
         case None:
             return "NULL"
         case bool():
-            return "true" if value else "false"
+            return str(value).lower()
         case str():
             return "'" + value.replace("'", "''") + "'"
         case int() | float() | Decimal():
-            digits = format(value, "f") if isinstance(value, Decimal) else repr(value)
-            return f"({digits})" if digits.startswith("-") else digits  # `1-{{ n }}` must not start a comment
+            if isinstance(value, Decimal):
+                digits = format(value, "f")
+            else:
+                digits = repr(value)
+            # `1-{{ n }}` must not start a comment.
+            if digits.startswith("-"):
+                return f"({digits})"
+            return digits
         case datetime():
-            return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value.isoformat(' ')}'"
+            type = "TIMESTAMPTZ" if value.tzinfo else "TIMESTAMP"
+            return f"{type} '{value.isoformat(' ')}'"
         case date():
             return f"DATE '{value.isoformat()}'"
     return "[" + ", ".join(map(literal, value)) + "]"
 
 
 def node_table(name: str) -> str:
-    """How a query reaches an input, output or resource. Qualified, so that a CTE of the same name can't hide it."""
+    """Returns the name by which a query reaches an input, output or resource.
+
+    It is qualified, so that a CTE of the same name can't hide it.
+    """
     return f"temp.{identifier(name)}"
 
 
 def json_object_sql(fields: Sequence[tuple[str, str]], quote: Callable[[str], str]) -> str:
-    """From each key and the SQL of its JSON text. `quote` is the dialect's `literal`."""
+    """Returns SQL for a JSON object, from each key and the SQL of its JSON text. `quote` is the dialect's `literal`."""
     parts = ["'{'"]
-    for position, (name, sql) in enumerate(fields):
-        parts += [quote(("," if position else "") + json.dumps(name, ensure_ascii=False) + ":"), sql]
+    separator = ""
+    for name, sql in fields:
+        key = json.dumps(name, ensure_ascii=False)
+        parts += [quote(f"{separator}{key}:"), sql]
+        separator = ","
     return f"concat({', '.join(parts)}, '}}')"

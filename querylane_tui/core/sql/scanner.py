@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, cast
 
-Kind = Literal["space", "comment", "block_comment", "string", "quoted", "ref", "word", "number", "symbol", "unclosed"]
+TokenKind = Literal[
+    "space", "comment", "block_comment", "string", "quoted", "ref", "word", "number", "symbol", "unclosed"
+]
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
 _TAG = rf"(?:{_LETTER}(?:{_LETTER}|[0-9])*)?"
 
 
 def lexicon_of(string: str, quoted: str, opening: str) -> re.Pattern[str]:
-    """From the patterns of a string, of a quoted name, and of how either starts."""
+    """Builds a dialect's token pattern from its patterns for a string, a quoted name, and the start of either."""
     return re.compile(
         rf"""(?P<space>[\s\ufeff\u200b]+)
           | (?P<comment>--[^\n\r]*)
@@ -39,7 +41,7 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 class Token(NamedTuple):
-    kind: Kind
+    kind: TokenKind
     text: str
     line: int
     start: int
@@ -50,8 +52,10 @@ class Token(NamedTuple):
 
     @property
     def keyword(self) -> str:
-        """Upper-case text for a word or a symbol, and nothing for a token whose text is the user's."""
-        return self.text.upper() if self.kind in ("word", "symbol") else ""
+        """The text of a word or a symbol in upper case. It is empty for a string, a quoted name or a comment."""
+        if self.kind in ("word", "symbol"):
+            return self.text.upper()
+        return ""
 
     @property
     def name(self) -> str:
@@ -60,14 +64,21 @@ class Token(NamedTuple):
 
 
 def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB, *, is_native: bool = False) -> Iterator[Token]:
-    """Every character of `sql` is in exactly one token. `is_native` says that it starts in another database's dialect."""
-    position, line = 0, 1
+    """Splits SQL into tokens that cover every character.
+
+    `is_native` says that the text starts in another database's dialect.
+    """
+    position = 0
+    line = 1
     while match := lexicon.match(sql, position):
-        kind, end = cast(Kind, match.lastgroup), match.end()
+        kind = cast(TokenKind, match.lastgroup)
+        end = match.end()
         if kind == "block_comment":
             kind, end = _block_comment(sql, position)
-        elif kind == "comment" and (directive := _BLOCK_DIRECTIVE.match(match[0])):
-            is_native = directive["on"] is not None
+        elif kind == "comment":
+            directive = _BLOCK_DIRECTIVE.match(match[0])
+            if directive:
+                is_native = directive["on"] is not None
         elif is_native and kind == "symbol":
             kind, end = _native_token(sql, position) or (kind, end)
         text = sql[position:end]
@@ -76,22 +87,26 @@ def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB, *, is_native: bool = Fals
         position = end
 
 
-def _native_token(sql: str, start: int) -> tuple[Kind, int] | None:
-    """A name in backticks, or MySQL's `#` comment.
+def _native_token(sql: str, start: int) -> tuple[TokenKind, int] | None:
+    """Returns the kind and end of a name in backticks, or of MySQL's `#` comment.
 
     Elsewhere `#` is an operator, and which database a connection is depends on the environment.
     So it starts a comment only where an operator can't be meant.
     """
-    if name := _BACKTICKS.match(sql, start):
+    name = _BACKTICKS.match(sql, start)
+    if name:
         return "quoted", name.end()
-    if not (comment := _HASH_COMMENT.match(sql, start)):
+    comment = _HASH_COMMENT.match(sql, start)
+    if not comment:
         return None
     before = sql[sql.rfind("\n", 0, start) + 1 : start].strip()
     has_an_open_quote = any(token.kind == "unclosed" for token in scan(comment[0])) or comment[0].count("`") % 2
-    return ("comment", comment.end()) if before[-1:] in ("", ";", ",", "(") or has_an_open_quote else None
+    if before[-1:] in ("", ";", ",", "(") or has_an_open_quote:
+        return "comment", comment.end()
+    return None
 
 
-def _block_comment(sql: str, start: int) -> tuple[Kind, int]:
+def _block_comment(sql: str, start: int) -> tuple[TokenKind, int]:
     depth = 0
     for edge in _COMMENT_EDGE.finditer(sql, start):
         depth += 1 if edge[0] == "/*" else -1
@@ -101,5 +116,5 @@ def _block_comment(sql: str, start: int) -> tuple[Kind, int]:
 
 
 def nesting(token: Token) -> int:
-    """How a token changes the depth of brackets."""
+    """Returns 1 for an opening bracket, -1 for a closing one, and 0 for any other token."""
     return (token.keyword in ("(", "[", "{")) - (token.keyword in (")", "]", "}"))

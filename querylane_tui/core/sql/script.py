@@ -6,10 +6,10 @@ from typing import Literal
 
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
+from querylane_tui.core.sql.node_kinds import TRANSFORM, NodeKind
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token
 
-NodeKind = Literal["source", "transform", "export"]
 BUILT_IN_NAMES = ("run_date", "environment")
 BARE_OUTPUT = "result"
 MESSAGE_EXAMPLE = "SELECT 'warning' AS level, 'some text' AS message"
@@ -21,11 +21,11 @@ class Block:
 
     role: Literal["output", "write", "message", "test"]
     name: str
-    """For a message block, its number from 1."""
+    """The name of an output or a test. A message block has its number, from 1."""
     line: int
     severity: Literal["error", "warning"] = "error"
     connection: str | None = None
-    """The connection parameter, for an output that runs there in that database's own dialect."""
+    """For an output that runs in a database's own dialect, the parameter that names the connection."""
     tokens: list[Token] = field(default_factory=list)
 
     @property
@@ -34,24 +34,26 @@ class Block:
 
     @property
     def title(self) -> str:
-        return {"message": f"Message block {self.name}", "write": "The write"}.get(
-            self.role, f"{self.role.capitalize()} {self.name}"
-        )
+        if self.role == "message":
+            return f"Message block {self.name}"
+        if self.role == "write":
+            return "The write"
+        return f"{self.role.capitalize()} {self.name}"
 
 
 @dataclass
 class Script:
     file: str
     dialect: Dialect = DUCKDB
-    kind: NodeKind = "transform"
+    kind: NodeKind = TRANSFORM
     label: str = ""
     description: str = ""
     inputs: dict[str, int] = field(default_factory=dict)
-    """Each input's name and line."""
+    """The line on which each input is declared, by name."""
     params: dict[str, Param] = field(default_factory=dict)
     blocks: list[Block] = field(default_factory=list)
     code: str = ""
-    """The text without what only labels it: the part that a result depends on."""
+    """The text without its label and description. A result is stale when this changes."""
     problems: list[Problem] = field(default_factory=list)
 
     @property
@@ -62,30 +64,37 @@ class Script:
     def names(self) -> list[str]:
         return [*self.inputs, *self.params, *self.outputs]
 
+    def param_of(self, token: Token) -> Param | None:
+        """Returns the parameter that a `{{ name }}` token stands for, if it is one."""
+        if token.kind != "ref":
+            return None
+        return self.params.get(token.name)
+
     def built_in(self, token: Token) -> tuple[str, str] | None:
-        """The name and date format of a `{{ run_date:%Y }}` or `{{ environment }}`, unless the node has its own of that name."""
+        """Returns the name and date format of a `{{ run_date:%Y }}` or `{{ environment }}`.
+
+        Returns None for any other token, and where the node declares that name itself.
+        """
+        if token.kind != "ref":
+            return None
         name, _, format = (part.strip() for part in token.name.partition(":"))
-        is_one = (
-            token.kind == "ref"
-            and name in BUILT_IN_NAMES
-            and name not in self.names
-            and (name == "run_date" or not format)
-        )
-        return (name, format) if is_one else None
+        if name not in BUILT_IN_NAMES or name in self.names:
+            return None
+        if format and name != "run_date":
+            return None
+        return name, format
 
     @cached_property
     def built_ins_used(self) -> set[str]:
-        return {
-            found[0]
-            for block in self.blocks
-            for token in block.tokens
-            if token.kind == "ref" and (found := self.built_in(token))
-        }
+        refs = (token for block in self.blocks for token in block.tokens if token.kind == "ref")
+        return {name for name, _ in filter(None, map(self.built_in, refs))}
 
     def outputs_visible_to(self, block: Block) -> list[str]:
         """An output reads the outputs above it; a message or a test reads them all."""
         outputs = self.outputs
-        return outputs[: outputs.index(block.name)] if block.role == "output" else outputs
+        if block.role == "output":
+            return outputs[: outputs.index(block.name)]
+        return outputs
 
     def complain(self, line: int, text: str) -> None:
         self.problems.append(Problem(self.file, line, text))

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from querylane_tui.core.connectors.databases.driver import connect
+from querylane_tui.core.connectors.databases.database_type import connect
 from querylane_tui.core.run.control import Control
 from querylane_tui.store.locks import taking_turns
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from querylane_tui.core.connectors.files.tables import SheetTable
+from querylane_tui.core.connectors.formats.tables import SheetTable
 
 PLAIN = "sku,shop,price,sold\n7,Crêpe ½ €,2150.75,2026-11-30\n8,Peña,-3.10,2026-02-03\n"
 ROWS = [

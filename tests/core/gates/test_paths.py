@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querylane_tui.core.gates.paths import parse_path
+from querylane_tui.core.sql.paths import parse_path
 
 KEYS = st.text(st.characters(exclude_characters=".[]"), min_size=1, max_size=4)
 

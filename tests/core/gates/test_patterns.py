@@ -7,8 +7,8 @@ import duckdb
 import pytest
 from regress import Regex
 
-from querylane_tui.core.gates import backtracking
-from querylane_tui.core.gates.patterns import split_halves, translate
+from querylane_tui.core.sql import backtracking
+from querylane_tui.core.sql.patterns import split_halves, translate
 from querylane_tui.core.sql.quoting import literal
 from tests.sandbox import LONG_RUN, column, require
 

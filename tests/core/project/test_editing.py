@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querylane_tui.core.project import edits
-from querylane_tui.core.project.changes import Change, ChangedOutside
-from querylane_tui.core.project.toml_editor import TomlEditor
+from querylane_tui.core.editing import edits
+from querylane_tui.core.editing.changes import Change, ChangedOutside
+from querylane_tui.core.editing.toml_editor import TomlEditor
 
 COMMENTED = """# About the job
 

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from querylane_tui.core.connectors.files.tables import SheetTable
+from querylane_tui.core.connectors.formats.tables import SheetTable
 from querylane_tui.core.problems import InvalidProject
 from tests.sandbox import outcomes, until
 

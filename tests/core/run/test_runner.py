@@ -139,7 +139,7 @@ def test_a_stepping_run_waits_after_each_node(box):
     ],
 )
 def test_cancelling_ends_any_work_and_fails_nothing(box, monkeypatch, sql, checks):
-    monkeypatch.setattr(graph.GraphRun._some_of, "__defaults__", (float("inf"),))  # the work must really end
+    monkeypatch.setattr(graph.GraphRun._wait_for_any, "__defaults__", (float("inf"),))  # the work must really end
     box.add("it", sql, checks=checks)
     box.add("next", "-- @input it\nFROM {{ it }}")
     control = Control()

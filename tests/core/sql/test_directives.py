@@ -37,7 +37,7 @@ def test_every_directive_is_read():
         "-- @output first\nSELECT 1;\n-- @test sane: warning\nSELECT 2\n-- @message\nSELECT 3;;\n-- @test other\nSELECT 4",
         "x.sql",
     )
-    assert (script.problems, script.kind, script.label, script.description) == (
+    assert (script.problems, script.kind.name, script.label, script.description) == (
         [],
         "source",
         "Big spenders",

@@ -1,6 +1,5 @@
 """A DuckDB file, in an instance of its own. Rows cross in a DuckDB file, so every type is kept."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +9,11 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, Slot, TableName, file_of
-from querylane_tui.core.engines.duck.attachments import files_of
-from querylane_tui.core.engines.duck.cursor import Cursor, explain, open_instance
-from querylane_tui.core.engines.duck.values import LISTS, members
-from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, TableName, TargetColumn, file_of
+from querylane_tui.core.local.attachments import files_of
+from querylane_tui.core.local.cursor import Cursor, explain, open_instance
+from querylane_tui.core.local.values import LISTS, decimal_size, members
+from querylane_tui.core.sql.quoting import Scalar, identifier, literal
 
 _WIDER = {
     **dict.fromkeys(["tinyint", "smallint", "integer", "utinyint", "usmallint", "uinteger"], "BIGINT"),
@@ -39,23 +38,25 @@ class DuckFile(Driver):
         self._db = open_instance(
             scratch / f"spill-{id(self)}", folders=[scratch], files=files_of(path), durable=writable
         )
-        # Under its own name, by which its views may know it.
-        name = identifier(path.stem if path.stem.lower() not in ("main", "temp", "system", "memory") else "file")
-        self._db.execute(
-            f"ATTACH {literal(str(path))} AS {name} (TYPE duckdb{'' if writable else ', READ_ONLY'}); USE {name}"
-        )
+        # Attach the file under its own name, because its views may refer to that.
+        is_reserved = path.stem.lower() in ("main", "temp", "system", "memory")
+        name = identifier("file" if is_reserved else path.stem)
+        options = "TYPE duckdb" if writable else "TYPE duckdb, READ_ONLY"
+        self._db.execute(f"ATTACH {literal(str(path))} AS {name} ({options}); USE {name}")
         if writable:
             self._db.execute("BEGIN")
 
     @staticmethod
     def explain(error: Exception) -> str:
-        return explain(error)[0] if isinstance(error, duckdb.Error) else str(error)
+        if isinstance(error, duckdb.Error):
+            return explain(error)[0]
+        return str(error)
 
     def tables(self) -> list[TableName]:
         query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog = current_database() ORDER BY ALL"
         return [TableName(*row) for row in self._db.execute(query).fetchall()]
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+    def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         attach, name = _attaching(file)
         self._db.execute(attach)
         self._db.execute(f"CREATE TABLE {name}.rows AS {sql}", parameters)
@@ -63,13 +64,16 @@ class DuckFile(Driver):
         cursor.run(f"{attach} (READ_ONLY)")
         return Fetched(f"FROM {name}.rows")
 
-    def slots(self, table: TableName) -> list[Slot]:
-        relation = self._db.sql(f"FROM {self.spell(table)}")
-        return [Slot(name, str(type), type) for name, type in zip(relation.columns, relation.types, strict=True)]
+    def target_columns(self, table: TableName) -> list[TargetColumn]:
+        relation = self._db.sql(f"FROM {self.quote_table(table)}")
+        return [
+            TargetColumn(name, str(type), type) for name, type in zip(relation.columns, relation.types, strict=True)
+        ]
 
     def type_for(self, type: DuckDBPyType, key_columns: int) -> str:
-        if type.id == "decimal":
-            digits, places = map(int, re.findall(r"\d+", str(type)))
+        size = decimal_size(type)
+        if size:
+            digits, places = size
             return f"DECIMAL(38,{max(places, min(10, 38 - digits + places))})"
         if type.id in LISTS:
             return f"{self.type_for(members(type)[0][1], 0)}[]"
@@ -82,19 +86,19 @@ class DuckFile(Driver):
     def load(self, table: str, load: Load) -> None:
         attach, name = _attaching(load.file)
         values = ", ".join(
-            f"CAST({value} AS {slot.model}) AS {identifier(slot.name)}" for value, _, slot in load.columns
+            f"CAST({value} AS {target.duckdb_type}) AS {identifier(target.name)}" for value, _, target in load.columns
         )
         load.cursor.run(attach)
         load.cursor.run(f"CREATE TABLE {name}.rows AS SELECT {values} FROM {load.source}")
         load.cursor.run(f"CHECKPOINT {name}; DETACH {name}")
         self._db.execute(f"{attach} (READ_ONLY); INSERT INTO {table} BY NAME FROM {name}.rows")
 
-    def finish_table(self, table: TableName, slots: Sequence[Slot]) -> list[str]:
+    def finish_table(self, table: TableName, target_columns: Sequence[TargetColumn]) -> list[str]:
         """Moves a sequence past the ids that were written, or the next row without one would clash."""
-        written = {slot.name for slot in slots}
+        written = {target.name for target in target_columns}
         for column, sequence, following in self._db.execute(_SEQUENCES, list(table)).fetchall():
             if column in written:
-                last = f"SELECT max(TRY_CAST({identifier(column)} AS BIGINT)) AS id FROM {self.spell(table)}"
+                last = f"SELECT max(TRY_CAST({identifier(column)} AS BIGINT)) AS id FROM {self.quote_table(table)}"
                 self.ask(f"SELECT setval({literal(sequence)}, id) FROM ({last}) WHERE id >= {following}")
         return []
 
@@ -104,7 +108,7 @@ class DuckFile(Driver):
     def execute(self, sql: str) -> int:
         return max(self._db.execute(sql).rowcount, 0)
 
-    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+    def ask(self, sql: str, parameters: Sequence[Scalar] = ()) -> Sequence[tuple[Any, ...]]:
         return self._db.execute(sql, parameters).fetchall()
 
     def commit(self) -> None:

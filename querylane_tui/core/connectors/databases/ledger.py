@@ -1,12 +1,13 @@
-"""The table in which a database notes each export's last append, in the same transaction as the rows."""
+"""The ledger: a table in which a database notes each export's last append, in the same transaction as the rows."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName
-from querylane_tui.core.connectors.tickets import Entry, TableFacts
-from querylane_tui.core.engines.duck.values import INTEGERS, kind_of
+from querylane_tui.core.connectors.journal import Entry, TableFacts
+from querylane_tui.core.local.values import INTEGERS, kind_of
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import Scalar
 
 LEDGER = "querylane_ledger"
 _COLUMNS = (
@@ -18,28 +19,29 @@ _COMPARED_COLUMNS = 12
 
 
 class NoLedger(NodeError):
-    """This user can't create, read or write it."""
+    """This user can't create, read or write the ledger."""
 
 
 class Ledger:
-    """Of the schema that a table is in. Use it inside `driver.working`."""
+    """The ledger of one schema. Use it inside `driver.working`."""
 
     def __init__(self, driver: Driver, schema: str) -> None:
         self._driver = driver
         self._name = TableName(schema, LEDGER)
-        self._table = driver.spell(self._name)
+        self._table = driver.quote_table(self._name)
         self._exists = self._name in driver.tables()
 
     def entries(self) -> list[Entry]:
-        """Raises NoLedger."""
+        """Returns the ledger's rows. Raises NoLedger."""
         if not self._exists:
             return []
         rows = self._try(f"SELECT {', '.join(Entry._fields)} FROM {self._table}")
         return [Entry(*row)._replace(writes=int(row[7])) for row in rows]
 
     def write(self, entry: Entry, *, is_new: bool) -> None:
-        """Raises NoLedger."""
-        driver, mark = self._driver, self._driver.placeholder
+        """Adds or updates an account's row, and creates the ledger if it is missing. Raises NoLedger."""
+        driver = self._driver
+        mark = self._driver.placeholder
         if not self._exists:
             try:
                 with driver.trying():
@@ -56,7 +58,7 @@ class Ledger:
             changes = ", ".join(f"{name} = {mark}" for name in Entry._fields[1:])
             self._try(f"UPDATE {table} SET {changes} WHERE account = {mark}", (*entry[1:], entry.account))
 
-    def _try(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+    def _try(self, sql: str, parameters: Sequence[Scalar] = ()) -> Sequence[tuple[Any, ...]]:
         try:
             with self._driver.trying():
                 return self._driver.ask(sql, parameters)
@@ -76,18 +78,22 @@ def facts_of(driver: Driver, table: TableName, load: Load, entries: Sequence[Ent
     return TableFacts(
         f"{table} on {driver.name}",
         entries,
-        is_empty=lambda: not _finds(driver, f"SELECT 1 FROM {driver.spell(table)} LIMIT 1", []),
+        is_empty=lambda: not _finds(driver, f"SELECT 1 FROM {driver.quote_table(table)} LIMIT 1", []),
         has_some_of_the_rows=lambda: _has_some_of(driver, table, load),
     )
 
 
 def _has_some_of(driver: Driver, table: TableName, load: Load) -> bool:
-    """Goes by whole numbers and text alone, since a time may be that of the load. Without any, it can't say no."""
+    """Whether the table may have some of the rows already.
+
+    It compares whole numbers and text only, since a time may be the time of the load. Without any such column, the
+    answer is yes.
+    """
     compared = [
-        (value, driver.beside_parameters(driver.quote(slot.name)))
-        for value, type, slot in load.columns
-        if (type.id in INTEGERS and slot.model is not None and slot.model.id in INTEGERS)
-        or (kind_of(type) == "varchar" and driver.is_text(slot) and "json" not in slot.declared.lower())
+        (value, driver.beside_parameters(driver.quote(target.name)))
+        for value, type, target in load.columns
+        if (type.id in INTEGERS and target.duckdb_type is not None and target.duckdb_type.id in INTEGERS)
+        or (kind_of(type) == "varchar" and driver.is_text(target) and "json" not in target.declared.lower())
     ][:_COMPARED_COLUMNS]
     if not compared:
         return True
@@ -100,12 +106,17 @@ def _has_some_of(driver: Driver, table: TableName, load: Load) -> bool:
             for value, (_, name) in zip(row, compared, strict=True)
         )
         alternatives.append(f"({' AND '.join(tests)})")
-    query = f"SELECT 1 FROM {driver.beside_parameters(driver.spell(table))} WHERE {' OR '.join(alternatives)} LIMIT 1"
+    query = (
+        f"SELECT 1 FROM {driver.beside_parameters(driver.quote_table(table))} WHERE {' OR '.join(alternatives)} LIMIT 1"
+    )
     return _finds(driver, query, [value for row in rows for value in row if value is not None])
 
 
-def _finds(driver: Driver, query: str, parameters: Sequence[Any]) -> bool:
-    """A table that this user may not read may hold anything."""
+def _finds(driver: Driver, query: str, parameters: Sequence[Scalar]) -> bool:
+    """Whether the query has a row.
+
+    A table that this user may not read could hold anything, so an error counts as yes.
+    """
     try:
         with driver.trying():
             return bool(driver.ask(query, parameters))

@@ -2,15 +2,14 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
-from querylane_tui.core.connectors.databases.driver import Driver, Load, Reference, Slot, TableName
+from querylane_tui.core.connectors.databases.driver import Driver, Load, Reference, TableName, TargetColumn
 from querylane_tui.core.problems import NodeError
 
 
-def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[Slot]) -> None:
-    written = {slot.name for _, _, slot in load.columns}
-    changed = written - {slot.name for slot in key}
+def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn]) -> None:
+    written = {target.name for _, _, target in load.columns}
+    changed = written - {target.name for target in key}
     references = [
         each for each in driver.references_to(table) if each.acts_on_update and changed & set(each.parent_columns)
     ]
@@ -22,19 +21,24 @@ def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[Slot
 
 
 def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
-    """The rows that other tables refer to are updated, since deleting them would be refused or would cascade."""
+    """Replaces the table's rows.
+
+    Rows that other tables refer to are updated in place, since deleting them would be refused or would cascade.
+    """
     _refuse_cascades_behind(driver, table, deletes=True)
     references = [each for each in driver.references_to(table) if each.child != table]
     if any(each.acts_on_delete or each.acts_on_update for each in references):
         driver.hold_rows(table)
     in_use = [each for each in references if _is_in_use(driver, each)]
-    slots = {slot.name: slot for _, _, slot in load.columns}
+    target_columns = {target.name: target for _, _, target in load.columns}
     cascading = [each for each in in_use if each.acts_on_delete]
-    for name in cascading[0].parent_columns if cascading else ():
-        if name not in slots:
-            raise NodeError(f"{_would_change(table, cascading[0])} Write the column {name} too, or upsert.")
-    if leading := cascading or [each for each in in_use if slots.keys() >= set(each.parent_columns)]:
-        merge = _Merge(driver, table, load, [slots[name] for name in leading[0].parent_columns], in_use)
+    if cascading:
+        unwritten = [name for name in cascading[0].parent_columns if name not in target_columns]
+        if unwritten:
+            raise NodeError(f"{_would_change(table, cascading[0])} Write the column {unwritten[0]} too, or upsert.")
+    leading = cascading or [each for each in in_use if target_columns.keys() >= set(each.parent_columns)]
+    if leading:
+        merge = _Merge(driver, table, load, [target_columns[name] for name in leading[0].parent_columns], in_use)
         merge.delete_others()
         merge.update_and_insert()
     else:
@@ -42,8 +46,9 @@ def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
 
 
 def _delete_and_insert(driver: Driver, table: TableName, load: Load) -> None:
-    """Not TRUNCATE, which readers would see and MySQL would commit."""
-    spelled, is_filtered = driver.spell(table), driver.is_filtered(table)
+    """Replaces every row. It doesn't use TRUNCATE, which readers would see and MySQL would commit."""
+    spelled = driver.quote_table(table)
+    is_filtered = driver.is_filtered(table)
     driver.delete(f"DELETE FROM {spelled}")
     if is_filtered and driver.ask(f"SELECT 1 FROM {spelled} LIMIT 1"):
         raise NodeError(f"{driver.name} doesn't let this user delete every row of {table}.")
@@ -57,14 +62,14 @@ def _delete_and_insert(driver: Driver, table: TableName, load: Load) -> None:
 def _is_in_use(driver: Driver, reference: Reference) -> bool:
     filled = " AND ".join(f"{driver.quote(name)} IS NOT NULL" for name in reference.columns)
     return not reference.is_readable or bool(
-        driver.ask(f"SELECT 1 FROM {driver.spell(reference.child)} WHERE {filled} LIMIT 1")
+        driver.ask(f"SELECT 1 FROM {driver.quote_table(reference.child)} WHERE {filled} LIMIT 1")
     )
 
 
 def _refuse_cascades_behind(
     driver: Driver, table: TableName, *, deletes: bool, changed: set[str] | None = None
 ) -> None:
-    """Through a view, we can't tell which of a table's rows are ours."""
+    """Refuses a write through a view that could cascade, because we can't tell which rows of its tables are ours."""
     behind = driver.tables_behind(table)
     for base in behind:
         for reference in driver.references_to(base):
@@ -79,16 +84,19 @@ def _would_change(table: TableName, reference: Reference) -> str:
 
 
 class _Merge:
-    """Goes through a temporary table `s`, so that the table `t` needs no unique index and no other key counts."""
+    """Merges rows into the table `t` through a temporary table `s`.
+
+    So `t` needs no unique index, and its other keys play no part.
+    """
 
     def __init__(
-        self, driver: Driver, table: TableName, load: Load, key: Sequence[Slot], references: Sequence[Reference]
+        self, driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], references: Sequence[Reference]
     ) -> None:
         self._driver = driver
         self._name = table
-        self._table = driver.spell(table)
+        self._table = driver.quote_table(table)
         self._staged = driver.quote(f"querylane_{secrets.token_hex(4)}")
-        self._slots = [slot for _, _, slot in load.columns]
+        self._target_columns = [target for _, _, target in load.columns]
         self._key = key
         self._key_names = self._quoted(key)
         self._references = references
@@ -97,7 +105,7 @@ class _Merge:
         self._unmatched = (
             f"{self._staged} AS s LEFT JOIN {self._table} AS t ON {self._matching} WHERE t.{self._key_names[0]} IS NULL"
         )
-        driver.stage(self._staged, self._table, self._quoted(self._slots), key)
+        driver.stage(self._staged, self._table, self._quoted(self._target_columns), key)
         driver.load(self._staged, load)
         self._refuse_keys_taken_for_one()
 
@@ -110,18 +118,22 @@ class _Merge:
 
     def update_and_insert(self) -> None:
         driver = self._driver
-        others = [slot for slot in self._slots if slot not in self._key]
+        others = [target for target in self._target_columns if target not in self._key]
         self._refuse_changes_of(others)
         is_filtered = driver.is_filtered(self._name)
-        if updated := self._quoted([slot for slot in others if not slot.is_fixed]):
-            due = driver.ask(f"SELECT count(*) FROM {self._pairs}")[0][0] if is_filtered else 0
+        updated = self._quoted([target for target in others if not target.is_fixed])
+        if updated:
+            if is_filtered:
+                due = driver.ask(f"SELECT count(*) FROM {self._pairs}")[0][0]
+            else:
+                due = 0
             done = driver.execute(driver.update_from(self._table, self._staged, updated, self._matching))
             if done < int(due):
                 raise NodeError(f"{driver.name} doesn't let this user update every row of {self._name} that it sees.")
-        names = self._quoted([slot for slot in self._slots if not slot.is_computed])
+        names = self._quoted([target for target in self._target_columns if not target.is_computed])
         new_rows = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched}"
         driver.execute(driver.insert_from(self._table, names, new_rows))
-        if is_filtered or any(slot.is_computed for slot in self._key):
+        if is_filtered or any(target.is_computed for target in self._key):
             for row in driver.ask(f"SELECT {self._key_of('s')} FROM {self._unmatched} LIMIT 1"):
                 raise NodeError(
                     f"The row whose {self._shown(row)} isn't in {self._name} once it is written,"
@@ -129,8 +141,12 @@ class _Merge:
                 )
 
     def _refuse_keys_taken_for_one(self) -> None:
-        """A collation may take `abc` for `ABC`, and one of the two rows would then get the other's values."""
-        driver, listed = self._driver, ", ".join(self._key_names)
+        """Refuses keys that a collation takes for one, such as `abc` and `ABC`.
+
+        One of the rows would get the other's values.
+        """
+        driver = self._driver
+        listed = ", ".join(self._key_names)
         advice = "Make such keys the same, or give the column a collation that tells them apart."
         filled = " AND ".join(f"{name} IS NOT NULL" for name in self._key_names)
         keys = driver.staged_keys(self._staged, self._table, self._key_names)
@@ -138,25 +154,28 @@ class _Merge:
             f"SELECT {listed} FROM {keys} WHERE {filled} GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
         ):
             raise NodeError(f"For {self._name}, the {self._shown(row)} in more than one row. {advice}")
-        texts = self._quoted([slot for slot in self._key if driver.is_text(slot)])
+        texts = self._quoted([target for target in self._key if driver.is_text(target)])
         if not texts:
             return
         differ = " OR ".join(driver.differ(f"t.{name}", f"s.{name}") for name in texts)
         for row in driver.ask(
             f"SELECT {self._key_of('s')}, {self._key_of('t')} FROM {self._pairs} WHERE {differ} LIMIT 1"
         ):
-            ours, theirs = row[: len(self._key)], row[len(self._key) :]
+            ours = row[: len(self._key)]
+            theirs = row[len(self._key) :]
             raise NodeError(f"The {self._shown(ours)}, which {self._name} takes for its {_listed(theirs)}. {advice}")
 
-    def _refuse_changes_of(self, others: Sequence[Slot]) -> None:
-        """Of the values that other tables refer to, and of those that the database keeps as they are."""
+    def _refuse_changes_of(self, others: Sequence[TargetColumn]) -> None:
+        """Refuses to change the values that other tables refer to, and those that the database keeps fixed."""
         for reference in self._references:
-            referred = [slot for slot in others if slot.name in reference.parent_columns]
+            referred = [target for target in others if target.name in reference.parent_columns]
             if referred and reference.acts_on_update:
                 self._refuse_cascade(reference, self._pairs, self._changes(referred), "which the new rows change")
-        for slot in others:
-            if slot.is_fixed and self._driver.ask(f"SELECT 1 FROM {self._pairs} WHERE {self._changes([slot])} LIMIT 1"):
-                raise NodeError(f"The {slot.name} of a row in {self._name} can't be changed. Leave that column out.")
+        for target in others:
+            if target.is_fixed and self._driver.ask(
+                f"SELECT 1 FROM {self._pairs} WHERE {self._changes([target])} LIMIT 1"
+            ):
+                raise NodeError(f"The {target.name} of a row in {self._name} can't be changed. Leave that column out.")
 
     def _refuse_cascade(self, reference: Reference, rows: str, is_affected: str, why: str) -> None:
         quote = self._driver.quote
@@ -165,29 +184,30 @@ class _Merge:
             refers = " AND ".join(
                 f"{key} = c.{quote(own)}" for key, own in zip(referred, reference.columns, strict=True)
             )
-            rows += f" JOIN {self._driver.spell(reference.child)} AS c ON {refers}"
+            rows += f" JOIN {self._driver.quote_table(reference.child)} AS c ON {refers}"
         for row in self._driver.ask(f"SELECT {', '.join(referred)} FROM {rows} WHERE {is_affected} LIMIT 1"):
             columns = ", ".join(reference.parent_columns)
             raise NodeError(f"{_would_change(self._name, reference)} One is {columns} {_listed(row)}, {why}.")
 
-    def _changes(self, slots: Sequence[Slot]) -> str:
+    def _changes(self, target_columns: Sequence[TargetColumn]) -> str:
         changes = []
-        for slot, name in zip(slots, self._quoted(slots), strict=True):
-            differs = (
-                self._driver.differ(f"t.{name}", f"s.{name}") if self._driver.is_text(slot) else f"t.{name} <> s.{name}"
-            )
+        for target, name in zip(target_columns, self._quoted(target_columns), strict=True):
+            if self._driver.is_text(target):
+                differs = self._driver.differ(f"t.{name}", f"s.{name}")
+            else:
+                differs = f"t.{name} <> s.{name}"
             changes.append(f"s.{name} IS NULL OR {differs}")
         return f"({' OR '.join(changes)})"
 
     def _key_of(self, alias: str) -> str:
         return ", ".join(f"{alias}.{name}" for name in self._key_names)
 
-    def _shown(self, key: Sequence[Any]) -> str:
-        return f"key ({', '.join(slot.name for slot in self._key)}) is {_listed(key)}"
+    def _shown(self, key: Sequence[object]) -> str:
+        return f"key ({', '.join(target.name for target in self._key)}) is {_listed(key)}"
 
-    def _quoted(self, slots: Sequence[Slot]) -> list[str]:
-        return [self._driver.quote(slot.name) for slot in slots]
+    def _quoted(self, target_columns: Sequence[TargetColumn]) -> list[str]:
+        return [self._driver.quote(target.name) for target in target_columns]
 
 
-def _listed(values: Sequence[Any]) -> str:
+def _listed(values: Sequence[object]) -> str:
     return ", ".join(f"'{value}'" for value in values)

@@ -26,7 +26,7 @@ _REFUSING_RULES = ("RESTRICT", "NO ACTION")
 _QUALIFIED_NAME = re.compile(r"`((?:[^`]|``)+)`\.`((?:[^`]|``)+)`")
 
 
-class Catalog:
+class MySqlCatalog:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
 
@@ -51,7 +51,10 @@ class Catalog:
         return found
 
     def shows_every_key(self) -> bool:
-        """It hides those of the tables on which the user has no privilege."""
+        """Whether this user sees every foreign key.
+
+        The server hides those of tables on which the user has no privilege.
+        """
         is_ours = "replace(grantee, %s, '') = current_user()"
         query = f"SELECT 1 FROM information_schema.user_privileges WHERE {is_ours} AND privilege_type = 'DELETE'"
         return bool(self._ask(query, ["'"]))
@@ -61,7 +64,11 @@ class Catalog:
         return next((definition or "" for (definition,) in self._ask(query, table)), None)
 
     def tables_behind(self, table: TableName) -> list[TableName]:
-        """The server stores a view with each table's name in full. An alias with its column is no table, and harms nothing."""
+        """Returns the tables that a view reads.
+
+        The server stores a view with each table's name in full. An alias with its column matches too, and harms
+        nothing.
+        """
         found: set[TableName] = set()
         pending = [table]
         while pending:
@@ -75,7 +82,7 @@ class Catalog:
         return "ON" in self._variables("sql_require_primary_key", "innodb_force_primary_key")
 
     def logs_statements(self) -> bool:
-        """Such a server refuses to write under READ COMMITTED."""
+        """Whether the server's binary log holds statements. Such a server refuses to write under READ COMMITTED."""
         return self._variables("log_bin", "binlog_format") == {"ON", "STATEMENT"}
 
     def _variables(self, *names: str) -> set[str]:

@@ -55,7 +55,7 @@ FROM pg_attribute JOIN pg_sequence ON seqrelid IN (
 WHERE attrelid = %s::regclass AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype)"""
 
 
-class Catalog:
+class PostgresCatalog:
     def __init__(self, db: psycopg.Connection[Any]) -> None:
         self._db = db
 
@@ -63,7 +63,9 @@ class Catalog:
         return self._value("SELECT current_schemas(false)::text[]") or ["public"]
 
     def columns(self, table: str) -> list[tuple[str, int, int, str, bool, bool]]:
-        """Each one's name, type, modifier and declared type, and whether it is computed or a strict identity."""
+        """Returns each column's name, type, modifier and declared type, and whether it is computed or a strict
+        identity.
+        """
         return self._db.execute(_COLUMNS, [table]).fetchall()
 
     def references_to(self, table: str) -> list[Reference]:
@@ -78,7 +80,10 @@ class Catalog:
         return bool(self._value(query, table))
 
     def advance_sequences(self, table: str, columns: Sequence[str] | None) -> list[str]:
-        """Past the ids that were written, or the next row without one would clash. None means every column."""
+        """Moves sequences past the ids that were written, or the next row without an id would clash.
+
+        `columns` is None for every column.
+        """
         notes = []
         for column, sequence, step, start, least, most, can_set, can_read, sees_ids in self._db.execute(
             _SEQUENCES, [table]
@@ -87,8 +92,11 @@ class Catalog:
                 continue
             name = identifier(column)
             ids = f"FROM {table} WHERE {name} BETWEEN {least} AND {most}"
-            furthest = self._value(f"SELECT {'max' if step > 0 else 'min'}({name})::bigint {ids}")
-            last = self._value("SELECT pg_sequence_last_value(%s::regclass)", sequence) if can_read else None
+            end = "max" if step > 0 else "min"
+            furthest = self._value(f"SELECT {end}({name})::bigint {ids}")
+            last = None
+            if can_read:
+                last = self._value("SELECT pg_sequence_last_value(%s::regclass)", sequence)
             following = start if last is None else last + step
             if furthest is None or (furthest - following) * step < 0:
                 continue

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from querylane_tui.core.connectors.casts import PLAIN_NUMBER
 from querylane_tui.core.connectors.databases.driver import Fetched
-from querylane_tui.core.connectors.files.header import unique_names
-from querylane_tui.core.connectors.files.proof import decimal_type, size_questions
-from querylane_tui.core.connectors.files.spellings import DECIMAL, DOUBLE, VALUE
-from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.connectors.formats.proof import decimal_type, size_questions
+from querylane_tui.core.connectors.formats.spellings import DECIMAL, DOUBLE, VALUE
+from querylane_tui.core.local.casts import PLAIN_NUMBER
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.sql.quoting import identifier, literal
 
 NULL = "\\N"
@@ -18,8 +18,8 @@ _USUAL_LINE_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How a column's text becomes its value."""
+class Conversion:
+    """How a column's text is converted to its value."""
 
     type: str
     """A DuckDB type, or ANY_NUMBER for the DECIMAL that holds all the values."""
@@ -33,19 +33,25 @@ class Reading:
         return f"CAST({self.prepare.replace(VALUE, text)} AS {self.type})"
 
 
-TEXT = Reading("VARCHAR")
-BYTES = Reading("BLOB", f"unhex(substr({VALUE}, 3))")
-"""From `\\x` and hex digits."""
+TEXT = Conversion("VARCHAR")
+BYTES = Conversion("BLOB", f"unhex(substr({VALUE}, 3))")
+"""Reads `\\x` and hex digits."""
+
+
+def _stored_width(width: int) -> int:
+    """A single column gets a constant one after it, which keeps a lone null from being a blank line."""
+    return max(width, 2) if width else 0
 
 
 def header_line(width: int) -> bytes:
-    """DuckDB takes the line end from the first line. A last, constant column keeps a lone null from being a blank line."""
-    return b",".join([b"c"] * (width + (width == 1))) + b"\n"
+    """Returns the spool's first line, from which DuckDB takes the line end."""
+    return b",".join([b"c"] * _stored_width(width)) + b"\n"
 
 
 def write_spool(file: Path, width: int, batches: Iterable[Sequence[Sequence[str | None]]], cursor: Cursor) -> int:
-    """Returns a bound on the longest line's bytes."""
-    longest, end = 0, ",1\n" if width == 1 else "\n"
+    """Writes rows of text to the file. Returns an upper bound on the longest line's bytes."""
+    longest = 0
+    end = ",1\n" if width == 1 else "\n"
     with file.open("w", encoding="utf-8", newline="") as spool:
         spool.write(header_line(width).decode())
         for batch in batches:
@@ -60,7 +66,7 @@ def write_spool(file: Path, width: int, batches: Iterable[Sequence[Sequence[str 
 
 
 def spool_source(file: Path, width: int, longest: int) -> str:
-    columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(width + (width == 1)))
+    columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(_stored_width(width)))
     return (
         f"read_csv({literal(str(file))}, columns = {{{columns}}}, header = true, auto_detect = false, hive_partitioning = false,"
         f""" delim = ',', quote = '"', escape = '"', nullstr = '{NULL}', allow_quoted_nulls = false,"""
@@ -68,43 +74,53 @@ def spool_source(file: Path, width: int, longest: int) -> str:
     )
 
 
-def typed_select(cursor: Cursor, source: str, names: Sequence[str], readings: Sequence[Reading]) -> Fetched:
+def typed_select(cursor: Cursor, source: str, names: Sequence[str], conversions: Sequence[Conversion]) -> Fetched:
     names = unique_names(names)
-    settled = settle(cursor, source, readings)
-    values = [f"{reading.sql(f'c{n}')} AS {identifier(names[n])}" for n, reading in enumerate(settled)]
-    inferred = [name for name, reading in zip(names, readings, strict=True) if reading.type == ANY_NUMBER]
+    settled = settle(cursor, source, conversions)
+    values = [f"{conversion.sql(f'c{n}')} AS {identifier(names[n])}" for n, conversion in enumerate(settled)]
+    inferred = [name for name, conversion in zip(names, conversions, strict=True) if conversion.type == ANY_NUMBER]
     return Fetched(f"SELECT {', '.join(values)} FROM {source}", inferred)
 
 
-def settle(cursor: Cursor, source: str, readings: Sequence[Reading]) -> list[Reading]:
-    """For the columns `c0`, `c1` and so on, the readings that every value fits. One scan, unless one doesn't."""
-    questions = [_questions(f"c{n}", reading) for n, reading in enumerate(readings)]
-    every = [question for asked in questions for question in asked]
+def settle(cursor: Cursor, source: str, conversions: Sequence[Conversion]) -> list[Conversion]:
+    """Returns conversions that every value of the columns `c0`, `c1` and so on fits.
+
+    It takes one scan, unless a value doesn't fit.
+    """
+    aggregates = [_aggregates(f"c{n}", conversion) for n, conversion in enumerate(conversions)]
+    every = [question for asked in aggregates for question in asked]
     answers = iter(cursor.one(f"SELECT {', '.join(every)} FROM {source}") if every else ())
     settled = []
-    for n, reading in enumerate(readings):
-        misfits, *sizes = [next(answers) or 0 for _ in questions[n]] or [0]
+    for n, conversion in enumerate(conversions):
+        misfits, *sizes = [next(answers) or 0 for _ in aggregates[n]] or [0]
         if misfits:
-            reading = _fallback(cursor, source, f"c{n}", reading)
+            conversion = _fallback(cursor, source, f"c{n}", conversion)
         elif sizes:
             whole_digits, places, _ = sizes
-            reading = Reading(decimal_type(whole_digits, max(places, reading.places)) or "VARCHAR", reading.prepare)
-        settled.append(reading)
+            conversion = Conversion(
+                decimal_type(whole_digits, max(places, conversion.places)) or "VARCHAR", conversion.prepare
+            )
+        settled.append(conversion)
     return settled
 
 
-def _questions(text: str, reading: Reading) -> list[str]:
-    prepared = reading.prepare.replace(VALUE, text)
-    if reading.type == ANY_NUMBER:
+def _aggregates(text: str, conversion: Conversion) -> list[str]:
+    prepared = conversion.prepare.replace(VALUE, text)
+    if conversion.type == ANY_NUMBER:
         return [f"count_if(NOT regexp_full_match({text}, '{PLAIN_NUMBER}'))", *size_questions(DECIMAL, prepared)]
-    if reading.doubtful:
-        return [f"count_if({text} IS NOT NULL AND TRY_CAST({prepared} AS {reading.type}) IS NULL)"]
+    if conversion.doubtful:
+        return [f"count_if({text} IS NOT NULL AND TRY_CAST({prepared} AS {conversion.type}) IS NULL)"]
     return []
 
 
-def _fallback(cursor: Cursor, source: str, text: str, reading: Reading) -> Reading:
-    """No DECIMAL holds NaN or infinity. A DOUBLE does, and is taken if it holds every other value too."""
-    if reading.type != ANY_NUMBER and not reading.type.startswith("DECIMAL"):
+def _fallback(cursor: Cursor, source: str, text: str, conversion: Conversion) -> Conversion:
+    """Returns the conversion for a column whose first choice failed.
+
+    No DECIMAL holds NaN or infinity, so DOUBLE is taken if it holds every other value too.
+    """
+    if conversion.type != ANY_NUMBER and not conversion.type.startswith("DECIMAL"):
         return TEXT
     misfits = cursor.run(f"SELECT 1 FROM {source} WHERE NOT {DOUBLE.fits(text)} AND {text} IS NOT NULL LIMIT 1")
-    return TEXT if misfits else Reading("DOUBLE")
+    if misfits:
+        return TEXT
+    return Conversion("DOUBLE")

@@ -11,30 +11,40 @@ from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.connectors.casts import survives
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, Reference, Slot, TableName, file_of
+from querylane_tui.core.connectors.databases.driver import (
+    Driver,
+    Fetched,
+    Load,
+    Reference,
+    TableName,
+    TargetColumn,
+    file_of,
+)
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
     TEXT,
-    Reading,
+    Conversion,
     spool_source,
     typed_select,
     write_spool,
 )
-from querylane_tui.core.connectors.files.header import unique_names
-from querylane_tui.core.connectors.files.spellings import VALUE
-from querylane_tui.core.engines.duck.cursor import BATCH_ROWS, Cursor
-from querylane_tui.core.engines.duck.values import FLOATS, INSTANTS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
+from querylane_tui.core.connectors.formats.spellings import VALUE
+from querylane_tui.core.local.casts import survives
+from querylane_tui.core.local.cursor import BATCH_ROWS, Cursor
+from querylane_tui.core.local.names import unique_names
+from querylane_tui.core.local.values import FLOATS, INSTANTS, INTEGERS, NUMBERS, json_sql, kind_of, text_sql
+from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.core.sql.scanner import scan
 
-_BIGINT, _DOUBLE = DuckDBPyType("BIGINT"), DuckDBPyType("DOUBLE")
+_BIGINT = DuckDBPyType("BIGINT")
+_DOUBLE = DuckDBPyType("DOUBLE")
 _CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 
 
-def _shaped(type: str, pattern: str) -> Reading:
-    return Reading(type, f"CASE WHEN regexp_full_match({VALUE}, '{pattern}') THEN {VALUE} END", doubtful=True)
+def _shaped(type: str, pattern: str) -> Conversion:
+    return Conversion(type, f"CASE WHEN regexp_full_match({VALUE}, '{pattern}') THEN {VALUE} END", doubtful=True)
 
 
 _DECLARED = {
@@ -67,26 +77,31 @@ class Sqlite(Driver):
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
         path = file_of(connection, writable=writable)
-        address = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}"
+        mode = "rwc" if writable else "ro"
+        address = f"{path.as_uri()}?mode={mode}"
         self._db = sqlite3.connect(address, uri=True, timeout=10, isolation_level=None, check_same_thread=False)
         self._db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        self._db.executescript(
-            "PRAGMA foreign_keys = ON; BEGIN IMMEDIATE" if writable else "PRAGMA query_only = ON; BEGIN"
-        )
+        if writable:
+            self._db.executescript("PRAGMA foreign_keys = ON; BEGIN IMMEDIATE")
+        else:
+            self._db.executescript("PRAGMA query_only = ON; BEGIN")
 
     def tables(self) -> list[TableName]:
         query = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY 1"
         return [TableName("main", name) for (name,) in self._db.execute(query)]
 
     def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
-        declared = [slot.declared for slot in self.slots(table)]
-        return self._fetch(f"SELECT * FROM {self.spell(table)}", (), declared, cursor, file)
+        declared = [target.declared for target in self.target_columns(table)]
+        return self._fetch(f"SELECT * FROM {self.quote_table(table)}", (), declared, cursor, file)
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+    def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         return self._fetch(sql, list(map(_bound, parameters)), self._declared_in(sql), cursor, file)
 
     def _declared_in(self, sql: str) -> list[str]:
-        """The declared types of a query's columns, which say what an empty one is. Only a view tells them."""
+        """Returns the declared types of a query's columns, which say what an empty column is.
+
+        SQLite tells them only for a view.
+        """
         unbound = "".join("NULL" if token.keyword == "?" else token.text for token in scan(sql, is_native=True))
         self._db.execute("PRAGMA query_only = OFF")  # the file itself is still open only for reading
         try:
@@ -99,11 +114,10 @@ class Sqlite(Driver):
         finally:
             self._db.execute("DROP VIEW IF EXISTS temp.querylane_query")
             self._db.execute("PRAGMA query_only = ON")
-        # Dates stay the text that the query's own comparisons go by, and truth values 0 and 1.
-        return ["TEXT" if each in _DECLARED else "INT" if each.startswith("BOOL") else each for each in declared]
+        return list(map(_as_stored, declared))
 
     def _fetch(
-        self, sql: str, parameters: Sequence[Any], declared: Sequence[str], cursor: Cursor, file: Path
+        self, sql: str, parameters: Sequence[Scalar], declared: Sequence[str], cursor: Cursor, file: Path
     ) -> Fetched:
         rows = self._db.execute(sql, parameters)
         names = [column[0] for column in rows.description or ()]
@@ -114,17 +128,11 @@ class Sqlite(Driver):
             while batch := rows.fetchmany(BATCH_ROWS):
                 for seen, values in zip(kinds, zip(*batch, strict=True), strict=True):
                     seen.update(map(type, values))
-                yield [
-                    [
-                        value if value is None else "\\x" + value.hex() if type(value) is bytes else str(value)
-                        for value in row
-                    ]
-                    for row in batch
-                ]
+                yield [list(map(_as_text, row)) for row in batch]
 
         longest = write_spool(file, len(names), batches(), cursor)
-        readings = [_reading(seen - {type(None)}, each) for seen, each in zip(kinds, declared, strict=True)]
-        fetched = typed_select(cursor, spool_source(file, len(names), longest), names, readings)
+        conversions = [_conversion_for(seen - {type(None)}, each) for seen, each in zip(kinds, declared, strict=True)]
+        fetched = typed_select(cursor, spool_source(file, len(names), longest), names, conversions)
         unsure = [
             name
             for name, each in zip(unique_names(names), declared, strict=True)
@@ -132,11 +140,11 @@ class Sqlite(Driver):
         ]
         return fetched._replace(inferred=unsure)
 
-    def slots(self, table: TableName) -> list[Slot]:
+    def target_columns(self, table: TableName) -> list[TargetColumn]:
         # Of the hidden columns, 1 is a virtual table's own, and 2 and 3 are generated.
         query = "SELECT name, upper(type), hidden > 1 FROM pragma_table_xinfo(?) WHERE hidden <> 1"
         return [
-            Slot(
+            TargetColumn(
                 name, declared, {"INTEGER": _BIGINT, "REAL": _DOUBLE}.get(_affinity(declared)), is_computed=is_computed
             )
             for name, declared, is_computed in self._db.execute(query, [table.name])
@@ -144,7 +152,7 @@ class Sqlite(Driver):
 
     def references_to(self, table: TableName) -> list[Reference]:
         primary_key = [name for (name,) in self._db.execute(_PRIMARY_KEY, [table.name])]
-        own = {slot.name.lower(): slot.name for slot in self.slots(table)}
+        own = {target.name.lower(): target.name for target in self.target_columns(table)}
         found = []
         for (child, _, on_delete, on_update), rows in groupby(
             self._db.execute(_REFERENCES, [table.name]), lambda row: row[:4]
@@ -154,7 +162,7 @@ class Sqlite(Driver):
             found.append(Reference(TableName("main", child), columns, parent_columns, on_delete, on_update))
         return found
 
-    def is_text(self, slot: Slot) -> bool:
+    def is_text(self, target: TargetColumn) -> bool:
         return True  # any column can hold text
 
     def staged_keys(self, staged: str, table: str, key: Sequence[str]) -> str:
@@ -173,31 +181,38 @@ class Sqlite(Driver):
         return statement.replace("UPDATE", f"UPDATE{self._no_dropping(table)}", 1)
 
     def _no_dropping(self, table: str) -> str:
-        """Overrules a table that would drop a row on a conflict. Only such a one, since it overrules triggers too."""
-        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%ON%CONFLICT%'"
-        dropping = {self.spell(TableName("main", name)) for (name,) in self._db.execute(query)}
-        return " OR ABORT" if table in dropping else ""
+        """Returns ` OR ABORT` for a table that would drop a row on a conflict.
 
-    def holds(self, value: str, type: DuckDBPyType, slot: Slot) -> str:
-        affinity = _affinity(slot.declared)
+        Other tables don't get it, since it overrules their triggers too.
+        """
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%ON%CONFLICT%'"
+        dropping = {self.quote_table(TableName("main", name)) for (name,) in self._db.execute(query)}
+        if table in dropping:
+            return " OR ABORT"
+        return ""
+
+    def holds(self, value: str, type: DuckDBPyType, target: TargetColumn) -> str:
+        affinity = _affinity(target.declared)
         if affinity == "TEXT" or (
-            not slot.model and type.id not in NUMBERS and (type.id != "varchar" or affinity == "BLOB")
+            not target.duckdb_type and type.id not in NUMBERS and (type.id != "varchar" or affinity == "BLOB")
         ):
             return "true"
-        kept = (
-            survives(value, type, slot.model)
-            if slot.model
-            else f"({survives(value, type, _BIGINT)} OR {survives(value, type, _DOUBLE)})"
-        )
-        if type.id == "varchar" and not slot.model:  # only text that looks like a number is turned into one
+        if target.duckdb_type:
+            kept = survives(value, type, target.duckdb_type)
+        else:
+            kept = f"({survives(value, type, _BIGINT)} OR {survives(value, type, _DOUBLE)})"
+        if type.id == "varchar" and not target.duckdb_type:  # only text that looks like a number is turned into one
             return rf"(NOT regexp_full_match({value}, '\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*') OR {kept})"
-        return f"NOT isnan({value}) AND {kept}" if type.id in FLOATS else kept  # NaN would be stored as null
+        # NaN would be stored as null.
+        if type.id in FLOATS:
+            return f"NOT isnan({value}) AND {kept}"
+        return kept
 
     def type_for(self, type: DuckDBPyType, key_columns: int) -> str:
         return _NEW_TYPES.get(kind_of(type), "TIMESTAMP" if type.id.startswith("timestamp") else "TEXT")
 
     def load(self, table: str, load: Load) -> None:
-        names = [self.quote(slot.name) for _, _, slot in load.columns]
+        names = [self.quote(target.name) for _, _, target in load.columns]
         for batch in load.cursor.stream(
             f"SELECT {', '.join(_as_sent(*column) for column in load.columns)} FROM {load.source}"
         ):
@@ -206,7 +221,7 @@ class Sqlite(Driver):
     def execute(self, sql: str) -> int:
         return max(self._db.execute(sql).rowcount, 0)
 
-    def ask(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[tuple[Any, ...]]:
+    def ask(self, sql: str, parameters: Sequence[Scalar] = ()) -> Sequence[tuple[Any, ...]]:
         return self._db.execute(sql, list(map(_bound, parameters))).fetchall()
 
     def commit(self) -> None:
@@ -219,14 +234,33 @@ class Sqlite(Driver):
         self._db.close()
 
 
-def _bound(value: Any) -> Any:
+def _bound(value: Scalar) -> Scalar:
     if isinstance(value, Decimal):
         return float(value)
-    return str(value) if isinstance(value, date) else value
+    if isinstance(value, date):
+        return str(value)
+    return value
+
+
+def _as_stored(declared: str) -> str:
+    """In a query's rows, dates stay the text that its own comparisons go by, and truth values stay 0 and 1."""
+    if declared in _DECLARED:
+        return "TEXT"
+    if declared.startswith("BOOL"):
+        return "INT"
+    return declared
+
+
+def _as_text(value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bytes):
+        return "\\x" + value.hex()
+    return str(value)
 
 
 def _affinity(declared: str) -> str:
-    """SQLite's own rules for what a declared type does to a value."""
+    """Applies SQLite's own rules for what a declared type does to a value."""
     rules = {
         "INT": "INTEGER",
         "CHAR": "TEXT",
@@ -237,34 +271,46 @@ def _affinity(declared: str) -> str:
         "FLOA": "REAL",
         "DOUB": "REAL",
     }
-    return next((affinity for part, affinity in rules.items() if part in declared), "NUMERIC" if declared else "BLOB")
+    for part, affinity in rules.items():
+        if part in declared:
+            return affinity
+    if declared:
+        return "NUMERIC"
+    return "BLOB"
 
 
-def _reading(kinds: set[type], declared: str) -> Reading:
+def _conversion_for(kinds: set[type], declared: str) -> Conversion:
     if kinds <= {str} and declared in _DECLARED:
         return _DECLARED[declared]
-    kinds = kinds or {
-        {"INTEGER": int, "REAL": float, "NUMERIC": int}.get(_affinity(declared), bytes if declared == "BLOB" else str)
-    }
+    if not kinds:
+        # A column of nulls is read as what its declared type would hold.
+        otherwise = bytes if declared == "BLOB" else str
+        kinds = {{"INTEGER": int, "REAL": float, "NUMERIC": int}.get(_affinity(declared), otherwise)}
     if kinds <= {int, float} and declared.startswith(("DEC", "NUM")):
         places = re.search(r",\s*(\d)\s*\)", declared)
-        return Reading(ANY_NUMBER, places=int(places[1]) if places else 0)
+        return Conversion(ANY_NUMBER, places=int(places[1]) if places else 0)
     if kinds == {int}:
-        return Reading("BOOLEAN", doubtful=True) if declared.startswith("BOOL") else Reading("BIGINT")
+        if declared.startswith("BOOL"):
+            return Conversion("BOOLEAN", doubtful=True)
+        return Conversion("BIGINT")
     if kinds <= {int, float}:  # a whole number that a double can't hold keeps the column text
         exact = f"regexp_matches({VALUE}, '[.en]') OR abs(TRY_CAST({VALUE} AS HUGEINT)) <= {2**53}"
-        return Reading("DOUBLE", f"CASE WHEN {exact} THEN {VALUE} END", doubtful=True)
-    return BYTES if kinds == {bytes} else TEXT
+        return Conversion("DOUBLE", f"CASE WHEN {exact} THEN {VALUE} END", doubtful=True)
+    if kinds == {bytes}:
+        return BYTES
+    return TEXT
 
 
-def _as_sent(value: str, type: DuckDBPyType, slot: Slot) -> str:
-    if slot.model:
-        return f"CAST({value} AS {slot.model})"
-    if type.id == "blob" or (_affinity(slot.declared) != "TEXT" and type.id in FLOATS | {"boolean"}):
+def _as_sent(value: str, type: DuckDBPyType, target: TargetColumn) -> str:
+    if target.duckdb_type:
+        return f"CAST({value} AS {target.duckdb_type})"
+    if type.id == "blob" or (_affinity(target.declared) != "TEXT" and type.id in FLOATS | {"boolean"}):
         return value
-    if _affinity(slot.declared) == "BLOB" and type.id in NUMBERS:
+    if _affinity(target.declared) == "BLOB" and type.id in NUMBERS:
         return f"CAST({value} AS {'DOUBLE' if type.id == 'decimal' else 'BIGINT'})"
     if kind_of(type) == "json":
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
     # With a space, as SQLite's own functions write a time.
-    return f"replace({text_sql(value, type)}, 'T', ' ')" if type.id.startswith("timestamp") else text_sql(value, type)
+    if type.id.startswith("timestamp"):
+        return f"replace({text_sql(value, type)}, 'T', ' ')"
+    return text_sql(value, type)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Self
+from typing import Self
 
 import httpx
 from socksio import SOCKSError
@@ -17,9 +17,9 @@ from querylane_tui.core.connectors.http.proxies import proxy_for
 from querylane_tui.core.connectors.http.replies import Reply, reported_error
 from querylane_tui.core.connectors.resources import Request
 from querylane_tui.core.connectors.tls import context_trusting
-from querylane_tui.core.gates.paths import parse_path
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.sql.paths import parse_path
 
 PAUSES = (0.5, 1, 2, 4)
 LONGEST_RETRY_AFTER = 300
@@ -34,31 +34,47 @@ class MayHaveLanded(NodeError):
     """A write got no answer that says it was refused."""
 
 
+class _WorthRetrying(NodeError):
+    def __init__(self, text: str, retry_after: float | None = None) -> None:
+        super().__init__(text)
+        self.retry_after = retry_after
+
+
 class Client:
-    """Methods block, and raise NodeError or Cancelled."""
+    """Sends the requests of one `request` value. Methods block, and raise NodeError or Cancelled."""
 
     def __init__(self, request: Request, cancelled: threading.Event, *, writes: bool) -> None:
-        settings, connection = request.settings, request.connection
-        self.method = settings.method or ("POST" if writes or settings.body is not None else "GET")
-        # As the user wrote it, since a connection's own address may be a secret, and without any login.
-        address = re.sub(r"://[^/]*@", "://", settings.url.partition("?")[0])
-        self.title = f"{self.method} " + " on ".join(filter(None, [address, connection.name if connection else None]))
-        self._settings, self._cancelled, self._writes = settings, cancelled, writes
+        settings = request.settings
+        connection = request.connection
+        usual_method = "POST" if writes or settings.body is not None else "GET"
+        self.method = settings.method or usual_method
+        # Show the URL as the user wrote it, without any login. A connection's own address may be a secret.
+        shown = [re.sub(r"://[^/]*@", "://", settings.url.partition("?")[0])]
+        if connection:
+            shown.append(connection.name)
+        self.title = f"{self.method} " + " on ".join(filter(None, shown))
+        self._settings = settings
+        self._cancelled = cancelled
+        self._writes = writes
         self.idempotency_key: str | None = None
-        """For the next request, unless its settings have their own."""
+        """The key for the next request, unless its settings have their own."""
         self._has_connection = connection is not None
         try:
-            self._home = httpx.URL(connection.get("url") or "") if connection else httpx.URL(settings.url)
-            self.first = self._address(settings.url) if connection else self._home
-            self.first = (
-                self.first.copy_merge_params({key: _plain(value) for key, value in settings.query.items()})
-                if settings.query
-                else self.first
-            )
+            if connection:
+                self._home = httpx.URL(connection.get("url") or "")
+                self.first = self._address(settings.url)
+            else:
+                self._home = httpx.URL(settings.url)
+                self.first = self._home
+            if settings.query:
+                self.first = self.first.copy_merge_params({key: _plain(value) for key, value in settings.query.items()})
             self._own_headers = httpx.Headers(settings.headers, encoding="utf-8")
             self._home_headers = httpx.Headers(connection.headers if connection else {}, encoding="utf-8")
             authority = connection and connection.path("sslrootcert")
-            self._trusted = context_trusting(authority) if authority else httpx.create_ssl_context()
+            if authority:
+                self._trusted = context_trusting(authority)
+            else:
+                self._trusted = httpx.create_ssl_context()
         except OSError as error:
             raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error
         except (httpx.InvalidURL, ValueError) as error:
@@ -82,46 +98,58 @@ class Client:
                 self._loop.run(http.aclose())
 
     def send(self, url: httpx.URL, body: bytes | None) -> Reply:
-        """Returns only a successful reply."""
-        for pause in (*PAUSES, None):
+        """Returns a successful reply, trying again where that is safe."""
+        for pause in PAUSES:
             try:
-                reply = self._follow(url, body)
-            except _TROUBLE as error:
-                cause = (
-                    f"No complete reply within {self._settings.timeout} s"
-                    if isinstance(error, TimeoutError)
-                    else _cause(error)
-                )
-                hopeless = (
-                    not isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError | TimeoutError)
-                    or "CERTIFICATE" in cause
-                )
-                if self._writes and not isinstance(error, _NEVER_SENT):
-                    raise MayHaveLanded(f"{self.title}: {cause}.") from error
-                if pause is None or hopeless:
-                    raise NodeError(f"{self.title}: {cause}.") from error
-            else:
-                if reply.status < 300 or (self._writes and reply.status == 303):
-                    return reply
-                asked = _retry_after(reply.headers)
-                refused = reply.status == 429 or (reply.status in (403, 503) and asked is not None)
-                if (
-                    pause is None
-                    or not (refused or (not self._writes and reply.status in _PASSING_TROUBLE))
-                    or (asked or 0) > LONGEST_RETRY_AFTER
-                ):
-                    failure = MayHaveLanded if self._writes and reply.status >= 500 and not refused else NodeError
-                    wait = f" It asks us to wait {asked:.0f} s." if asked else ""
-                    raise failure(
-                        f"{self.title}: {reply.status} {httpx.codes.get_reason_phrase(reply.status)}.{wait}{self.excerpt(reply)}"
-                    )
-                pause = pause if asked is None else asked
-            if self._cancelled.wait(pause):
+                return self._send_once(url, body)
+            except _WorthRetrying as failure:
+                seconds = pause if failure.retry_after is None else failure.retry_after
+            if self._cancelled.wait(seconds):
                 raise Cancelled
-        raise AssertionError
+        return self._send_once(url, body)
+
+    def _send_once(self, url: httpx.URL, body: bytes | None) -> Reply:
+        try:
+            reply = self._follow(url, body)
+        except _TROUBLE as error:
+            raise self._no_reply(error) from error
+        if reply.status < 300 or (self._writes and reply.status == 303):
+            return reply
+        raise self._bad_status(reply)
+
+    def _no_reply(self, error: Exception) -> NodeError:
+        if isinstance(error, TimeoutError):
+            cause = f"No complete reply within {self._settings.timeout} s"
+        else:
+            cause = _cause(error)
+        text = f"{self.title}: {cause}."
+        if self._writes and not isinstance(error, _NEVER_SENT):
+            return MayHaveLanded(text)
+        may_pass = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError | TimeoutError)
+        if may_pass and "CERTIFICATE" not in cause:
+            return _WorthRetrying(text)
+        return NodeError(text)
+
+    def _bad_status(self, reply: Reply) -> NodeError:
+        retry_after = _retry_after(reply.headers)
+        text = f"{self.title}: {reply.status} {httpx.codes.get_reason_phrase(reply.status)}."
+        if retry_after:
+            text += f" It asks us to wait {retry_after:.0f} s."
+        text += self.excerpt(reply)
+        # A server that limits our rate hasn't acted on the request, so even a write can be sent again.
+        is_throttled = reply.status == 429 or (reply.status in (403, 503) and retry_after is not None)
+        may_pass = is_throttled or (not self._writes and reply.status in _PASSING_TROUBLE)
+        if may_pass and (retry_after or 0) <= LONGEST_RETRY_AFTER:
+            return _WorthRetrying(text, retry_after)
+        if self._writes and reply.status >= 500 and not is_throttled:
+            return MayHaveLanded(text)
+        return NodeError(text)
 
     def probe(self) -> str:
-        """One GET. An API's own address often has nothing to give, so only a refusal of our credentials is a failure."""
+        """Tests the connection with one GET.
+
+        An API's own address often has nothing to give, so only a refusal of our credentials is a failure.
+        """
         try:
             reply = self._follow(self.first, None)
         except _TROUBLE as error:
@@ -133,33 +161,45 @@ class Client:
 
     def excerpt(self, reply: Reply) -> str:
         words = self._shortened(reply.body[:100_000].decode(reply.encoding or "utf-8", errors="replace"))
-        return f" The reply: {words}" if words else ""
+        if not words:
+            return ""
+        return f" The reply: {words}"
 
-    def refuse_reported_error(self, document: Any) -> None:
-        """A status of 200 doesn't mean success to every API."""
-        error = None if self._settings.errors_are_data else reported_error(document)
-        selected = parse_path(self._settings.select)[0] if self._settings.select else None
-        if error is None or error[0] == selected:
+    def refuse_reported_error(self, document: object) -> None:
+        """Raises NodeError if the reply's JSON reports an error. A status of 200 doesn't mean success to every API."""
+        if self._settings.errors_are_data:
             return
-        key, said = error[0], self._shortened(json.dumps(error[1], ensure_ascii=False))
-        failure = MayHaveLanded if self._writes and key.lower() == "errors" else NodeError
-        raise failure(
-            f"{self.title}: The reply reports an error: {said} If `{key}` is only data here, set `errors_are_data` to true."
-        )
+        error = reported_error(document)
+        if error is None:
+            return
+        key, details = error
+        if self._settings.select and key == parse_path(self._settings.select)[0]:
+            return
+        said = self._shortened(json.dumps(details, ensure_ascii=False))
+        text = f"{self.title}: The reply reports an error: {said} If `{key}` is only data here, set `errors_are_data` to true."
+        # GraphQL's `errors` can come with a partial success.
+        if self._writes and key.lower() == "errors":
+            raise MayHaveLanded(text)
+        raise NodeError(text)
 
     def _shortened(self, text: str) -> str:
         words = " ".join(self._redact(text).split())
-        return words[:_LONGEST_EXCERPT] + "…" if len(words) > _LONGEST_EXCERPT else words
+        if len(words) > _LONGEST_EXCERPT:
+            return words[:_LONGEST_EXCERPT] + "…"
+        return words
 
     def _address(self, url: str) -> httpx.URL:
-        """A relative URL goes after the connection's path, with or without a leading slash."""
+        """Returns a request's whole URL.
+
+        A relative one goes after the connection's path, with or without a leading slash.
+        """
         given = httpx.URL(url)
         if given.is_absolute_url:
             return given
         path, own = (each.raw_path.partition(b"?")[0] for each in (self._home, given))
-        joined = self._home.copy_with(
-            raw_path=path.rstrip(b"/") + b"/" + own.lstrip(b"/") if given.path.strip("/") else path
-        )
+        if given.path.strip("/"):
+            path = path.rstrip(b"/") + b"/" + own.lstrip(b"/")
+        joined = self._home.copy_with(raw_path=path)
         return joined.copy_with(query=b"&".join(filter(None, [self._home.query, given.query])) or None)
 
     def _follow(self, url: httpx.URL, body: bytes | None) -> Reply:
@@ -172,7 +212,8 @@ class Client:
             if self._writes and (reply.status < 307 or _origin(url) != _origin(self.first)):
                 return reply  # following would drop the rows, or hand them to someone else
             if reply.status == 303:
-                method, body = "GET", None
+                method = "GET"
+                body = None
         raise NodeError(f"{self.title}: More than {_MOST_REDIRECTS} redirects.")
 
     async def _unless_cancelled(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
@@ -190,18 +231,23 @@ class Client:
         headers = httpx.Headers(
             {"User-Agent": "querylane-tui", "Accept": "application/json, */*;q=0.5"}, encoding="utf-8"
         )
-        headers.update({"Content-Type": "application/json"} if body is not None else {})
-        headers.update({"Idempotency-Key": self.idempotency_key} if self.idempotency_key else {})
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        if self.idempotency_key:
+            headers["Idempotency-Key"] = self.idempotency_key
         at_home = _origin(url) == _origin(self._home)
-        headers.update(self._home_headers if at_home else {})
-        headers.update(self._own_headers if _origin(url) == _origin(self.first) else {})
+        if at_home:
+            headers.update(self._home_headers)
+        if _origin(url) == _origin(self.first):
+            headers.update(self._own_headers)
         if at_home and self._home.userinfo:
             url = url.copy_with(userinfo=self._home.userinfo)
-        if missing := {
+        missing = {
             key: value
             for key, value in self._home.params.items()
             if at_home and self._has_connection and key not in url.params
-        }:
+        }
+        if missing:
             url = url.copy_merge_params(missing)
         http = self._http_for(url)
         http.cookies.clear()  # a cookie knows no port, so it could cross to another origin
@@ -229,13 +275,11 @@ class Client:
 
 
 def _plain(value: object) -> str | list[str]:
-    return (
-        [str(_plain(each)) for each in value]
-        if isinstance(value, list)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return [str(_plain(each)) for each in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
@@ -247,20 +291,20 @@ def _cause(error: BaseException) -> str:
         return "A header holds a line break or another character that can't be sent"
     if isinstance(error, httpx.ProxyError | SOCKSError):
         return f"The proxy didn't connect us: {str(error).rstrip('.')}"
-    while (inner := error.__cause__ or error.__context__) and isinstance(error, httpx.ConnectError | OSError) | (
-        not str(error)
-    ):
+    # httpx wraps the system's error, which says more.
+    while isinstance(error, httpx.ConnectError | OSError) or not str(error):
+        inner = error.__cause__ or error.__context__
+        if inner is None:
+            break
         error = inner
     return (str(error) or "The connection was lost").rstrip(".")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    told = headers.get("retry-after", "").strip()
+    header = headers.get("retry-after", "").strip()
     try:
-        return (
-            float(told)
-            if told.replace(".", "", 1).isdecimal()
-            else max((parsedate_to_datetime(told) - datetime.now(UTC)).total_seconds(), 0)
-        )
+        if header.replace(".", "", 1).isdecimal():
+            return float(header)
+        return max((parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds(), 0)
     except (ValueError, TypeError):
         return None

@@ -11,7 +11,10 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def proxy_for(url: httpx.URL) -> str | None:
-    """Raises ValueError for a proxy of a kind that can't be used."""
+    """Returns the proxy that the environment names for this URL.
+
+    Raises ValueError for a kind of proxy that can't be used.
+    """
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     exceptions = re.split(r"[,\s]+", proxies.get("no", "").lower())
@@ -26,7 +29,8 @@ def proxy_for(url: httpx.URL) -> str | None:
 
 def _covers(entry: str, url: httpx.URL) -> bool:
     host = entry
-    if parts := _ENTRY.fullmatch(entry):  # a bare IPv6 address doesn't match
+    parts = _ENTRY.fullmatch(entry)
+    if parts:  # a bare IPv6 address doesn't match
         host = parts["bracketed"] or parts["name"]
         if parts["port"] and int(parts["port"]) != (url.port or _DEFAULT_PORTS.get(url.scheme)):
             return False

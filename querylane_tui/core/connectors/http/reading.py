@@ -2,96 +2,124 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import httpx
 
-from querylane_tui.core.connectors.files.reading import FileReader
+from querylane_tui.core.connectors.file_sources import FileReader
+from querylane_tui.core.connectors.filesystems.folder import LocalFolder
+from querylane_tui.core.connectors.formats.registry import FORMATS
 from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.replies import Reply
-from querylane_tui.core.connectors.resource_settings import AS_FOR_FILES, FileSettings, Format, RequestSettings
+from querylane_tui.core.connectors.resource_settings import AS_FOR_FILES, FileSettings, RequestSettings
 from querylane_tui.core.connectors.resources import Request, SourceFiles
-from querylane_tui.core.engines.duck.cursor import Cursor
-from querylane_tui.core.gates.paths import parse_path
+from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError, Place
+from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Provenance, to_json
 
 _MISSING = object()
-_FORMATS: dict[str, Format] = {"csv": "csv", "tab-separated": "tsv", "ndjson": "jsonl", "jsonl": "jsonl"}
+
+
+@dataclass(frozen=True)
+class _Page:
+    number: int
+    reply: Reply
+    format: str
+    content: bytes
+    encoding: str | None
+    document: object = None
+    rows: list[object] | None = None
+    """The rows of a JSON page. Other formats aren't parsed until they are saved."""
 
 
 def read_request(cursor: Cursor, request: Request, folder: Path, notes: list[str]) -> tuple[str, Provenance]:
-    """Returns a query of the typed rows. Raises NodeError."""
+    """Fetches every page. Returns a query of the typed rows, and what is known of their columns. Raises NodeError."""
     settings = request.settings
     folder.mkdir(parents=True)
-    body = (
-        None
-        if settings.body is None
-        else settings.body.encode()
-        if isinstance(settings.body, str)
-        else to_json(settings.body)
-    )
-    seen: set[object] = set()
     with Client(request, cursor.cancelled, writes=False) as client:
-        url: httpx.URL | None = client.first
-        if counter := settings.page or settings.offset:
-            url = client.first.copy_set_param(counter, client.first.params.get(counter, "1" if settings.page else "0"))
-        pages = 0
-        while url:
-            if url in seen or pages == settings.max_pages:
-                cause = (
-                    "leads back to an earlier one"
-                    if url in seen
-                    else "isn't the last. Raise `max_pages` if that is right"
-                )
-                raise NodeError(f"{client.title}: Page {pages} {cause}.")
-            reply = client.send(url, body)
-            format = next(
-                (name for mark, name in _FORMATS.items() if mark in reply.headers.get("content-type", "").lower()),
-                "json",
-            )
-            content, encoding = _in_utf8(client, reply, settings.encoding)
-            document = _parse(client, reply, content) if format == "json" else None
-            # An error is short, and may come under the content type that the rows would have had.
-            client.refuse_reported_error(reply.document if format != "json" and len(content) < 2**16 else document)
-            rows = _rows_of(client, reply, document, settings) if format == "json" else None
-            if counter and rows and (digest := hashlib.sha256(repr(rows).encode()).digest()) in seen:
-                raise NodeError(
-                    f"{client.title}: Page {pages + 1} repeats an earlier one. Is `{counter}` the right parameter?"
-                )
-            seen |= {url, digest} if counter and rows else {url}
-            if (
-                not pages
-                and (path := settings.next or (settings.cursor and settings.cursor.path))
-                and _at(document, path) is _MISSING
-            ):
-                notes.append(f"The reply has no {path}, so it was taken as the only page.")
-            if rows or not pages or format != "json":
-                (folder / f"page {pages + 1:07}").write_bytes(content or b"[]" * (format == "json"))
-                blank = not reply.body
-            pages += 1
-            url = _next_url(client, url, reply, document, rows, settings)
-    reading = FileSettings.model_construct(
+        for page in _pages(client, settings, notes):
+            if page.rows != [] or page.number == 1:
+                (folder / f"page {page.number:07}").write_bytes(page.content)
+                last_saved = page
+    file_settings = FileSettings.model_construct(
         path="page *",
-        format=format,
-        select=None if blank else settings.select,
-        encoding=encoding,
+        format=page.format,
+        select=settings.select if last_saved.reply.body else None,
+        encoding=page.encoding,
         **{name: getattr(settings, name) for name in AS_FOR_FILES - {"encoding"}},
     )
     reader_notes: list[str] = []
-    select = FileReader(
-        cursor, SourceFiles(reading, folder, lambda: Place("", 0)), folder / "read", reader_notes
-    ).select()
-    notes += [f"Read {counted(pages, 'page')} from {client.title}.", *reader_notes[1:]]
-    is_json = format in ("json", "jsonl")
-    return select, Provenance(from_json=is_json, keys_are_columns=is_json)
+    files = SourceFiles(file_settings, LocalFolder(folder), lambda: Place("", 0))
+    reader = FileReader(cursor, files, folder / "read", reader_notes)
+    select = reader.select()
+    # The reader's first note names the saved pages, which mean nothing to the user.
+    notes += [f"Read {counted(page.number, 'page')} from {client.title}.", *reader_notes[1:]]
+    return select, Provenance(reader.provenance.from_json, reader.provenance.keys_are_columns)
 
 
-def _in_utf8(client: Client, reply: Reply, told: str | None) -> tuple[bytes, str | None]:
-    """The body and its encoding, which is None if neither the request nor the reply says."""
-    encoding = told or reply.encoding
+def _pages(client: Client, settings: RequestSettings, notes: list[str]) -> Iterator[_Page]:
+    body = _encoded(settings.body)
+    counter = settings.page or settings.offset
+    url: httpx.URL | None = client.first
+    if counter:
+        start = "1" if settings.page else "0"
+        url = client.first.copy_set_param(counter, client.first.params.get(counter, start))
+    seen_urls: set[httpx.URL] = set()
+    seen_rows: set[bytes] = set()
+    while url:
+        fetched = len(seen_urls)
+        if url in seen_urls:
+            raise NodeError(f"{client.title}: Page {fetched} leads back to an earlier one.")
+        if fetched == settings.max_pages:
+            raise NodeError(f"{client.title}: Page {fetched} isn't the last. Raise `max_pages` if that is right.")
+        seen_urls.add(url)
+        page = _read_page(client, client.send(url, body), fetched + 1, settings)
+        if counter and page.rows:
+            digest = hashlib.sha256(repr(page.rows).encode()).digest()
+            if digest in seen_rows:
+                raise NodeError(
+                    f"{client.title}: Page {page.number} repeats an earlier one. Is `{counter}` the right parameter?"
+                )
+            seen_rows.add(digest)
+        link_path = settings.cursor.path if settings.cursor else settings.next
+        if page.number == 1 and link_path and _at(page.document, link_path) is _MISSING:
+            notes.append(f"The reply has no {link_path}, so it was taken as the only page.")
+        yield page
+        url = _next_url(client, url, page.reply, page.document, page.rows, settings)
+
+
+def _encoded(body: object) -> bytes | None:
+    if body is None:
+        return None
+    if isinstance(body, str):
+        return body.encode()
+    return to_json(body)
+
+
+def _read_page(client: Client, reply: Reply, number: int, settings: RequestSettings) -> _Page:
+    content_type = reply.headers.get("content-type", "").lower()
+    named = (name for name, each in FORMATS.items() if any(part in content_type for part in each.content_types))
+    format = next(named, "json")
+    content, encoding = _in_utf8(client, reply, settings.encoding)
+    if format != "json":
+        # An error is short, and may come under the content type that the rows would have had.
+        if len(content) < 2**16:
+            client.refuse_reported_error(reply.document)
+        return _Page(number, reply, format, content, encoding)
+    document = _parse(client, reply, content)
+    client.refuse_reported_error(document)
+    rows = _rows_of(client, reply, document, settings)
+    return _Page(number, reply, format, content or b"[]", encoding, document, rows)
+
+
+def _in_utf8(client: Client, reply: Reply, named: str | None) -> tuple[bytes, str | None]:
+    """Returns the body as UTF-8, and its encoding. That is None if neither the request nor the reply names one."""
+    encoding = named or reply.encoding
     if encoding is None:
         return reply.body, None
     try:
@@ -106,7 +134,10 @@ def _parse(client: Client, reply: Reply, content: bytes) -> Any:
     except UnicodeError:
         raise NodeError(f"{client.title}: The reply isn't UTF-8, and doesn't say what it is. Set `encoding`.") from None
     except (ValueError, RecursionError):
-        what = "HTML" if reply.body.lstrip().startswith(b"<") else "cut short or isn't JSON"
+        if reply.body.lstrip().startswith(b"<"):
+            what = "HTML"
+        else:
+            what = "cut short or isn't JSON"
         raise NodeError(f"{client.title}: Expected JSON, but the reply is {what}.{client.excerpt(reply)}") from None
 
 
@@ -127,26 +158,32 @@ def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSetti
         raise NodeError(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
     if (settings.page or settings.offset) and not isinstance(rows, list | None):
         raise NodeError(f"{client.title}: To tell an empty page, `select` must lead to the list of rows.")
-    return rows if isinstance(rows, list) else [] if rows is None else [rows]
+    if isinstance(rows, list):
+        return rows
+    if rows is None:
+        return []
+    return [rows]
 
 
 def _next_url(
     client: Client, url: httpx.URL, reply: Reply, document: Any, rows: list[Any] | None, settings: RequestSettings
 ) -> httpx.URL | None:
-    if counter := settings.page or settings.offset:
+    counter = settings.page or settings.offset
+    if counter:
         if not url.params[counter].isdecimal() or rows is None:
             raise NodeError(f"{client.title}: Counting pages needs JSON replies, and a whole number in `{counter}`.")
-        return (
-            url.copy_set_param(counter, int(url.params[counter]) + (1 if settings.page else len(rows)))
-            if rows
-            else None
-        )
+        if not rows:
+            return None
+        return url.copy_set_param(counter, int(url.params[counter]) + (1 if settings.page else len(rows)))
     if settings.cursor:
         token = _at(document, settings.cursor.path)
-        return (
-            None if token in (_MISSING, None, "", False) else client.first.copy_set_param(settings.cursor.param, token)
-        )
-    link = _at(document, settings.next) if settings.next else reply.next_link
+        if token in (_MISSING, None, "", False):
+            return None
+        return client.first.copy_set_param(settings.cursor.param, token)
+    if settings.next:
+        link = _at(document, settings.next)
+    else:
+        link = reply.next_link
     if link in (_MISSING, None, "", False):
         return None
     try:

@@ -5,7 +5,6 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import httpx
 
@@ -15,7 +14,7 @@ _LINK = re.compile(rf"<([^>]*)>((?:{_PARAMETER.pattern})*+)")
 _GRAPHQL = {"data", "errors", "extensions"}
 _NUMBER = re.compile(r"-?[\d.]+(?:[eE][-+]?\d+)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
-"""What servers send under these labels, and browsers read."""
+"""For each of these labels, the wider encoding that servers really send and browsers read."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Reply:
         return None
 
     @property
-    def document(self) -> Any:
-        """None unless the reply is one JSON value, whatever its content type says."""
+    def document(self) -> object:
+        """The reply as JSON, whatever its content type says, or None if it isn't one JSON value."""
         try:
             return json.loads(self.body.decode(self.encoding or "utf-8", errors="replace").removeprefix("\ufeff"))
         except (ValueError, RecursionError):
@@ -44,7 +43,7 @@ class Reply:
 
     @property
     def encoding(self) -> str | None:
-        """Python's name for the charset. None leaves it to the reader of files, as for one without a label."""
+        """Python's name for the charset. It is None if the reply names none, and the file reader then decides."""
         try:
             name = codecs.lookup(self.charset or "").name
         except LookupError:
@@ -58,11 +57,13 @@ class Reply:
         return "cp1252"
 
 
-def reported_error(document: Any) -> tuple[str, Any] | None:
-    """The key by which a reply with a good status says that the request failed, and what it says."""
+def reported_error(document: object) -> tuple[str, object] | None:
+    """If a reply with a good status says that the request failed, returns the key that says so, and its value."""
     if isinstance(document, list):  # only a batch of GraphQL or JSON-RPC replies; any other list is rows
         is_a_batch = all(isinstance(each, dict) and ("jsonrpc" in each or each.keys() <= _GRAPHQL) for each in document)
-        return next(filter(None, map(reported_error, document)), None) if is_a_batch else None
+        if not is_a_batch:
+            return None
+        return next(filter(None, map(reported_error, document)), None)
     if not isinstance(document, dict):
         return None
     is_a_record = "id" in document and "jsonrpc" not in document  # such as a task, with its own error

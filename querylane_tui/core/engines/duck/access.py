@@ -13,11 +13,11 @@ import duckdb
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.engines.duck import binding
-from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.access import HOW_TO_READ_FILES, HOW_TO_WRITE, undeclared_function, undeclared_table
 from querylane_tui.core.sql.compiler import Query, Step, query_around
 from querylane_tui.core.sql.dialect import DUCKDB, FILE_FUNCTIONS
+from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.scanner import nesting, scan
 
 PURE_TABLE_FUNCTIONS = frozenset(
@@ -58,7 +58,10 @@ class DuckInspector:
         if len(parsed["statements"]) != 1:
             raise NodeError("A block holds one statement.", query.lines[0])
         for tree, ctes in _walk(parsed["statements"][0]):
-            if not (copy and tree.get("type") == "COPY_QUERY_NODE") and (complaint := _judge(tree, ctes, query)):
+            if copy and tree.get("type") == "COPY_QUERY_NODE":
+                continue
+            complaint = _judge(tree, ctes, query)
+            if complaint:
                 raise NodeError(complaint, query.line_at(tree.get("query_location") or _first_location(tree)))
         self._accepted.add(query)
 
@@ -66,13 +69,13 @@ class DuckInspector:
         self.inspect(query_around(expression, DUCKDB))
 
     def inspect_pattern(self, pattern: Pattern) -> None:
-        """Every one can be judged exactly."""
+        """DuckDB can judge every pattern exactly."""
 
     def inspect_resource(self, resource: Resource) -> None:
-        """Every one that resolves can be used."""
+        """DuckDB can use every resource that resolves."""
 
     def inspect_engine(self, connection: Connection) -> None:
-        """It has no settings."""
+        """DuckDB has no settings to inspect."""
 
     bind = staticmethod(binding.bind)
     vocabulary = staticmethod(binding.vocabulary)
@@ -96,12 +99,15 @@ def _refusal(query: Query, parsed: Tree) -> NodeError:
         first = next(token for token in scan(query.sql) if token.kind == "word").keyword
         what = "A statement that writes" if first == "WITH" else first
         return NodeError(f"{what} isn't allowed here: a block is one read-only query. {HOW_TO_WRITE}", query.lines[0])
-    line = query.line_at(int(parsed["position"])) if "position" in parsed else query.lines[0]
+    if "position" in parsed:
+        line = query.line_at(int(parsed["position"]))
+    else:
+        line = query.lines[0]
     return NodeError(message[0].upper() + message[1:].split("\n")[0], line)
 
 
 def _walk(root: Tree) -> Iterator[tuple[Tree, frozenset[str]]]:
-    """Every object in the tree, with the CTE names that are in scope there."""
+    """Yields every object in the tree, with the CTE names that are in scope there."""
     stack: list[tuple[Any, frozenset[str]]] = [(root, frozenset())]
     while stack:
         item, ctes = stack.pop()
@@ -160,10 +166,14 @@ def _judge_table_function(call: Tree, ctes: frozenset[str], query: Query) -> str
         return _judge_table(first["column_names"], ctes, query)
     if name not in FILE_FUNCTIONS:
         return undeclared_function(name)
-    paths = _arguments(first) if first.get("function_name") == "list_value" else [first]
+    if first.get("function_name") == "list_value":
+        paths = _arguments(first)
+    else:
+        paths = [first]
     for path in paths:
         if path.get("function_name") != "getvariable" or not {_text(part) for part in _arguments(path)} <= query.files:
-            return f"{name}() can't read {repr(_text(path)) if _text(path) else 'this file'}. {HOW_TO_READ_FILES}"
+            what = repr(_text(path)) if _text(path) else "this file"
+            return f"{name}() can't read {what}. {HOW_TO_READ_FILES}"
     return None
 
 
@@ -189,18 +199,22 @@ def _pivots_as_selects(sql: str) -> str:
             continue
         if position and tokens[code[position - 1]].keyword not in _BEFORE_A_QUERY:
             continue
-        depth, on, using = 0, None, None
+        depth = 0
+        on = None
+        using = None
         for index in code[position + 1 :]:
             word = tokens[index].keyword
             depth += nesting(tokens[index])
             if depth < 0 or (depth == 0 and word in ("UNION", "EXCEPT", "INTERSECT")):
                 break
             if depth == 0 and word == "ON":  # the last one: any before it belong to joins
-                on, using = index, None
+                on = index
+                using = None
             elif depth == 0 and word == "USING":
                 using = index
         if on is not None:
-            texts[start], texts[on] = "FROM ", "SELECT "
+            texts[start] = "FROM "
+            texts[on] = "SELECT "
             if using is not None:
                 texts[using] = ","
     return "".join(texts)

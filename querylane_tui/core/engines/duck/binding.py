@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
+from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.quoting import identifier, node_table
@@ -47,7 +47,8 @@ def bind(steps: Sequence[Step], inputs: Mapping[str, list[Column]]) -> Iterator[
         for name, columns in inputs.items():
             declare(name, columns)
         for step in sorted(steps, key=lambda step: step.block.role != "output"):
-            query, block = step.query, step.block
+            query = step.query
+            block = step.block
             if (
                 query.files
                 or query.remote

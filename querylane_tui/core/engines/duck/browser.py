@@ -9,10 +9,10 @@ from pathlib import Path
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.engines.base import LONGEST_CELL, Cells
 from querylane_tui.core.engines.duck.access import DuckInspector
-from querylane_tui.core.engines.duck.attachments import Attachments, files_of
-from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
 from querylane_tui.core.engines.duck.rows import DuckRows
-from querylane_tui.core.engines.duck.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
+from querylane_tui.core.local.attachments import Attachments, files_of
+from querylane_tui.core.local.cursor import Cursor, open_instance
+from querylane_tui.core.local.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.store.records import Column
@@ -24,7 +24,8 @@ class DuckBrowser:
         self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files_of(file))
         self.cursor = Cursor(self._instance)
         try:
-            self.table = self._stored = f"{Attachments(self._instance).read(file)}.{identifier(table)}"
+            self._stored = f"{Attachments(self._instance).read(file)}.{identifier(table)}"
+            self.table = self._stored
             self.columns = self.cursor.describe(f"FROM {self.table}")
             self.total: int = self.cursor.one(f"SELECT count(*) FROM {self.table}")[0]
         except BaseException:
@@ -33,7 +34,7 @@ class DuckBrowser:
         self.rows = self.total
         self.layout = [Column(name, str(type)) for name, type in self.columns]
         self.numeric = [type.id in NUMBERS for _, type in self.columns]
-        # By position, so that a column called `rowid` can't hide the real one.
+        # Columns are named by position, so that a column called `rowid` can't hide the real one.
         self._aliases = f"t({', '.join(f'c{n}' for n in range(len(self.columns)))})"
         self._texts = [text_sql(f"t.c{n}", type) for n, (_, type) in enumerate(self.columns)]
 
@@ -50,23 +51,29 @@ class DuckBrowser:
     def arrange(self, arrangement: Arrangement) -> None:
         """Copies the chosen rows in their order, after which any page is as quick as the first."""
         if arrangement == Arrangement():
-            self.table, self.rows = self._stored, self.total
+            self.table = self._stored
+            self.rows = self.total
             self.cursor.run("DROP TABLE IF EXISTS temp.arranged")
             return
-        conditions = [self._condition(arrangement.condition)] if arrangement.condition else []
+        conditions = []
+        if arrangement.condition:
+            conditions = [self._condition(arrangement.condition)]
         if arrangement.text:
             conditions.append(
                 _contains([text_sql(column_sql(name), type) for name, type in self.columns], arrangement.text)
             )
         order = ""
         if arrangement.sort is not None:
-            order = f" ORDER BY {column_sql(self.columns[arrangement.sort][0])} {'DESC' if arrangement.descending else 'ASC'}"
+            direction = "DESC" if arrangement.descending else "ASC"
+            order = f" ORDER BY {column_sql(self.columns[arrangement.sort][0])} {direction}"
         select = f'SELECT * FROM {self._stored} AS "#" WHERE {" AND ".join(conditions) or "true"}{order}'
         (self.rows,) = self.cursor.one(f"CREATE OR REPLACE TEMP TABLE arranged AS {select}")
         self.table = "temp.arranged"
 
     def page(self, rows: range, columns: range, longest: int | None = LONGEST_CELL) -> list[Cells]:
-        texts = [f"left({text}, {longest})" if longest else text for text in self._texts[columns.start : columns.stop]]
+        texts = self._texts[columns.start : columns.stop]
+        if longest:
+            texts = [f"left({text}, {longest})" for text in texts]
         return self.cursor.run(
             f"SELECT {', '.join(texts)} FROM {self._numbered} WHERE rowid >= {rows.start} AND rowid < {rows.stop} ORDER BY rowid"
         )
@@ -84,14 +91,13 @@ class DuckBrowser:
         found = []
         for n, (_, type) in enumerate(self.columns):
             value = f"t.c{n}"
-            distinct = (
-                f"count(DISTINCT {value})" if self.rows <= 1_000_000 else f"'~' || approx_count_distinct({value})"
-            )
-            mean = (
-                f"round(avg(TRY_CAST({value} AS DOUBLE)) FILTER (isfinite({value}::DOUBLE)), 4)"
-                if self.numeric[n]
-                else "NULL"
-            )
+            if self.rows <= 1_000_000:
+                distinct = f"count(DISTINCT {value})"
+            else:
+                distinct = f"'~' || approx_count_distinct({value})"
+            mean = "NULL"
+            if self.numeric[n]:
+                mean = f"round(avg(TRY_CAST({value} AS DOUBLE)) FILTER (isfinite({value}::DOUBLE)), 4)"
             inner = f"SELECT count(*) - count({value}) AS a, {distinct} AS b, min({value}) AS least, max({value}) AS most, {mean} AS c"
             ends = ", ".join(f"left({text_sql(f's.{end}', type)}, {LONGEST_CELL})" for end in ("least", "most"))
             found.append(
@@ -100,7 +106,7 @@ class DuckBrowser:
         return found
 
     def export(self, target: Path) -> int:
-        from querylane_tui.core.connectors.files.writing import save_table
+        from querylane_tui.core.connectors.file_exports import save_table
 
         return save_table(self.cursor, self.table, target, self.scratch)
 
@@ -113,7 +119,9 @@ class DuckBrowser:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _first(self, limit: int | None) -> str:
-        return f'{self.table} AS "#"' + ("" if limit is None else f" LIMIT {limit}")
+        if limit is None:
+            return f'{self.table} AS "#"'
+        return f'{self.table} AS "#" LIMIT {limit}'
 
     @property
     def _numbered(self) -> str:

@@ -9,40 +9,43 @@ from pathlib import Path
 
 import duckdb
 
-from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.database_type import DatabaseType
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.resources import DatabaseTable, Destination, SourceFiles
-from querylane_tui.core.engines.base import Work
-from querylane_tui.core.engines.duck import memory
-from querylane_tui.core.engines.duck.attachments import Attachments, files_of
-from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
+from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
+from querylane_tui.core.engines.base import SessionScope
 from querylane_tui.core.engines.duck.session import DuckSession
+from querylane_tui.core.local import memory
+from querylane_tui.core.local.attachments import Attachments, files_of
+from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.problems import NodeError
 from querylane_tui.store.files import sync
 
 
 class DuckEngine:
-    """An instance is slow to make, so nodes without resources share one that reaches only the job's results."""
+    """Runs nodes on DuckDB.
 
-    suffix = ".duckdb"
+    An instance is slow to make, so nodes without resources share one that reaches only the job's results.
+    """
 
     def __init__(self, results: Path, job_results: Path, scratch: Path, memory_limit: int | None = None) -> None:
         self._results = results
         self._scratch = scratch
         self._shared = open_instance(scratch / "spill", folders=[job_results])
         self._shared_attachments = Attachments(self._shared)
-        self._budget = self._share = memory.budget_of(memory_limit or memory.default_limit(self._shared))
+        self._budget = memory.budget_of(memory_limit or memory.default_limit(self._shared))
+        self._share = self._budget
         self.nodes_at_once = memory.nodes_at_once(self._budget)
-        memory.hold_to(self._shared, self._budget, with_threads=True)
+        memory.limit_instance(self._shared, self._budget, with_threads=True)
         self._cancelled = threading.Event()
         self._cursors: set[Cursor] = set()
         self._numbers = count()
 
     @contextmanager
-    def session(self, work: Work) -> Iterator[DuckSession]:
+    def session(self, work: SessionScope) -> Iterator[DuckSession]:
         scratch = self._scratch / str(next(self._numbers))
         with ExitStack() as cleanup:
-            instance, attachments = self._shared, self._shared_attachments
+            instance = self._shared
+            attachments = self._shared_attachments
             if work.resources:
                 scratch.mkdir()
                 cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
@@ -69,9 +72,10 @@ class DuckEngine:
                 sync((self._results / work.result).parent)
 
     def divide_memory(self, shares: int) -> None:
-        if self._share != (share := self._budget // shares):
+        share = self._budget // shares
+        if self._share != share:
             self._share = share
-            memory.hold_to(self._shared, share)
+            memory.limit_instance(self._shared, share)
 
     def discard(self, result: str) -> None:
         for file in files_of(self._results / result):
@@ -82,7 +86,7 @@ class DuckEngine:
 
     @contextmanager
     def local_cursor(self) -> Iterator[Cursor]:
-        with self.session(Work({})) as session:
+        with self.session(SessionScope({})) as session:
             yield session.cursor
 
     def interrupt(self) -> None:
@@ -94,19 +98,22 @@ class DuckEngine:
         if not self._cursors:  # closing would wait for a query that ignores its interrupt
             self._shared.close()
 
-    def _own_instance(self, work: Work, scratch: Path) -> duckdb.DuckDBPyConnection:
-        results = [table.result for table in work.inputs.values()] + ([work.result] if work.result else [])
+    def _own_instance(self, work: SessionScope, scratch: Path) -> duckdb.DuckDBPyConnection:
+        results = [table.result for table in work.inputs.values()]
+        if work.result:
+            results.append(work.result)
         files = [file for result in results for file in files_of(self._results / result)]
         folders = [scratch]
         for resource in work.resources.values():
             if isinstance(resource, SourceFiles):
-                files += resource.required
+                files += resource.local_paths
             elif isinstance(resource, Destination):
-                folders.append(resource.draft.parent)
+                folders.append(resource.draft_in(self._scratch).parent)
         return open_instance(scratch / "spill", folders=folders, files=files)
 
 
-def _instances_of(work: Work) -> int:
-    """The node's own, and one for each DuckDB file that it is connected to."""
-    ends = (each.connection if isinstance(each, DatabaseTable) else each for each in work.resources.values())
-    return 1 + len({end.name for end in ends if isinstance(end, Connection) and end.type == "duckdb"})
+def _instances_of(work: SessionScope) -> int:
+    """Counts the DuckDB instances that a node needs: its own, and one for each DuckDB file that it connects to."""
+    connections = filter(None, map(database_of, work.resources.values()))
+    embedded = {each.name for each in connections if isinstance(each.type, DatabaseType) and each.type.runs_in_process}
+    return 1 + len(embedded)

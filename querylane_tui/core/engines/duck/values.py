@@ -1,122 +1,159 @@
-"""SQL that spells a value of any type as text or as strict JSON, with every digit.
+"""DuckDB's SQL for a value inside a row."""
 
-DuckDB's own `to_json` drops trailing zeros, widens FLOATs, writes a bare NaN and isn't ISO for times.
-"""
-
-import threading
-from collections.abc import Sequence
-from typing import cast
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Self
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.sql.quoting import identifier, json_object_sql, literal
-
-Columns = Sequence[tuple[str, DuckDBPyType]]
-INTEGERS = frozenset(
-    {"bignum", *(sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint"))}
+from querylane_tui.core.engines.values import BLANKS, Bound, Value
+from querylane_tui.core.local.names import position_of
+from querylane_tui.core.local.values import (
+    FLOATS,
+    INSTANTS,
+    INTEGERS,
+    LISTS,
+    NUMBERS,
+    decimal_size,
+    json_member_sql,
+    kind_of,
+    member_sql,
+    members,
+    text_sql,
 )
-FLOATS = frozenset({"float", "double"})
-NUMBERS = INTEGERS | FLOATS | {"decimal"}
-INSTANTS = frozenset({"timestamp with time zone", "timestamptz_ns"})
-LISTS = frozenset({"list", "array"})
-_PARSING = threading.Lock()
-_NESTED = LISTS | {"struct", "tuple", "map"}
-_JSON_STRINGS = r'"(?:[^"\\]|\\.)*"'
+from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.patterns import HALF_OFFSET
+from querylane_tui.core.sql.quoting import literal
+
+JSON = DuckDBPyType("JSON")
 
 
-def kind_of(type: DuckDBPyType) -> str:
-    return "json" if str(type) == "JSON" else type.id
+@dataclass(frozen=True)
+class DuckValue(Value):
+    dialect = DUCKDB
+
+    sql: str
+    type: DuckDBPyType
+    exists: str | None = None
+
+    @classmethod
+    def of(cls, sql: str, type: DuckDBPyType, exists: str | None = None) -> Self:
+        """Makes a value, taking a VARIANT as JSON."""
+        if type.id == "variant":
+            return cls(f"CAST({sql} AS JSON)", JSON, exists)
+        return cls(sql, type, exists)
+
+    @property
+    def family(self) -> str:
+        kind = kind_of(self.type)
+        if kind in NUMBERS:
+            return "number"
+        if kind == "date" or kind.startswith("timestamp"):
+            return "moment"
+        return kind
+
+    @property
+    def type_name(self) -> str:
+        return str(self.type)
+
+    @property
+    def decimal_size(self) -> tuple[int, int] | None:
+        return decimal_size(self.type)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.type.id in INTEGERS or self.type.id == "date"
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.id in FLOATS
+
+    @property
+    def text(self) -> str:
+        # A collation on the column must not make `a` equal to `A`.
+        return f"({text_sql(self.sql, self.type)} COLLATE C)"
+
+    @property
+    def comparable_text(self) -> str:
+        trimmed = rf"regexp_replace({self.text}, '(\.\d*[1-9])0+$|\.0+$', '\1')"
+        if self.family == "json":
+            return f"CASE WHEN json_type({self.sql}) = 'DOUBLE' THEN {trimmed} ELSE {self.text} END"
+        if self.is_float or self.decimal_size:
+            return trimmed
+        return self.text
+
+    @property
+    def key(self) -> str:
+        if self.family == "json":
+            return self.comparable_text
+        return self.sql
+
+    @property
+    def seconds(self) -> str:
+        return f"epoch({self.sql})"
+
+    def member(self, step: str | int) -> Self | None:
+        kind = kind_of(self.type)
+        if kind == "json":
+            sql = json_member_sql(self.sql, step)
+            return self.of(sql, JSON, f"{sql} IS NOT NULL")
+        if kind in LISTS and isinstance(step, int):
+            [(_, item_type)] = members(self.type)
+            return self.of(f"({self.sql})[{step + 1}]", item_type, f"len({self.sql}) > {step}")
+        if kind == "map" and isinstance(step, str):
+            (_, key_type), (_, value_type) = members(self.type)
+            if key_type.id == "varchar":
+                key = literal(step)
+                return self.of(f"({self.sql})[{key}]", value_type, f"map_contains({self.sql}, {key})")
+        if kind == "struct" and isinstance(step, str):
+            fields = members(self.type)
+            position = position_of(step, [name for name, _ in fields])
+            if position is not None:
+                return self.of(member_sql(self.sql, self.type, position), fields[position][1], self.exists)
+        return None
+
+    def is_blank(self) -> str:
+        return f"regexp_full_match({self.text}, '{BLANKS}')"
+
+    def is_nothing(self) -> str:
+        if self.family == "json":
+            return f"({self.sql} IS NULL OR json_type({self.sql}) = 'NULL')"
+        return super().is_nothing()
+
+    def is_nan(self) -> str:
+        if self.family == "json":
+            return f"coalesce(lower(CAST({self.sql} AS VARCHAR)) IN ('nan', '-nan'), false)"
+        return super().is_nan()
+
+    def compare(self, operator: str, bound: Bound) -> str:
+        if self.family != "json":
+            return super().compare(operator, bound)
+        if isinstance(bound, int | Decimal):
+            type = "DOUBLE"
+        elif isinstance(bound, datetime):
+            type = "TIMESTAMPTZ"
+        else:
+            type = "DATE"
+        # A JSON value of another kind than the bound counts as beyond it.
+        typed = f"TRY_CAST({self.text} AS {type})"
+        return f"coalesce({typed} {operator} {literal(bound)} OR NOT isfinite({typed}), true)"
+
+    def moment_keys(self, other: Value) -> tuple[str, str]:
+        assert isinstance(other, DuckValue)
+        kinds = {self.type.id, other.type.id}
+        if kinds.isdisjoint(INSTANTS):
+            return self.sql, other.sql
+        # Left to itself, IN takes a time without a zone for UTC, where `=` takes it for this machine's.
+        type = "TIMESTAMPTZ_NS" if any(kind.endswith("_ns") for kind in kinds) else "TIMESTAMPTZ"
+        return f"{self.sql}::{type}", f"{other.sql}::{type}"
 
 
-def members(type: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
-    """The fields of a struct, the key and value of a map, or the element of a list."""
-    return cast(list[tuple[str, DuckDBPyType]], type.children[:1] if type.id in LISTS else type.children)
-
-
-def member_sql(value: str, type: DuckDBPyType, index: int) -> str:
-    return f"struct_extract_at({value}, {index + 1})" if type.id == "struct" else f"({value})[{index + 1}]"
-
-
-def text_sql(value: str, type: DuckDBPyType) -> str:
-    """The value as `show` prints it. NULL for null."""
-    kind, plain = kind_of(type), f"CAST({value} AS VARCHAR)"
-    if kind == "varchar":
-        return value
-    if kind == "json":
-        is_text = f"json_type({value}) IN ('VARCHAR', 'NULL')"
-        return f"CASE WHEN {is_text} THEN json_extract_string({value}, '$') ELSE {_minified(value)} END"
-    if kind in _NESTED:
-        return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
-    if kind == "decimal" and type.children[0][1] == type.children[1][1]:
-        return rf"regexp_replace({plain}, '^(-?)\.', '\10.')"
-    if kind in FLOATS:
-        return f"CASE WHEN isnan({value}) THEN 'NaN' ELSE replace({plain}, 'inf', 'Infinity') END"
-    if kind.startswith("timestamp"):
-        plain = rf"regexp_replace({plain}, '(\d) (\d)', '\1T\2')"
-    has_a_zone = kind in INSTANTS or kind == "time with time zone"
-    return rf"regexp_replace({plain}, '([+-]\d\d)$', '\1:00')" if has_a_zone else plain
-
-
-def is_finite_sql(value: str, type: DuckDBPyType) -> str:
-    """Of a float, a date or a time."""
-    return f"isfinite(CAST({value} AS TIMESTAMPTZ))" if type.id in INSTANTS else f"isfinite({value})"
-
-
-def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
-    """The value as JSON text. Never NULL."""
-    kind, item = kind_of(type), f"item{depth}"
-    if kind in ("json", "variant", "union"):
-        text = f"CAST(to_json({value}) AS VARCHAR)" if kind != "json" else _minified(value)
-        # DuckDB's JSON may hold NaN; such a document is given as a string.
-        lax = f"regexp_matches({text}, '(?i)nan|inf') AND regexp_matches(regexp_replace({text}, '{_JSON_STRINGS}', '', 'g'), '(?i)nan|inf')"
-        spelled = f"CASE WHEN {lax} THEN {_string(text)} ELSE {text} END"
-    elif kind in LISTS:
-        each = json_sql(item, members(type)[0][1], depth + 1)
-        spelled = f"'[' || array_to_string(list_transform({value}, lambda {item}: {each}), ',') || ']'"
-    elif kind == "map":
-        (_, keys), (_, values) = members(type)
-        key, entry = _string(text_sql(f"{item}['key']", keys)), json_sql(f"{item}['value']", values, depth + 1)
-        spelled = f"'{{' || array_to_string(list_transform(map_entries({value}), lambda {item}: {key} || ':' || {entry}), ',') || '}}'"
-    elif kind in ("struct", "tuple"):
-        fields = [(name, json_sql(member_sql(value, type, n), of, depth)) for n, (name, of) in enumerate(members(type))]
-        listed = "concat('[', " + ", ',', ".join(sql for _, sql in fields) + ", ']')"
-        spelled = (
-            f"CASE WHEN {value} IS NOT NULL THEN {json_object_sql(fields, literal) if kind == 'struct' else listed} END"
-        )
-    elif kind in FLOATS:
-        spelled = f"CASE WHEN isfinite({value}) THEN CAST({value} AS VARCHAR) ELSE {_string(text_sql(value, type))} END"
-    elif kind in NUMBERS or kind == "boolean":
-        spelled = text_sql(value, type)
-    else:
-        spelled = _string(text_sql(value, type))
-    return f"coalesce({spelled}, 'null')"
-
-
-def row_json_sql(columns: Columns) -> str:
-    return json_object_sql([(name, json_sql(column_sql(name), type)) for name, type in columns], literal)
-
-
-def row_text_sql(columns: Columns) -> str:
-    """A select list of every column as text."""
-    return ", ".join(f"{text_sql(column_sql(name), type)} AS {identifier(name)}" for name, type in columns)
-
-
-def column_sql(name: str) -> str:
-    """A column of the table aliased `"#"`. Qualified, so that no lambda variable or keyword is taken for it."""
-    return f'"#".{identifier(name)}'
-
-
-def _minified(value: str) -> str:
-    """`json()` would round a long number, so a document with one only loses its line ends."""
-    text = f"CAST({value} AS VARCHAR)"
-    one_line = rf"trim(regexp_replace({text}, '[\t\r\n]+', ' ', 'g'))"
-    return f"CASE WHEN regexp_matches({text}, '[0-9.]{{17}}') THEN {one_line} ELSE CAST(json({value}) AS VARCHAR) END"
-
-
-def _string(text: str) -> str:
-    return f"CAST(to_json({text}) AS VARCHAR)"
-
-
-def type_named(name: str) -> DuckDBPyType:
-    with _PARSING:  # all threads share the connection that reads it
-        return DuckDBPyType(name)
+def in_halves(text: str) -> str:
+    """Returns SQL for the text as `patterns.split_halves` gives it."""
+    code = "(unicode(letter) - 65536)"
+    halves = f"chr({0xD800 + HALF_OFFSET} + {code} // 1024) || chr({0xDC00 + HALF_OFFSET} + {code} % 1024)"
+    letters = f"regexp_extract_all({text}, '(?s).')"
+    split = f"array_to_string(list_transform({letters}, lambda letter: if({code} < 0, letter, {halves})), '')"
+    has_long = rf"strlen({text}) <> length({text}) AND regexp_matches({text}, '[\x{{10000}}-\x{{10FFFF}}]')"
+    return f"CASE WHEN {has_long} THEN {split} ELSE {text} END"

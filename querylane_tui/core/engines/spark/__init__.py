@@ -1,1 +1,4 @@
-"""Spark, over Spark Connect. `dialect`, `access`, `patterns`, `receipts` and `removal` load without its client."""
+"""Spark, over Spark Connect.
+
+`engine_type`, `dialect`, `access`, `patterns`, `receipts` and `removal` load without its client.
+"""

@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 
 import sqlglot
 from sqlglot import exp
@@ -15,15 +14,15 @@ from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ParseError, SqlglotError
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.resource_settings import format_of
+from querylane_tui.core.connectors.formats.registry import format_of
 from querylane_tui.core.connectors.resources import RemoteFiles, RemoteFolder, Resource
 from querylane_tui.core.engines.duck.access import DuckInspector
 from querylane_tui.core.engines.spark.dialect import SPARK, marker
 from querylane_tui.core.engines.spark.patterns import portable
-from querylane_tui.core.gates.patterns import Pattern
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.access import HOW_TO_READ_FILES, HOW_TO_WRITE, undeclared_function, undeclared_table
 from querylane_tui.core.sql.compiler import Query, Step, query_around
+from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.statements import bind_native
 from querylane_tui.store.records import Column
 
@@ -63,12 +62,13 @@ class SparkInspector:
 
     def inspect_resource(self, resource: Resource) -> None:
         if isinstance(resource, RemoteFiles):
-            format = resource.settings.format or format_of(Path(resource.url))
+            format = resource.settings.format or format_of(resource.url)
             if format not in ("parquet", "csv", "tsv", "jsonl"):
                 raise NodeError(
                     "The cluster reads parquet, csv, tsv and jsonl. If the name doesn't say which, set `format`."
                 )
-            if idle := resource.settings.model_fields_set - _SETTINGS_AT_A_URL:
+            idle = resource.settings.model_fields_set - _SETTINGS_AT_A_URL
+            if idle:
                 raise NodeError(f"'{min(idle)}' is for a file on this machine. The cluster can't apply it to a URL.")
         elif isinstance(resource, RemoteFolder):
             if not re.search(r"://.*/[^/]+\.(parquet|csv|tsv|jsonl)/?$", resource.url):
@@ -77,7 +77,8 @@ class SparkInspector:
 
     def inspect_engine(self, connection: Connection) -> None:
         if not connection.unreadable:
-            if not (warehouse := connection.get("warehouse")):
+            warehouse = connection.get("warehouse")
+            if not warehouse:
                 raise NodeError(
                     f"To run a job, {connection.name} needs a `warehouse`: a folder that the cluster can write."
                 )
@@ -90,19 +91,22 @@ class SparkInspector:
     def bind(
         self, steps: Sequence[Step], inputs: Mapping[str, list[Column]]
     ) -> Iterator[tuple[Step, list[Column] | NodeError]]:
-        """Nothing: only the cluster could tell, and it isn't asked at each keystroke."""
+        """Yields nothing. Only the cluster could tell the columns, and it isn't asked at each keystroke."""
         return iter(())
 
     def vocabulary(self) -> tuple[list[str], list[str]]:
-        """Its functions are the server's to name. Backticks are safe around any word that might be reserved."""
+        """Returns no functions, which only the server could name.
+
+        Every keyword counts as reserved, since backticks are always safe.
+        """
         return [], [word for word in Spark.Tokenizer.KEYWORDS if word.isalpha()]
 
     def close(self) -> None:
-        """It holds nothing."""
+        """There is nothing to close."""
 
 
 def is_plain(location: str) -> bool:
-    """Whether every server takes it as it is, and none as a glob or an escape."""
+    """Whether every server takes the location as it is, and none as a glob or an escape."""
     return not _SPECIAL_IN_A_URL.search(location)
 
 
@@ -112,15 +116,16 @@ def _refuse_special(location: str, what: str) -> None:
 
 
 def inspect_native(sql: str, first_line: int = 1) -> None:
-    """A query on the connection reads any table there. Raises NodeError."""
+    """Inspects a query on the connection, which may read any table there. Raises NodeError."""
     _refuse_by_words(Query(sql, tuple(range(first_line, first_line + sql.count("\n") + 1))))
 
 
 def inspect(query: Query) -> None:
-    """Raises NodeError."""
+    """Holds a query to the access contract. Raises NodeError."""
     _refuse_by_words(query)
     for part in _parse(query).walk():
-        if complaint := _judge(part, query):
+        complaint = _judge(part, query)
+        if complaint:
             lines = [each.meta["line"] for each in part.walk() if "line" in each.meta]
             raise NodeError(complaint, query.lines[min(lines, default=1) - 1])
 
@@ -133,7 +138,8 @@ def _refuse_by_words(query: Query) -> None:
         )
     depth = 0
     for token, following in zip(code, [*code[1:], code[-1]], strict=True):
-        name, line = token.text.strip("`").lower(), query.lines[token.line - 1]
+        name = token.text.strip("`").lower()
+        line = query.lines[token.line - 1]
         depth += (token.keyword == "(") - (token.keyword == ")")
         if depth < 0 or token.keyword == ";" or token.kind == "unclosed":
             raise NodeError(f"Syntax error at {token.text[:1]}", line)
@@ -144,17 +150,22 @@ def _refuse_by_words(query: Query) -> None:
 
 
 def _parse(query: Query) -> exp.Expr:
-    """Without the contents of strings and hints, where two parsers are likeliest to differ."""
-    parts, previous = [], ""
+    """Parses a query without the contents of its strings and hints, where two parsers are likeliest to differ."""
+    parts = []
+    previous = ""
     for token in SPARK.scan(query.sql):
         line_ends = "\n" * token.text.count("\n")
         if token.kind == "string":
-            parts.append(("" if previous == "string" else "'00'") + line_ends)
+            # Strings that stand side by side are one string.
+            if previous != "string":
+                parts.append("'00'")
+            parts.append(line_ends)
         elif token.keyword == "TABLE" and previous != ".":  # sqlglot would take `TABLE t` for a column and its alias
             parts.append("SELECT * FROM")
         else:
             parts.append(token.text if token.is_code else f" {line_ends}")
-        previous = token.keyword or token.kind if token.is_code else previous
+        if token.is_code:
+            previous = token.keyword or token.kind
     try:
         return sqlglot.parse_one("".join(parts), "spark")
     except ParseError as error:
@@ -170,10 +181,13 @@ def _parse(query: Query) -> exp.Expr:
 def _judge(part: exp.Expr, query: Query) -> str | None:
     if isinstance(part, exp.DML | exp.DDL | exp.Into | exp.Command | exp.MultitableInserts):
         return f"A statement that writes isn't allowed here: a block is one read-only query. {HOW_TO_WRITE}"
-    if isinstance(part, exp.Table | exp.Lateral) and isinstance(call := part.this, exp.Func):
+    call = part.this
+    if isinstance(part, exp.Table | exp.Lateral) and isinstance(call, exp.Func):
         name = (call.name if isinstance(call, exp.Anonymous) else call.sql("spark").partition("(")[0]).lower()
         is_pure = isinstance(call, exp.GenerateSeries) or name in _PURE_TABLE_FUNCTIONS
-        return None if is_pure and not part.args.get("db") else undeclared_function(name)
+        if is_pure and not part.args.get("db"):
+            return None
+        return undeclared_function(name)
     if isinstance(part, exp.Table):
         return _judge_table(part, query)
     return None
@@ -192,14 +206,22 @@ def _judge_table(table: exp.Table, query: Query) -> str | None:
 
 
 def _ctes_seen_by(table: exp.Expr) -> set[str]:
-    """A CTE sees those before it. Its own name, or a later one, would be a table of the catalog."""
+    """Returns the CTEs in scope at a table.
+
+    A CTE sees only those before it: its own name, or a later one, would be a table of the catalog.
+    """
     names: set[str] = set()
     child = table
-    while (parent := child.parent) is not None:
+    while child.parent is not None:
+        parent = child.parent
+        visible = []
         if isinstance(parent, exp.With):
-            seen = parent.expressions[: (child.index or 0) + bool(parent.args.get("recursive"))]
-            names |= {cte.alias.lower() for cte in seen}
-        elif not isinstance(child, exp.With) and (own := parent.args.get("with_")):
-            names |= {cte.alias.lower() for cte in own.expressions}
+            position = child.index or 0
+            if parent.args.get("recursive"):
+                position += 1
+            visible = parent.expressions[:position]
+        elif not isinstance(child, exp.With) and parent.args.get("with_"):
+            visible = parent.args["with_"].expressions
+        names |= {cte.alias.lower() for cte in visible}
         child = parent
     return names

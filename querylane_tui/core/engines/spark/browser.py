@@ -12,27 +12,27 @@ from pathlib import Path
 from pyspark.sql import types
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.files.writing import save_table
+from querylane_tui.core.connectors.file_exports import save_table
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.engines.base import LONGEST_CELL, Cells
-from querylane_tui.core.engines.duck import values as local
-from querylane_tui.core.engines.duck.cursor import Cursor, open_instance
 from querylane_tui.core.engines.spark.access import SparkInspector
+from querylane_tui.core.engines.spark.arrow_transfer import fetched
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, is_known, layout_of
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal, refuse_names_as_text
-from querylane_tui.core.engines.spark.ferry import fetched
 from querylane_tui.core.engines.spark.floats import is_finite
-from querylane_tui.core.engines.spark.rows import Reach, SparkRows
-from querylane_tui.core.engines.spark.values import Value, as_filter, column_sql
+from querylane_tui.core.engines.spark.rows import ClusterAccess, SparkRows
+from querylane_tui.core.engines.spark.values import SparkValue, as_filter, column_sql
 from querylane_tui.core.engines.spark.warehouse import ROW, ROW_BITS, Stored, open_stored
+from querylane_tui.core.local import values as local
+from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import query_around
 from querylane_tui.store.locks import share
 
 _ROW = column_sql(ROW)
 _ROWS_AT_ONCE = 200_000
-"""Spark's driver holds a whole answer before it sends any."""
+"""The most rows in one answer, because Spark's driver holds a whole answer before it sends any."""
 
 
 class SparkBrowser:
@@ -47,7 +47,7 @@ class SparkBrowser:
             self._cluster = cleanup.enter_context(closing(Cluster(connection, self._interrupted.is_set)))
             self._stored = open_stored(self._cluster, file, table)
             self._cleanup = cleanup.pop_all()
-        self._values = [Value(column_sql(name), type) for name, type in self._stored.columns]
+        self._values = [SparkValue(column_sql(name), type) for name, type in self._stored.columns]
         self._everything = [f"{column_sql(name)} AS {identifier(name)}" for name, _ in self._stored.columns]
         self._source = f"{self._stored.view} AS `#`"
         self._where = "true"
@@ -55,11 +55,14 @@ class SparkBrowser:
         self._partitions: list[tuple[int, int]] | None = None
         self.layout = layout_of(self._stored.columns)
         self.numeric = [value.family == "number" for value in self._values]
-        self.rows = self.total = self._stored.rows
+        self.total = self._stored.rows
+        self.rows = self.total
 
     def arrange(self, arrangement: Arrangement) -> None:
         self._interrupted.clear()
-        conditions = [self._contains(arrangement.text)] if arrangement.text else []
+        conditions = []
+        if arrangement.text:
+            conditions = [self._contains(arrangement.text)]
         if arrangement.condition:
             SparkInspector(self._cluster.name).inspect_expression(arrangement.condition)
             refuse_names_as_text(
@@ -68,7 +71,8 @@ class SparkBrowser:
             conditions.append(SPARK.expression(arrangement.condition))
         where = as_filter(" AND ".join(conditions) or "true")
         self.rows = self._count(where) if conditions else self.total
-        self._where, self._sort = where, None
+        self._where = where
+        self._sort = None
         if arrangement.sort is not None:
             self._sort = _orderable(self._values[arrangement.sort]), arrangement.descending
 
@@ -78,7 +82,7 @@ class SparkBrowser:
             f"left({each.sql}, {longest})" if longest and isinstance(each.type, TEXTS) else each.sql
             for each in self._values[columns.start : columns.stop]
         ]
-        found = self._spelled(
+        found = self._fetch_texts(
             self._select([f"{sql} AS c{n}" for n, sql in enumerate(picked)], rows), local.row_text_sql
         )
         return [tuple(cell and cell[:longest] for cell in row) for row in found]
@@ -89,31 +93,38 @@ class SparkBrowser:
             return None
         if self._sort:
             numbered = f"row_number() OVER (ORDER BY {self._order()}) - 1 AS place, {self._contains(text)} AS matches"
-            rows, start = f"(SELECT {numbered} FROM {self._source} WHERE {self._where}) WHERE matches", after
+            rows = f"(SELECT {numbered} FROM {self._source} WHERE {self._where}) WHERE matches"
+            start = after
         else:  # numbering every row would bring them all to one machine
             rows = f"(SELECT {_ROW} AS place FROM {self._source} WHERE {self._where} AND {as_filter(self._contains(text))})"
-            start = self._cluster.rows(self._select([_ROW], range(after, after + 1)))[0][0] if after >= 0 else -1
+            if after >= 0:
+                start = self._cluster.rows(self._select([_ROW], range(after, after + 1)))[0][0]
+            else:
+                start = -1
         [(place,)] = self._cluster.rows(
             f"SELECT coalesce(min(if(place > {start}, place, NULL)), min(place)) FROM {rows}"
         )
         if place is None:
             return None
-        row = place if self._sort else self._count(f"{self._where} AND {_ROW} < {place}")
+        if self._sort:
+            row = place
+        else:
+            row = self._count(f"{self._where} AND {_ROW} < {place}")
         [cells] = self.page(range(row, row + 1), range(len(self._values)), None)
         return row, next((n for n, cell in enumerate(cells) if text.lower() in (cell or "").lower()), 0)
 
     def texts(self, limit: int | None = None) -> Iterator[list[Cells]]:
-        return (self._spelled(select, local.row_text_sql) for select in self._stretches(limit))
+        return (self._fetch_texts(select, local.row_text_sql) for select in self._selects_in_pieces(limit))
 
     def json_rows(self, limit: int | None = None) -> Iterator[list[str]]:
-        for select in self._stretches(limit):
-            yield [text or "" for (text,) in self._spelled(select, local.row_json_sql)]
+        for select in self._selects_in_pieces(limit):
+            yield [text or "" for (text,) in self._fetch_texts(select, local.row_json_sql)]
 
     def shown(self) -> SparkRows:
         self._interrupted.clear()
         view = self._cluster.view_of(f"SELECT * FROM {self._source} WHERE {self._where}")
         rows = SparkRows(
-            Reach(self._cluster, self._cursor), Stored(view, self._stored.columns, self.rows, is_sorted=True)
+            ClusterAccess(self._cluster, self._cursor), Stored(view, self._stored.columns, self.rows, is_sorted=True)
         )
         rows.order = f"ORDER BY {self._order()}"
         return rows
@@ -122,7 +133,8 @@ class SparkBrowser:
         self._interrupted.clear()
         figures = []
         for value in self._values:
-            key, number = _orderable(value), f"CAST({value.sql} AS DOUBLE)"
+            key = _orderable(value)
+            number = f"CAST({value.sql} AS DOUBLE)"
             estimate = f"concat('~', CAST(approx_count_distinct({value.text}) AS STRING))"
             figures += [
                 f"count(*) - count({value.sql})",
@@ -132,7 +144,7 @@ class SparkBrowser:
                 f"round(avg(if({is_finite(number)}, {number}, NULL)), 4)" if value.family == "number" else "NULL",
             ]
         listed = ", ".join(f"{figure} AS c{n}" for n, figure in enumerate(figures))
-        [row] = self._spelled(f"SELECT {listed} FROM {self._source} WHERE {self._where}", local.row_text_sql)
+        [row] = self._fetch_texts(f"SELECT {listed} FROM {self._source} WHERE {self._where}", local.row_text_sql)
         return [tuple(cell and cell[:LONGEST_CELL] for cell in row[n : n + 5]) for n in range(0, len(row), 5)]
 
     def export(self, target: Path) -> int:
@@ -150,32 +162,38 @@ class SparkBrowser:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _stretches(self, limit: int | None) -> Iterator[str]:
+    def _selects_in_pieces(self, limit: int | None) -> Iterator[str]:
         end = self.rows if limit is None else min(limit, self.rows)
         for start in range(0, end, _ROWS_AT_ONCE):
             yield self._select(self._everything, range(start, min(start + _ROWS_AT_ONCE, end)))
 
     def _select(self, picked: Sequence[str], rows: range) -> str:
         stop = min(rows.stop, self.rows)
-        count, head = max(stop - rows.start, 0), f"SELECT {', '.join(picked)} FROM"
+        count = max(stop - rows.start, 0)
+        head = f"SELECT {', '.join(picked)} FROM"
         if not count:
             return f"{head} {self._source} LIMIT 0"
         if self._where == "true" and not self._sort:  # a range of ROW lets Parquet skip all the rest
             return f"{head} {self._source} WHERE {_ROW} BETWEEN {self._number(rows.start)} AND {self._number(stop - 1)} ORDER BY {_ROW}"
         from_the_end = rows.start > self.rows // 2  # an OFFSET costs as much as the rows that it skips
-        order, skipped = self._order(reverse=from_the_end), self.rows - stop if from_the_end else rows.start
+        order = self._order(reverse=from_the_end)
+        skipped = self.rows - stop if from_the_end else rows.start
         chosen = f"SELECT * FROM {self._source} WHERE {self._where} ORDER BY {order} LIMIT {count} OFFSET {skipped}"
         return f"{head} ({chosen}) AS `#` ORDER BY {self._order()}"
 
     def _order(self, *, reverse: bool = False) -> str:
-        keys = [*([self._sort] if self._sort else []), (_ROW, False)]
+        keys = [(_ROW, False)]
+        if self._sort:
+            keys.insert(0, self._sort)
         nulls = "FIRST" if reverse else "LAST"
-        return ", ".join(
-            f"{key} {'DESC' if descending != reverse else 'ASC'} NULLS {nulls}" for key, descending in keys
-        )
+        parts = []
+        for key, descending in keys:
+            direction = "DESC" if descending != reverse else "ASC"
+            parts.append(f"{key} {direction} NULLS {nulls}")
+        return ", ".join(parts)
 
     def _number(self, row: int) -> int:
-        """The ROW of the row at this position."""
+        """Returns the ROW value of the row at this position."""
         if self._partitions is None:
             tally = f"SELECT shiftright({_ROW}, {ROW_BITS}), count(*) FROM {self._source} GROUP BY 1"
             self._partitions = sorted(self._cluster.rows(tally))
@@ -192,11 +210,13 @@ class SparkBrowser:
         texts = ", ".join(value.text for value in self._values)
         return f"contains(lower(concat_ws({literal(chr(31))}, {texts})), lower({literal(text)}))"
 
-    def _spelled(self, select: str, spelling: Callable[[local.Columns], str]) -> list[Cells]:
+    def _fetch_texts(self, select: str, spelling: Callable[[local.Columns], str]) -> list[Cells]:
         with fetched(self._cluster, select, self._cursor) as table:
             return self._cursor.run(f'SELECT {spelling(self._cursor.describe(f"FROM {table}"))} FROM {table} AS "#"')
 
 
-def _orderable(value: Value) -> str:
+def _orderable(value: SparkValue) -> str:
     is_plain = is_known(value.type) and not isinstance(value.type, (*NESTED, types.BinaryType))
-    return value.sql if is_plain else value.text
+    if is_plain:
+        return value.sql
+    return value.text

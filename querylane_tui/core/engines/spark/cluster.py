@@ -36,7 +36,7 @@ from querylane_tui.core.sql.compiler import Query
 
 T = TypeVar("T")
 SILENT_SECONDS = 60.0
-"""A query may take any time, but meanwhile the server must answer a trivial call within this."""
+"""A query may take any time, but meanwhile the server must answer a trivial call within this many seconds."""
 _LAST_WORDS_SECONDS = 1.0
 _SETTINGS = {
     "spark.sql.ansi.enabled": "true",
@@ -50,7 +50,7 @@ _SETTINGS = {
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
     "spark.sql.sources.partitionOverwriteMode": "static",
 }
-"""Whatever the cluster's defaults, text must mean what was inspected, and no bad value or file may pass as null."""
+"""Whatever the cluster's defaults, SQL must mean what was inspected, and no bad value or file may pass as null."""
 _UNREACHABLE = ("UNAVAILABLE", "UNAUTHENTICATED", "PERMISSION_DENIED", "CANCELLED")
 
 
@@ -69,12 +69,18 @@ class _Channels(DefaultChannelBuilder):
 
 
 class Cluster:
-    """Connects when first asked. Safe from any thread. Methods raise NodeError or Cancelled."""
+    """A session on the cluster, which connects when first used.
+
+    It is safe from any thread. Methods raise NodeError or Cancelled.
+    """
 
     def __init__(self, connection: Connection, is_cancelled: Callable[[], bool], session: str | None = None) -> None:
         self.name = connection.name
-        self.session = None if "session_id=" in (connection.get("url") or "") else session or str(uuid.uuid4())
-        """None if the URL names one, which then isn't ours to end."""
+        if "session_id=" in (connection.get("url") or ""):
+            self.session = None
+        else:
+            self.session = session or str(uuid.uuid4())
+        """The session's id. It is None if the URL names a session, which then isn't ours to end."""
         self._connection = connection
         self._is_cancelled = is_cancelled
         self._spark: SparkSession | None = None
@@ -84,9 +90,14 @@ class Cluster:
         self._interrupts: list[Future[Any]] = []
 
     def ask(
-        self, work: Callable[[SparkSession], T], query: Query | None = None, *, firmly: bool = False, tag: str = ""
+        self,
+        work: Callable[[SparkSession], T],
+        query: Query | None = None,
+        *,
+        even_if_cancelled: bool = False,
+        tag: str = "",
     ) -> T:
-        """`query` gives an error its line. Work that is asked for `firmly` goes on in a cancelled run."""
+        """Runs `work` in the session. `query` gives an error its line."""
         tag = tag or secrets.token_hex(8)
 
         def tagged() -> T:
@@ -94,18 +105,21 @@ class Cluster:
             spark.addTag(tag)
             return work(spark)
 
-        if self._is_cancelled() and not firmly:
+        if self._is_cancelled() and not even_if_cancelled:
             raise Cancelled
         self._confirm_reachable()
-        answer, heard = _in_background(tagged), time.monotonic()
+        answer = _in_background(tagged)
+        heard = time.monotonic()
         ping: Future[Any] | None = None
         while not wait([answer], 0.05).done:
-            if self._is_cancelled() and not firmly:
+            if self._is_cancelled() and not even_if_cancelled:
                 self._interrupt(tag)
                 raise Cancelled
             if ping and ping.done():
-                ping, heard = None, time.monotonic()
-            if (silence := time.monotonic() - heard) > SILENT_SECONDS:
+                ping = None
+                heard = time.monotonic()
+            silence = time.monotonic() - heard
+            if silence > SILENT_SECONDS:
                 self._lose(f"It hasn't answered for {SILENT_SECONDS:g} s")
             elif ping is None and silence > SILENT_SECONDS / 6:
                 ping = _in_background(lambda: self._session().conf.get("spark.sql.session.timeZone"))
@@ -115,11 +129,11 @@ class Cluster:
         except (PySparkException, grpc.RpcError, pyarrow.ArrowException, UnicodeError) as error:
             raise self._explained(error, query) from error
 
-    def run(self, sql: str, *, firmly: bool = False) -> None:
-        self.ask(lambda spark: spark.sql(sql), firmly=firmly)
+    def run(self, sql: str, *, even_if_cancelled: bool = False) -> None:
+        self.ask(lambda spark: spark.sql(sql), even_if_cancelled=even_if_cancelled)
 
     def frame(self, sql: str, query: Query | None = None, values: list[Any] | None = None) -> DataFrame:
-        """With its schema known."""
+        """Returns a query's frame, with its schema already fetched."""
         return self.described(lambda spark: spark.sql(sql, values or None), query)
 
     def described(self, make: Callable[[SparkSession], DataFrame], query: Query | None = None) -> DataFrame:
@@ -139,7 +153,7 @@ class Cluster:
         return self.view(lambda spark: spark.sql(select))
 
     def count(self, rows: str) -> int:
-        """`rows` is what follows FROM."""
+        """Counts the rows of a FROM source."""
         return int(self.rows(f"SELECT count(*) FROM {rows}")[0][0])
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
@@ -147,11 +161,11 @@ class Cluster:
         return [row for batch in self.batches(frame) for row in tuples_of(batch)]
 
     def batches(self, frame: Any, query: Query | None = None) -> Iterator[pyarrow.Table]:
-        """As they arrive, so that memory stays flat."""
+        """Yields a frame's rows as they arrive, so that memory stays flat."""
         tag = secrets.token_hex(8)
         answers = self.ask(lambda spark: spark.client.to_table_as_iterator(frame._plan.to_proto(spark.client), {}))
         try:
-            while (answer := self.ask(lambda _: next(answers, None), query, tag=tag)) is not None:
+            for answer in iter(lambda: self.ask(lambda _: next(answers, None), query, tag=tag), None):
                 if isinstance(answer, pyarrow.Table) and answer.num_rows:
                     yield answer
         except GeneratorExit:
@@ -165,7 +179,8 @@ class Cluster:
             orphan.ask(lambda spark: spark.interruptAll())
 
     def close(self) -> None:
-        if spark := self._spark:
+        spark = self._spark
+        if spark:
             if not self._lost:
                 wait(self._interrupts, _LAST_WORDS_SECONDS / 2)
             if not self._lost and self.session:
@@ -174,7 +189,8 @@ class Cluster:
         self._lost = self._lost or f"The connection to {self.name} is closed."
 
     def _interrupt(self, tag: str) -> None:
-        if spark := self._spark:
+        spark = self._spark
+        if spark:
             self._interrupts = [
                 *(each for each in self._interrupts if not each.done()),
                 _in_background(lambda: spark.interruptTag(tag)),
@@ -184,11 +200,14 @@ class Cluster:
         with self._connecting:
             self._confirm_reachable()
             if not self._is_connected:
-                spark = self._spark = self._spark or self._new_session()
+                if self._spark is None:
+                    self._spark = self._new_session()
+                spark = self._spark
                 spark.conf._set_all(
                     {**_SETTINGS, "spark.sql.session.timeZone": tzlocal.get_localzone_name() or "UTC"}, silent=False
                 )
-                if catalog := self._connection.get("catalog"):
+                catalog = self._connection.get("catalog")
+                if catalog:
                     spark.catalog.setCurrentCatalog(catalog)
                 self._is_connected = True
             assert self._spark
@@ -204,9 +223,11 @@ class Cluster:
             channels = _Channels((connection.get("url") or "").strip())
             if self.session:
                 channels.set("session_id", self.session)
-            if token := connection.get("token"):
+            token = connection.get("token")
+            if token:
                 channels.set("token", token.strip())
-            if authority := connection.path("sslrootcert"):
+            authority = connection.path("sslrootcert")
+            if authority:
                 channels.authority = Path(authority).read_bytes()
         except ValueError:
             raise EngineLost(f"The url of {self.name} must look like sc://host:15002.") from None
@@ -222,7 +243,7 @@ class Cluster:
             raise EngineLost(self._lost)
 
     def _lose(self, cause: str) -> EngineLost:
-        """For good: a server that has started again has none of this session's settings."""
+        """Gives up the session for good, since a server that has restarted has none of its settings."""
         what = "Lost" if self._is_connected else "Can't connect to"
         self._lost = self._lost or f"{what} {self.name}: {self._connection.redact(cause).rstrip('.')}."
         return EngineLost(self._lost)
@@ -232,18 +253,19 @@ class Cluster:
         status = re.search(r'status = StatusCode\.(\w+)\s+details = "(.*)"', text)
         if status and (status[1] in _UNREACHABLE or not self._is_connected):
             return self._lose(status[2] or status[1].lower())
-        said = (
-            status[2]
-            if status
-            else re.split(r"\n+JVM stacktrace|\n+== (?:SQL|DataFrame)|;\n| +SQLSTATE", text)[0].strip()
-        )
+        if status:
+            said = status[2]
+        else:
+            said = re.split(r"\n+JVM stacktrace|\n+== (?:SQL|DataFrame)|;\n| +SQLSTATE", text)[0].strip()
         if not self._is_connected or "INVALID_HANDLE.SESSION" in said or "SparkContext" in said:
             return self._lose(said)
         causes = re.findall(r"^Caused by: [\w.$]+: (.*?)(?: +SQLSTATE.*)?$", text, re.MULTILINE)
         if causes and causes[-1] not in said:
             said = f"{said} {causes[-1]}"
         place = re.search(r"(?:; line |== SQL \(line )(\d+)", text)
-        line = query.lines[min(int(place[1]), len(query.lines)) - 1] if query and place else None
+        line = None
+        if query and place:
+            line = query.lines[min(int(place[1]), len(query.lines)) - 1]
         return NodeError(said.partition("\n\tat ")[0], line)
 
 
@@ -252,7 +274,7 @@ def tuples_of(batch: pyarrow.Table) -> list[tuple[Any, ...]]:
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:
-    """In a thread that doesn't keep the process alive."""
+    """Runs `work` in a thread that doesn't keep the process alive."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import types
 from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
 
-from querylane_tui.core.engines.duck.values import type_named
 from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.local.values import type_named
 from querylane_tui.core.sql import quoting
 from querylane_tui.store.records import Column
 
-Columns = Sequence[tuple[str, DataType]]
+SparkColumns = Sequence[tuple[str, DataType]]
 TEXTS = (types.StringType, types.CharType, types.VarcharType)
 NESTED = (ArrayType, MapType, StructType)
 _NAMES: dict[type, str] = {
@@ -31,7 +31,7 @@ _NAMES: dict[type, str] = {
 }
 
 
-def columns_of(schema: StructType) -> Columns:
+def columns_of(schema: StructType) -> SparkColumns:
     return [(field.name, field.dataType) for field in schema.fields]
 
 
@@ -47,7 +47,7 @@ def leaves(type: DataType) -> list[DataType]:
 
 
 def with_leaves(type: DataType, change: Callable[[DataType], DataType]) -> DataType:
-    """Every part of the result may be null."""
+    """Returns the type with `change` applied to each leaf. Every part of the result may be null."""
     match type:
         case ArrayType():
             return ArrayType(with_leaves(type.elementType, change))
@@ -75,7 +75,7 @@ def is_known(type: DataType) -> bool:
 
 
 def local_name(type: DataType) -> str:
-    """Of a type that `is_known`."""
+    """Returns DuckDB's SQL for a type that `is_known`."""
     match type:
         case ArrayType():
             return f"{local_name(type.elementType)}[]"
@@ -87,16 +87,20 @@ def local_name(type: DataType) -> str:
 
 
 def name_of(type: DataType) -> str:
-    """DuckDB's name where it has the type, so that Same columns holds when a job moves."""
-    return str(type_named(local_name(type))) if is_known(type) else type.simpleString().upper()
+    """Returns DuckDB's name for the type where it has one, so that Same columns holds when a job changes engine."""
+    if is_known(type):
+        return str(type_named(local_name(type)))
+    return type.simpleString().upper()
 
 
-def layout_of(columns: Columns) -> list[Column]:
+def layout_of(columns: SparkColumns) -> list[Column]:
     return [Column(name, name_of(type)) for name, type in columns]
 
 
 def storable(value: str, type: DataType) -> tuple[str, DataType]:
-    """Parquet has no type for a bare NULL."""
+    """Returns the value and its type with each bare NULL cast to text, since Parquet has no type for one."""
     stored = with_leaves(type, lambda leaf: types.StringType() if isinstance(leaf, types.NullType) else leaf)
     has_void = any(isinstance(leaf, types.NullType) for leaf in leaves(type))
-    return f"CAST({value} AS {in_sql(stored)})" if has_void else value, stored
+    if has_void:
+        value = f"CAST({value} AS {in_sql(stored)})"
+    return value, stored

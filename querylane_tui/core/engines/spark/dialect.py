@@ -40,11 +40,16 @@ def literal(value: quoting.Scalar) -> str:
 
 
 def _escaped(character: re.Match[str]) -> str:
-    return "\\" + character[0] if character[0] in "\\'" else f"\\u{ord(character[0]):04X}"
+    if character[0] in "\\'":
+        return "\\" + character[0]
+    return f"\\u{ord(character[0]):04X}"
 
 
 def marker(name: str) -> str:
-    """What stands for `{{ name }}` until a session knows the table. No CTE is called so, and none can hide it."""
+    """Returns what stands for `{{ name }}` until a session knows the table.
+
+    No CTE is called so, and none can hide it.
+    """
     return identifier(f"{{{{{name}}}}}")
 
 
@@ -62,28 +67,43 @@ class SparkDialect(Dialect):
         return literal(value)
 
     def listed(self, items: Sequence[quoting.Scalar], *, of_text: bool, after: str) -> str:
-        values, type = ", ".join(map(literal, items)), "STRING" if of_text else "INT"
+        values = ", ".join(map(literal, items))
+        type = "STRING" if of_text else "INT"
         if after == "in":
-            return f"({values})" if items else f"(SELECT CAST(NULL AS {type}) WHERE false)"
-        return f"array({values})" if items else f"CAST(array() AS ARRAY<{type}>)"
+            if items:
+                return f"({values})"
+            return f"(SELECT CAST(NULL AS {type}) WHERE false)"
+        if items:
+            return f"array({values})"
+        return f"CAST(array() AS ARRAY<{type}>)"
 
     def expression(self, text: str) -> str:
-        accept_expression(text, tokens := list(self.scan(text)))
+        tokens = list(self.scan(text))
+        accept_expression(text, tokens)
         return "(" + "".join(each.text if each.is_code else " " for each in tokens) + ")"
 
     def comment(self, text: str) -> str:
-        """Only a hint is kept: Spark ends a comment by rules of its own, and so could run what we took for one."""
-        return text if _HINT.fullmatch(text) else " " + "\n" * text.count("\n")
+        """Drops a comment unless it is a hint.
+
+        Spark ends a comment by its own rules, and so could run what we took for one.
+        """
+        if _HINT.fullmatch(text):
+            return text
+        return " " + "\n" * text.count("\n")
 
     def table(self, tokens: Sequence[Token], index: int) -> str:
         name = tokens[index].name
-        return identifier(name) if _following(tokens, index) == "." else self.aliased(marker(name), name, tokens, index)
+        if _following(tokens, index) == ".":
+            return identifier(name)
+        return self.aliased(marker(name), name, tokens, index)
 
     def aliased(self, table: str, name: str, tokens: Sequence[Token], index: int) -> str:
-        """So that `name.column` works, unless the table that ends at `index` has an alias of the user's."""
+        """Gives the table that ends at `index` an alias, so that `name.column` works, unless the user has given it one."""
         before = next((tokens[n].keyword for n in range(index - 1, -1, -1) if tokens[n].is_code), "")
         has_no_alias = _following(tokens, index) in _AFTER_A_TABLE and before != "TABLE"
-        return f"{table} AS {identifier(name)}" if has_no_alias else table
+        if has_no_alias:
+            return f"{table} AS {identifier(name)}"
+        return table
 
     def catalog(self, connection_param: str) -> str:
         return marker(connection_param)
@@ -97,12 +117,13 @@ def _following(tokens: Sequence[Token], index: int) -> str:
 
 
 def is_sorted(sql: str, reads_sorted_rows: bool) -> bool:
-    """Whether its rows have an order to keep. Keeping one costs each reader a sort, so most results have none."""
+    """Whether a query's rows have an order to keep. Keeping one costs each reader a sort, so most results have none."""
     code = [token.keyword for token in SPARK.scan(sql) if token.is_code]
     words = {word for before, word in pairwise(["", *code]) if before not in ("IS", "NOT")}
     if reads_sorted_rows and not words & _REORDERING:
         return True
-    depth, outer = 0, next((n for n, word in enumerate(code) if word != "("), 0)
+    depth = 0
+    outer = next((n for n, word in enumerate(code) if word != "("), 0)
     for word, following in pairwise(code):
         depth += (word == "(") - (word == ")")
         if (word, following) == ("ORDER", "BY") and depth <= outer:
@@ -111,10 +132,16 @@ def is_sorted(sql: str, reads_sorted_rows: bool) -> bool:
 
 
 def refuse_names_as_text(query: Query, columns: Callable[[], Iterable[str]]) -> None:
-    """In SQL that came from DuckDB, `"amount"` would quietly become the same word in every row. Raises NodeError."""
+    """Raises NodeError for a string that is a column's name.
+
+    In SQL from DuckDB, `"amount"` would quietly become the same word in every row.
+    """
     strings = [token for token in SPARK.scan(query.sql) if token.text.startswith('"')]
-    names = {name.lower() for name in columns()} if strings else ()
+    if not strings:
+        return
+    names = {name.lower() for name in columns()}
     for token in strings:
-        if (name := token.text[1:-1]).lower() in names:
+        name = token.text[1:-1]
+        if name.lower() in names:
             advice = f"Write {identifier(name)} for the column, or {literal(name)} for the text."
             raise NodeError(f"On Spark {token.text} is text. {advice}", query.lines[token.line - 1])

@@ -3,19 +3,19 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import Driver, Fetched, TableName
-from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.spark import catalog
+from querylane_tui.core.engines.spark.arrow_transfer import fetch
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.dialect import identifier
-from querylane_tui.core.engines.spark.ferry import fetch
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.sql.quoting import Scalar
 
 
 class SparkTables(Driver):
-    """It only reads."""
+    """Reads the cluster's tables. It can't write them."""
 
     errors = ()
     placeholder = "?"
@@ -36,7 +36,7 @@ class SparkTables(Driver):
         [self.search_path] = self._cluster.rows("SELECT current_database()")
         return self.qualify(parts)
 
-    def fetch(self, sql: str, parameters: Sequence[Any], cursor: Cursor, file: Path) -> Fetched:
+    def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         return Fetched(f"FROM {fetch(self._cluster, catalog.native_frame(self._cluster, sql, parameters), cursor)}")
 
     def cancel(self) -> None:

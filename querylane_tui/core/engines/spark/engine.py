@@ -8,22 +8,20 @@ from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.engines.base import Table, Work
-from querylane_tui.core.engines.duck.cursor import Cursor
+from querylane_tui.core.engines.base import SessionScope, StoredTable
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.spark.catalog import NewTables
 from querylane_tui.core.engines.spark.cluster import Cluster
-from querylane_tui.core.engines.spark.outside import Outside
+from querylane_tui.core.engines.spark.external_io import SparkExternalIO
 from querylane_tui.core.engines.spark.receipts import SUFFIX, Receipt
-from querylane_tui.core.engines.spark.rows import Reach
-from querylane_tui.core.engines.spark.session import SparkSession
-from querylane_tui.core.engines.spark.warehouse import Place, Stored, open_stored
+from querylane_tui.core.engines.spark.rows import ClusterAccess
+from querylane_tui.core.engines.spark.session import ClusterSession
+from querylane_tui.core.engines.spark.warehouse import ResultWriter, Stored, open_stored
+from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError
 
 
 class SparkEngine:
-    suffix = SUFFIX
-
     def __init__(self, connection: Connection, results: Path, job_results: Path, local: DuckEngine) -> None:
         self._warehouse = connection.get("warehouse") or ""
         self._results = results
@@ -31,44 +29,52 @@ class SparkEngine:
         self._local = local
         self._cancelled = threading.Event()
         self._cluster = Cluster(connection, self._cancelled.is_set)
-        self._known: dict[Table, Stored] = {}
+        self._known: dict[StoredTable, Stored] = {}
         self._new_tables: NewTables = {}
         self._orphans = dict(_unfinished(job_results, connection.name))
         self._starting = threading.Lock()
         self.nodes_at_once = local.nodes_at_once
 
     @contextmanager
-    def session(self, work: Work) -> Iterator[SparkSession]:
+    def session(self, work: SessionScope) -> Iterator[ClusterSession]:
         with self._starting:  # a killed run's queries may hold the whole cluster
             while self._orphans:
                 file, receipt = self._orphans.popitem()
                 self._cluster.end_session(receipt.session or "")
                 receipt.forget_session(file)
-        place = Place(self._cluster, self._warehouse, self._results / work.result) if work.result else None
+        result = None
+        if work.result:
+            result = ResultWriter(self._cluster, self._warehouse, self._results / work.result)
         # History never points to this one, so retention takes it when the run ends.
-        spare = Place(self._cluster, self._warehouse, self._job_results / f"passing-{secrets.token_hex(3)}{SUFFIX}")
+        temporary = ResultWriter(
+            self._cluster, self._warehouse, self._job_results / f"passing-{secrets.token_hex(3)}{SUFFIX}"
+        )
         notes: list[str] = []
-        places = [each for each in (place, spare) if each]
+        writers = [each for each in (result, temporary) if each]
         try:
-            with self._local.session(Work({})) as local:
-                outside = Outside(self._cluster, self._local, work, spare, notes, self._new_tables)
-                reach = Reach(self._cluster, local.cursor, place, spare)
-                yield (session := SparkSession(reach, work, outside, notes, self._stored))
-                outside.confirm_sources()
-        except (NodeError, Cancelled) as error:
-            for each in () if isinstance(error, EngineLost) else places:
+            with self._local.session(SessionScope({})) as local:
+                external = SparkExternalIO(self._cluster, self._local, work, temporary, notes, self._new_tables)
+                access = ClusterAccess(self._cluster, local.cursor, result, temporary)
+                session = ClusterSession(access, work, external, notes, self._stored)
+                yield session
+                external.confirm_sources()
+        except EngineLost:
+            # The cluster may still be writing, so the receipts keep its session for the next run to end.
+            raise
+        except (NodeError, Cancelled):
+            for each in writers:
                 each.close(is_whole=False)
             raise
-        for each in places:
+        for each in writers:
             each.close(is_whole=True)
         if work.result:
-            self._known |= {Table(work.result, name): stored for name, stored in session.outputs.items()}
+            self._known |= {StoredTable(work.result, name): stored for name, stored in session.outputs.items()}
 
     def divide_memory(self, shares: int) -> None:
         self._local.divide_memory(shares)
 
     def discard(self, result: str) -> None:
-        """Left to retention, which has its receipt: the cluster may be what failed."""
+        """Leaves the result to retention, which has its receipt, since the cluster may be what failed."""
 
     def delivery(self) -> Delivery:
         return self._local.delivery()
@@ -84,7 +90,7 @@ class SparkEngine:
         self._cluster.close()
         self._local.close()
 
-    def _stored(self, table: Table) -> Stored:
+    def _stored(self, table: StoredTable) -> Stored:
         if table not in self._known:
             self._known[table] = open_stored(self._cluster, self._results / table.result, table.name)
         return self._known[table]

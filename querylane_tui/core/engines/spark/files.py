@@ -4,17 +4,15 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from urllib.parse import unquote
 
 from pyspark.sql import types
 from pyspark.sql.connect.session import SparkSession
 
-from querylane_tui.core.connectors.files.gaps import gaps_among
-from querylane_tui.core.connectors.files.parquet import folder_keys, layouts_sql
-from querylane_tui.core.connectors.resource_settings import format_of
+from querylane_tui.core.connectors.formats.gaps import gaps_among
+from querylane_tui.core.connectors.formats.parquet import folder_keys, layouts_sql
+from querylane_tui.core.connectors.formats.registry import format_of
 from querylane_tui.core.connectors.resources import RemoteFiles, RemoteFolder, SourceFiles
-from querylane_tui.core.engines.duck.cursor import Cursor
 from querylane_tui.core.engines.spark.access import is_plain
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import columns_of, layout_of, leaves
@@ -22,6 +20,7 @@ from querylane_tui.core.engines.spark.delimited import read_delimited
 from querylane_tui.core.engines.spark.dialect import identifier
 from querylane_tui.core.engines.spark.values import column_sql, row_json_sql, text_sql
 from querylane_tui.core.engines.spark.warehouse import Stored, parquet_options
+from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql import quoting
 from querylane_tui.core.wording import counted
@@ -29,9 +28,10 @@ from querylane_tui.store.records import Column, Provenance
 
 
 def read_files(cluster: Cluster, source: RemoteFiles, notes: list[str]) -> tuple[str, Provenance]:
-    """Returns a view, and what is known of its columns."""
-    settings, url = source.settings, source.url
-    format = settings.format or format_of(Path(url))
+    """Reads files at a URL. Returns a view, and what is known of its columns."""
+    settings = source.settings
+    url = source.url
+    format = settings.format or format_of(url)
     kind = "parquet" if format == "parquet" else "text"
     try:
         found = cluster.ask(lambda spark: spark.read.schema("value STRING").format(kind).load(url).inputFiles())
@@ -61,10 +61,12 @@ def _keys_in_urls(files: Sequence[str]) -> set[str]:
 
 def _parquet_at(cluster: Cluster, source: RemoteFiles, found: Sequence[str]) -> str:
     options = {"mergeSchema": "true"}  # or Spark drops the columns that only some files have
-    if keys := _keys_in_urls(found):
+    keys = _keys_in_urls(found)
+    if keys:
         options["basePath"] = unquote(re.split(r"/[^/=]+=[^/]*/", found[0])[0])
     frame = cluster.described(lambda spark: spark.read.options(**options).parquet(source.url))
-    if lost := keys - {name.lower() for name in frame.columns}:
+    lost = keys - {name.lower() for name in frame.columns}
+    if lost:
         raise NodeError(
             f"The cluster would drop the column {min(lost)}. Name the folder above those like {min(lost)}=…, with no glob."
         )
@@ -83,7 +85,10 @@ def _is_sail(cluster: Cluster) -> bool:
 
 
 def _parquet_gaps(cluster: Cluster, view: str, found: Sequence[str]) -> dict[str, str]:
-    """One scan finds the files in which a column has no value. Only those are asked for their columns."""
+    """Finds the columns that only some files have.
+
+    One scan finds the files in which a column has no value, and only those are opened.
+    """
     if not found[1:] or _is_sail(cluster):  # there, files that differ are refused
         return {}
     columns = cluster.frame(f"SELECT * FROM {view}").columns
@@ -100,8 +105,9 @@ def _columns_in(file: str, spark: SparkSession) -> list[str]:
 
 
 def may_be_shared(source: SourceFiles) -> bool:
-    settings, paths = source.settings, [os.path.abspath(path) for path in source.required]
-    formats = {settings.format or format_of(Path(path)) for path in paths}
+    settings = source.settings
+    paths = [os.path.abspath(path) for path in source.local_paths]
+    formats = {settings.format or format_of(path) for path in paths}
     return (
         formats == {"parquet"}
         and not (settings.types or settings.filename or folder_keys(paths))
@@ -110,8 +116,10 @@ def may_be_shared(source: SourceFiles) -> bool:
 
 
 def read_shared(cluster: Cluster, source: SourceFiles, cursor: Cursor) -> str | None:
-    """A view of Parquet files on this machine, if the cluster has the very same ones and takes them as DuckDB does."""
-    paths = [os.path.abspath(path) for path in source.required]
+    """Returns a view of Parquet files on this machine, if the cluster has the very same files and types them as DuckDB
+    does.
+    """
+    paths = [os.path.abspath(path) for path in source.local_paths]
     urls = [f"file://{path}" for path in paths]
     try:
         if cursor.run(f"SELECT count(DISTINCT layout) FROM ({layouts_sql(paths)})") != [(1,)]:
@@ -125,9 +133,9 @@ def read_shared(cluster: Cluster, source: SourceFiles, cursor: Cursor) -> str | 
             Column(name, str(type)) for name, type in cursor.describe(f"FROM read_parquet({quoting.literal(paths[0])})")
         ]
         has_intervals = any("INTERVAL" in each.type for each in here)  # the two store them in different ways
-        return (
-            cluster.view(lambda _: frame) if layout_of(columns_of(frame.schema)) == here and not has_intervals else None
-        )
+        if layout_of(columns_of(frame.schema)) == here and not has_intervals:
+            return cluster.view(lambda _: frame)
+        return None
     except EngineLost:
         raise
     except NodeError:  # it doesn't have them, or they hold a type that only DuckDB reads
@@ -135,30 +143,44 @@ def read_shared(cluster: Cluster, source: SourceFiles, cursor: Cursor) -> str | 
 
 
 def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Callable[[], None], str]:
-    """Returns the write, and a note for the Log."""
-    format, name = format_of(Path(target.url)), target.settings.path
+    """Prepares a write to a URL. Returns the write, and a note for the Log."""
+    format = format_of(target.url)
+    name = target.settings.path
     options: dict[str, str] = {}
     select = rows.select
     if format != "parquet":
-        if blobs := [
+        blobs = [
             column for column, type in rows.columns if any(isinstance(leaf, types.BinaryType) for leaf in leaves(type))
-        ]:
+        ]
+        if blobs:
             raise NodeError(
                 f"Column {blobs[0]} is binary, which a text file would change. Use hex() or base64() on it."
             )
         texts = (f"{text_sql(column_sql(column), type)} AS {identifier(column)}" for column, type in rows.columns)
-        picked = f"{row_json_sql(rows.columns)} AS value" if format == "jsonl" else ", ".join(texts)
+        if format == "jsonl":
+            picked = f"{row_json_sql(rows.columns)} AS value"
+        else:
+            picked = ", ".join(texts)
         select = f"SELECT {picked} FROM ({rows.select}) AS `#`"
     if format in ("csv", "tsv"):
         options = {"header": "true", "escape": '"', "sep": "\t" if format == "tsv" else ","}
         options |= {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
-    frame, kind = cluster.frame(select), "parquet" if format == "parquet" else "text" if format == "jsonl" else "csv"
+    frame = cluster.frame(select)
+    if format == "parquet":
+        kind = "parquet"
+    elif format == "jsonl":
+        kind = "text"
+    else:
+        kind = "csv"
     options |= parquet_options(frame.schema)
     mode = "overwrite" if target.settings.overwrite else "error"
 
     def write() -> None:
         try:
-            cluster.ask(lambda _: frame.write.mode(mode).options(**options).format(kind).save(target.url), firmly=True)
+            cluster.ask(
+                lambda _: frame.write.mode(mode).options(**options).format(kind).save(target.url),
+                even_if_cancelled=True,
+            )
         except NodeError as error:
             if "already exists" not in str(error):
                 raise

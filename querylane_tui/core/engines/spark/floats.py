@@ -10,7 +10,7 @@ def is_finite(value: str) -> str:
 
 
 def float_text(value: str) -> str:
-    """The server's own digits, which always give the number back, in our layout."""
+    """Returns SQL for a float's text: the server's own digits, which always give the number back, in our layout."""
     spelled, mantissa, figures = _pieces(value)
     exponent = f"coalesce(try_cast(regexp_extract({spelled}, '[eE](-?[0-9]+)', 1) AS INT), 0)"
     zeros = f"length(regexp_extract(replace({mantissa}, '.', ''), '^0*', 0))"
@@ -27,8 +27,12 @@ def float_text(value: str) -> str:
 
 
 def has_sure_digits(value: str, type: types.DataType) -> str:
-    """Whether every engine prints the same ones. Java 17 can be a digit off, at the ends of a type's precision."""
-    size, digits = f"abs({value})", f"length({_pieces(value)[2]})"
+    """Returns the condition that every engine prints the same digits.
+
+    Java 17 can be a digit off at the ends of a type's precision.
+    """
+    size = f"abs({value})"
+    digits = f"length({_pieces(value)[2]})"
     if isinstance(type, types.FloatType):
         sure = f"{size} < 1e7 AND {size} > 1e-37 AND ({digits} <= 6 OR {size} BETWEEN 1 AND 1e5 AND {digits} = 7)"
     else:

@@ -3,25 +3,28 @@
 import re
 from itertools import accumulate
 
-from querylane_tui.core.gates.patterns import HALF_OFFSET, Pattern
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.patterns import HALF_OFFSET, Pattern
 
 _DEEPEST = 1000
 
 
 def portable(pattern: Pattern) -> str:
-    """Raises NodeError if there is no exact one."""
+    """Returns the pattern for the cluster. Raises NodeError if it can't be matched exactly there."""
     if pattern.re2 is None or r"\b" in pattern.re2:
         raise NodeError(
             r"Spark can't match lookarounds, backreferences, \b, \B or over 1,000 repeats exactly as JavaScript does."
             " Write the pattern without them, or use a condition with RLIKE, which follows the cluster's own rules."
         )
     # Every literal character is in hex by now, so these two can only be anchors. Java's $ matches before a line end.
-    return re.sub(r"[$^]", lambda anchor: r"\A" if anchor[0] == "^" else r"\z", pattern.re2)
+    return pattern.re2.replace("^", r"\A").replace("$", r"\z")
 
 
 def longest_text(pattern: Pattern) -> int | None:
-    """Java goes a level deeper for each repeat of a group, and an overflow of its stack takes the executor down."""
+    """Returns the longest text that is safe to match, if there is a limit.
+
+    Java goes a level deeper for each repeat of a group, and an overflow of its stack takes the executor down.
+    """
     source = portable(pattern)
     if not re.search(r"\)[*+{]", source):
         return None
@@ -29,7 +32,10 @@ def longest_text(pattern: Pattern) -> int | None:
 
 
 def in_halves(text: str) -> str:
-    """SQL for the text as `patterns.split_halves` gives it. Spark's `chr` stops at 255, so we spell the UTF-8."""
+    """Returns SQL for the text as `patterns.split_halves` gives it.
+
+    Spark's `chr` stops at 255, so we write out the UTF-8.
+    """
     code = "(ascii(letter) - 65536)"
 
     def stand_in(first: int, offset: str) -> str:

@@ -20,7 +20,7 @@ class Part(Struct):
 
     folder: str
     schema: str
-    """As Spark spells it in JSON."""
+    """The schema, as Spark writes it in JSON."""
     rows: int
     is_sorted: bool
 
@@ -28,13 +28,13 @@ class Part(Struct):
 class Receipt(Struct):
     connection: str
     folder: str
-    """Made for this result alone."""
+    """The folder in the warehouse that was made for this result alone."""
     written_as: str
     """The receipt's own path, by which a copy of the project knows that the rows aren't its own."""
     session: str | None = None
-    """One that may still be writing: a server goes on when its client is killed."""
+    """The id of a session that may still be writing. A server goes on when its client is killed."""
     parts: dict[str, Part] | None = None
-    """None while a write may be under way."""
+    """The result's tables, or None while a write may be under way."""
 
     @classmethod
     def read(cls, file: Path) -> "Receipt":

@@ -23,16 +23,16 @@ WATCHED_SECONDS = 24 * 3600
 
 class Removal:
     def __init__(
-        self, folder: Path, holder: Callable[[str], Connection | None], is_cancelled: Callable[[], bool]
+        self, folder: Path, find_connection: Callable[[str], Connection | None], is_cancelled: Callable[[], bool]
     ) -> None:
         self._folder = folder
-        self._holder = holder
+        self._find_connection = find_connection
         self._is_cancelled = is_cancelled
         self._clusters: dict[str, Cluster] = {}
         self._failure: NodeError | None = None
 
     def remove(self, results: Sequence[str]) -> None:
-        """Raises NodeError, after it has removed what it can."""
+        """Removes the results that it can, and then raises NodeError if any were left."""
         try:
             for result in results:
                 try:
@@ -48,7 +48,8 @@ class Removal:
             raise self._failure
 
     def _remove(self, result: str) -> None:
-        if is_shared(file := self._folder / result):
+        file = self._folder / result
+        if is_shared(file):
             return
         try:
             receipt = Receipt.read(file)
@@ -67,16 +68,16 @@ class Removal:
 
     def _cluster(self, result: str, receipt: Receipt) -> "Cluster":
         if receipt.connection not in self._clusters:
-            connection = self._holder(result)
+            connection = self._find_connection(result)
             assert connection
-            with needing_extra(connection.type):
+            with needing_extra(connection.type.name):
                 from querylane_tui.core.engines.spark.cluster import Cluster
             self._clusters[receipt.connection] = Cluster(connection, self._is_cancelled)
         return self._clusters[receipt.connection]
 
 
 def _removed_here(folder: str) -> bool:
-    """If this machine shares the warehouse."""
+    """Deletes the folder if this machine shares the warehouse. Returns whether it is gone."""
     path = folder.removeprefix("file://")
     if not os.path.isabs(path) or not os.path.isdir(os.path.dirname(path)):
         return False
@@ -85,12 +86,15 @@ def _removed_here(folder: str) -> bool:
 
 
 def _remove_through(cluster: "Cluster", folder: str) -> None:
-    """Spark Connect has no delete. Writing no rows over a folder empties it, and dropping a schema takes its folder."""
+    """Deletes a folder through the cluster.
+
+    Spark Connect has no delete. Writing no rows over a folder empties it, and dropping a schema removes its folder.
+    """
     cluster.ask(lambda spark: spark.range(0, 0, 1, 1).write.mode("overwrite").parquet(folder))
     schema = f"querylane_removing_{secrets.token_hex(6)}"
     try:
-        cluster.run(f"CREATE DATABASE {schema} LOCATION {literal(folder)}", firmly=True)
-        cluster.run(f"DROP DATABASE {schema}", firmly=True)
+        cluster.run(f"CREATE DATABASE {schema} LOCATION {literal(folder)}", even_if_cancelled=True)
+        cluster.run(f"DROP DATABASE {schema}", even_if_cancelled=True)
     except EngineLost:
         raise
     except NodeError:

@@ -7,49 +7,56 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.files.header import unique_names
-from querylane_tui.core.connectors.tickets import Ticket
-from querylane_tui.core.engines.base import Evidence, Table, Work
-from querylane_tui.core.engines.comparisons import position_of
-from querylane_tui.core.engines.duck.readings import greatest_of
+from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.engines.base import SessionScope, StoredTable
+from querylane_tui.core.engines.duck.samples import greatest_of
+from querylane_tui.core.engines.rows import Evidence, Rows
+from querylane_tui.core.engines.spark.arrow_transfer import fetched
 from querylane_tui.core.engines.spark.cluster import tuples_of
 from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, layout_of, name_of
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, is_sorted, literal, marker, refuse_names_as_text
-from querylane_tui.core.engines.spark.ferry import fetched
-from querylane_tui.core.engines.spark.outside import Outside
-from querylane_tui.core.engines.spark.rows import Reach, SparkRows
+from querylane_tui.core.engines.spark.external_io import SparkExternalIO
+from querylane_tui.core.engines.spark.rows import ClusterAccess, SparkRows
 from querylane_tui.core.engines.spark.warehouse import Stored
-from querylane_tui.core.gates.paths import Path
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.core.sql.paths import ValuePath
+from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.store.records import Output
 
 
-class SparkSession:
+class ClusterSession:
     def __init__(
-        self, reach: Reach, work: Work, outside: Outside, notes: list[str], stored: Callable[[Table], Stored]
+        self,
+        access: ClusterAccess,
+        work: SessionScope,
+        external: SparkExternalIO,
+        notes: list[str],
+        stored: Callable[[StoredTable], Stored],
     ) -> None:
         self.notes = notes
         self.outputs: dict[str, Stored] = {}
-        self._reach = reach
-        self._cluster = reach.cluster
+        self._access = access
+        self._cluster = access.cluster
         self._work = work
-        self._outside = outside
+        self._external = external
         self._stored = stored
         self._tables: dict[tuple[str, ...], str] = {}
         """What each name in the node's SQL is called on the cluster."""
         self._frames: dict[Query, DataFrame] = {}
 
     def columns(self, table: str) -> list[str]:
-        return [name for name, _ in self._held(table).columns]
+        return [name for name, _ in self._stored_table(table).columns]
 
     def compute(self, step: Step) -> Output:
-        name, started = step.block.name, time.monotonic()
-        frame = self._outside.native(step) if step.native else self._frame(step.query)
-        stored = self.outputs[name] = self._store(name, frame, step.query)
+        name = step.block.name
+        started = time.monotonic()
+        stored = self._store(name, self._frame_of(step), step.query)
+        self.outputs[name] = stored
         return Output(stored.rows, layout_of(stored.columns), round(time.monotonic() - started, 3))
 
     def finds_rows(self, step: Step) -> bool:
-        frame = self._outside.native(step) if step.native else self._frame(step.query)
+        frame = self._frame_of(step)
         return bool(self._cluster.ask(lambda _: frame.count(), step.query))
 
     def columns_of(self, query: Query) -> list[str]:
@@ -67,62 +74,66 @@ class SparkSession:
         chosen = frame.toDF(*(f"c{n}" for n in range(len(types)))).selectExpr(*picked)
         return map(tuples_of, self._cluster.batches(chosen, query))
 
-    def greatest(self, output: str, column: str, above: Any, among: str) -> tuple[str, str] | None:
-        rows, cursor = self.rows(output, None), self._reach.cursor
-        values = rows.values()
-        value = values[name := list(values)[position_of(column, list(values)) or 0]]
-        with fetched(
-            self._cluster,
-            f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {value.is_finite} AND {among}",
-            cursor,
-        ) as table:
+    def greatest(self, output: str, column: str, above: Scalar, among: str) -> tuple[str, str] | None:
+        rows = SparkRows(self._access, self._stored_table(output))
+        names = list(rows.values())
+        name = names[position_of(column, names) or 0]
+        value = rows.values()[name]
+        select = f"SELECT max({value.sql}) AS {identifier(name)} FROM {rows.source} WHERE {value.is_finite} AND {among}"
+        cursor = self._access.cursor
+        with fetched(self._cluster, select, cursor) as table:
             [(_, type)] = cursor.describe(f"FROM {table}")
             return greatest_of(cursor, table, name, type, above)
 
     def store(self, name: str, select: str) -> Output:
-        assert self._reach.place
-        stored = self._reach.place.store(name, self._cluster.frame(select), is_sorted=is_sorted(select, False))
+        assert self._access.result
+        stored = self._access.result.store(name, self._cluster.frame(select), is_sorted=is_sorted(select, False))
         self.outputs[name] = stored
         return Output(stored.rows, layout_of(stored.columns))
 
     def keep(self, name: str, query: Query) -> Evidence:
-        return self._reach.evidence(name, self._store(name, self._frame(query), query))
+        return self._access.evidence(name, self._store(name, self._frame(query), query))
 
-    def rows(self, table: str, path: Path | None) -> SparkRows:
-        rows = SparkRows(self._reach, self._held(table))
-        return rows.inside(path) if path else rows
+    def rows(self, table: str, path: ValuePath | None) -> Rows:
+        rows = SparkRows(self._access, self._stored_table(table))
+        if path:
+            return rows.inside(path)
+        return rows
 
-    def split(
-        self, output: str, rejected: str, rows: SparkRows, reasons: Sequence[tuple[str, str]]
-    ) -> dict[str, Output]:
-        column = unique_names([*rows.values(), "reasons"])[-1]
-        fails = " OR ".join(condition for _, condition in reasons) or "false"
-        told = ", ".join(f"if({condition}, {literal(title)}, NULL)" for title, condition in reasons) or "''"
-        parts = {rejected: rows.store(rejected, [f"concat_ws('; ', {told}) AS {identifier(column)}"], fails)}
-        if reasons:
-            parts[output] = rows.store(output, [], f"NOT ({fails})")
+    def split(self, output: str, rejected: str, rows: Rows, is_rejected: str | None, reasons: str) -> dict[str, Output]:
+        assert isinstance(rows, SparkRows)
+        parts = {rejected: rows.store(rejected, [reasons], is_rejected or "false")}
+        if is_rejected:
+            parts[output] = rows.store(output, [], f"NOT ({is_rejected})")
         self.outputs |= parts
-        return {
-            name: Output(each.rows, layout_of(each.columns), quarantined=name == rejected)
-            for name, each in parts.items()
-        }
+        return {name: Output(each.rows, layout_of(each.columns)) for name, each in parts.items()}
 
-    def write(self, step: Step, delivery: Delivery, ticket: Ticket) -> None:
-        self._outside.write(step, self._frame(step.query), delivery, ticket, is_sorted=self._keeps_an_order(step.query))
+    def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
+        self._external.write(
+            step, self._frame(step.query), delivery, journal, is_sorted=self._keeps_an_order(step.query)
+        )
 
-    def _held(self, table: str) -> Stored:
+    def _stored_table(self, table: str) -> Stored:
         return self.outputs.get(table) or self._stored(self._work.inputs[table])
 
+    def _frame_of(self, step: Step) -> DataFrame:
+        if step.native:
+            return self._external.native(step)
+        return self._frame(step.query)
+
     def _store(self, name: str, frame: DataFrame, query: Query) -> Stored:
-        assert self._reach.place
-        return self._reach.place.store(name, frame, query, is_sorted=self._keeps_an_order(query))
+        assert self._access.result
+        return self._access.result.store(name, frame, query, is_sorted=self._keeps_an_order(query))
 
     def _keeps_an_order(self, query: Query) -> bool:
         held = [name for name in query.tables if name in self.outputs or name in self._work.inputs]
-        return is_sorted(query.sql, any(self._held(name).is_sorted for name in held))
+        return is_sorted(query.sql, any(self._stored_table(name).is_sorted for name in held))
 
     def _frame(self, query: Query) -> DataFrame:
-        """In brackets, where the server takes nothing but a query, whatever our inspection made of it."""
+        """Returns a query's frame.
+
+        The query goes in brackets, where the server takes nothing but a query, whatever our inspection made of it.
+        """
         if query not in self._frames:
             resolved = self._resolved(query)
             frames = (self._cluster.frame(f"SELECT * FROM {table}") for table in self._tables.values())
@@ -131,28 +142,36 @@ class SparkSession:
         return self._frames[query]
 
     def _resolved(self, query: Query) -> str:
-        """Nothing is opened or read until some query needs it."""
-        tokens, tables = list(SPARK.scan(query.sql)), {marker(name): name for name in query.tables}
-        texts, code = [token.text for token in tokens], [n for n, token in enumerate(tokens) if token.is_code]
+        """Returns the query with the cluster's names for its tables.
+
+        Nothing is opened or read until some query needs it.
+        """
+        tokens = list(SPARK.scan(query.sql))
+        tables = {marker(name): name for name in query.tables}
+        texts = [token.text for token in tokens]
+        code = [n for n, token in enumerate(tokens) if token.is_code]
         for position, index in enumerate(code):
-            if name := tables.get(texts[index]):
+            name = tables.get(texts[index])
+            if name:
                 texts[index] = self._table(name)
             for param, parts in sorted(query.remote, key=lambda remote: -len(remote[1])):
-                places = code[position : position + 1 + 2 * len(parts)]
-                written = [texts[n] if texts[n][:1] == "`" else identifier(texts[n]) for n in places[::2]]
+                positions = code[position : position + 1 + 2 * len(parts)]
+                written = [texts[n] if texts[n][:1] == "`" else identifier(texts[n]) for n in positions[::2]]
                 if texts[index] == marker(param) and written[1:] == list(map(identifier, parts)):
-                    if (key := (param, *parts)) not in self._tables:
-                        self._tables[key] = self._outside.table_on(param, parts)
-                    for n in places:
+                    key = param, *parts
+                    if key not in self._tables:
+                        self._tables[key] = self._external.table_on(param, parts)
+                    for n in positions:
                         texts[n] = ""
-                    texts[index] = SPARK.aliased(self._tables[key], parts[-1], tokens, places[-1])
+                    texts[index] = SPARK.aliased(self._tables[key], parts[-1], tokens, positions[-1])
         return "".join(texts)
 
     def _table(self, name: str) -> str:
-        if (key := (name,)) not in self._tables:
+        key = (name,)
+        if key not in self._tables:
             if name in self._work.resources:
-                self._tables[key] = self._outside.table(name)
+                self._tables[key] = self._external.table(name)
             else:
-                select = self._held(name).select
+                select = self._stored_table(name).select
                 self._tables[key] = self._cluster.view_of(select)
         return self._tables[key]

@@ -1,16 +1,19 @@
-"""Values inside a row, and Spark SQL that spells them exactly as `show` prints them."""
+"""Spark's SQL for a value inside a row, and for its text exactly as `show` prints it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+from typing import Self
 
 from pyspark.sql import types
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
-from querylane_tui.core.engines.base import Misfit
-from querylane_tui.core.engines.comparisons import BLANKS, position_of
-from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, Columns, leaves, name_of
-from querylane_tui.core.engines.spark.dialect import identifier, literal
+from querylane_tui.core.engines.rows import CheckMismatch
+from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, SparkColumns, leaves, name_of
+from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal
 from querylane_tui.core.engines.spark.floats import FLOATS, float_text, is_finite
-from querylane_tui.core.gates.paths import Path
+from querylane_tui.core.engines.values import BLANKS, Bound, Value, beyond_decimal
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.sql.quoting import json_object_sql
 
 MOMENTS = (types.DateType, types.TimestampType, types.TimestampNTZType)
@@ -19,39 +22,16 @@ _ZEROS = literal(r"(\.[0-9]*[1-9])0+\z|\.0+\z")
 
 
 def column_sql(name: str) -> str:
-    """A column of the table aliased `#`."""
+    """Refers to a column of the table aliased `#`."""
     return f"`#`.{identifier(name)}"
 
 
 @dataclass(frozen=True)
-class Value:
+class SparkValue(Value):
+    dialect = SPARK
     sql: str
     type: DataType
     exists: str | None = None
-    """The condition under which a row has it, where the type doesn't promise that: maps and list positions."""
-
-    def follow(self, path: Path) -> "Value | None":
-        """None if the type has no such place. Raises Misfit."""
-        value: Value | None = self
-        for step in path:
-            value = value and value._step(step)
-        return value
-
-    def _step(self, step: str | int) -> "Value | None":
-        match self.type, step:
-            case ArrayType(), int():
-                return Value(f"get({self.sql}, {step})", self.type.elementType, f"size({self.sql}) > {step}")
-            case MapType(keyType=types.StringType()), str():
-                key = literal(step)
-                return Value(
-                    f"try_element_at({self.sql}, {key})", self.type.valueType, f"map_contains_key({self.sql}, {key})"
-                )
-            case StructType(), str() if (index := position_of(step, self.type.names)) is not None:
-                field = self.type.fields[index]
-                return Value(f"{self.sql}.{identifier(field.name)}", field.dataType, self.exists)
-            case types.VariantType(), _:
-                raise Misfit("On Spark a path can't lead into a VARIANT. Cast it to a struct")
-        return None
 
     @property
     def family(self) -> str:
@@ -59,6 +39,38 @@ class Value:
             if isinstance(self.type, kinds):
                 return family
         return self.type.typeName()
+
+    def member(self, step: str | int) -> Self | None:
+        match self.type, step:
+            case ArrayType(), int():
+                sql = f"get({self.sql}, {step})"
+                return replace(self, sql=sql, type=self.type.elementType, exists=f"size({self.sql}) > {step}")
+            case MapType(keyType=types.StringType()), str():
+                sql = f"try_element_at({self.sql}, {literal(step)})"
+                exists = f"map_contains_key({self.sql}, {literal(step)})"
+                return replace(self, sql=sql, type=self.type.valueType, exists=exists)
+            case StructType(), str():
+                position = position_of(step, self.type.names)
+                if position is not None:
+                    field = self.type.fields[position]
+                    return replace(self, sql=f"{self.sql}.{identifier(field.name)}", type=field.dataType)
+            case types.VariantType(), _:
+                raise CheckMismatch("On Spark a path can't lead into a VARIANT. Cast it to a struct")
+        return None
+
+    @property
+    def type_name(self) -> str:
+        return name_of(self.type)
+
+    @property
+    def decimal_size(self) -> tuple[int, int] | None:
+        if isinstance(self.type, types.DecimalType):
+            return self.type.precision, self.type.scale
+        return None
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.type, FLOATS)
 
     @property
     def is_whole(self) -> bool:
@@ -68,12 +80,15 @@ class Value:
     def seconds(self) -> str:
         if isinstance(self.type, types.TimestampType):
             return f"unix_micros({self.sql}) / 1e6"
-        clock = "" if self.is_whole else f" + hour({self.sql}) * 3600 + minute({self.sql}) * 60 + second({self.sql})"
+        if self.is_whole:
+            clock = ""
+        else:
+            clock = f" + hour({self.sql}) * 3600 + minute({self.sql}) * 60 + second({self.sql})"
         return f"(unix_date(CAST({self.sql} AS DATE)) * 864e2{clock})"
 
     @property
     def instant(self) -> str:
-        """Of a moment. A clock time that comes twice in a night is the second, as in DuckDB."""
+        """The SQL of a moment as an instant. A clock time that comes twice in a night is the second, as in DuckDB."""
         first = f"CAST({self.sql} AS TIMESTAMP)"
         if not isinstance(self.type, types.TimestampNTZType):
             return first
@@ -83,10 +98,16 @@ class Value:
 
     @property
     def is_finite(self) -> str:
-        """Spark has no infinite date, but finds one far past the year 9999 in DuckDB's Parquet."""
+        """The condition that the value is finite.
+
+        Spark has no infinite date, but finds one far past the year 9999 in DuckDB's Parquet.
+        """
         if self.family == "moment":
-            return f"{self.sql} <= CAST('9999-12-31{'' if self.is_whole else ' 23:59:59.999999'}' AS {self.type.simpleString()})"
-        return is_finite(self.sql) if isinstance(self.type, FLOATS) else "true"
+            last = "9999-12-31" if self.is_whole else "9999-12-31 23:59:59.999999"
+            return f"{self.sql} <= CAST('{last}' AS {self.type.simpleString()})"
+        if isinstance(self.type, FLOATS):
+            return is_finite(self.sql)
+        return "true"
 
     @property
     def text(self) -> str:
@@ -94,25 +115,29 @@ class Value:
 
     @property
     def comparable_text(self) -> str:
-        return without_zeros(self.text) if isinstance(self.type, types.FractionalType) else self.text
+        if isinstance(self.type, types.FractionalType):
+            return without_zeros(self.text)
+        return self.text
 
     @property
     def key(self) -> str:
-        """Equal for values that Unique counts as the same. Raises Misfit."""
         if isinstance(self.type, FLOATS):  # one zero and one NaN, whatever their signs
             return f"if(isnan({self.sql}), CAST('NaN' AS DOUBLE), CAST({self.sql} AS DOUBLE) + 0D)"
         if any(isinstance(leaf, (*FLOATS, types.VariantType)) for leaf in leaves(self.type)):
-            raise Misfit(f"Spark can't compare values of {name_of(self.type)} exactly. Name the fields inside it")
+            raise CheckMismatch(
+                f"Spark can't compare values of {name_of(self.type)} exactly. Name the fields inside it"
+            )
         formats = (
             "'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSxxx', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'"
         )
-        return (
-            f"to_json({self.sql}, map({formats}))" if "map<" in self.type.simpleString() else self.sql
-        )  # no grouping by a map
+        # No grouping by a map.
+        if "map<" in self.type.simpleString():
+            return f"to_json({self.sql}, map({formats}))"
+        return self.sql
 
     @property
     def has_exact_text(self) -> bool:
-        """Whether, by its type, `text` is what it would be on this machine. For a float it depends on the value."""
+        """Whether, by its type, `text` is what it would be on this machine. For a float, that depends on the value."""
         inside = isinstance(self.type, NESTED)
         return all(
             isinstance(leaf, _SPELLED) and not (inside and isinstance(leaf, FLOATS)) for leaf in leaves(self.type)
@@ -120,21 +145,39 @@ class Value:
 
     def is_empty(self) -> str:
         if isinstance(self.type, types.VariantType):
-            return Value(f"CAST({self.sql} AS STRING)", types.StringType()).is_empty()
-        if not isinstance(self.type, TEXTS):
-            return f"({self.sql} IS NULL)"
-        blank = literal(rf"\A{BLANKS}\z")  # most text starts with a visible ASCII character, which spares it the regex
-        return (
-            f"(CASE WHEN {self.text} BETWEEN '!' AND '~' THEN false ELSE coalesce({self.text} RLIKE {blank}, true) END)"
-        )
+            return SparkValue(f"CAST({self.sql} AS STRING)", types.StringType()).is_empty()
+        return super().is_empty()
 
-    def is_nan(self) -> str:
-        return f"coalesce(isnan({self.sql}), false)" if isinstance(self.type, FLOATS) else "false"
+    def is_blank(self) -> str:
+        return f"{self.text} RLIKE " + literal(rf"\A{BLANKS}\z")
+
+    def compare(self, operator: str, bound: Bound) -> str:
+        if isinstance(bound, datetime):
+            type = types.TimestampType() if bound.tzinfo else types.TimestampNTZType()
+            own, other = self.moment_keys(SparkValue(literal(bound), type))
+            return f"{own} {operator} {other}"
+        assert isinstance(bound, int | Decimal)
+        if self.is_float:
+            return f"{self.key} {operator} CAST(CAST('{bound}' AS {self.type.simpleString()}) AS DOUBLE) + 0D"
+        if isinstance(bound, int) and abs(bound) < 2**63:
+            return super().compare(operator, bound)
+        return beyond_decimal(self.sql, 20, 0, operator, bound)
+
+    def moment_keys(self, other: Value) -> tuple[str, str]:
+        assert isinstance(other, SparkValue)
+        if any(isinstance(each.type, types.TimestampType) for each in (self, other)):
+            return self.instant, other.instant
+        return f"CAST({self.sql} AS TIMESTAMP_NTZ)", f"CAST({other.sql} AS TIMESTAMP_NTZ)"
 
 
 def as_filter(condition: str) -> str:
-    """Sail fails on a lambda in a filter that it hands to its Parquet reader, and hands on none that has rand()."""
-    return f"(({condition}) OR rand() < 0)" if " -> " in condition else condition
+    """Keeps a condition with a lambda away from Sail's Parquet reader, which fails on one.
+
+    Sail pushes down no filter that has rand().
+    """
+    if " -> " in condition:
+        return f"(({condition}) OR rand() < 0)"
+    return condition
 
 
 def without_zeros(number: str) -> str:
@@ -142,12 +185,12 @@ def without_zeros(number: str) -> str:
 
 
 def text_sql(value: str, type: DataType, depth: int = 0) -> str:
-    """NULL for null."""
+    """Returns SQL for the value as `show` prints it. A null stays NULL."""
     plain = f"CAST({value} AS STRING)"
     if isinstance(type, TEXTS):  # a collation on the column must not make `a` equal to `A`
-        return (
-            value if getattr(type, "collation", "UTF8_BINARY") == "UTF8_BINARY" else f"collate({value}, 'UTF8_BINARY')"
-        )
+        if getattr(type, "collation", "UTF8_BINARY") == "UTF8_BINARY":
+            return value
+        return f"collate({value}, 'UTF8_BINARY')"
     if isinstance(type, NESTED):
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type, depth)} END"
     if isinstance(type, FLOATS):
@@ -156,37 +199,39 @@ def text_sql(value: str, type: DataType, depth: int = 0) -> str:
         return f"concat(replace({plain}, ' ', 'T'), date_format({value}, 'xxx'))"
     if isinstance(type, types.TimestampNTZType):
         return f"replace({plain}, ' ', 'T')"
-    return f"hex({value})" if isinstance(type, types.BinaryType) else plain
+    if isinstance(type, types.BinaryType):
+        return f"hex({value})"
+    return plain
 
 
 def json_sql(value: str, type: DataType, depth: int = 0) -> str:
-    """Never NULL."""
+    """Returns SQL for the value as JSON text. A null becomes the text `null`."""
     item = f"item{depth}"
     if isinstance(type, ArrayType):
         each = json_sql(item, type.elementType, depth + 1)
-        spelled = f"concat('[', array_join(transform({value}, {item} -> {each}), ','), ']')"
+        json = f"concat('[', array_join(transform({value}, {item} -> {each}), ','), ']')"
     elif isinstance(type, MapType):
-        key, entry = (
-            _string(text_sql(f"{item}.key", type.keyType, depth + 1)),
-            json_sql(f"{item}.value", type.valueType, depth + 1),
-        )
-        spelled = f"concat('{{', array_join(transform(map_entries({value}), {item} -> concat({key}, ':', {entry})), ','), '}}')"
+        key = _string(text_sql(f"{item}.key", type.keyType, depth + 1))
+        entry = json_sql(f"{item}.value", type.valueType, depth + 1)
+        json = f"concat('{{', array_join(transform(map_entries({value}), {item} -> concat({key}, ':', {entry})), ','), '}}')"
     elif isinstance(type, StructType):
         fields = [
             (each.name, json_sql(f"{value}.{identifier(each.name)}", each.dataType, depth)) for each in type.fields
         ]
-        spelled = json_object_sql(fields, literal)
+        json = json_object_sql(fields, literal)
     elif isinstance(type, FLOATS):
         text = text_sql(value, type)
-        spelled = f"if({is_finite(value)}, {text}, concat('\"', {text}, '\"'))"
+        json = f"if({is_finite(value)}, {text}, concat('\"', {text}, '\"'))"
     elif isinstance(type, types.NumericType | types.BooleanType):
-        spelled = text_sql(value, type)
+        json = text_sql(value, type)
+    elif isinstance(type, types.VariantType):
+        json = f"to_json({value})"
     else:
-        spelled = f"to_json({value})" if isinstance(type, types.VariantType) else _string(text_sql(value, type))
-    return f"CASE WHEN {value} IS NULL THEN 'null' ELSE {spelled} END"
+        json = _string(text_sql(value, type))
+    return f"CASE WHEN {value} IS NULL THEN 'null' ELSE {json} END"
 
 
-def row_json_sql(columns: Columns) -> str:
+def row_json_sql(columns: SparkColumns) -> str:
     return json_object_sql([(name, json_sql(column_sql(name), type)) for name, type in columns], literal)
 
 

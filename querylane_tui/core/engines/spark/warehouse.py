@@ -9,12 +9,12 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType, StructField, StructType
 
-from querylane_tui.core.connectors.files.header import unique_names
 from querylane_tui.core.engines.spark.cluster import Cluster
-from querylane_tui.core.engines.spark.datatypes import Columns, columns_of, in_sql, leaves, storable
+from querylane_tui.core.engines.spark.datatypes import SparkColumns, columns_of, in_sql, leaves, storable
 from querylane_tui.core.engines.spark.dialect import identifier
 from querylane_tui.core.engines.spark.floats import FLOATS
 from querylane_tui.core.engines.spark.receipts import Part, Receipt
+from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.compiler import Query
 
@@ -25,22 +25,29 @@ ROW_BITS = 33
 
 @dataclass(frozen=True)
 class Stored:
+    """A table of a result, on the cluster."""
+
     view: str
-    """Of its columns and ROW."""
-    columns: Columns
+    """A view of the table's columns and ROW."""
+    columns: SparkColumns
     rows: int
     is_sorted: bool
 
     @property
     def select(self) -> str:
-        """Its rows as a node sees them."""
+        """A query of the rows as a node sees them."""
         order = f" ORDER BY {identifier(ROW)}" if self.is_sorted else ""
         return f"SELECT {', '.join(identifier(name) for name, _ in self.columns)} FROM {self.view}{order}"
 
 
 def parquet_options(schema: StructType) -> dict[str, str]:
-    """Sail answers from a file's least and greatest value, which leave NaN out. Spark ignores the option."""
-    return {"statistics_enabled": "none"} if any(isinstance(leaf, FLOATS) for leaf in leaves(schema)) else {}
+    """Turns statistics off for floats.
+
+    Sail answers from a file's least and greatest value, which leave NaN out. Spark ignores the option.
+    """
+    if not any(isinstance(leaf, FLOATS) for leaf in leaves(schema)):
+        return {}
+    return {"statistics_enabled": "none"}
 
 
 def parquet_view(cluster: Cluster, folder: str, schema: StructType, *, is_empty: bool) -> str:
@@ -51,14 +58,18 @@ def parquet_view(cluster: Cluster, folder: str, schema: StructType, *, is_empty:
 
 
 def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
-    """Counts the rows, since a file that someone removed would otherwise only make them fewer."""
+    """Opens a stored table.
+
+    It counts the rows, since a file that someone removed would otherwise only make them fewer.
+    """
     part = (Receipt.read(file).parts or {}).get(table)
     try:
         if part is None:
             raise NodeError(f"It has no table {table}.")
         schema = StructType.fromJson(json.loads(part.schema))
         view = parquet_view(cluster, part.folder, schema, is_empty=not part.rows)
-        if (rows := cluster.count(view)) != part.rows:
+        rows = cluster.count(view)
+        if rows != part.rows:
             raise NodeError(f"The warehouse has {rows:,} of its {part.rows:,} rows.")
     except EngineLost:
         raise
@@ -67,8 +78,8 @@ def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
     return Stored(view, columns_of(schema)[:-1], part.rows, part.is_sorted)
 
 
-class Place:
-    """A result that is being written."""
+class ResultWriter:
+    """Writes one result."""
 
     def __init__(self, cluster: Cluster, warehouse: str, file: Path) -> None:
         self._cluster = cluster
@@ -89,8 +100,10 @@ class Place:
     def store(
         self, name: str | None, frame: DataFrame, query: Query | None = None, *, is_sorted: bool = False
     ) -> Stored:
-        """Without a name, the table is only a step on the way."""
-        cluster, folder, names = self._cluster, self.new_folder(), unique_names([ROW, *frame.columns])[1:]
+        """Stores a frame as a table. A table without a name is only a step on the way."""
+        cluster = self._cluster
+        folder = self.new_folder()
+        names = unique_names([ROW, *frame.columns])[1:]
         values = [storable(f"c{n}", type) for n, (_, type) in enumerate(columns_of(frame.schema))]
         picked = [f"{value} AS {identifier(column)}" for column, (value, _) in zip(names, values, strict=True)]
         fields = [StructField(column, type) for column, (_, type) in zip(names, values, strict=True)]
@@ -100,7 +113,8 @@ class Place:
         )
         cluster.ask(lambda _: numbered.write.mode("error").options(**parquet_options(schema)).parquet(folder), query)
         view = parquet_view(cluster, folder, schema, is_empty=False)
-        if not (rows := cluster.count(view)):
+        rows = cluster.count(view)
+        if not rows:
             has_files = cluster.ask(lambda spark: spark.read.schema(schema).parquet(folder).inputFiles())
             if not has_files and cluster.ask(lambda _: numbered.limit(1).count(), query):
                 raise NodeError("The cluster can't read back what it wrote. Its machines must all share the warehouse.")
@@ -110,7 +124,8 @@ class Place:
         return Stored(view, columns_of(schema)[:-1], rows, is_sorted)
 
     def close(self, *, is_whole: bool) -> None:
-        """Says that every write has ended, or has been told to."""
+        """Records that every write has ended, or has been told to."""
         if self._is_begun:
-            self._receipt.session, self._receipt.parts = None, self._parts if is_whole else None
+            self._receipt.session = None
+            self._receipt.parts = self._parts if is_whole else None
             self._receipt.add_to(self._file)

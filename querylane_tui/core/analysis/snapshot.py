@@ -1,0 +1,146 @@
+"""The whole project at one moment: files, models and the state of every result."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.problems import InvalidProject, Problem
+from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.project.job import Job, Node, Source
+from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
+from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.project.project import Environment, Project, load_project
+from querylane_tui.core.run.exports import plan_exports
+from querylane_tui.core.run.staleness import NodeState, node_states
+from querylane_tui.store.records import Column, Run
+from querylane_tui.store.state import Store
+
+
+@dataclass(repr=False)
+class JobView:
+    job: Job
+    states: dict[str, NodeState]
+    last_run: Run | None
+    problems: dict[str, list[Problem]]
+    """The problems of each node."""
+
+    @property
+    def unmended_failure(self) -> tuple[str, int] | None:
+        """A node that is still failed although the job's last run succeeded, and the run in which it failed."""
+        if self.last_run is None or self.last_run.status != "success":
+            return None
+        return next(((name, state.failure.run) for name, state in self.states.items() if state.failure), None)
+
+
+@dataclass(repr=False)
+class Snapshot:
+    """The project at one moment.
+
+    Taking one never fails for a mistake in the files, because the app must open for the user to fix it.
+    """
+
+    project: Project
+    environment: Environment
+    problems: list[Problem] = field(default_factory=list)
+    """The problems of `querylane.toml`."""
+    jobs: dict[str, JobView] = field(default_factory=dict)
+    templates: list[str] = field(default_factory=list)
+    branch: str | None = None
+    daemon: int | None = None
+    """The daemon's process id, if it is running."""
+    unread: int = 0
+    taken_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    sources: list[SourceFiles] = field(default_factory=list)
+
+    def linked_to(self, file: str) -> list[tuple[str, str]]:
+        """Returns the (job, node) pairs whose code is in this file."""
+        return [
+            (name, node.name)
+            for name, view in self.jobs.items()
+            for node in view.job.nodes.values()
+            if node.script.file == file
+        ]
+
+
+def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot:
+    try:
+        project = load_project(root)
+        snapshot = Snapshot(project, project.environment(environment if environment in project.overrides else None))
+    except InvalidProject as invalid:
+        project = Project(root)
+        snapshot = Snapshot(project, project.environment(), invalid.problems)
+    snapshot.templates = list(sql_files(root / "templates"))
+    snapshot.branch = project.branch()
+    snapshot.daemon = store.presence.daemon_pid()
+    snapshot.unread = store.schedules.unread()
+    loader = JobLoader(root)
+    for name in project.job_names():
+        job = loader.load(name)
+        problems = {}
+        for node in job.nodes.values():
+            problems[node.name] = list(node.problems)
+            if not (node.problems or job.problems or snapshot.problems):
+                arguments = resolve_arguments(node, snapshot.environment)
+                problems[node.name] += arguments.problems + arguments.missing_secrets
+                snapshot.sources += [each for each in arguments.resources.values() if isinstance(each, SourceFiles)]
+        for export, problem in plan_exports(job, snapshot.environment).problems:
+            problems[export].append(problem)
+        recent = store.history.runs(name, snapshot.environment.name, limit=50)
+        last_run = next((run for run in recent if run.status != "skipped"), None)
+        if last_run:
+            last_run = store.history.run(last_run.id, with_successes=False)
+        snapshot.jobs[name] = JobView(job, node_states(job, snapshot.environment, store), last_run, problems)
+    return snapshot
+
+
+def input_columns(view: JobView, node: Node, *, only_valid: bool = False) -> dict[str, list[Column]]:
+    found = {}
+    for name, (parent, output) in node.inputs.items():
+        state = view.states.get(parent)
+        execution = state and (state.published or state.failure)
+        if state and execution and output in execution.report.outputs and (state.state == "valid" or not only_valid):
+            found[name] = execution.report.outputs[output].columns
+    return found
+
+
+def last_tables(
+    states: Mapping[str, NodeState], sources: Mapping[str, Source]
+) -> dict[str, tuple[StoredTable, list[str]]]:
+    """Returns the stored rows and the columns of each source, from the last attempt that got that far."""
+    found = {}
+    for name, (node, output) in sources.items():
+        for execution in (states[node].published, states[node].failure):
+            if execution and execution.result and output in execution.report.outputs:
+                columns = [each.name for each in execution.report.outputs[output].columns]
+                found[name] = StoredTable(execution.result, output), columns
+    return found
+
+
+def signature(root: Path, store: Store, sources: list[SourceFiles]) -> tuple[object, ...]:
+    """Returns a value that is cheap to take, and that differs whenever a new snapshot might."""
+    store.history.mark_interrupted()
+    files: list[str | Path] = [
+        root / PROJECT_FILE,
+        root / ".git/HEAD",
+        *_files_in(root / "templates"),
+        *_files_in(root / "jobs"),
+    ]
+    data = [(name, status) for source in sources for name, status in source.scan().items()]
+    return store.database.version(), store.presence.daemon_pid(), [*map(_mark, files)], hash(tuple(data))
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in (*folders, *files) if not name.startswith("."))
+
+
+def _mark(path: str | Path) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return str(path), status.st_mtime_ns, status.st_size

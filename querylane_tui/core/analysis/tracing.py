@@ -1,0 +1,207 @@
+"""Follows a column through a job, up to its sources and down to what it feeds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from querylane_tui.core.analysis.snapshot import JobView
+from querylane_tui.core.gates.check import reasons_column
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.sql.lineage import CannotTell, origins
+from querylane_tui.core.sql.script import Block
+from querylane_tui.core.sql.statements import compile_block
+from querylane_tui.store.records import NodeReport
+
+TableId = tuple[str, str]
+"""A node's name, and the name of one of its outputs or writes, or of a file or request that it reads."""
+
+
+class ColumnId(NamedTuple):
+    table: TableId
+    column: str
+
+
+@dataclass
+class Derivation:
+    """How one column is made."""
+
+    line: int
+    reads: set[ColumnId] = field(default_factory=set)
+    remark: str = ""
+    is_whole: bool = True
+
+
+@dataclass
+class _Traced:
+    line: int
+    columns: dict[str, Derivation] = field(default_factory=dict)
+    reads: set[TableId] = field(default_factory=set)
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class Hop:
+    depth: int
+    node: str
+    label: str
+    line: int
+    remark: str
+    is_certain: bool = True
+
+
+class Tracer:
+    def __init__(self, view: JobView, environment: Environment, around: str) -> None:
+        self._view = view
+        self._environment = environment
+        self._tables: dict[TableId, _Traced] = {}
+        below = view.job.descendants([around]) | {around}
+        needed = view.job.ancestors(below) | below
+        for node in view.job.nodes.values():
+            if node.name in needed:
+                self._trace(node)
+        self._readers: dict[TableId, list[TableId]] = {}
+        for table, traced in self._tables.items():
+            for read in traced.reads:
+                self._readers.setdefault(read, []).append(table)
+
+    def upstream(self, column_id: ColumnId) -> Iterator[Hop]:
+        """Yields the column itself, and then the columns that it comes from."""
+        pending = [(0, self._in_stored_case(column_id))]
+        seen = set()
+        while pending:
+            depth, column_id = pending.pop()
+            yield self._hop(depth, column_id)
+            derivation = self._derivation(column_id)
+            if derivation and column_id not in seen:
+                seen.add(column_id)
+                pending += [(depth + 1, each) for each in sorted(derivation.reads, reverse=True)]
+
+    def downstream(self, column_id: ColumnId) -> Iterator[Hop]:
+        pending = [(0, self._in_stored_case(column_id))]
+        seen = set()
+        while pending:
+            depth, column_id = pending.pop()
+            if depth:
+                yield self._hop(depth, column_id)
+            if column_id in seen:
+                continue
+            for table in self._readers.get(column_id.table, []):
+                traced = self._tables[table]
+                fed = [name for name, derivation in traced.columns.items() if column_id in derivation.reads]
+                pending += [(depth + 1, ColumnId(table, name)) for name in reversed(fed)]
+                vague = [
+                    name for name, derivation in traced.columns.items() if not derivation.is_whole and name not in fed
+                ]
+                why = traced.obstacle or (vague and f"it may feed {', '.join(vague)}")
+                if why:
+                    yield Hop(depth + 1, table[0], self._label(table), traced.line, f"Can't tell: {why}", False)
+            seen.add(column_id)
+
+    def _derivation(self, column_id: ColumnId) -> Derivation | None:
+        if column_id.table in self._tables:
+            return self._tables[column_id.table].columns.get(column_id.column)
+        return None
+
+    def _in_stored_case(self, column_id: ColumnId) -> ColumnId:
+        names = self._tables.get(column_id.table, _Traced(1)).columns
+        return ColumnId(
+            column_id.table,
+            next((name for name in names if name.lower() == column_id.column.lower()), column_id.column),
+        )
+
+    def _label(self, table: TableId) -> str:
+        node = self._view.job.nodes[table[0]]
+        if node.is_export or node.script.outputs == [table[1]]:
+            return node.name
+        return ".".join(table)
+
+    def _hop(self, depth: int, column_id: ColumnId) -> Hop:
+        traced = self._tables.get(column_id.table, _Traced(1))
+        derivation = self._derivation(column_id)
+        label = f"{self._label(column_id.table)}: {column_id.column}"
+        if derivation is None or traced.obstacle:
+            why = traced.obstacle or "its code has no such column now"
+            return Hop(depth, column_id.table[0], label, traced.line, f"Can't tell: {why}", False)
+        if derivation.is_whole:
+            remark = derivation.remark
+        else:
+            remark = f"Can't tell all of: {derivation.remark}"
+        return Hop(depth, column_id.table[0], label, derivation.line, remark, derivation.is_whole)
+
+    def _trace(self, node: Node) -> None:
+        state = self._view.states[node.name]
+        last = state.published
+        if state.failure and state.failure.report.outputs:
+            last = state.failure
+        report = last.report if last else NodeReport()
+        tables: dict[str, TableId] = {name: (parent, output) for name, (parent, output) in node.inputs.items()}
+        for name, columns in report.sources.items():
+            param = node.script.params.get(name)
+            if param:
+                tables[name] = node.name, name
+                derivation = {
+                    each.name: Derivation(param.line, remark=f"read from the {param.type}") for each in columns
+                }
+                self._tables[node.name, name] = _Traced(param.line, derivation)
+        for block in (each for each in node.script.blocks if each.role in ("output", "write")):
+            stored = report.outputs.get(block.name)
+            traced = _Traced(block.line)
+            self._tables[node.name, block.name] = traced
+            names = [each.name for each in stored.columns] if stored else []
+            try:
+                self._trace_block(node, block, tables, traced, names, is_current=state.state == "valid")
+            except CannotTell as why:
+                traced.obstacle = str(why)
+                traced.columns = {name: Derivation(block.line) for name in names}
+            tables[block.name] = node.name, block.name
+        for rejected, output in node.rejected.items():
+            kept = self._tables.get((node.name, output))
+            if kept:
+                derivation = kept.columns | {
+                    reasons_column(kept.columns): Derivation(kept.line, remark="added by quarantine")
+                }
+                self._tables[node.name, rejected] = _Traced(kept.line, derivation, kept.reads, kept.obstacle)
+
+    def _trace_block(
+        self,
+        node: Node,
+        block: Block,
+        tables: dict[str, TableId],
+        traced: _Traced,
+        stored: list[str],
+        *,
+        is_current: bool,
+    ) -> None:
+        used = {
+            token.name: tables[token.name] for token in block.tokens if token.kind == "ref" and token.name in tables
+        }
+        traced.reads = set(used.values())
+        arguments = resolve_arguments(node, self._environment)
+        if node.problems or arguments.problems:
+            raise CannotTell("the node has a problem")
+        try:
+            step = compile_block(node.script, block, arguments.values | arguments.today)
+        except NodeError as error:
+            raise CannotTell("the node has a problem") from error
+        if step.native:
+            raise CannotTell(f"it runs on {block.connection}")
+        known = {name: list(self._tables[table].columns) for name, table in used.items() if table in self._tables}
+        found = origins(
+            step.query, {name: columns for name, columns in known.items() if columns}, node.script.dialect.name
+        )
+        if is_current and stored and len(stored) != len(found):
+            raise CannotTell("its columns depend on the data")
+        stored_names = {name.lower(): name for name in stored}
+        for position, origin in enumerate(found):
+            if is_current and stored:
+                name = stored[position]
+            else:
+                name = stored_names.get(origin.name, origin.name)
+            reads = {ColumnId(used[table], column) for table, column in origin.reads}
+            is_passed_on = [each.column.lower() for each in reads] == [origin.sql.strip('"`')]
+            traced.columns[name] = Derivation(
+                origin.line, reads, "" if is_passed_on and origin.is_whole else origin.sql, origin.is_whole
+            )

@@ -1,0 +1,151 @@
+"""Work on stored results and resources outside a run: trying settings before they are saved, suggesting, comparing."""
+
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from querylane_tui.core.analysis.comparing import Difference, difference
+from querylane_tui.core.analysis.suggesting import Suggestion, suggest_checks
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.filesystems.base import FileSystemType
+from querylane_tui.core.connectors.resource_settings import RequestSettings
+from querylane_tui.core.connectors.resources import Request, Resource
+from querylane_tui.core.engines.base import Cells, Engine, Session, SessionScope, StoredTable
+from querylane_tui.core.engines.rows import PathLeadsNowhere
+from querylane_tui.core.gates.check import Check
+from querylane_tui.core.gates.check_runner import CheckRunner, referred_table
+from querylane_tui.core.gates.checks import References
+from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.project.results import Results
+from querylane_tui.core.sql.paths import parse_path
+from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import CheckResult, Column
+
+PREVIEW_ROWS = 8
+
+
+@dataclass
+class CheckTrial:
+    fields: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    result: CheckResult | None = None
+
+
+@dataclass
+class Preview:
+    columns: list[Column]
+    rows: list[Cells]
+    notes: list[str]
+
+
+class Trial:
+    """Works in one thread, and can be interrupted from another. Methods raise NodeError or Cancelled."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._engine: Engine | None = None
+        self._dropped = threading.Event()
+
+    def interrupt(self) -> None:
+        self._dropped.set()
+        if self._engine:
+            self._engine.interrupt()
+
+    def check(
+        self,
+        table: StoredTable,
+        rows_from: str | None,
+        fields: Sequence[str],
+        check: Check | None,
+        others: Mapping[str, StoredTable],
+    ) -> CheckTrial:
+        """Tries a check on stored rows.
+
+        Its SQL must have been inspected. `others` are the results that a `to` can name.
+        """
+        if isinstance(check, References) and check.to not in others:
+            raise NodeError(unknown("node with a result", check.to, others))
+        referred = {}
+        if isinstance(check, References):
+            referred = {referred_table(check.to): others[check.to]}
+        with self._session(SessionScope({"rows": table} | referred)) as session:
+            trial = CheckTrial()
+            try:
+                rows = session.rows("rows", parse_path(rows_from) if rows_from else None)
+                trial.fields = rows.field_names()
+                trial.absent = [name for name in fields if rows.field(name) is None]
+            except PathLeadsNowhere:
+                trial.absent = [rows_from or ""]
+            if check:
+                runner = CheckRunner(session, rows_from)
+                runner.judge("rows", {1: check})
+                trial.result = runner.results[1]
+            return trial
+
+    def suggest(self, table: StoredTable, rows_from: str | None) -> list[Suggestion]:
+        with self._session(SessionScope({"rows": table})) as session:
+            try:
+                return suggest_checks(session.rows("rows", parse_path(rows_from) if rows_from else None))
+            except PathLeadsNowhere:
+                raise NodeError(f"Path {rows_from} is not in the result.") from None
+
+    def compare(self, old: StoredTable, new: StoredTable, key: Sequence[str]) -> Difference:
+        with self._session(SessionScope({"old": old, "new": new})) as session:
+            return difference(session.rows("old", None), session.rows("new", None), key)
+
+    def preview(self, resource: Resource) -> Preview:
+        with self._session(SessionScope({}, resources={"rows": resource})) as session:
+            rows = session.rows("rows", None)
+            texts = ", ".join(value.text for value in rows.values().values())
+            return Preview(rows.layout(), rows.ask(f"SELECT {texts} FROM {rows.first(PREVIEW_ROWS)}"), session.notes)
+
+    def tables(self, connection: Connection) -> list[str]:
+        """Returns a database's tables, each written as a `table` value takes it."""
+        from querylane_tui.core.connectors.databases.database_type import connect
+
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            closing(connect(connection, Path(scratch), writable=False)) as driver,
+        ):
+            try:
+                found = driver.tables()
+            except driver.errors as error:
+                raise NodeError(driver.explain(error)) from error
+        return [
+            ".".join(identifier(part) if "." in part or '"' in part else part for part in table)
+            for table in found
+            if table.schema not in driver.system_schemas
+        ]
+
+    def reach(self, connection: Connection) -> str:
+        """Tests a connection, and says what was found at the other end. It changes nothing there."""
+        for cause in connection.unreadable.values():
+            raise NodeError(cause)
+        if connection.is_database:
+            return f"Connected, and found {counted(len(self.tables(connection)), 'table')}."
+        if isinstance(connection.type, FileSystemType):
+            return f"The folder holds {counted(connection.type.open(connection).count_entries(), 'name')}."
+        from querylane_tui.core.connectors.http.client import Client
+
+        with Client(
+            Request(RequestSettings(timeout=10, query={}, headers={}), connection), self._dropped, writes=False
+        ) as client:
+            return client.probe()
+
+    @contextmanager
+    def _session(self, work: SessionScope) -> Iterator[Session]:
+        connections = [self._results.connection_of(table.result) for table in work.inputs.values()]
+        if len({each and each.name for each in connections}) > 1:
+            raise NodeError("These results are on different engines. Run the job again.")
+        with (
+            tempfile.TemporaryDirectory(prefix="querylane-") as scratch,
+            closing(self._results.engine(next(iter(connections), None), Path(scratch))) as self._engine,
+        ):
+            if self._dropped.is_set():
+                raise Cancelled
+            with self._engine.session(work) as session:
+                yield session

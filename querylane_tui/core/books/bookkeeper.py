@@ -1,0 +1,292 @@
+"""Keeps a job's books through one run."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
+
+from querylane_tui.core.books.accounts import open_accounts
+from querylane_tui.core.books.guards import Commands
+from querylane_tui.core.books.payloads import Payload, empty_debts, payloads_of
+from querylane_tui.core.books.sinks import Sink, digest, sinks_of, targets_of
+from querylane_tui.core.books.upgrade import note_unrecorded_writes
+from querylane_tui.core.books.variables import as_they_were
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.project import Environment
+from querylane_tui.store.books import Account, Attempt, Batch, Books, PendingProgress, QuarantinedRows, Watermark
+from querylane_tui.store.state import Store
+
+_DATED_FILES_KEPT = 2
+_UNFINISHED_DATES_KEPT = 100
+
+
+class Bookkeeper:
+    """Holds a job's books through one run.
+
+    The run's batches are pending until a write begins with them, and are forgotten if none does.
+    """
+
+    def __init__(self, job: Job, environment: Environment, workbooks: list[set[str]], store: Store) -> None:
+        self.job = job
+        self.environment = environment
+        self.store = store
+        self.commands = Commands(job.name, environment.name)
+        self.progress = store.progress(environment.name, job.name)
+        books = self.progress.books()
+        self.books = books
+        self._pending: dict[str, PendingProgress] = {}
+        self.may_be_behind = False
+        """Whether a destination has shown that it may have rows which this run read as new, as after a fresh clone."""
+        self._claims: dict[str, str] = {}
+        # A run died during a write, which may have taken its batches.
+        if books.readings:
+            self.confirm(list(books.readings))
+        self.watermarks = self.progress.watermarks()
+        self.sinks = sinks_of(job, environment, workbooks, store.digest_key)
+        with_progress = self.nodes_with_progress()
+        history = store.history
+        open_accounts(
+            books, self.sinks, with_progress, lambda name: bool(history.published(environment.name, job.name, name))
+        )
+        if books.is_upgraded:
+            note_unrecorded_writes(books, job, environment.name, history)
+
+    def nodes_with_progress(self) -> set[str]:
+        return {*self.books.feeds, *self.watermarks, *(node for node, _ in self.progress.file_params())}
+
+    def account(self, sink: Sink) -> Account:
+        return self.books.accounts[sink.key]
+
+    def sinks_of(self, export: str) -> list[Sink]:
+        return [sink for sink in self.sinks if sink.export == export]
+
+    def starts(self, node: str) -> dict[str, Watermark]:
+        """Returns the value that each of the node's watermarks gives its query, unless that is the parameter's own
+        start.
+        """
+        feed = self.books.feeds.get(node)
+        found: dict[str, Watermark | None] = dict(self.watermarks.get(node, {}))
+        if feed:
+            found |= {param: window.since for param, window in feed.windows.items()}
+        return {param: mark for param, mark in found.items() if mark}
+
+    def reads_from_start(self, node: str) -> bool:
+        feed = self.books.feeds.get(node)
+        if feed:
+            known = set(feed.params)
+        else:  # progress from before the books were kept
+            known = {f"{param}({mark.column})" for param, mark in self.watermarks.get(node, {}).items()}
+            known |= {param for name, param in self.progress.file_params() if name == node}
+        return not known.issuperset(self.job.nodes[node].tracked)
+
+    def is_taken(self, node: str, result: str | None) -> bool:
+        """Whether this result is the node's latest batch, and not one that was forgotten."""
+        feed = self.books.feeds.get(node)
+        return bool(feed and feed.last and self.books.batches[feed.last].result == result)
+
+    def last_batch(self, node: str) -> Batch | None:
+        reading = self._pending.get(node)
+        feed = reading.feed if reading else self.books.feeds.get(node)
+        if feed and feed.last:
+            return self.books.batches[feed.last]
+        return None
+
+    def is_kept(self, batch: Batch) -> bool:
+        return batch not in self._pending_batches()
+
+    def former_job(self, sink: Sink) -> str | None:
+        """Returns a job that wrote to the same place, and is no longer in the project."""
+        present = self.environment.project.job_names()
+        return next((job for job in self.progress.jobs_writing(sink.destination) if job not in present), None)
+
+    def is_a_neighbour(self, account: str) -> bool:
+        return account in self._present_accounts
+
+    def environment_of(self, day: date, variables: Mapping[str, Any]) -> Environment:
+        return replace(self.environment, run_date=day, variables=as_they_were(variables, self.environment.variables))
+
+    def add(self, reading: PendingProgress, batches: Iterable[Batch]) -> None:
+        """Enters what an incremental node has read in this run, as pending. The last batch is its new rows."""
+        for batch in batches:
+            takers = (
+                account
+                for account in self.books.accounts.values()
+                if batch.node in account.sources and (batch.kind == "read" or account.kind == "upsert")
+            )
+            self.owe(batch, takers)
+            reading.feed.last = batch.id
+        self._pending[batch.node] = reading
+
+    def owe(self, batch: Batch, accounts: Iterable[Account]) -> None:
+        self.books.batches[batch.id] = batch
+        for account in accounts:
+            account.owed.append(batch.id)
+
+    def hold(self, held: QuarantinedRows, accounts: Collection[str]) -> None:
+        """Records that these accounts were written without the quarantined rows."""
+        known = next((each for each in self.books.held if (each.result, each.table) == (held.result, held.table)), None)
+        if known is None:
+            known = held
+            self.books.held.append(known)
+        known.accounts = sorted({*known.accounts, *accounts})
+
+    def payloads(self, sink: Sink) -> list[Payload]:
+        def address_of(batch: Batch) -> str:
+            if not sink.is_dated:
+                return sink.destination
+            targets = targets_of(self.job.nodes[sink.export], self.environment_of(batch.date, batch.variables))
+            return digest(targets[sink.number].address if targets else "", self.store.digest_key)
+
+        return payloads_of(sink, self.account(sink), self.books, address_of)
+
+    def begin(self, sink: Sink, attempt: Attempt) -> None:
+        """Saves an attempt before its write, with the batches that it takes."""
+        self.account(sink).attempt = attempt
+        for node in self._pending_nodes_of(attempt.batches):
+            self.books.readings[node] = self._pending[node]
+        self._claims[sink.destination] = sink.export
+        self.save()
+
+    def settle(self, account: Account, *, is_dated: bool = False) -> None:
+        """Records that the account's attempt has landed, which pays its batches and confirms their progress."""
+        attempt = account.attempt
+        account.attempt = None
+        assert attempt
+        paid = [self.books.batches[id] for id in attempt.batches if id in self.books.batches]
+        account.owed = [id for id in account.owed if id not in attempt.batches]
+        account.has_delivered |= attempt.rows > 0
+        if attempt.in_ledger:
+            account.token = attempt.token
+            account.writes += 1
+            account.trusts_the_ledger = False
+        if attempt.rows or any(batch.from_start or batch.is_vouched_for for batch in paid):
+            account.destination = attempt.destination
+            account.lacks_earlier_rows = False
+        if attempt.rows or any(batch.is_vouched_for for batch in paid):
+            account.may_have_next_rows = None
+        if attempt.address:
+            self._release_held(account, attempt.batches)
+            files_kept = _DATED_FILES_KEPT if is_dated else 1
+            self._note_file(account, attempt.address, paid, files_kept)
+        if attempt.digest:
+            account.completed[attempt.date] = attempt.digest
+            account.completed = dict(list(account.completed.items())[-_UNFINISHED_DATES_KEPT:])
+        for held in attempt.held:
+            self.hold(held, [account.id])
+        self.confirm(self._pending_nodes_of(attempt.batches))
+
+    def withdraw(self, account: Account) -> None:
+        """Records that nothing of the account's attempt has arrived."""
+        account.attempt = None
+        open_attempts = (each.attempt for each in self.books.accounts.values() if each.attempt)
+        in_doubt = self._pending_nodes_of(id for attempt in open_attempts for id in attempt.batches)
+        self.books.readings = {node: reading for node, reading in self.books.readings.items() if node in in_doubt}
+        self.save()
+
+    def confirm(self, nodes: Iterable[str]) -> None:
+        """Keeps these nodes' batches from now on, and stores their progress. This is where a watermark moves."""
+        readings = {}
+        for node in nodes:
+            readings[node] = self.books.readings.get(node) or self._pending[node]
+            self.books.feeds[node] = readings[node].feed
+            self.books.readings.pop(node, None)
+            if readings[node].resets and node in self.job.nodes:
+                self._drop_held(node, readings[node].run)
+            self._pending.pop(node, None)
+        self.save(readings)
+
+    def save(self, readings: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
+        self.progress.save(self._without_pending(), readings, forgotten=forgotten, claims=self._claims)
+
+    def close(self, read_to_the_end: Collection[str]) -> None:
+        """Ends the run's bookkeeping.
+
+        These nodes' progress moves even if no export took their batch, as when they have no export.
+        """
+        self.books.readings |= {node: self._pending[node] for node in read_to_the_end if node in self._pending}
+        for account in self.books.accounts.values():
+            empty = empty_debts(account, self.books) - set(account.attempt.batches if account.attempt else ())
+            account.owed = [id for id in account.owed if id not in empty]
+        self.confirm(list(self.books.readings))
+
+    def complete_the_date(self, db: sqlite3.Connection, exports: Collection[str]) -> None:
+        """Marks the run's date as done, in the transaction that ends a successful run.
+
+        A later run for that date is no second try.
+        """
+        day = self.environment.run_date
+        accounts = [each for each in self.books.accounts.values() if each.export in exports and day in each.completed]
+        for account in accounts:
+            del account.completed[day]
+            account.succeeded = _with_date(account.succeeded, day)
+        if accounts:
+            self.progress.save_in(db, self._without_pending(), {})
+
+    @cached_property
+    def _present_accounts(self) -> set[str]:
+        others = [name for name in self.environment.project.job_names() if name != self.job.name]
+        return self.progress.accounts_of_jobs(others) | {self.account(sink).id for sink in self.sinks}
+
+    def _release_held(self, account: Account, batches: Collection[str]) -> None:
+        """Lets go of quarantined rows that have had another try, because a file was made again from their batches."""
+        for held in list(self.books.held):
+            if account.id in held.accounts and not held.is_outside_the_batch and set(batches) >= set(held.origin):
+                held.accounts.remove(account.id)
+                if not held.accounts and held.execution != held.node:
+                    self.books.held.remove(held)
+
+    def _drop_held(self, node: str, before_run: int) -> None:
+        """Drops the quarantined rows of a node that has been reset.
+
+        They have been read again, and wait anew if they still fail.
+        """
+        below = {node, *self.job.descendants([node])}
+        self.books.held = [held for held in self.books.held if held.node not in below or held.run >= before_run]
+
+    def _pending_nodes_of(self, ids: Iterable[str]) -> set[str]:
+        """Returns the pending nodes that these batches are from. Two that feed one another move together."""
+        ids = set(ids)
+        nodes = {batch.node for batch in self._pending_batches() if batch.id in ids}
+        while True:
+            above = self.job.feeders(nodes) & self._pending.keys()
+            below = {node for node in self._pending if self.job.feeders([node]) & nodes}
+            if above | below <= nodes:
+                return nodes
+            nodes |= above | below
+
+    def _pending_batches(self) -> list[Batch]:
+        return [
+            batch
+            for batch in self.books.batches.values()
+            if batch.node in self._pending and batch.run == self._pending[batch.node].run and batch.kind != "requeued"
+        ]
+
+    def _without_pending(self) -> Books:
+        """Returns the books without the batches that no write has begun with."""
+        books = deepcopy(self.books)
+        books.is_upgraded = False
+        untaken = {batch.id for batch in self._pending_batches() if batch.node not in books.readings}
+        books.held = [held for held in books.held if not held.origin or not untaken.issuperset(held.origin)]
+        for account in books.accounts.values():
+            account.owed = [id for id in account.owed if id not in untaken]
+        books.tidy()
+        return books
+
+    def _note_file(self, account: Account, address: str, batches: list[Batch], files_kept: int) -> None:
+        latest = {batch.node: batch for batch in batches if batch.kind == "read"}
+        account.filed.pop(address, None)
+        account.filed[address] = [batch.id for batch in batches if batch.rows or latest.get(batch.node) is batch]
+        account.filed = dict(list(account.filed.items())[-files_kept:])
+
+
+def _with_date(stretches: list[tuple[date, date]], day: date) -> list[tuple[date, date]]:
+    merged: list[tuple[date, date]] = []
+    for first, last in sorted([*stretches, (day, day)]):
+        if merged and first - merged[-1][1] <= timedelta(days=1):
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+        else:
+            merged.append((first, last))
+    return merged

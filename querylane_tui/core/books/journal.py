@@ -1,0 +1,181 @@
+"""One write's way through the books: admitted, begun, and landed or refused."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from querylane_tui.core.books.bookkeeper import Bookkeeper
+from querylane_tui.core.books.guards import BooksInDoubt, WriteGuards, refuse_other_environments
+from querylane_tui.core.books.payloads import Payload, without_superseded
+from querylane_tui.core.books.sinks import Sink
+from querylane_tui.core.books.variables import as_stored
+from querylane_tui.core.connectors.journal import Entry, TableFacts
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.project import Environment
+from querylane_tui.store.books import OUTBOX_SUFFIX, Attempt, QuarantinedRows
+
+FINAL = "final "
+"""The prefix of the digest of a date's write that counts as made, whatever rows the job gives now."""
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """What the user has said about this run."""
+
+    again: bool = False
+    accept: bool = False
+    reset: bool = False
+    is_new_work: bool = False
+    """Whether the run is a schedule's firing, which is never a second try."""
+    names_its_date: bool = False
+
+
+class BookJournal:
+    def __init__(self, bookkeeper: Bookkeeper, sink: Sink, attempt: Attempt, flags: RunFlags) -> None:
+        self.token = attempt.token
+        self.needs_a_ledger = bool(sink.sources)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self._bookkeeper = bookkeeper
+        self._sink = sink
+        self._account = bookkeeper.account(sink)
+        self._attempt = attempt
+        self.flags = flags
+        self._batches = without_superseded([bookkeeper.books.batches[id] for id in attempt.batches])
+        takers = [each for each in bookkeeper.sinks if each.kind in ("upsert", "whole")]
+        self._guards = WriteGuards(
+            sink,
+            self._account,
+            self._batches,
+            bookkeeper.commands,
+            accepts_a_gap=flags.accept,
+            is_a_reset=flags.reset,
+            is_kept=bookkeeper.is_kept,
+            has_other_takers=any(set(each.sources) & set(sink.sources) for each in takers),
+        )
+
+    @property
+    def entry(self) -> Entry:
+        bookkeeper = self._bookkeeper
+        account = self._account
+        positions = {batch.node: batch.position for batch in self._batches if batch.position}
+        return Entry(
+            account=account.id,
+            project=bookkeeper.environment.project.name,
+            environment=bookkeeper.environment.name,
+            job=bookkeeper.job.name,
+            export=self._sink.export,
+            target=self._sink.table,
+            token=self.token,
+            writes=account.writes + 1,
+            reached="; ".join(positions.values()),
+        )
+
+    def admit(self, rows: int, digest: Callable[[], str]) -> bool:
+        self._attempt.rows = rows
+        kind = self._sink.kind
+        if not rows or kind == "whole":
+            return True
+        if not self._sink.sources:
+            return kind == "upsert" or self._admit_for_its_date(digest())
+        if kind != "upsert" and not self.flags.again:
+            with self._holding_the_others():
+                self._guards.refuse_a_repeat(self._bookkeeper.former_job(self._sink) if kind == "request" else None)
+        self._guards.refuse_a_gap()
+        return True
+
+    def review(self, table: TableFacts) -> None:
+        refuse_other_environments(self._sink, table, self.entry)
+        if self._sink.sources and not self.flags.again:
+            with self._holding_the_others():
+                self._guards.refuse_a_ledger_that_differs(table)
+                self._guards.refuse_another_start(table, self._bookkeeper.is_a_neighbour)
+                self._guards.refuse_rows_that_are_there(table, self._bookkeeper.is_a_neighbour)
+
+    def freeze(self) -> Path:
+        bookkeeper = self._bookkeeper
+        self._attempt.outbox = f"{bookkeeper.environment.name}/{bookkeeper.job.name}/{self.token}{OUTBOX_SUFFIX}"
+        return bookkeeper.store.results / self._attempt.outbox
+
+    def begin(self, *, in_ledger: bool = False, draft: str = "") -> None:
+        self._attempt.in_ledger = in_ledger
+        self._attempt.draft = draft
+        self._bookkeeper.begin(self._sink, self._attempt)
+
+    def accepted(self, requests: int) -> None:
+        self._attempt.accepted = requests
+        self._bookkeeper.save()
+
+    def landed(self) -> None:
+        self._bookkeeper.settle(self._account, is_dated=self._sink.is_dated)
+
+    def look_at(self, fingerprint: str) -> None:
+        if fingerprint == self._attempt.draft:
+            self.landed()
+        else:
+            self.refused()
+
+    def refused(self) -> None:
+        self._bookkeeper.withdraw(self._account)
+
+    @contextmanager
+    def _holding_the_others(self) -> Iterator[None]:
+        """Holds back the other exports after a doubt.
+
+        While nothing has taken the batch, the user can still say where it should start.
+        """
+        try:
+            yield
+        except BooksInDoubt:
+            self._bookkeeper.may_be_behind |= not all(map(self._bookkeeper.is_kept, self._batches))
+            raise
+
+    def _admit_for_its_date(self, digest: str) -> bool:
+        """Admits a write that has no batches. Such a write is known by its date and its rows."""
+        flags = self.flags
+        day = self._attempt.date
+        again = self._bookkeeper.commands.run("--again")
+        self._attempt.digest = digest
+        if flags.again or flags.is_new_work:
+            return True
+        earlier = self._account.completed.get(day)
+        if earlier and earlier.startswith(FINAL) and earlier != FINAL + digest:
+            self.warnings.append(
+                f"An earlier try at this date made this write with other rows, so these weren't written. To write them too, {again}."
+            )
+            return False
+        if earlier in (digest, FINAL + digest):
+            self.notes.append("An earlier try at this date made this write, so it wasn't made again.")
+            return False
+        if self._sink.kind != "append":
+            return True
+        if earlier:
+            raise NodeError(
+                f"An earlier try at {day} has appended rows, and these may differ from them."
+                f" To add these too, {again}. To keep just those, {self._bookkeeper.commands.state(f'skip {self._sink.export}')}."
+            )
+        if flags.names_its_date and any(first <= day <= last for first, last in self._account.succeeded):
+            raise NodeError(f"The rows of {day} have been appended. To add them once more, add --again.")
+        return True
+
+
+def as_final(digest: str) -> str:
+    return digest and FINAL + digest.removeprefix(FINAL)
+
+
+def new_attempt(
+    sink: Sink, environment: Environment, payload: Payload | None, held: Sequence[QuarantinedRows]
+) -> Attempt:
+    attempt = Attempt(
+        token=secrets.token_hex(12),
+        date=environment.run_date,
+        variables=as_stored(environment),
+        destination=sink.destination,
+        held=list(held),
+    )
+    if payload:
+        attempt.batches = list(dict.fromkeys(batch.id for batch in (*payload.batches, *payload.owed)))
+        attempt.address = payload.address
+    return attempt

@@ -1,0 +1,1 @@
+"""The places that hold the files which sources read and exports write."""

@@ -1,0 +1,108 @@
+"""What sources and exports ask of a file system."""
+
+import hashlib
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from querylane_tui.core.connectors.connections import Connection, ConnectionType
+
+MISSING = "missing"
+"""The fingerprint of a file that isn't there."""
+
+
+class FileStatus(NamedTuple):
+    size: int
+    modified_ns: int
+    version: str
+    """Changes with any write, even one that puts the size and the modification time back."""
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size} {self.modified_ns} {self.version}"
+
+
+class FileSystem(ABC):
+    """The files under one root. Names are relative to that root, and methods raise OSError.
+
+    The methods that aren't abstract suit files on another machine, which pass through the scratch folder.
+    """
+
+    @property
+    @abstractmethod
+    def root(self) -> str:
+        """The root, as a message shows it."""
+
+    @abstractmethod
+    def address(self, name: str) -> str:
+        """Returns the file's whole path or URL, which is the same for every name that leads to it."""
+
+    @abstractmethod
+    def matching(self, pattern: str) -> dict[str, FileStatus]:
+        """Returns the file of that name or else, in order of name, the files that match it as a glob."""
+
+    @abstractmethod
+    def status(self, name: str) -> FileStatus | None:
+        """Returns None if there is no such file."""
+
+    @abstractmethod
+    def is_folder(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def count_entries(self) -> int:
+        """Returns how many files and folders the root holds, to test a connection."""
+
+    @abstractmethod
+    def open(self, name: str) -> BufferedIOBase: ...
+
+    @abstractmethod
+    def replacing(self, name: str, draft: Path) -> AbstractContextManager[object]:
+        """Makes the draft's folder. If the block then succeeds, the draft takes the file's place in one step."""
+
+    def expand(self, path: str) -> str:
+        """Turns a `path` setting into a name or a pattern."""
+        return path
+
+    def label(self, name: str) -> str:
+        """Returns the name as messages and the `filename` column give it."""
+        return name
+
+    def local_path(self, name: str) -> Path | None:
+        """Returns where DuckDB can read the file in place, or None if it must be copied first."""
+        return None
+
+    def new_draft(self, name: str, scratch: Path) -> Path:
+        """Returns a path on this machine, in a folder of its own, at which to write the file's next content."""
+        return scratch / f"draft-{secrets.token_hex(4)}" / PurePath(name).name
+
+    def draft_fingerprint(self, draft: Path) -> str:
+        """Returns what `fingerprint` will give once the draft has replaced its file."""
+        with draft.open("rb") as file:
+            return _digest(file)
+
+    def fingerprint(self, name: str) -> str:
+        """Identifies the file, so that a later run can tell whether a killed run's draft replaced it."""
+        if self.status(name) is None:
+            return MISSING
+        return self.digest(name)
+
+    def digest(self, name: str) -> str:
+        with self.open(name) as file:
+            return _digest(file)
+
+
+@dataclass(frozen=True)
+class FileSystemType(ConnectionType):
+    resource_types = ("file", "destination")
+
+    open: Callable[[Connection], FileSystem]
+    """Makes the file system without reaching it, since projects are also loaded offline."""
+
+
+def _digest(file: BufferedIOBase) -> str:
+    return hashlib.file_digest(file, "blake2b").hexdigest()[:32]

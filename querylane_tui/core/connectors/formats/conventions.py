@@ -1,0 +1,183 @@
+"""Settles what the values alone leave open: `1.234`, `01/02/2026`. The rest of the file may tell; nothing is guessed."""
+
+import re
+from collections.abc import Sequence
+
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, size_questions
+from querylane_tui.core.connectors.formats.spellings import DECIMAL
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.problems import NodeError
+
+_NEARLY_ALL = 0.6
+_WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
+_WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "฿", "₱", "₦")
+_NAME_OF_A_VERSION = re.compile(
+    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
+)
+_NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section)|[a-z](?:Code|Id))\W*$")
+
+
+def settle_conventions(
+    cursor: Cursor, source: str, columns: Sequence[TextColumn], settings: ReadOptions, delimiter: str
+) -> None:
+    """Chooses each column's decimal mark or date order.
+
+    Raises NodeError, naming the setting, if a column can be read in two ways.
+    """
+    decided = [column for column in columns if not column.rival]
+    for column in columns:
+        if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
+            column.keep_as_text()
+    for column in decided:
+        if _convention(column) == "," and settings.decimal != "," and not column.currency:
+            _doubt_decimal_commas(column, decided, delimiter)
+    certain = {_convention(column) for column in decided}
+    for column in columns:
+        if column.spelling and column.rival:
+            _choose(cursor, source, column, certain, settings, delimiter)
+        refuse_doubtful_years(cursor, source, column, settings)
+
+
+def refuse_doubtful_years(cursor: Cursor, source: str, column: TextColumn, settings: ReadOptions) -> None:
+    """Raises NodeError for two-digit years from 30 to 68, which Excel takes for the 1900s and POSIX for the 2000s."""
+    spelling = column.spelling
+    if spelling is None or "%y" not in (spelling.date_format or "") or settings.first_year:
+        return
+    is_doubtful = f"year({spelling.read(column.sql)}) BETWEEN 2030 AND 2068"
+    for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {is_doubtful} LIMIT 1"):
+        raise NodeError(
+            f"Column {column.name} has {value}, whose year could be in the 1900s or the 2000s."
+            " Set `first_year` to the earliest that two digits can mean, such as 1930 or 2000."
+        )
+
+
+def is_dotted(column: TextColumn) -> bool:
+    """Whether the column has dates such as 02.03.2026, which are day first wherever they are written."""
+    return column.spelling is not None and (column.spelling.date_format or "").startswith("%d.")
+
+
+def _is_a_version(column: TextColumn) -> bool:
+    """Whether the column's name says that it holds versions.
+
+    As numbers, `1.1` and `1.10` would be equal, and `01.02.03` is no date.
+    """
+    if column.spelling and column.spelling.date_format == "%d.%m.%y":
+        return bool(_NAME_OF_A_VERSION.search(column.name) or _NAME_OF_A_CODE.search(column.name))
+    return column.spelling is DECIMAL and _NAME_OF_A_VERSION.search(column.name) is not None
+
+
+def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], delimiter: str) -> None:
+    """Keeps as text what only looks like a number with a decimal comma, such as the address `10.100.200.101` or the
+    list `"1,2"`.
+    """
+    with_commas = [value for value in column.seen if "," in value]
+    if not with_commas and (delimiter != ";" or any(value.count(".") == 3 for value in column.seen)):
+        column.keep_as_text()
+    elif delimiter == "," and not any(re.search(r"[^-\d,]", value) for value in with_commas):
+        if any(_convention(other) == "." for other in others):
+            column.keep_as_text()
+        elif not any(_convention(other) == "," and _has_only_fractions(other) for other in others):
+            raise NodeError(
+                f'Column {column.name} has "{with_commas[0]}". Set `decimal` to "," if that is a number, or `types` to keep it text.'
+            )
+
+
+def _has_only_fractions(column: TextColumn) -> bool:
+    """Whether the column's commas must be decimal marks, and can't separate a list: as in `-8,15`, `4,05`, `0,17`, or
+    `4,50` beside `120,40`.
+    """
+    pairs = [value.split(",") for value in column.seen if "," in value]
+    if column.currency or any(re.search(r"\D|^0$", whole) and len(rest) > 1 for whole, rest in pairs):
+        return True
+    if any(whole.startswith("-") or re.match(r"0\d", rest) for whole, rest in pairs):
+        return True
+    if all(whole.isdecimal() and rest.isdecimal() and int(whole) < int(rest) for whole, rest in pairs):
+        return False  # in order, as the sizes `8,10` and `10,12` are
+    return all(len(rest) == 2 for _, rest in pairs) and len({len(whole) for whole, _ in pairs}) > 1
+
+
+def _convention(column: TextColumn) -> str | None:
+    if not column.spelling:
+        return None
+    return column.spelling.convention
+
+
+def _choose(
+    cursor: Cursor, source: str, column: TextColumn, certain: set[str | None], settings: ReadOptions, delimiter: str
+) -> None:
+    assert column.spelling and column.rival
+    both = {column.spelling.convention: column.spelling, column.rival.convention: column.rival}
+    differ = f"{column.spelling.read(column.sql)} <> {column.rival.read(column.sql)}"
+    example = cursor.run(f"SELECT {column.sql} FROM {source} WHERE {differ} LIMIT 1")
+    if not example:
+        return
+    [(value,)] = example
+    # A column in which every value has three digits after its mark, as 48.137 has, may well be foreign to the file.
+    follows_the_file = (
+        column.family != "exact" or "." in certain or any(each.strip("- ").isdecimal() for each in column.seen)
+    )
+    conventions = set(both) & {settings.decimal}
+    if not conventions and follows_the_file:
+        conventions = certain & set(both)
+    if not conventions:
+        conventions = _by_custom(column, value, delimiter)
+    if len(conventions) != 1 and column.family == "exact":
+        raise NodeError(
+            f'Column {column.name} has {value}, which may hold a fraction or thousands. Set `decimal` to "." or ",".'
+        )
+    if len(conventions) != 1:
+        formats = " or ".join(f'"{each.date_format}"' for each in both.values())
+        raise NodeError(
+            f"Column {column.name} has {value}, and no value shows which is the day. Set `date_format` to {formats}."
+        )
+    column.spelling = both[conventions.pop()]
+    if column.family == "exact":
+        sizes = cursor.one(f"SELECT {', '.join(size_questions(column.spelling, column.sql))} FROM {source}")
+        column.type = exact_type(*sizes) or "VARCHAR"
+
+
+def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None]:
+    """Returns the convention that nearly everyone who writes such a value means, if there is one."""
+    if column.family != "exact":
+        if not is_dotted(column):
+            return set()
+        return {"%d/%m"}
+    if delimiter == ";":
+        return set()
+    if column.currency:
+        if column.currency in _WITH_A_DECIMAL_POINT:
+            return {"."}
+        return set()
+    # Beside whole numbers below a thousand, `450.000` is as likely to be a large one.
+    has_whole_numbers = delimiter not in (",", "cells") and any(each.strip("- ").isdecimal() for each in column.seen)
+    if "," in value or has_whole_numbers:
+        return set()
+    return {"."}
+
+
+def why_text(column: TextColumn) -> str | None:
+    """For a column that is nearly all numbers or dates, returns a note on the value that kept it text."""
+    if column.spelling or len(column.seen) < 2:
+        return None
+    if column.candidates and all(re.fullmatch(_WITH_A_UNIT, value) for value in column.seen):
+        advice = ""
+        if column.seen[0].endswith("%"):
+            advice = " `types` makes fractions of them."
+        return f"Column {column.name} stayed text because a number would lose the unit in '{column.seen[0]}'.{advice}"
+    if _NAME_OF_A_VERSION.search(column.name) and column.candidates and all(map(DECIMAL.looks_right, column.seen)):
+        return f"Column {column.name} stayed text, since the versions 1.1 and 1.10 are one number."
+    if len(set(column.seen)) > 10:
+        values = list(dict.fromkeys(column.seen))
+    else:
+        values = column.seen
+    best = max(column.candidates, key=lambda spelling: sum(map(spelling.looks_right, values[:20])), default=None)
+    misfits = [value for value in column.seen if best and not best.looks_right(value)]
+    culprit = next(iter(misfits), column.spoiler)
+    if best is None or culprit is None or len(misfits) > (1 - _NEARLY_ALL) * len(column.seen):
+        return None
+    if re.search(r"\d", culprit):
+        advice = ""
+    else:
+        advice = " If that means no value, list it in `null`."
+    return f"Column {column.name} stayed text because of '{culprit}'.{advice}"

@@ -1,0 +1,227 @@
+"""CSV and its relatives, as columns of text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, later_header
+from querylane_tui.core.connectors.formats.text import TextFile, copy_stream
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.wording import counted
+
+DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+LONGEST_ROW = 32 * 2**20
+csv.field_size_limit(LONGEST_ROW)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A file that DuckDB can read strictly, and what is known about the original."""
+
+    name: str
+    path: Path
+    header: Header
+    delimiter: str
+    """The original file's delimiter."""
+    description: str
+    tidied: bool = False
+    """Whether `path` is a regular copy: comma-separated, with a header."""
+    longest_row: int = 0
+    text_columns: frozenset[str] = frozenset()
+    """The columns that the file itself marks as text."""
+    duration_columns: frozenset[str] = frozenset()
+    """The columns in which the file itself marks `26:30:00` as a length of time."""
+    notes: tuple[str, ...] = ()
+
+
+class _StrayQuote(NodeError):
+    pass
+
+
+class DelimitedFile:
+    def __init__(
+        self, text: TextFile, settings: ReadOptions, is_tsv: bool, copy: Path, check_cancelled: Callable[[], None]
+    ) -> None:
+        self._text = text
+        self._copy = copy
+        self._check_cancelled = check_cancelled
+        self._spaced = False
+        self._padded = False
+        self._quotes = settings.quotes
+        with text.open() as file:
+            head = file.readline(100)
+        if re.match(r"(?i)\s*<(!doctype|html|\?xml)|PK\x03\x04|PAR1", head):
+            raise NodeError(
+                f"{text.name} isn't delimited text: it starts with {head.strip()[:15]!r}. Check the file, or set `format`."
+            )
+        hint = re.fullmatch(r'"?sep=(.)"?\s*', head)  # Excel's hint
+        if hint and settings.skip is None:
+            settings = settings.model_copy(update={"skip": 1})
+        self._skip = settings.skip or 0
+        if settings.delimiter:
+            choices = settings.delimiter
+        elif hint:
+            choices = hint[1]
+        else:
+            choices = "\t,;|" if is_tsv else "".join(DELIMITERS)
+        self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
+        rows = self._sample(self._delimiter)
+        self._header = find_header(text.name, rows, settings)
+        rest = [cell for cell in rows[self._header.above][1:] if cell]
+        if rest and all(cell.startswith(" ") for cell in rest):
+            self._spaced = True
+            self._header = find_header(text.name, self._sample(self._delimiter), settings)
+
+    def as_it_is(self) -> Sheet:
+        """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""
+        if self._spaced or self._quotes is False:
+            return self.tidied()
+        path = self._text.path
+        if self._header.above:
+            path = self._copy
+            with (
+                self._text.open() as file,
+                path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as target,
+            ):
+                for _ in islice(self._reader(file, self._delimiter), self._header.above):
+                    pass
+                copy_stream(file, target, self._check_cancelled)
+        return self._sheet(path)
+
+    def tidied(self) -> Sheet:
+        """Evens out short rows and line ends. Raises NodeError, with the line, for what can't be evened out."""
+        try:
+            longest = write_rows(self._copy, len(self._header.names), self._regular_rows(), self._check_cancelled)
+        except _StrayQuote:
+            if not self._padded and self._quotes is not False:
+                self._padded = True
+                return self.tidied()
+            if self._delimiter != "\t" or self._quotes is not None:
+                raise
+            self._quotes = False  # many tab-separated files have no quoting at all
+            return self.tidied()
+        return replace(self._sheet(self._copy), tidied=True, longest_row=longest)
+
+    def _sheet(self, path: Path) -> Sheet:
+        description = f"{self._text.encoding} text with {DELIMITERS.get(self._delimiter, repr(self._delimiter))}"
+        return Sheet(self._text.name, path, self._header, self._delimiter, description)
+
+    def _reader(self, lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
+        quoting: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=self._spaced, quoting=quoting, strict=strict)
+
+    def _sample(self, delimiter: str) -> list[TextRow]:
+        with self._text.open() as file:
+            try:
+                return sample_of(self._reader(file, delimiter), self._skip)
+            except csv.Error:
+                raise NodeError(
+                    f"{self._text.name} has a row of more than {LONGEST_ROW >> 20} MB, or a quote that is never closed."
+                ) from None
+
+    def _regular_rows(self) -> Iterator[TextRow]:
+        header = self._header
+        name = self._text.name
+        width = len(header.names)
+        line = 0
+        last = ""
+        short = False
+
+        def lines(file: Iterable[str]) -> Iterator[str]:
+            nonlocal last
+            for number, last in enumerate(file, 1):
+                if not last.isascii() and re.search("[\udc80-\udcff]", last):
+                    raise NodeError(
+                        f"{name}:{number}: This line isn't UTF-8, as the lines above it are. Fix it, or set `encoding`."
+                    )
+                yield last
+
+        with self._text.open() as file:
+            source = lines(file)
+            if self._padded and self._quotes is not False:
+                body = _without_padding(source, self._delimiter)
+            else:
+                body = source
+            above = self._reader(source, self._delimiter)
+            for _ in islice(above, header.above + header.is_a_row):
+                pass
+            reader = self._reader(body, self._delimiter, strict=True)
+            try:
+                for row in reader:
+                    start = above.line_num + line + 1
+                    line = reader.line_num
+                    if len(row) > width and filled_width(row) > width:
+                        raise NodeError(
+                            f"{name}:{start}: This row has {filled_width(row)} values, but the header has {counted(width, 'column')}."
+                            " Quote a value that holds the delimiter, or set `skip` or `delimiter`."
+                        )
+                    short = len(row) < width and bool(filled_width(row))
+                    if len(row) == width or filled_width(row):
+                        yield row[:width] + [""] * (width - len(row))
+            except csv.Error as error:
+                place = f"{name}:{above.line_num + line + 1}"
+                advice = "If quotes are plain text here, set `quotes` to false."
+                if "end of data" in str(error):
+                    raise NodeError(f"{place}: A quote is never closed, or the file is cut short. {advice}") from None
+                raise _StrayQuote(f"{place}: Text follows a closing quote. {advice}") from None
+        if short and not last.endswith(("\n", "\r")):
+            raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
+
+
+def write_rows(path: Path, width: int, rows: Iterable[TextRow], check_cancelled: Callable[[], None]) -> int:
+    """Writes rows as regular CSV. Returns an upper bound on the longest row's bytes."""
+    longest = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(range(width))  # DuckDB takes the line end from the first line, even from inside quotes
+        for number, row in enumerate(rows):
+            longest = max(longest, writer.writerow(row))
+            if not number % 4096:
+                check_cancelled()
+    return 4 * longest
+
+
+def _without_padding(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Takes out the spaces and tabs between a closing quote and the delimiter."""
+    between = re.escape(delimiter)
+    padding = " " if delimiter == "\t" else r"[ \t]"
+    quoted = re.compile(
+        rf'(?:^|(?<={between}))"(?:[^"]|"")*+(?:(?P<closed>")(?P<padding>{padding}*(?={between}|[\r\n]|$))?)?'
+    )
+    is_inside = False
+
+    def trimmed(value: re.Match[str]) -> str:
+        nonlocal is_inside
+        is_inside = not value["closed"]
+        return value[0].removesuffix(value["padding"] or "")
+
+    for line in lines:
+        opening = '"' if is_inside else ""  # the line goes on with a value that an earlier one opened
+        yield quoted.sub(trimmed, opening + line).removeprefix(opening)
+
+
+def _regularity(rows: list[TextRow]) -> tuple[float, int]:
+    """Scores how well a delimiter splits the sample.
+
+    The best gives every row, the first included, the same number of cells.
+    """
+    first = next((n for n, row in enumerate(rows) if filled_width(row)), 0)
+    start = None
+    if rows:
+        start = later_header(rows, first, over_numbers_only=True)
+    if start is not None and len({len(row) for row in rows[start:] if filled_width(row) > 1}) == 1:
+        rows = rows[start:]  # the sentences of a preamble say nothing about the table
+    widths = [len(row) for row in rows if filled_width(row)]
+    split = Counter(width for width in widths if width > 1)
+    is_one_column = widths[:1] == [1] and 2 * split.total() < len(widths) and (widths[-1] == 1 or set(split) == {2})
+    if not split or is_one_column:
+        return 0, 0
+    width, times = max(split.items(), key=lambda item: item[::-1])
+    return (times + split.total()) / len(widths) + (widths[0] == width) / 2, width

@@ -1,0 +1,333 @@
+"""JSON documents as one typed table."""
+
+import codecs
+import json
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from querylane_tui.core.connectors.formats.conventions import is_dotted, refuse_doubtful_years
+from querylane_tui.core.connectors.formats.file_set import FileSet
+from querylane_tui.core.connectors.formats.gaps import gaps_among
+from querylane_tui.core.connectors.formats.header import MOST_COLUMNS, filename_column
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.proof import TextColumn, prove
+from querylane_tui.core.connectors.formats.repeated_keys import rename_repeated_keys
+from querylane_tui.core.connectors.formats.spellings import JSON_NUMBERS, date_spellings
+from querylane_tui.core.connectors.formats.text import TextFile, copy_stream
+from querylane_tui.core.local.casts import declared_cast
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.local.names import unique_names
+from querylane_tui.core.local.values import json_member_sql
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.paths import parse_path
+from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.store.records import Provenance
+
+DEEPEST_TYPED = 20
+MOST_NESTED_KEYS = 500
+DEEPEST = 500
+_LARGEST_ELEMENT = 32 * 2**20
+_LONG_NUMBER = r"-?[0-9][0-9.]{16,}(?:[eE][-+]?[0-9]+)?"
+Structure = Any
+"""The shape of JSON as `json_group_structure` gives it: a dict, a list of one shape, or the name of a type."""
+
+
+@dataclass(frozen=True)
+class Document:
+    text: TextFile
+    path: Path
+    format: str
+    largest: int
+
+
+def read_documents(files: FileSet) -> str:
+    documents = [
+        prepare(files.as_text(file), file.format == "jsonl", files.new_scratch_file(), files.cursor.check_cancelled)
+        for file in files.files
+    ]
+    table = DocumentTable(files.cursor, documents, files.options)
+    files.note_read([f"{document.text.encoding} JSON" for document in documents])
+    files.provenance = Provenance(from_json=True, keys_are_columns=True)
+    if len(documents) > 1:
+        files.provenance.gaps = gaps_among(table.fields_by_file())
+    select = table.select(files.options.types, filename=files.adds_filename)
+    files.notes += table.notes
+    return select
+
+
+def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callable[[], None]) -> Document:
+    """Looks at both ends of the file, because DuckDB misreads a BOM and doesn't notice an array that is cut short."""
+    path = text.path
+    size = text.path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(4096)
+        file.seek(max(size - 4096, 0))
+        tail = file.read().rstrip()
+        if head.startswith(codecs.BOM_UTF8):
+            head = head.removeprefix(codecs.BOM_UTF8)
+            path = copy
+            file.seek(len(codecs.BOM_UTF8))
+            with copy.open("wb") as target:
+                copy_stream(file, target, check_cancelled)
+    is_array = head.lstrip().startswith(b"[") and not is_lines
+    is_empty = not head.strip() and size < 4096 and not is_lines
+    if is_empty or (is_array and not tail.endswith(b"]")):
+        raise NodeError(_complaint(text, is_lines) or f"{text.name} is cut short.")
+    if is_array:
+        return Document(text, path, "array", _LARGEST_ELEMENT)
+    if is_lines:
+        return Document(text, path, "newline_delimited", _LARGEST_ELEMENT)
+    largest = max(size + 1, _LARGEST_ELEMENT)
+    return Document(text, path, "unstructured", min(largest, 2**30))
+
+
+def _complaint(text: TextFile, is_lines: bool) -> str | None:
+    """Says what is wrong with a JSON file. It uses Python's parser, which knows the line, as DuckDB's doesn't."""
+    if text.path.stat().st_size > _LARGEST_ELEMENT and not is_lines:
+        return None
+    with text.open() as file:
+        for number, part in enumerate(file if is_lines else [file.read()]):
+            try:
+                if part.strip() or not is_lines:
+                    json.loads(part, parse_int=str)
+            except json.JSONDecodeError as error:
+                line = number + 1 if is_lines else error.lineno
+                return f"{text.name}:{line}: Not valid JSON: {_cause_of(error, part)}."
+            except RecursionError:
+                return f"{text.name} is nested more than {DEEPEST} deep."
+    return None
+
+
+def _cause_of(error: json.JSONDecodeError, text: str) -> str:
+    if text.lstrip().startswith("<"):
+        return "It is HTML or XML"
+    if not text.strip():
+        return "The file is empty"
+    if error.pos >= len(text.rstrip()):
+        return "The file is cut short"
+    return error.msg
+
+
+class DocumentTable:
+    def __init__(self, cursor: Cursor, documents: Sequence[Document], settings: ReadOptions) -> None:
+        self.notes: list[str] = []
+        self._cursor = cursor
+        self._settings = settings
+        self._dates = date_spellings(settings, short_years=False)
+        self._mark = secrets.token_hex(8)
+        self._table = f'temp."#json{self._mark}"'
+        self._leaves: dict[str, list[TextColumn]] = defaultdict(list)
+        self._load(documents)
+        self.notes += rename_repeated_keys(cursor, self._table)
+        self._protect_long_numbers()
+        if settings.select:
+            self._narrow(settings.select)
+
+    def fields_by_file(self) -> dict[str, list[str]]:
+        """Returns the keys, and the paths inside them, of each file that has rows. Call it before `select`."""
+        objects = f"{self._table} WHERE starts_with(ltrim(plain), '{{')"
+        structures = self._cursor.run(f"SELECT file, json_group_structure(plain) FROM {objects} GROUP BY file")
+        return {file: list(_paths(json.loads(structure))) for file, structure in structures}
+
+    def select(self, types: Mapping[str, str], *, filename: bool) -> str:
+        """Returns a query of the typed rows, with a column for each key."""
+        structure, has_rows = self._structure()
+        names = unique_names(list(structure))
+        shapes = {key: _simplified(shape, 1) for key, shape in structure.items()}
+        self._split_into_columns(shapes, names)
+        columns = [f"c{number}" for number in range(len(shapes))]
+        builders = [
+            self._plan(shape, self._table, column, key, 0)
+            for column, (key, shape) in zip(columns, shapes.items(), strict=True)
+        ]
+        self._prove_leaves()
+        values = {name: build(column) for name, build, column in zip(names, builders, columns, strict=True)}
+        for name, type in types.items():
+            if has_rows and name not in values:
+                self.notes.append(f"No object has the key {name}, which `types` names, so its column is null.")
+            if structure.get(name) == "VARCHAR" and type.upper() in ("VARCHAR", "TEXT", "STRING"):
+                values[name] = columns[names.index(name)]
+            values[name] = declared_cast(self._cursor, self._table, name, values.get(name, "NULL::VARCHAR"), type)
+        picked = [f"{value} AS {identifier(name)}" for name, value in values.items()] or ["NULL::VARCHAR AS value"]
+        if filename:
+            picked.append(filename_column("file", values))
+        return f"SELECT {', '.join(picked)} FROM {self._table}"
+
+    def _structure(self) -> tuple[dict[str, Structure], bool]:
+        """Returns the shape of each key's values, and whether there are any rows."""
+        found, rows = self._cursor.one(
+            f"SELECT json_group_structure({_as_object('plain')}), count(*) FROM {self._table}"
+        )
+        if not rows:
+            return {}, False
+        structure = json.loads(found)
+        if not isinstance(structure, dict):
+            return {}, True
+        if len(structure) > MOST_COLUMNS:
+            raise NodeError(f"The objects have more than {MOST_COLUMNS:,} different keys.")
+        return structure, True
+
+    def _split_into_columns(self, shapes: Mapping[str, Structure], names: Sequence[str]) -> None:
+        """Replaces the table of documents with one whose columns `c0`, `c1` and so on hold each key's text."""
+        # `from_json` ignores case, so the keys that had to be renamed are taken out one by one.
+        together = {key: _as_text(shapes[key]) for key, name in zip(shapes, names, strict=True) if key == name}
+        parsed = "NULL"
+        if together:
+            parsed = f"from_json(doc, {literal(json.dumps(together))})"
+        columns = ["file"]
+        for number, key in enumerate(shapes):
+            if key in together:
+                value = f"struct_extract(parsed, {literal(key)})"
+            else:
+                pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+                value = (
+                    f"from_json(json_extract(doc, {literal(pointer)}), {literal(json.dumps(_as_text(shapes[key])))})"
+                )
+            columns.append(f"{value} AS c{number}")
+        documents = f"SELECT {_as_object('coalesce(exact, plain)')} AS doc, file FROM {self._table}"
+        self._replace(f"SELECT {', '.join(columns)} FROM (SELECT doc, file, {parsed} AS parsed FROM ({documents}))")
+
+    def _prove_leaves(self) -> None:
+        for source, leaves in self._leaves.items():
+            prove(self._cursor, source, leaves)
+            for leaf in leaves:
+                if leaf.rival and leaf.family == "date" and not is_dotted(leaf):
+                    self.notes.append(
+                        f"Dates such as {leaf.seen[0]} stayed text, as no value shows which is the day. Set `date_format`."
+                    )
+                    leaf.keep_as_text()
+                refuse_doubtful_years(self._cursor, source, leaf, self._settings)
+
+    def _load(self, documents: Sequence[Document]) -> None:
+        self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON, file VARCHAR)")
+        for document in documents:
+            options = f"format = '{document.format}', maximum_object_size = {document.largest}, compression = 'none'"
+            try:
+                objects = f"read_json_objects({literal(str(document.path))}, {options})"
+                self._cursor.run(
+                    f"INSERT INTO {self._table} SELECT json, NULL, {literal(document.text.name)} FROM {objects}"
+                )
+            except NodeError as error:
+                complaint = _complaint(document.text, document.format == "newline_delimited")
+                raise NodeError(complaint or str(error).replace(str(document.path), document.text.name)) from error
+        outside_strings = r"""regexp_replace(plain, '"(?:[^"\\]|\\.)*"|[^][{}"]', '', 'g')"""
+        if self._cursor.run(
+            f"FROM {self._table} WHERE CASE WHEN strlen(plain) > {2 * DEEPEST} AND regexp_matches(plain, '[]}}](?:\\s*[]}}]){{{DEEPEST}}}')"
+            f" THEN regexp_matches({outside_strings}, '[]}}]{{{DEEPEST}}}') END LIMIT 1"
+        ):
+            raise NodeError(f"The JSON is nested more than {DEEPEST} deep.")
+
+    def _protect_long_numbers(self) -> None:
+        """Turns long numbers into marked strings in the column `exact`, because DuckDB's parser would round them to
+        doubles.
+        """
+        end = " " + "0" * 17  # a last match, so that no search starts inside a string
+        up_to_number = rf"""(?s)((?:"(?:[^"\\]|\\.)*"|[^"])*?)({_LONG_NUMBER})"""
+        marked = f"""regexp_replace(plain || '{end}', {literal(up_to_number)}, '\\1"{self._mark}\\2"', 'g')"""
+        candidates = r"(?:^|[:,\[])\s*-?[0-9][0-9.]{16}"
+        self._cursor.run(
+            f"UPDATE {self._table} SET exact = left({marked}, -{len(end) + len(self._mark) + 2}) WHERE regexp_matches(plain, '{candidates}')"
+        )
+
+    def _narrow(self, select: str) -> None:
+        def inside(column: str) -> str:
+            for step in parse_path(select):
+                column = json_member_sql(column, step)
+            return column
+
+        def items(column: str) -> str:
+            # A null `exact` must give no item: unnests side by side are as long as the longest.
+            found = inside(column)
+            elements = f"WHEN json_type({found}) = 'ARRAY' THEN json_extract({found}, '$[*]')"
+            return f"unnest(CASE {elements} WHEN {found} IS NOT NULL THEN [{found}] END)"
+
+        if self._cursor.run(f"FROM {self._table} WHERE {inside('plain')} IS NULL LIMIT 1"):
+            raise NodeError(f"select: Path {select} is not in the JSON.")
+        self._replace(
+            f"SELECT {items('plain')} AS plain, {items('exact')} AS exact, file FROM {self._table}"
+            f" WHERE json_type({inside('plain')}) <> 'NULL'"
+        )
+
+    def _replace(self, select: str) -> None:
+        self._cursor.run(f"CREATE OR REPLACE TEMP TABLE {self._table} AS {select}")
+
+    def _plan(self, shape: Structure, source: str, value: str, name: str, depth: int) -> Callable[[str], str]:
+        """Lists the leaves to prove, and returns what builds the typed value once they are."""
+        if isinstance(shape, list):
+            item = f"item{depth}"
+            make = self._plan(shape[0], f"(SELECT unnest({value}) AS {item} FROM {source})", item, name, depth + 1)
+            return lambda sql: f"list_transform({sql}, lambda {item}: {make(item)})"
+        if isinstance(shape, dict):
+            makers = {
+                key: self._plan(each, source, f"struct_extract({value}, {literal(key)})", f"{name}.{key}", depth)
+                for key, each in shape.items()
+            }
+
+            def pack(sql: str) -> str:
+                fields = (
+                    f"{identifier(key)} := {make(f'struct_extract({sql}, {literal(key)})')}"
+                    for key, make in makers.items()
+                )
+                return f"CASE WHEN {sql} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
+
+            return pack
+        if shape == "JSON":
+            return lambda sql: f"""CAST(regexp_replace({sql}, '"{self._mark}([^"]*)"', '\\1', 'g') AS JSON)"""
+        if shape in ("BOOLEAN", "NULL"):
+            return lambda sql: sql
+
+        def unmarked(sql: str) -> str:
+            if shape == "VARCHAR":
+                return sql
+            return f"replace({sql}, '{self._mark}', '')"
+
+        leaf = TextColumn(name, unmarked(value), self._dates if shape == "VARCHAR" else JSON_NUMBERS)
+        self._leaves[source].append(leaf)
+
+        def typed(sql: str) -> str:
+            if leaf.spelling or shape == "VARCHAR":
+                return leaf.typed(unmarked(sql))
+            return f"CAST({unmarked(sql)} AS JSON)"
+
+        return typed
+
+
+def _as_object(document: str) -> str:
+    """Wraps a document that isn't an object, so that it becomes the column `value`."""
+    return f"if(starts_with(ltrim({document}), '{{'), {document}, json_object('value', {document}))"
+
+
+def _simplified(shape: Structure, depth: int) -> Structure:
+    """Replaces with JSON the parts of a shape that a struct can't hold well."""
+    if isinstance(shape, str):
+        return shape
+    if depth > DEEPEST_TYPED:
+        return "JSON"
+    if isinstance(shape, list):
+        return [_simplified(shape[0], depth + 1)]
+    if len(shape) > MOST_NESTED_KEYS or unique_names(list(shape)) != list(shape):
+        return "JSON"
+    return {key: _simplified(each, depth + 1) for key, each in shape.items()}
+
+
+def _paths(shape: Structure) -> Iterator[str]:
+    if isinstance(shape, list):
+        yield from _paths(shape[0])
+    elif isinstance(shape, dict):
+        for key, inner in shape.items():
+            yield key
+            yield from (f"{key}.{path}" for path in _paths(inner))
+
+
+def _as_text(shape: Structure) -> Structure:
+    if isinstance(shape, list):
+        return [_as_text(shape[0])]
+    if isinstance(shape, dict):
+        return {key: _as_text(each) for key, each in shape.items()}
+    if shape in ("JSON", "BOOLEAN"):
+        return shape
+    return "VARCHAR"

@@ -1,0 +1,75 @@
+"""A table's header, and the names that it gives the columns."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, header_position, is_data
+from querylane_tui.core.local.names import unique_names
+from querylane_tui.core.problems import NodeError
+
+SAMPLE_ROWS = 200
+LONGEST_PREAMBLE = 2000
+MOST_COLUMNS = 16_384
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    unnamed: frozenset[str]
+    above: int
+    """How many rows are above the table."""
+    is_a_row: bool = True
+
+
+def sample_of(rows: Iterable[TextRow], skip: int | None) -> list[TextRow]:
+    """Returns the first rows, with enough of the table even below a long preamble."""
+    sample: list[TextRow] = []
+    wanted = SAMPLE_ROWS + (skip or 0)
+    is_preamble = True
+    for row in rows:
+        is_preamble = (
+            is_preamble and len(sample) < LONGEST_PREAMBLE and filled_width(row) < 2 and len("".join(row)) < 1000
+        )
+        if is_preamble:
+            wanted += 1
+        sample.append(row)
+        if len(sample) == wanted:
+            break
+    return sample
+
+
+def find_header(name: str, rows: Sequence[TextRow], settings: ReadOptions, *, width: int | None = None) -> Header:
+    """Finds the header among the first rows. Raises NodeError."""
+    first = next((n for n in range(settings.skip or 0, len(rows)) if filled_width(rows[n])), None)
+    if first is None:
+        raise NodeError(f"{name} is empty: it has no header{' after the rows to skip' if settings.skip else ''}.")
+    if settings.header is False:
+        return _named(name, [""] * (width or max(map(filled_width, rows[first:]))), first, is_a_row=False)
+    if settings.skip is not None:
+        above = first
+    else:
+        above = header_position(name, rows, first)
+    if settings.header is None and is_data(rows[above], rows[above + 1 :]):
+        raise NodeError(
+            f"{name}:{above + 1}: This row looks like data. Set `header` to false if it is, or to true if it names the columns."
+        )
+    return _named(name, rows[above], above)
+
+
+def _named(name: str, cells: TextRow, above: int, *, is_a_row: bool = True) -> Header:
+    if len(cells) > MOST_COLUMNS:
+        raise NodeError(f"{name} has more than {MOST_COLUMNS:,} columns.")
+    if re.search("[\0\udc80-\udcff]", "".join(cells)):
+        raise NodeError(f"{name} isn't text in a known encoding. Set `encoding` or `format`.")
+    names = unique_names([cell.strip() for cell in cells])
+    unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if is_a_row and not cell.strip())
+    return Header(tuple(names), unnamed, above, is_a_row)
+
+
+def filename_column(value: str, names: Iterable[str]) -> str:
+    """Returns the `filename` item of a select list. Raises NodeError if the data has such a column."""
+    if "filename" in map(str.lower, names):
+        raise NodeError("The data has a column called filename, which `filename = true` would hide.")
+    return f"{value} AS filename"

@@ -1,0 +1,195 @@
+"""Tells a table's header from the titles and account lines above it, and from its data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from querylane_tui.core.problems import NodeError
+
+TextRow = Sequence[str]
+_NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
+_MOST_FACT_LINES = 40
+_YEAR = re.compile(r"(19|20)\d\d")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
+_NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?")
+
+
+def filled_width(row: TextRow) -> int:
+    """Returns the row's length, without the empty cells at its end."""
+    return next((position for position in range(len(row), 0, -1) if row[position - 1].strip()), 0)
+
+
+def is_data(row: TextRow, body: Sequence[TextRow]) -> bool:
+    if not any(map(filled_width, body)):  # nothing to compare it with, and columns are seldom named by numbers
+        return not _is_words(row)
+    unlike, alike = _evidence(row, body)
+    starts_with_a_value = not _is_words(row[:1])  # a pivot table's header starts with a name or with nothing
+    return alike > unlike and (not unlike or starts_with_a_value)
+
+
+def header_position(name: str, rows: Sequence[TextRow], first: int) -> int:
+    """Returns the header's row number.
+
+    `first` is the first row that isn't empty. Raises NodeError if two rows could be the header.
+    """
+    below_titles = _below_titles(rows, first)
+    later = later_header(rows, below_titles) or _header_right_below(rows, below_titles)
+    if later is None:
+        return below_titles
+    above = [row for row in rows[first:later] if filled_width(row)]
+    if _is_preamble(above, rows[later]):
+        return later
+    # A wider row can't be data under the first, but it may start a second table.
+    could_be_data = filled_width(rows[later]) <= len(rows[below_titles])
+    if (could_be_data or not _is_a_table(above)) and list(rows[later]) != list(rows[below_titles]):
+        raise NodeError(
+            f"{name}:{later + 1}: This row looks like a header, and so does row {below_titles + 1}."
+            f" Set `skip` to {later} if the table starts here, or to {below_titles} if it starts there."
+        )
+    return below_titles
+
+
+def later_header(rows: Sequence[TextRow], first: int, *, over_numbers_only: bool = False) -> int | None:
+    """Finds a row of names further down that heads all the rest, and that is set apart or wider than all above it."""
+    widest_above = filled_width(rows[first])
+    has_a_gap = False
+    for n in range(first + 1, len(rows)):
+        row = rows[n]
+        width = filled_width(rows[n])
+        is_set_apart = width > widest_above or (has_a_gap and filled_width(rows[n - 1]) < 2)
+        if width > 1 and is_set_apart and _is_words(row):
+            body = [each for each in rows[n + 1 :] if filled_width(each)]
+            if all(filled_width(each) <= len(row) for each in body):
+                if _stands_over_numbers(row, body):
+                    return n
+                if not over_numbers_only and widest_above == 1 and _heads_words(row, body, rows[first:n]):
+                    return n
+        has_a_gap = has_a_gap or not width
+        widest_above = max(widest_above, width)
+    return None
+
+
+def _header_right_below(rows: Sequence[TextRow], first: int) -> int | None:
+    """Finds names over dates and amounts, below account lines that are just as wide, such as `Account,12345678,GBP`."""
+    for n in range(first + 1, min(first + 10, len(rows))):
+        row = rows[n]
+        if _filled(row) < len(row) or not _is_words(row):
+            continue
+        body = [each for each in rows[n + 1 :] if filled_width(each)]
+        kinds = _column_kinds(body, len(row))
+        typed = sum(kind in ("number", "date") for kind in kinds)
+        if "date" not in kinds or typed < 2 or _evidence(row, body)[0] < typed or _evidence(body[0], body)[0]:
+            continue
+        dates = kinds.index("date")
+        if not any(_kind(each[dates]) == "date" for each in rows[first:n] if len(each) > dates):
+            return n
+    return None
+
+
+def _is_a_table(rows: Sequence[TextRow]) -> bool:
+    """Tells a table from a summary above a statement, whose header has empty cells, as `Description,,Summary Amt.` has."""
+    return len(rows) > _MOST_FACT_LINES or _filled(rows[0]) == filled_width(rows[0])
+
+
+def _stands_over_numbers(row: TextRow, body: Sequence[TextRow]) -> bool:
+    typed = [
+        (cell, kind)
+        for cell, kind in zip(row, _column_kinds(body, len(row)), strict=True)
+        if kind in ("number", "date")
+    ]
+    named = [cell for cell, _ in typed[1:] or typed if _kind(cell) == "text" or _YEAR.fullmatch(cell.strip())]
+    return bool(typed) and len(named) == len(typed[1:] or typed) and _evidence(row, body)[0] > 0
+
+
+def _heads_words(row: TextRow, body: Sequence[TextRow], above: Sequence[TextRow]) -> bool:
+    """Whether a row below single cells heads a table of text. The single cells mustn't be a column of their own."""
+    if _filled(row) < 3 or not all(_is_words(each) for each in above):
+        return False
+    return all(filled_width(each) > 1 for each in body[:5]) and (
+        bool(body) or len(above) == 1 or not filled_width(above[-1])
+    )
+
+
+def _is_preamble(above: Sequence[TextRow], header: TextRow) -> bool:
+    """Whether the rows above are only titles, and lines that give one fact each, such as `Balance:,12.50`."""
+    lines = [row for row in above if _filled(row) > 1]
+    if len(lines) > _MOST_FACT_LINES:
+        return False
+    if any(_ends_a_label(row[0]) and not _ends_a_label(row[1]) for row in lines[:1]):
+        return True
+    names = {cell.strip().lower() for cell in header} - {""}
+    shares_a_name = any(cell.strip().lower() in names for row in lines[:1] for cell in row)
+    return all(2 * _filled(row) <= _filled(header) for row in lines) and not shares_a_name
+
+
+def _ends_a_label(cell: str) -> bool:
+    return cell.rstrip().endswith((":", "："))
+
+
+def _below_titles(rows: Sequence[TextRow], first: int) -> int:
+    """Returns the first row that is as wide as the table, if it is plainly a header.
+
+    Otherwise it returns the first row of all.
+    """
+    filled = [_filled(row) for row in rows]
+    width = max(
+        Counter(filled_width(row) for row in rows[first:] if filled_width(row)).items(), key=lambda item: item[::-1]
+    )[0]
+    usual = max(Counter(filter(None, filled[first:])).items(), key=lambda item: item[::-1])[0]
+    widest = max(filled[first : first + 20])
+    if all(cell.strip() for cell in rows[first][1:width]) and len(rows[first]) >= width > 1:
+        return first  # a whole header, if with the unnamed first column that pandas writes
+    for n in range(first, min(len(rows), first + 50)):
+        is_sparse = filled[n] < widest and filled[n] < usual * 0.75
+        if filled_width(rows[n]) < width or is_sparse:
+            continue
+        above = [row for row in rows[first:n] if filled_width(row) > 1]
+        if above[2:] and _evidence(above[0], above[1:]) > (0, 0) and len({_kind(row[1]) for row in above[1:]}) == 1:
+            return first  # what is above is a table itself, and not ours to drop
+        unlike, alike = _evidence(rows[n], rows[n + 1 :])
+        only_titles = max(filled[first:n], default=0) == 1 and (
+            len(rows[first]) >= len(rows[n]) > 2 or rows[first][0].startswith("#")
+        )
+        set_apart = n > first and (not filled[n - 1] or only_titles)
+        if (unlike and not alike) or (set_apart and _is_words(rows[n])):
+            return n
+        return first
+    return first
+
+
+def _filled(row: TextRow) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_words(row: TextRow) -> bool:
+    return all(_kind(cell) in ("text", "") or _YEAR.fullmatch(cell.strip()) for cell in row)
+
+
+def _kind(cell: str) -> str:
+    cell = cell.strip()
+    if cell.lower() in _NULL_WORDS:
+        return ""
+    if _DATE.fullmatch(cell):
+        return "date"
+    if _NUMBER.fullmatch(cell):
+        return "number"
+    if not cell:
+        return ""
+    return "text"
+
+
+def _column_kinds(body: Sequence[TextRow], width: int) -> list[str]:
+    """Returns the kind of most of each column's values."""
+    kinds = [Counter(_kind(row[n]) for row in body[:50] if n < len(row) and row[n].strip()) for n in range(width)]
+    return [counts.most_common(1)[0][0] if counts else "" for counts in kinds]
+
+
+def _evidence(row: TextRow, body: Sequence[TextRow]) -> tuple[int, int]:
+    """Counts the row's cells that stand out from the numbers or dates below them, and those that are like them."""
+    pairs = [
+        (cell, kind)
+        for cell, kind in zip(row, _column_kinds(body, len(row)), strict=True)
+        if kind in ("number", "date")
+    ]
+    alike = sum(_kind(cell) == kind and not _YEAR.fullmatch(cell.strip()) for cell, kind in pairs)
+    return sum(_kind(cell) not in ("", kind) for cell, kind in pairs), alike

@@ -1,0 +1,171 @@
+"""Turns sheets of text into one typed table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from querylane_tui.core.connectors.formats.conventions import settle_conventions, why_text
+from querylane_tui.core.connectors.formats.decorations import undecorated
+from querylane_tui.core.connectors.formats.delimited import Sheet
+from querylane_tui.core.connectors.formats.header import filename_column
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.proof import TextColumn, prove
+from querylane_tui.core.connectors.formats.spellings import DURATION, NUMBERS, cell_spellings, date_spellings
+from querylane_tui.core.local.casts import declared_cast
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.sql.quoting import Scalar, identifier, literal
+from querylane_tui.core.wording import counted
+
+_DEFAULT_LINE_BYTES = 2_000_000
+
+
+class SheetTable:
+    """Types the columns of some sheets.
+
+    Sheets with one delimiter share their conventions, so a European file can lie beside an American one.
+    """
+
+    def __init__(self, cursor: Cursor, sheets: Sequence[Sheet], settings: ReadOptions, *, filename: bool) -> None:
+        self.notes: list[str] = []
+        self._adds_filename = filename
+        self._cursor = cursor
+        self._settings = settings
+        self._runs = [list(run) for _, run in groupby(sheets, _layout)]
+        self._names: dict[str, str] = {}
+        for run in self._runs:
+            self._names |= {name.lower(): name for name in run[0].header.names if name.lower() not in self._names}
+        for name in settings.types:
+            if name not in self._names.values():
+                raise NodeError(f"types: {unknown('column', name, self._names.values())}")
+        self._ids = {key: f"c{number}" for number, key in enumerate(self._names)}
+        self._columns = {
+            delimiter: self._prove(delimiter) for delimiter in dict.fromkeys(sheet.delimiter for sheet in sheets)
+        }
+        self._reconcile()
+
+    def select(self) -> str:
+        rows = " UNION ALL BY NAME ".join(map(self._typed, self._runs))
+        named = {name.lower() for run in self._runs for name in set(run[0].header.names) - run[0].header.unnamed}
+        picked = []
+        for key, name in self._names.items():
+            filled = any(columns[key].seen for columns in self._columns.values())
+            value = self._ids[key] if filled else "NULL::VARCHAR"
+            if name in self._settings.types:
+                value = declared_cast(self._cursor, f"({rows})", name, value, self._settings.types[name])
+            if filled or key in named:
+                picked.append(f"{value} AS {identifier(name)}")
+        if self._adds_filename:
+            picked.append(filename_column("filename", self._names))
+        return f"SELECT {', '.join(picked)} FROM ({rows})"
+
+    def _texts(self, run: Sequence[Sheet]) -> str:
+        sheet = run[0]
+        ids = [self._ids[name.lower()] for name in sheet.header.names]
+        options: dict[str, Scalar] = {
+            "auto_detect": False,
+            "strict_mode": True,
+            "hive_partitioning": False,
+            "compression": "none",
+            "quote": '"',
+            "escape": '"',
+            "delim": "," if sheet.tidied else sheet.delimiter,
+            "header": sheet.header.is_a_row or sheet.tidied,
+            "allow_quoted_nulls": len(ids) > 1,  # alone on its line, `""` is a null and not an empty row
+            "max_line_size": max(_DEFAULT_LINE_BYTES, *(each.longest_row for each in run)),
+        }
+        columns = ", ".join(f"{each}: 'VARCHAR'" for each in ids)
+        settings = ", ".join(f"{name} = {literal(value)}" for name, value in options.items())
+        return f"read_csv({literal([str(each.path) for each in run])}, columns = {{{columns}}}, {settings})"
+
+    def _cell(self, key: str) -> str:
+        value = self._ids[key]
+        nulls = self._settings.null or []
+        if any(len(run[0].header.names) == 1 for run in self._runs):
+            nulls = [*nulls, ""]
+        if nulls:
+            return f"if(trim({value}) IN {literal(nulls)}, NULL, {value})"
+        return value
+
+    def _prove(self, delimiter: str) -> dict[str, TextColumn]:
+        runs = [run for run in self._runs if run[0].delimiter == delimiter]
+        absent = f"SELECT {', '.join(f'NULL::VARCHAR AS {each}' for each in self._ids.values())} WHERE false"
+        parts = [f"FROM {self._texts(run)}" for run in runs]
+        if len(self._runs) > 1:
+            parts.append(absent)
+        source = f"({' UNION ALL BY NAME '.join(parts)})"
+        as_text = {
+            name.lower() for name, type in self._settings.types.items() if type.upper() in ("VARCHAR", "TEXT", "STRING")
+        }
+        marked_as_text = {name.lower() for run in runs for sheet in run for name in sheet.text_columns}
+        durations = {name.lower() for run in runs for sheet in run for name in sheet.duration_columns}
+        columns = {}
+        for key, name in self._names.items():
+            if key in as_text:
+                candidates = []
+            elif key in durations:
+                candidates = [DURATION]
+            elif key in marked_as_text:
+                candidates = date_spellings(self._settings)
+            else:
+                candidates = cell_spellings(self._settings)
+            columns[key] = TextColumn(name, self._cell(key), candidates)
+        empty_rows = prove(
+            self._cursor, source, list(columns.values()), f"count_if(coalesce({', '.join(self._ids.values())}) IS NULL)"
+        )
+        columns |= self._prove_undecorated(source, columns)
+        settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter)
+        if empty_rows:
+            self.notes.append(f"Left out {counted(empty_rows, 'empty row')}.")
+        for key, column in columns.items():
+            self.notes += self._notes_on(column, is_marked_as_text=key in marked_as_text)
+        return columns
+
+    def _prove_undecorated(self, source: str, columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
+        """Tries again, without padding or currency signs, for the columns that stayed text."""
+        stripped = {key: undecorated(column) for key, column in columns.items() if not column.spelling}
+        tried = {key: column for key, column in stripped.items() if column}
+        if tried:
+            prove(self._cursor, source, list(tried.values()))
+        return {key: column for key, column in tried.items() if column.spelling}
+
+    def _notes_on(self, column: TextColumn, *, is_marked_as_text: bool) -> Iterator[str]:
+        if column.currency:
+            yield f"Column {column.name} has amounts in {column.currency}, read as numbers."
+        if column.spelling:
+            if column.spelling.note:
+                yield f"Column {column.name} has {column.spelling.note}."
+        elif (
+            is_marked_as_text
+            and column.seen
+            and all(any(each.looks_right(value) for each in NUMBERS) for value in column.seen)
+        ):
+            yield f"Column {column.name} has numbers stored as text, and stayed text. `types` makes them numbers."
+        else:
+            yield from filter(None, [why_text(column)])
+
+    def _reconcile(self) -> None:
+        for key, name in self._names.items():
+            filled = [columns[key] for columns in self._columns.values() if columns[key].seen]
+            if len({(column.family, column.currency) for column in filled}) > 1:
+                self.notes.append(f"Column {name} stayed text because the files don't agree on its type.")
+                for column in filled:
+                    column.keep_as_text()
+
+    def _typed(self, run: Sequence[Sheet]) -> str:
+        keys = [name.lower() for name in run[0].header.names]
+        columns = self._columns[run[0].delimiter]
+        values = []
+        for key in keys:
+            column = columns[key]
+            value = column.typed(column.sql) if column.seen else "NULL"
+            values.append(f"{value} AS {self._ids[key]}")
+        if self._adds_filename:
+            values.append(f"{literal([sheet.name for sheet in run])}[file_index::BIGINT + 1] AS filename")
+        filled = f"coalesce({', '.join(f'texts.{self._ids[key]}' for key in keys)}) IS NOT NULL"
+        if any(columns[key].original for key in keys):  # where a space stands for nothing, a row of them is empty
+            filled = f"regexp_matches(concat({', '.join(f'texts.{self._ids[key]}' for key in keys)}), '\\S')"
+        return f"SELECT {', '.join(values)} FROM {self._texts(run)} AS texts WHERE {filled}"
+
+
+def _layout(sheet: Sheet) -> object:
+    return sheet.header.names, sheet.header.is_a_row, sheet.delimiter, sheet.tidied

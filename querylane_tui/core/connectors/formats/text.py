@@ -1,0 +1,124 @@
+"""A text file as plain UTF-8, which is all that DuckDB reads."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, AnyStr
+
+from querylane_tui.core.problems import NodeError
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsRead
+
+_CHUNK = 2**20
+_ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
+_LATIN_OR_ASIAN = ["cp1252", "cp1250", "iso8859_2", "cp1254", "cp1257", "gb18030", "big5", "cp932", "cp949"]
+_OTHER_ALPHABETS = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
+"""The encodings whose words have no Latin letters in them. A Western word such as `ØSTERÅ` has some."""
+_WORD = re.compile(rb"[@-~\x80-\xff]{2,}")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d\x9f\xa5\xaf\xb1\xb3\xb6\xb9\xbc\xbe]")
+"""Matches what Windows-1252 text rarely has: three accents in a row, a byte that means nothing, or a sign such as ³
+inside a word.
+"""
+_PUNCTUATION = "€£©®°²µ«»‘’“”–—…•™´\xa0".encode("cp1252")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    name: str
+    """What the user calls the file."""
+    path: Path
+    encoding: str = "UTF-8"
+    """The encoding of the original file."""
+
+    def open(self) -> IO[str]:
+        """Opens the file. Bad bytes pass as lone surrogates, so that the reader can give their line."""
+        return self.path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
+
+
+def copy_stream(source: "SupportsRead[AnyStr]", target: IO[AnyStr], check_cancelled: Callable[[], None]) -> None:
+    """Copies a stream in pieces, so that a cancelled run needn't wait for the end."""
+    while chunk := source.read(_CHUNK):
+        check_cancelled()
+        target.write(chunk)
+
+
+def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cancelled: Callable[[], None]) -> TextFile:
+    """Returns the file itself if it is plain UTF-8, and otherwise a copy that is."""
+    zipped = name.lower().endswith(".gz")
+    try:
+        with gzip.open(path) if zipped else path.open("rb") as file:
+            encoding = encoding or _encoding_of(name, file, check_cancelled)
+            if encoding == "utf_8" and not zipped:
+                return TextFile(name, path)
+            file.seek(0)
+            with copy.open("w", encoding="utf-8", newline="") as target:
+                copy_stream(io.TextIOWrapper(file, encoding, newline=""), target, check_cancelled)
+    except UnicodeError:
+        raise NodeError(
+            f"{name} isn't {_ENCODINGS.get(encoding or '', encoding)} text throughout. Set `encoding`."
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise NodeError(f"{name} is cut short or isn't gzip: {error}") from None
+    return TextFile(name, copy, _ENCODINGS.get(encoding, encoding))
+
+
+def _encoding_of(name: str, file: io.BufferedIOBase, check_cancelled: Callable[[], None]) -> str:
+    """Returns UTF-8, UTF-16 by its BOM, or Windows-1252.
+
+    For any other encoding it raises NodeError, naming the likely one.
+    """
+    first_line = file.readline(200)
+    if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    file.seek(0)
+    while (chunk := file.read(_CHUNK)) and chunk.isascii():
+        check_cancelled()
+    chunk += file.read(_CHUNK)
+    try:  # one line of UTF-8 beyond ASCII settles it; the reader names any later line that isn't
+        first_other = next((line for line in chunk.splitlines(keepends=True) if not line.isascii()), b"")
+        codecs.getincrementaldecoder("utf-8")().decode(first_other)
+    except UnicodeError:
+        _refuse_unless_western(name, first_line, chunk)
+        return "cp1252"
+    return "utf_8"
+
+
+def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
+    import chardet
+
+    # Given whole rows, the detector would weigh digits and plain words, and miss a few Cyrillic names among them.
+    words = [word for word in dict.fromkeys(_WORD.findall(chunk)) if not word.translate(None, _PUNCTUATION).isascii()]
+    if not words:
+        return
+    sample = b" ".join([first_line, *words])
+    has_other_words = any(not re.search(rb"[A-Za-z]", word) for word in words)
+    encodings = list(_LATIN_OR_ASIAN)
+    if has_other_words:
+        encodings += _OTHER_ALPHABETS
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=encodings, compat_names=False)
+    likely = guesses[0]["encoding"] or "cp1252"
+    western_score = next((each["confidence"] for each in guesses if each["encoding"] == "cp1252"), 0)
+    differing = [word for word in words if word.decode(likely, "replace") != word.decode("cp1252", "replace")]
+    if differing and guesses[0]["confidence"] > _lead_needed(differing) * western_score:
+        raise NodeError(
+            f"{name} isn't UTF-8, and looks like {likely}, in which it has '{differing[0].decode(likely, 'replace')[:40]}'."
+            f' Set `encoding` to "{likely}", or to "cp1252" if it is Western.'
+        )
+
+
+def _lead_needed(words: list[bytes]) -> float:
+    """Returns how many times Windows-1252's score another encoding must have.
+
+    One word, such as `Crêpe`, proves little.
+    """
+    if any(_NOT_WESTERN.search(word.translate(None, _PUNCTUATION)) for word in words):
+        return 1.2
+    if len(words) > 2:
+        return 2
+    return 4

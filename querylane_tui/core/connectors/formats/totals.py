@@ -1,0 +1,150 @@
+"""A last row of totals, which would double every sum if it were read as data."""
+
+import csv
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+from querylane_tui.core.connectors.formats.delimited import Sheet
+from querylane_tui.core.connectors.formats.text import TextFile
+
+_WORDS = (
+    "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
+    "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
+)
+_LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
+_PLAIN_LABEL = re.compile(
+    rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
+)
+"""Matches a label that can't be a name. `Total Recall` may be one."""
+_DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
+_AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
+_TAIL_BYTES = 2**16
+_FLOAT_NOISE = Decimal("1e-12")
+
+
+def without_totals(sheet: Sheet, new_scratch_file: Callable[[], Path], check_cancelled: Callable[[], None]) -> Sheet:
+    """Returns a copy of the sheet without its last row, if that row is labelled as a total and is one."""
+    delimiter = "," if sheet.tidied else sheet.delimiter
+    last = _last_row(sheet.path, delimiter)
+    if last is None:
+        return sheet
+    labels = (n for n, cell in enumerate(last.cells) if len(cell) < 60 and _LABEL.fullmatch(cell))
+    position = next(labels, None)
+    if position is None or not any(map(_is_an_amount, last.cells)):
+        return sheet
+    label = last.cells[position].strip()
+    copy = new_scratch_file()
+    _copy_without(sheet.path, copy, last)
+    rest = replace(sheet, path=copy)
+    if not _is_a_total(last.cells, position, _sums(last.cells, _rows(rest, delimiter, check_cancelled))):
+        note = f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of two or more others."
+        return replace(sheet, notes=(*sheet.notes, note))
+    note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. `totals = "keep"` keeps it."""
+    return replace(rest, notes=(*sheet.notes, note))
+
+
+@dataclass(frozen=True)
+class _Line:
+    cells: list[str]
+    start: int
+    end: int
+
+
+def _last_row(path: Path, delimiter: str) -> _Line | None:
+    """Returns the last line that has several values. Empty rows and footnotes may follow it."""
+    end = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(end - _TAIL_BYTES, 0))
+        lines = file.read().splitlines(keepends=True)[1:]  # the first is the header, or only part of a line
+    for line in reversed(lines):
+        if line.count(b'"') % 2:  # it is part of a value that spans lines
+            return None
+        cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
+        if sum(bool(cell.strip()) for cell in cells) > 1:
+            return _Line(cells, end - len(line), end)
+        end -= len(line)
+    return None
+
+
+def _copy_without(path: Path, copy: Path, line: _Line) -> None:
+    shutil.copyfile(path, copy)
+    with copy.open("r+b") as file:
+        file.seek(line.end)
+        rest = file.read()
+        file.seek(line.start)
+        file.write(rest)
+        file.truncate()
+
+
+def _rows(sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> Iterator[list[str]]:
+    with TextFile(sheet.name, sheet.path).open() as file:
+        rows = csv.reader(file, delimiter=delimiter)
+        if sheet.header.is_a_row or sheet.tidied:
+            next(rows, None)
+        for number, row in enumerate(rows):
+            if not number % 4096:
+                check_cancelled()
+            yield row
+
+
+def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
+    """Whether the labelled row is a total.
+
+    A value before the label is the row's own id or date, as in `3,Total Recall`, unless nothing follows the label.
+    """
+    filled = {n for n, cell in enumerate(cells) if cell.strip() and n != label}
+    following = {n for n in filled if n > label}
+    meaningful = {n for n in sums if cells[n].strip() != "3"}  # 1 and 2 make 3 in any column that counts
+    if _PLAIN_LABEL.fullmatch(cells[label]):
+        if following:
+            return bool(sums & following)
+        return bool(meaningful)
+    return filled == following == sums and bool(meaningful)
+
+
+def _sums(totals: Sequence[str], rows: Iterator[list[str]]) -> set[int]:
+    """Returns the columns that add up, with either decimal mark.
+
+    It takes two rows at least, because one may equal another by chance.
+    """
+    readings = {(position, mark): _number(cell, mark) for position, cell in enumerate(totals) for mark in ".,"}
+    claimed = {key: total for key, total in readings.items() if total is not None}
+    sums = dict.fromkeys(claimed, Decimal(0))
+    addends = dict.fromkeys(claimed, 0)
+    for row in rows:
+        for position, mark in claimed:
+            number = _number(row[position], mark) if position < len(row) else None
+            if number:
+                sums[position, mark] += number
+                addends[position, mark] += 1
+    return {
+        key[0]
+        for key, total in claimed.items()
+        if addends[key] > 1 and abs(sums[key] - total) <= abs(total) * _FLOAT_NOISE
+    }
+
+
+def _is_an_amount(cell: str) -> bool:
+    return bool(_AMOUNT.fullmatch(cell) or _DURATION.fullmatch(cell))
+
+
+def _number(cell: str, mark: str) -> Decimal | None:
+    duration = _DURATION.fullmatch(cell)
+    if duration:
+        hours, minutes, seconds = map(int, duration.groups("0"))
+        return Decimal(3600 * hours + 60 * minutes + seconds)
+    amount = _AMOUNT.fullmatch(cell)
+    if amount is None:
+        return None
+    whole, _, fraction = amount[1].strip().partition(mark)
+    first, *groups = re.split(r"\D", whole)
+    if not (fraction or "0").isdecimal() or (groups and len(groups[-1]) != 3):
+        return None
+    number = Decimal(f"0{first}{''.join(groups)}.{fraction}0")
+    if re.search("[-−(]", cell):
+        return -number
+    return number

@@ -1,0 +1,151 @@
+"""What a workbook's XML says and its cells' values don't: zero-padded codes, and formulas that were never computed."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+
+from querylane_tui.core.connectors.formats.text import copy_stream
+from querylane_tui.core.wording import counted
+
+Position = tuple[int, int]
+_PADDING_FORMAT = re.compile(r"00+(?:[- ]0+)*")
+_FORMULA = re.compile(rb"[<:]f[ >/]")
+
+
+@dataclass
+class Markup:
+    padding: dict[Position, str] = field(default_factory=dict)
+    """The number formats such as `00000` or `000-00-0000`, by row and column."""
+    notes: list[str] = field(default_factory=list)
+
+
+def repack(path: Path, copy: Path, check_cancelled: Callable[[], None]) -> None:
+    """Copies a workbook into a new zip.
+
+    Some programs give a part different times in the zip's two headers, which calamine refuses.
+    """
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target:
+        for name in dict.fromkeys(source.namelist()):
+            with source.open(name) as part, target.open(name, "w", force_zip64=True) as written:
+                copy_stream(part, written, check_cancelled)
+
+
+def padded(number: int, format: str) -> str:
+    """Formats a number as Excel shows it: the digits fill the format's zeros from the right."""
+    places = format.count("0")
+    digits = str(number).zfill(places)
+    rest = iter(digits[-places:])
+    return digits[:-places] + "".join(next(rest) if character == "0" else character for character in format)
+
+
+def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[], None]) -> Markup:
+    markup = Markup()
+    with zipfile.ZipFile(path) as book:
+        parts = _Parts(book)
+        formats = parts.padding_formats()
+        cells = parts.of_sheet(sheet)
+        if not formats and not _has_formulas(book, cells):
+            return markup
+        uncomputed: list[Position] = []
+        results: set[str] = set()
+        for position, cell in _cells(book, cells, check_cancelled):
+            format = formats.get(cell.get("s", "0"))
+            if format:
+                markup.padding[position] = format
+            if cell.find("{*}f") is not None:
+                result = cell.findtext("{*}v")
+                if result or cell.get("t") == "inlineStr" or (result == "" and cell.get("t") == "str"):
+                    results.add(result or "")
+                else:
+                    uncomputed.append(position)
+        advice = "Open the workbook in a spreadsheet, and save it."
+        if uncomputed:
+            where = f"{counted(len(uncomputed), 'formula')} with no result, from {xl_rowcol_to_cell(*uncomputed[0])}"
+            markup.notes.append(f"{name} has {where}, read as null. {advice}")
+        if results == {"0"} and parts.computes_on_opening:
+            markup.notes.append(
+                f"Every formula in {name} has the result 0, and it seems never to have been computed. {advice}"
+            )
+    return markup
+
+
+class _Parts:
+    def __init__(self, book: zipfile.ZipFile) -> None:
+        self._book = book
+        self._names = {name.lower().replace("\\", "/"): name for name in book.namelist()}
+        main = next(target for kind, target in self._related("").values() if kind == "officeDocument")
+        self._workbook = self._parsed(main)
+        self._targets = self._related(main)
+
+    @property
+    def computes_on_opening(self) -> bool:
+        return any(each.get("fullCalcOnLoad") in ("1", "true") for each in self._workbook.iterfind("{*}calcPr"))
+
+    def of_sheet(self, name: str) -> str:
+        sheet = next(each for each in self._workbook.iterfind("{*}sheets/{*}sheet") if each.get("name") == name)
+        id = next(value for key, value in sheet.attrib.items() if key.endswith("}id"))
+        return self._names[self._targets[id][1].lower()]
+
+    def padding_formats(self) -> dict[str, str]:
+        """Returns the zero-padding format of each cell style that has one, by the style's number."""
+        path = next((target for kind, target in self._targets.values() if kind == "styles"), "")
+        if path.lower() not in self._names:
+            return {}
+        styles = self._parsed(path)
+        codes = {
+            each.get("numFmtId"): re.sub(r'[\\"]|;.*', "", each.get("formatCode", ""))
+            for each in styles.iterfind("{*}numFmts/{*}numFmt")
+        }
+        by_style = enumerate(codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/{*}xf"))
+        return {str(style): code for style, code in by_style if _PADDING_FORMAT.fullmatch(code)}
+
+    def _related(self, part: str) -> dict[str, tuple[str, str]]:
+        """Returns the kind and the path of each part that this part refers to, by id."""
+        folder, name = posixpath.split(part)
+        related = {}
+        for each in self._parsed(posixpath.join(folder, "_rels", f"{name}.rels")):
+            target = posixpath.normpath(posixpath.join(folder, each.get("Target", ""))).lstrip("/")
+            related[each.get("Id", "")] = each.get("Type", "").rpartition("/")[2], target
+        return related
+
+    def _parsed(self, part: str) -> ElementTree.Element:
+        return ElementTree.fromstring(self._book.read(self._names[part.lower()]))
+
+
+def _has_formulas(book: zipfile.ZipFile, part: str) -> bool:
+    """Searches the sheet's bytes for a formula. That is far quicker than parsing, which most sheets then don't need."""
+    with book.open(part) as xml:
+        end = b""
+        while chunk := xml.read(2**20):
+            if _FORMULA.search(end + chunk):
+                return True
+            end = chunk[-2:]
+    return False
+
+
+def _cells(
+    book: zipfile.ZipFile, part: str, check_cancelled: Callable[[], None]
+) -> Iterator[tuple[Position, ElementTree.Element]]:
+    """Yields each cell with its position. A row or a cell that doesn't say where it is follows the one before it."""
+    row = -1
+    with book.open(part) as xml:
+        for _, element in ElementTree.iterparse(xml):
+            if element.tag.rpartition("}")[2] != "row":
+                continue
+            check_cancelled()
+            row = int(element.get("r", row + 2)) - 1
+            column = -1
+            for cell in element.iterfind("{*}c"):
+                reference = cell.get("r")
+                if reference:
+                    row, column = xl_cell_to_rowcol(reference)
+                else:
+                    column += 1
+                yield (row, column), cell
+            element.clear()

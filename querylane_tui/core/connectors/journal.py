@@ -1,0 +1,67 @@
+"""What a writer asks of the books, and tells them, around one write."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+
+class Entry(NamedTuple):
+    """A row of a database's ledger: the last append of one export."""
+
+    account: str
+    project: str
+    environment: str
+    job: str
+    export: str
+    target: str
+    """The table's name, which is the same on every date."""
+    token: str
+    writes: int
+    reached: str
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """What a table can say before rows are appended to it."""
+
+    name: str
+    entries: Sequence[Entry] | None
+    """The ledger's rows, or None where there can be no ledger."""
+    is_empty: Callable[[], bool]
+    has_some_of_the_rows: Callable[[], bool]
+
+
+class Journal(Protocol):
+    """Records one write in the books. Its methods raise NodeError for a write that must not be made."""
+
+    token: str
+    needs_a_ledger: bool
+
+    @property
+    def entry(self) -> Entry:
+        """The row that the ledger is to have once the rows are in."""
+
+    def admit(self, rows: int, digest: Callable[[], str]) -> bool:
+        """Returns False if these rows were written already. `digest` must not depend on their order."""
+
+    def review(self, table: TableFacts) -> None:
+        """Refuses an append that would repeat or skip rows, judging by what the table says."""
+
+    def freeze(self) -> Path:
+        """Returns the file in which to save the requests. Call it before `begin`."""
+
+    def begin(self, *, in_ledger: bool = False, draft: str = "") -> None:
+        """Records the intent to write, just before the step that can't be undone. `draft` is a file's fingerprint."""
+
+    def accepted(self, requests: int) -> None:
+        """Records how many requests the server has accepted."""
+
+    def landed(self) -> None:
+        """Records that the write has taken effect."""
+
+    def look_at(self, fingerprint: str) -> None:
+        """Ends a file's write. It has taken effect if the destination now has the draft's fingerprint."""
+
+    def refused(self) -> None:
+        """Records, after `begin`, that nothing arrived."""

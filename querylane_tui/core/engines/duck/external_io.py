@@ -1,0 +1,210 @@
+"""What a session reads from, and writes to, beyond the job's own results."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.database_type import connect
+from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.file_exports import write_file
+from querylane_tui.core.connectors.file_sources import FileReader
+from querylane_tui.core.connectors.formats.gaps import gaps_among
+from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.resource_settings import name_parts
+from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
+from querylane_tui.core.connectors.steady_types import with_last_types
+from querylane_tui.core.engines.base import SessionScope
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.sql.statements import bind_native
+from querylane_tui.store.records import Column, Provenance
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.databases.driver import Driver, Fetched
+
+
+class ExternalIO:
+    """Reads and writes a node's resources.
+
+    The HTTP and database modules are imported only by a node that needs them.
+    """
+
+    def __init__(self, cursor: Cursor, work: SessionScope, scratch: Path, notes: list[str], cleanup: ExitStack) -> None:
+        resources = work.resources
+        self._columns = work.columns
+        self.files = {
+            name: FileReader(cursor, each, scratch / name, notes)
+            for name, each in resources.items()
+            if isinstance(each, SourceFiles)
+        }
+        self._cursor = cursor
+        self._resources = resources
+        self._provenance = work.provenance
+        self._scratch = scratch
+        self._notes = notes
+        self._cleanup = cleanup
+        self._drivers: dict[str, Driver] = {}
+        self._mirrored: set[tuple[str, ...]] = set()
+        self._numbers = count()
+
+    def select(self, name: str) -> str:
+        """Returns a query of a resource's rows."""
+        resource = self._resources[name]
+        if isinstance(resource, DatabaseTable):
+            return self._table(resource.connection, name_parts(resource.settings.name))
+        if isinstance(resource, Request):
+            from querylane_tui.core.connectors.http.reading import read_request
+
+            select, self._provenance[name] = read_request(self._cursor, resource, self._new_scratch_file(), self._notes)
+        else:
+            assert isinstance(resource, SourceFiles)
+            select = self.files[name].select()
+            self._provenance[name] = self.files[name].provenance
+        if isinstance(resource, Request) or resource.settings.only:  # the same file always gives the same table
+            last = self._columns.get(name, [])
+            inferred = {column.name for column in last} - set(resource.settings.types)
+            if inferred:
+                select = with_last_types(self._cursor, select, last, inferred)
+        return self._with_columns(name, select)
+
+    def hand_over(self, name: str) -> None:
+        """Gives the resource's files to DuckDB's own readers, which find them in a variable."""
+        self._set_paths(name, list(self.files[name].paths_by_name().values()))
+
+    def trace_own_readers(self, query: Query) -> None:
+        """Finds the provenance of the files that the query gave to DuckDB's own readers."""
+        is_json = any(token.keyword.startswith(("READ_JSON", "READ_NDJSON")) for token in scan(query.sql))
+        for name in query.files:
+            paths = self.files[name].paths_by_name()
+            gaps = {}
+            if len(paths) > 1:
+                gaps = self._gaps_for(query, name, paths)
+            self._provenance[name] = Provenance(is_json, is_json, gaps)
+
+    def _gaps_for(self, query: Query, name: str, paths: Mapping[str, str]) -> dict[str, str]:
+        """Finds the columns that only some files have.
+
+        Only DuckDB knows how it read them, so the query is bound to each file alone.
+        """
+        every = [column for column, _ in self._cursor.describe(query.sql)]
+        columns_by_file = {}
+        for file, path in paths.items():
+            self._set_paths(name, [path])
+            try:
+                columns_by_file[file] = [column for column, _ in self._cursor.describe(query.sql)]
+            except NodeError as error:
+                lacked = re.findall(r'column (?:named )?"(.+?)"', str(error))[:1]
+                columns_by_file[file] = [column for column in every if column not in lacked]
+        self.hand_over(name)
+        return gaps_among(columns_by_file)
+
+    def _set_paths(self, name: str, paths: list[str]) -> None:
+        self._cursor.run(f"SET VARIABLE {identifier(name)} = ?", [paths[0] if len(paths) == 1 else paths])
+
+    def _with_columns(self, name: str, select: str) -> str:
+        """Gives an empty reply its last columns.
+
+        It doesn't say what they are, and the queries below it must still bind.
+        """
+        now = self._layout(select)
+        last = self._columns.get(name, [])
+        fits = {column.name for column in now} <= {"value", *(column.name for column in last)}
+        if last and last != now and fits and not self._cursor.run(f"SELECT 1 FROM ({select}) LIMIT 1"):
+            return f"SELECT {', '.join(f'NULL::{column.type} AS {identifier(column.name)}' for column in last)} WHERE false"
+        self._columns[name] = now
+        return select
+
+    def select_native(self, step: Step) -> str:
+        def fetch(driver: "Driver") -> "Fetched":
+            return driver.fetch(
+                *bind_native(step, driver.placeholder, driver.quote), self._cursor, self._new_scratch_file()
+            )
+
+        return self._fetch(step.block.origin, self._connection(step.block.connection), fetch)
+
+    def finds_rows(self, step: Step) -> bool:
+        """Whether a native query has any rows."""
+        driver = self._driver(self._connection(step.block.connection))
+        with driver.working(self._cursor):
+            return bool(driver.ask(*bind_native(step, driver.placeholder, driver.quote)))
+
+    def mirror(self, param: str, table: Sequence[str]) -> None:
+        """Makes `{{ param }}.schema.table` exist in DuckDB."""
+        key = param, *map(str.lower, ["main", *table][-2:])
+        if key not in self._mirrored:
+            self._mirrored.add(key)
+            rows = self._table(self._connection(param), table)
+            name = [DUCKDB.catalog(param), *map(identifier, table)]
+            self._cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {name[0]}")
+            if len(table) > 1:
+                self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
+            self._cursor.run(f"CREATE VIEW {'.'.join(name)} AS {rows}")
+
+    def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
+        cursor = self._cursor
+        target = self._resources[step.target or ""]
+        if isinstance(target, Destination):
+            self._notes += write_file(cursor, step, target, delivery, journal)
+            return
+        # Compute all the rows first, so that a query which fails late hasn't sent its early rows.
+        rows = f'temp."#out{next(self._numbers)}"'
+        cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
+        (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
+        digest = f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {rows}"
+        if not journal.admit(total, lambda: cursor.one(digest)[0]):
+            return
+        if isinstance(target, Request):
+            from querylane_tui.core.connectors.http.writing import send_rows
+
+            send_rows(cursor, rows, total, target, journal, self._notes)
+            return
+        from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
+
+        connection, insertion = insertion_of(step, target)
+        driver = delivery.driver(connection, cursor.check_cancelled)
+        written = write_table(driver, cursor, rows, insertion, self._new_scratch_file(), journal)
+        delivery.on_commit(connection, journal, in_ledger=written.in_ledger)
+        self._notes += written.notes
+
+    def _connection(self, param: str | None) -> Connection:
+        connection = self._resources[param or ""]
+        assert isinstance(connection, Connection)
+        return connection
+
+    def _table(self, connection: Connection, parts: Sequence[str]) -> str:
+        def fetch(driver: "Driver") -> "Fetched":
+            return driver.fetch_table(driver.require(parts), self._cursor, self._new_scratch_file())
+
+        return self._fetch(f"table:{connection.name}.{'.'.join(parts)}", connection, fetch)
+
+    def _fetch(self, key: str, connection: Connection, fetch: Callable[["Driver"], "Fetched"]) -> str:
+        """Fetches rows from a database, and remembers their columns under `key`."""
+        driver = self._driver(connection)
+        with driver.working(self._cursor):
+            select, inferred = fetch(driver)
+        if inferred:
+            select = with_last_types(self._cursor, select, self._columns.get(key, []), inferred)
+            self._columns[key] = self._layout(select)
+        return select
+
+    def _driver(self, connection: Connection) -> "Driver":
+
+        if connection.name not in self._drivers:
+            self._drivers[connection.name] = self._cleanup.enter_context(
+                closing(connect(connection, self._scratch, writable=False))
+            )
+        return self._drivers[connection.name]
+
+    def _layout(self, select: str) -> list[Column]:
+        return [Column(column, str(type)) for column, type in self._cursor.describe(select)]
+
+    def _new_scratch_file(self) -> Path:
+        return self._scratch / str(next(self._numbers))

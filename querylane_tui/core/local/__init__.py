@@ -1,0 +1,1 @@
+"""DuckDB on this machine: the helpers that connectors and both engines share."""

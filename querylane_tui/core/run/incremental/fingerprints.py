@@ -1,0 +1,108 @@
+"""Short texts that stand for rows, in SQL that every engine reads."""
+
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.engines.values import Value
+from querylane_tui.core.sql.scanner import Token, nesting, scan
+from querylane_tui.core.sql.script import Block
+
+AGGREGATES = "aggregates"
+_CLOCKS = {"CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME", "UTC_TIMESTAMP", "'NOW'"}
+_FUNCTIONS = {
+    *("NOW", "TODAY", "CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "GET_CURRENT_TIMESTAMP"),
+    *("SYSDATE", "CURDATE", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "ROW_NUMBER"),
+}
+_ITEM_STARTS = {",", "SELECT"}
+_LIMITING = {"LIMIT", "FETCH", "TOP", "QUALIFY", "SAMPLE", "TABLESAMPLE"}
+_AGGREGATING = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LIST", "ARRAY_AGG", "STRING_AGG"}
+
+
+def fingerprint(rows: Rows, columns: Sequence[str]) -> str:
+    """Returns SQL for a digest of these columns.
+
+    It doesn't depend on their order, the scale of their numbers, or the run's time zone.
+    """
+    values = rows.values()
+    parts = [f"coalesce(md5({_steady_text(values[name])}), '-')" for name in sorted(columns)]
+    return f"""md5(concat({", ".join(["''", *parts])}))"""
+
+
+def steady_columns(rows: Rows, block: Block) -> list[str]:
+    """Returns the columns that are the same each time a row is read: all but those that the query fills from the clock
+    or by chance.
+    """
+    code = [token for token in block.tokens if token.is_code]
+    volatile = set()
+    for index, token in enumerate(code[:-1]):
+        ends_an_item = code[index + 1].keyword in (",", "FROM") and token.kind in ("word", "quoted")
+        if ends_an_item and _is_volatile_before(code, index + 1):
+            volatile.add(token.text.strip('"`').lower())
+
+    # A column without an alias is named by its expression, or by its function.
+    called = {token.keyword for token, after in pairwise(code) if token.keyword in _FUNCTIONS and after.text == "("}
+    unnamed = called | (_CLOCKS & {token.text.upper() for token in code})
+    return [
+        name
+        for name in rows.values()
+        if name.lower() not in volatile and unnamed.isdisjoint(token.text.upper() for token in scan(name))
+    ]
+
+
+def why_not_row_by_row(block: Block) -> str | None:
+    """Says whether the query limits or sums up its rows. Such a query gives different rows when it reads a few more."""
+    depth = 0
+    code = [token for token in block.tokens if token.is_code]
+    for token, following in zip(code, [*code[1:], None], strict=True):
+        depth += nesting(token)
+        after = following.keyword if following else ""
+        if token.keyword in _LIMITING and (token.keyword not in ("TOP", "SAMPLE") or after[:1] in ("", "(")):
+            return f"has a {token.keyword}"
+        is_an_aggregate = token.keyword in _AGGREGATING and after == "(" and depth == 0
+        if is_an_aggregate or (token.keyword, after) == ("GROUP", "BY"):
+            return AGGREGATES
+    return None
+
+
+def likely_identity(columns: Collection[str], declared: Sequence[Sequence[str]]) -> list[str]:
+    """Returns the columns that stay the same when a row is edited: a declared key, or else an id.
+
+    It is empty if there is neither.
+    """
+    names = {name.lower(): name for name in columns}
+    first = next(iter(names), "")
+    if first.endswith(("_id", "uuid", "_key")):
+        guesses = [["id"], [first]]
+    else:
+        guesses = [["id"]]
+    for key in (*declared, *guesses):
+        if all(name.lower() in names for name in key):
+            return [names[name.lower()] for name in key]
+    return []
+
+
+def is_a_sure_key(identity: Sequence[str], declared: Sequence[Sequence[str]]) -> bool:
+    """Whether the identity is known to be a key. A first column such as `customer_id` may only refer to one."""
+    return [name.lower() for name in identity] in (["id"], *([name.lower() for name in key] for key in declared))
+
+
+def _steady_text(value: Value) -> str:
+    if value.family == "moment":
+        return f"CAST({value.seconds} AS STRING)"
+    return value.comparable_text
+
+
+def _is_volatile_before(code: Sequence[Token], end: int) -> bool:
+    """Whether the item of a select list that ends here calls the clock or chance."""
+    depth = 0
+    for index in reversed(range(end)):
+        token = code[index]
+        depth -= nesting(token)
+        if depth < 0 or (depth == 0 and token.keyword in _ITEM_STARTS):
+            return False
+        is_the_date = token.kind == "ref" and token.name.startswith("run_date")
+        is_a_call = token.keyword in _FUNCTIONS and code[index + 1].text == "("
+        if is_the_date or is_a_call or token.text.upper() in _CLOCKS:
+            return True
+    return False

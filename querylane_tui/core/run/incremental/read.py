@@ -1,0 +1,161 @@
+"""What one execution of a node reads that is new, and how far that brings the node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.engines.base import Session, StoredTable
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.run.incremental.fingerprints import steady_columns, why_not_row_by_row
+from querylane_tui.core.run.incremental.new_files import choose_files, corrected_files, take_sample
+from querylane_tui.core.run.incremental.overlap import edited_table, unsure_table
+from querylane_tui.core.run.incremental.watermarks import WatermarkTracker, seen_table
+from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.wording import counted
+from querylane_tui.store.books import A_FILE, LoadedFile, NewProgress, Sample, Watermark, Window
+from querylane_tui.store.records import NodeReport
+
+_FILES_NAMED = 5
+
+
+@dataclass(frozen=True)
+class PriorProgress:
+    """A node's progress before this run. By default it has none."""
+
+    watermarks: dict[str, Watermark] = field(default_factory=dict)
+    windows: dict[str, Window] = field(default_factory=dict)
+    files: Callable[[str], Sequence[tuple[str, str, str]]] = lambda param: ()
+    samples: Callable[[str], list[Sample] | None] = lambda name: None
+    keys: Sequence[Sequence[str]] = ()
+    """The column lists that the job declares to be the key of the node's rows."""
+    only_upserts: bool = False
+    """Whether all the node's exports are upserts, to which an edit and a new row are the same."""
+
+
+class IncrementalRead:
+    """Tracks a node's new files and watermarks through one execution."""
+
+    def __init__(self, task: Task, loaded: PriorProgress, report: NodeReport, warn: Callable[[str], None]) -> None:
+        self.advance = NewProgress()
+        self.corrected: list[str] = []
+        self.edited: dict[str, tuple[str, int]] = {}
+        """For each output, the table of the loaded rows that have since changed, and their number."""
+        self.unsure: dict[str, str] = {}
+        """For each output, the table of the changed rows that could just as well be new."""
+        self.position = ""
+        self.files: list[str] = []
+        self._task = task
+        self._loaded = loaded
+        self._report = report
+        self._warn = warn
+        self._new_files: dict[str, dict[str, int]] = {}
+        """For each parameter, the sizes of its new files, until an output has read them."""
+        self._reused: dict[str, list[str]] = {}
+        self._trackers = {
+            name: WatermarkTracker(
+                task, param, loaded.watermarks.get(name), loaded.windows.get(name), loaded.keys, warn
+            )
+            for name, param in task.node.script.params.items()
+            if param.type == "watermark"
+        }
+
+    @property
+    def inputs(self) -> dict[str, StoredTable]:
+        windows = self._loaded.windows.items()
+        return {seen_table(name): StoredTable(each.seen, seen_table(name)) for name, each in windows if each.seen}
+
+    def choose_files(self) -> list[str]:
+        """Chooses the files that this run reads. Returns notes for the Log. Raises NothingToRead or NodeError."""
+        notes = []
+        for param, source in self._task.arguments.resources.items():
+            if not isinstance(source, SourceFiles):
+                continue
+            if source.settings.only == "new":
+                notes.append(self._choose_new_files(param, source))
+            else:
+                self.advance.files[param] = choose_files(source, ())
+        return notes
+
+    def _choose_new_files(self, param: str, source: SourceFiles) -> str:
+        loaded = self._loaded.files(param)
+        self.advance.files[param] = choose_files(source, loaded)
+        sizes = {name: status.size for name, status in source.chosen.items()}
+        self._new_files[param] = sizes
+        self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})
+        self.position = A_FILE + max(sizes)
+        self.files = sorted([*self.files, *sizes])
+        self._warn_of_renamed_files(param, source, loaded)
+        names = ", ".join(list(sizes)[:_FILES_NAMED])
+        if len(sizes) > _FILES_NAMED:
+            names += f" and {len(sizes) - _FILES_NAMED:,} more"
+        return f"{counted(len(sizes), 'new file')}: {names}."
+
+    def notice(self, session: Session, step: Step) -> None:
+        """Looks at an output.
+
+        Call it after the output is computed, and before anything is made from it. Raises NodeError.
+        """
+        name = step.block.name
+        for param in self._new_files.keys() & (step.query.tables | step.query.files):
+            self._recognise_files(session, step, param)
+        for tracker in self._trackers.values():
+            tracker.notice(session, step, self._report)
+            deduplicated = tracker.deduplicated
+            if tracker.output == name and deduplicated.edited:
+                self.edited[name] = edited_table(name), deduplicated.edited.rows
+            if tracker.output == name and deduplicated.unsure and not self._loaded.only_upserts:
+                deduplicated.unsure.quarantined = True
+                self.unsure[name] = unsure_table(name)
+                self._report.outputs[unsure_table(name)] = deduplicated.unsure
+                self._warn(
+                    f"{counted(deduplicated.unsure.rows, 'row')} in {unsure_table(name)} may have been loaded before."
+                    " If they are new, `run --requeue` delivers them; if not, `state JOB forget-quarantined` drops them."
+                    " A `unique` check on the key tells an edit from a new row."
+                )
+
+    def finish(self, session: Session, result: str) -> None:
+        """Works out the new watermarks, once every output is computed.
+
+        They move only when the batch is taken. Raises NodeError.
+        """
+        positions = []
+        for name, tracker in self._trackers.items():
+            try:
+                mark, self.advance.windows[name] = tracker.finish(session, self._report, result)
+            except NodeError as error:
+                raise NodeError(str(error), self._task.node.script.params[name].line) from error
+            if mark:
+                self.advance.watermarks[name] = mark
+            reached = mark or self._loaded.watermarks.get(name)
+            if reached:
+                positions.append(f"{name} = {reached.text}")
+        self.position = ", ".join(positions) or self.position
+
+    def _warn_of_renamed_files(self, param: str, source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> None:
+        """Warns of a loaded file under a new name.
+
+        A rename keeps the modification time, which tells it from a second delivery.
+        """
+        gone = {(digest, stamp.split()[1]): name for name, digest, stamp in loaded if name not in source.listing}
+        for file in self.advance.files[param]:
+            old = gone.get((file.digest, file.stamp.split()[1]))
+            if old:
+                self._warn(f"{file.name} seems to be {old}, which was loaded before, under another name.")
+                self.corrected.append(file.name)
+
+    def _recognise_files(self, session: Session, step: Step, param: str) -> None:
+        sizes = self._new_files.pop(param)
+        total = self._report.outputs[step.block.name].rows
+        rows = session.rows(step.block.name, None)
+        columns = steady_columns(rows, step.block)
+        # The sums of a corrected file differ from the old ones, although most of its rows don't.
+        has_its_rows = why_not_row_by_row(step.block) is None
+        self.corrected += corrected_files(rows if has_its_rows else None, self._reused[param], self._loaded.samples)
+        if has_its_rows:
+            sample, sampled = take_sample(rows, columns, total, sizes)
+            self.advance.samples.append(sample)
+            self.advance.files[param] = [
+                LoadedFile(each.name, each.digest, each.stamp, each.name in sampled)
+                for each in self.advance.files[param]
+            ]
