@@ -8,7 +8,9 @@ from pathlib import Path
 
 from querylane_tui.app import QuerylaneApp
 from querylane_tui.core.editing.scaffold import write_demo
-from querylane_tui.widgets.actions import key_reference
+from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.shared.keys import key_reference
+from querylane_tui.screens.workspace import all_actions
 from querylane_tui.widgets.node_tree import Item
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -23,13 +25,13 @@ async def screenshot(folder: Path) -> str:
         await app.keys.ready.wait()
         workspace = app.workspace
         for job in ("stock", "orders"):
-            workspace.select(Item("job", job))
-            await workspace.running.start()
-            while workspace.running.request:
+            workspace.state.select(Item("job", job))
+            await workspace.perform("run_job")
+            while workspace.state.run:
                 await pilot.pause()
-        workspace.select(Item("node", "orders", "paid"))
+        workspace.state.select(Item("node", "orders", "paid"))
         workspace.show_tab("log", focus=False)
-        workspace.editing.view.go_to(12)
+        workspace.feature(CodeEditor).view.go_to(12)
         await pilot.pause()
         picture = app.export_screenshot(simplify=True)
     # A README can't load fonts.
@@ -40,7 +42,7 @@ async def screenshot(folder: Path) -> str:
 
 if __name__ == "__main__":
     keys = DOCS / "keys.md"
-    keys.write_text(keys.read_text().partition(REFERENCE)[0] + REFERENCE + key_reference())
+    keys.write_text(keys.read_text().partition(REFERENCE)[0] + REFERENCE + key_reference(all_actions()))
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["XDG_CONFIG_HOME"] = temporary
         (DOCS / "screenshot.svg").write_text(asyncio.run(screenshot(Path(temporary) / "shop")))

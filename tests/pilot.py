@@ -6,6 +6,8 @@ from textual import events
 from textual.keys import _character_to_key
 
 from querylane_tui.app import QuerylaneApp
+from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.nodes.tree import Tree
 
 CHARACTERS = {"enter": "\r", "tab": "\t", "space": " "}
 
@@ -14,7 +16,8 @@ class User:
     """Drives the app as a terminal would, and reads its screen as text."""
 
     def __init__(self, pilot):
-        self.pilot, self.app = pilot, pilot.app
+        self.pilot = pilot
+        self.app = pilot.app
 
     @property
     def workspace(self):
@@ -22,7 +25,11 @@ class User:
 
     @property
     def editor(self):
-        return self.workspace.editing.view.editor
+        return self.workspace.feature(CodeEditor).view.editor
+
+    @property
+    def tree(self):
+        return self.workspace.feature(Tree).view
 
     @property
     def screen(self):
@@ -67,7 +74,7 @@ class User:
 
     async def run(self, key="f9"):
         await self.press(key)
-        await self.until(lambda: self.workspace.running.request is None)
+        await self.until(lambda: self.workspace.state.run is None)
         await self.settle()
 
 

@@ -1,4 +1,4 @@
-"""SessionScope that the screen must not wait for."""
+"""Work that the screen must not wait for."""
 
 import threading
 from collections.abc import Callable
@@ -17,22 +17,25 @@ EXPECTED = (NodeError, BadRequest, InvalidProject, StoreError, AlreadyRunning, O
 
 
 class Background:
-    """One thread, in the order asked. After `forget`, earlier work is skipped and its results are dropped."""
+    """Does work on one thread, in the order asked.
+
+    After `forget`, earlier work is skipped and its results are dropped.
+    """
 
     def __init__(self, owner: DOMNode) -> None:
         self._owner = owner
-        self._era = 0
+        self._generation = 0
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
     def do(
         self, work: Callable[[], T], then: Callable[[T], object], failed: Callable[[str], object] = lambda text: None
     ) -> None:
-        era = self._era
+        generation = self._generation
 
         def hand_over(callback: Callable[[Any], object], value: object) -> None:
             def if_wanted() -> None:
-                if era == self._era:
+                if generation == self._generation:
                     callback(value)
 
             with suppress(RuntimeError):  # the app has closed
@@ -40,7 +43,7 @@ class Background:
 
         def job() -> None:
             try:
-                if era == self._era:
+                if generation == self._generation:
                     hand_over(then, work())
             except Cancelled:
                 pass
@@ -58,7 +61,7 @@ class Background:
             self._thread.start()
 
     def forget(self) -> None:
-        self._era += 1
+        self._generation += 1
 
     def close(self, wait: float = 0) -> None:
         self.forget()

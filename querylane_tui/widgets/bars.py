@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.events import Click
 from textual.widget import Widget
 
-from querylane_tui.widgets.looks import fitted, text
+from querylane_tui.widgets.theme import fitted, text
 
 Hint = tuple[str, str, str | None]
 """A key's name, what it does, and the id of the action for a click."""
@@ -49,7 +49,7 @@ class TopBar(Widget):
 
 
 class KeyBar(Widget):
-    """The keys that matter here: as many of the first as fit, and all of the last."""
+    """The keys that matter here: as many of the first hints as fit, and all of the last."""
 
     DEFAULT_CSS = "KeyBar { height: 1; padding: 0 1; }"
 
@@ -59,7 +59,7 @@ class KeyBar(Widget):
         self._said: Text | None = None
 
     def say(self, said: Text | None) -> None:
-        """Shows this in place of the keys, until None."""
+        """Shows a line in place of the keys. None brings the keys back."""
         if said != self._said:
             self._said = said
             self.refresh()

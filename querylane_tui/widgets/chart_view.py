@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from querylane_tui.widgets.listing import Entry, Listing
-from querylane_tui.widgets.looks import Part, fitted, text
+from querylane_tui.widgets.theme import Part, fitted, text
 
 if TYPE_CHECKING:
     from querylane_tui.core.analysis.plotting import Plot

@@ -18,7 +18,7 @@ from querylane_tui.core.problems import Problem
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.editor import Editor
 from querylane_tui.widgets.listing import Entry, Listing
-from querylane_tui.widgets.looks import status, text
+from querylane_tui.widgets.theme import status, text
 
 _SUGGESTIONS_SHOWN = 6
 
@@ -30,7 +30,7 @@ class Suggestions(Listing, can_focus=False):
 
 
 class CodeView(Vertical, can_focus=True):
-    """It has the focus itself while the user passes through the tabs."""
+    """The view has the focus itself while the user passes through the tabs, so that their keys aren't typed."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "edit")]
     DEFAULT_CSS = """
@@ -51,8 +51,9 @@ class CodeView(Vertical, can_focus=True):
         self._below = Line()
         self._suggestions = Suggestions(classes="driven")
         self._typed = 0
-        self._typing = self._browsing = False
-        self._places: dict[str | None, Selection] = {}
+        self._typing = False
+        self._browsing = False
+        self._selections: dict[str | None, Selection] = {}
 
     def compose(self) -> ComposeResult:
         yield from (self.editor, self._below, self._suggestions)
@@ -61,7 +62,7 @@ class CodeView(Vertical, can_focus=True):
         editor = self.editor
         same_file = file == self.file
         if not same_file or code != editor.text:
-            self._places[self.file] = editor.selection
+            self._selections[self.file] = editor.selection
             self.file = file
             editor.is_toml = (file or "").endswith(".toml")
             self.problems = ()
@@ -70,7 +71,7 @@ class CodeView(Vertical, can_focus=True):
                     editor.replace(code, (0, 0), editor.document.end)
                 else:
                     editor.load_text(code)
-            editor.selection = Selection(*map(editor.clamp_visitable, self._places.get(file, Selection())))
+            editor.selection = Selection(*map(editor.clamp_visitable, self._selections.get(file, Selection())))
             self._suggestions.display = False
         editor.read_only = read_only
         self._remark = remark
@@ -98,14 +99,15 @@ class CodeView(Vertical, can_focus=True):
         self.editor.focus()
 
     def go_to(self, line: int) -> None:
-        """To the word that the line's problem quotes, if it does."""
+        """Moves the cursor to a line, and to the word that the line's problem quotes, if it quotes one."""
         row = min(line, self.editor.document.line_count) - 1
         quoted = [
             word for problem in self.problems if problem.line == line for word in re.findall('"([^"]+)"', problem.text)
         ]
-        self.editor.move_cursor(
-            (row, max(self.editor.document.lines[row].find(quoted[0]), 0) if quoted else 0), center=True
-        )
+        column = 0
+        if quoted:
+            column = max(self.editor.document.lines[row].find(quoted[0]), 0)
+        self.editor.move_cursor((row, column), center=True)
 
     def find(self, wanted: str, *, onward: bool) -> bool:
         editor = self.editor
@@ -122,10 +124,11 @@ class CodeView(Vertical, can_focus=True):
     def suggest(self, *, asked: bool = False) -> None:
         editor = self.editor
         box = self._suggestions
-        self._typed, found = (
-            (0, [])
-            if editor.is_toml
-            else complete(editor.text, editor.offset_of_cursor, self.vocabulary, dialect=editor.dialect, asked=asked)
+        if editor.is_toml:
+            box.display = False
+            return
+        self._typed, found = complete(
+            editor.text, editor.offset_of_cursor, self.vocabulary, dialect=editor.dialect, asked=asked
         )
         self._browsing = asked
         box.display = bool(found)
@@ -177,7 +180,8 @@ class CodeView(Vertical, can_focus=True):
 
     def _accept(self) -> None:
         row, column = self.editor.cursor_location
-        self._suggestions.display = self._typing = False
+        self._suggestions.display = False
+        self._typing = False
         self.editor.replace(
             self._suggestions.value, (row, column - self._typed), (row, column), maintain_selection_offset=False
         )

@@ -16,10 +16,10 @@ from querylane_tui.core.wording import counted
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.grid import PAGE_COLUMNS, PAGE_ROWS, Grid, Page
-from querylane_tui.widgets.looks import status, text
+from querylane_tui.widgets.theme import status, text
 
 T = TypeVar("T")
-Source = tuple[Results, StoredTable]
+DataSource = tuple[Results, StoredTable]
 _NOTICEABLE_SECONDS = 0.4
 _Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
 
@@ -33,10 +33,13 @@ class DataView(Vertical):
     def __init__(self) -> None:
         super().__init__(id="data")
         self.grid = Grid(self._fetch)
-        self.arrangement = self.asked = Arrangement()
-        """As shown, and as last asked for, which a further change builds on."""
-        self.source: Source | None = None
-        self.loaded = self._is_waiting = False
+        self.arrangement = Arrangement()
+        """The arrangement that is shown."""
+        self.asked = self.arrangement
+        """The arrangement that was last asked for, which a further change builds on."""
+        self.source: DataSource | None = None
+        self.loaded = False
+        self._is_waiting = False
         self.columns: list[tuple[str, str]] = []
         self.selection_in_words = ""
         """Which rows the filters leave, if there are any."""
@@ -56,7 +59,7 @@ class DataView(Vertical):
             return f"row {self.grid.row + 1:,} of {self.grid.rows:,}"
         return counted(self.grid.rows, "row")
 
-    def show(self, source: Source | None, caution: Text) -> None:
+    def show(self, source: DataSource | None, caution: Text) -> None:
         self._above.show(caution)
         if source == self.source:
             return
@@ -153,7 +156,7 @@ class DataView(Vertical):
         if browser:
             browser.interrupt()
 
-    def _opened(self, source: Source) -> Browser:
+    def _opened(self, source: DataSource) -> Browser:
         if self._browser is None:
             self._browser = source[0].browse(source[1])
         return self._browser

@@ -10,14 +10,14 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Offset
 from textual.strip import Strip
-from textual.widgets import TextArea
 
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.wording import inert
 from querylane_tui.widgets.highlighting import Spans, spans_of
+from querylane_tui.widgets.textual_internals import SelfColouringTextArea
 
 
-class Editor(TextArea):
+class Editor(SelfColouringTextArea):
     DEFAULT_CSS = """
     Editor, Editor:focus { border: none; padding: 0; background: $background; scrollbar-size: 0 1; }
     Editor .text-area--gutter { color: $foreground 50%; }
@@ -32,7 +32,7 @@ class Editor(TextArea):
     _marked: Collection[int] = ()
 
     def __init__(self, intercept: Callable[[events.Key], bool]) -> None:
-        """`intercept` sees each key first, and says whether it took it."""
+        """`intercept` sees each key first, and returns whether it took the key."""
         super().__init__(show_line_numbers=True, tab_behavior="indent", soft_wrap=True, highlight_cursor_line=False)
         self.cursor_blink = False
         self._intercept = intercept
@@ -43,24 +43,29 @@ class Editor(TextArea):
         return sum(len(line) + 1 for line in self.document.lines[:row]) + column
 
     def mark(self, lines: Collection[int]) -> None:
-        """Lines, from 1, that have a problem."""
+        """Marks the lines, counted from 1, that have a problem."""
         if lines != self._marked:
             self._marked = lines
-            self._line_cache.clear()
+            self.forget_drawn_lines()
             self.refresh()
 
     def action_jump(self, to_end: bool) -> None:
         self.move_cursor(self.document.end if to_end else (0, 0))
 
     def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
-        """Undo and redo can take the scrollbar away, which asks for this before they have moved the cursor."""
+        """Ignores a cursor that is outside the text.
+
+        Undo and redo can remove the scrollbar, which calls this before they have moved the cursor.
+        """
         if self.cursor_location != self.clamp_visitable(self.cursor_location):
             return Offset()
         return super().scroll_cursor_visible(center, animate)
 
     def toggle_comment(self) -> None:
         (first, _), (last, end) = sorted(self.selection)
-        last -= last > first and end == 0
+        # A selection that ends at the start of a line doesn't include that line.
+        if last > first and end == 0:
+            last -= 1
         lines = self.document.lines[first : last + 1]
         sign = "#" if self.is_toml else "--"
         # A directive starts with `--` too, but isn't commented out yet.
@@ -92,17 +97,15 @@ class Editor(TextArea):
         mark = Strip([Segment("✗", self.rich_style + Style(color="red", bold=True))])
         return Strip.join([strip.crop(0, self.gutter_width - 2), mark, strip.crop(self.gutter_width - 1)])
 
-    def _build_highlight_map(self) -> None:
-        """TextArea calls this after each edit."""
+    def text_changed(self) -> None:
         self._spans = None
-        self._line_cache.clear()
 
-    async def _on_key(self, event: events.Key) -> None:
+    async def on_key(self, event: events.Key) -> None:
         if self._intercept(event):
             event.stop()
             event.prevent_default()
         elif event.key == "escape":
             event.prevent_default()  # TextArea would move the focus; the screen knows better where to
 
-    async def _on_paste(self, event: events.Paste) -> None:
+    async def on_paste(self, event: events.Paste) -> None:
         event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")

@@ -8,16 +8,16 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import Input
 
-from querylane_tui.core.wording import inert
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.form_fields import FormField, as_text, split_list
 from querylane_tui.widgets.listing import Entry, Listing
-from querylane_tui.widgets.looks import fitted, status, text
+from querylane_tui.widgets.textual_internals import InertInput
+from querylane_tui.widgets.theme import fitted, status, text
 
 _OPTIONS_SHOWN = 7
 
 
-class TextInput(Input):
+class TextInput(InertInput):
     DEFAULT_CSS = """
     TextInput, TextInput:focus { border: none; height: 1; padding: 0; background: $panel; width: 1fr; background-tint: transparent; }
     TextInput:ansi { text-style: underline; }
@@ -28,12 +28,6 @@ class TextInput(Input):
     def __init__(self, value: str = "", *, password: bool = False, placeholder: str = "") -> None:
         super().__init__(value, placeholder, password=password, compact=True)
         self.cursor_blink = False
-
-    @property
-    def _value(self) -> Text:
-        shown = super()._value
-        shown.plain = inert(shown.plain)
-        return shown
 
 
 class Choice(Widget, can_focus=True):
@@ -88,6 +82,7 @@ class FormRow(Vertical):
         super().__init__()
         self.field = field
         self.touched = False
+        self.control: Choice | TextInput
         if field.choices:
             self.control = Choice(field)
         else:

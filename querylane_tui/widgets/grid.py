@@ -13,7 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from querylane_tui.widgets.listing import draw
-from querylane_tui.widgets.looks import fitted, text
+from querylane_tui.widgets.theme import fitted, text
 
 Page = Sequence[Sequence[str | None]]
 PAGE_ROWS = 100

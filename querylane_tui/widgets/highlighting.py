@@ -9,7 +9,7 @@ from rich.text import Text
 from querylane_tui.core.editing.completion import KEYWORDS
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVE
-from querylane_tui.widgets.looks import text
+from querylane_tui.widgets.theme import text
 
 Spans = dict[int, list[tuple[int, int, str]]]
 _LONGEST_COLOURED = 200_000
@@ -26,13 +26,12 @@ _TOML_STYLES = ("", "dim", "green", "bold magenta", "blue")
 
 
 def spans_of(code: str, dialect: Dialect, *, toml: bool = False) -> Spans:
-    """By line from 0: where each style starts and ends."""
+    """Returns where each style starts and ends, by line from 0."""
     if len(code) > _LONGEST_COLOURED:
         return {}
-    if toml:
-        pieces = ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
-    else:
-        pieces = _sql(code, dialect)
+    if not toml:
+        return _by_line(code, _sql(code, dialect))
+    pieces = ((match.start(), match[0], _TOML_STYLES[match.lastindex or 0]) for match in _TOML.finditer(code))
     return _by_line(code, pieces)
 
 
@@ -47,15 +46,18 @@ def _sql(code: str, dialect: Dialect = DUCKDB) -> Iterator[tuple[int, str, str]]
     for token in dialect.scan(code):
         if token.kind == "comment" and DIRECTIVE.match(token.text):
             yield token.start, token.text, "magenta"
-        elif style := "bold blue" if token.keyword in KEYWORDS else _SQL_STYLES.get(token.kind):
-            yield token.start, token.text, style
+        elif token.keyword in KEYWORDS:
+            yield token.start, token.text, "bold blue"
+        elif token.kind in _SQL_STYLES:
+            yield token.start, token.text, _SQL_STYLES[token.kind]
 
 
 def _by_line(code: str, pieces: Iterable[tuple[int, str, str]]) -> Spans:
     spans: Spans = defaultdict(list)
-    row = seen = 0
+    row = 0
+    seen = 0
     for start, piece, style in pieces:
-        row = row + code.count("\n", seen, start)
+        row += code.count("\n", seen, start)
         seen = start
         column = start - code.rfind("\n", 0, start) - 1
         for offset, line in enumerate(piece.split("\n")):

@@ -14,6 +14,8 @@ from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
 
+from querylane_tui.widgets.textual_internals import task_of
+
 _PATIENCE_SECONDS = 2
 
 
@@ -44,25 +46,33 @@ class KeyQueue:
             self._waiting.task_done()
 
     async def _settle(self) -> None:
-        """Follows the key up from the focused widget, until a whole trip changes neither screen nor focus."""
+        """Follows the key up from the focused widget, until a whole trip changes neither the screen nor the focus."""
         before = None
-        while self._app.screen_stack and before != (now := (self._app.screen, self._app.focused)):
-            screen, focused = before = now
+        while self._app.screen_stack:
+            screen = self._app.screen
+            focused = self._app.focused
+            if before == (screen, focused):
+                return
+            before = screen, focused
             for node in (focused or screen).ancestors_with_self:
                 await self._reach(node)
             await asyncio.sleep(0)
             await self._reach(self._app)
 
     async def _reach(self, node: MessagePump) -> None:
-        """Returns when the node has handled all that it was sent before."""
+        """Returns when the node has handled all that it was sent before, or has closed."""
         reached = asyncio.Event()
-        if node.call_later(reached.set):
-            closing = node.task if node._task else None
-            if closing:
-                done = lambda task: reached.set()
-                closing.add_done_callback(done)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await reached.wait()
-            if closing:
-                closing.remove_done_callback(done)
+        if not node.call_later(reached.set):
+            return
+
+        def on_closing(task: object) -> None:
+            reached.set()
+
+        task = task_of(node)
+        if task:
+            task.add_done_callback(on_closing)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await reached.wait()
+        if task:
+            task.remove_done_callback(on_closing)

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from querylane_tui.widgets.looks import fitted
+from querylane_tui.widgets.theme import fitted
 
 MOST_LINES_OF_AN_ENTRY = 8
 
@@ -24,7 +24,7 @@ class Entry:
     value: Any = None
     right: Text | None = None
     lead: Text | None = None
-    """If given, it stands before the text, and the text wraps beside it."""
+    """If given, this stands before the text, and the text wraps beside it."""
     selectable: bool = True
 
 
@@ -63,6 +63,7 @@ class Listing(ScrollView, can_focus=True):
         self.entries: Sequence[Entry] = []
         self.cursor: int | None = None
         self._lines: list[tuple[int, Text]] = []
+        self._subject: object = None
 
     @property
     def current(self) -> Entry | None:
@@ -77,7 +78,7 @@ class Listing(ScrollView, can_focus=True):
         return self.current.value
 
     def show(self, entries: Sequence[Entry], cursor: int | None = 0) -> None:
-        """The cursor goes to the nearest entry that can have it."""
+        """Shows the entries. The cursor goes to the nearest one that can have it."""
         if entries == self.entries and cursor == self.cursor:
             return
         self.entries = entries
@@ -87,6 +88,15 @@ class Listing(ScrollView, can_focus=True):
         else:
             self.cursor = min(selectable, key=lambda index: abs(index - cursor), default=None)
         self._lay_out()
+
+    def show_about(self, subject: object, entries: Sequence[Entry], start_at: object = None) -> None:
+        """Shows the entries. The cursor stays while the subject is the same, and otherwise goes to `start_at`."""
+        if subject == self._subject:
+            cursor = self.cursor or 0
+        else:
+            cursor = next((index for index, entry in enumerate(entries) if start_at and entry.value == start_at), 0)
+        self._subject = subject
+        self.show(entries, cursor)
 
     def action_move(self, by: int) -> None:
         selectable = [index for index, entry in enumerate(self.entries) if entry.selectable]
@@ -112,16 +122,16 @@ class Listing(ScrollView, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset:
-            line = offset.y + self.scroll_offset.y
-        else:
-            line = len(self._lines)
-        if offset and line < len(self._lines) and self.entries[index := self._lines[line][0]].selectable:
-            self.move_to(index)
-            right = self.entries[index].right
-            on_the_right = right is not None and offset.x >= self._width - right.cell_len
-            if event.chain > 1 or on_the_right or self.has_class("driven"):
-                self.post_message(self.Chosen(self, self.value, on_the_right))
+        if offset is None or offset.y + self.scroll_offset.y >= len(self._lines):
+            return
+        index, _ = self._lines[offset.y + self.scroll_offset.y]
+        entry = self.entries[index]
+        if not entry.selectable:
+            return
+        self.move_to(index)
+        on_the_right = entry.right is not None and offset.x >= self._width - entry.right.cell_len
+        if event.chain > 1 or on_the_right or self.has_class("driven"):
+            self.post_message(self.Chosen(self, self.value, on_the_right))
 
     def on_resize(self) -> None:
         self._lay_out()
@@ -140,7 +150,11 @@ class Listing(ScrollView, can_focus=True):
         line = fitted(line, width)
         if index == self.cursor:
             cursor = self.get_component_rich_style("listing--cursor")
-            line, style = (Text(line.plain), cursor) if cursor.reverse else (line, style + cursor)
+            if cursor.reverse:
+                line = Text(line.plain)
+                style = cursor
+            else:
+                style += cursor
         return draw(self, line, style)
 
     @property
@@ -153,7 +167,9 @@ class Listing(ScrollView, can_focus=True):
             if entry.lead is None:
                 self._lines.append((index, entry.text))
                 continue
-            room = self.size.width - 1 - entry.lead.cell_len - (entry.right.cell_len + 1 if entry.right else 0)
+            room = self.size.width - 1 - entry.lead.cell_len
+            if entry.right:
+                room -= entry.right.cell_len + 1
             wrapped = list(entry.text.wrap(self.app.console, max(room, 10)))
             if wrapped[MOST_LINES_OF_AN_ENTRY:]:
                 wrapped[MOST_LINES_OF_AN_ENTRY - 1 :] = [Text("…")]

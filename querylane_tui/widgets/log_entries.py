@@ -7,7 +7,7 @@ from querylane_tui.core.problems import Problem
 from querylane_tui.core.wording import counted, duration
 from querylane_tui.store.records import NodeReport, Row, to_json
 from querylane_tui.widgets.listing import Entry
-from querylane_tui.widgets.looks import Part, status, text
+from querylane_tui.widgets.theme import Part, status, text
 
 RANKS = {"error": 2, "warning": 1}
 

@@ -12,7 +12,7 @@ from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
 from querylane_tui.store.records import NodeReport
 from querylane_tui.widgets.listing import Entry, Listing
-from querylane_tui.widgets.looks import Part, status, text
+from querylane_tui.widgets.theme import Part, status, text
 
 _WIDE_ENOUGH_FOR_INPUTS = 34
 SYMBOLS = STATUS_SYMBOLS | {"valid": "✓", "stale": "↻", "none": "○", "error": "!"}

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.style import Style
 from textual.widget import Widget
 
-from querylane_tui.widgets.looks import text
+from querylane_tui.widgets.theme import text
 
 
 class Pane(Container):
@@ -29,7 +29,10 @@ class Pane(Container):
 
     def __init__(self, number: int, active: str, *, id: str) -> None:
         super().__init__(id=id)
-        self.active = self._wanted = active
+        self.active = active
+        self._wanted = active
+        self._drawn_title: Content | None = None
+        self._drawn_caption: Content | None = None
         self._detour: str | None = None
         self._number = number
         self.tabs: Mapping[str, Text] = {}
@@ -39,7 +42,7 @@ class Pane(Container):
         return self.get_child_by_id(self.active)
 
     def set_tabs(self, tabs: Mapping[str, Text]) -> None:
-        """The tabs that apply now, by the id of their view."""
+        """Sets the titles of the tabs that apply now, by the id of their view."""
         self.tabs = tabs
         self._turn_to(next(tab for tab in (self._detour, self._wanted, *tabs) if tab in tabs) or "")
 
@@ -47,11 +50,12 @@ class Pane(Container):
         content = None
         if caption:
             content = Content.from_rich_text(caption, self.app.console)
-        if content != self._border_subtitle:
+        if content != self._drawn_caption:
+            self._drawn_caption = content
             self.border_subtitle = content
 
     def activate(self, tab: str) -> None:
-        """The pane comes back to this tab whenever it applies."""
+        """Brings a tab to the front. The pane comes back to it whenever it applies."""
         self._wanted = tab
         self._detour = None
         self._turn_to(tab)
@@ -66,17 +70,15 @@ class Pane(Container):
         self.active = tab
         title = Content(f"{self._number} ")
         for position, (id, label) in enumerate(self.tabs.items()):
-            chosen = id == tab
-            if len(self.tabs) == 1:
-                styled = text(label)
-            elif chosen:
+            styled = text(label)
+            if id == tab and len(self.tabs) > 1:
                 styled = text(" ", label, " ")
-            else:
-                styled = text(label)
-            styled.stylize_before("bold reverse" if chosen and len(self.tabs) > 1 else "")
-            clickable = Content.from_rich_text(styled, self.app.console).stylize(Style.from_meta({"tab": id}))
-            title += Content(" │ " if position else "") + clickable
-        if title != self._border_title or switched:
+                styled.stylize_before("bold reverse")
+            if position:
+                title += Content(" │ ")
+            title += Content.from_rich_text(styled, self.app.console).stylize(Style.from_meta({"tab": id}))
+        if title != self._drawn_title or switched:
+            self._drawn_title = title
             self.border_title = title
         for child in self.children:
             child.display = child.id == tab

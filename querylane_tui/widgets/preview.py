@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from querylane_tui.widgets.looks import fitted, text
+from querylane_tui.widgets.theme import fitted, text
 
 if TYPE_CHECKING:
     from querylane_tui.core.analysis.trials import Preview

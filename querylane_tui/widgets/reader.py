@@ -10,7 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from querylane_tui.widgets.listing import draw
-from querylane_tui.widgets.looks import fitted
+from querylane_tui.widgets.theme import fitted
 
 _LONGEST_WRAPPED_AT_WORDS = 20_000
 

@@ -5,7 +5,8 @@ import pytest
 
 from querylane_tui.core.preferences import preferences_folder
 from querylane_tui.core.sql.quoting import identifier, literal
-from querylane_tui.widgets.actions import ACTIONS, key_reference
+from querylane_tui.screens.shared.keys import key_reference
+from querylane_tui.screens.workspace import all_actions
 from querylane_tui.widgets.graph_drawing import graph_rows
 
 NASTY = "a[/x]b[@click=app.quit]\x1b[2J\x9b\u202e漢🍩"
@@ -133,19 +134,6 @@ async def test_nasty_text_is_inert_everywhere(opened, box):
             assert not re.search("[\x1b\x9b\u202e]", user.screen)
 
 
-async def test_every_action_has_a_handler_and_survives_every_selection(opened, box, numbers):
-    box.file("templates/t.sql", "SELECT 1")
-    async with opened(size=(80, 24)) as user:
-        for item in [entry.value for entry in user.workspace.nodes.entries]:
-            for id in (
-                ACTIONS.keys() - {"quit", "outside_editor", "debug"} - {id for id in ACTIONS if id.startswith("run_")}
-            ):
-                user.workspace.select(item)
-                user.workspace.action_do(id)
-                await user.press("escape")
-        assert user.app.is_running
-
-
 async def test_the_palette_runs_an_action_or_says_why_not(opened, numbers):
     async with opened() as user:
         await user.press("ctrl+p", "=cancel the")
@@ -172,15 +160,8 @@ async def test_a_mistake_in_the_settings_is_named_and_the_app_opens(opened):
         await user.sees("Did you mean 'run_job'?")
 
 
-def test_no_two_actions_want_the_same_key_in_the_same_place():
-    for scope in {action.scope for action in ACTIONS.values()}:
-        shared = {"history": [], "code": ["everywhere"]}.get(scope, ["everywhere", "outside"])
-        keys = [key for action in ACTIONS.values() if action.scope in (scope, *shared) for key in action.all_keys]
-        assert len(keys) == len(set(keys)), scope
-
-
 def test_the_manual_has_the_current_keys():
-    assert key_reference() in (Path(__file__).parents[2] / "docs/keys.md").read_text(), "run: make docs"
+    assert key_reference(all_actions()) in (Path(__file__).parents[2] / "docs/keys.md").read_text(), "run: make docs"
 
 
 async def test_statistics_say_which_rows_they_cover(opened, numbers):

@@ -4,6 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
+from querylane_tui.screens.features.editor import CodeEditor
+
 
 @pytest.fixture(autouse=True)
 def job(box):
@@ -33,7 +35,7 @@ async def test_columns_refs_and_directives_are_completed(opened):
         await user.sees("home town", "varchar")
         await user.press("tab", "= > id", "enter", "=-- @te", "tab", "=t: w", "tab", "enter", "=FROM {{res", "tab")
         assert user.editor.text.endswith('WHERE "home town" > id\n-- @test t: warning\nFROM {{ result }}')
-        await user.until(lambda: user.workspace.editing.view.vocabulary.functions)
+        await user.until(lambda: user.workspace.feature(CodeEditor).view.vocabulary.functions)
         await user.press("= WHERE starts_w", "down", "enter")
         assert user.editor.text.endswith("starts_with(")
 
@@ -146,10 +148,11 @@ async def test_the_outside_editor_gets_the_saved_file(opened, box, monkeypatch):
 
 async def test_a_redraw_does_not_undo_a_move_in_the_tree(opened, box):
     async with opened() as user:
-        user.workspace.nodes.action_move(1)
-        moved_to = user.workspace.nodes.value
-        user.workspace.present()
-        await user.until(lambda: user.workspace.desk.selected == moved_to)
+        user.tree.action_move(1)
+        moved_to = user.tree.value
+        user.workspace.state.changed()
+        user.workspace.catch_up()
+        await user.until(lambda: user.workspace.state.selected == moved_to)
 
 
 @pytest.mark.parametrize("keys", [["ctrl+z"], ["f7", "delete", "ctrl+z", "ctrl+y"]], ids=["undo", "redo"])

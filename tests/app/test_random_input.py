@@ -6,16 +6,13 @@ import pytest
 
 from querylane_tui.core.editing.scaffold import write_demo
 from querylane_tui.core.settings import InvalidSettings
-from querylane_tui.screens.connecting import ConnectionForm
-from querylane_tui.screens.editing import Editing
-from querylane_tui.screens.navigating import Navigating
-from querylane_tui.screens.scheduling import Scheduling
-from querylane_tui.widgets.actions import ACTIONS
+from querylane_tui.screens.features.connections.form import ConnectionForm
+from querylane_tui.screens.workspace import Workspace, all_actions
 from tests.sandbox import LONG_RUN
 
 # These leave the app, or start a process that would outlive the test.
 LEFT_OUT = ("quit", "daemon", "outside_editor")
-ACTION_KEYS = [key for action in ACTIONS.values() if action.id not in LEFT_OUT for key in action.all_keys]
+ACTION_KEYS = [key for action in all_actions() if action.id not in LEFT_OUT for key in action.all_keys]
 MOVES = [
     "up",
     "down",
@@ -64,9 +61,13 @@ STEPS = 1000
 @pytest.fixture(autouse=True)
 def contained(monkeypatch):
     """The palette can still choose what has no key here. A connection made at random must reach no host."""
-    monkeypatch.setattr(Scheduling, "do_daemon", lambda self: None)
-    monkeypatch.setattr(Editing, "do_outside_editor", lambda self: None)
-    monkeypatch.setattr(Navigating, "do_quit", lambda self: None)
+    perform = Workspace.perform
+
+    async def unless_left_out(workspace, id):
+        if id not in LEFT_OUT:
+            await perform(workspace, id)
+
+    monkeypatch.setattr(Workspace, "perform", unless_left_out)
     choose = ConnectionForm._choice
 
     def only_files(form, texts):
@@ -94,6 +95,6 @@ async def test_random_input_never_crashes_the_app(box, opened, tmp_path, seed):
             if chance.random() < 0.2:
                 await user.press(*["escape"] * 4, *chance.choice([["1", "down"], ["2"], ["3"]]))
         await user.pilot.resize_terminal(80, 24)
-        await user.until(lambda: not user.workspace.running.request or user.workspace.running.do_cancel())
+        await user.until(lambda: not user.workspace.state.run or user.workspace.action_do("cancel"))
         await user.press(*["escape"] * 12)
         assert user.app.screen is user.workspace and "Nodes" in user.screen

@@ -1,5 +1,6 @@
 import pytest
 
+from querylane_tui.screens.features.runs.running import Running
 from tests.sandbox import NEVER_ENDS, outcomes
 
 
@@ -74,8 +75,8 @@ async def test_the_badge_opens_the_log_by_key_and_by_click(opened, box):
         await user.press("down", "down", "w")
         assert user.app.focused.value.words == "from a"
         await user.press("]", "1", "down")
-        await user.pilot.click("#nodes", offset=(user.workspace.nodes.size.width - 1, 1))
-        await user.until(lambda: user.workspace.scope == "log")
+        await user.pilot.click("#nodes", offset=(user.tree.size.width - 1, 1))
+        await user.until(lambda: user.workspace.tab.id == "log")
         assert user.app.focused.value.words == "from a"
 
 
@@ -108,16 +109,16 @@ async def test_a_run_whose_process_is_killed_is_reported(opened, box):
     async with opened() as user:
         await user.press("R")
         await user.sees("▶ a")
-        user.workspace.running._process.kill()
+        user.workspace.feature(Running)._process.kill()
         await user.sees("killed by signal 9", "interrupted")
 
 
 async def test_the_log_opens_for_a_failure_and_gives_way_again(opened, box):
     box.add("b", "-- @input a\nSELECT error('no') AS x FROM {{ a }}")
     async with opened() as user:
-        lower = user.workspace.lower
+        lower = user.workspace.panes.lower
         await user.run()
-        assert (user.workspace.desk.selected.name, lower.active) == ("b", "log")
+        assert (user.workspace.state.selected.name, lower.active) == ("b", "log")
         await user.press("up")
         assert lower.active == "data"
         await user.run()

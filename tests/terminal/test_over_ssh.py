@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from querylane_tui.screens.watching import LOOK_EVERY_SECONDS
+from querylane_tui.screens.features.watching import LOOK_EVERY_SECONDS
 from tests.sandbox import until
 
 
@@ -108,7 +108,7 @@ def test_after_a_hang_up_the_run_has_finished_and_the_text_is_back(box, ssh, tmu
 
 def test_a_crash_report_holds_no_secret(box, tmux, tmp_path):
     box.configure(connections={"db": {"type": "postgres", "password": "hunter-77"}})
-    crash = "import querylane_tui.screens.navigating as n; n.Navigating.do_zoom = lambda self: int(self._workspace.desk.snapshot.project.file.text)"
+    crash = "import querylane_tui.screens.panes as p; p.Panes.zoom = lambda self, pane: int(self._screen.state.snapshot.project.file.text)"
     tmux.start(
         box.root,
         ["sh", "-c", f'"$0" -c "{crash}; import querylane_tui.__main__"; read _', sys.executable],

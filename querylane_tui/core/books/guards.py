@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from querylane_tui.core.books.environments import ADVICE
 from querylane_tui.core.books.sinks import Sink
-from querylane_tui.core.connectors.journal import Entry, TableFacts
+from querylane_tui.core.connectors.journal import LedgerEntry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted
@@ -147,7 +147,7 @@ class WriteGuards:
     def _again(self) -> str:
         return self.commands.run("--reset --again" if self.is_a_reset else "--again")
 
-    def _earlier_entries(self, table: TableFacts, is_a_neighbour: Callable[[str], bool]) -> list[Entry]:
+    def _earlier_entries(self, table: TableFacts, is_a_neighbour: Callable[[str], bool]) -> list[LedgerEntry]:
         """Returns the ledger's rows that may be this export's: under these books, or under others that are lost."""
         ours = [each for each in table.entries or () if each.target == self.sink.table]
         return [each for each in ours if each.account == self.account.id or not is_a_neighbour(each.account)]
@@ -194,7 +194,7 @@ def _starts_after(batch: Batch, reached: str) -> bool:
     return not last_files or any(last < batch.files[0] for last in last_files)
 
 
-def refuse_other_environments(sink: Sink, table: TableFacts, ours: Entry) -> None:
+def refuse_other_environments(sink: Sink, table: TableFacts, ours: LedgerEntry) -> None:
     """Refuses a table that another environment has written. The ledger also knows of those on other machines."""
     if sink.is_shared:
         return

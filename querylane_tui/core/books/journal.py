@@ -11,7 +11,7 @@ from querylane_tui.core.books.guards import BooksInDoubt, WriteGuards, refuse_ot
 from querylane_tui.core.books.payloads import Payload, without_superseded
 from querylane_tui.core.books.sinks import Sink
 from querylane_tui.core.books.variables import as_stored
-from querylane_tui.core.connectors.journal import Entry, TableFacts
+from querylane_tui.core.connectors.journal import LedgerEntry, TableFacts
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.books import OUTBOX_SUFFIX, Attempt, QuarantinedRows
@@ -57,11 +57,11 @@ class BookJournal:
         )
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> LedgerEntry:
         bookkeeper = self._bookkeeper
         account = self._account
         positions = {batch.node: batch.position for batch in self._batches if batch.position}
-        return Entry(
+        return LedgerEntry(
             account=account.id,
             project=bookkeeper.environment.project.name,
             environment=bookkeeper.environment.name,

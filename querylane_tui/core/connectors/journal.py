@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     """A row of a database's ledger: the last append of one export."""
 
     account: str
@@ -26,7 +26,7 @@ class TableFacts:
     """What a table can say before rows are appended to it."""
 
     name: str
-    entries: Sequence[Entry] | None
+    entries: Sequence[LedgerEntry] | None
     """The ledger's rows, or None where there can be no ledger."""
     is_empty: Callable[[], bool]
     has_some_of_the_rows: Callable[[], bool]
@@ -39,7 +39,7 @@ class Journal(Protocol):
     needs_a_ledger: bool
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> LedgerEntry:
         """The row that the ledger is to have once the rows are in."""
 
     def admit(self, rows: int, digest: Callable[[], str]) -> bool:

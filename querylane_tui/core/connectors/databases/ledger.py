@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName
-from querylane_tui.core.connectors.journal import Entry, TableFacts
+from querylane_tui.core.connectors.journal import LedgerEntry, TableFacts
 from querylane_tui.core.local.values import INTEGERS, kind_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import Scalar
@@ -31,14 +31,14 @@ class Ledger:
         self._table = driver.quote_table(self._name)
         self._exists = self._name in driver.tables()
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LedgerEntry]:
         """Returns the ledger's rows. Raises NoLedger."""
         if not self._exists:
             return []
-        rows = self._try(f"SELECT {', '.join(Entry._fields)} FROM {self._table}")
-        return [Entry(*row)._replace(writes=int(row[7])) for row in rows]
+        rows = self._try(f"SELECT {', '.join(LedgerEntry._fields)} FROM {self._table}")
+        return [LedgerEntry(*row)._replace(writes=int(row[7])) for row in rows]
 
-    def write(self, entry: Entry, *, is_new: bool) -> None:
+    def write(self, entry: LedgerEntry, *, is_new: bool) -> None:
         """Adds or updates an account's row, and creates the ledger if it is missing. Raises NoLedger."""
         driver = self._driver
         mark = self._driver.placeholder
@@ -52,10 +52,11 @@ class Ledger:
         table = driver.beside_parameters(self._table)
         if is_new:
             self._try(
-                f"INSERT INTO {table} ({', '.join(Entry._fields)}) VALUES ({', '.join([mark] * len(entry))})", entry
+                f"INSERT INTO {table} ({', '.join(LedgerEntry._fields)}) VALUES ({', '.join([mark] * len(entry))})",
+                entry,
             )
         else:
-            changes = ", ".join(f"{name} = {mark}" for name in Entry._fields[1:])
+            changes = ", ".join(f"{name} = {mark}" for name in LedgerEntry._fields[1:])
             self._try(f"UPDATE {table} SET {changes} WHERE account = {mark}", (*entry[1:], entry.account))
 
     def _try(self, sql: str, parameters: Sequence[Scalar] = ()) -> Sequence[tuple[Any, ...]]:
@@ -74,7 +75,7 @@ class Ledger:
         )
 
 
-def facts_of(driver: Driver, table: TableName, load: Load, entries: Sequence[Entry] | None) -> TableFacts:
+def facts_of(driver: Driver, table: TableName, load: Load, entries: Sequence[LedgerEntry] | None) -> TableFacts:
     return TableFacts(
         f"{table} on {driver.name}",
         entries,

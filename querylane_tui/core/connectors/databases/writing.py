@@ -10,7 +10,7 @@ from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger, facts_of
 from querylane_tui.core.connectors.databases.merging import replace_rows, upsert_rows
-from querylane_tui.core.connectors.journal import Entry, Journal
+from querylane_tui.core.connectors.journal import Journal, LedgerEntry
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
 from querylane_tui.core.local.casts import CastProof, refuse_changes
@@ -127,7 +127,7 @@ def _append(driver: Driver, table: TableName, load: Load, journal: Journal) -> b
     return False
 
 
-def last_entry(driver: Driver, cursor: Cursor, parts: Sequence[str], account: str) -> Entry | None:
+def last_entry(driver: Driver, cursor: Cursor, parts: Sequence[str], account: str) -> LedgerEntry | None:
     """Returns an account's row of the ledger.
 
     It waits for the table first, since a killed run's transaction may not have ended yet.

@@ -1,1 +1,1 @@
-"""PendingProgress only what is new: which files are new, and how a watermark moves."""
+"""Reading only what is new: which files are new, and how a watermark moves."""

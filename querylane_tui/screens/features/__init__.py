@@ -1,0 +1,1 @@
+"""One module or package for each feature. A feature knows neither the workspace nor another feature."""

@@ -1,0 +1,1 @@
+"""A node's checks: the tab, the form, and suggestions."""

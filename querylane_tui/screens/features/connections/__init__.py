@@ -1,0 +1,1 @@
+"""Adding, testing and browsing connections."""

@@ -1,0 +1,116 @@
+"""The form for a connection."""
+
+import re
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from textual.binding import Binding, BindingType
+
+from querylane_tui.core.connectors.connections import ALWAYS_SECRET
+from querylane_tui.core.editing.edits import new_name_complaint
+from querylane_tui.core.project.connection_types import (
+    connection_types,
+    parse_connection,
+    resolve_connection,
+)
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.results import Results
+from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.screens.shared.form import Form, Texts
+from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields
+from querylane_tui.widgets.theme import status, text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.analysis.trials import Trial
+
+
+_INDIRECT = re.compile(r"(env|file):\s*(.+)")
+_SECRET_HELP = "env:NAME, file:PATH, or the secret itself, which is then kept in .querylane and out of git"
+
+
+def connection_trial(environment: Environment) -> "Trial":
+    from querylane_tui.core.analysis.trials import Trial
+
+    return Trial(Results(environment.project.root, environment.project))
+
+
+def _typed(value: Any) -> Any:
+    """Writes `{ env = "X" }` as the form shows it, which is `env:X`."""
+    if isinstance(value, dict):
+        if list(value) in (["env"], ["file"]):
+            return ":".join(*value.items())
+        return {key: _typed(item) for key, item in value.items()}
+    return value
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _stored(item) for key, item in value.items()}
+    match = None
+    if isinstance(value, str):
+        match = _INDIRECT.fullmatch(value.strip())
+    if match:
+        return {match[1]: match[2]}
+    return value
+
+
+class ConnectionForm(Form[tuple[str, dict[str, Any]]]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+t,f5", "test")]
+    hints = (("^t", "Test", None),)
+
+    def __init__(self, environment: Environment, name: str | None) -> None:
+        self._environment = environment
+        self._existing = name
+        self._before = environment.project.connection_tables(environment.name).get(name or "", {})
+        self._own = {type: fields_of(each.settings, _typed(self._before)) for type, each in connection_types().items()}
+        settings = {each.name: each for fields in self._own.values() for each in fields}
+        for key in ALWAYS_SECRET:
+            settings[key].hidden_text = not isinstance(self._before.get(key), dict)
+            settings[key].help = _SECRET_HELP
+        types = FormField(
+            "type", "Type", self._before.get("type", "postgres"), choices={type: type for type in connection_types()}
+        )
+        fields = [types]
+        if not name:
+            fields.append(FormField("name", "Name", help="What nodes will call it"))
+        fields += sorted(settings.values(), key=lambda each: each.name.startswith("ssl"))
+        title = f"Connection {name}" if name else "Add connection"
+        super().__init__(title, fields, self._choice)
+
+    def relevant(self) -> Collection[str]:
+        return {"type", "name", *(each.name for each in self._own[self.texts["type"]])}
+
+    def look_ahead(self, result: object) -> None:
+        self.background.forget()
+        self.outlook.show(None)
+
+    def action_test(self) -> None:
+        """Tests the connection.
+
+        This happens only when asked, because a half-typed host mustn't be sent the password.
+        """
+        choice = self.insist()
+        if not choice:
+            return
+        name, table = choice
+        connection = resolve_connection(name, parse_connection(table), self._environment.project.root)
+        self.outlook.show(text(("Testing…", "dim")))
+        self.background.do(
+            lambda: connection_trial(self._environment).reach(connection),
+            lambda found: self.outlook.show(text(status("success", f"✓ {found}"))),
+            lambda error: self.outlook.show(text(status("error", f"✗ {connection.redact(error)}"))),
+        )
+
+    def _choice(self, texts: Texts) -> tuple[str, dict[str, Any]]:
+        name = self._existing or texts["name"].strip()
+        type = texts["type"]
+        table: dict[str, Any] = {"type": type} | _stored(read_fields(self._own[type], texts, self._before))
+        if not name:
+            raise InvalidSettings({("name",): "This needs a value."})
+        complaint = new_name_complaint("A connection", name, self._environment.connections)
+        if complaint and not self._existing:
+            raise InvalidSettings({("name",): complaint})
+        parse_connection(table)
+        if isinstance(table.get("port"), str):
+            table["port"] = int(table["port"])
+        return name, table

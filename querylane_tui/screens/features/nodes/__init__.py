@@ -1,0 +1,1 @@
+"""Jobs and their nodes: the tree, the graph, settings, and adding, renaming and deleting."""

@@ -1,0 +1,166 @@
+"""Adding jobs and nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from querylane_tui.core.editing import edits
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import job_file
+from querylane_tui.core.project.loader import chart_script
+from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.core.sql.script import Script
+from querylane_tui.screens.features.nodes.form import NodeForm
+from querylane_tui.screens.features.nodes.naming import ask_name, free_name
+from querylane_tui.screens.features.nodes.templates import load_template
+from querylane_tui.screens.shared.actions import Action
+from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.form import Form, Texts
+from querylane_tui.screens.shared.requests import AddLinkedNode, FeatureRequest, GoToLine
+from querylane_tui.widgets.form_fields import FormField
+from querylane_tui.widgets.node_tree import Item
+
+FIRST_JOB = "main"
+_USUAL_NAMES = {
+    "read_file": "data",
+    "read_http": "api",
+    "read_table": "rows",
+    "write_file": "export",
+    "write_http": "send",
+    "write_table": "load",
+}
+"""The name that a new node is offered, by its built-in template."""
+
+
+class Adding(Feature):
+    async def handle(self, request: FeatureRequest) -> None:
+        if isinstance(request, AddLinkedNode):
+            await self._add_linked(request.template, None, request.params, request.name)
+
+    @Action("add_node", "Add node", "outside", "a", footer={"nodes": 90})
+    async def add_node(self) -> None:
+        if self.state.view is None:
+            self.state.start_at(None)
+        parent = self._parent()
+        picker = Picker("Add node", self._options(parent), start=1 if parent else 0)
+        match await self.shell.ask(picker):
+            case "sql":
+                await self._add_query(parent)
+            case "chart":
+                await self._add_configured("Add chart", "chart", chart_script(["x"]), {"chart": {}}, parent)
+            case "connection":
+                await self.shell.perform("add_connection")
+            case "read_table":
+                await self.shell.perform("browse")
+            case str(template):
+                await self._add_linked(template, parent, self._usual_params(template, parent))
+
+    @Action("add_job", "Add job", "outside", "A")
+    async def add_job(self) -> None:
+        name = await ask_name(self.shell, "job", "", self.state.snapshot.jobs)
+        if name:
+            self.state.apply(edits.add_job(self.state.root, name), Item("job", name))
+            self.shell.say("Press a to add its first node.")
+
+    def _parent(self) -> str | None:
+        """Returns the output that a new node would read."""
+        node = self.state.node
+        if node is None or node.chart or not node.script.outputs:
+            return None
+        if len(node.script.outputs) == 1:
+            return node.name
+        return f"{node.name}.{node.script.outputs[-1]}"
+
+    def _options(self, parent: str | None) -> list[Option]:
+        no_parent = None if parent else "select a node with rows first"
+        own_templates = [name for name in self.state.snapshot.templates if name not in _USUAL_NAMES]
+        return [
+            Option("Read a file", "read_file", "CSV, JSON, Parquet, Excel"),
+            Option("SQL query", "sql", f"reads {parent}" if parent else "blank"),
+            Option("Read a database table", "read_table", "PostgreSQL, MySQL, SQLite, DuckDB"),
+            Option("Read an HTTP API", "read_http"),
+            Option("Export to a file", "write_file", f"writes {parent}", no_parent),
+            Option("Export to a database table", "write_table", f"writes {parent}", no_parent),
+            Option("Export to an HTTP API", "write_http", f"sends {parent}", no_parent),
+            Option("Chart", "chart", f"draws {parent}", no_parent),
+            *(Option(f"Template {name}", name, load_template(self.state, name).description) for name in own_templates),
+            Option("Connection", "connection", "a database, an API or a folder"),
+        ]
+
+    def _usual_params(self, template: str, parent: str | None) -> dict[str, object] | None:
+        if parent and template == "write_file":
+            return {"destination": f"out/{parent}.csv"}
+        if parent and template == "write_table":
+            table = {"name": parent.rpartition(".")[2]}
+            connections = self.state.snapshot.environment.connections
+            databases = [name for name, each in connections.items() if each.is_database]
+            if databases:
+                table["connection"] = databases[0]
+            return {"table": table}
+        return None
+
+    def _target_job(self) -> Job:
+        """Returns the selected job or, in an empty project, the job that the first node will make."""
+        if self.state.view:
+            return self.state.view.job
+        return Job(FIRST_JOB, TomlFile(job_file(FIRST_JOB)))
+
+    async def _add_query(self, parent: str | None) -> None:
+        job = self._target_job()
+
+        def checked_name(texts: Texts) -> str:
+            name = texts["name"].strip()
+            complaint = edits.new_name_complaint("A node", name, job.nodes)
+            if complaint:
+                raise InvalidSettings({("name",): complaint})
+            return name
+
+        field = FormField("name", "Name", free_name("query", job.nodes), "Its SQL comes next")
+        name = await self.shell.ask(Form("Add SQL query", [field], checked_name))
+        if name:
+            sql, table = _first_query(parent)
+            self.state.apply(edits.add_node(self.state.root, job.name, name, table, sql), Item("node", job.name, name))
+            await self.shell.request(GoToLine(None))
+
+    async def _add_linked(
+        self, template: str, parent: str | None, params: Mapping[str, object] | None, name: str | None = None
+    ) -> None:
+        name = name or _USUAL_NAMES.get(template, template)
+        script = load_template(self.state, template)
+        await self._add_configured(
+            f"Add node: {template}", name, script, {"template": template, "params": params}, parent
+        )
+
+    async def _add_configured(
+        self, title: str, name: str, script: Script, table: dict[str, Any], parent: str | None
+    ) -> None:
+        state = self.state
+        job = self._target_job()
+        node = Node(free_name(name, job.nodes), TomlFile(job.file.name), script, job.engine, job.engine_type)
+        start = next((f"params.{param}.path" for param in script.params), None)
+        if "chart" in table:
+            start = "chart.kind"
+        first_input = list(script.inputs)[:1]
+        wired = table | {"inputs": dict.fromkeys(first_input, parent or "")}
+        choice = await self.shell.ask(
+            NodeForm(title, state.snapshot, state.view, node, wired, state.results, start=start)
+        )
+        if choice:
+            change = edits.add_node(state.root, job.name, choice.name, table | choice.table)
+            state.apply(change, Item("node", job.name, choice.name))
+            self.shell.show_tab("nodes")
+            self.shell.say(f"Added {choice.name}. r runs it.")
+
+
+def _first_query(parent: str | None) -> tuple[str, dict[str, object]]:
+    """Returns the SQL that a new query starts with, and its table in `job.toml`."""
+    if parent is None:
+        return "SELECT 1 AS id\n", {}
+    input = parent.rpartition(".")[2]
+    if not input.isidentifier() or input == "result":
+        input = "source"
+    sql = f"-- @input {input}\n\nSELECT *\nFROM {{{{ {input} }}}}\n"
+    if input == parent:
+        return sql, {}
+    return sql, {"inputs": {input: parent}}

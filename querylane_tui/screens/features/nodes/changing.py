@@ -1,0 +1,109 @@
+"""Renaming, duplicating and deleting jobs and nodes, and undoing any change to the project."""
+
+from functools import partial
+
+from querylane_tui.core.editing import edits
+from querylane_tui.screens.features.nodes.naming import ask_name, free_name
+from querylane_tui.screens.shared.actions import Action, Need
+from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.needs import A_NODE, A_NODE_OR_JOB
+from querylane_tui.screens.shared.requests import DeleteConnection
+from querylane_tui.screens.shared.saving import save_job
+from querylane_tui.store.renaming import rename_job, rename_node
+from querylane_tui.widgets.node_tree import Item
+
+_SOMETHING_TO_UNDO = Need("There is nothing to undo", lambda state: state.undo_steps)
+_SOMETHING_TO_DELETE = Need(
+    "Select a node, a job or a connection first", lambda state: state.view or state.selected.kind == "connection"
+)
+
+
+class Changing(Feature):
+    @Action(
+        "undo",
+        "Undo the last change to the project",
+        "outside",
+        "u",
+        needs=(_SOMETHING_TO_UNDO,),
+        short="Undo",
+        footer={"nodes": 140},
+    )
+    def undo(self) -> None:
+        state = self.state
+        step = state.undo_steps[-1]
+        step.change.inverse().apply()
+        if step.also_undo:
+            step.also_undo()
+        state.undo_steps.pop()
+        state.selected = step.selected
+        state.reload()
+        self.shell.say(f"Undone: {step.change.summary}")
+
+    @Action("rename", "Rename", "nodes", "n,f2", needs=(A_NODE_OR_JOB,), footer={"nodes": 170})
+    async def rename(self) -> None:
+        state = self.state
+        item = state.selected
+        is_a_node = state.node is not None
+        if is_a_node:
+            old = self.node.name
+            new = await ask_name(self.shell, "node", old, self.job.nodes)
+        else:
+            old = self.job.name
+            new = await ask_name(self.shell, "job", old, state.snapshot.jobs)
+        if not new or not await save_job(state, self.shell, item):
+            return
+        job = state.job_at(item)
+        if is_a_node:
+            move_books = partial(rename_node, state.store, job.name)
+            change = edits.rename_node(state.root, job, state.node_at(item), new)
+            renamed = Item("node", job.name, new)
+        else:
+            move_books = partial(rename_job, state.store)
+            change = edits.move_job(state.root, old, new)
+            renamed = Item("job", new)
+        # The books go with the name, or everything would be loaded again.
+        move_books(old, new)
+        try:
+            state.apply(change, renamed, also_undo=partial(move_books, new, old))
+        except BaseException:
+            move_books(new, old)
+            raise
+
+    @Action("duplicate", "Duplicate node", "nodes", "plus", needs=(A_NODE,))
+    async def duplicate(self) -> None:
+        state = self.state
+        item = state.selected
+        name = await ask_name(self.shell, "node", free_name(self.node.name, self.job.nodes), self.job.nodes)
+        if name and await save_job(state, self.shell, item):
+            change = edits.duplicate_node(state.root, state.job_at(item), state.node_at(item), name)
+            state.apply(change, Item("node", item.job, name))
+
+    @Action("delete", "Delete", "nodes", "d,delete", needs=(_SOMETHING_TO_DELETE,), footer={"nodes": 180})
+    async def delete(self) -> None:
+        state = self.state
+        item = state.selected
+        if item.kind == "connection":
+            await self.shell.request(DeleteConnection(item.name or ""))
+            return
+        is_a_node = state.node is not None
+        what = f"the job {self.job.name}"
+        readers = []
+        if is_a_node:
+            what = self.node.name
+            readers = self.job.children[what]
+        if not await self._confirm_deleting(what, readers) or not await save_job(state, self.shell, item):
+            return
+        job = state.job_at(item)
+        if is_a_node:
+            state.apply(edits.delete_node(state.root, job, state.node_at(item)))
+        else:
+            state.apply(edits.move_job(state.root, job.name, None))
+        self.shell.say(f"Deleted {what}. u undoes it.")
+
+    async def _confirm_deleting(self, what: str, readers: list[str]) -> bool:
+        options = [Option("Delete", True, "u undoes it while the app is open"), Option("Keep", False)]
+        picker = Picker(f"Delete {what}?", options)
+        if readers:
+            picker = Picker(f"Delete {what}?", options, question=f"It is read by {', '.join(readers)}.", start=1)
+        return bool(await self.shell.ask(picker))

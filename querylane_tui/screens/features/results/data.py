@@ -1,0 +1,304 @@
+"""The Data, Columns and Chart tabs, which all read the one open result."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from rich.text import Text
+from textual.message import Message
+
+from querylane_tui.core.engines.base import Browser, StoredTable
+from querylane_tui.core.project.models import Chart
+from querylane_tui.core.wording import counted
+from querylane_tui.screens.features.results.columns import column_entries
+from querylane_tui.screens.features.results.notices import notice_for
+from querylane_tui.screens.shared.actions import Action, Need
+from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer
+from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.shell import Shell
+from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
+from querylane_tui.screens.shared.summaries import remark, result_caption
+from querylane_tui.screens.shared.tabs import Pointer, Tab
+from querylane_tui.widgets.chart_view import ChartView
+from querylane_tui.widgets.data_view import DataView
+from querylane_tui.widgets.grid import Grid, Page
+from querylane_tui.widgets.listing import Entry, Listing
+from querylane_tui.widgets.theme import status, text
+
+if TYPE_CHECKING:
+    from querylane_tui.core.analysis.plotting import Plot
+
+_ROWS = (Need("There are no rows yet", lambda state: state.tables()),)
+
+
+class Data(Feature):
+    def __init__(self, state: WorkspaceState, shell: Shell) -> None:
+        super().__init__(state, shell)
+        self.statistics: tuple[object, Page] = (None, [])
+        """The last statistics, after the rows that they were computed for."""
+        self._data = DataView()
+        self._columns = Listing(id="columns")
+        self._chart = ChartView()
+        self._sought = ""
+        self._plotted: object = None
+
+    def tabs(self) -> list[Tab]:
+        grid = self._data.grid
+        data = Tab(
+            "lower",
+            self._data,
+            lambda: self._title("Data"),
+            self._draw_data,
+            key_target=grid,
+            enter_label="View",
+            filter=self._filter,
+            copy=lambda: self._copy(range(grid.column, grid.column + 1)),
+            pointer=lambda: self._pointer_at(grid.column),
+        )
+        columns = Tab(
+            "lower",
+            self._columns,
+            lambda: self._title("Columns"),
+            self._draw_columns,
+            choose=self._open_column,
+            pointer=lambda: self._pointer_at(self._columns.value),
+        )
+        chart = Tab("lower", self._chart, self._chart_title, self._draw_chart, takes_over_from="data")
+        return [data, columns, chart]
+
+    def draw(self) -> None:
+        # A chart is plotted again whenever its tab comes back to the front.
+        if not self._chart.display:
+            self._plotted = None
+
+    def on_message(self, message: Message) -> None:
+        if isinstance(message, Grid.Chosen):
+            self._view_cell()
+        elif isinstance(message, DataView.Changed):
+            self.changed()
+
+    @Action("sort", "Sort by the column", "data", "s", needs=_ROWS, short="Sort", footer={"data": 20})
+    def sort(self) -> None:
+        """Sorts ascending, then descending, and then as stored."""
+        if not self._data.loaded:
+            return
+        now = self._data.asked
+        column = self._data.grid.column
+        if now.sort != column:
+            self._data.rearrange(replace(now, sort=column, descending=False))
+        elif not now.descending:
+            self._data.rearrange(replace(now, descending=True))
+        else:
+            self._data.rearrange(replace(now, sort=None, descending=False))
+
+    @Action("where", "Filter rows by a SQL condition", "data", "W", needs=_ROWS, short="Where", footer={"data": 40})
+    async def where(self) -> None:
+        condition = await self.shell.ask(Prompt("WHERE", self._data.asked.condition))
+        if condition is not None:
+            self._data.rearrange(replace(self._data.asked, condition=condition.strip()))
+
+    @Action("search", "Search the rows", "data", "f,ctrl+f", needs=_ROWS, short="Search", footer={"data": 70})
+    async def search(self) -> None:
+        await self._ask_what_to_search()
+
+    @Action("search_next", "Next match", "data", "n,f3", needs=_ROWS)
+    async def search_next(self) -> None:
+        if self._sought:
+            self._search(after=self._data.grid.row)
+        else:
+            await self._ask_what_to_search()
+
+    @Action("copy_row", "Copy the row", "data", "Y", needs=_ROWS)
+    def copy_row(self) -> None:
+        self._copy(range(len(self._data.grid.names)))
+
+    @Action("export", "Export the rows shown", "data", "x", needs=_ROWS, short="Export", footer={"data": 80})
+    async def export(self) -> None:
+        shell = self.shell
+        name = await shell.ask(Prompt("Export to", f"{self.state.selected.name}.csv"))
+        if not name:
+            return
+        target, is_taken = _export_path(self.state.root, name)
+        options = [Option("Keep it", False), Option("Replace it", True)]
+        if is_taken and not await shell.ask(Picker(f"{name} is already there", options)):
+            return
+        shell.say("Writing…")
+        self._data.ask(
+            lambda browser: browser.export(target),
+            lambda rows: shell.say(f"Wrote {counted(rows, 'row')} to {name}"),
+            shell.complain,
+        )
+
+    @Action(
+        "table",
+        "Choose the rows: another output, rejected or failing",
+        "data",
+        "o",
+        needs=_ROWS,
+        short="Other rows",
+        footer={"data": 50},
+        offered_when=lambda state: len(state.tables()) > 1,
+    )
+    async def choose_table(self) -> None:
+        tables = self.state.tables()
+        shown = self.state.shown_table()
+        assert shown
+        options = [Option(each.title, each.key, f"{each.standing} rows · run {each.execution.run}") for each in tables]
+        following = (tables.index(shown) + 1) % len(tables)
+        key = await self.shell.ask(Picker("Show", options, start=following))
+        if key:
+            self.state.chosen_table = key
+
+    @Action("statistics", "Compute statistics", "columns", "s", needs=_ROWS, short="Statistics", footer={"columns": 10})
+    def compute_statistics(self) -> None:
+        subject = self._rows_in_view()
+
+        def show(found: Page) -> None:
+            self.statistics = subject, found
+            self.shell.say(None)
+
+        self.shell.say("Computing…")
+        self._data.ask(lambda browser: browser.statistics(), show, self.shell.complain)
+
+    def _title(self, title: str) -> Text | None:
+        if self.state.node:
+            return text(title)
+        return None
+
+    def _chart_title(self) -> Text | None:
+        if self.state.node and self.state.node.chart:
+            return text("Chart")
+        return None
+
+    def _rows_in_view(self) -> object:
+        return self._data.source, self._data.arrangement
+
+    def _open_result(self) -> ResultTable | None:
+        table = self.state.shown_table()
+        source = None
+        if table and table.execution.result:
+            source = self.state.results, StoredTable(table.execution.result, table.table)
+        self._data.show(source, notice_for(self.state, table))
+        return table
+
+    def _draw_data(self) -> Text:
+        table = self._open_result()
+        return result_caption(self.state, table, self._data.position)
+
+    def _draw_columns(self) -> Text:
+        table = self._open_result()
+        self._columns.show_about(self.state.selected, self._column_entries())
+        return result_caption(self.state, table)
+
+    def _column_entries(self) -> list[Entry]:
+        data = self._data
+        if not data.loaded:
+            return [remark("Loading…" if data.source else "No result yet.")]
+        subject, statistics = self.statistics
+        if subject != self._rows_in_view():
+            return column_entries(data.columns, None)
+        entries = column_entries(data.columns, statistics)
+        if data.selection_in_words:
+            entries.insert(0, Entry(self._filter_notice(), lead=Text(), selectable=False))
+        return entries
+
+    def _draw_chart(self) -> Text:
+        table = self._open_result()
+        chart = self.node.chart
+        subject = self._rows_in_view(), chart
+        if chart is None or self._data.source is None:
+            self._plotted = None
+            self._chart.explain(notice_for(self.state, table))
+        elif self._plotted != subject:
+            self._plotted = subject
+            self._plot(chart)
+        if self._data.selection_in_words:
+            return self._filter_notice()
+        return result_caption(self.state, table)
+
+    def _plot(self, chart: Chart) -> None:
+        def work(browser: Browser) -> "Plot":
+            from querylane_tui.core.analysis.plotting import plot
+
+            return plot(browser.shown(), browser.rows, chart)
+
+        view = self._chart
+        view.explain(text(("Drawing…", "dim")))
+        self._data.ask(work, view.draw, lambda error: view.explain(text(status("error", f"✗ {error}"))))
+
+    def _filter_notice(self) -> Text:
+        return text(status("info", f"Only the {self._data.selection_in_words}"))
+
+    def _pointer_at(self, column: int | None) -> Pointer:
+        if column is None or not self._data.loaded:
+            return Pointer()
+        name, _ = self._data.columns[column]
+        return Pointer(column=name)
+
+    def _open_column(self, event: Listing.Chosen) -> None:
+        self.shell.show_tab("data")
+        self._data.grid.go_to(self._data.grid.row, event.value)
+
+    async def _filter(self) -> bool:
+        if self._data.source is None:
+            return False
+        wanted = await self.shell.ask(Prompt("Rows containing the text (W takes SQL)", self._data.asked.text))
+        if wanted is not None:
+            self._data.rearrange(replace(self._data.asked, text=wanted))
+        return True
+
+    def _view_cell(self) -> None:
+        grid = self._data.grid
+        title = f"{grid.names[grid.column]}, row {grid.row + 1:,}"
+
+        def show(cells: Sequence[str | None]) -> None:
+            [cell] = cells
+            shown = text(("∅ null", "dim"))
+            if cell is not None:
+                shown = text(_indented(cell), lines=True, longest=2**31)
+            self.shell.screen.app.push_screen(Viewer(title, shown, cell or ""))
+
+        self._fetch_cells(range(grid.column, grid.column + 1), show)
+
+    def _fetch_cells(self, columns: range, then: Callable[[Sequence[str | None]], object]) -> None:
+        """Fetches whole cells of the cursor's row. The grid has only the start of a long one."""
+        if self._data.grid.rows:
+            row = self._data.grid.row
+            self._data.ask(lambda browser: browser.page(range(row, row + 1), columns, None)[0], then)
+
+    def _copy(self, columns: range) -> None:
+        self._fetch_cells(columns, lambda cells: self.shell.copy_text("\t".join(cell or "" for cell in cells)))
+
+    async def _ask_what_to_search(self) -> None:
+        wanted = await self.shell.ask(Prompt("Search", self._sought))
+        if wanted:
+            self._sought = wanted
+            self._search(after=self._data.grid.row - 1)
+
+    def _search(self, after: int) -> None:
+        def show(found: tuple[int, int] | None) -> None:
+            if found:
+                self._data.grid.go_to(*found)
+            else:
+                self.shell.complain(f"No row contains {self._sought}")
+
+        self._data.ask(lambda browser: browser.find(self._sought, after), show)
+
+
+def _export_path(root: Path, name: str) -> tuple[Path, bool]:
+    """Returns the path that a typed name means, and whether something is there already."""
+    path = root / os.path.expanduser(name)
+    return path, os.path.lexists(path)
+
+
+def _indented(cell: str) -> str:
+    """Gives JSON a line for each value. Its numbers keep their digits."""
+    if not cell.startswith(("{", "[")):
+        return cell
+    try:
+        return msgspec.json.format(cell)
+    except (msgspec.DecodeError, RecursionError):
+        return cell

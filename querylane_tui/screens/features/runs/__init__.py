@@ -1,0 +1,1 @@
+"""Running jobs, and correcting their books."""

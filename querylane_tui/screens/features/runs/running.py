@@ -1,0 +1,326 @@
+"""Starting, following and ending runs."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from rich.text import Text
+
+from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.project.layout import PROJECT_FILE
+from querylane_tui.core.run.events import (
+    Event,
+    NodeFinished,
+    NodeStarted,
+    RunFinished,
+    RunPaused,
+    RunRefused,
+    RunStarted,
+)
+from querylane_tui.core.run.process import Order, RunProcess
+from querylane_tui.core.run.request import RunRequest
+from querylane_tui.screens.shared.actions import EVERY_TAB, Action, Need
+from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt
+from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.needs import A_JOB_WITH_NODES, A_NODE, NO_RUN
+from querylane_tui.screens.shared.requests import FeatureRequest, StartRun
+from querylane_tui.screens.shared.saving import files_of_job, save_drafts
+from querylane_tui.screens.shared.shell import Shell
+from querylane_tui.screens.shared.state import ActiveRun, WorkspaceState
+from querylane_tui.screens.shared.summaries import run_outcome
+from querylane_tui.store.records import NodeReport, Run
+from querylane_tui.widgets.node_tree import Item
+from querylane_tui.widgets.theme import status, text
+
+_PROGRESS_EVERY_SECONDS = 0.08
+"""Nodes can finish hundreds of times a second, which is more often than the screen is worth redrawing."""
+
+_JOB_CAN_RUN = (A_JOB_WITH_NODES, NO_RUN)
+_NODE_CAN_RUN = (A_NODE, NO_RUN)
+_A_RUN = Need("Nothing is running", lambda state: state.run)
+_A_PAUSE = Need("No debug run is paused", lambda state: state.is_paused)
+
+
+def _stopped_by_a_change(state: WorkspaceState) -> bool:
+    failure = state.node_state.failure
+    return failure is not None and any(check.can_be_accepted for check in failure.report.checks)
+
+
+class Running(Feature):
+    def __init__(self, state: WorkspaceState, shell: Shell) -> None:
+        super().__init__(state, shell)
+        self._process: RunProcess | None = None
+        self._spare: RunProcess | None = None
+        self._progress_is_due = False
+
+    def headline(self) -> Text:
+        state = self.state
+        if state.run:
+            return _progress_of(state.run)
+        if state.pinned:
+            return text(("viewing ", "cyan"), run_outcome(state.pinned))
+        view = state.view
+        if view is None or view.last_run is None:
+            return Text()
+        if view.unmended_failure:
+            node, _ = view.unmended_failure
+            return text(status("failed", f"✗ {node} failed"), f" · #{view.last_run.id} success")
+        return run_outcome(view.last_run)
+
+    async def handle(self, request: FeatureRequest) -> None:
+        if isinstance(request, StartRun):
+            reason = self.shell.keys.actions["run_job"].why_not(self.state)
+            if reason:
+                raise BadRequest(reason)
+            await self._start(select=request.select, debug=request.debug)
+
+    def start(self) -> None:
+        self.shell.screen.set_timer(1, self._warm_up)
+
+    def leave(self) -> None:
+        for process in (self._process, self._spare):
+            if process:
+                process.leave()
+
+    @Action(
+        "run_node",
+        "Run node",
+        "everywhere",
+        "ctrl+r,f5",
+        "r",
+        _JOB_CAN_RUN,
+        short="Run",
+        footer={"nodes": 60, "code": 20, "checks": 70, "settings": 10, "chart": 10, "graph": 10},
+    )
+    async def run_node(self) -> None:
+        await self._start(select=self._selection())
+
+    @Action("run_job", "Run job", "everywhere", "f9", "R", _JOB_CAN_RUN, footer={"nodes": 70})
+    async def run_job(self) -> None:
+        await self._start()
+
+    @Action("run_up_to", "Run up to here", "outside", "less_than_sign", needs=_NODE_CAN_RUN)
+    async def run_up_to(self) -> None:
+        await self._start(select=(f"+{self.node.name}",))
+
+    @Action("run_from", "Run from here", "outside", "greater_than_sign", needs=_NODE_CAN_RUN)
+    async def run_from(self) -> None:
+        await self._start(select=(f"{self.node.name}+",))
+
+    @Action("run_stale", "Run what is stale", "outside", "S", needs=_JOB_CAN_RUN)
+    async def run_stale(self) -> None:
+        await self._start(stale_only=True)
+
+    @Action("debug", "Debug run, a node at a time", "outside", "D", needs=_JOB_CAN_RUN)
+    async def debug(self) -> None:
+        await self._start(debug=True, stepping=True)
+
+    @Action(
+        "step", "Debug: run the next node", "outside", "space", needs=(_A_PAUSE,), short="Step", footer={EVERY_TAB: 1}
+    )
+    def step(self) -> None:
+        self._tell("step")
+
+    @Action(
+        "resume",
+        "Debug: continue to the end",
+        "outside",
+        "F",
+        needs=(_A_PAUSE,),
+        short="Continue",
+        footer={EVERY_TAB: 2},
+    )
+    def resume(self) -> None:
+        self._tell("resume")
+
+    @Action(
+        "cancel",
+        "Cancel the run",
+        "outside",
+        "X",
+        needs=(_A_RUN,),
+        short="Stop",
+        footer={EVERY_TAB: 3},
+        offered_when=_A_PAUSE.holds,
+    )
+    def cancel(self) -> None:
+        self._tell("cancel")
+
+    @Action(
+        "accept",
+        "Run, and accept changed counts, columns or destinations",
+        "outside",
+        "K",
+        needs=_JOB_CAN_RUN,
+        short="Accept",
+        footer={"nodes": 10, "checks": 10, "log": 10},
+        offered_when=_stopped_by_a_change,
+    )
+    async def accept(self) -> None:
+        await self._start(select=self._selection(), accept=True)
+
+    @Action("run_for_date", "Run the job for a date", "outside", "at", needs=_JOB_CAN_RUN)
+    async def run_for_date(self) -> None:
+        yesterday = date.today() - timedelta(days=1)
+        typed = await self.shell.ask(Prompt("Run the job for", str(yesterday), _date_complaint))
+        if typed:
+            await self._start(date=date.fromisoformat(typed.strip()))
+
+    @Action("requeue", "Run, and put the quarantined rows through again", "outside", "Q", needs=_JOB_CAN_RUN)
+    async def requeue(self) -> None:
+        assert self.state.view
+        if not any(each.waiting_rows for each in self.state.view.states.values()):
+            raise BadRequest("No quarantined rows wait in this job.")
+        await self._start(requeue=True)
+
+    @Action("again", "Run, and write rows that may be there already", "outside", needs=_JOB_CAN_RUN)
+    async def run_again(self) -> None:
+        options = [Option("Leave it", False), Option("Run, and write them again", True)]
+        question = "Rows that a destination already has will be there twice."
+        if await self.shell.ask(Picker("Write again?", options, question=question)):
+            await self._start(select=self._selection(), again=True)
+
+    @Action("environment", "Switch environment", "outside", "E", needs=(NO_RUN,))
+    async def switch_environment(self) -> None:
+        names = list(self.state.snapshot.project.overrides)
+        current = names.index(self.state.snapshot.environment.name)
+        options = [Option(name, name) for name in names]
+        options[current].detail = "current"
+        name = await self.shell.ask(Picker("Environment", options, start=current))
+        if name:
+            self.state.pinned = None
+            self.state.reload(name)
+
+    def _selection(self) -> tuple[str, ...]:
+        if self.state.node:
+            return (self.state.node.name,)
+        return ()
+
+    def _warm_up(self) -> RunProcess:
+        """Has a process ready, so that a run doesn't begin by loading DuckDB."""
+        if not (self._spare and self._spare.alive):
+            self._spare = RunProcess(self.state.root)
+        return self._spare
+
+    async def _start(self, **options: Any) -> None:
+        """Saves the job's unsaved text, and runs the job. `options` are fields of RunRequest."""
+        state = self.state
+        job = self.job
+        files = [PROJECT_FILE, *files_of_job(job)]
+        out_of_sight = [file for file in state.drafts.by_file if file in files and file != state.file]
+        if not await save_drafts(state, self.shell, files):
+            return
+        process = self._warm_up()
+        self._process = process
+        self._spare = None
+        run = ActiveRun(RunRequest(job=job.name, environment=state.snapshot.environment.name, **options))
+        process.begin(run.request)
+        state.run = run
+        state.pinned = None
+        state.refusal = None
+        self.shell.say(None)
+        if out_of_sight:
+            self.shell.say(f"Saved first: {', '.join(out_of_sight)}")
+        self.shell.screen.run_worker(self._follow(process, run), group="run")
+
+    def _tell(self, order: Order) -> None:
+        if self._process and self.state.run:
+            self._process.tell(order)
+            self.state.run.pause = None
+            self.changed()
+
+    async def _follow(self, process: RunProcess, run: ActiveRun) -> None:
+        async for event in process.events():
+            self._hear(event, run)
+
+    def _hear(self, event: Event, run: ActiveRun) -> None:
+        match event:
+            case RunStarted():
+                run.id = event.run
+                run.nodes = {name: NodeReport() for name in event.nodes}
+                self.changed()
+            case NodeStarted():
+                self._note_progress(run, event.node, NodeReport(status="running"))
+            case NodeFinished():
+                self._note_progress(run, event.node, event.report)
+            case RunPaused():
+                self._paused(run, event)
+            case RunFinished():
+                self._end()
+                self._finished(event.run)
+            case RunRefused():
+                self._end()
+                self._refused(event, run.request.job)
+
+    def _note_progress(self, run: ActiveRun, node: str, report: NodeReport) -> None:
+        def redraw() -> None:
+            self._progress_is_due = False
+            self.changed()
+
+        assert run.nodes is not None
+        run.nodes[node] = report
+        if not self._progress_is_due:
+            self._progress_is_due = True
+            self.shell.screen.set_timer(_PROGRESS_EVERY_SECONDS, redraw)
+
+    def _paused(self, run: ActiveRun, pause: RunPaused) -> None:
+        state = self.state
+        run.pause = pause
+        self._turn_to(Item("node", run.request.job, pause.after), None)
+        state.pinned = None
+        if state.selected.job == run.request.job:
+            state.pinned = state.store.history.run(run.id)
+
+    def _end(self) -> None:
+        self._process = None
+        self.state.run = None
+        self.state.chosen_table = None
+        self.state.reload()
+        self.shell.suggest_tab(None)
+        self.shell.screen.call_after_refresh(self._warm_up)
+
+    def _finished(self, run: Run) -> None:
+        state = self.state
+        failed = [name for name, report in run.nodes.items() if report.status == "failed"]
+        if failed:
+            shown = state.selected.name if state.selected.name in failed else failed[0]
+            self._turn_to(Item("node", run.job, shown), "log")
+            self.shell.say(text(run_outcome(run), f" · {failed[0]}: {run.nodes[failed[0]].error}"))
+        elif not run.nodes:
+            self.shell.say(text(run_outcome(run), " · Nothing was stale."))
+        state.pinned = None
+        if run.debug and state.selected.job == run.job:
+            state.pinned = run
+
+    def _refused(self, refused: RunRefused, job: str) -> None:
+        state = self.state
+        state.refusal = refused.text
+        if refused.problems:
+            at_fault = [node for owner, node in state.snapshot.linked_to(refused.problems[0].file) if owner == job]
+            if at_fault:
+                self._turn_to(Item("node", job, at_fault[0]), None)
+        self.shell.suggest_tab("log")
+        self.shell.complain(refused.text.partition("\n")[0])
+
+    def _turn_to(self, item: Item, tab: str | None) -> None:
+        """Shows a node, unless the user is busy with another."""
+        selected = self.state.selected
+        if item == selected or (item.job == selected.job and not self.shell.is_editing):
+            self.state.select(item)
+            self.shell.suggest_tab(tab)
+
+
+def _progress_of(run: ActiveRun) -> Text:
+    if run.pause:
+        return text(status("paused", f"‖ debug #{run.id} paused before {run.pause.before}"))
+    if not run.nodes:
+        return text(status("running", f"▶ {run.request.job} starting"))
+    done = sum(report.status not in ("pending", "running") for report in run.nodes.values())
+    return text(status("running", f"▶ {run.request.job} #{run.id} {done}/{len(run.nodes)}"))
+
+
+def _date_complaint(typed: str) -> str | None:
+    try:
+        date.fromisoformat(typed.strip())
+    except ValueError:
+        return "Expected a date like 2026-12-31."
+    return None

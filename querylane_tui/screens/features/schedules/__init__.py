@@ -1,0 +1,1 @@
+"""Schedules, the daemon, the inbox, and the settings for notifications."""

@@ -1,0 +1,44 @@
+"""Every feature. Their order is that of the tabs, the top bar, the palette and the help."""
+
+from querylane_tui.screens.features.checks.feature import Checks
+from querylane_tui.screens.features.connections.feature import Connections
+from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.help import Help
+from querylane_tui.screens.features.history.feature import RunHistory
+from querylane_tui.screens.features.lineage import Lineage
+from querylane_tui.screens.features.nodes.adding import Adding
+from querylane_tui.screens.features.nodes.changing import Changing
+from querylane_tui.screens.features.nodes.graph import Graph
+from querylane_tui.screens.features.nodes.settings import NodeSettingsTab
+from querylane_tui.screens.features.nodes.templates import Templates
+from querylane_tui.screens.features.nodes.tree import Tree
+from querylane_tui.screens.features.results.comparing import Comparing
+from querylane_tui.screens.features.results.data import Data
+from querylane_tui.screens.features.results.log import RunLog
+from querylane_tui.screens.features.runs.books import Bookkeeping
+from querylane_tui.screens.features.runs.running import Running
+from querylane_tui.screens.features.schedules.feature import Schedules
+from querylane_tui.screens.features.watching import Watching
+from querylane_tui.screens.shared.feature import Feature
+
+FEATURES: list[type[Feature]] = [
+    Help,
+    Tree,
+    CodeEditor,
+    Schedules,
+    Running,
+    Checks,
+    NodeSettingsTab,
+    Data,
+    RunLog,
+    Graph,
+    RunHistory,
+    Comparing,
+    Lineage,
+    Bookkeeping,
+    Adding,
+    Changing,
+    Templates,
+    Connections,
+    Watching,
+]

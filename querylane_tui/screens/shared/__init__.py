@@ -1,0 +1,1 @@
+"""What every feature is built from: the shared state, the shell, actions, dialogs and forms."""

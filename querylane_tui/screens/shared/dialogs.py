@@ -1,0 +1,176 @@
+"""Small things that open over a screen: a list to pick from, a line to type, a text to read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Input
+
+from querylane_tui.widgets.bars import Hint, KeyBar, Line
+from querylane_tui.widgets.form_row import Options, TextInput
+from querylane_tui.widgets.listing import Entry
+from querylane_tui.widgets.reader import Reader
+from querylane_tui.widgets.theme import status, text
+
+T = TypeVar("T")
+
+
+class Dialog(ModalScreen[T | None]):
+    """A screen that opens over the workspace. Esc closes it with None."""
+
+    DEFAULT_CSS = """
+    Dialog { align: center top; background: $background 70%; padding: 1 0 0 0; }
+    Dialog:ansi { background: transparent; padding: 0; }
+    Dialog > .frame {
+        width: 80; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
+        background: $background; border: heavy $primary; border-title-style: bold; border-title-color: $foreground;
+    }
+    Dialog > .frame.large { width: 100%; height: 100%; }
+    Dialog > KeyBar { dock: bottom; background: $background; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+
+    def framed(self, title: str, *children: Widget, hints: Sequence[Hint] = (), large: bool = False) -> ComposeResult:
+        frame = Vertical(*children, classes="frame large" if large else "frame")
+        frame.border_title = Content(text(title).plain)
+        yield from (frame, KeyBar(hints, [("Esc", "Close", None)]))
+
+    def action_close(self) -> None:
+        self.dismiss(None)
+
+
+@dataclass
+class Option:
+    label: str
+    value: Any
+    detail: str = ""
+    disabled: str | None = None
+    """Why the option can't be chosen now."""
+    below: str = ""
+
+
+class Picker(Dialog[Any]):
+    """A list to choose from. Typing narrows it."""
+
+    DEFAULT_CSS = "Picker Options { height: auto; max-height: 16; }"
+
+    def __init__(self, title: str, options: Sequence[Option], *, question: str = "", start: int = 0) -> None:
+        super().__init__()
+        self._title = title
+        self._question = question
+        self._options = options
+        self._start = start
+        self._list = Options(classes="driven")
+
+    def compose(self) -> ComposeResult:
+        hints = [("↑↓", "Move", None), ("Enter", "Choose", None)]
+        yield from self.framed(
+            self._title,
+            Line(text(self._question, lines=True)),
+            TextInput(placeholder="Type to narrow"),
+            self._list,
+            hints=hints,
+        )
+
+    def on_mount(self) -> None:
+        self._narrow("")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._narrow(event.value)
+
+    def on_input_submitted(self) -> None:
+        self.on_listing_chosen()
+
+    def on_listing_chosen(self) -> None:
+        if self._list.current:
+            self.dismiss(self._list.value)
+
+    def on_key(self, event: events.Key) -> None:
+        by = {"up": -1, "down": 1, "tab": 1, "shift+tab": -1, "pageup": -10, "pagedown": 10}.get(event.key)
+        if by:
+            event.stop()
+            self._list.action_move(by)
+
+    def _narrow(self, typed: str) -> None:
+        words = typed.lower().split()
+        found = [
+            each
+            for each in self._options
+            if all(word in f"{each.label} {each.detail} {each.below}".lower() for word in words)
+        ]
+        if words:
+            found.sort(
+                key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
+            )
+        entries = []
+        for option in found:
+            label = text((option.label, "dim" if option.disabled else ""))
+            entries.append(Entry(label, option.value, text((option.disabled or option.detail, "dim"))))
+            if option.below:
+                entries.append(Entry(text("  ", (option.below, "dim")), selectable=False))
+        if not words:
+            self._list.show(entries or [Entry(Text(), selectable=False)], self._start)
+        else:
+            self._list.show(entries or [Entry(text(("Nothing matches.", "dim")), selectable=False)])
+
+
+class Prompt(Dialog[str]):
+    """One line at the bottom, which hides nothing above it."""
+
+    DEFAULT_CSS = """
+    Prompt { align: left bottom; background: transparent; }
+    Prompt > Line, Prompt > Horizontal { background: $background; padding: 0 1; }
+    Prompt > Horizontal { height: 1; }
+    Prompt > Horizontal > Line { width: auto; }
+    """
+
+    def __init__(self, label: str, value: str = "", examine: Callable[[str], str | None] = lambda text: None) -> None:
+        """`examine` hears every change, and returns what is wrong with the text."""
+        super().__init__()
+        self._label = label
+        self._value = value
+        self._examine = examine
+        self._complaint = Line()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._complaint, Horizontal(Line(text((f"{self._label}: ", "bold blue"))), TextInput(self._value)))
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        complaint = None
+        if event.value != self._value:
+            complaint = self._examine(event.value)
+        self._complaint.show(text(status("error", f"✗ {complaint}")) if complaint else None)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        complaint = self._examine(event.value)
+        if complaint:
+            self._complaint.show(text(status("error", f"✗ {complaint}")))
+        else:
+            self.dismiss(event.value)
+
+
+class Viewer(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y,ctrl+c", "copy"), Binding("q,enter", "close")]
+
+    def __init__(self, title: str, shown: Text, raw: str | None = None) -> None:
+        super().__init__()
+        self._title = title
+        self._shown = shown
+        self._raw = shown.plain if raw is None else raw
+
+    def compose(self) -> ComposeResult:
+        yield from self.framed(
+            self._title, Reader(self._shown), hints=[("↑↓", "Scroll", None), ("y", "Copy", None)], large=True
+        )
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._raw)
+        self.query_one(KeyBar).say(text("Copied. Esc closes."))

@@ -1,0 +1,169 @@
+"""A form that can't be saved with a bad value, and says so at the field."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.widget import Widget
+
+from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.screens.shared.dialogs import Dialog
+from querylane_tui.widgets.background import Background
+from querylane_tui.widgets.bars import Hint, Line
+from querylane_tui.widgets.form_fields import FormField
+from querylane_tui.widgets.form_row import Choice, FormRow
+from querylane_tui.widgets.theme import status, text
+
+T = TypeVar("T")
+Texts = Mapping[str, str]
+
+
+class Form(Dialog[T]):
+    DEFAULT_CSS = """
+    Form VerticalScroll { height: auto; max-height: 70vh; scrollbar-size: 0 1; }
+    Form .outlook { max-height: 9; margin-top: 1; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+s", "save"),
+        Binding("tab,down", "go(1)"),
+        Binding("shift+tab,up", "go(-1)"),
+    ]
+
+    hints: Sequence[Hint] = ()
+
+    def __init__(
+        self, title: str, fields: Sequence[FormField], build: Callable[[Texts], T], *, start: str | None = None
+    ) -> None:
+        """`build` makes the result from the fields' texts, or raises InvalidSettings keyed by their names."""
+        super().__init__()
+        width = min(max(len(each.label) for each in fields) + 2, 24)
+        self.rows = {each.name: FormRow(each, width) for each in fields}
+        self.outlook = Line(classes="outlook")
+        """Below the fields: what saving would lead to."""
+        self.background = Background(self)
+        self._title = title
+        self._build = build
+        self._start = start
+        self._insisted = False
+        self._doubted: Texts | None = None
+        self._opened_with: Texts = {}
+        self._is_closing = False
+        self._general = Line()
+
+    @property
+    def texts(self) -> Texts:
+        return {name: row.text for name, row in self.rows.items()}
+
+    def relevant(self) -> Collection[str]:
+        """Returns the fields to show now."""
+        return self.rows
+
+    def look_ahead(self, result: T | None) -> None:
+        """Is called after each change, with what would be saved, or with None if the form isn't valid."""
+
+    def doubt(self, result: T) -> str | None:
+        """Returns what the user should hear once before saving something valid, if anything."""
+        return None
+
+    def compose(self) -> ComposeResult:
+        hints = [*self.hints, ("Tab", "Complete, or next field", None), ("Enter", "Save", None), ("↑↓", "Choose", None)]
+        yield from self.framed(
+            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook, hints=hints
+        )
+
+    def on_mount(self) -> None:
+        self._opened_with = self.texts
+        self.on_form_row_changed()
+        if self._start in self.rows:
+            self.set_focus(self.rows[self._start].control)
+
+    def on_unmount(self) -> None:
+        self.background.close()
+
+    def on_form_row_changed(self) -> None:
+        self._is_closing = False
+        shown = self.relevant()
+        for name, row in self.rows.items():
+            row.display = name in shown
+        self.look_ahead(self._attempt()[0])
+
+    def on_form_row_submitted(self) -> None:
+        result, _ = self._attempt()
+        if result is None and isinstance(self.focused, Choice) and self.focused is not self._controls[-1]:
+            self.action_go(1)
+        else:
+            self.action_save()
+
+    @property
+    def _controls(self) -> list[Widget]:
+        return [row.control for row in self.rows.values() if row.display]
+
+    def action_go(self, by: int) -> None:
+        """Moves to another field. Textual's own focus order goes by a layout that may not have caught up with the keys."""
+        controls = self._controls
+        position = 0
+        if self.focused in controls:
+            position = (controls.index(self.focused) + by) % len(controls)
+        self.set_focus(controls[position])
+
+    def insist(self) -> T | None:
+        """Returns the result. If the form isn't valid, it returns None and puts the cursor at the first bad field."""
+        self._insisted = True
+        self._is_closing = False
+        result, wrong = self._attempt()
+        for row in wrong[:1]:
+            self.set_focus(row.control)
+            row.redraw()
+            row.offer()
+        return result
+
+    def action_save(self) -> None:
+        result = self.insist()
+        if result is None:
+            return
+        doubt = self.doubt(result)
+        if doubt and self._doubted != self.texts:
+            self._doubted = self.texts
+            self._general.show(text(status("warning", f"⚠ {doubt} Enter saves it all the same.")))
+        else:
+            self.dismiss(result)
+
+    def action_close(self) -> None:
+        if self._is_closing or self.texts == self._opened_with:
+            self.dismiss(None)
+        else:
+            self._is_closing = True
+            self._general.show(text(status("warning", "⚠ Discard what you entered? Esc again does. Ctrl+S saves it.")))
+
+    def _named_in(self, complaint: str) -> str:
+        """Returns the field at which to show a complaint about several settings, which is the first that it quotes."""
+        return next((name for name in self.rows if f"'{name.rpartition('.')[2]}'" in complaint), "")
+
+    def _attempt(self) -> tuple[T | None, list[FormRow]]:
+        """Builds the result, and shows the complaints. Returns the result, and the rows that are wrong."""
+        result = None
+        complaints = {}
+        try:
+            result = self._build(self.texts)
+        except InvalidSettings as invalid:
+            for key, words in invalid.complaints.items():
+                field = str(key[0]) if key and key[0] else self._named_in(words)
+                complaints[field] = words
+        wrong = []
+        for name, row in self.rows.items():
+            row_complaint = None
+            if name in complaints and row.display:
+                wrong.append(row)
+                row_complaint = complaints.pop(name)
+                if row_complaint.endswith("is missing."):
+                    row_complaint = "This needs a value."
+            # Until the user tries to save, only the fields that they have filled in are judged.
+            is_judged = self._insisted or (row.touched and row.text)
+            row.complain(row_complaint if is_judged else None)
+        if complaints and self._insisted:
+            self._general.show(text(status("error", "✗ " + " ".join(complaints.values()))))
+        else:
+            self._general.show(None)
+        return result, wrong

@@ -1,0 +1,51 @@
+"""What one feature can ask of another, without knowing it. The shell offers a request to every feature."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StartRun:
+    select: tuple[str, ...] = ()
+    debug: bool = False
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    """Selects a run's job, and shows the run in the history."""
+
+    run: int
+
+
+@dataclass(frozen=True)
+class AddLinkedNode:
+    """Opens the form for a new node that links to a template."""
+
+    template: str
+    params: Mapping[str, object]
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class EditConnection:
+    name: str
+
+
+@dataclass(frozen=True)
+class DeleteConnection:
+    name: str
+
+
+@dataclass(frozen=True)
+class GoToLine:
+    """Opens the editor at a line of the selected file, or at its end."""
+
+    line: int | None
+
+
+@dataclass(frozen=True)
+class ShowWarnings:
+    """Opens the selection's Log at its first warning."""
+
+
+FeatureRequest = StartRun | OpenRun | AddLinkedNode | EditConnection | DeleteConnection | GoToLine | ShowWarnings
