@@ -22,14 +22,14 @@ def command(job: str, node: str, run: int | None, environment: str | None) -> No
 
     project = current_project()
     chosen = JobLoader(project.root).load(project.require_job(job)).node(node)
-    redact = project.environment(environment).redactor
+    where = project.environment(environment)
     with Store(project.root) as store:
         if run is not None and getattr(store.history.run(run), "job", None) != job:
             raise BadRequest(f"There is no run {run} of {job}.")
-        state = store.history.publications(project.environment(environment).name, job).get(node, Publication())
+        state = store.history.publications(where.name, job).get(node, Publication())
         if run is None:
             other = state.failure
         else:
             other = store.history.execution(run, node)
         for _, line in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
-            click.echo(inert(redact(line)))
+            click.echo(inert(where.redactor(line)))

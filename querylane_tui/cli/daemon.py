@@ -22,7 +22,8 @@ def command(context: click.Context) -> None:
         from querylane_tui.daemon.scheduler import Daemon
         from querylane_tui.store.state import Store
 
-        with Store(root := project_root()) as store, store.presence.as_the_daemon():
+        root = project_root()
+        with Store(root) as store, store.presence.as_the_daemon():
             asyncio.run(Daemon(root, store).serve())
 
 
@@ -34,9 +35,8 @@ def start() -> None:
     from querylane_tui.store.state import Store
 
     with Store(project_root()) as store:
-        click.echo(
-            f"The daemon is running, as process {start_daemon(store)}. To have it start at boot: querylane-tui daemon install"
-        )
+        pid = start_daemon(store)
+        click.echo(f"The daemon is running, as process {pid}. To have it start at boot: querylane-tui daemon install")
 
 
 @command.command()
@@ -47,7 +47,10 @@ def stop() -> None:
     from querylane_tui.store.state import Store
 
     with Store(project_root()) as store:
-        click.echo("The daemon has stopped." if stop_daemon(store) else "The daemon wasn't running.")
+        if stop_daemon(store):
+            click.echo("The daemon has stopped.")
+        else:
+            click.echo("The daemon wasn't running.")
 
 
 @command.command()
@@ -61,7 +64,8 @@ def status(as_json: bool) -> int:
     from querylane_tui.core.project.project import Project
     from querylane_tui.store.state import Store
 
-    with Store(root := project_root()) as store:
+    root = project_root()
+    with Store(root) as store:
         pid = store.presence.daemon_pid()
         zone = store.presence.daemon_zone()
     if zone is not None:  # a schedule without a zone fires in the daemon's, which needn't be this shell's
@@ -73,11 +77,10 @@ def status(as_json: bool) -> int:
     if as_json:
         print_json({"running": pid is not None, "pid": pid, "next": coming})
     else:
-        click.echo(
-            f"The daemon is running, as process {pid}."
-            if pid
-            else "The daemon isn't running: querylane-tui daemon start"
-        )
+        if pid:
+            click.echo(f"The daemon is running, as process {pid}.")
+        else:
+            click.echo("The daemon isn't running: querylane-tui daemon start")
         for job, due in coming.items():
             click.echo(f"  {job} is due at {due}")
     if pid:

@@ -16,10 +16,10 @@ def command(folder: Path, no_open: bool) -> None:
     """
     from querylane_tui.cli.open import open_app
 
-    written = write_demo(folder)
-    click.echo(
-        f"Wrote the demo to {folder}." if written else f"{folder} has a project already, which is left as it is."
-    )
+    if write_demo(folder):
+        click.echo(f"Wrote the demo to {folder}.")
+    else:
+        click.echo(f"{folder} has a project already, which is left as it is.")
     if no_open:
         click.echo(f"Try: querylane-tui -C {folder} run orders")
     else:

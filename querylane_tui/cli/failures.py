@@ -26,7 +26,7 @@ _CODES: dict[type[BaseException], int] = {
 
 
 def exit_code_of(error: BaseException, redact: Callable[[str], str] = str) -> int:
-    """Reports the error on the way."""
+    """Prints the error, and returns the exit code for it."""
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return CANCELLED
     if isinstance(error, click.ClickException):

@@ -9,6 +9,9 @@ from querylane_tui.cli.options import (
     run_id,
 )
 
+_ALL_RUNS = -1
+_RUNS_IN_A_TABLE = 30
+
 
 @click.command("history", short_help="List runs, or show one in full.")
 @optional_job_argument
@@ -43,10 +46,16 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
         if run is not None:
             found = store.history.run(run)
             if found is None or job not in (None, found.job):
-                raise BadRequest(f"There is no run {run}{f' of {job}' if job else ''}.")
-            print_json(found) if as_json else print_run(found)
+                of_job = f" of {job}" if job else ""
+                raise BadRequest(f"There is no run {run}{of_job}.")
+            if as_json:
+                print_json(found)
+            else:
+                print_run(found)
             return
-        runs = store.history.runs(job, environment, limit if limit is not None else -1 if as_json else 30)
+        if limit is None:
+            limit = _ALL_RUNS if as_json else _RUNS_IN_A_TABLE
+        runs = store.history.runs(job, environment, limit)
     if not runs:  # history outlives jobs and environments, so a name is wrong only if it has none
         project = current_project()
         project.environment(environment)
@@ -59,12 +68,17 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
         return
     rows = [
         [
-            *(str(each.id), each.job, each.environment, each.status, str(each.warnings), local_time(each.started_at)),
+            str(each.id),
+            each.job,
+            each.environment,
+            each.status,
+            str(each.warnings),
+            local_time(each.started_at),
             "" if each.seconds is None else duration(each.seconds),
             "debug" if each.debug else each.trigger,
         ]
         for each in runs
     ]
     print_table(
-        ["run", "job", "env", "status", "warnings", "started", "took", "trigger"], rows, right={0, 4, 6}, meaning=3
+        ["run", "job", "env", "status", "warnings", "started", "took", "trigger"], rows, right={0, 4, 6}, status_at=3
     )

@@ -11,21 +11,30 @@ _NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def write_report(path: Path, job: str, run: Run | None) -> None:
+    """Writes the report. Without a run, the report says that the run didn't start or didn't end."""
     root = Element("testsuites", name=job)
-    for name, report in run.nodes.items() if run else ():
-        _add_node(SubElement(root, "testsuite", name=f"{job}.{name}", time=str(report.seconds)), report)
-    if run is None or run.error or run.status == "cancelled":
-        if run:
-            cause = run.error or "The run was cancelled."
-        else:
-            cause = "The run didn't start, or didn't end. See its output."
-        SubElement(_case(SubElement(root, "testsuite", name=job), "Run"), "error", message=cause)
+    if run:
+        for name, report in run.nodes.items():
+            suite = SubElement(root, "testsuite", name=f"{job}.{name}", time=str(report.seconds))
+            _add_node(suite, report)
+    cause = _failure_of_the_run_itself(run)
+    if cause:
+        suite = SubElement(root, "testsuite", name=job)
+        SubElement(_case(suite, "Run"), "error", message=cause)
     for each in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             each.set(total, str(len(each.findall(f".//{tag}"))))
     indent(root)
     text = re.sub(_NOT_IN_XML, "\ufffd", tostring(root, encoding="unicode"))
     write_atomically(path, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'.encode())
+
+
+def _failure_of_the_run_itself(run: Run | None) -> str | None:
+    if run is None:
+        return "The run didn't start, or didn't end. See its output."
+    if run.status == "cancelled":
+        return run.error or "The run was cancelled."
+    return run.error
 
 
 def _case(suite: Element, name: str) -> Element:

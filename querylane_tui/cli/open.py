@@ -14,18 +14,18 @@ from querylane_tui.core.problems import BadRequest
 @environment_option
 @click.pass_context
 def command(
-    context: click.Context, place: Path | None, job: str | None, run: int | None, environment: str | None
+    context: click.Context, path: Path | None, job: str | None, run: int | None, environment: str | None
 ) -> None:
     """Open the app on the project in or above DIR. Given a data FILE, it offers a node that reads it."""
     before = context.find_root().params
     open_app(
-        place or before["folder"] or Path(), job=job or before["job"], run=run or before["run"], environment=environment
+        path or before["folder"] or Path(), job=job or before["job"], run=run or before["run"], environment=environment
     )
 
 
-def open_app(place: Path, *, job: str | None = None, run: int | None = None, environment: str | None = None) -> None:
+def open_app(path: Path, *, job: str | None = None, run: int | None = None, environment: str | None = None) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadRequest("The app needs a terminal (with ssh, add -t). For scripts, see `querylane-tui --help`.")
     from querylane_tui.app import launch
 
-    launch(place, job=job, run=run, environment=environment)
+    launch(path, job=job, run=run, environment=environment)

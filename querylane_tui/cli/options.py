@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def project_root(context: click.Context | None = None) -> Path:
-    """From `-C`, which may stand before or after the command, else from the working folder upwards."""
+    """Finds the project from `-C`, which may stand before or after the command, or else from the working folder."""
     context = context or click.get_current_context()
     return require_root(context.meta.get("folder") or context.find_root().params.get("folder") or Path())
 

@@ -29,15 +29,22 @@ def print_json(value: object) -> None:
 
 
 def width_of(text: str) -> int:
+    """Returns how many cells of a terminal the text takes."""
     if text.isascii():
         return len(text)
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else not unicodedata.combining(each) for each in text)
+    width = 0
+    for character in text:
+        if unicodedata.east_asian_width(character) in "WF":
+            width += 2
+        elif not unicodedata.combining(character):
+            width += 1
+    return width
 
 
 def print_table(
-    head: Sequence[str], rows: Sequence[Sequence[str]], *, right: Collection[int] = (), meaning: int | None = None
+    head: Sequence[str], rows: Sequence[Sequence[str]], *, right: Collection[int] = (), status_at: int | None = None
 ) -> None:
-    """The column at `meaning` holds a status, which is coloured."""
+    """Prints aligned columns. Those in `right` are aligned to the right, and the one at `status_at` is coloured."""
     cells = [[inert(cell) for cell in row] for row in (head, *rows)]
     widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["─" * width for width in widths])
@@ -45,6 +52,10 @@ def print_table(
         padded = []
         for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
             gap = " " * (width - width_of(cell))
-            text = coloured(cell, cell) if position == meaning else cell
-            padded.append(gap + text if position in right else text + gap)
+            if position == status_at:
+                cell = coloured(cell, cell)
+            if position in right:
+                padded.append(gap + cell)
+            else:
+                padded.append(cell + gap)
         click.echo("  ".join(padded).rstrip())

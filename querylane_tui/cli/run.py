@@ -98,7 +98,8 @@ def command(
     from querylane_tui.cli.summary import print_run
     from querylane_tui.core.run.request import RunRequest
 
-    if junit:  # first, so that a run that is refused or killed doesn't leave the last report standing
+    # Replace the last report first, so that a run that is refused or killed doesn't leave it standing.
+    if junit:
         write_report(junit, job, None)
     project = current_project()
     redact = project.environment(environment).redactor
@@ -123,7 +124,10 @@ def command(
         write_report(junit, job, run)
     code = _EXIT_CODES.get(run.status, failures.FAILED)
     try:
-        print_json(run) if as_json else print_run(run)
+        if as_json:
+            print_json(run)
+        else:
+            print_run(run)
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the run went
     if run.status == "cancelled":  # don't wait for a query that ignores its interrupt

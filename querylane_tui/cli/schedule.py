@@ -47,10 +47,16 @@ def command(job: str, after: str | None, count: int, as_json: bool) -> None:
             start = datetime.fromisoformat(after)
         else:
             start = datetime.now(UTC)
-        firings = [
-            each.isoformat() for each in rule.firings(start if start.tzinfo else start.replace(tzinfo=rule.zone), count)
-        ]
+        if start.tzinfo is None:
+            start = start.replace(tzinfo=rule.zone)
+        firings = [each.isoformat() for each in rule.firings(start, count)]
     except (ValueError, OverflowError, StopIteration):
         raise BadRequest("--after takes a time like 2027-01-04T06:00:00+01:00, with firings after it.") from None
-    click.echo(rule.in_words() + ("" if rule.enabled else ". It is disabled, so these won't happen"), err=True)
-    print_json(firings) if as_json else click.echo("\n".join(firings))
+    summary = rule.in_words()
+    if not rule.enabled:
+        summary += ". It is disabled, so these won't happen"
+    click.echo(summary, err=True)
+    if as_json:
+        print_json(firings)
+    else:
+        click.echo("\n".join(firings))

@@ -64,7 +64,12 @@ def command(
         except NodeError:  # a run may have replaced the result between our finding it and opening it
             table = _open(project, store, environment, job, node, run)
     with closing(table):
-        {"table": _print_table, "csv": _print_csv, "json": _print_json}["json" if as_json else format](table, limit)
+        if as_json or format == "json":
+            _print_json(table, limit)
+        elif format == "csv":
+            _print_csv(table, limit)
+        else:
+            _print_table(table, limit)
 
 
 def _open(
@@ -131,35 +136,36 @@ def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
 def _print_table(table: "Browser", limit: int | None) -> None:
     from querylane_tui.cli.output import print_table
 
-    rows = [
-        [
-            "NULL" if cell is None else cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 1] + "…"
-            for cell in row
-        ]
-        for batch in table.texts(_TABLE_ROWS if limit is None else limit)
-        for row in batch
-    ]
-    print_table(
-        [each.name for each in table.layout],
-        rows,
-        right={n for n, is_number in enumerate(table.numeric) if is_number},
-    )
+    if limit is None:
+        limit = _TABLE_ROWS
+    rows = [[_table_cell(cell) for cell in row] for batch in table.texts(limit) for row in batch]
+    numeric = {position for position, is_number in enumerate(table.numeric) if is_number}
+    print_table([column.name for column in table.layout], rows, right=numeric)
+    summary = counted(table.rows, "row")
     if len(rows) < table.rows:
-        more = f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
-    else:
-        more = ""
-    click.echo(f"\n{counted(table.rows, 'row')}{more}")
+        summary += f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
+    click.echo(f"\n{summary}")
+
+
+def _table_cell(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    if len(text) > _LONGEST_CELL:
+        return text[: _LONGEST_CELL - 1] + "…"
+    return text
 
 
 def _print_csv(table: "Browser", limit: int | None) -> None:
     header: list[Cells] = [tuple(each.name for each in table.layout)]
     for rows in chain([header], table.texts(limit)):
         text = "".join(",".join(map(_csv_cell, row)) + "\n" for row in rows)
-        sys.stdout.write(inert(text, lines=True) if sys.stdout.isatty() else text)
+        if sys.stdout.isatty():
+            text = inert(text, lines=True)
+        sys.stdout.write(text)
 
 
 def _csv_cell(text: str | None) -> str:
-    """Not the csv module's: it can't tell null from empty text."""
+    """Quotes a cell where it must be. The csv module isn't used, since it writes null and empty text alike."""
     if text is None:
         return ""
     if not text or _NEEDS_QUOTES.search(text):
@@ -168,8 +174,11 @@ def _csv_cell(text: str | None) -> str:
 
 
 def _print_json(table: "Browser", limit: int | None) -> None:
-    separator = "["
+    sys.stdout.write("[")
+    separator = ""
     for batch in table.json_rows(limit):
-        sys.stdout.write(separator + ",\n ".join(map(inert, batch) if sys.stdout.isatty() else batch))
+        if sys.stdout.isatty():
+            batch = [inert(row) for row in batch]
+        sys.stdout.write(separator + ",\n ".join(batch))
         separator = ",\n "
-    sys.stdout.write("[]\n" if separator == "[" else "]\n")
+    sys.stdout.write("]\n")

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import click
@@ -20,7 +21,7 @@ _ACTIONS = {
     "forget": ("NODE", [1]),
     "forget-quarantined": ("[NODE]", [0, 1]),
 }
-"""Each one's arguments, and how many there may be."""
+"""For each action, the usage of its arguments and how many of them there may be."""
 
 
 @click.command("state", short_help="Show or correct what a job has loaded and owes.")
@@ -77,14 +78,17 @@ def _act(job: "Job", environment: "Environment", store: "Store", action: str, *a
     if action == "move":
         old, new = arguments
         job.node(new)
-        if old in job.nodes or not rename_node(store, job.name, old, new):
-            raise BadRequest(f"{old} is still in the job." if old in job.nodes else f"Nothing is stored for {old}.")
+        if old in job.nodes:
+            raise BadRequest(f"{old} is still in the job.")
+        if not rename_node(store, job.name, old, new):
+            raise BadRequest(f"Nothing is stored for {old}.")
         return f"{new} goes on from where {old} was, in every environment."
     if action == "move-job":
         [old] = arguments
-        is_present = old in environment.project.job_names()
-        if is_present or not rename_job(store, old, job.name):
-            raise BadRequest(f"{old} is still a job." if is_present else f"Nothing is stored for a job {old}.")
+        if old in environment.project.job_names():
+            raise BadRequest(f"{old} is still a job.")
+        if not rename_job(store, old, job.name):
+            raise BadRequest(f"Nothing is stored for a job {old}.")
         return f"{job.name} goes on from where {old} was, in every environment."
     with corrections.opened_books(job, environment, store) as bookkeeper:
         if action == "set":
@@ -97,28 +101,28 @@ def _act(job: "Job", environment: "Environment", store: "Store", action: str, *a
 
 
 def _lines(job: str, summary: "Summary") -> list[str]:
-    sections = {
-        "Watermarks": [
-            f"{each.node}.{each.parameter} = {each.value}"
-            + (f", and the next run looks back to {each.reads_from}" if each.reads_from else "")
-            for each in summary.watermarks
-        ],
-        "Loaded files": [
-            f"{each.node}.{each.parameter}: {counted(len(each.files), 'file')}, the last {each.files[-1]}"
-            for each in summary.loaded_files
-        ],
-        "Owed": [
-            f"{each.export}: {counted(each.rows, 'row')} of {each.node}, {each.kind} in run {each.run} for {each.date}"
-            for each in summary.owed
-        ],
-        "Unfinished writes": [
-            f"{each.export}: {counted(each.rows, 'row')} for {each.date}"
-            + ("" if each.requests_accepted is None else f", {counted(each.requests_accepted, 'request')} accepted")
-            for each in summary.unfinished
-        ],
-        "Quarantined": [
-            f"{each.node}: {counted(each.rows, 'row')}. querylane-tui show {job} {each.show} --run {each.run}"
-            for each in summary.quarantined
-        ],
-    }
-    return [line for title, items in sections.items() if items for line in (title, *(f"  {item}" for item in items))]
+    sections: dict[str, list[str]] = defaultdict(list)
+    for mark in summary.watermarks:
+        line = f"{mark.node}.{mark.parameter} = {mark.value}"
+        if mark.reads_from:
+            line += f", and the next run looks back to {mark.reads_from}"
+        sections["Watermarks"].append(line)
+    for loaded in summary.loaded_files:
+        line = f"{loaded.node}.{loaded.parameter}: {counted(len(loaded.files), 'file')}, the last {loaded.files[-1]}"
+        sections["Loaded files"].append(line)
+    for debt in summary.owed:
+        rows = counted(debt.rows, "row")
+        sections["Owed"].append(f"{debt.export}: {rows} of {debt.node}, {debt.kind} in run {debt.run} for {debt.date}")
+    for write in summary.unfinished:
+        line = f"{write.export}: {counted(write.rows, 'row')} for {write.date}"
+        if write.requests_accepted is not None:
+            line += f", {counted(write.requests_accepted, 'request')} accepted"
+        sections["Unfinished writes"].append(line)
+    for held in summary.quarantined:
+        line = f"{held.node}: {counted(held.rows, 'row')}. querylane-tui show {job} {held.show} --run {held.run}"
+        sections["Quarantined"].append(line)
+    lines = []
+    for title, items in sections.items():
+        lines.append(title)
+        lines += [f"  {item}" for item in items]
+    return lines

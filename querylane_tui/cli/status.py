@@ -1,6 +1,11 @@
+from typing import TYPE_CHECKING
+
 import click
 
 from querylane_tui.cli.options import current_project, environment_option, folder_option, job_argument, json_option
+
+if TYPE_CHECKING:
+    from querylane_tui.core.run.staleness import NodeState
 
 
 @click.command("status", short_help="Show which results are valid, and why the others aren't.")
@@ -30,39 +35,40 @@ def command(job: str, environment: str | None, as_json: bool) -> None:
         raise InvalidProject(*loaded.problems)
     with Store(project.root) as store:
         states = node_states(loaded, project.environment(environment), store)
-    nodes = {}
-    rows = []
-    for name, state in states.items():
-        published = state.published
-        failure = state.failure
-        report = published.report if published else None
-        nodes[name] = {
-            "state": state.state,
-            "reason": state.reason,
-            "run": published.run if published else None,
-            "warnings": report.warnings if report else 0,
-            "messages": report.messages if report else [],
-            "messages_omitted": report.messages_omitted if report else 0,
-            "last_failure": {"run": failure.run, "error": failure.report.error} if failure else None,
-        }
-        counts = ""
-        if report:
-            counts = ", ".join(f"{output.rows:,}" for output in report.outputs.values())
-        if failure:
-            why = f"{state.reason}: {failure.report.error}".split("\n")[0]
-        else:
-            why = state.reason or ""
-        rows.append(
-            [
-                name,
-                state.state,
-                str(published.run) if published else "",
-                counts,
-                str(nodes[name]["warnings"] or ""),
-                why,
-            ]
-        )
     if as_json:
-        print_json({"nodes": nodes})
+        print_json({"nodes": {name: _as_json(state) for name, state in states.items()}})
     else:
-        print_table(["node", "state", "run", "rows", "warnings", "why"], rows, right={2, 3, 4}, meaning=1)
+        rows = [_as_row(name, state) for name, state in states.items()]
+        print_table(["node", "state", "run", "rows", "warnings", "why"], rows, right={2, 3, 4}, status_at=1)
+
+
+def _as_json(state: "NodeState") -> dict[str, object]:
+    facts: dict[str, object] = {
+        "state": state.state,
+        "reason": state.reason,
+        "run": None,
+        "warnings": 0,
+        "messages": [],
+        "messages_omitted": 0,
+        "last_failure": None,
+    }
+    if state.published:
+        report = state.published.report
+        facts["run"] = state.published.run
+        facts["warnings"] = report.warnings
+        facts["messages"] = report.messages
+        facts["messages_omitted"] = report.messages_omitted
+    if state.failure:
+        facts["last_failure"] = {"run": state.failure.run, "error": state.failure.report.error}
+    return facts
+
+
+def _as_row(name: str, state: "NodeState") -> list[str]:
+    why = state.reason or ""
+    if state.failure:
+        why = f"{state.reason}: {state.failure.report.error}".split("\n")[0]
+    if not state.published:
+        return [name, state.state, "", "", "", why]
+    report = state.published.report
+    counts = ", ".join(f"{output.rows:,}" for output in report.outputs.values())
+    return [name, state.state, str(state.published.run), counts, str(report.warnings or ""), why]

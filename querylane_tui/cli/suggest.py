@@ -45,8 +45,9 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
         )
     if as_json:
         print_json([{"check": each.table, "evidence": each.evidence} for each in found])
-    elif not found:
+        return
+    if not found:
         click.echo(NOTHING_TO_SUGGEST, err=True)
-    for each in () if as_json else found:
+    for each in found:
         header = f"[[nodes.{tomlkit.key(node).as_string()}.checks]]"
         click.echo(inert(f"{header}  # {inert(each.evidence)}\n{tomlkit.dumps(each.table)}", lines=True))

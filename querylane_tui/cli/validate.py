@@ -36,7 +36,6 @@ def command(job: str | None, code_only: bool, environment: str | None, as_json: 
         click.echo(inert("\n".join(map(str, problems)), lines=True) or "No problems.")
     if problems:
         click.echo(counted(len(problems), "problem"), err=True)
-    if problems:
         return BAD_USAGE
     return 0
 
@@ -49,11 +48,13 @@ def _problems(job: str | None, environment: str | None, *, look_outside: bool) -
     chosen = project.environment(environment)
     loader = JobLoader(project.root)
     problems = []
-    for name in [project.require_job(job)] if job else project.job_names():
+    names = [project.require_job(job)] if job else project.job_names()
+    for name in names:
         problems += find_problems(loader.load(name), chosen, look_outside=look_outside)
     if not job:
         for name in project.overrides:
             project.environment(name)  # raises for a mistake in its connections
         problems += [problem for script in loader.unused_templates() for problem in script.problems]
-        problems += [problem for broken in chosen.broken.values() for problem in broken if look_outside]
+        if look_outside:
+            problems += [problem for broken in chosen.broken.values() for problem in broken]
     return redacted(problems, chosen)

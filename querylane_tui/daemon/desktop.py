@@ -13,8 +13,10 @@ from querylane_tui.store.state import Store
 
 CLICKED = "default"
 _TERMINALS = {
-    **dict.fromkeys(["xdg-terminal-exec"], ()),
-    **dict.fromkeys(["x-terminal-emulator", "konsole", "alacritty"], ("-e",)),
+    "xdg-terminal-exec": (),
+    "x-terminal-emulator": ("-e",),
+    "konsole": ("-e",),
+    "alacritty": ("-e",),
     "gnome-terminal": ("--",),
     "xfce4-terminal": ("-x",),
     "kitty": (),
@@ -32,59 +34,44 @@ def has_desktop() -> bool:
 
 
 def notifying_commands(root: Path, notice: Notice, platform: str = sys.platform) -> list[list[str]]:
-    """The best first. One that prints CLICKED has seen a click."""
-    body = f"Job {notice.body}"  # so that it can't start like an option, which some of these would take it for
+    """Returns the commands to try, the best first. A command that prints CLICKED has seen a click."""
+    # Some of these programs would take a body that starts with a dash for an option.
+    body = f"Job {notice.body}"
+    last_resort = [sys.executable, "-c", _PLYER, notice.title, body]
     if platform == "darwin":
-        click = shlex.join(
-            [sys.executable, "-m", "querylane_tui.daemon.desktop", str(root), notice.job, str(notice.run)]
-        )
-        script = [
-            "-e",
-            "on run argv",
-            "-e",
-            "display notification (item 2 of argv) with title (item 1 of argv)",
-            "-e",
-            "end run",
+        on_click = [sys.executable, "-m", "querylane_tui.daemon.desktop", str(root), notice.job, str(notice.run)]
+        display = _osascript("display notification (item 2 of argv) with title (item 1 of argv)")
+        return [
+            ["terminal-notifier", "-title", notice.title, "-message", body, "-execute", shlex.join(on_click)],
+            [*display, notice.title, body],
+            last_resort,
         ]
-        commands = [
-            ["terminal-notifier", "-title", notice.title, "-message", body, "-execute", click],
-            ["osascript", *script, notice.title, body],
-        ]
-    else:
-        words = [
-            "--",
-            notice.title,
-            html.escape(body, quote=False).replace("\\", "\\\\"),
-        ]  # it reads markup and escapes
-        commands = [
-            ["notify-send", "-a", "querylane-tui", *actions, *words] for actions in (["-A", f"{CLICKED}=Open"], [])
-        ]
-    return [*commands, [sys.executable, "-c", _PLYER, notice.title, body]]
+    # notify-send reads markup and backslash escapes in the body.
+    words = ["--", notice.title, html.escape(body, quote=False).replace("\\", "\\\\")]
+    notify_send = ["notify-send", "-a", "querylane-tui"]
+    return [[*notify_send, "-A", f"{CLICKED}=Open", *words], [*notify_send, *words], last_resort]
 
 
 def terminal_command(command: list[str], platform: str = sys.platform) -> list[str] | None:
     if platform == "darwin":
         tell = 'tell application "Terminal" to'
-        return [
-            "osascript",
-            "-e",
-            "on run argv",
-            "-e",
-            f"{tell} do script (item 1 of argv)",
-            "-e",
-            f"{tell} activate",
-            "-e",
-            "end run",
-            shlex.join(command),
-        ]
+        return [*_osascript(f"{tell} do script (item 1 of argv)", f"{tell} activate"), shlex.join(command)]
     for name in filter(None, [os.environ.get("TERMINAL"), *_TERMINALS]):
         if shutil.which(name):
             return [name, *_TERMINALS.get(Path(name).name, ("-e",)), *command]
     return None
 
 
+def _osascript(*statements: str) -> list[str]:
+    """Returns the start of a command that runs AppleScript statements. What follows it becomes their `argv`."""
+    command = ["osascript"]
+    for line in ("on run argv", *statements, "end run"):
+        command += ["-e", line]
+    return command
+
+
 def open_run(root: Path, job: str, run: int) -> bool:
-    """In the app that is open, else in a new terminal. False if there is neither."""
+    """Shows a run in the app that is open, or else in a new terminal. Returns False if there is neither."""
     with Store(root) as store:
         if store.presence.ask_an_app_to_open(run):
             return True

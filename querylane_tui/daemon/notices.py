@@ -27,6 +27,6 @@ def notice_of(run: Run) -> Notice | None:
     if not causes:
         return None
     cause = " ".join(causes[0].split())
-    return Notice(
-        title, inert(f"{run.job}: {cause[:_LONGEST_CAUSE]}{'…' * (len(cause) > _LONGEST_CAUSE)}"), run.job, run.id
-    )
+    if len(cause) > _LONGEST_CAUSE:
+        cause = cause[:_LONGEST_CAUSE] + "…"
+    return Notice(title, inert(f"{run.job}: {cause}"), run.job, run.id)

@@ -43,7 +43,7 @@ class Notifiers:
         self._on_screen: dict[str, asyncio.Task[None]] = {}
 
     def send(self, project: str, notice: Notice) -> bool:
-        """Returns at once, with whether the user wants notifications."""
+        """Starts the deliveries without waiting for them. Returns whether the user wants notifications."""
         try:
             self._settings = load_preferences().notifications
         except InvalidProject as invalid:
@@ -60,7 +60,8 @@ class Notifiers:
                 "run": notice.run,
             }
             self._start("The command", notice, _call(settings.command, to_json(told)))
-        if settings.urls:  # on stdin, since a URL holds its secret and a command line is public
+        if settings.urls:
+            # The URLs go on stdin, since they hold secrets and a command line is public.
             self._start(
                 "apprise",
                 notice,
@@ -68,7 +69,8 @@ class Notifiers:
             )
         if desktop.has_desktop():
             earlier = self._on_screen.get(notice.job)
-            if earlier:  # one process a job waits for a click, however many runs fail
+            # However many runs of a job fail, only one process waits for a click.
+            if earlier:
                 earlier.cancel()
             self._on_screen[notice.job] = self._start("The desktop", notice, self._show(notice))
         return True
@@ -111,7 +113,7 @@ class Notifiers:
 
 
 async def _call(command: Sequence[str], given: bytes, seconds: float | None = None) -> str:
-    """What the command printed. Raises _Undelivered."""
+    """Runs a command, and returns what it printed. Raises _Undelivered."""
     pipe = asyncio.subprocess.PIPE
     try:
         child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0)

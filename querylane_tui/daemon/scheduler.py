@@ -27,9 +27,9 @@ from querylane_tui.store.state import Store
 STDOUT = 1
 LOOK_EVERY_SECONDS = 1.0
 SECONDS_TO_FINISH = 5.0
-"""After SIGTERM, before runs are cancelled; with the cancelling, it fits the ten seconds that a container is given."""
+"""How long runs may go on after SIGTERM. With the time to cancel them, it fits the ten seconds that a container gets."""
 SECONDS_TO_OBEY = 3.0
-"""After a cancel or a timeout, before the run's process is killed."""
+"""How long a run has to end after a cancel or a timeout, before its process is killed."""
 
 
 class Daemon:
@@ -43,7 +43,7 @@ class Daemon:
         self._stopping = asyncio.Event()
 
     async def serve(self) -> None:
-        """Until SIGTERM or SIGINT. Raises StoreError if the project is moved away meanwhile."""
+        """Runs the schedules until SIGTERM or SIGINT. Raises StoreError if the project is moved away meanwhile."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         self._store.log.echo = STDOUT
@@ -102,11 +102,10 @@ class Daemon:
             )
         else:
             timeout = seconds_in(rule.timeout) if rule.timeout else None
-            started, end = await self._follow(
-                RunRequest(
-                    job=job, environment=rule.environment, trigger="schedule", date=rule.day_of(due), timeout=timeout
-                )
+            request = RunRequest(
+                job=job, environment=rule.environment, trigger="schedule", date=rule.day_of(due), timeout=timeout
             )
+            started, end = await self._follow(request)
             if isinstance(end, RunFinished):
                 run = end.run
             elif started:
@@ -117,7 +116,8 @@ class Daemon:
         self._announce(run)
 
     async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
-        self._processes[request.job] = process = RunProcess(self._root, log_to=STDOUT)
+        process = RunProcess(self._root, log_to=STDOUT)
+        self._processes[request.job] = process
         process.begin(request)
         started = None
         last_resort = None
@@ -146,20 +146,15 @@ class Daemon:
             level = "warning"
         else:
             level = "error"
-        self.say(
-            level,
-            notice.body if notice else f"{run.job}: {run.error or run.status}",
-            job=run.job,
-            run=run.id,
-            status=run.status,
-        )
+        message = notice.body if notice else f"{run.job}: {run.error or run.status}"
+        self.say(level, message, job=run.job, run=run.id, status=run.status)
         wanted = None
         if notice and self._notifiers.send(self._project.name, notice):
             wanted = notice
         self._store.schedules.announce(run.job, run.id, wanted)
 
     def _announce_unseen_ends(self) -> None:
-        """Of a run that outlived the last daemon, or died with it."""
+        """Announces how a run ended that outlived the last daemon, or died with it."""
         for job, remembered in self._store.schedules.all().items():
             scheduled = (
                 run
@@ -175,7 +170,10 @@ class Daemon:
             self._project = load_project(self._root)
 
     async def _give_up(self) -> None:
-        """It doesn't follow the project, which may now be an old copy beside a new one that has its own daemon."""
+        """Stops for good.
+
+        The moved project isn't followed, since it may be an old copy beside one with its own daemon.
+        """
         cause = (
             f"The daemon has stopped, since {self._store.folder} was moved or deleted."
             " Start it again where the project is now; missed runs are then made up."

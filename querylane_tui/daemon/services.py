@@ -22,13 +22,15 @@ class Service:
 
 
 def service_for(root: Path, variables: list[str], platform: str = sys.platform) -> Service:
-    """`variables` are the environment variables that the project's connections need."""
+    """Returns the service for this platform. `variables` are the environment variables that the connections need."""
     slug = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-").lower()
     name = f"querylane-{slug}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:6]}"
     needed = ""
     if variables:
         needed = f" This project needs: {', '.join(variables)}."
-    return (_launchd if platform == "darwin" else _systemd)(root, name, needed)
+    if platform == "darwin":
+        return _launchd(root, name, needed)
+    return _systemd(root, name, needed)
 
 
 def _systemd(root: Path, name: str, needed: str) -> Service:
@@ -70,8 +72,6 @@ def _launchd(root: Path, name: str, needed: str) -> Service:
         "RunAtLoad": True,
         "KeepAlive": True,
         "ExitTimeOut": 30,
-    }
-    agent |= {
         "EnvironmentVariables": {"PATH": os.environ.get("PATH", os.defpath)},
         "StandardErrorPath": str(root / STATE_FOLDER / "daemon.err"),
     }

@@ -15,7 +15,7 @@ from querylane_tui.core.project.loader import read_job_settings
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.store.errors import StoreError
-from querylane_tui.store.schedules import ScheduleBook
+from querylane_tui.store.schedules import ScheduleBook, ScheduleState
 
 Say = Callable[..., None]
 CLOCK_SLACK = timedelta(minutes=5)
@@ -23,15 +23,19 @@ CLOCK_SLACK = timedelta(minutes=5)
 
 
 class RuleTrigger(BaseTrigger):  # type: ignore[misc]
-    """APScheduler's own cron counts weekdays from Monday, needs both day fields, and fires twice when clocks go back."""
+    """A schedule as a trigger.
+
+    APScheduler's own cron counts weekdays from Monday, needs both day fields to match, and fires twice when clocks go
+    back.
+    """
 
     def __init__(self, rule: Schedule) -> None:
         self.rule = rule
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
-        return self.rule.next_after(max(previous_fire_time or now, now)).astimezone(
-            UTC
-        )  # so what was missed is one run
+        # Counting from now turns any number of missed firings into one run.
+        start = max(previous_fire_time or now, now)
+        return self.rule.next_after(start).astimezone(UTC)
 
 
 class Timetable:
@@ -55,33 +59,46 @@ class Timetable:
             remembered = self._book.all()
             for job in remembered.keys() - stamps.keys():
                 self._adopt(job, None, None)
-            for job in (job for job, stamp in stamps.items() if self._stamps.get(job, "unseen") != stamp):
-                known = remembered.get(job)
-                last_good = None
-                if known:
-                    last_good = Schedule.model_validate_json(known.rule)
-                settings = read_job_settings(self._root, job)
-                for problem in settings.problems[:1]:
-                    self._say("error", f"{problem}{' Its last good schedule stays.' * bool(known)}", job=job)
-                rule = last_good if settings.problems else settings.schedule
-                unchanged = known and last_good and rule and rule.timing == last_good.timing
-                self._adopt(job, rule, datetime.fromisoformat(known.since) if known and unchanged else None)
+            for job, stamp in stamps.items():
+                if job not in self._stamps or self._stamps[job] != stamp:
+                    self._read_again(job, remembered.get(job))
             self._stamps = stamps
         self._follow_the_clock_back()
-        self._scheduler.wakeup()  # its timer doesn't count the time that the machine slept
+        # APScheduler's timer doesn't count the time that the machine slept.
+        self._scheduler.wakeup()
 
     def stop(self) -> None:
         self._scheduler.pause()
 
+    def _read_again(self, job: str, known: ScheduleState | None) -> None:
+        """Adopts the schedule in a job's file. If the file has a mistake, the last good schedule stays."""
+        last_good = None
+        if known:
+            last_good = Schedule.model_validate_json(known.rule)
+        settings = read_job_settings(self._root, job)
+        rule = settings.schedule
+        if settings.problems:
+            rule = last_good
+            message = str(settings.problems[0])
+            if last_good:
+                message += " Its last good schedule stays."
+            self._say("error", message, job=job)
+        # A schedule whose timing hasn't changed goes on from its last firing, so that a missed one is made up.
+        since = None
+        if known and last_good and rule and rule.timing == last_good.timing:
+            since = datetime.fromisoformat(known.since)
+        self._adopt(job, rule, since)
+
     def _follow_the_clock_back(self) -> None:
         now = datetime.now(UTC)
-        for job, rule in self.rules.items() if now < self._last_look else ():
-            due = self._unless_too_far(job, rule, self._scheduler.get_job(job).next_run_time)
-            self._scheduler.modify_job(job, next_run_time=due.astimezone(UTC))
+        if now < self._last_look:
+            for job, rule in self.rules.items():
+                due = self._unless_too_far(job, rule, self._scheduler.get_job(job).next_run_time)
+                self._scheduler.modify_job(job, next_run_time=due.astimezone(UTC))
         self._last_look = now
 
     def _unless_too_far(self, job: str, rule: Schedule, due: datetime) -> datetime:
-        """A time that was worked out while the clock was ahead would keep the job waiting until it has caught up."""
+        """Returns `due`, or the next firing from now if `due` was worked out while the clock was ahead."""
         now = datetime.now(UTC)
         if due.timestamp() <= rule.next_after(now + CLOCK_SLACK).timestamp():
             return due
@@ -119,7 +136,10 @@ class Timetable:
         return fire
 
     def _was_made(self, job: str, due: datetime, now: datetime) -> bool:
-        """When a clock that was behind is put right, a firing that is over seems to have been missed."""
+        """Says whether a firing has happened.
+
+        After a slow clock is put right, such a firing looks like a missed one.
+        """
         with suppress(StoreError):  # the firing itself will report that
             known = self._book.all().get(job)
             if known:

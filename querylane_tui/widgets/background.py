@@ -70,7 +70,7 @@ class Background:
             self._thread.join(wait)
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
+        for job in iter(self._jobs.get, None):
             job()
 
 

@@ -1,5 +1,6 @@
 """The Chart tab: lines and points in braille dots, bars in blocks."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
 _FILLS = "█▒░▓"
+_EMPTY_BRAILLE = 0x2800
 _DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
+"""The bit of each dot of a braille character, which is two dots wide and four high."""
+Point = tuple[float, float]
 
 
 class ChartView(Listing):
@@ -29,9 +33,8 @@ class ChartView(Listing):
     def draw(self, plot: "Plot") -> None:
         self._plot = plot
         if plot.bars:
-            self.show(
-                [Entry(line) for line in _bars(plot, self.size.width - 1)], self.cursor if self.has_focus else None
-            )
+            cursor = self.cursor if self.has_focus else None
+            self.show([Entry(line) for line in _bars(plot, self.size.width - 1)], cursor)
         elif any(plot.points):
             self.show([Entry(line, selectable=False) for line in _dots(plot, self.size.width, self.size.height)])
         else:
@@ -43,9 +46,9 @@ class ChartView(Listing):
 
 
 def _legend(plot: "Plot", marks: str) -> Text:
-    parts: list[Part] = [
-        (f"{marks[n % len(marks)]} {name}  ", _COLOURS[n % len(_COLOURS)]) for n, name in enumerate(plot.names)
-    ]
+    parts: list[Part] = []
+    for series, name in enumerate(plot.names):
+        parts.append((f"{marks[series % len(marks)]} {name}  ", _colour(series)))
     return text(*parts, (plot.remark, "dim"))
 
 
@@ -56,15 +59,24 @@ def _bars(plot: "Plot", width: int) -> Iterator[Text]:
     low = min(0, *values)
     high = max(0, *values)
     label_width = min(max(text(label).cell_len for label, _ in plot.bars), width // 3)
-    room = max(width - label_width - max(len(number_label(value)) for value in values) - 2, 1)
-    span = high / 2 - low / 2 or 1  # halves, so that the widest doubles don't overflow
+    number_width = max(len(number_label(value)) for value in values)
+    room = max(width - label_width - number_width - 2, 1)
+    # Work in halves, since the distance between the widest doubles would overflow.
+    span = (high / 2 - low / 2) or 1
+
+    def position(value: float) -> int:
+        return round((value / 2 - low / 2) / span * room)
+
     yield _legend(plot, _FILLS)
     for label, row in plot.bars:
-        for n, value in enumerate(row):
-            start, end = (round((each / 2 - low / 2) / span * room) for each in sorted((0, value)))
-            bar = _FILLS[n % len(_FILLS)] * (end - start) or ("▏" if value else "")
-            name = fitted(text("" if n else label), label_width, right=True)
-            yield text(name, " " * (start + 1), (bar, _COLOURS[n % len(_COLOURS)]), (f" {number_label(value)}", "dim"))
+        for series, value in enumerate(row):
+            start = position(min(0, value))
+            end = position(max(0, value))
+            bar = _FILLS[series % len(_FILLS)] * (end - start)
+            if value and not bar:
+                bar = "▏"
+            name = fitted(text(label if series == 0 else ""), label_width, right=True)
+            yield text(name, " " * (start + 1), (bar, _colour(series)), (f" {number_label(value)}", "dim"))
 
 
 def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
@@ -79,29 +91,47 @@ def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
     ticks = {row: number_label(y_high - (y_high - y_low) * row / (rows - 1)) for row in (0, (rows - 1) // 2, rows - 1)}
     margin = max(map(len, ticks.values()))
     columns = max(width - margin - 2, 2)
-    cells: dict[tuple[int, int], tuple[int, int]] = {}
-    for number, series in reversed(list(enumerate(plot.points))):
-        dots = [
-            (
-                (x - x_low) / (x_high - x_low or 1) * (columns * 2 - 1),
-                (y_high - y) / (y_high - y_low or 1) * (rows * 4 - 1),
-            )
-            for x, y in series
-        ]
-        for (x0, y0), (x1, y1) in pairwise(dots[:]) if plot.kind == "line" else ():
-            steps = int(max(abs(x1 - x0), abs(y1 - y0))) + 1
-            dots += [(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps) for step in range(1, steps)]
+
+    def in_dots(x: float, y: float) -> Point:
+        across = (x - x_low) / (x_high - x_low or 1)
+        down = (y_high - y) / (y_high - y_low or 1)
+        return across * (columns * 2 - 1), down * (rows * 4 - 1)
+
+    bits: dict[tuple[int, int], int] = defaultdict(int)
+    colours: dict[tuple[int, int], str] = {}
+    # The first series is drawn last, so that a character which several series share has its colour.
+    for series, points in reversed(list(enumerate(plot.points))):
+        dots = [in_dots(x, y) for x, y in points]
+        if plot.kind == "line":
+            dots += _dots_between(dots)
         for x, y in dots:
-            (column, across) = divmod(round(x), 2)
-            (row, down) = divmod(round(y), 4)
-            cells[row, column] = (cells.get((row, column), (0, 0))[0] | _DOTS[across][down], number)
+            column, across = divmod(round(x), 2)
+            row, down = divmod(round(y), 4)
+            bits[row, column] |= _DOTS[across][down]
+            colours[row, column] = _colour(series)
     yield _legend(plot, "●")
     for row in range(rows):
-        line = text((f"{ticks.get(row, ''):>{margin}} {'┤' if row in ticks else '│'}", "dim"))
+        axis = "┤" if row in ticks else "│"
+        line = text((f"{ticks.get(row, ''):>{margin}} {axis}", "dim"))
         for column in range(columns):
-            bits, number = cells.get((row, column), (0, 0))
-            line.append(chr(0x2800 + bits) if bits else " ", _COLOURS[number % len(_COLOURS)] if bits else None)
+            if (row, column) in bits:
+                line.append(chr(_EMPTY_BRAILLE + bits[row, column]), colours[row, column])
+            else:
+                line.append(" ")
         yield line
     first = text((plot.x_label(x_low), "dim"))
     last = text((plot.x_label(x_high), "dim"))
     yield text(" " * (margin + 2), fitted(first, columns - last.cell_len), last)
+
+
+def _dots_between(points: list[Point]) -> list[Point]:
+    """Returns the dots that join each point to the next with a straight line."""
+    dots = []
+    for (x0, y0), (x1, y1) in pairwise(points):
+        steps = int(max(abs(x1 - x0), abs(y1 - y0))) + 1
+        dots += [(x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps) for step in range(1, steps)]
+    return dots
+
+
+def _colour(series: int) -> str:
+    return _COLOURS[series % len(_COLOURS)]

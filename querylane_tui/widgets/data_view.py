@@ -1,7 +1,7 @@
 """The Data tab, and the open result that Columns and Chart read too."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -21,7 +21,15 @@ from querylane_tui.widgets.theme import status, text
 T = TypeVar("T")
 DataSource = tuple[Results, StoredTable]
 _NOTICEABLE_SECONDS = 0.4
-_Opening = tuple[list[tuple[str, str]], list[bool], int, int, Page]
+
+
+class _FirstPage(NamedTuple):
+    columns: list[tuple[str, str]]
+    numeric: list[bool]
+    rows: int
+    total: int
+    """The number of rows without the filters."""
+    page: Page
 
 
 class DataView(Vertical):
@@ -46,7 +54,8 @@ class DataView(Vertical):
         self._above = Line()
         self._below = Line()
         self._background = Background(self)
-        self._browser: Browser | None = None  # the thread's; we only interrupt it
+        # This belongs to the background thread. The screen's thread only interrupts it.
+        self._browser: Browser | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self._above, self.grid, self._below)
@@ -97,38 +106,32 @@ class DataView(Vertical):
         self.asked = arrangement
         shown = self.arrangement
 
-        def work(browser: Browser) -> _Opening:
+        def work(browser: Browser) -> _FirstPage:
             try:
                 browser.arrange(arrangement)
             except NodeError:
                 browser.arrange(shown)  # one that was asked for in between may have taken effect
                 raise
             page = browser.page(range(PAGE_ROWS), range(PAGE_COLUMNS))
-            return (
-                [(each.name, each.type) for each in browser.layout],
-                browser.numeric,
-                browser.rows,
-                browser.total,
-                page,
-            )
+            columns = [(each.name, each.type) for each in browser.layout]
+            return _FirstPage(columns, browser.numeric, browser.rows, browser.total, page)
 
-        def then(found: _Opening) -> None:
-            self.columns, numeric, rows, total, page = found
+        def then(found: _FirstPage) -> None:
+            self.columns = found.columns
             names = [name for name, _ in self.columns]
             if arrangement.sort is not None:
                 names[arrangement.sort] += " ▼" if arrangement.descending else " ▲"
-            self.grid.reset(names, numeric, rows, page, keep_column=self.loaded)
+            self.grid.reset(names, found.numeric, found.rows, found.page, keep_column=self.loaded)
             self.arrangement = arrangement
             self.loaded = True
             self._is_waiting = False
             filters = " and ".join(
                 filter(None, [arrangement.text and f"containing {arrangement.text}", arrangement.condition])
             )
+            self.selection_in_words = ""
             if filters:
-                self.selection_in_words = f"{rows:,} of {counted(total, 'row')}: {filters}"
-            else:
-                self.selection_in_words = ""
-            self._below.show(text(status("info", self.selection_in_words)) if filters else None)
+                self.selection_in_words = f"{found.rows:,} of {counted(found.total, 'row')}: {filters}"
+            self._below.show(text(status("info", self.selection_in_words)))
             self.post_message(self.Changed())
 
         def failed(error: str) -> None:
@@ -158,7 +161,8 @@ class DataView(Vertical):
 
     def _opened(self, source: DataSource) -> Browser:
         if self._browser is None:
-            self._browser = source[0].browse(source[1])
+            results, table = source
+            self._browser = results.browse(table)
         return self._browser
 
     def _close(self) -> None:

@@ -18,30 +18,33 @@ class FormField:
     text: str = ""
     help: str = ""
     choices: Mapping[str, str] | None = None
-    """If it is one of a few: their texts and labels."""
+    """For a field with a few fixed values, the label of each."""
     suggest: Callable[[str], Sequence[str]] | None = None
-    """From the word being typed."""
+    """Returns suggestions for the word that is being typed."""
     many: bool = False
     """Whether it is a list, with commas."""
     hidden_text: bool = False
     read: Callable[[str], Any] = field(default=str)
-    """Its value from its text, which isn't empty. Raises ValueError."""
+    """Turns the field's text, which is never empty here, into its value. Raises ValueError."""
 
 
 def split_list(text: str) -> list[str]:
-    return [
-        item.rstrip() if f'"{item}"' not in text else item
-        for item in next(csv.reader([text], skipinitialspace=True), [])
-        if item.strip()
-    ]
+    items = []
+    for item in next(csv.reader([text], skipinitialspace=True), []):
+        # Spaces count only inside quotes.
+        if f'"{item}"' not in text:
+            item = item.rstrip()
+        if item.strip():
+            items.append(item)
+    return items
 
 
 def as_text(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(
-            as_text(item) if isinstance(item, dict) and len(value) == 1 else f"{key} = {as_text(item)}"
-            for key, item in value.items()
-        )
+        items = list(value.values())
+        if len(items) == 1 and isinstance(items[0], dict):
+            return as_text(items[0])
+        return ", ".join(f"{key} = {as_text(item)}" for key, item in value.items())
     if isinstance(value, list):
         return ", ".join(map(_list_item, value))
     if isinstance(value, Decimal):
@@ -54,7 +57,7 @@ def as_text(value: Any) -> str:
 
 
 def shown_value(value: Any) -> Any:
-    """With each `{ var = "x" }` as the form spells it."""
+    """Returns a value with each `{ var = "x" }` in it spelt as the form spells it."""
     if isinstance(value, dict):
         if list(value) == ["var"]:
             return f"{{{{ var.{value['var']} }}}}"
@@ -70,7 +73,7 @@ def _list_item(value: Any) -> str:
 
 
 def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Collection[str] = ()) -> list[FormField]:
-    """A field for each setting that has a title."""
+    """Returns a field for each of a model's settings that has a title."""
     fields = []
     for name, info in model.model_fields.items():
         if info.title and name not in without:
@@ -84,7 +87,7 @@ def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Coll
 
 
 def read_fields(fields: Sequence[FormField], texts: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of the filled fields. An untouched one keeps its value exactly. Raises InvalidSettings."""
+    """Returns the values of the filled fields. An untouched field keeps its value exactly. Raises InvalidSettings."""
     values = {}
     for each in fields:
         text = texts[each.name]
@@ -107,8 +110,10 @@ def _suit_to_type(made: FormField, annotation: Any, *, required: bool, default: 
     origin = get_origin(annotation)
     if required:
         unset = {}
+    elif default is None:
+        unset = {"": "automatic"}
     else:
-        unset = {"": "automatic" if default is None else f"{as_text(default)} (default)"}
+        unset = {"": f"{as_text(default)} (default)"}
     if origin is Literal:
         made.choices = unset | {choice: choice for choice in get_args(annotation)}
     elif annotation is bool:

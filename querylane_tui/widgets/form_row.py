@@ -46,10 +46,15 @@ class Choice(Widget, can_focus=True):
         self._typed = ""
 
     def typed_towards(self, character: str) -> str:
-        """The choice that the letters typed so far begin; a letter that leads nowhere starts afresh."""
+        """Returns the choice that starts with the letters typed so far. A letter that leads nowhere starts afresh."""
         values = list(self.choices)
-        at = values.index(self.value)
-        for typed, start in ((self._typed + character.lower(), at + (not self._typed)), (character.lower(), at + 1)):
+        current = values.index(self.value)
+        letter = character.lower()
+        # A further letter may stay on the current choice, and a first letter moves on to the next that has it.
+        attempts = [(letter, current + 1)]
+        if self._typed:
+            attempts.insert(0, (self._typed + letter, current))
+        for typed, start in attempts:
             for value in values[start:] + values:
                 if self.choices[value].lower().startswith(typed):
                     self._typed = typed
@@ -90,7 +95,8 @@ class FormRow(Vertical):
         self._label = Line(fitted(text(field.label), label_width), classes="label")
         self._note = Line()
         self._options = Options(classes="driven")
-        self._note.styles.margin = self._options.styles.margin = (0, 0, 0, label_width)
+        for below in (self._note, self._options):
+            below.styles.margin = (0, 0, 0, label_width)
         self._complaint: str | None = None
         self._caution: str | None = None
 
@@ -118,22 +124,20 @@ class FormRow(Vertical):
         self._options.action_move(0 if self._options.cursor is not None else 1)
 
     def caution(self, caution: str | None) -> None:
-        """Something worth knowing that doesn't keep the form from being saved."""
+        """Shows a warning, which doesn't keep the form from being saved."""
         self._caution = caution
         self.redraw()
 
     def redraw(self) -> None:
         focused = self.screen.focused is self.control
-        if self._complaint or self._caution:
-            self._note.show(
-                text(
-                    status("error", f"✗ {self._complaint}")
-                    if self._complaint
-                    else status("warning", f"⚠ {self._caution}")
-                )
-            )
+        if self._complaint:
+            self._note.show(text(status("error", f"✗ {self._complaint}")))
+        elif self._caution:
+            self._note.show(text(status("warning", f"⚠ {self._caution}")))
+        elif focused:
+            self._note.show(text((self.field.help, "dim")))
         else:
-            self._note.show(text((self.field.help, "dim")) if focused else None)
+            self._note.show(None)
         entries = self._entries() if focused else []
         values = [entry.value for entry in entries]
         if isinstance(self.control, Choice):
@@ -172,39 +176,50 @@ class FormRow(Vertical):
         self._take_option()
 
     def on_key(self, event: events.Key) -> None:
-        key = event.key
-        control = self.control
-        if isinstance(control, Choice):
-            values = list(control.choices)
-            at = values.index(control.value)
-            if key in ("up", "left", "down", "right"):
-                self.fill(values[(at + (-1 if key in ("up", "left") else 1)) % len(values)])
-            elif event.is_printable:
-                self.fill(control.typed_towards(event.character or ""))
-            elif key == "enter":
-                self.post_message(self.Submitted())
-            else:
-                return
-        elif key == "down" and self._options.display:
-            self._options.action_move(1)
-        elif key == "up" and self._options.cursor:
-            self._options.action_move(-1)
-        elif key == "tab" and self._options.display:
-            if self._options.cursor is None and self._word:
-                if self._options.entries[0].value.lower().startswith(self._word.lower()):
-                    self._options.cursor = 0
-                else:
-                    self._options.cursor = None
-            if not self._take_option():
-                return
+        if isinstance(self.control, Choice):
+            is_taken = self._key_in_choice(self.control, event)
         else:
-            return
-        event.stop()
-        event.prevent_default()
+            is_taken = self._key_in_text(event.key)
+        if is_taken:
+            event.stop()
+            event.prevent_default()
+
+    def _key_in_choice(self, choice: Choice, event: events.Key) -> bool:
+        values = list(choice.choices)
+        current = values.index(choice.value)
+        if event.key in ("up", "left"):
+            self.fill(values[current - 1])
+        elif event.key in ("down", "right"):
+            self.fill(values[(current + 1) % len(values)])
+        elif event.is_printable:
+            self.fill(choice.typed_towards(event.character or ""))
+        elif event.key == "enter":
+            self.post_message(self.Submitted())
+        else:
+            return False
+        return True
+
+    def _key_in_text(self, key: str) -> bool:
+        options = self._options
+        if key == "down" and options.display:
+            options.action_move(1)
+            return True
+        if key == "up" and options.cursor:
+            options.action_move(-1)
+            return True
+        if key == "tab" and options.display:
+            word = self._word.lower()
+            if options.cursor is None and word and options.entries[0].value.lower().startswith(word):
+                options.cursor = 0
+            return self._take_option()
+        return False
 
     @property
     def _word(self) -> str:
-        return (self.text.rpartition(",")[2] if self.field.many else self.text).strip()
+        """The word that is being typed, which in a list is the last item."""
+        if self.field.many:
+            return self.text.rpartition(",")[2].strip()
+        return self.text.strip()
 
     def _entries(self) -> list[Entry]:
         if isinstance(self.control, Choice):
@@ -219,9 +234,11 @@ class FormRow(Vertical):
         if self.field.suggest:
             known = list(self.field.suggest(self._word))
         taken = split_list(self.text) if self.field.many else []
-        if self._word in known:  # a finished word: for a list, offer the next
+        # After a finished word, only a list has more to offer.
+        if self._word in known:
+            if not self.field.many:
+                return []
             word = ""
-            known = known if self.field.many else []
         matching = [each for each in known if word in each.lower() and each not in taken]
         return [
             Entry(text(each), each)
@@ -235,8 +252,10 @@ class FormRow(Vertical):
         self._options.cursor = None
         if self.field.many:
             items = split_list(self.text)
-            unfinished = self._word and self.field.suggest and self._word not in self.field.suggest(self._word)
-            value = as_text([*(items[:-1] if unfinished else items), value])
+            is_unfinished = self._word and self.field.suggest and self._word not in self.field.suggest(self._word)
+            if is_unfinished:
+                items = items[:-1]
+            value = as_text([*items, value])
         self.fill(value)
         return True
 

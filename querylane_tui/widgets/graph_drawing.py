@@ -9,29 +9,50 @@ _JOINS = {"ud": "│", "lr": "─", "ur": "╰", "ul": "╯", "udr": "├", "udl
 
 
 def graph_rows(job: Job) -> Iterator[tuple[str, str, str]]:
-    """For each node in run order: its name, and the drawing to the left and to the right of its own mark."""
+    """Yields, for each node in run order, its name and the drawing to the left and to the right of its mark."""
+    # Each lane carries one node down to its readers, or is free.
     lanes: list[str | None] = []
-    unread = {name: set(children) for name, children in job.children.items()}
-    for name, parents in ((name, job.parents[name]) for name in job.nodes):
-        sources = [lanes.index(parent) for parent in parents if parent in lanes]
+    readers_to_come = {name: set(children) for name, children in job.children.items()}
+    for name in job.nodes:
         above = list(lanes)
-        for lane in sources:
-            unread[above[lane] or ""].discard(name)
-            lanes[lane] = above[lane] if unread[above[lane] or ""] else None
-        free = [lane for lane in sources if lanes[lane] is None] or [
-            lane for lane, owner in enumerate(above) if owner is None
-        ]
-        own = min(free, default=len(lanes))
+        sources = []
+        for parent in job.parents[name]:
+            if parent in above:
+                lane = above.index(parent)
+                sources.append(lane)
+                readers_to_come[parent].discard(name)
+                if not readers_to_come[parent]:
+                    lanes[lane] = None
+        # A node continues a lane that ends at it, or else takes a free one, or else opens one.
+        ended = [lane for lane in sources if lanes[lane] is None]
+        free = [lane for lane, owner in enumerate(above) if owner is None]
+        own = min(ended or free, default=len(lanes))
         if own == len(lanes):
             lanes.append(None)
             above.append(None)
-        first = min([own, *sources])
-        last = max([own, *sources])
-        cells = []
-        for lane, owner in enumerate(lanes):
-            sides = "u" * bool(above[lane]) + "d" * bool(owner)
-            if lane in sources or not sides:  # a lane that only passes by crosses over the line
-                sides += "l" * (first < lane <= last) + "r" * (first <= lane < last)
-            cells.append(_JOINS.get(sides, " ") + ("─" if first <= lane < last else " "))
-        lanes[own] = name if unread[name] else None
+        cells = _cells(above, lanes, sources, own)
+        if readers_to_come[name]:
+            lanes[own] = name
         yield name, "".join(cells[:own]), "".join(cells[own:])[1:]
+
+
+def _cells(above: list[str | None], below: list[str | None], sources: list[int], own: int) -> list[str]:
+    """Draws each lane of one row, with a line across from the lanes in `sources` to the node's own."""
+    first = min([own, *sources])
+    last = max([own, *sources])
+    cells = []
+    for lane in range(len(below)):
+        sides = ""
+        if above[lane]:
+            sides += "u"
+        if below[lane]:
+            sides += "d"
+        # A lane that only passes by crosses over the line, without joining it.
+        if lane in sources or not sides:
+            if first < lane <= last:
+                sides += "l"
+            if first <= lane < last:
+                sides += "r"
+        gap = "─" if first <= lane < last else " "
+        cells.append(_JOINS.get(sides, " ") + gap)
+    return cells

@@ -22,6 +22,7 @@ _PAGES_KEPT = 40
 _WIDEST_COLUMN = 40
 _NARROWEST_PART = 7
 _GAP = 2
+_NULL = "∅ null"
 
 
 class Grid(ScrollView, can_focus=True):
@@ -53,7 +54,9 @@ class Grid(ScrollView, can_focus=True):
 
     def __init__(self, fetch: Callable[[range, range, Callable[[Page], None]], None]) -> None:
         super().__init__()
-        self.rows = self.row = self.column = 0
+        self.rows = 0
+        self.row = 0
+        self.column = 0
         self.names: Sequence[str] = ()
         self._fetch = fetch
         self._numeric: Sequence[bool] = ()
@@ -69,7 +72,10 @@ class Grid(ScrollView, can_focus=True):
         self.rows = rows
         self._pages = {}
         self._widths = [min(max(cell_len(name), 1), _WIDEST_COLUMN) for name in names]
-        self._leftmost, self.row, self.column = (self._leftmost, 0, self.column) if keep_column else (0, 0, 0)
+        self.row = 0
+        if not keep_column:
+            self._leftmost = 0
+            self.column = 0
         self.virtual_size = Size(0, rows + 1)
         self._arrived((0, 0), first_page)
         self.scroll_to(y=0, animate=False, immediate=True)
@@ -83,7 +89,8 @@ class Grid(ScrollView, can_focus=True):
         top = max(min(self.scroll_offset.y, self.row), self.row - max(self.size.height - 2, 0))
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         self._reveal_column()
-        self.post_message(self.Moved().set_sender(self))  # else it would stop at a parent that called us
+        # Without a sender of its own, the message would stop at a parent that called this method.
+        self.post_message(self.Moved().set_sender(self))
 
     def action_move(self, down: int, right: int) -> None:
         self.go_to(self.row + down, self.column + right)
@@ -97,14 +104,15 @@ class Grid(ScrollView, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and self.names:
-            x = offset.x - self._gutter
-            column = self._leftmost
-            while column < len(self.names) - 1 and (x := x - self._widths[column] - _GAP) >= 0:
-                column += 1
-            self.go_to(self.scroll_offset.y + offset.y - 1 if offset.y else self.row, column)
-            if event.chain > 1:
-                self.action_choose()
+        if not offset or not self.names:
+            return
+        row = self.row
+        is_on_the_header = offset.y == 0
+        if not is_on_the_header:
+            row = self.scroll_offset.y + offset.y - 1
+        self.go_to(row, self._column_at(offset.x))
+        if event.chain > 1:
+            self.action_choose()
 
     def render_line(self, y: int) -> Strip:
         row = self.scroll_offset.y + y - 1
@@ -112,27 +120,13 @@ class Grid(ScrollView, can_focus=True):
         style = self.rich_style
         if not self.names or (y and row >= self.rows):
             return Strip.blank(width, style)
-        line = text(
-            (f"{row + 1:>{self._gutter - 1}} " if y else ("‹" if self._leftmost else "").ljust(self._gutter), "dim")
-        )
-        for column in range(self._leftmost, len(self.names)):
-            if width - line.cell_len < min(self._widths[column] + 1, _NARROWEST_PART) and column > self._leftmost:
-                if y:
-                    line = line
-                else:
-                    line = text(fitted(line[:-1], width - 1), ("›", "dim"))
-                break
-            if y:
-                cell = self._cell(row, column)
-            else:
-                cell = text((self.names[column], "bold"))
-            cell = fitted(cell, self._widths[column], right=self._numeric[column])
-            if y and (row, column) == (self.row, self.column) and self.has_focus:
-                cell = Text(cell.plain, self.get_component_rich_style("grid--cursor"))
-            line = text(line, " ", cell, " ")
+        if y == 0:
+            line = self._header_line(width)
+        else:
+            line = self._row_line(row, width)
+            if row == self.row:
+                style = self.get_component_rich_style("grid--row")
         line.rstrip_end(width)
-        if y and row == self.row:
-            style = self.get_component_rich_style("grid--row")
         return draw(self, fitted(line, width), style)
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
@@ -142,6 +136,44 @@ class Grid(ScrollView, can_focus=True):
     @property
     def _gutter(self) -> int:
         return len(str(self.rows)) + 1
+
+    def _columns_in_view(self, width: int) -> range:
+        """Returns the columns to draw. The last may be cut short, unless too little of it would be left."""
+        room = width - self._gutter
+        for column in range(self._leftmost, len(self.names)):
+            needed = min(self._widths[column] + 1, _NARROWEST_PART)
+            if room < needed and column > self._leftmost:
+                return range(self._leftmost, column)
+            room -= self._widths[column] + _GAP
+        return range(self._leftmost, len(self.names))
+
+    def _header_line(self, width: int) -> Text:
+        more_on_the_left = "‹" if self._leftmost else ""
+        line = text((more_on_the_left.ljust(self._gutter), "dim"))
+        columns = self._columns_in_view(width)
+        for column in columns:
+            name = text((self.names[column], "bold"))
+            line = text(line, " ", fitted(name, self._widths[column], right=self._numeric[column]), " ")
+        if columns.stop < len(self.names):
+            line = text(fitted(line[:-1], width - 1), ("›", "dim"))
+        return line
+
+    def _row_line(self, row: int, width: int) -> Text:
+        line = text((f"{row + 1:>{self._gutter - 1}} ", "dim"))
+        for column in self._columns_in_view(width):
+            cell = fitted(self._cell(row, column), self._widths[column], right=self._numeric[column])
+            if (row, column) == (self.row, self.column) and self.has_focus:
+                cell = Text(cell.plain, self.get_component_rich_style("grid--cursor"))
+            line = text(line, " ", cell, " ")
+        return line
+
+    def _column_at(self, x: int) -> int:
+        right_edge = self._gutter
+        for column in range(self._leftmost, len(self.names)):
+            right_edge += self._widths[column] + _GAP
+            if x < right_edge:
+                return column
+        return len(self.names) - 1
 
     def _reveal_column(self) -> None:
         room = self.scrollable_content_region.width - self._gutter
@@ -158,17 +190,17 @@ class Grid(ScrollView, can_focus=True):
         key = (row // PAGE_ROWS, column // PAGE_COLUMNS)
         if key not in self._pages:
             self._pages[key] = None
-            rows, columns = (
-                range(index * size, (index + 1) * size)
-                for index, size in zip(key, (PAGE_ROWS, PAGE_COLUMNS), strict=True)
-            )
+            first_row = row - row % PAGE_ROWS
+            first_column = column - column % PAGE_COLUMNS
+            rows = range(first_row, first_row + PAGE_ROWS)
+            columns = range(first_column, first_column + PAGE_COLUMNS)
             self._fetch(rows, columns, lambda page: self._arrived(key, page))
         page = self._pages[key]
         if not page:
             return text(("…", "dim"))
         value = page[row % PAGE_ROWS][column % PAGE_COLUMNS]
         if value is None:
-            return text(("∅ null", "dim italic"))
+            return text((_NULL, "dim italic"))
         return text(value)
 
     def _arrived(self, key: tuple[int, int], page: Page) -> None:
@@ -176,8 +208,14 @@ class Grid(ScrollView, can_focus=True):
         for old in list(self._pages)[:-_PAGES_KEPT]:
             del self._pages[old]
         for column, values in enumerate(zip(*page, strict=True), key[1] * PAGE_COLUMNS):
-            widest = max(
-                6 if value is None else len(value) if value.isascii() else text(value).cell_len for value in values
-            )
+            widest = max(map(_width_of, values))
             self._widths[column] = max(self._widths[column], min(widest, _WIDEST_COLUMN))
         self._reveal_column()
+
+
+def _width_of(value: str | None) -> int:
+    if value is None:
+        return len(_NULL)
+    if value.isascii():
+        return len(value)
+    return text(value).cell_len

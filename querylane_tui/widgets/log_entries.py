@@ -14,7 +14,7 @@ RANKS = {"error": 2, "warning": 1}
 
 @dataclass(frozen=True)
 class LogLine:
-    """What a line is, and where Enter takes the user: to rows, else to a line of code, else to its whole text."""
+    """A line of the Log. Enter on it opens its rows if it has any, or else its line of code, or else its whole text."""
 
     level: str
     words: str
@@ -35,7 +35,7 @@ def problem_entries(problems: Sequence[Problem]) -> Iterator[Entry]:
 
 
 def report_entries(node: str, run: int, report: NodeReport, *, samples: int = 2) -> Iterator[Entry]:
-    """What went wrong comes first, as a small pane shows only the first lines."""
+    """Yields a report's lines. What went wrong comes first, since a small pane shows only the first lines."""
 
     def line(level: str, words: str, table: str | None = None, at: int | None = None) -> LogLine:
         return LogLine(level, words, node, run, table, at)
@@ -72,10 +72,8 @@ def sql_entries(report: NodeReport) -> Iterator[Entry]:
 
 
 def line_entry(line: LogLine) -> Entry:
-    lead = text(status("success" if line.level == "passed" else line.level, line.level.ljust(8)))
-    return Entry(
-        text(line.words, lines=True),
-        line,
-        text(("⏎ rows", "blue")) if line.table and line.level != "output" else None,
-        lead,
-    )
+    colour = "success" if line.level == "passed" else line.level
+    entry = Entry(text(line.words, lines=True), line, lead=text(status(colour, line.level.ljust(8))))
+    if line.table and line.level != "output":
+        entry.right = text(("⏎ rows", "blue"))
+    return entry

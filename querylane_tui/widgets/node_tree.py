@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
+from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
 from querylane_tui.store.records import NodeReport
 from querylane_tui.widgets.listing import Entry, Listing
@@ -34,44 +35,73 @@ PROJECT = Item("project")
 
 
 def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tuple[Part, Text]:
-    """A node's symbol, and what stands to the right of its name. `live` is what the latest run says of it."""
+    """Returns a node's symbol, and what stands to the right of its name. `live` has the latest run's reports."""
     state = view.states[node.name]
-    report = live.get(node.name)
-    meaning: str = state.state
-    if report and report.status != "success":
-        meaning = report.status
-    elif report is None and state.failure:
-        meaning = "failed"
-    elif report:
-        meaning = "valid"
+    meaning = _meaning(state, live.get(node.name))
     if (view.problems[node.name] or view.job.problems) and meaning != "running":
         return status("error", SYMBOLS["error"]), text(status("error", "invalid"))
-    shown = state.published.report if state.published else None
-    if report and report.started_at:
-        report = report
-    elif state.failure:
-        report = state.failure.report
-    else:
-        report = shown
-    if report and report.warnings:
-        badge = text(status("warning", f"⚠ {compact(report.warnings)}"))
-    else:
-        badge = Text()
+    report = _latest_report(state, live.get(node.name))
+    return status(meaning, SYMBOLS[meaning]), _remark(state, report, meaning)
+
+
+def _meaning(state: NodeState, live: NodeReport | None) -> str:
+    if live and live.status == "success":
+        return "valid"
+    if live:
+        return live.status
+    if state.failure:
+        return "failed"
+    return state.state
+
+
+def _latest_report(state: NodeState, live: NodeReport | None) -> NodeReport | None:
+    if live and live.started_at:
+        return live
+    execution = state.failure or state.published
+    if execution:
+        return execution.report
+    return None
+
+
+def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
+    if state.owed_rows and meaning != "running":
+        return text(status("warning", f"owed {compact(state.owed_rows)}"))
+    badge = Text()
     if state.waiting_rows:
         badge = text(status("warning", f"⚑ {compact(state.waiting_rows)}"))
-    if state.owed_rows and meaning != "running":
-        right = text(status("warning", f"owed {compact(state.owed_rows)}"))
-    elif meaning == "valid" and report:
-        right = badge or text((compact(next(iter(report.outputs.values())).rows) if report.outputs else "", "dim"))
-    else:
-        if meaning == "failed" and shown:
-            word = "stale"
-        elif meaning in ("none", "pending"):
-            word = ""
-        else:
-            word = meaning
-        right = text(badge, " " if badge and word else "", status(word))
-    return status(meaning, SYMBOLS[meaning]), right
+    elif report and report.warnings:
+        badge = text(status("warning", f"⚠ {compact(report.warnings)}"))
+    if meaning == "valid" and report:
+        if badge or not report.outputs:
+            return badge
+        first_output = next(iter(report.outputs.values()))
+        return text((compact(first_output.rows), "dim"))
+    if meaning in ("none", "pending"):
+        return badge
+    word = meaning
+    if meaning == "failed" and state.published:
+        word = "stale"
+    if badge:
+        return text(badge, " ", status(word))
+    return text(status(word))
+
+
+def _job_remark(view: JobView, snapshot: Snapshot) -> Text | None:
+    """Returns a job's next firing, and how its last run ended."""
+    remark = None
+    if view.unmended_failure:
+        _, run_id = view.unmended_failure
+        remark = text(status("failed", f"{SYMBOLS['failed']} #{run_id}"))
+    elif view.last_run:
+        run = view.last_run
+        remark = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}"))
+    rule = view.job.schedule
+    if rule and rule.enabled:
+        # Without a daemon the firing won't happen, so it is struck out.
+        style = "dim" if snapshot.daemon else "yellow strike"
+        due = coming_time(rule.next_after(snapshot.taken_at))
+        remark = text((f"{due} ", style), remark or "")
+    return remark
 
 
 class NodeTree(Listing):
@@ -104,7 +134,10 @@ class NodeTree(Listing):
         if self._source and self.value:
             parent = self.value.parent
             if parent == self.value:
-                (self.folded.add if folded else self.folded.discard)(parent)
+                if folded:
+                    self.folded.add(parent)
+                else:
+                    self.folded.discard(parent)
                 self.draw(*self._source, parent)
             elif folded:
                 self.move_to(next(index for index, entry in enumerate(self.entries) if entry.value == parent))
@@ -127,26 +160,14 @@ class NodeTree(Listing):
             return parent not in self.folded
 
         def heading(item: Item, name: str, right: Text | None = None) -> Entry:
-            return Entry(text("▸ " if item in self.folded and not self.filter else "▾ ", (name, "bold")), item, right)
+            arrow = "▸ " if item in self.folded and not self.filter else "▾ "
+            return Entry(text(arrow, (name, "bold")), item, right)
 
         invalid = text(status("error", "invalid"))
         for name, view in snapshot.jobs.items():
             job = Item("job", name)
-            run = view.last_run
-            last = None
-            if run:
-                last = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}"))
-            failure = view.unmended_failure
-            if failure:
-                last = text(status("failed", f"{SYMBOLS['failed']} #{failure[1]}"))
-            rule = view.job.schedule
-            if rule and rule.enabled:
-                due = (
-                    f"{coming_time(rule.next_after(snapshot.taken_at))} ",
-                    "dim" if snapshot.daemon else "yellow strike",
-                )
-                last = text(due, last or "")
-            yield heading(job, named(name, view.job.file.name), invalid if view.job.problems else last)
+            remark = invalid if view.job.problems else _job_remark(view, snapshot)
+            yield heading(job, named(name, view.job.file.name), remark)
             for node in view.job.nodes.values():
                 if wanted(job, node.name):
                     symbol, right = node_marks(view, node, live.get(name, {}))

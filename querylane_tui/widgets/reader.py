@@ -41,4 +41,6 @@ class Reader(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         number = y + self.scroll_offset.y
         line = self._lines[number] if number < len(self._lines) else ""
-        return draw(self, fitted(Text(line) if isinstance(line, str) else line, self.size.width), self.rich_style)
+        if isinstance(line, str):
+            line = Text(line)
+        return draw(self, fitted(line, self.size.width), self.rich_style)

@@ -11,18 +11,12 @@ from querylane_tui.widgets.node_tree import Item
 ACTIONS = {action.id: action for action in all_actions()}
 RUNS = ["run_node", "run_job", "run_up_to", "run_from", "run_stale", "debug"]
 EDIT = ["1", "enter"]
-PAUSED = ["D"]
 # The keys that lead to where an action is of use. The others are tried on the first node, as the app opens.
 LEAD_UP = {
     "save": [*EDIT, "=-- note", "enter"],
     "revert": [*EDIT, "=-- note", "enter"],
-    "complete": [*EDIT, "ctrl+end", "=ORD", "escape"],
     "find_next": [*EDIT, "ctrl+f", "=AS", "enter"],
-    "problem": [*EDIT, "ctrl+end", "={{ nope }}", "ctrl+s", "ctrl+home"],
     "search_next": ["3", "f", "=item", "enter"],
-    "step": PAUSED,
-    "resume": PAUSED,
-    "cancel": PAUSED,
     "rerun": ["H"],
     "all_jobs": ["H"],
     "undo": ["C", "d", "1"],
@@ -31,6 +25,8 @@ LEAD_UP = {
     "back": ["3"],
     "copy_or_cancel": ["3"],
 }
+# Where these are of use the screen also changes by itself, so each has a test of its own.
+TESTED_ALONE = {"complete", "problem", "step", "resume", "cancel", "level", "outside_editor"}
 
 
 @pytest.fixture(autouse=True)
@@ -47,21 +43,19 @@ def project(box):
     box.file("templates/same.sql", "-- @input rows\nFROM {{ rows }}")
     box.add("b", template="same", inputs={"rows": "a"})
     box.succeed()
-    box.succeed()
 
 
 def what_shows(user):
     return user.screen, user.app.focused, user.editor.selection, user.app.is_running
 
 
-@pytest.mark.parametrize("id", [id for id in ACTIONS if id != "outside_editor"])
+@pytest.mark.parametrize("id", sorted(ACTIONS.keys() - TESTED_ALONE))
 async def test_each_action_changes_what_the_user_sees(opened, box, id):
-    """The outside editor needs a terminal, and test_editing.py gives it one."""
+    box.store.history.record_unstarted("other", "dev", None, "failed", "It didn't start.")
     box.add("c", "SELECT 1 AS never_run")
     async with opened(size=(120, 40)) as user:
         state = user.workspace.state
         await user.press(*LEAD_UP.get(id, []))
-        await user.until(lambda: not state.run or state.is_paused)
         if ACTIONS[id].scope in user.workspace.panes.tabs:
             user.workspace.show_tab(ACTIONS[id].scope)
         user.workspace.say(None)
@@ -70,6 +64,40 @@ async def test_each_action_changes_what_the_user_sees(opened, box, id):
         before = what_shows(user)
         user.workspace.action_do(id)
         await user.until(lambda: what_shows(user) != before)
+
+
+async def test_completion_can_be_asked_for(opened):
+    async with opened() as user:
+        await user.press(*EDIT, "ctrl+end", "=QUALI", "escape")
+        assert "QUALIFY" not in user.screen
+        await user.press("ctrl+@", "enter")
+        assert user.editor.text.endswith("QUALIFY")
+
+
+async def test_the_cursor_can_go_to_the_problem(opened):
+    async with opened() as user:
+        await user.press(*EDIT, "ctrl+end", "=FROM {{ nope }}", "escape", "ctrl+home")
+        await user.sees("✗ Line 4")
+        await user.press(*EDIT, "ctrl+g")
+        assert user.editor.cursor_location[0] == 3
+
+
+async def test_a_paused_run_can_be_cancelled(opened, box):
+    async with opened() as user:
+        await user.press("D")
+        await user.sees("paused before b")
+        await user.run("X")
+    assert box.store.history.runs()[0].status == "cancelled"
+
+
+async def test_the_log_can_be_narrowed_to_warnings_and_then_to_errors(opened):
+    async with opened() as user:
+        await user.press("ctrl+l")
+        await user.sees("warning from a", "output")
+        await user.press("f")
+        assert "warning from a" in user.screen and "output" not in user.screen
+        await user.press("f")
+        assert "warning from a" not in user.screen
 
 
 async def test_no_action_crashes_on_any_selection(opened, box):
@@ -130,7 +158,7 @@ async def test_a_key_that_the_user_chose_leaves_its_old_action_and_is_still_type
         await user.press("ctrl+w")
         await user.sees("Jump to")
         assert user.editor.text.startswith("RSELECT")
-    assert len(box.store.history.runs()) == 2
+    assert len(box.store.history.runs()) == 1
 
 
 def test_no_two_actions_want_the_same_id_or_the_same_key_in_the_same_place():
