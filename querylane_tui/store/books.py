@@ -1,4 +1,7 @@
-"""A job's books in one environment: the batches that it has read, and what each export has had of them."""
+"""A job's books in one environment: the batches that it has read, and what each export has had of them.
+
+The books are stored as JSON. A field's `name` is its key there, which must never change.
+"""
 
 from datetime import date
 from typing import Any, Literal
@@ -116,8 +119,8 @@ class SourceState(Struct, kw_only=True):
 class PendingProgress(Struct, kw_only=True):
     """The progress that a node will have once its batch is taken."""
 
-    advance: NewProgress
-    feed: SourceState
+    new_progress: NewProgress = field(name="advance")
+    source_state: SourceState = field(name="feed")
     run: int
     resets: bool = False
 
@@ -154,7 +157,7 @@ class Attempt(Struct, kw_only=True):
     batches: list[str] = []
     address: str = field(default="", name="place")
     """A digest of the file or table that this write replaces."""
-    held: list[QuarantinedRows] = []
+    quarantined: list[QuarantinedRows] = field(default_factory=list, name="held")
     digest: str = ""
     """A digest of the rows, for a write that has no batches to identify it."""
     in_ledger: bool = False
@@ -197,12 +200,12 @@ class Account(Struct, kw_only=True):
 
 
 class Books(Struct):
-    feeds: dict[str, SourceState] = {}
+    source_states: dict[str, SourceState] = field(default_factory=dict, name="feeds")
     batches: dict[str, Batch] = {}
     accounts: dict[str, Account] = {}
     """The accounts, by `export:parameter`."""
-    held: list[QuarantinedRows] = []
-    readings: dict[str, PendingProgress] = {}
+    quarantined: list[QuarantinedRows] = field(default_factory=list, name="held")
+    unconfirmed: dict[str, PendingProgress] = field(default_factory=dict, name="readings")
     """The pending progress of each node whose batch a write has begun with."""
     is_upgraded: bool = False
     """Whether the job has runs from before the books were kept, and none since."""
@@ -211,13 +214,13 @@ class Books(Struct):
         ids = (id for account in self.accounts.values() if account.export == export for id in account.owed)
         return [self.batches[id] for id in dict.fromkeys(ids)]
 
-    def held_at(self, node: str) -> int:
-        return sum(held.rows for held in self.held if held.node == node)
+    def quarantined_at(self, node: str) -> int:
+        return sum(quarantined.rows for quarantined in self.quarantined if quarantined.node == node)
 
     def tidy(self) -> None:
         """Drops the batches that nothing refers to."""
-        needed = {feed.last for feed in self.feeds.values()}
-        needed |= {reading.feed.last for reading in self.readings.values()}
+        needed = {source_state.last for source_state in self.source_states.values()}
+        needed |= {pending.source_state.last for pending in self.unconfirmed.values()}
         for account in self.accounts.values():
             needed.update(account.owed, *account.filed.values())
         self.batches = {id: batch for id, batch in self.batches.items() if id in needed}
@@ -225,10 +228,13 @@ class Books(Struct):
     def results(self) -> set[str]:
         """Returns the result files that the books refer to, which retention must keep."""
         found: set[str | None] = {batch.result for batch in self.batches.values()}
-        found |= {held.result for held in self.held}
-        for feed in (*self.feeds.values(), *(reading.feed for reading in self.readings.values())):
-            found |= {window.seen for window in feed.windows.values()}
+        found |= {quarantined.result for quarantined in self.quarantined}
+        for source_state in (
+            *self.source_states.values(),
+            *(pending.source_state for pending in self.unconfirmed.values()),
+        ):
+            found |= {window.seen for window in source_state.windows.values()}
         for account in self.accounts.values():
             if account.attempt:
-                found |= {account.attempt.outbox, *(held.result for held in account.attempt.held)}
+                found |= {account.attempt.outbox, *(quarantined.result for quarantined in account.attempt.quarantined)}
         return {result for result in found if result}

@@ -65,7 +65,7 @@ class Progress:
     def save(
         self,
         books: Books,
-        readings: Mapping[str, PendingProgress] | None = None,
+        unconfirmed: Mapping[str, PendingProgress] | None = None,
         *,
         forgotten: Iterable[str] = (),
         claims: Mapping[str, str] | None = None,
@@ -75,7 +75,7 @@ class Progress:
         `claims` gives the export for each destination that this environment is about to write.
         """
         with self._database.writing(flush=True) as db:
-            self.save_in(db, books, readings or {}, forgotten)
+            self.save_in(db, books, unconfirmed or {}, forgotten)
             db.executemany(
                 "INSERT OR REPLACE INTO destinations VALUES (?, ?, ?, ?)",
                 [(destination, *self._key, export) for destination, export in (claims or {}).items()],
@@ -85,14 +85,14 @@ class Progress:
         self,
         db: sqlite3.Connection,
         books: Books,
-        readings: Mapping[str, PendingProgress],
+        unconfirmed: Mapping[str, PendingProgress],
         forgotten: Iterable[str] = (),
     ) -> None:
-        for node in (*forgotten, *(node for node, reading in readings.items() if reading.resets)):
+        for node in (*forgotten, *(node for node, pending in unconfirmed.items() if pending.resets)):
             for table in NODE_TABLES:
                 db.execute(f"DELETE FROM {table} WHERE {_OWN} AND node = ?", (*self._key, node))
-        for node, reading in readings.items():
-            self._advance(db, node, reading)
+        for node, pending in unconfirmed.items():
+            self._advance(db, node, pending)
         db.execute("INSERT OR REPLACE INTO books VALUES (?, ?, ?)", (*self._key, to_json(books)))
 
     def writers_of(self, destination: str) -> list[str]:
@@ -123,26 +123,26 @@ class Progress:
         books = (Progress(self._database, self._key[0], job).books() for job in jobs)
         return {account.id for each in books for account in each.accounts.values()}
 
-    def _advance(self, db: sqlite3.Connection, node: str, reading: PendingProgress) -> None:
+    def _advance(self, db: sqlite3.Connection, node: str, pending: PendingProgress) -> None:
         """Moves a node's watermarks, and records its files as loaded."""
         key = *self._key, node
-        advance = reading.advance
+        new_progress = pending.new_progress
         db.executemany(
             "INSERT OR REPLACE INTO watermarks VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(*key, param, mark.column, mark.kind, mark.text) for param, mark in advance.watermarks.items()],
+            [(*key, param, mark.column, mark.kind, mark.text) for param, mark in new_progress.watermarks.items()],
         )
         # A file that was only touched keeps its place and its sample.
         db.executemany(
             "INSERT INTO loaded_files VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET stamp = excluded.stamp",
             [
-                (*key, param, each.name, each.digest, each.stamp, reading.run if each.is_sampled else None)
-                for param, loaded in advance.files.items()
+                (*key, param, each.name, each.digest, each.stamp, pending.run if each.is_sampled else None)
+                for param, loaded in new_progress.files.items()
                 for each in loaded
             ],
         )
-        if any(each.is_sampled for loaded in advance.files.values() for each in loaded):
+        if any(each.is_sampled for loaded in new_progress.files.values() for each in loaded):
             own = f"{_OWN} AND node = ?"
             last_kept = f"SELECT run FROM file_samples WHERE {own} ORDER BY run DESC LIMIT 1 OFFSET {SAMPLES_KEPT}"
-            sample = to_json(advance.samples)
-            db.execute("INSERT OR REPLACE INTO file_samples VALUES (?, ?, ?, ?, ?)", (*key, reading.run, sample))
+            sample = to_json(new_progress.samples)
+            db.execute("INSERT OR REPLACE INTO file_samples VALUES (?, ?, ?, ?, ?)", (*key, pending.run, sample))
             db.execute(f"DELETE FROM file_samples WHERE {own} AND run <= ({last_kept})", key * 2)

@@ -79,8 +79,15 @@ def _claimed_books(store: Store, job: str, locks: ExitStack) -> dict[str, Books]
 def _has(store: Store, environment: str, job: str, node: str) -> bool:
     progress = store.progress(environment, job)
     books = progress.books()
-    names = {*books.feeds, *books.readings, *progress.watermarks(), *(name for name, _ in progress.file_params())}
-    names |= {account.export for account in books.accounts.values()} | {held.node for held in books.held}
+    names = {
+        *books.source_states,
+        *books.unconfirmed,
+        *progress.watermarks(),
+        *(name for name, _ in progress.file_params()),
+    }
+    names |= {account.export for account in books.accounts.values()} | {
+        quarantined.node for quarantined in books.quarantined
+    }
     return node in names | {batch.node for batch in books.batches.values()}
 
 
@@ -103,26 +110,26 @@ def _refuse_debts(books: Books, node: str | None) -> None:
 
 def _rename_in(books: Books, old: str, new: str) -> None:
     false_start = {id for id, batch in books.batches.items() if batch.node == new}
-    books.feeds.pop(new, None)
-    books.readings.pop(new, None)
-    books.held = [held for held in books.held if not false_start & set(held.origin)]
-    if old in books.feeds:
-        books.feeds[new] = books.feeds.pop(old)
-    if old in books.readings:
-        books.readings[new] = books.readings.pop(old)
-    every_held = list(books.held)
+    books.source_states.pop(new, None)
+    books.unconfirmed.pop(new, None)
+    books.quarantined = [quarantined for quarantined in books.quarantined if not false_start & set(quarantined.origin)]
+    if old in books.source_states:
+        books.source_states[new] = books.source_states.pop(old)
+    if old in books.unconfirmed:
+        books.unconfirmed[new] = books.unconfirmed.pop(old)
+    every_held = list(books.quarantined)
     for key, account in list(books.accounts.items()):
         account.sources = sorted({new if source == old else source for source in account.sources})
         account.owed = [id for id in account.owed if id not in false_start]
         account.filed = {place: [id for id in ids if id not in false_start] for place, ids in account.filed.items()}
         if account.attempt:
-            every_held += account.attempt.held
+            every_held += account.attempt.quarantined
         if account.export == old:
             account.export = new
             books.accounts[new + key.removeprefix(old)] = books.accounts.pop(key)
-    for held in every_held:
-        if held.node == old:
-            held.node = new
+    for quarantined in every_held:
+        if quarantined.node == old:
+            quarantined.node = new
     for batch in books.batches.values():
         if batch.node == old:
             batch.node = new
@@ -136,11 +143,17 @@ def _move_results(books: Books, folder: str) -> None:
     for batch in books.batches.values():
         batch.result = moved(batch.result)
     attempts = [account.attempt for account in books.accounts.values() if account.attempt]
-    for held in (*books.held, *(held for attempt in attempts for held in attempt.held)):
-        held.result = moved(held.result)
+    for quarantined in (
+        *books.quarantined,
+        *(quarantined for attempt in attempts for quarantined in attempt.quarantined),
+    ):
+        quarantined.result = moved(quarantined.result)
     for attempt in attempts:
         attempt.outbox = attempt.outbox and moved(attempt.outbox)
-    for feed in (*books.feeds.values(), *(reading.feed for reading in books.readings.values())):
-        for param, window in feed.windows.items():
+    for source_state in (
+        *books.source_states.values(),
+        *(pending.source_state for pending in books.unconfirmed.values()),
+    ):
+        for param, window in source_state.windows.items():
             seen = window.seen and moved(window.seen)
-            feed.windows[param] = Window(window.column, window.since, seen, window.identity)
+            source_state.windows[param] = Window(window.column, window.since, seen, window.identity)

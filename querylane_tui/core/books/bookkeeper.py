@@ -42,8 +42,8 @@ class Bookkeeper:
         """Whether a destination has shown that it may have rows which this run read as new, as after a fresh clone."""
         self._claims: dict[str, str] = {}
         # A run died during a write, which may have taken its batches.
-        if books.readings:
-            self.confirm(list(books.readings))
+        if books.unconfirmed:
+            self.confirm(list(books.unconfirmed))
         self.watermarks = self.progress.watermarks()
         self.sinks = sinks_of(job, environment, workbooks, store.digest_key)
         with_progress = self.nodes_with_progress()
@@ -55,7 +55,7 @@ class Bookkeeper:
             note_unrecorded_writes(books, job, environment.name, history)
 
     def nodes_with_progress(self) -> set[str]:
-        return {*self.books.feeds, *self.watermarks, *(node for node, _ in self.progress.file_params())}
+        return {*self.books.source_states, *self.watermarks, *(node for node, _ in self.progress.file_params())}
 
     def account(self, sink: Sink) -> Account:
         return self.books.accounts[sink.key]
@@ -67,16 +67,16 @@ class Bookkeeper:
         """Returns the value that each of the node's watermarks gives its query, unless that is the parameter's own
         start.
         """
-        feed = self.books.feeds.get(node)
+        source_state = self.books.source_states.get(node)
         found: dict[str, Watermark | None] = dict(self.watermarks.get(node, {}))
-        if feed:
-            found |= {param: window.since for param, window in feed.windows.items()}
+        if source_state:
+            found |= {param: window.since for param, window in source_state.windows.items()}
         return {param: mark for param, mark in found.items() if mark}
 
     def reads_from_start(self, node: str) -> bool:
-        feed = self.books.feeds.get(node)
-        if feed:
-            known = set(feed.params)
+        source_state = self.books.source_states.get(node)
+        if source_state:
+            known = set(source_state.params)
         else:  # progress from before the books were kept
             known = {f"{param}({mark.column})" for param, mark in self.watermarks.get(node, {}).items()}
             known |= {param for name, param in self.progress.file_params() if name == node}
@@ -84,14 +84,14 @@ class Bookkeeper:
 
     def is_taken(self, node: str, result: str | None) -> bool:
         """Whether this result is the node's latest batch, and not one that was forgotten."""
-        feed = self.books.feeds.get(node)
-        return bool(feed and feed.last and self.books.batches[feed.last].result == result)
+        source_state = self.books.source_states.get(node)
+        return bool(source_state and source_state.last and self.books.batches[source_state.last].result == result)
 
     def last_batch(self, node: str) -> Batch | None:
-        reading = self._pending.get(node)
-        feed = reading.feed if reading else self.books.feeds.get(node)
-        if feed and feed.last:
-            return self.books.batches[feed.last]
+        pending = self._pending.get(node)
+        source_state = pending.source_state if pending else self.books.source_states.get(node)
+        if source_state and source_state.last:
+            return self.books.batches[source_state.last]
         return None
 
     def is_kept(self, batch: Batch) -> bool:
@@ -108,7 +108,7 @@ class Bookkeeper:
     def environment_of(self, day: date, variables: Mapping[str, Any]) -> Environment:
         return replace(self.environment, run_date=day, variables=as_they_were(variables, self.environment.variables))
 
-    def add(self, reading: PendingProgress, batches: Iterable[Batch]) -> None:
+    def add(self, pending: PendingProgress, batches: Iterable[Batch]) -> None:
         """Enters what an incremental node has read in this run, as pending. The last batch is its new rows."""
         for batch in batches:
             takers = (
@@ -117,20 +117,27 @@ class Bookkeeper:
                 if batch.node in account.sources and (batch.kind == "read" or account.kind == "upsert")
             )
             self.owe(batch, takers)
-            reading.feed.last = batch.id
-        self._pending[batch.node] = reading
+            pending.source_state.last = batch.id
+        self._pending[batch.node] = pending
 
     def owe(self, batch: Batch, accounts: Iterable[Account]) -> None:
         self.books.batches[batch.id] = batch
         for account in accounts:
             account.owed.append(batch.id)
 
-    def hold(self, held: QuarantinedRows, accounts: Collection[str]) -> None:
+    def hold(self, quarantined: QuarantinedRows, accounts: Collection[str]) -> None:
         """Records that these accounts were written without the quarantined rows."""
-        known = next((each for each in self.books.held if (each.result, each.table) == (held.result, held.table)), None)
+        known = next(
+            (
+                each
+                for each in self.books.quarantined
+                if (each.result, each.table) == (quarantined.result, quarantined.table)
+            ),
+            None,
+        )
         if known is None:
-            known = held
-            self.books.held.append(known)
+            known = quarantined
+            self.books.quarantined.append(known)
         known.accounts = sorted({*known.accounts, *accounts})
 
     def payloads(self, sink: Sink) -> list[Payload]:
@@ -146,7 +153,7 @@ class Bookkeeper:
         """Saves an attempt before its write, with the batches that it takes."""
         self.account(sink).attempt = attempt
         for node in self._pending_nodes_of(attempt.batches):
-            self.books.readings[node] = self._pending[node]
+            self.books.unconfirmed[node] = self._pending[node]
         self._claims[sink.destination] = sink.export
         self.save()
 
@@ -168,14 +175,14 @@ class Bookkeeper:
         if attempt.rows or any(batch.is_vouched_for for batch in paid):
             account.may_have_next_rows = None
         if attempt.address:
-            self._release_held(account, attempt.batches)
+            self._release_quarantined(account, attempt.batches)
             files_kept = _DATED_FILES_KEPT if is_dated else 1
             self._note_file(account, attempt.address, paid, files_kept)
         if attempt.digest:
             account.completed[attempt.date] = attempt.digest
             account.completed = dict(list(account.completed.items())[-_UNFINISHED_DATES_KEPT:])
-        for held in attempt.held:
-            self.hold(held, [account.id])
+        for quarantined in attempt.quarantined:
+            self.hold(quarantined, [account.id])
         self.confirm(self._pending_nodes_of(attempt.batches))
 
     def withdraw(self, account: Account) -> None:
@@ -183,34 +190,34 @@ class Bookkeeper:
         account.attempt = None
         open_attempts = (each.attempt for each in self.books.accounts.values() if each.attempt)
         in_doubt = self._pending_nodes_of(id for attempt in open_attempts for id in attempt.batches)
-        self.books.readings = {node: reading for node, reading in self.books.readings.items() if node in in_doubt}
+        self.books.unconfirmed = {node: pending for node, pending in self.books.unconfirmed.items() if node in in_doubt}
         self.save()
 
     def confirm(self, nodes: Iterable[str]) -> None:
         """Keeps these nodes' batches from now on, and stores their progress. This is where a watermark moves."""
-        readings = {}
+        unconfirmed = {}
         for node in nodes:
-            readings[node] = self.books.readings.get(node) or self._pending[node]
-            self.books.feeds[node] = readings[node].feed
-            self.books.readings.pop(node, None)
-            if readings[node].resets and node in self.job.nodes:
-                self._drop_held(node, readings[node].run)
+            unconfirmed[node] = self.books.unconfirmed.get(node) or self._pending[node]
+            self.books.source_states[node] = unconfirmed[node].source_state
+            self.books.unconfirmed.pop(node, None)
+            if unconfirmed[node].resets and node in self.job.nodes:
+                self._drop_quarantined(node, unconfirmed[node].run)
             self._pending.pop(node, None)
-        self.save(readings)
+        self.save(unconfirmed)
 
-    def save(self, readings: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
-        self.progress.save(self._without_pending(), readings, forgotten=forgotten, claims=self._claims)
+    def save(self, unconfirmed: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
+        self.progress.save(self._without_pending(), unconfirmed, forgotten=forgotten, claims=self._claims)
 
     def close(self, read_to_the_end: Collection[str]) -> None:
         """Ends the run's bookkeeping.
 
         These nodes' progress moves even if no export took their batch, as when they have no export.
         """
-        self.books.readings |= {node: self._pending[node] for node in read_to_the_end if node in self._pending}
+        self.books.unconfirmed |= {node: self._pending[node] for node in read_to_the_end if node in self._pending}
         for account in self.books.accounts.values():
             empty = empty_debts(account, self.books) - set(account.attempt.batches if account.attempt else ())
             account.owed = [id for id in account.owed if id not in empty]
-        self.confirm(list(self.books.readings))
+        self.confirm(list(self.books.unconfirmed))
 
     def complete_the_date(self, db: sqlite3.Connection, exports: Collection[str]) -> None:
         """Marks the run's date as done, in the transaction that ends a successful run.
@@ -230,21 +237,29 @@ class Bookkeeper:
         others = [name for name in self.environment.project.job_names() if name != self.job.name]
         return self.progress.accounts_of_jobs(others) | {self.account(sink).id for sink in self.sinks}
 
-    def _release_held(self, account: Account, batches: Collection[str]) -> None:
+    def _release_quarantined(self, account: Account, batches: Collection[str]) -> None:
         """Lets go of quarantined rows that have had another try, because a file was made again from their batches."""
-        for held in list(self.books.held):
-            if account.id in held.accounts and not held.is_outside_the_batch and set(batches) >= set(held.origin):
-                held.accounts.remove(account.id)
-                if not held.accounts and held.execution != held.node:
-                    self.books.held.remove(held)
+        for quarantined in list(self.books.quarantined):
+            if (
+                account.id in quarantined.accounts
+                and not quarantined.is_outside_the_batch
+                and set(batches) >= set(quarantined.origin)
+            ):
+                quarantined.accounts.remove(account.id)
+                if not quarantined.accounts and quarantined.execution != quarantined.node:
+                    self.books.quarantined.remove(quarantined)
 
-    def _drop_held(self, node: str, before_run: int) -> None:
+    def _drop_quarantined(self, node: str, before_run: int) -> None:
         """Drops the quarantined rows of a node that has been reset.
 
         They have been read again, and wait anew if they still fail.
         """
         below = {node, *self.job.descendants([node])}
-        self.books.held = [held for held in self.books.held if held.node not in below or held.run >= before_run]
+        self.books.quarantined = [
+            quarantined
+            for quarantined in self.books.quarantined
+            if quarantined.node not in below or quarantined.run >= before_run
+        ]
 
     def _pending_nodes_of(self, ids: Iterable[str]) -> set[str]:
         """Returns the pending nodes that these batches are from. Two that feed one another move together."""
@@ -268,8 +283,12 @@ class Bookkeeper:
         """Returns the books without the batches that no write has begun with."""
         books = deepcopy(self.books)
         books.is_upgraded = False
-        untaken = {batch.id for batch in self._pending_batches() if batch.node not in books.readings}
-        books.held = [held for held in books.held if not held.origin or not untaken.issuperset(held.origin)]
+        untaken = {batch.id for batch in self._pending_batches() if batch.node not in books.unconfirmed}
+        books.quarantined = [
+            quarantined
+            for quarantined in books.quarantined
+            if not quarantined.origin or not untaken.issuperset(quarantined.origin)
+        ]
         for account in books.accounts.values():
             account.owed = [id for id in account.owed if id not in untaken]
         books.tidy()

@@ -166,14 +166,14 @@ def as_final(digest: str) -> str:
 
 
 def new_attempt(
-    sink: Sink, environment: Environment, payload: Payload | None, held: Sequence[QuarantinedRows]
+    sink: Sink, environment: Environment, payload: Payload | None, quarantined: Sequence[QuarantinedRows]
 ) -> Attempt:
     attempt = Attempt(
         token=secrets.token_hex(12),
         date=environment.run_date,
         variables=as_stored(environment),
         destination=sink.destination,
-        held=list(held),
+        quarantined=list(quarantined),
     )
     if payload:
         attempt.batches = list(dict.fromkeys(batch.id for batch in (*payload.batches, *payload.owed)))

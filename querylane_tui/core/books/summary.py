@@ -60,14 +60,14 @@ def summarise(progress: Progress) -> Summary:
     summary = Summary()
     watermarks = progress.watermarks()
     # A run that died has left progress, which the next run will store.
-    for node, reading in books.readings.items():
-        watermarks[node] = watermarks.get(node, {}) | reading.advance.watermarks
+    for node, pending in books.unconfirmed.items():
+        watermarks[node] = watermarks.get(node, {}) | pending.new_progress.watermarks
     for node, marks in watermarks.items():
-        feed = books.feeds.get(node)
-        if node in books.readings:
-            feed = books.readings[node].feed
+        source_state = books.source_states.get(node)
+        if node in books.unconfirmed:
+            source_state = books.unconfirmed[node].source_state
         for param, mark in marks.items():
-            window = feed.windows.get(param) if feed else None
+            window = source_state.windows.get(param) if source_state else None
             since = None
             if window and window.since and window.since != mark:
                 since = window.since.text
@@ -82,6 +82,10 @@ def summarise(progress: Progress) -> Summary:
         if attempt:
             accepted = attempt.accepted if attempt.outbox else None
             summary.unfinished.append(UnfinishedWrite(account.export, attempt.date, attempt.rows, accepted))
-    for held in books.held:
-        summary.quarantined.append(Quarantined(held.node, held.run, held.rows, f"{held.execution}.{held.table}"))
+    for quarantined in books.quarantined:
+        summary.quarantined.append(
+            Quarantined(
+                quarantined.node, quarantined.run, quarantined.rows, f"{quarantined.execution}.{quarantined.table}"
+            )
+        )
     return summary

@@ -27,10 +27,10 @@ def prior_progress(context: RunContext, name: str) -> PriorProgress:
     if context.plan.request.reset:
         return PriorProgress(keys=keys)
     kinds = {account.kind for account in bookkeeper.books.accounts.values() if name in account.sources}
-    feed = bookkeeper.books.feeds.get(name)
+    source_state = bookkeeper.books.source_states.get(name)
     return PriorProgress(
         bookkeeper.watermarks.get(name, {}),
-        feed.windows if feed else {},
+        source_state.windows if source_state else {},
         partial(bookkeeper.progress.files, name),
         partial(bookkeeper.progress.samples_of, name),
         keys,
@@ -65,25 +65,28 @@ def enter_batches(
         if execution.report.status != "success" or job.nodes[name].is_export:
             continue
         if job.nodes[name].is_incremental:
-            origins[name] = _enter_reading(context, name, execution)
-            for held in held_in(context, name, results[name], name, [origins[name]]):
-                held.is_outside_the_batch = True
-                bookkeeper.hold(held, [account.id for account in _takers(bookkeeper, held)])
+            origins[name] = _enter_incremental_read(context, name, execution)
+            for quarantined in quarantined_in(context, name, results[name], name, [origins[name]]):
+                quarantined.is_outside_the_batch = True
+                bookkeeper.hold(quarantined, [account.id for account in _takers(bookkeeper, quarantined)])
             for output, table in execution.incremental.unsure.items():
-                held = _held(context, name, results[name], name, output, table, [origins[name]])
-                held.is_outside_the_batch = True
-                bookkeeper.hold(held, [account.id for account in _takers(bookkeeper, held) if account.kind != "upsert"])
+                quarantined = _quarantined_rows(context, name, results[name], name, output, table, [origins[name]])
+                quarantined.is_outside_the_batch = True
+                bookkeeper.hold(
+                    quarantined,
+                    [account.id for account in _takers(bookkeeper, quarantined) if account.kind != "upsert"],
+                )
         elif job.nodes[name].rejected:
             read = [origins[source] for source in job.sources_of(name) if source in origins]
             origin = [id for id in read if bookkeeper.books.batches[id].rows] or read
             if not origin:
                 continue
             # Each export is added to the held rows when it is written without them.
-            for held in held_in(context, name, results[name], name, origin):
-                bookkeeper.hold(held, [])
+            for quarantined in quarantined_in(context, name, results[name], name, origin):
+                bookkeeper.hold(quarantined, [])
 
 
-def held_in(
+def quarantined_in(
     context: RunContext, name: str, execution: Execution, shown_as: str, origin: Sequence[str]
 ) -> list[QuarantinedRows]:
     """Returns the rows that this execution's checks have quarantined."""
@@ -95,34 +98,34 @@ def held_in(
         else:
             table = rejected_name(output)
         if table in outputs and outputs[table].rows:
-            found.append(_held(context, name, execution, shown_as, output, table, origin))
+            found.append(_quarantined_rows(context, name, execution, shown_as, output, table, origin))
     return found
 
 
-def would_reach(job: Job, held: QuarantinedRows, export: str) -> bool:
+def would_reach(job: Job, quarantined: QuarantinedRows, export: str) -> bool:
     """Whether the quarantined rows would have reached the export.
 
     An export that reads only the rejected rows has had them.
     """
     readers = [job.nodes[name] for name in (export, *job.feeders([export]))]
-    rejected = job.nodes[held.node].rejected
+    rejected = job.nodes[quarantined.node].rejected
     return any(
-        source.node == held.node and source.output not in rejected
+        source.node == quarantined.node and source.output not in rejected
         for node in readers
         for source in node.inputs.values()
     )
 
 
-def _takers(bookkeeper: Bookkeeper, held: QuarantinedRows) -> list[Account]:
+def _takers(bookkeeper: Bookkeeper, quarantined: QuarantinedRows) -> list[Account]:
     return [
         account
         for account in bookkeeper.books.accounts.values()
-        if held.node in account.sources
-        and (account.export not in bookkeeper.job.nodes or would_reach(bookkeeper.job, held, account.export))
+        if quarantined.node in account.sources
+        and (account.export not in bookkeeper.job.nodes or would_reach(bookkeeper.job, quarantined, account.export))
     ]
 
 
-def _held(
+def _quarantined_rows(
     context: RunContext, name: str, execution: Execution, shown_as: str, output: str, table: str, origin: Sequence[str]
 ) -> QuarantinedRows:
     assert execution.result
@@ -145,13 +148,13 @@ def _new_batch(context: RunContext, id: str, **fields: Any) -> Batch:
     return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=as_stored(environment), **fields)
 
 
-def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> str:
+def _enter_incremental_read(context: RunContext, name: str, execution: NodeExecution) -> str:
     """Adds what an incremental node has read. Returns the id of the batch of its new rows."""
     bookkeeper = context.bookkeeper
     request = context.plan.request
     incremental = execution.incremental
     node = bookkeeper.job.nodes[name]
-    before = bookkeeper.books.feeds.get(name)
+    before = bookkeeper.books.source_states.get(name)
     outputs = {key: each for key, each in execution.report.outputs.items() if key not in incremental.unsure.values()}
     new_batch = partial(_new_batch, context, node=name, result=execution.result, outputs=list(outputs))
     from_start = request.reset or bookkeeper.reads_from_start(name)
@@ -174,15 +177,18 @@ def _enter_reading(context: RunContext, name: str, execution: NodeExecution) -> 
         files=incremental.files[:FILES_NAMED],
         corrected=incremental.corrected,
     )
-    feed = SourceState(
+    source_state = SourceState(
         params=node.tracked,
-        windows=incremental.advance.windows,
+        windows=incremental.new_progress.windows,
         overrides=overrides_of(request, bookkeeper, name),
         # What the user has set holds until there are rows to write.
         is_set_by_hand=is_vouched_for and not read.rows,
     )
     bookkeeper.add(
-        PendingProgress(advance=incremental.advance, feed=feed, run=read.run, resets=request.reset), [*batches, read]
+        PendingProgress(
+            new_progress=incremental.new_progress, source_state=source_state, run=read.run, resets=request.reset
+        ),
+        [*batches, read],
     )
     return read.id
 
@@ -191,24 +197,30 @@ def _requeue(context: RunContext) -> None:
     """Makes a batch of each lot of quarantined rows, owed to the exports that went without it."""
     bookkeeper = context.bookkeeper
     job = context.plan.job
-    for number, held in enumerate(list(bookkeeper.books.held)):
-        accounts = [account for account in bookkeeper.books.accounts.values() if account.id in held.accounts]
-        if held.node not in job.nodes or not any(would_reach(job, held, each.export) for each in bookkeeper.sinks):
+    for number, quarantined in enumerate(list(bookkeeper.books.quarantined)):
+        accounts = [account for account in bookkeeper.books.accounts.values() if account.id in quarantined.accounts]
+        if quarantined.node not in job.nodes or not any(
+            would_reach(job, quarantined, each.export) for each in bookkeeper.sinks
+        ):
             continue
-        bookkeeper.books.held.remove(held)
+        bookkeeper.books.quarantined.remove(quarantined)
         batch = _new_batch(
             context,
-            f"{held.node}:requeued:{number}",
-            node=held.node,
+            f"{quarantined.node}:requeued:{number}",
+            node=quarantined.node,
             kind="requeued",
-            result=held.result,
-            outputs=held.outputs,
-            tables={held.output: held.table},
-            rows=held.rows,
-            origin=[] if held.is_outside_the_batch else held.origin,
+            result=quarantined.result,
+            outputs=quarantined.outputs,
+            tables={quarantined.output: quarantined.table},
+            rows=quarantined.rows,
+            origin=[] if quarantined.is_outside_the_batch else quarantined.origin,
         )
         bookkeeper.owe(batch, accounts)
-        context.recorder.log(held.node, "books", [("info", f"Requeued {counted(held.rows, 'row')} of run {held.run}.")])
+        context.recorder.log(
+            quarantined.node,
+            "books",
+            [("info", f"Requeued {counted(quarantined.rows, 'row')} of run {quarantined.run}.")],
+        )
 
 
 def _declared_keys(job: Job, name: str) -> Iterator[Sequence[str]]:

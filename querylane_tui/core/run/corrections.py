@@ -46,26 +46,26 @@ def set_progress(bookkeeper: Bookkeeper, target: str, value: str) -> str:
     param = param or params[0]
     if param not in params:
         raise BadRequest(unknown("parameter", param, params))
-    feed = bookkeeper.books.feeds.get(name)
-    if feed is None:
-        feed = SourceState(params=[] if bookkeeper.reads_from_start(name) else node.tracked)
+    source_state = bookkeeper.books.source_states.get(name)
+    if source_state is None:
+        source_state = SourceState(params=[] if bookkeeper.reads_from_start(name) else node.tracked)
     tracked = node.tracked[params.index(param)]
-    feed.params = sorted({*feed.params, tracked})
-    feed.is_set_by_hand = True
+    source_state.params = sorted({*source_state.params, tracked})
+    source_state.is_set_by_hand = True
     if node.script.params[param].type == "watermark":
         before = bookkeeper.watermarks.get(name, {}).get(param)
         mark = _watermark(node, param, value, before)
-        feed.windows.pop(param, None)
+        source_state.windows.pop(param, None)
         if before and is_after(value_of(before), value_of(mark)):
             # Rows will be read again, so an append must get the user's flags as after a reset.
-            feed.params.remove(tracked)
-        advance = NewProgress(watermarks={param: mark})
+            source_state.params.remove(tracked)
+        new_progress = NewProgress(watermarks={param: mark})
         said = f"The next run of {name} reads what is after {value}. Rows up to that value count as loaded."
     else:
         files = _files(node, param, value, bookkeeper.environment)
-        advance = NewProgress(files={param: files})
+        new_progress = NewProgress(files={param: files})
         said = f"Marked {counted(len(files), 'file')} of {name} as loaded."
-    bookkeeper.books.readings[name] = PendingProgress(advance=advance, feed=feed, run=0)
+    bookkeeper.books.unconfirmed[name] = PendingProgress(new_progress=new_progress, source_state=source_state, run=0)
     bookkeeper.confirm([name])
     return said
 
@@ -85,17 +85,17 @@ def forget(bookkeeper: Bookkeeper, name: str) -> str:
     if name not in known:
         exports = {account.export for account in books.accounts.values()}
         raise BadRequest(unknown("node with progress", name, sorted(known | exports)))
-    books.feeds.pop(name, None)
+    books.source_states.pop(name, None)
     bookkeeper.save(forgotten=[name])
     return f"The next run of {name} reads from its start."
 
 
 def forget_quarantined(bookkeeper: Bookkeeper, node: str | None) -> str:
     books = bookkeeper.books
-    if node and not books.held_at(node):
+    if node and not books.quarantined_at(node):
         raise BadRequest(f"No quarantined rows wait at {node}.")
-    rows = sum(held.rows for held in books.held if node in (None, held.node))
-    books.held = [held for held in books.held if node not in (None, held.node)]
+    rows = sum(quarantined.rows for quarantined in books.quarantined if node in (None, quarantined.node))
+    books.quarantined = [quarantined for quarantined in books.quarantined if node not in (None, quarantined.node)]
     bookkeeper.save()
     return f"Forgot {counted(rows, 'quarantined row')}."
 

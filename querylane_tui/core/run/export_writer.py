@@ -167,12 +167,12 @@ class ExportWriter:
             if payload is None or self._is_todays(write.export, payload.batches):
                 execution = self._ready[write.export]
                 environment = self._context.plan.environment
-                held = self._held_today()
+                quarantined = self._quarantined_today()
             else:
                 replay = self._replay(payload.batches)
                 execution = replay.export(write.export)
                 environment = replay.environment
-                held = replay.held
+                quarantined = replay.quarantined
                 self._reports[write.export].notes += replay.remarks
                 replay.remarks.clear()
             sinks = [sink for sink in write.sinks if self._may_replace(sink, environment, payload)]
@@ -180,7 +180,7 @@ class ExportWriter:
             return None, {}
         except (NodeError, OSError, Cancelled) as error:
             raise self._failure(write.export, error, payload) from error
-        withheld = [each for each in held if would_reach(bookkeeper.job, each, write.export)]
+        withheld = [each for each in quarantined if would_reach(bookkeeper.job, each, write.export)]
         journals = {}
         for sink in sinks:
             attempt = new_attempt(sink, environment, payload, withheld)
@@ -198,10 +198,18 @@ class ExportWriter:
             self._replays[key] = Replay(self._context, batches, self._today)
         return self._replays[key]
 
-    def _held_today(self) -> list[QuarantinedRows]:
+    def _quarantined_today(self) -> list[QuarantinedRows]:
         """Returns what the run's own nodes below its sources have quarantined."""
-        of_this_run = (held for held in self._bookkeeper.books.held if held.run == self._context.recorder.run)
-        return [held for held in of_this_run if held.execution == held.node and not held.is_outside_the_batch]
+        of_this_run = (
+            quarantined
+            for quarantined in self._bookkeeper.books.quarantined
+            if quarantined.run == self._context.recorder.run
+        )
+        return [
+            quarantined
+            for quarantined in of_this_run
+            if quarantined.execution == quarantined.node and not quarantined.is_outside_the_batch
+        ]
 
     def _may_replace(self, sink: Sink, environment: Environment, payload: Payload | None) -> bool:
         """Whether to write a file.

@@ -86,8 +86,8 @@ def _refuse_one_off_variables(request: RunRequest, bookkeeper: Bookkeeper, scope
         return
     for name in scope:
         if bookkeeper.job.nodes[name].is_incremental and not bookkeeper.reads_from_start(name):
-            feed = bookkeeper.books.feeds.get(name)
-            last_overrides = feed.overrides if feed else {}
+            source_state = bookkeeper.books.source_states.get(name)
+            last_overrides = source_state.overrides if source_state else {}
             refuse_other_choice(name, last_overrides, overrides_of(request, bookkeeper, name))
 
 

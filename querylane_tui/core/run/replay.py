@@ -12,7 +12,7 @@ from querylane_tui.core.gates.drift import DriftCheck, Fresh
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node
-from querylane_tui.core.run.batching import held_in
+from querylane_tui.core.run.batching import quarantined_in
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.preparation import Task, prepare
@@ -37,7 +37,7 @@ class Replay:
         # An accepted run mends a batch that was read with a wrong variable.
         variables = {} if context.plan.request.accept else latest.variables
         self.environment = context.bookkeeper.environment_of(latest.date, variables)
-        self.held: list[QuarantinedRows] = []
+        self.quarantined: list[QuarantinedRows] = []
         self.remarks: list[str] = []
         """Notes for the Log, until an export's report has taken them."""
         self._context = context
@@ -110,16 +110,18 @@ class Replay:
             raise Waiting(node.name)
         done = Execution(self._context.recorder.run, report, Basis(), execution.result)
         shown_as = f"{node.name}@{self._batches[-1].run}"
-        held = held_in(self._context, node.name, done, shown_as, [batch.id for batch in self._batches if batch.rows])
-        if report.status == "failed" or held:
+        quarantined = quarantined_in(
+            self._context, node.name, done, shown_as, [batch.id for batch in self._batches if batch.rows]
+        )
+        if report.status == "failed" or quarantined:
             shown_as = self._context.recorder.record_unpublished(shown_as, done)
         if report.status == "failed":
             complaint = f"{node.name}: {(report.error or '').rstrip('.')}."
             if report.outputs:
                 complaint += f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`."
             raise NodeError(complaint)
-        self.remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if held)
-        self.held += (replace_fields(each, execution=shown_as) for each in held)
+        self.remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if quarantined)
+        self.quarantined += (replace_fields(each, execution=shown_as) for each in quarantined)
         self._results[node.name] = done
         return execution
 

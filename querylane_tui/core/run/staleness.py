@@ -94,7 +94,7 @@ def node_states(
         if owed and not failure:
             reason = f"It is owed {counted(owed, 'row')}"
         state: State = "none" if published is None else "stale" if reason else "valid"
-        states[name] = NodeState(state, reason, published, failure, owed, books.held_at(name))
+        states[name] = NodeState(state, reason, published, failure, owed, books.quarantined_at(name))
     return states
 
 

@@ -37,7 +37,7 @@ class IncrementalRead:
     """Tracks a node's new files and watermarks through one execution."""
 
     def __init__(self, task: Task, loaded: PriorProgress, report: NodeReport, warn: Callable[[str], None]) -> None:
-        self.advance = NewProgress()
+        self.new_progress = NewProgress()
         self.corrected: list[str] = []
         self.edited: dict[str, tuple[str, int]] = {}
         """For each output, the table of the loaded rows that have since changed, and their number."""
@@ -74,12 +74,12 @@ class IncrementalRead:
             if source.settings.only == "new":
                 notes.append(self._choose_new_files(param, source))
             else:
-                self.advance.files[param] = choose_files(source, ())
+                self.new_progress.files[param] = choose_files(source, ())
         return notes
 
     def _choose_new_files(self, param: str, source: SourceFiles) -> str:
         loaded = self._loaded.files(param)
-        self.advance.files[param] = choose_files(source, loaded)
+        self.new_progress.files[param] = choose_files(source, loaded)
         sizes = {name: status.size for name, status in source.chosen.items()}
         self._new_files[param] = sizes
         self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})
@@ -122,11 +122,11 @@ class IncrementalRead:
         positions = []
         for name, tracker in self._trackers.items():
             try:
-                mark, self.advance.windows[name] = tracker.finish(session, self._report, result)
+                mark, self.new_progress.windows[name] = tracker.finish(session, self._report, result)
             except NodeError as error:
                 raise NodeError(str(error), self._task.node.script.params[name].line) from error
             if mark:
-                self.advance.watermarks[name] = mark
+                self.new_progress.watermarks[name] = mark
             reached = mark or self._loaded.watermarks.get(name)
             if reached:
                 positions.append(f"{name} = {reached.text}")
@@ -138,7 +138,7 @@ class IncrementalRead:
         A rename keeps the modification time, which tells it from a second delivery.
         """
         gone = {(digest, stamp.split()[1]): name for name, digest, stamp in loaded if name not in source.listing}
-        for file in self.advance.files[param]:
+        for file in self.new_progress.files[param]:
             old = gone.get((file.digest, file.stamp.split()[1]))
             if old:
                 self._warn(f"{file.name} seems to be {old}, which was loaded before, under another name.")
@@ -154,8 +154,8 @@ class IncrementalRead:
         self.corrected += corrected_files(rows if has_its_rows else None, self._reused[param], self._loaded.samples)
         if has_its_rows:
             sample, sampled = take_sample(rows, columns, total, sizes)
-            self.advance.samples.append(sample)
-            self.advance.files[param] = [
+            self.new_progress.samples.append(sample)
+            self.new_progress.files[param] = [
                 LoadedFile(each.name, each.digest, each.stamp, each.name in sampled)
-                for each in self.advance.files[param]
+                for each in self.new_progress.files[param]
             ]
