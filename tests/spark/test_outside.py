@@ -203,7 +203,7 @@ def test_a_source_reads_a_table_or_a_query_of_the_cluster(far, schema, engine):
 
 def test_a_query_on_the_cluster_cannot_write(far, cluster, schema):
     far.job_settings = {}
-    assert far.error_of(
+    assert "INSERT" in far.error_of(
         f"-- @kind source\n-- @param lake: connection = \"lake\"\n-- @output o on lake\nWITH a AS (SELECT 2, 'new') INSERT OVERWRITE TABLE {schema}.t SELECT * FROM a"
     )
     assert cluster.sql(f"SELECT * FROM {schema}.t") == [(1, "old")]
@@ -211,7 +211,7 @@ def test_a_query_on_the_cluster_cannot_write(far, cluster, schema):
 
 def test_a_file_cannot_be_read_as_a_table(far, lake):
     (lake / "secret.txt").write_text("x")
-    assert far.error_of(
+    assert "Unknown table 'text." in far.error_of(
         f'-- @kind source\n-- @param lake: connection = "lake"\nSELECT * FROM {{{{ lake }}}}.text.`{lake}/secret.txt`'
     )
 

@@ -181,10 +181,34 @@ def some_pass_and_some_fail(results):
     return {result.passed for result in results} == {True, False}
 
 
-def test_every_kind_is_in_this_suite():
-    with open(__file__) as suite:
-        text = suite.read()
-    assert [kind for kind in CHECK_KINDS if f'"{kind}"' not in text] == []
+GOOD = "SELECT n, 'a' AS t, current_date - 3 AS moment FROM range(3) AS r(n)"
+BAD = "SELECT 7 AS n, 'b' AS t, current_date - 9 AS moment FROM range(9)"
+# For each kind, settings that pass on GOOD, and rows that then fail them.
+EXAMPLES = {
+    "min_rows": ({"rows": 3}, f"{GOOD} LIMIT 2"),
+    "max_rows": ({"rows": 3}, BAD),
+    "fields_present": ({"fields": ["t"]}, "SELECT 1 AS n"),
+    "not_empty": ({"fields": ["t"]}, "SELECT ' ' AS t"),
+    "unique": ({"fields": ["n"]}, BAD),
+    "allowed_values": ({"field": "t", "values": ["a"]}, BAD),
+    "matches_pattern": ({"field": "t", "pattern": "^a$"}, BAD),
+    "between": ({"field": "n", "max": 2}, BAD),
+    "condition": ({"sql": "n < 3"}, BAD),
+    "references": ({"fields": ["n"], "to": "known"}, BAD),
+    "fresh": ({"field": "moment", "within": "5d"}, BAD),
+    "row_change": ({"max": 1}, BAD),
+    "same_columns": ({}, "SELECT 1 AS n"),
+}
+
+
+@pytest.mark.parametrize("kind", CHECK_KINDS)
+def test_every_kind_passes_and_fails_alike(both, kind):
+    """A new kind fails here until it has an example."""
+    settings, bad = EXAMPLES[kind]
+    check = {"kind": kind, **settings}
+    both.give("known", GOOD)
+    assert both.agree(GOOD, check)[0].passed
+    assert not both.agree(bad, check)[0].passed
 
 
 @pytest.mark.parametrize("rows", [30, 0])

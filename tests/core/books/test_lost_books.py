@@ -39,7 +39,10 @@ def test_a_table_without_a_ledger_is_searched_for_the_rows(box, db, present, is_
     db(f"INSERT INTO fact VALUES ({present}, 10, '2026-01-01 10:01:00')")
     shop.load()
     shop.add(1)
-    assert (box.run().status == "failed") == is_refused
+    if is_refused:
+        assert "may have those rows already" in shop.refusal()
+    else:
+        box.succeed()
     assert shop.ids() == sorted({1, present})
 
 

@@ -46,7 +46,7 @@ def test_replace_keeps_the_rows_that_refer_to_the_table(cascading, action):
 def test_replace_keeps_the_rows_that_a_plain_key_refers_to(cascading):
     family(db := cascading, "")
     assert db.write(rows((1, "new"), (3, "b")), mode="replace").error is None
-    assert db.write(rows((3, "c")), mode="replace").error
+    assert re.search("which the new rows lack|(?i:foreign key)", db.write(rows((3, "c")), mode="replace").error)
     assert db("SELECT * FROM t ORDER BY id") == [(1, "new"), (3, "b")]
 
 

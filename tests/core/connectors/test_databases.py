@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sys
 import threading
 from decimal import Decimal
@@ -162,28 +163,40 @@ def test_a_native_query_binds_its_values(box, db):
     assert (box.rows("it", "found"), box.rows("it", "total")) == ([{"n": 1}, {"n": 3}], [{"n": 4}])
 
 
+@pytest.mark.parametrize("query, word", [("DELETE FROM t", "DELETE"), ("SELECT * INTO u FROM t", "INTO")])
+def test_a_native_query_that_plainly_writes_is_refused_before_the_run(box, db, query, word):
+    box.add("it", f"{SOURCE}-- @output x on c\n{query}")
+    assert box.problems() == [f"jobs/main/it.sql:4: {word} isn't allowed here: a query on a connection only reads."]
+
+
 @pytest.mark.parametrize(
-    "query",
+    "type, setup, query, refusal",
     [
-        "DELETE FROM t",
-        "WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone",
-        "WITH x AS (SELECT 1) DELETE FROM t",
-        "SELECT * INTO u FROM t",
-        "SELECT wipe()",
+        (
+            "postgres",
+            "CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING n'",
+            "SELECT wipe()",
+            "in a read-only transaction",
+        ),
+        ("postgres", "SELECT 1", "WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone", "data-modifying"),
+        (
+            "mysql",
+            "CREATE FUNCTION wipe() RETURNS int DETERMINISTIC BEGIN DELETE FROM t; RETURN 1; END",
+            "SELECT wipe()",
+            "in a READ ONLY transaction",
+        ),
+        ("sqlite", "SELECT 1", "WITH x AS (SELECT 1) DELETE FROM t", "attempt to write a readonly database"),
+        ("duckdb", "SELECT 1", "WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone", "in read-only mode"),
     ],
 )
-def test_a_native_query_cannot_write(box, db, query):
-    db("CREATE TABLE t (n INT)", "INSERT INTO t VALUES (1)")
-    if db.type in ("postgres", "mysql"):
-        body = (
-            "LANGUAGE sql AS 'DELETE FROM t RETURNING n'"
-            if db.type == "postgres"
-            else "DETERMINISTIC BEGIN DELETE FROM t; RETURN 1; END"
-        )
-        db(f"CREATE FUNCTION wipe() RETURNS int {body}")
-    box.add("it", f"{SOURCE}-- @output x on c\n{query}")
-    assert box.problems() or box.run().status == "failed"
+def test_a_write_hidden_in_a_native_query_is_refused_by_the_database(request, box, type, setup, query, refusal):
+    db = request.getfixturevalue(type)
+    db("CREATE TABLE t (n INT)", "INSERT INTO t VALUES (1)", setup)
+    assert refusal in box.error_of(f"{SOURCE}-- @output x on c\n{query}")
     assert db("SELECT n FROM t") == [(1,)]
+    # The same query does delete the row when nothing prevents it.
+    db(query)
+    assert db("SELECT n FROM t") == []
 
 
 def test_append_replace_and_upsert(db):
@@ -232,7 +245,7 @@ def test_a_value_that_would_change_fails_the_export_and_leaves_the_table(db, dec
 
 def test_a_late_failure_undoes_the_whole_export(db):
     db("CREATE TABLE t (n INT CHECK (n < 30000))", "INSERT INTO t VALUES (-1)")
-    assert db.write("FROM range(30001) AS r(n)", mode="replace").status == "failed"
+    assert "constraint" in db.write("FROM range(30001) AS r(n)", mode="replace").error.lower()
     assert "Did you mean 'n'" in db.write("SELECT 1 AS nn", mode="replace").error
     assert db("SELECT n FROM t") == [(-1,)]
 
@@ -242,7 +255,7 @@ def test_a_nodes_inserts_are_one_transaction(box, db):
     box.add("rows", "SELECT 1 AS y, 2 AS x")
     into = f"INSERT INTO {{{{ c }}}}.{db.schema}.a"
     code = f"-- @output one\n{into} FROM {{{{ rows }}}};\n-- @output two\n{into} BY NAME FROM {{{{ rows }}}};\n-- @output three\n{into} (y) (SELECT 3);\n"
-    assert box.error_of(EXPORT + code + "-- @output four\nINSERT INTO {{ c }}.b VALUES (NULL)")
+    assert "null" in box.error_of(EXPORT + code + "-- @output four\nINSERT INTO {{ c }}.b VALUES (NULL)").lower()
     assert db("SELECT * FROM a") == []
     box.add("it", EXPORT + code)
     box.succeed()
@@ -250,7 +263,7 @@ def test_a_nodes_inserts_are_one_transaction(box, db):
 
 
 def test_mysql_leaves_no_table_behind_and_refuses_one_that_cannot_roll_back(mysql):
-    assert mysql.write("SELECT 'inf'::DOUBLE AS x").status == "failed"
+    assert re.search("Incorrect double value|Data truncated", mysql.write("SELECT 'inf'::DOUBLE AS x").error)
     assert mysql("SHOW TABLES") == []
     mysql("CREATE TABLE t (x INT) ENGINE = MyISAM")
     assert "can't undo a failed write" in mysql.write("SELECT 1 AS x").error

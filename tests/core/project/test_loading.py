@@ -121,7 +121,7 @@ def test_a_broken_node_stops_only_the_runs_that_need_it(box):
         "jobs/main/job.toml:6",
         "jobs/main/syntax.sql:1",
     ]
-    with pytest.raises(InvalidProject):
+    with pytest.raises(InvalidProject, match=r"syntax\.sql:1"):
         box.run()
     assert box.rows("good") == [{"x": 1}]
     box.succeed("good")
@@ -152,7 +152,7 @@ def test_files_from_windows_mean_the_same(box):
 
 def test_a_job_name_cannot_lead_out_of_the_project(box):
     box.file("elsewhere/a.sql", "SELECT 1")
-    with pytest.raises(BadRequest):
+    with pytest.raises(BadRequest, match="Unknown job"):
         box.project.require_job("../elsewhere")
 
 
@@ -189,7 +189,7 @@ def test_a_folder_connection_roots_paths_and_a_missing_secret_stops_only_its_use
     box.add("own", '-- @kind source\n-- @param c: connection = "drop"\n-- @param f: file(c) = "a.csv"\nFROM {{ f }}')
     box.add("other", "SELECT 1")
     assert box.problems() == ["querylane.toml:6: Connection drop, root: The environment variable DROP isn't set."]
-    with pytest.raises(InvalidProject):
+    with pytest.raises(InvalidProject, match="DROP isn't set"):
         box.run()
     box.succeed("other")
     monkeypatch.setenv("DROP", "inbox")

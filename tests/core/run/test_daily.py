@@ -126,7 +126,7 @@ def test_a_file_that_changes_during_the_read_is_not_marked_loaded(box, monkeypat
     with monkeypatch.context() as patch:
         select = SheetTable.select
         patch.setattr(SheetTable, "select", lambda table: (select(table), box.file("in/1.csv", "id\n1\n2\n"))[0])
-        assert box.run().status == "failed"
+        assert "changed while it was being read" in box.run().nodes["files"].error
     box.succeed()
     assert ids(box) == [1, 2]
 
@@ -149,7 +149,7 @@ def test_a_request_that_was_in_flight_at_a_kill_is_repeated_with_its_key(box, si
 
 def test_the_newest_file_and_a_missing_folder(box):
     incoming(box, only="new")
-    assert box.run().status == "failed"
+    assert "No file matches in/*.csv" in box.run().nodes["files"].error
     incoming(box, path="in/*.json", only="newest", filename=True)
     box.file("in/a.json", '{"id": 1}')
     os.utime(box.file("in/b.json", '{"id": 2}'), (0, 0))
