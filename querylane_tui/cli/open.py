@@ -8,7 +8,7 @@ from querylane_tui.core.problems import BadRequest
 
 
 @click.command("open", short_help="Open the app. This is the default.")
-@click.argument("place", metavar="[DIR | FILE]", type=click.Path(exists=True, path_type=Path), required=False)
+@click.argument("path", metavar="[DIR | FILE]", type=click.Path(exists=True, path_type=Path), required=False)
 @click.option("--job", metavar="JOB", shell_complete=complete, help="Start at this job.")
 @click.option("--run", type=run_id, metavar="ID", help="Start at this run.")
 @environment_option

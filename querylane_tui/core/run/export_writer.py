@@ -14,7 +14,7 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.batching import would_reach
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.replay import Replay, Waiting
+from querylane_tui.core.run.replay import Replay, RowsMustWait
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import Batch, QuarantinedRows
 from querylane_tui.store.records import Execution, NodeReport, now
@@ -176,7 +176,7 @@ class ExportWriter:
                 self._reports[write.export].notes += replay.remarks
                 replay.remarks.clear()
             sinks = [sink for sink in write.sinks if self._may_replace(sink, environment, payload)]
-        except Waiting:
+        except RowsMustWait:
             return None, {}
         except (NodeError, OSError, Cancelled) as error:
             raise self._failure(write.export, error, payload) from error

@@ -21,7 +21,7 @@ from querylane_tui.store.books import Batch, QuarantinedRows
 from querylane_tui.store.records import Basis, Execution
 
 
-class Waiting(Exception):
+class RowsMustWait(Exception):
     """A node on the way has nothing to read. The text names it."""
 
 
@@ -50,7 +50,7 @@ class Replay:
         self._is_a_whole_read = any(batch.kind == "read" for batch in batches)
 
     def export(self, name: str) -> NodeExecution:
-        """Returns the export's execution, evaluated and ready to write. Raises NodeError, Cancelled or Waiting."""
+        """Returns the export's execution, evaluated and ready to write. Raises NodeError, Cancelled or RowsMustWait."""
         feeders = self._job.feeders([name])
         for batch in self._batches:
             if batch.node not in feeders and not any(name in sheets for sheets in self._context.plan.exports.workbooks):
@@ -107,7 +107,7 @@ class Replay:
         if report.status == "cancelled":
             raise Cancelled
         if report.status == "skipped":
-            raise Waiting(node.name)
+            raise RowsMustWait(node.name)
         done = Execution(self._context.recorder.run, report, Basis(), execution.result)
         shown_as = f"{node.name}@{self._batches[-1].run}"
         quarantined = quarantined_in(
@@ -136,7 +136,7 @@ class Replay:
             return Restoration(node, own)
         last = self._context.bookkeeper.last_batch(node.name)
         if last is None:
-            raise Waiting(node.name)
+            raise RowsMustWait(node.name)
         # This source has no rows in the batches, so it gives its last columns and no row.
         return Restoration(node, [replace_fields(last, tables={})])
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
@@ -42,6 +43,12 @@ class Dialog(ModalScreen[T | None]):
         frame = Vertical(*children, classes="frame large" if large else "frame")
         frame.border_title = Content(text(title).plain)
         yield from (frame, KeyBar(hints, [("Esc", "Close", None)]))
+
+    def dismiss(self, result: T | None = None) -> AwaitComplete:
+        """Closes the dialog once. A second call, as from work that ends just after Esc, would close the screen below."""
+        if self not in self.app.screen_stack:
+            return AwaitComplete()
+        return super().dismiss(result)
 
     def action_close(self) -> None:
         self.dismiss(None)
