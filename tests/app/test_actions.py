@@ -167,3 +167,13 @@ def test_no_two_actions_want_the_same_id_or_the_same_key_in_the_same_place():
         shared = {"history": [], "code": ["everywhere"]}.get(scope, ["everywhere", "outside"])
         keys = [key for action in ACTIONS.values() if action.scope in (scope, *shared) for key in action.all_keys]
         assert len(keys) == len(set(keys)), scope
+
+
+async def test_work_that_ends_just_as_its_dialog_is_closed_leaves_the_workspace_open(opened):
+    async with opened() as user:
+        await user.press("?")
+        dialog = user.app.screen
+        dialog.action_close()
+        dialog.dismiss(["the work's result"])
+        await user.settle()
+        assert user.app.screen is user.workspace

@@ -164,3 +164,15 @@ async def test_esc_asks_before_it_drops_a_filled_form(opened, box):
         assert user.app.screen is not user.workspace
         await user.press("escape")
         assert (user.app.screen, box.job.schedule) == (user.workspace, None)
+
+
+async def test_a_node_is_linked_to_a_template_that_has_a_parameter(opened, box):
+    box.file("templates/constant.sql", "-- @param n: number\nSELECT {{ n }} AS x")
+    box.add("it", "SELECT 1 AS x")
+    async with opened() as user:
+        await user.press("t", "=constant", "enter")
+        await user.sees("Link it to constant")
+        await user.press("=7", "enter")
+        await user.run()
+    assert box.rows("it") == [{"x": 7}]
+    assert not (box.root / "jobs/main/it.sql").exists()

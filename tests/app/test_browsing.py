@@ -170,3 +170,23 @@ async def test_statistics_say_which_rows_they_cover(opened, numbers):
         await user.sees("10 of 250,000 rows")
         await user.press("]", "z", "s")
         await user.sees("Only the 10 of 250,000 rows: rowid < 10", "4.5")
+
+
+async def test_a_click_in_the_grid_goes_to_that_cell(opened, box):
+    box.result_of("SELECT n AS first, 'row ' || n AS second, 'last ' || n AS third FROM range(5) AS t(n)")
+    async with opened() as user:
+        await user.sees("last 4")
+        y, line = next((y, line) for y, line in enumerate(user.screen.split("\n")) if "last 3" in line)
+        await user.pilot.click(offset=(line.index("row 3"), y))
+        await user.press("y")
+        assert user.app.clipboard == "row 3"
+        await user.pilot.click(offset=(line.index("last 3"), y - 4))
+        await user.press("y")
+        assert user.app.clipboard == "last 3"
+
+
+async def test_a_click_on_the_footer_runs_that_action(opened, numbers):
+    async with opened() as user:
+        lines = user.screen.split("\n")
+        await user.pilot.click(offset=(lines[-1].index("History"), len(lines) - 1))
+        await user.sees("Execution history")

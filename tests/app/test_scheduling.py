@@ -108,3 +108,15 @@ async def test_the_books_of_an_old_job_name_and_of_a_removed_export_are_dealt_wi
         await user.press("B", "=export mirror", "enter", "=yes", "enter")
         await user.sees("Forgot the export mirror")
     assert box.succeed().warnings == 0 and shop.ids() == [1, 2]
+
+
+async def test_a_watermark_is_set_and_reset_in_the_app(opened, box, shop):
+    shop.mirror()
+    shop.add(1, 2, 3)
+    async with opened() as user:
+        await user.press("B", "=set since", "enter", "=2026-01-01 10:02:00", "enter")
+        await user.run()
+        assert list(shop.mirrored()) == [3]
+        await user.press("B", "=reset", "enter", "=yes", "enter")
+        await user.run()
+        assert sorted(shop.mirrored()) == [1, 2, 3]

@@ -161,3 +161,17 @@ def test_init_makes_a_valid_project_once(box, tmp_path):
     assert box.command("init", tmp_path / 'new "one"').returncode == 0
     assert box.command("validate", cwd=tmp_path / 'new "one"').stdout == "No problems.\n"
     assert box.command("init").returncode == 2
+
+
+def test_history_prints_one_run_and_names_what_is_not_there(box):
+    box.result_of("SELECT 1 AS x")
+    assert "Run 1 of main: success" in box.command("history", "--run", 1).stdout
+    assert json.loads(box.command("history", "main", "--run", 1, "--json").stdout)["nodes"]["it"]["status"] == "success"
+    for arguments, complaint in [
+        (["--run", 2], "There is no run 2."),
+        (["other", "--run", 1], "There is no run 1 of other."),
+        (["mian"], "Did you mean 'main'"),
+        (["--env", "prod"], "Unknown environment 'prod'"),
+    ]:
+        done = box.command("history", *arguments)
+        assert done.returncode == 2 and complaint in done.stderr

@@ -159,8 +159,8 @@ def nights_of(new_warehouse, site, folder):
             self.day += timedelta(1)
             assert box.run(date=self.day).status == "failed"
             night.floor = night.clock
-            with corrections.opened_books(box.job, box.project.environment(), box.store) as keeper:
-                corrections.set_progress(keeper, night.source, str(START + timedelta(seconds=night.floor)))
+            with corrections.opened_books(box.job, box.project.environment(), box.store) as bookkeeper:
+                corrections.set_progress(bookkeeper, night.source, str(START + timedelta(seconds=night.floor)))
 
         @invariant()
         def nothing_is_doubled(self):

@@ -63,7 +63,7 @@ def test_a_clusters_table_cannot_say_what_happened_so_the_run_asks(far, shop, mo
     if not has_a_watermark:
         far.add("orders", "SELECT 1 AS id")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(BookJournal, "landed", lambda ticket: 1 / 0)
+        patch.setattr(BookJournal, "landed", lambda journal: 1 / 0)
         far.run()
     assert "skip load" in shop.refusal()
     shop.state("skip", "load")

@@ -1,0 +1,123 @@
+"""The `state` command's corrections and refusals, and the writes that end in doubt."""
+
+import pytest
+
+from tests.shop import Shop
+
+
+@pytest.mark.parametrize(
+    "words, complaint",
+    [
+        (["sett"], "Did you mean 'set'"),
+        (["set", "orders"], "state main set NODE VALUE"),
+        (["set", "load", "1"], "load has no watermark"),
+        (["set", "orders.snice", "1"], "Did you mean 'since'"),
+        (["move", "orders", "load"], "orders is still in the job"),
+        (["move", "gone", "orders"], "Nothing is stored for gone"),
+        (["move-job", "main"], "main is still a job"),
+        (["move-job", "gone"], "Nothing is stored for a job gone"),
+        (["forget", "ordres"], "Did you mean 'orders'"),
+        (["skip", "lod"], "Did you mean 'load'"),
+        (["skip", "load"], "load is owed nothing"),
+        (["forget-quarantined", "orders"], "No quarantined rows wait at orders"),
+    ],
+)
+def test_a_correction_that_makes_no_sense_is_refused_and_changes_nothing(box, shop, words, complaint):
+    shop.load()
+    shop.add(1)
+    box.succeed()
+    before = box.store.progress("dev", "main").books()
+    done = box.command("state", "main", *words)
+    assert done.returncode == 2 and complaint in done.stderr
+    assert box.store.progress("dev", "main").books() == before
+
+
+def test_a_number_is_set_as_a_number(box, shop):
+    shop.source("SELECT * FROM orders WHERE id > {{ since }}", watermark="watermark(id)", start="0")
+    shop.load()
+    shop.add(9, 10, 11)
+    assert "since can't be ten" in box.command("state", "main", "set", "orders", "ten").stderr
+    shop.state("set", "orders", "9")
+    box.succeed()
+    assert shop.ids() == [10, 11]
+
+
+@pytest.fixture
+def half_sent(box, shop, site):
+    """A webhook that took the first of three requests, and refused the second."""
+    hook = shop.hook(site, batch=1)
+    hook.accepts = 1
+    shop.add(1, 2, 3)
+    assert "Sent 1 of 3 rows" in shop.refusal("hook")
+    return hook
+
+
+def test_requests_resume_through_a_second_failure_and_a_rename(box, shop, half_sent):
+    half_sent.accepts = 1
+    assert "The next run resumes there" in shop.refusal("hook")
+    assert "hook: 3 rows" in shop.state() and "2 requests accepted" in shop.state()
+    (box.root / "jobs/main").rename(box.root / "jobs/next")
+    assert box.command("state", "next", "move-job", "main").returncode == 0
+    half_sent.accepts = None
+    assert box.command("run", "next").returncode == 0
+    assert (half_sent.ids, half_sent.repeats) == ([1, 2, 3], 0)
+
+
+def test_requests_whose_file_is_gone_are_not_guessed_at(box, shop, half_sent):
+    [outbox] = box.store.results.rglob("*.outbox")
+    outbox.unlink()
+    half_sent.accepts = None
+    assert "the file of its requests" in shop.refusal("hook")
+    assert half_sent.ids == [1]
+    box.succeed(again=True)
+    assert set(half_sent.ids) == {1, 2, 3}
+
+
+def test_quarantined_rows_follow_a_renamed_job_and_node(box, shop):
+    check = {"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}
+    shop.source(checks=[check])
+    shop.load()
+    shop.add(1, 2)
+    shop.add(3, amount=500)
+    box.succeed()
+    shop.source(checks=[check | {"max": 1000}])
+    shop.rename("orders", "sales")
+    shop.state("move", "orders", "sales")
+    (box.root / "jobs/main").rename(box.root / "jobs/next")
+    assert box.command("state", "next", "move-job", "main").returncode == 0
+    assert box.command("run", "next", "--requeue").returncode == 0
+    assert shop.ids() == [1, 2, 3]
+
+
+def test_rows_whose_commit_was_refused_arrive_once_later(box, postgres):
+    shop = Shop(box, postgres)
+    postgres("CREATE TABLE fact (id INT UNIQUE DEFERRABLE INITIALLY DEFERRED, amount INT, updated_at TEXT)")
+    shop.load()
+    shop.add(1)
+    box.succeed()
+    postgres("INSERT INTO fact VALUES (2, 0, 'in the way')")
+    shop.add(2, 3)
+    assert "The commit failed" in shop.refusal()
+    assert "Unfinished" not in shop.state()
+    postgres("DELETE FROM fact WHERE id = 2")
+    box.succeed()
+    assert shop.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("accepted, is_in_doubt", [(0, False), (1, True)])
+def test_requests_of_a_failed_run_from_before_the_books_are_asked_about(box, shop, site, accepted, is_in_doubt):
+    hook = shop.hook(site, batch=1)
+    hook.accepts = accepted
+    shop.add(1, 2)
+    assert f"Sent {accepted} of 2 rows" in shop.refusal("hook")
+    # History as its migration leaves it: runs, but no progress from one that failed.
+    with box.store.database.writing() as db:
+        db.execute("""UPDATE books SET document = '{"is_upgraded": true}'""")
+        db.execute("DELETE FROM watermarks")
+    hook.accepts = None
+    if is_in_doubt:
+        assert "Run 1" in shop.refusal("hook")
+        assert hook.ids == [1]
+    else:
+        box.succeed()
+        assert hook.ids == [1, 2]
