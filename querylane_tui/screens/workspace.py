@@ -60,6 +60,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         super().__init__()
         self.state = state
         self.keys = Keys(all_actions(), chosen_keys)
+        state.key_names = self.keys.names()
         self.panes = Panes(self)
         self.features = [feature(state, self) for feature in FEATURES]
         self.features.append(Navigation(state, self, self.panes))

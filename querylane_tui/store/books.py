@@ -94,8 +94,15 @@ class Batch(Struct, kw_only=True):
     """The names of the batch's first FILES_NAMED files."""
     corrected: list[str] = []
     """The batch's files that have the name of a loaded file, and may share rows with it."""
+    old_names: list[str] = []
+    """The names under which those of its files that have only been renamed were loaded."""
     origin: list[str] = []
     """For requeued rows, the batches that would bring them through again."""
+
+    @property
+    def replaced_files(self) -> set[str]:
+        """The loaded files of which the batch has a new version, or the same rows under a new name."""
+        return {*self.corrected, *self.old_names}
 
     @property
     def size(self) -> int:

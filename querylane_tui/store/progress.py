@@ -65,7 +65,7 @@ class Progress:
     def save(
         self,
         books: Books,
-        unconfirmed: Mapping[str, PendingProgress] | None = None,
+        moving: Mapping[str, PendingProgress] | None = None,
         *,
         forgotten: Iterable[str] = (),
         claims: Mapping[str, str] | None = None,
@@ -75,7 +75,7 @@ class Progress:
         `claims` gives the export for each destination that this environment is about to write.
         """
         with self._database.writing(flush=True) as db:
-            self.save_in(db, books, unconfirmed or {}, forgotten)
+            self.save_in(db, books, moving or {}, forgotten)
             db.executemany(
                 "INSERT OR REPLACE INTO destinations VALUES (?, ?, ?, ?)",
                 [(destination, *self._key, export) for destination, export in (claims or {}).items()],
@@ -85,13 +85,13 @@ class Progress:
         self,
         db: sqlite3.Connection,
         books: Books,
-        unconfirmed: Mapping[str, PendingProgress],
+        moving: Mapping[str, PendingProgress],
         forgotten: Iterable[str] = (),
     ) -> None:
-        for node in (*forgotten, *(node for node, pending in unconfirmed.items() if pending.resets)):
+        for node in (*forgotten, *(node for node, pending in moving.items() if pending.resets)):
             for table in NODE_TABLES:
                 db.execute(f"DELETE FROM {table} WHERE {_OWN} AND node = ?", (*self._key, node))
-        for node, pending in unconfirmed.items():
+        for node, pending in moving.items():
             self._advance(db, node, pending)
         db.execute("INSERT OR REPLACE INTO books VALUES (?, ?, ?)", (*self._key, to_json(books)))
 

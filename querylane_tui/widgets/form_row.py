@@ -93,6 +93,7 @@ class FormRow(Vertical):
         else:
             self.control = TextInput(field.text, password=field.hidden_text)
         self._label = Line(fitted(text(field.label), label_width), classes="label")
+        self._label_width = label_width
         self._note = Line()
         self._options = Options(classes="driven")
         for below in (self._note, self._options):
@@ -114,6 +115,11 @@ class FormRow(Vertical):
         else:
             self.control.refresh()
             self._changed()
+
+    def describe(self, label: str, help: str) -> None:
+        self.field.label = label
+        self.field.help = help
+        self._label.show(fitted(text(label), self._label_width))
 
     def complain(self, complaint: str | None) -> None:
         self._complaint = complaint

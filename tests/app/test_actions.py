@@ -177,3 +177,18 @@ async def test_work_that_ends_just_as_its_dialog_is_closed_leaves_the_workspace_
         dialog.dismiss(["the work's result"])
         await user.settle()
         assert user.app.screen is user.workspace
+
+
+async def test_a_new_key_is_named_in_advice_and_says_whose_it_was(opened, box):
+    box.add("c", "SELECT 1 AS x")
+    async with opened(size=(120, 40)) as user:
+        await user.press("ctrl+o", "=c main", "enter", "ctrl+p", "=change a key", "enter", "=run job", "enter", "g")
+        await user.sees("no longer the key of Graph", "or g for the whole job")
+
+
+async def test_a_setting_that_two_kinds_of_check_share_has_each_ones_help(opened):
+    async with opened() as user:
+        await user.press("c", "=between", "tab", "tab", "tab")
+        assert "20%" not in user.screen
+        await user.press("escape", "escape", "c", "=row c", "tab")
+        await user.sees("20%, or a number of rows")

@@ -14,9 +14,9 @@ from querylane_tui.core.sql.node_kinds import NODE_KINDS, NodeKind
 from querylane_tui.screens.registry import FEATURES
 from tests.extensions.counting_feature import Counting
 from tests.extensions.lines_format import Lines
-from tests.extensions.max_length_check import MaxLength
 from tests.extensions.memory_file_system import BUCKETS, MEMORY
 from tests.extensions.notebook_database import NOTEBOOK
+from tests.extensions.starts_with_check import StartsWith
 
 
 @pytest.fixture
@@ -136,14 +136,14 @@ def test_a_new_kind_of_node_may_touch_only_what_it_declares(box, monkeypatch):
 
 
 async def test_a_new_kind_of_check_quarantines_and_has_a_form(opened, box, monkeypatch):
-    monkeypatch.setitem(CHECK_KINDS, "max_length", MaxLength)
-    check = {"kind": "max_length", "field": "code", "characters": 2, "on_fail": "quarantine"}
+    monkeypatch.setitem(CHECK_KINDS, "starts_with", StartsWith)
+    check = {"kind": "starts_with", "field": "code", "prefix": "F", "on_fail": "quarantine"}
     [result] = box.judged("SELECT unnest(['FR', 'BEL', NULL]) AS code", check)
     assert (result.failing_rows, result.samples) == (1, [{"code": "BEL"}])
     assert box.rows("it") == [{"code": "FR"}, {"code": None}]
     async with opened() as user:
         await user.press("C", "enter")
-        await user.sees("Maximum length", "Characters")
+        await user.sees("Starts with", "Prefix")
 
 
 async def test_a_new_action_has_its_key_footer_palette_help_and_refusal(opened, box, counting):

@@ -26,7 +26,9 @@ _UNFINISHED_DATES_KEPT = 100
 class Bookkeeper:
     """Holds a job's books through one run.
 
-    The run's batches are pending until a write begins with them, and are forgotten if none does.
+    A source's new progress goes through three stages. It is pending, in memory only, until a write begins with its
+    batch, and is forgotten if none does. It is then saved as unconfirmed, so that it outlives a kill. `confirm` at
+    last makes it the source's progress.
     """
 
     def __init__(self, job: Job, environment: Environment, workbooks: list[set[str]], store: Store) -> None:
@@ -195,18 +197,22 @@ class Bookkeeper:
 
     def confirm(self, nodes: Iterable[str]) -> None:
         """Keeps these nodes' batches from now on, and stores their progress. This is where a watermark moves."""
-        unconfirmed = {}
+        moving = {}
         for node in nodes:
-            unconfirmed[node] = self.books.unconfirmed.get(node) or self._pending[node]
-            self.books.source_states[node] = unconfirmed[node].source_state
+            moving[node] = self.books.unconfirmed.get(node) or self._pending[node]
+            self.books.source_states[node] = moving[node].source_state
             self.books.unconfirmed.pop(node, None)
-            if unconfirmed[node].resets and node in self.job.nodes:
-                self._drop_quarantined(node, unconfirmed[node].run)
+            if moving[node].resets and node in self.job.nodes:
+                self._drop_quarantined(node, moving[node].run)
             self._pending.pop(node, None)
-        self.save(unconfirmed)
+        self.save(moving)
 
-    def save(self, unconfirmed: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
-        self.progress.save(self._without_pending(), unconfirmed, forgotten=forgotten, claims=self._claims)
+    def set_by_hand(self, node: str, progress: PendingProgress) -> None:
+        self.books.unconfirmed[node] = progress
+        self.confirm([node])
+
+    def save(self, moving: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
+        self.progress.save(self._without_pending(), moving, forgotten=forgotten, claims=self._claims)
 
     def close(self, read_to_the_end: Collection[str]) -> None:
         """Ends the run's bookkeeping.

@@ -179,7 +179,7 @@ class WriteGuards:
     def _advice_to_pass(self, batch: Batch) -> str:
         if self.is_kept(batch) or self.has_other_takers:
             skip = self.commands.state(f"skip {self.sink.export}")
-            return f"To give up all {counted(batch.size, 'row')} that were read with it, {skip}."
+            return f"To give up all that was read with it, {counted(batch.size, 'row')}, {skip}."
         return f"To ignore the change, {self.commands.state(f'set {batch.node} {shlex.quote(batch.corrected[0])}')}."
 
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from querylane_tui.core.books.sinks import Sink
 from querylane_tui.store.books import FILES_NAMED, Account, Batch, Books
 
+Turn = tuple[int, int]
 _KINDS_IN_ORDER = ("requeued", "edited", "read")
 
 
@@ -27,9 +28,17 @@ class Payload:
         return self.batches[-1]
 
     @property
-    def order(self) -> tuple[int, int, tuple[str, ...]]:
-        """A sort key that puts the oldest first, and is equal for writes of the same rows."""
-        return self.latest.run, _KINDS_IN_ORDER.index(self.latest.kind), tuple(batch.id for batch in self.batches)
+    def ids(self) -> tuple[str, ...]:
+        return tuple(batch.id for batch in self.batches)
+
+    @property
+    def turn(self) -> Turn:
+        return turn_of(self.latest.run, self.latest.kind)
+
+
+def turn_of(run: int, kind: str) -> Turn:
+    """Returns a sort key that puts older batches first, and a run's new rows after its requeued and edited ones."""
+    return run, _KINDS_IN_ORDER.index(kind)
 
 
 def payloads_of(sink: Sink, account: Account, books: Books, address_of: Callable[[Batch], str]) -> list[Payload]:
@@ -70,7 +79,7 @@ def repeats_within(payload: Payload) -> Batch | None:
         for earlier in payload.batches:
             if earlier.node != later.node or earlier.run >= later.run or not (earlier.rows and later.rows):
                 continue
-            may_have_the_file = len(earlier.files) == FILES_NAMED or set(earlier.files) & set(later.corrected)
+            may_have_the_file = len(earlier.files) == FILES_NAMED or set(earlier.files) & later.replaced_files
             if later in payload.batches and (later.from_start or (later.corrected and may_have_the_file)):
                 return later
     return None
@@ -106,7 +115,7 @@ def _without_old_versions(batches: Sequence[Batch]) -> list[Batch]:
 
     def is_corrected(batch: Batch) -> bool:
         later = {
-            name for each in batches if each.node == batch.node and each.run > batch.run for name in each.corrected
+            name for each in batches if each.node == batch.node and each.run > batch.run for name in each.replaced_files
         }
         return 0 < len(batch.files) < FILES_NAMED and later >= set(batch.files)
 

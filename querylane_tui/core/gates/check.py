@@ -166,7 +166,8 @@ class RowCheck(Check):
     def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
         """Returns the SQL condition that a failing row meets.
 
-        `judged` is the condition for the rows that count. Raises NotEvaluated.
+        `judged` is the condition for the rows that count. For each of those the result must be true or false, since
+        a null wouldn't be counted. Raises NotEvaluated.
         """
         raise NotImplementedError
 

@@ -61,7 +61,7 @@ class DriftCheck(TableCheck):
 class RowChange(DriftCheck):
     label = "Row change"
     purpose = "Fails when the row count moves too far"
-    max: Annotated[Allowance, Setting(title="Maximum")]
+    max: Annotated[Allowance, Setting(title="Maximum", description="20%, or a number of rows")]
 
     @property
     def subject(self) -> str:

@@ -157,6 +157,7 @@ def _enter_incremental_read(context: RunContext, name: str, execution: NodeExecu
     before = bookkeeper.books.source_states.get(name)
     outputs = {key: each for key, each in execution.report.outputs.items() if key not in incremental.unsure.values()}
     new_batch = partial(_new_batch, context, node=name, result=execution.result, outputs=list(outputs))
+    # A batch from the start may repeat what destinations have, unless the user has said where they are.
     from_start = request.reset or bookkeeper.reads_from_start(name)
     is_vouched_for = bool(before and before.is_set_by_hand) and not from_start
     batches = [
@@ -171,11 +172,13 @@ def _enter_incremental_read(context: RunContext, name: str, execution: NodeExecu
         rejected=sum(output.rows for output in outputs.values() if output.quarantined),
         position=context.recorder.redact(incremental.position),
         from_start=from_start,
+        # Progress that was set back by hand starts early too, but not at the very beginning.
         has_everything=request.reset or (from_start and before is None),
         is_vouched_for=is_vouched_for,
         start=", ".join(f"{param} = {mark.text}" for param, mark in bookkeeper.watermarks.get(name, {}).items()),
         files=incremental.files[:FILES_NAMED],
         corrected=incremental.corrected,
+        old_names=incremental.old_names,
     )
     source_state = SourceState(
         params=node.tracked,

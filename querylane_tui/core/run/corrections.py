@@ -65,8 +65,7 @@ def set_progress(bookkeeper: Bookkeeper, target: str, value: str) -> str:
         files = _files(node, param, value, bookkeeper.environment)
         new_progress = NewProgress(files={param: files})
         said = f"Marked {counted(len(files), 'file')} of {name} as loaded."
-    bookkeeper.books.unconfirmed[name] = PendingProgress(new_progress=new_progress, source_state=source_state, run=0)
-    bookkeeper.confirm([name])
+    bookkeeper.set_by_hand(name, PendingProgress(new_progress=new_progress, source_state=source_state, run=0))
     return said
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from querylane_tui.core.books.journal import BookJournal, new_attempt
-from querylane_tui.core.books.payloads import Payload, repeats_within
+from querylane_tui.core.books.payloads import Payload, Turn, repeats_within, turn_of
 from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
@@ -87,25 +87,27 @@ class ExportWriter:
 
         Today's round is the last, and has the exports without batches.
         """
-        today = (self._context.recorder.run, 2)
-        rounds: dict[tuple[int, int, int], dict[tuple[str, tuple[str, ...]], _Write]] = {}
+        today = turn_of(self._context.recorder.run, "read")
+        rounds: dict[tuple[Turn, int], dict[tuple[str, tuple[str, ...]], _Write]] = {}
         for sink in sinks:
             payloads: Sequence[Payload | None] = self._payloads(sink) if sink.sources else [None]
-            turns: list[tuple[int, int]] = []
+            turns: list[Turn] = []
             for payload in payloads:
                 if payload is None and sink.export not in self._ready:
                     continue
                 if payload is None or not payload.owed:
                     turn = today
                 else:
-                    turn = payload.order[:2]
-                writes = rounds.setdefault((*turn, turns.count(turn)), {})
+                    turn = payload.turn
+                # Two payloads of one sink never share a round, since the second builds on the first.
+                writes = rounds.setdefault((turn, turns.count(turn)), {})
                 turns.append(turn)
-                key = (sink.export, payload.order[2] if payload else ())
+                key = (sink.export, payload.ids if payload else ())
                 writes.setdefault(key, _Write(sink.export, payload)).sinks.append(sink)
         return [list(writes.values()) for _, writes in sorted(rounds.items())]
 
     def _payloads(self, sink: Sink) -> list[Payload]:
+        """Returns what the sink is to get. With `--again` and nothing new, it is first owed its last batches anew."""
         bookkeeper = self._bookkeeper
         account = self._bookkeeper.account(sink)
         has_read = any(source in self._context.plan.tasks for source in sink.sources)
@@ -234,7 +236,7 @@ class ExportWriter:
         if self._flags.again or self._flags.accept or any(batch.from_start for batch in payload.batches):
             return True
         if not any(batch.rows for batch in payload.batches):
-            account.owed = [id for id in account.owed if id not in payload.order[2]]
+            account.owed = [id for id in account.owed if id not in payload.ids]
             self._reports[sink.export].notes.append(
                 f"There were no new rows, so {target.settings.path} stays as it is."
             )

@@ -222,7 +222,9 @@ class GraphRun:
         future.result()
         if execution.report.status == "success":
             warn_of_absent_exports(self._context, name, execution)
-        if not (self._tasks[name].node.is_export and execution.report.status == "success"):
+        # An export that has come through its gates is recorded later, once it has been written.
+        is_still_to_write = self._tasks[name].node.is_export and execution.report.status == "success"
+        if not is_still_to_write:
             self._record(name, execution.report)
         return execution.report
 

@@ -1,4 +1,4 @@
-"""The only way a name or a value gets into SQL text."""
+"""Quotes names and values for DuckDB. SQL that any engine may run gets them from its Dialect instead."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -230,7 +230,11 @@ class CodeEditor(Feature):
             nodes = counted(len(snapshot.linked_to(draft.file)), "node")
             return text(status("info", f"A template: an edit reaches {nodes}."))
         if not snapshot.jobs:
-            return text(status("info", "Press a to add the first node: from a data file, or in SQL."))
+            return text(
+                status(
+                    "info", f"Press {self.state.key('add_node')} to add the first node: from a data file, or in SQL."
+                )
+            )
         return Text()
 
     def _reset_vocabulary(self) -> None:

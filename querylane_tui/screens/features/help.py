@@ -86,8 +86,12 @@ class Help(Feature):
         key = await self.shell.ask(KeyCatcher(action))
         if not key:
             return
+        losers = [each.label for each in keys.actions.values() if each is not action and key in keys.of(each)]
         save_preference(("keys", action.id), [key])
         keys.chosen[action.id] = [key]
         self.shell.screen.app.set_keymap(keys.keymap())
-        self.shell.say(f"{action.label}: {key_name(key)}")
-        self.changed()
+        self.state.key_names = keys.names()
+        said = f"{action.label}: {key_name(key)}"
+        if losers:
+            said += f", which is no longer the key of {' or '.join(losers)}"
+        self.shell.say(said)

@@ -44,6 +44,14 @@ class Keys:
     def in_words(self, action: Action) -> str:
         return " ".join(map(key_name, self.of(action)))
 
+    def names(self) -> dict[str, str]:
+        """Returns each action's first key or, if it has none, the way to it through the palette."""
+        names = {}
+        for id, action in self.actions.items():
+            keys = self.of(action)
+            names[id] = key_name(keys[0]) if keys else f"“{action.label}” in Commands"
+        return names
+
     def hint(self, id: str, *, in_text: bool = False) -> Hint:
         """Returns the handiest key that works here, and a short label, for a footer."""
         action = self.actions[id]

@@ -24,7 +24,7 @@ async def save_drafts(state: WorkspaceState, shell: Shell, files: Iterable[str])
         change = Change(state.root, f"overwrite {draft.file}")
         on_disk = change.read(draft.file)
         has_changed = on_disk not in (draft.base, draft.text)
-        answer = await _ask_which_stays(shell, draft, on_disk) if has_changed else "mine"
+        answer = await _ask_which_stays(state, shell, draft, on_disk) if has_changed else "mine"
         if answer is None:
             return False
         if answer == "mine":
@@ -47,10 +47,10 @@ def files_of_job(job: Job) -> list[str]:
     return [job.file.name, *(node.script.file for node in job.nodes.values())]
 
 
-async def _ask_which_stays(shell: Shell, draft: Draft, on_disk: str | None) -> str | None:
+async def _ask_which_stays(state: WorkspaceState, shell: Shell, draft: Draft, on_disk: str | None) -> str | None:
     options = [
         Option("See the difference", "diff"),
-        Option("Keep mine", "mine", "overwrites the file; u undoes it"),
+        Option("Keep mine", "mine", f"overwrites the file; {state.key('undo')} undoes it"),
         Option("Take the file's", "theirs", "discards my unsaved text"),
     ]
     what_happened = "deleted" if on_disk is None else "changed"

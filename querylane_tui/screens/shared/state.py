@@ -73,6 +73,7 @@ class WorkspaceState(Observable):
         self.refusal: str | None = None
         """Why the last run couldn't start."""
         self.undo_steps: list[UndoStep] = []
+        self.key_names: Mapping[str, str] = {}
         self._trends: dict[str, Trend] = {}
         self._trends_subject: object = None
 
@@ -117,6 +118,10 @@ class WorkspaceState(Observable):
         if self.selected == PROJECT:
             return PROJECT_FILE
         return None
+
+    def key(self, action: str) -> str:
+        """Returns the key of the action with this id, for a sentence that tells the user to press it."""
+        return self.key_names[action]
 
     def job_at(self, item: Item) -> Job:
         """Returns an item's job as it is now. Raises BadRequest if it has gone, as it may while a dialog is open."""
@@ -187,7 +192,7 @@ class WorkspaceState(Observable):
         if then_select:
             self.select(then_select)
 
-    def progress(self) -> Mapping[str, Mapping[str, NodeReport]]:
+    def run_reports(self) -> Mapping[str, Mapping[str, NodeReport]]:
         """Returns, by job and node, what a run says beyond the published states: running, blocked or skipped."""
         found = {}
         for name, view in self.snapshot.jobs.items():

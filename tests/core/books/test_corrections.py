@@ -121,3 +121,22 @@ def test_requests_of_a_failed_run_from_before_the_books_are_asked_about(box, sho
     else:
         box.succeed()
         assert hook.ids == [1, 2]
+
+
+@pytest.mark.parametrize("beside", [[], ["in/other.csv"]], ids=["alone", "with another file"])
+def test_a_renamed_file_is_not_in_the_days_file_twice(box, beside):
+    box.add("drop", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.export("report", "drop", "out/{{ run_date }}.csv")
+    old = box.file("in/old.csv", "id\n4\n")
+    for name in beside:
+        box.file(name, "id\n5\n")
+    box.succeed()
+    [report] = (box.root / "out").iterdir()
+    before = report.read_text()
+    old.rename(old.with_stem("new"))
+    error = box.run().nodes["report"].error
+    assert report.read_text() == before
+    if beside:
+        assert "It would hold rows twice" in error
+    else:
+        assert error is None

@@ -282,3 +282,18 @@ class TestWithoutBatches:
         assert "--again" in shop.refusal(date=MONDAY)
         box.succeed(date=MONDAY, again=True)
         assert shop.ids() == [1, 1, 1]
+
+
+def test_requeued_rows_of_one_source_do_not_bring_another_sources_last_batch_again(box, shop):
+    check = {"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}
+    shop.source(f"{QUERY} AND id < 10", checks=[check])
+    shop.source(f"{QUERY} AND id >= 10", name="others")
+    box.add("both", "-- @input orders\n-- @input others\nFROM {{ orders }} UNION ALL FROM {{ others }}")
+    shop.load(source="both")
+    shop.add(1, 2, 10)
+    shop.add(3, amount=500)
+    box.succeed()
+    shop.source(f"{QUERY} AND id < 10", checks=[check | {"max": 1000}])
+    shop.add(11)
+    box.succeed(requeue=True)
+    assert shop.ids() == [1, 2, 3, 10, 11]

@@ -256,3 +256,11 @@ def test_another_time_zone_repeats_nothing(box, shop):
     for zone in ("UTC", "Asia/Tokyo", "America/Denver"):
         assert box.command("run", "main", env=os.environ | {"TZ": zone}).returncode == 0
     assert shop.ids() == [1]
+
+
+def test_a_query_that_uses_its_watermark_twice_does_not_look_back(box, shop):
+    shop.source("SELECT * FROM orders WHERE updated_at > {{ since }} AND updated_at < date({{ since }}, '+90 years')")
+    shop.load()
+    shop.add(1)
+    notes = box.succeed().nodes["orders"].notes
+    assert "since doesn't look back for late rows, because the query uses it more than once." in notes

@@ -191,3 +191,11 @@ def test_nan_is_empty_and_out_of_range(box, type):
     rows = column(f"'1.5'::{type}", f"'nan'::{type}")
     results = box.judged(rows, {"kind": "not_empty", "fields": ["x"]}, {"kind": "between", "field": "x", "min": 0})
     assert [result.failing_rows for result in results] == [1, 1]
+
+
+def test_fresh_fails_on_no_rows_even_if_their_columns_are_unknown(box):
+    box.file("empty.json", "[]")
+    check = {"kind": "fresh", "field": "at", "within": "1d", "on_fail": "warn"}
+    box.add("it", template="read_file", params={"path": "empty.json"}, checks=[check])
+    [result] = box.succeed().nodes["it"].checks
+    assert (result.passed, result.detail) == (False, "There is no value")

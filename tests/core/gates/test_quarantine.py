@@ -81,3 +81,16 @@ def test_the_default_tolerance_covers_the_checks_together(box, rows, tolerances,
     run = box.run()
     assert run.status == status
     assert (f"3 of {rows} rows, beyond the tolerance of 50%" in (run.nodes["it"].error or "")) == (status == "stopped")
+
+
+def test_quarantine_is_refused_where_it_has_no_output_to_split(box):
+    check = {"kind": "not_empty", "fields": ["x"], "on_fail": "quarantine"}
+    box.add("nested", "SELECT [{x: 1}] AS items", rows_from="items", checks=[check])
+    box.add(
+        "taken", "-- @output a\nSELECT 1 AS x;\n-- @output a_rejected\nSELECT 2 AS x", checks=[check | {"output": "a"}]
+    )
+    box.export("out", "nested", "out.csv", checks=[check])
+    problems = "\n".join(box.problems())
+    assert "they can't be quarantined" in problems
+    assert "Quarantine adds the output a_rejected" in problems
+    assert "An export can't quarantine" in problems

@@ -1,4 +1,5 @@
 import tomllib
+from datetime import datetime
 
 import pytest
 
@@ -195,3 +196,15 @@ def test_a_folder_connection_roots_paths_and_a_missing_secret_stops_only_its_use
     monkeypatch.setenv("DROP", "inbox")
     box.succeed()
     assert box.rows("own") == box.read("a.csv", connection="drop") == [{"n": 1}]
+
+
+def test_a_time_in_a_path_is_iso_text(box):
+    box.configure(variables={"at": datetime(2027, 1, 4, 6, 30)})
+    box.file("2027-01-04T06:30:00.csv", "n\n1\n")
+    assert box.read("{{ var.at }}.csv") == [{"n": 1}]
+
+
+def test_validating_names_a_missing_secret_that_a_node_needs(box):
+    box.configure(connections={"api": {"type": "http", "url": "http://localhost/", "token": {"env": "NOT_SET"}}})
+    box.add("it", template="read_http", params={"request": {"connection": "api"}})
+    assert ["NOT_SET isn't set" in problem for problem in box.problems()] == [True]

@@ -55,3 +55,8 @@ def test_a_bad_schedule_is_refused_with_its_line(box, line, cause):
     box.file("jobs/main/job.toml", f"[schedule]\nenabled = true\n{line}")
     [problem] = box.problems()
     assert problem.startswith("jobs/main/job.toml:3: ") and cause in problem
+
+
+@pytest.mark.parametrize("every, words", [("1h", "Every hour"), ("15m", "Every 15 minutes")])
+def test_an_interval_in_words(every, words):
+    assert Schedule(every=every).in_words() == words

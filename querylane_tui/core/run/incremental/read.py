@@ -39,6 +39,7 @@ class IncrementalRead:
     def __init__(self, task: Task, loaded: PriorProgress, report: NodeReport, warn: Callable[[str], None]) -> None:
         self.new_progress = NewProgress()
         self.corrected: list[str] = []
+        self.old_names: list[str] = []
         self.edited: dict[str, tuple[str, int]] = {}
         """For each output, the table of the loaded rows that have since changed, and their number."""
         self.unsure: dict[str, str] = {}
@@ -143,6 +144,7 @@ class IncrementalRead:
             if old:
                 self._warn(f"{file.name} seems to be {old}, which was loaded before, under another name.")
                 self.corrected.append(file.name)
+                self.old_names.append(old)
 
     def _recognise_files(self, session: Session, step: Step, param: str) -> None:
         sizes = self._new_files.pop(param)

@@ -78,7 +78,7 @@ class Checks(Feature):
         self.state.apply(
             edits.set_check(self.state.root, self.job, self.node, self.state.selected_check, None, rows_from)
         )
-        self.shell.say("Deleted the check. u undoes it.")
+        self.shell.say(f"Deleted the check. {self.state.key('undo')} undoes it.")
 
     @Action("suggest", "Suggest checks", "checks", "s", needs=_CHECKABLE, short="Suggest", footer={"checks": 30})
     async def suggest(self) -> None:
@@ -102,7 +102,7 @@ class Checks(Feature):
         if ticked:
             state.apply(edits.add_checks(state.root, view.job, node, [each.table for each in ticked]))
             self.shell.show_tab("checks")
-            self.shell.say(f"Added {counted(len(ticked), 'check')}. u undoes it.")
+            self.shell.say(f"Added {counted(len(ticked), 'check')}. {state.key('undo')} undoes it.")
 
     @Action(
         "failing_rows",

@@ -1,6 +1,7 @@
 """Add check, and edit one. Its fields come from the check kinds' models."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -54,11 +55,10 @@ class CheckForm(TrialForm[CheckChoice]):
         self._tables = tables
         self._known: Sequence[str] | None = None
         self._own = {kind: fields_of(model, before) for kind, model in CHECK_KINDS.items()}
-        settings = {each.name: each for fields in self._own.values() for each in fields}
+        settings = {each.name: copy(each) for fields in self._own.values() for each in fields}
         for name in _FIELD_INPUTS:
             settings[name].suggest = lambda typed: self._known_fields()
         settings["to"].suggest = lambda typed: list(others)
-        settings["max"].help = "For a change in rows: 20%, or a number of rows"
         refinements = [settings.pop(name) for name in _REFINEMENTS]
         kinds = {kind: f"{model.label}\t{model.purpose}" for kind, model in CHECK_KINDS.items()}
         outputs = {name: name for name in node.checkable} or {"": ""}
@@ -88,6 +88,9 @@ class CheckForm(TrialForm[CheckChoice]):
     def look_ahead(self, result: CheckChoice | None) -> None:
         self.stop_trial()
         texts = self.texts
+        # Kinds share the row of a setting that has one name, so that its text stays when the kind changes.
+        for own in self._own[texts["kind"]]:
+            self.rows[own.name].describe(own.label, own.help)
         if texts["output"] not in self._tables:
             self.outlook.show(text(("Run the node, and this form suggests its fields and tries the check.", "dim")))
             return
@@ -113,7 +116,7 @@ class CheckForm(TrialForm[CheckChoice]):
             return None
         for name in check.field_names:
             if name.isidentifier() and name.lower() not in known:
-                return f"While {name} isn't in the result, this check has nothing to judge, and only warns."
+                return f"While {name} isn't in the result, this check has nothing to judge, and doesn't pass."
         return None
 
     def _known_fields(self) -> Sequence[str]:

@@ -61,7 +61,7 @@ class Adding(Feature):
         name = await ask_name(self.shell, "job", "", self.state.snapshot.jobs)
         if name:
             self.state.apply(edits.add_job(self.state.root, name), Item("job", name))
-            self.shell.say("Press a to add its first node.")
+            self.shell.say(f"Press {self.state.key('add_node')} to add its first node.")
 
     def _parent(self) -> str | None:
         """Returns the output that a new node would read."""
@@ -150,7 +150,7 @@ class Adding(Feature):
             change = edits.add_node(state.root, job.name, choice.name, table | choice.table)
             state.apply(change, Item("node", job.name, choice.name))
             self.shell.show_tab("nodes")
-            self.shell.say(f"Added {choice.name}. r runs it.")
+            self.shell.say(f"Added {choice.name}. {self.state.key('run_node')} runs it.")
 
 
 def _first_query(parent: str | None) -> tuple[str, dict[str, object]]:

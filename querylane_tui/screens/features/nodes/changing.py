@@ -99,10 +99,13 @@ class Changing(Feature):
             state.apply(edits.delete_node(state.root, job, state.node_at(item)))
         else:
             state.apply(edits.move_job(state.root, job.name, None))
-        self.shell.say(f"Deleted {what}. u undoes it.")
+        self.shell.say(f"Deleted {what}. {state.key('undo')} undoes it.")
 
     async def _confirm_deleting(self, what: str, readers: list[str]) -> bool:
-        options = [Option("Delete", True, "u undoes it while the app is open"), Option("Keep", False)]
+        options = [
+            Option("Delete", True, f"{self.state.key('undo')} undoes it while the app is open"),
+            Option("Keep", False),
+        ]
         picker = Picker(f"Delete {what}?", options)
         if readers:
             picker = Picker(f"Delete {what}?", options, question=f"It is read by {', '.join(readers)}.", start=1)

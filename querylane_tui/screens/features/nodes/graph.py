@@ -52,7 +52,7 @@ class Graph(Feature):
         view = self.state.view
         assert view
         rows = list(graph_rows(view.job))
-        live = self.state.progress().get(view.job.name, {})
+        live = self.state.run_reports().get(view.job.name, {})
         width = max((len(left) + len(right) for _, left, right in rows), default=0)
         for name, left, right in rows:
             node = view.job.nodes[name]
@@ -60,7 +60,7 @@ class Graph(Feature):
             drawing = text((left, "dim"), symbol, (right.ljust(width - len(left)), "dim"))
             yield Entry(text(drawing, name, (f"  {_facts(node)}", "dim")), Item("node", view.job.name, name), marks)
         if not rows:
-            yield remark("This job has no nodes yet. Press a to add one.")
+            yield remark(f"This job has no nodes yet. Press {self.state.key('add_node')} to add one.")
 
 
 def _facts(node: Node) -> str:

@@ -51,7 +51,7 @@ class Templates(Feature):
         item = state.selected
         if await save_job(state, self.shell, item):
             state.apply(edits.detach_template(state.root, state.job_at(item), state.node_at(item)))
-            self.shell.say("It has its own copy of the code now. u undoes it.")
+            self.shell.say(f"It has its own copy of the code now. {state.key('undo')} undoes it.")
 
     async def _make_template(self, job: Job, node: Node, taken: list[str]) -> None:
         name = await ask_name(self.shell, "template", node.name, taken)

@@ -63,7 +63,7 @@ class Tree(Feature):
         tree = self.view
         tree.filter = state.node_filter
         cursor = tree.value if tree.is_ahead else state.selected
-        tree.draw(state.snapshot, state.progress(), state.drafts.by_file, cursor)
+        tree.draw(state.snapshot, state.run_reports(), state.drafts.by_file, cursor)
         if state.node_filter:
             return text(status("info", f"/{state.node_filter}"))
         return None

@@ -29,7 +29,7 @@ def log_entries(state: WorkspaceState) -> list[Entry]:
         return entries + list(_node_entries(state, state.node.name))
     if state.view:
         return entries + list(_job_entries(state, state.view)) or [remark("Nothing has run yet.")]
-    return entries or [remark("Press a to add a node: from a data file, or in SQL.")]
+    return entries or [remark(f"Press {state.key('add_node')} to add a node: from a data file, or in SQL.")]
 
 
 def _problems(state: WorkspaceState) -> list[Problem]:
@@ -59,7 +59,7 @@ def _job_entries(state: WorkspaceState, view: JobView) -> Iterator[Entry]:
 
 
 def _skipping_entries(state: WorkspaceState, node: str) -> Iterator[Entry]:
-    report = state.progress().get(state.selected.job or "", {}).get(node)
+    report = state.run_reports().get(state.selected.job or "", {}).get(node)
     if report and report.status == "skipped":
         yield from (line_entry(LogLine("skipped", note)) for note in report.notes)
 

@@ -17,7 +17,7 @@ def notice_for(state: WorkspaceState, table: ResultTable | None) -> Text:
             failure = state.node_state.failure
             words = f"↻ Stale, from run {run}. {state.node_state.reason}."
             if failure and failure.result:
-                words += " Press o for its rows."
+                words += f" Press {state.key('table')} for its rows."
             return text(status("stale", words))
         case "rejected":
             return text(status("rejected", f"✗ Rejected in run {run}, not published: {table.execution.report.error}"))
@@ -38,4 +38,5 @@ def _why_no_rows(state: WorkspaceState) -> Text:
     if state.node and state.node.is_export:
         notes = " ".join(published.report.notes) if published else ""
         return text((f"An export has no rows of its own. {notes}", "dim"))
-    return text(("No result yet. Press r to run this node, or R for the whole job.", "dim"))
+    advice = f"Press {state.key('run_node')} to run this node, or {state.key('run_job')} for the whole job."
+    return text((f"No result yet. {advice}", "dim"))

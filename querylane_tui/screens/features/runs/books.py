@@ -68,7 +68,7 @@ class Bookkeeping(Feature):
         if files:
             options.append(Option("See the loaded files", "files", counted(files, "file")))
         for param in (tracked.partition("(")[0] for tracked in node.tracked):
-            options.append(Option(f"Set {param}", ("set", param), "to where the destinations are"))
+            options.append(Option(f"Set {param}", ("set", param), "say how far it has been loaded"))
         with_progress = {each.node for each in summary.watermarks} | {each.node for each in summary.loaded_files}
         if node.name in with_progress:
             options.append(Option("Reset", "reset", "the next run reads everything again"))
