@@ -142,9 +142,7 @@ class Sandbox:
     def browse(self, node, table=None, *, run=None, environment="dev"):
         history = self.store.history
         execution = history.execution(run, node) if run else history.publications(environment, "main")[node].published
-        return closing(
-            self.results.browse(StoredTable(execution.result, table or next(iter(execution.report.outputs))))
-        )
+        return closing(self.results.browse(StoredTable.of(execution, table or next(iter(execution.report.outputs)))))
 
     def rows(self, node, table=None, **which):
         with self.browse(node, table, **which) as stored:

@@ -8,7 +8,7 @@ import click
 
 from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError
 from querylane_tui.core.wording import inert
-from querylane_tui.store.errors import AlreadyRunning, StoreError
+from querylane_tui.store.errors import AlreadyRunning, NewerState, StoreError
 
 FAILED = 1
 BAD_USAGE = 2
@@ -18,6 +18,7 @@ CANCELLED = 130
 _CODES: dict[type[BaseException], int] = {
     BadRequest: BAD_USAGE,
     InvalidProject: BAD_USAGE,
+    NewerState: BAD_USAGE,
     AlreadyRunning: ALREADY_RUNNING,
     StoreError: FAILED,
     NodeError: FAILED,

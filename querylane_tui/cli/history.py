@@ -1,3 +1,5 @@
+from typing import TYPE_CHECKING
+
 import click
 
 from querylane_tui.cli.options import (
@@ -8,6 +10,9 @@ from querylane_tui.cli.options import (
     project_root,
     run_id,
 )
+
+if TYPE_CHECKING:
+    from querylane_tui.store.state import Store
 
 _ALL_RUNS = -1
 _RUNS_IN_A_TABLE = 30
@@ -56,6 +61,7 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
         if limit is None:
             limit = _ALL_RUNS if as_json else _RUNS_IN_A_TABLE
         runs = store.history.runs(job, environment, limit)
+        missing = [] if as_json else _missing_days(store, {(each.job, each.environment) for each in runs})
     if not runs:  # history outlives jobs and environments, so a name is wrong only if it has none
         project = current_project()
         project.environment(environment)
@@ -73,6 +79,7 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
             each.environment,
             each.status,
             str(each.warnings),
+            str(each.run_date or ""),
             local_time(each.started_at),
             "" if each.seconds is None else duration(each.seconds),
             "debug" if each.debug else each.trigger,
@@ -80,5 +87,33 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
         for each in runs
     ]
     print_table(
-        ["run", "job", "env", "status", "warnings", "started", "took", "trigger"], rows, right={0, 4, 6}, status_at=3
+        ["run", "job", "env", "status", "warnings", "run date", "started", "took", "trigger"],
+        rows,
+        right={0, 4, 7},
+        status_at=3,
     )
+    for line in missing:
+        click.echo(line)
+
+
+def _missing_days(store: "Store", jobs: set[tuple[str, str]]) -> list[str]:
+    from querylane_tui.cli.options import current_project
+    from querylane_tui.core.books.days import in_words
+    from querylane_tui.core.problems import InvalidProject
+    from querylane_tui.core.project.loader import JobLoader
+    from querylane_tui.core.run.calendar import missing_days
+
+    try:
+        project = current_project()
+    except InvalidProject:  # history stays readable while the project is broken
+        return []
+    lines = []
+    for name, environment in sorted(jobs):
+        books = store.progress(environment, name).books()
+        if books.days and name in project.job_names():
+            missing = missing_days(project, JobLoader(project.root).load(name), environment, books)
+            if missing:
+                lines.append(f"\nMissing days of {name} in {environment}: {in_words(missing)}")
+                stretch = f"{missing[0][0]}..{missing[-1][1]}"
+                lines.append(f"To load them: querylane-tui run {name} --env {environment} --date {stretch}")
+    return lines

@@ -10,7 +10,7 @@ from querylane_tui.store.records import CheckResult, NodeReport, Run, TestResult
 _NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
-def write_report(path: Path, job: str, run: Run | None) -> None:
+def write_report(path: Path, job: str, run: Run | None, *, had_nothing_to_do: bool = False) -> None:
     """Writes the report. Without a run, the report says that the run didn't start or didn't end."""
     root = Element("testsuites", name=job)
     if run:
@@ -18,7 +18,7 @@ def write_report(path: Path, job: str, run: Run | None) -> None:
             suite = SubElement(root, "testsuite", name=f"{job}.{name}", time=str(report.seconds))
             _add_node(suite, report)
     cause = _failure_of_the_run_itself(run)
-    if cause:
+    if cause and not had_nothing_to_do:
         suite = SubElement(root, "testsuite", name=job)
         SubElement(_case(suite, "Run"), "error", message=cause)
     for each in (root, *root):

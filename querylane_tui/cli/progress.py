@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from querylane_tui.core.run.events import Event, Listener, NodeFinished, NodeStarted, RunStarted
+from querylane_tui.core.run.events import DayStarted, Event, Listener, NodeFinished, NodeStarted, RunStarted
 from querylane_tui.core.wording import duration
 
 
@@ -16,12 +16,18 @@ def progress() -> Iterator[Listener]:
     running: dict[str, float] = {}
     done = 0
     total = 0
+    day = ""
     live = sys.stderr.isatty()
 
     def listen(event: Event) -> None:
-        nonlocal done, total, running
+        nonlocal done, total, running, day
         match event:  # `running` is replaced, not changed: the display reads it from another thread
+            case DayStarted():
+                day = f"{event.day}, day {event.number:,} of {event.total:,}"
+                if not live:
+                    click.echo(day, err=True)
             case RunStarted():
+                done = 0
                 total = len(event.nodes)
             case NodeStarted():
                 running = running | {event.node: time.monotonic()}
@@ -41,6 +47,8 @@ def progress() -> Iterator[Listener]:
     def draw() -> Group:
         filled = 30 * done // max(total, 1)
         nodes = [Text(f"▶ {name}  {duration(time.monotonic() - since)}", "cyan") for name, since in running.items()]
+        if day:
+            nodes.insert(0, Text(day, "bold"))
         return Group(
             *nodes,
             Text.assemble(("━" * filled, "green"), ("─" * (30 - filled), "dim"), f" {done}/{total} · Ctrl+C cancels"),

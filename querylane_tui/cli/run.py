@@ -1,7 +1,7 @@
 import os
 import signal
 import sys
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from querylane_tui.cli.options import (
 
 if TYPE_CHECKING:
     from querylane_tui.core.project.project import Project
+    from querylane_tui.core.run.events import BackfillFinished
     from querylane_tui.core.run.request import RunRequest
     from querylane_tui.store.records import Run
 
@@ -30,6 +31,17 @@ def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[
         if "=" not in pair:
             raise click.BadParameter(f"Write it as NAME=VALUE, not {pair!r}.")
     return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _days(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[date | None, date | None]:
+    if text is None:
+        return None, None
+    from querylane_tui.core.run.request import parse_days
+
+    try:
+        return parse_days(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("run", short_help="Run a job, or a part of it.")
@@ -53,9 +65,13 @@ def _variables(context: click.Context, parameter: click.Parameter, pairs: tuple[
     help="Set a variable for this run. Repeatable.",
 )
 @click.option(
-    "--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="The run's {{ run_date }}, if not today."
+    "--date",
+    "days",
+    metavar="DAY[..LAST]",
+    callback=_days,
+    help="The run's {{ run_date }}, if not today. With ..LAST, a backfill of each day up to that.",
 )
-@click.option("--reset", is_flag=True, help="Read every file and row again, from the start.")
+@click.option("--reset", is_flag=True, help="Read every file and row again, and build kept tables anew.")
 @click.option("--accept", is_flag=True, help="Take changed counts, columns or destinations as the new normal.")
 @click.option("--again", is_flag=True, help="Write rows that a destination may already have.")
 @click.option("--requeue", is_flag=True, help="Put the quarantined rows through again.")
@@ -71,7 +87,7 @@ def command(
     stale: bool,
     debug: bool,
     variables: dict[str, str],
-    date: datetime | None,
+    days: tuple[date | None, date | None],
     reset: bool,
     accept: bool,
     again: bool,
@@ -90,12 +106,13 @@ def command(
       querylane-tui run orders
       querylane-tui run orders -s paid+            paid and all that reads it
       querylane-tui run orders --env prod --var minimum=500
+      querylane-tui run orders --date 2026-01-01..2026-01-31
     """
     import asyncio
 
     from querylane_tui.cli.junit import write_report
     from querylane_tui.cli.output import print_json
-    from querylane_tui.cli.summary import print_run
+    from querylane_tui.cli.summary import print_backfill, print_run
     from querylane_tui.core.run.request import RunRequest
 
     # Replace the last report first, so that a run that is refused or killed doesn't leave it standing.
@@ -110,33 +127,40 @@ def command(
         stale_only=stale,
         debug=debug,
         variables=variables,
-        date=date.date() if date else None,
+        date=days[0],
+        last_date=days[1],
         reset=reset,
         accept=accept,
         again=again,
         requeue=requeue,
     )
     try:
-        run = asyncio.run(_run(project, request))
+        runs, backfill = asyncio.run(_run(project, request))
     except Exception as error:
         return failures.exit_code_of(error, redact)
+    code = 0
+    if runs and runs[-1].status != "success":
+        code = _EXIT_CODES.get(runs[-1].status, failures.FAILED)
+    elif backfill and backfill.remaining:
+        code = failures.CANCELLED
     if junit:
-        write_report(junit, job, run)
-    code = _EXIT_CODES.get(run.status, failures.FAILED)
+        write_report(junit, job, runs[-1] if runs else None, had_nothing_to_do=not runs and not code)
     try:
         if as_json:
-            print_json(run)
+            print_json(runs if backfill else runs[0])
+        elif backfill:
+            print_backfill(runs, backfill)
         else:
-            print_run(run)
+            print_run(runs[0])
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the run went
-    if run.status == "cancelled":  # don't wait for a query that ignores its interrupt
+    if code == failures.CANCELLED:  # don't wait for a query that ignores its interrupt
         sys.stdout.flush()
         os._exit(code)
     return code
 
 
-async def _run(project: "Project", request: "RunRequest") -> "Run":
+async def _run(project: "Project", request: "RunRequest") -> tuple[list["Run"], "BackfillFinished | None"]:
     import asyncio
 
     from querylane_tui.cli.progress import progress
@@ -148,4 +172,8 @@ async def _run(project: "Project", request: "RunRequest") -> "Run":
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, control.cancel)
     with Store(project.root) as store, progress() as listener:
-        return await run_job(project, store, request, listener, control)
+        if request.last_date:
+            from querylane_tui.core.run.backfill import backfill
+
+            return await backfill(project, store, request, listener, control)
+        return [await run_job(project, store, request, listener, control)], None

@@ -93,7 +93,7 @@ def _open(
         raise BadRequest(unknown("output", output, outputs))
     if not output and len(execution.report.main_outputs) > 1:
         raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
-    return Results(store.results, project).browse(StoredTable(execution.result, output or outputs[0]))
+    return Results(store.results, project).browse(StoredTable.of(execution, output or outputs[0]))
 
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":

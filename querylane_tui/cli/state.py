@@ -20,6 +20,7 @@ _ACTIONS = {
     "move-job": ("OLD", [1]),
     "forget": ("NODE", [1]),
     "forget-quarantined": ("[NODE]", [0, 1]),
+    "drop": ("NODE", [1]),
 }
 """For each action, the usage of its arguments and how many of them there may be."""
 
@@ -31,7 +32,7 @@ _ACTIONS = {
 @json_option
 @folder_option
 def command(job: str, words: tuple[str, ...], environment: str | None, as_json: bool) -> None:
-    """Show JOB's watermarks, loaded files, debts and quarantined rows, or change them.
+    """Show JOB's watermarks, loaded files, debts, quarantined rows and kept tables, or change them.
 
     \b
     Actions:
@@ -39,8 +40,9 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
       skip EXPORT                give up its oldest debt, or count its unfinished write as made
       move OLD NEW               after renaming a node
       move-job OLD               after renaming the job OLD to JOB
-      forget NODE                a source's progress, or all about an export
+      forget NODE                a source's progress, a kept table's debts, or all about an export
       forget-quarantined [NODE]  the rows that wait for `run --requeue`
+      drop NODE                  delete a kept table, with all its versions
     """
     from querylane_tui.cli.output import print_json
     from querylane_tui.core.books.summary import summarise
@@ -54,7 +56,7 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
         said = None
         if words:
             said = _act(JobLoader(project.root).load(job), chosen, store, *words)
-        summary = summarise(store.progress(chosen.name, job))
+        summary = summarise(store.progress(chosen.name, job), store.history)
     if as_json:
         print_json(summary)
         return
@@ -95,6 +97,8 @@ def _act(job: "Job", environment: "Environment", store: "Store", action: str, *a
             return corrections.set_progress(bookkeeper, *arguments)
         if action == "skip":
             return corrections.skip(bookkeeper, *arguments)
+        if action == "drop":
+            return corrections.drop(bookkeeper, *arguments)
         if action == "forget":
             return corrections.forget(bookkeeper, *arguments)
         return corrections.forget_quarantined(bookkeeper, next(iter(arguments), None))
@@ -121,6 +125,14 @@ def _lines(job: str, summary: "Summary") -> list[str]:
     for held in summary.quarantined:
         line = f"{held.node}: {counted(held.rows, 'row')}. querylane-tui show {job} {held.show} --run {held.run}"
         sections["Quarantined"].append(line)
+    for table in summary.tables:
+        for version in table.versions:
+            line = f"run {version.run}, for {version.date}: {counted(version.rows, 'row')} ({version.change.summary})"
+            if version.run == table.run:
+                line += ", in force"
+            elif version.is_undone:
+                line += ", rolled back"
+            sections[f"Versions of {table.node}"].append(line)
     lines = []
     for title, items in sections.items():
         lines.append(title)

@@ -1,10 +1,12 @@
 """A run, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 import click
 
 from querylane_tui.cli.output import coloured
+from querylane_tui.core.run.events import BackfillFinished
 from querylane_tui.core.wording import STATUS_SYMBOLS, counted, duration, inert, local_time
 from querylane_tui.store.records import NodeReport, Row, Run, to_json
 
@@ -27,6 +29,25 @@ def print_run(run: Run) -> None:
     elif run.status == "success":
         click.echo("Nothing needed running.")
     click.echo(_verdict(run))
+
+
+def print_backfill(runs: Sequence[Run], end: BackfillFinished) -> None:
+    """Prints a line for each day that succeeded, and all of the one that didn't."""
+    for run in runs:
+        if run.status == "success":
+            changes = [
+                f"{name}: {report.kept.summary}" for name, report in run.nodes.items() if report.kept is not None
+            ]
+            warnings = [coloured(counted(run.warnings, "warning"), "warning")] if run.warnings else []
+            click.echo(" · ".join([f"{coloured('✓', 'success')} {run.run_date}  run {run.id}", *changes, *warnings]))
+        else:
+            click.echo(f"\n{run.run_date}")
+            print_run(run)
+    click.echo(f"\n{end.summary}" if runs else end.summary)
+    if end.remaining:
+        click.echo("Repeat the command, without --again or --reset, to go on from there.")
+    elif not runs:
+        click.echo("To run them once more, add --again.")
 
 
 def _print_failed_checks(run: Run) -> None:
@@ -53,6 +74,8 @@ def _print_next_steps(run: Run) -> None:
 
 def _verdict(run: Run) -> str:
     facts = [coloured(run.status, run.status), f"Warnings: {run.warnings}", run.environment, local_time(run.started_at)]
+    if run.run_date and run.run_date != datetime.fromisoformat(run.started_at).astimezone().date():
+        facts.insert(2, f"for {run.run_date}")
     if run.seconds is not None:
         facts.append(duration(run.seconds))
     kind = "Debug run" if run.debug else "Run"
@@ -61,11 +84,14 @@ def _verdict(run: Run) -> str:
 
 def _node_line(name: str, report: NodeReport) -> str:
     facts = []
-    for output_name, output in report.outputs.items():
+    outputs = {name: output for name, output in report.outputs.items() if not output.is_new_rows}
+    for output_name, output in outputs.items():
         rows = counted(output.rows, "row")
-        if len(report.outputs) > 1:
+        if len(outputs) > 1:
             rows += f" in {output_name}"
         facts.append(rows)
+    if report.kept is not None and report.status == "success":
+        facts.append(report.kept.summary)
     if report.started_at:
         facts.append(duration(report.seconds))
     if report.warnings:

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
 from querylane_tui.core.run.process import RunProcess
 from querylane_tui.core.run.request import RunRequest
+from querylane_tui.core.wording import counted
+from querylane_tui.daemon.missed_days import job_that_loads_by_date, missed_firings
 from querylane_tui.daemon.notices import FAILED, notice_of
 from querylane_tui.daemon.notifiers import Notifiers
 from querylane_tui.daemon.timetable import Timetable
@@ -39,6 +42,7 @@ class Daemon:
         self._project = Project(root)
         self._notifiers = Notifiers(root, self.say)
         self._processes: dict[str, RunProcess] = {}
+        self._making_up: set[str] = set()
         self._runs: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
 
@@ -71,7 +75,7 @@ class Daemon:
             self._store.log.write({"project": self._project.name, **context}, [{"level": level, "message": message}])
 
     def fire(self, job: str, rule: Schedule, due: datetime) -> "asyncio.Task[None]":
-        task = asyncio.create_task(self._guarded(job, self._run(job, rule, due)))
+        task = asyncio.create_task(self._guarded(job, self._run_what_is_due(job, rule, due)))
         self._runs.add(task)
         task.add_done_callback(self._runs.discard)
         return task
@@ -83,16 +87,52 @@ class Daemon:
             self.say("error", str(error), job=job)
             self._notifiers.send(self._project.name, Notice(FAILED, f"{job}: {error}", job, 0))
 
-    async def _run(self, job: str, rule: Schedule, due: datetime) -> None:
-        self._store.schedules.remember(job, rule.model_dump_json(exclude_none=True), datetime.now(UTC).isoformat())
+    async def _run_what_is_due(self, job: str, rule: Schedule, due: datetime) -> None:
+        """Runs the firing, and before it each missed day of a job that loads by date."""
         self._read_project()
+        known = self._store.schedules.all().get(job)
+        since = datetime.fromisoformat(known.since) if known else due
+        if job in self._making_up:
+            self._announce(self._unstarted(job, rule, None, "skipped", f"{job} is still making up missed days."))
+            return
+        missed = []
+        if job not in self._processes:
+            missed = missed_firings(self._project, self._store, job, rule, since, due)
+        if missed:
+            self.say("info", f"Making up {counted(len(missed), 'missed day')}, from {rule.day_of(missed[0])}", job=job)
+            self._making_up.add(job)
+        try:
+            for firing in [*missed, due]:
+                made_until = firing if missed else datetime.now(UTC)
+                self._remember(job, rule, made_until)
+                run = await self._run(job, rule, firing)
+                # A day that didn't get its turn stays missed, so that the next firing makes it up.
+                if run.status in ("skipped", "cancelled") and job_that_loads_by_date(self._project, job):
+                    if run.status == "skipped":
+                        self._remember(job, rule, since)
+                    return
+                since = made_until
+                if self._stopping.is_set():
+                    return
+        finally:
+            if missed:
+                self._making_up.discard(job)
+
+    def _remember(self, job: str, rule: Schedule, made_until: datetime) -> None:
+        self._store.schedules.remember(
+            job, rule.model_dump_json(exclude_none=True), made_until.astimezone(UTC).isoformat()
+        )
+
+    def _unstarted(self, job: str, rule: Schedule, branch: str | None, status: RunStatus, cause: str) -> Run:
+        environment = rule.environment or self._project.settings.default_environment
+        forget_old_runs(self._store.database, environment, job, self._project.settings.keep_runs)
+        return self._store.history.record_unstarted(job, environment, branch, status, cause)
+
+    async def _run(self, job: str, rule: Schedule, due: datetime) -> Run:
         environment = rule.environment or self._project.settings.default_environment
         branch = await asyncio.to_thread(self._project.branch)
 
-        def unstarted(status: RunStatus, cause: str) -> Run:
-            forget_old_runs(self._store.database, environment, job, self._project.settings.keep_runs)
-            return self._store.history.record_unstarted(job, environment, branch, status, cause)
-
+        unstarted = partial(self._unstarted, job, rule, branch)
         if job in self._processes:
             run = unstarted("skipped", f"{job} is already running in {environment}.")
         elif rule.branch and rule.branch != branch:
@@ -114,6 +154,7 @@ class Daemon:
             else:
                 run = unstarted("skipped" if end.busy else "failed", end.text)
         self._announce(run)
+        return run
 
     async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
         process = RunProcess(self._root, log_to=STDOUT)

@@ -5,6 +5,7 @@ from querylane_tui.screens.features.connections.feature import Connections
 from querylane_tui.screens.features.editor import CodeEditor
 from querylane_tui.screens.features.help import Help
 from querylane_tui.screens.features.history.feature import RunHistory
+from querylane_tui.screens.features.kept.feature import KeptTables
 from querylane_tui.screens.features.lineage import Lineage
 from querylane_tui.screens.features.nodes.adding import Adding
 from querylane_tui.screens.features.nodes.changing import Changing
@@ -36,6 +37,7 @@ FEATURES: list[type[Feature]] = [
     Comparing,
     Lineage,
     Bookkeeping,
+    KeptTables,
     Adding,
     Changing,
     Templates,

@@ -3,13 +3,19 @@
 The books are stored as JSON. A field's `name` is its key there, which must never change.
 """
 
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-SinkKind = Literal["append", "upsert", "request", "whole"]
-"""How a write treats rows. `whole` is a file or a `replace`, where each write takes the place of the last."""
+SinkKind = Literal["append", "upsert", "request", "whole", "groups"]
+"""How a write treats rows.
+
+`whole` is a file or a `replace`, where each write takes the place of the last. `groups` is a `replace` with `by`.
+`history` counts as an upsert, since it too goes by a key and can be repeated.
+"""
+Days = list[tuple[date, date]]
+"""Stretches of days in order, each with its first and its last day."""
 
 
 FILES_NAMED = 100
@@ -98,6 +104,8 @@ class Batch(Struct, kw_only=True):
     """The names under which those of its files that have only been renamed were loaded."""
     origin: list[str] = []
     """For requeued rows, the batches that would bring them through again."""
+    read_at: datetime | None = None
+    """When the rows were read, unless they were read for another day."""
 
     @property
     def replaced_files(self) -> set[str]:
@@ -151,6 +159,8 @@ class QuarantinedRows(Struct, kw_only=True):
     """The ids of the batches that the rows came from."""
     is_outside_the_batch: bool = False
     """Whether the rows were taken out as the batch was read, and so don't come through again with it."""
+    shown_in: str | None = None
+    """The result in which `show` finds the rows, if that is another than `result`."""
 
 
 class Attempt(Struct, kw_only=True):
@@ -174,6 +184,10 @@ class Attempt(Struct, kw_only=True):
     """The file of frozen requests, in the results folder."""
     accepted: int = 0
     """The number of those requests that the server has accepted."""
+    valid_from: datetime | None = None
+    """For a write in the mode `history`, the time from which its changes hold."""
+    day_offsets: list[int] | None = None
+    """For a `replace` by one date column, how far up to two of its days are from the run date."""
 
 
 class Account(Struct, kw_only=True):
@@ -202,8 +216,67 @@ class Account(Struct, kw_only=True):
     """The id of a run from before the books were kept, which may have written rows that will be read again."""
     completed: dict[date, str] = {}
     """For each date whose run hasn't succeeded yet, the digest of the rows that were written."""
-    succeeded: list[tuple[date, date]] = []
-    """The first and last day of each stretch of dates that successful runs have appended."""
+    succeeded: Days = []
+    """The dates that successful runs have appended."""
+    is_kept_table: bool = False
+    """Whether the account is that of a node with `keep`, and not of an export."""
+    valid_from: datetime | None = None
+    """The time of the last change in the mode `history`."""
+    day_offsets: list[int] = []
+    """Those of the last write that had rows."""
+
+
+class PassedOn(Struct):
+    """A batch of a kept table's new rows."""
+
+    batch: str
+    origins: list[str]
+    """What the table made it from: the ids of batches, or else a date."""
+
+
+class KeptVersion(Struct, kw_only=True):
+    """A run that changed a kept table. The run's execution has the segments."""
+
+    run: int
+    parent: int
+    """The run of the version that it was built on, or 0 if there was no table yet."""
+    date: date
+    mode: str
+    taken: list[str] = []
+    """The ids of the batches that went into it."""
+    passed_on: list[PassedOn] = []
+    digest: str = ""
+    """A digest of the rows that it appended, if they were no batch."""
+    valid_from: datetime | None = None
+    days_before: Days | None = None
+    """For a table that this run built anew, the days that it had until then."""
+
+
+class KeptTable(Struct, kw_only=True):
+    current: int = 0
+    """The run of the version in force, or 0 after a rollback to before the first."""
+    versions: list[KeptVersion] = []
+    """The versions that can be read and returned to, in order of run. Those that a rollback undid are among them."""
+    delivered: dict[str, list[str]] = {}
+    """For each origin of rows that a rollback undid, the ids of the accounts that have had those rows."""
+    undone_run: int = 0
+    """The version that those accounts had reached, until the table has gone forward again."""
+    absent_files: list[str] = []
+    """Files that were loaded, and whose rows aren't in the table, so that a corrected one repeats nothing."""
+    sent_files: list[str] = []
+    """Files whose rows a rollback undid, and that an export has had."""
+
+    def version(self, run: int) -> KeptVersion | None:
+        return next((version for version in self.versions if version.run == run), None)
+
+    def line_to(self, run: int) -> list[KeptVersion]:
+        """Returns this version and the kept ones that it was built on, the oldest first."""
+        line = []
+        version = self.version(run)
+        while version:
+            line.append(version)
+            version = self.version(version.parent)
+        return line[::-1]
 
 
 class Books(Struct):
@@ -214,6 +287,10 @@ class Books(Struct):
     quarantined: list[QuarantinedRows] = field(default_factory=list, name="held")
     unconfirmed: dict[str, PendingProgress] = field(default_factory=dict, name="readings")
     """The pending progress of each node whose batch a write has begun with."""
+    tables: dict[str, KeptTable] = {}
+    """The kept tables, by node."""
+    days: dict[str, Days] = {}
+    """The run dates that have been loaded: by each export and kept table, and under an empty name by the whole job."""
     is_upgraded: bool = False
     """Whether the job has runs from before the books were kept, and none since."""
 
@@ -230,12 +307,17 @@ class Books(Struct):
         needed |= {pending.source_state.last for pending in self.unconfirmed.values()}
         for account in self.accounts.values():
             needed.update(account.owed, *account.filed.values())
+        # A rollback makes batches owed again.
+        for table in self.tables.values():
+            for version in table.versions:
+                needed.update(version.taken, (each.batch for each in version.passed_on))
         self.batches = {id: batch for id, batch in self.batches.items() if id in needed}
 
     def results(self) -> set[str]:
         """Returns the result files that the books refer to, which retention must keep."""
         found: set[str | None] = {batch.result for batch in self.batches.values()}
-        found |= {quarantined.result for quarantined in self.quarantined}
+        for quarantined in self.quarantined:
+            found |= {quarantined.result, quarantined.shown_in}
         for source_state in (
             *self.source_states.values(),
             *(pending.source_state for pending in self.unconfirmed.values()),

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +13,10 @@ from querylane_tui.store.mounts import is_on_a_network
 
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+ExtraWrite = Callable[[sqlite3.Connection], None]
+"""Makes further writes inside someone else's transaction."""
 
 
 class Database:
@@ -55,6 +59,12 @@ class Database:
         with self.reading() as db:
             return int(db.execute("PRAGMA data_version").fetchone()[0])
 
+    def replace_with(self, other: sqlite3.Connection) -> None:
+        """Takes the content of another database, in one transaction that other processes see whole."""
+        with self._lock, self._explaining():
+            self._db.execute("PRAGMA synchronous = FULL")
+            other.backup(self._db)
+
     def close(self) -> None:
         with self._lock:
             self._db.close()
@@ -67,7 +77,7 @@ class Database:
             advice = ""
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
                 advice = (
-                    " Restore it from a backup, or move it aside and run your jobs again;"
+                    " Use `querylane-tui restore` with a backup, or move it aside and run your jobs again;"
                     " `querylane-tui state` can set their watermarks and loaded files."
                 )
             elif getattr(error, "sqlite_errorcode", 0) & 0xFF in _NO_ROOM:

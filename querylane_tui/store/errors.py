@@ -7,3 +7,7 @@ class StoreError(Exception):
 
 class AlreadyRunning(Exception):
     """Another process holds the lock."""
+
+
+class NewerState(Exception):
+    """A restore would replace state that the backup doesn't have."""

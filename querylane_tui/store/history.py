@@ -1,13 +1,14 @@
 """Runs, node executions, and the pointers that say which results are published."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import date
 from pathlib import Path
 
 import msgspec
 
-from querylane_tui.store.database import Database
+from querylane_tui.store.database import Database, ExtraWrite
 from querylane_tui.store.locks import hold, is_held
 from querylane_tui.store.records import (
     Basis,
@@ -22,8 +23,7 @@ from querylane_tui.store.records import (
     to_json,
 )
 
-ExtraWrite = Callable[[sqlite3.Connection], None]
-_RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error"
+_RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error, run_date"
 
 
 class History:
@@ -33,15 +33,32 @@ class History:
 
     @contextmanager
     def running(
-        self, job: str, environment: str, scope: Sequence[str], *, branch: str | None, trigger: Trigger, debug: bool
+        self,
+        job: str,
+        environment: str,
+        scope: Sequence[str],
+        *,
+        branch: str | None,
+        trigger: Trigger,
+        debug: bool,
+        run_date: date | None = None,
     ) -> Iterator[int]:
         """Starts a run. It counts as alive for as long as this block, and its process, last."""
         with ExitStack() as alive:
             with self._database.writing() as db:
                 (run,) = db.execute(
-                    "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, scope)"
-                    " VALUES (?, ?, ?, ?, ?, 'running', ?, ?) RETURNING id",
-                    (job, environment, branch, trigger, debug, now(), to_json(scope).decode()),
+                    "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, scope, run_date)"
+                    " VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?) RETURNING id",
+                    (
+                        job,
+                        environment,
+                        branch,
+                        trigger,
+                        debug,
+                        now(),
+                        to_json(scope).decode(),
+                        run_date and str(run_date),
+                    ),
                 ).fetchone()
                 # A run that was killed just after it ended leaves its lock file behind.
                 for other in self._locks.glob("run-*"):
@@ -53,28 +70,40 @@ class History:
 
     def record(self, node: str, execution: Execution, *, publishes: bool = True) -> None:
         """Stores an execution and, in the same transaction, publishes its success or notes its failure."""
+        with self._database.writing() as db:
+            self.record_in(db, node, execution, publishes=publishes)
+
+    def record_in(self, db: sqlite3.Connection, node: str, execution: Execution, *, publishes: bool = True) -> None:
         report = execution.report
         run = execution.run
-        with self._database.writing() as db:
+        db.execute(
+            "INSERT INTO executions (run, node, status, result, basis, report) VALUES (?, ?, ?, ?, ?, ?)",
+            (run, node, report.status, execution.result, to_json(execution.basis), to_json(report)),
+        )
+        if report.warnings:
+            db.execute("UPDATE runs SET warnings = warnings + ? WHERE id = ?", (report.warnings, run))
+        if publishes and report.status in ("success", "failed"):
+            if report.status == "success":
+                pointer = "published_run"
+                cleared = ", failed_run = NULL"
+            else:
+                pointer = "failed_run"
+                cleared = ""
             db.execute(
-                "INSERT INTO executions (run, node, status, result, basis, report) VALUES (?, ?, ?, ?, ?, ?)",
-                (run, node, report.status, execution.result, to_json(execution.basis), to_json(report)),
+                f"INSERT INTO publications (environment, job, node, {pointer})"
+                " SELECT environment, job, ?, id FROM runs WHERE id = ? AND NOT debug"
+                f" ON CONFLICT DO UPDATE SET {pointer} = excluded.{pointer}{cleared}",
+                (node, run),
             )
-            if report.warnings:
-                db.execute("UPDATE runs SET warnings = warnings + ? WHERE id = ?", (report.warnings, run))
-            if publishes and report.status in ("success", "failed"):
-                if report.status == "success":
-                    pointer = "published_run"
-                    cleared = ", failed_run = NULL"
-                else:
-                    pointer = "failed_run"
-                    cleared = ""
-                db.execute(
-                    f"INSERT INTO publications (environment, job, node, {pointer})"
-                    " SELECT environment, job, ?, id FROM runs WHERE id = ? AND NOT debug"
-                    f" ON CONFLICT DO UPDATE SET {pointer} = excluded.{pointer}{cleared}",
-                    (node, run),
-                )
+
+    def point_at(self, db: sqlite3.Connection, environment: str, job: str, node: str, run: int) -> None:
+        """Makes an earlier execution the node's published one. With run 0, the node has none."""
+        key = (environment, job, node)
+        db.execute("DELETE FROM publications WHERE environment = ? AND job = ? AND node = ?", key)
+        if run:
+            db.execute(
+                "INSERT INTO publications (environment, job, node, published_run) VALUES (?, ?, ?, ?)", (*key, run)
+            )
 
     def finish(self, run: int, status: RunStatus, error: str | None = None, also: ExtraWrite = lambda db: None) -> None:
         """Ends a run. `also` makes further writes in the same transaction."""

@@ -84,6 +84,11 @@ STEPS: list[list[str]] = [
             PRIMARY KEY (digest, environment, job, export)
         )""",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN run_date TEXT",
+        "CREATE TABLE identity (token TEXT NOT NULL)",
+        "INSERT INTO identity VALUES (lower(hex(randomblob(4))))",
+    ],
 ]
 
 

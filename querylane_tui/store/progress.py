@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 
 from querylane_tui.store.books import Books, PendingProgress, Sample, Watermark
-from querylane_tui.store.database import Database
+from querylane_tui.store.database import Database, ExtraWrite
 from querylane_tui.store.records import from_json, to_json
 
 SAMPLES_KEPT = 100
@@ -69,6 +69,7 @@ class Progress:
         *,
         forgotten: Iterable[str] = (),
         claims: Mapping[str, str] | None = None,
+        also: ExtraWrite | None = None,
     ) -> None:
         """Stores the books and the new progress together.
 
@@ -76,6 +77,8 @@ class Progress:
         """
         with self._database.writing(flush=True) as db:
             self.save_in(db, books, moving or {}, forgotten)
+            if also:
+                also(db)
             db.executemany(
                 "INSERT OR REPLACE INTO destinations VALUES (?, ?, ?, ?)",
                 [(destination, *self._key, export) for destination, export in (claims or {}).items()],

@@ -54,6 +54,27 @@ class Output(Struct):
     quarantined: bool = False
     """Whether these are the rows that checks took out of another output."""
     provenance: Provenance | None = None
+    is_new_rows: bool = False
+    """Whether these are the rows that the run added to a kept table, or changed in it."""
+
+
+class TableChange(Struct):
+    """What one run did to a kept table, in rows."""
+
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.changed or self.removed)
+
+    def __add__(self, other: "TableChange") -> "TableChange":
+        return TableChange(self.added + other.added, self.changed + other.changed, self.removed + other.removed)
+
+    @property
+    def summary(self) -> str:
+        counts = {"added": self.added, "changed": self.changed, "removed": self.removed}
+        return ", ".join(f"{rows:,} {verb}" for verb, rows in counts.items() if rows) or "nothing new"
 
 
 class TestResult(Struct):
@@ -144,11 +165,12 @@ class NodeReport(Struct, kw_only=True):
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
     owed: int = 0
-    """The number of batches that an export was still owed."""
+    """The number of batches that an export or a kept table was still owed."""
+    kept: TableChange | None = None
 
     @property
     def main_outputs(self) -> list[str]:
-        return [name for name, output in self.outputs.items() if not output.quarantined]
+        return [name for name, output in self.outputs.items() if not (output.quarantined or output.is_new_rows)]
 
     @property
     def stopped(self) -> bool:
@@ -181,6 +203,8 @@ class Run(Struct, kw_only=True):
     finished_at: str | None
     error: str | None = None
     """Why the run ended, when no node is to blame."""
+    run_date: date | None = None
+    """The day that the run was for. Runs from before history recorded it have none."""
     nodes: dict[str, NodeReport] = {}
 
     @property
@@ -190,6 +214,49 @@ class Run(Struct, kw_only=True):
         return (datetime.fromisoformat(self.finished_at) - datetime.fromisoformat(self.started_at)).total_seconds()
 
 
+class Segment(Struct, frozen=True):
+    """A stored table that holds some of a kept table's rows."""
+
+    file: str
+    """The name of its result, in the job's results folder."""
+    table: str
+    rows: int | None
+    """The number of rows that it was stored with, if that is known."""
+    number: int = 0
+    """What the list of removed rows calls it."""
+    removed: int = 0
+    """The number of its rows that later runs have replaced or removed."""
+
+    @property
+    def live_rows(self) -> int:
+        return (self.rows or 0) - self.removed
+
+
+class Version(Struct, frozen=True):
+    """A kept table at one moment: the rows of some segments, without those that have been removed since."""
+
+    output: str
+    segments: tuple[Segment, ...]
+    """The segments, the oldest first. The last has all the columns. There are none once the version has expired."""
+    removals: Segment | None = None
+    """The table that lists the removed rows."""
+    proven: tuple[str, ...] = ()
+    """Digests of the checks that every row has passed."""
+
+    @property
+    def rows(self) -> int:
+        return sum(segment.live_rows for segment in self.segments)
+
+    def results(self, beside: str) -> set[str]:
+        """Returns the results that hold the version, given any other result of its job."""
+        files = {segment.file for segment in (*self.segments, self.removals) if segment}
+        return {result_beside(beside, file) for file in files}
+
+
+def result_beside(result: str, file: str) -> str:
+    return f"{result.rpartition('/')[0]}/{file}"
+
+
 class Basis(Struct):
     """What a result was made from: digests of the node's ingredients, and the run of each parent's result."""
 
@@ -197,6 +264,8 @@ class Basis(Struct):
     parents: dict[str, int] = {}
     run_date: date | None = None
     """The run's date, if the node uses it."""
+    version: Version | None = None
+    """For a node with `keep`, what its table is made of."""
 
 
 class Execution(Struct):

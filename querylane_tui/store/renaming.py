@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 from contextlib import ExitStack
 
 from querylane_tui.store.books import Books, Window
@@ -11,7 +12,7 @@ from querylane_tui.store.state import Store
 
 
 def rename_node(store: Store, job: str, old: str, new: str) -> bool:
-    """Moves a node's progress and books.
+    """Moves a node's results, progress and books.
 
     Returns False if nothing is stored under the old name. Raises StoreError or AlreadyRunning.
     """
@@ -20,7 +21,14 @@ def rename_node(store: Store, job: str, old: str, new: str) -> bool:
         moving = {environment: books for environment, books in every.items() if _has(store, environment, job, old)}
         for books in moving.values():
             _refuse_debts(books, new)
+            _refuse_losing_a_table(books, new)
         with store.database.writing(flush=True) as db:
+            with_results = [
+                environment
+                for environment, books in every.items()
+                if _rename_in_history(db, (environment, job), old, new, always=old in books.tables)
+            ]
+
             for environment, books in moving.items():
                 _rename_in(books, old, new)
                 store.progress(environment, job).save_in(db, books, {}, forgotten=[new])
@@ -31,7 +39,7 @@ def rename_node(store: Store, job: str, old: str, new: str) -> bool:
                     "UPDATE OR REPLACE destinations SET export = ? WHERE environment = ? AND job = ? AND export = ?",
                     names,
                 )
-    return bool(moving)
+    return bool(moving or with_results)
 
 
 def rename_job(store: Store, old: str, new: str) -> bool:
@@ -41,6 +49,7 @@ def rename_job(store: Store, old: str, new: str) -> bool:
         for environment in every:
             locks.enter_context(store.claim(environment, new))
             _refuse_debts(store.progress(environment, new).books(), None)
+            _refuse_losing_a_table(store.progress(environment, new).books(), None)
             # Link the files now and unlink the old names last, so that history never points to a file that isn't there.
             for file in store.results_of(environment, old).iterdir():
                 link = store.results_of(environment, new) / file.name
@@ -88,7 +97,7 @@ def _has(store: Store, environment: str, job: str, node: str) -> bool:
     names |= {account.export for account in books.accounts.values()} | {
         quarantined.node for quarantined in books.quarantined
     }
-    return node in names | {batch.node for batch in books.batches.values()}
+    return node in books.tables or node in names | {batch.node for batch in books.batches.values()}
 
 
 def _refuse_debts(books: Books, node: str | None) -> None:
@@ -108,7 +117,39 @@ def _refuse_debts(books: Books, node: str | None) -> None:
             )
 
 
+def _refuse_losing_a_table(books: Books, node: str | None) -> None:
+    for name in books.tables:
+        if node in (None, name):
+            raise StoreError(
+                f"{name} has a kept table under the new name, which the move would lose."
+                f" If that isn't needed, drop it with `state JOB drop {name}`."
+            )
+
+
+def _rename_in_history(db: sqlite3.Connection, job: tuple[str, str], old: str, new: str, *, always: bool) -> bool:
+    """Moves a node's executions and results, and returns whether it had any. Unless `always`, the new name's own stay."""
+    own = "environment = ? AND job = ?"
+    has_a_result = db.execute(
+        f"SELECT 1 FROM publications WHERE {own} AND node = ? AND published_run IS NOT NULL", (*job, new)
+    ).fetchone()
+    if has_a_result and not always:
+        return False
+    runs = f"SELECT id FROM runs WHERE {own}"
+    moved = db.execute(
+        f"UPDATE OR REPLACE executions SET node = ? WHERE node = ? AND run IN ({runs})", (new, old, *job)
+    )
+    db.execute(f"UPDATE OR REPLACE publications SET node = ? WHERE node = ? AND {own}", (new, old, *job))
+    # A name has no character that JSON escapes.
+    db.execute(f"UPDATE runs SET scope = replace(scope, ?, ?) WHERE {own}", (f'"{old}"', f'"{new}"', *job))
+    return moved.rowcount > 0
+
+
 def _rename_in(books: Books, old: str, new: str) -> None:
+    def renamed(source: str) -> str:
+        """A source of batches is a node, or a kept table's new rows as `node.output`."""
+        node, dot, output = source.partition(".")
+        return new + dot + output if node == old else source
+
     false_start = {id for id, batch in books.batches.items() if batch.node == new}
     books.source_states.pop(new, None)
     books.unconfirmed.pop(new, None)
@@ -117,22 +158,29 @@ def _rename_in(books: Books, old: str, new: str) -> None:
         books.source_states[new] = books.source_states.pop(old)
     if old in books.unconfirmed:
         books.unconfirmed[new] = books.unconfirmed.pop(old)
-    every_held = list(books.quarantined)
+    for stream in [name for name in books.source_states if name.startswith(f"{old}.")]:
+        books.source_states[renamed(stream)] = books.source_states.pop(stream)
+    if old in books.tables:
+        books.tables[new] = books.tables.pop(old)
+    if old in books.days:
+        books.days[new] = books.days.pop(old)
+    every_lot = list(books.quarantined)
     for key, account in list(books.accounts.items()):
-        account.sources = sorted({new if source == old else source for source in account.sources})
+        account.sources = sorted(set(map(renamed, account.sources)))
         account.owed = [id for id in account.owed if id not in false_start]
         account.filed = {place: [id for id in ids if id not in false_start] for place, ids in account.filed.items()}
         if account.attempt:
-            every_held += account.attempt.quarantined
+            every_lot += account.attempt.quarantined
         if account.export == old:
             account.export = new
             books.accounts[new + key.removeprefix(old)] = books.accounts.pop(key)
-    for quarantined in every_held:
+    for quarantined in every_lot:
         if quarantined.node == old:
             quarantined.node = new
+            if quarantined.execution == old:
+                quarantined.execution = new
     for batch in books.batches.values():
-        if batch.node == old:
-            batch.node = new
+        batch.node = renamed(batch.node)
     books.tidy()
 
 
@@ -148,6 +196,7 @@ def _move_results(books: Books, folder: str) -> None:
         *(quarantined for attempt in attempts for quarantined in attempt.quarantined),
     ):
         quarantined.result = moved(quarantined.result)
+        quarantined.shown_in = quarantined.shown_in and moved(quarantined.shown_in)
     for attempt in attempts:
         attempt.outbox = attempt.outbox and moved(attempt.outbox)
     for source_state in (

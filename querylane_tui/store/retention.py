@@ -1,35 +1,61 @@
 """Which result files and runs a job still needs."""
 
+import sqlite3
+
+from querylane_tui.store.books import Books, KeptTable
 from querylane_tui.store.database import Database
+from querylane_tui.store.records import Basis, Version, from_json, to_json
 
 REJECTED_RUNS_KEPT = 10
 DEBUG_RUNS_KEPT = 3
+KEPT_MARK = ".kept-"
+"""Is in the name of each result that can hold rows of a kept table."""
 
 
-def release_results(database: Database, environment: str, job: str, in_books: set[str]) -> set[str]:
+def release_results(database: Database, environment: str, job: str, books: Books) -> set[str]:
     """Forgets the results that nothing needs, and returns those that stay. Call it holding the job's lock."""
     with database.writing(flush=True) as db:
         rows = db.execute(
-            "SELECT e.run, e.node, e.result, r.debug, e.status,"
+            "SELECT e.run, e.node, e.result, r.debug, e.status, iif(instr(e.result, ?), e.basis, NULL) AS kept_basis,"
             "  coalesce(e.run IN (p.published_run, p.failed_run), false) AS current"
             " FROM executions e INDEXED BY executions_with_results CROSS JOIN runs r ON r.id = e.run"
             " LEFT JOIN publications p ON (p.environment, p.job, p.node) = (r.environment, r.job, e.node)"
             " WHERE e.result IS NOT NULL AND r.environment = ? AND r.job = ?",
-            (environment, job),
+            (KEPT_MARK, environment, job),
         ).fetchall()
-        debug = sorted({row["run"] for row in rows if row["debug"]})[-DEBUG_RUNS_KEPT:]
-        rejected = sorted({row["run"] for row in rows if row["status"] == "failed" and not row["debug"]})
-        rejected = rejected[-REJECTED_RUNS_KEPT:]
-        kept = in_books | {
-            row["result"]
-            for row in rows
-            if row["current"] or row["run"] in debug or (row["status"] == "failed" and row["run"] in rejected)
-        }
-        db.executemany(
-            "UPDATE executions SET result = NULL WHERE run = ? AND node = ?",
-            [(row["run"], row["node"]) for row in rows if row["result"] not in kept],
-        )
-    return kept
+        readable = _readable(rows, books)
+        needed = books.results() | {row["result"] for row in readable}
+        segments = set()
+        for row in rows:
+            key = (row["run"], row["node"])
+            basis = from_json(row["kept_basis"] or "{}", Basis)
+            if row["result"] not in needed:
+                db.execute("UPDATE executions SET result = NULL WHERE run = ? AND node = ?", key)
+            elif basis.version and row in readable:
+                segments |= basis.version.results(row["result"])
+            elif basis.version and basis.version.segments:
+                # The books need only this file's own tables, so the version that it was part of expires.
+                basis.version = Version(basis.version.output, ())
+                db.execute("UPDATE executions SET basis = ? WHERE run = ? AND node = ?", (to_json(basis), *key))
+    return needed | segments
+
+
+def _readable(rows: list[sqlite3.Row], books: Books) -> set[sqlite3.Row]:
+    """Returns the executions whose rows stay for the user to look at."""
+    debug = sorted({row["run"] for row in rows if row["debug"]})[-DEBUG_RUNS_KEPT:]
+    rejected = sorted({row["run"] for row in rows if row["status"] == "failed" and not row["debug"]})
+    rejected = rejected[-REJECTED_RUNS_KEPT:]
+    found = set()
+    for row in rows:
+        run = row["run"]
+        table = books.tables.get(row["node"], KeptTable())
+        is_recent = run in debug or (row["status"] == "failed" and run in rejected)
+        # A table that was only tried would hold on to the segments of its day for as long as it stayed.
+        if row["kept_basis"] and table.versions and run < table.versions[0].parent:
+            is_recent = False
+        if row["current"] or is_recent or table.version(run):
+            found.add(row)
+    return found
 
 
 def forget_old_runs(database: Database, environment: str, job: str, kept: int) -> None:

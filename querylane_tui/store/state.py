@@ -18,7 +18,7 @@ from querylane_tui.store.locks import hold
 from querylane_tui.store.log import JsonLog
 from querylane_tui.store.presence import Presence
 from querylane_tui.store.progress import Progress
-from querylane_tui.store.retention import forget_old_runs, release_results
+from querylane_tui.store.retention import KEPT_MARK, forget_old_runs, release_results
 from querylane_tui.store.schedules import ScheduleBook
 
 STATE_FOLDER = ".querylane"
@@ -72,6 +72,12 @@ class Store:
                 write_atomically(path, secrets.token_bytes(32))
             return path.read_bytes()
 
+    @cached_property
+    def kept_mark(self) -> str:
+        """What stands before the suffix of a kept table's files. It says which history they belong to."""
+        with self.database.reading() as db:
+            return KEPT_MARK + str(db.execute("SELECT token FROM identity").fetchone()[0])
+
     @contextmanager
     def claim(self, environment: str, job: str) -> Iterator[Path]:
         """Takes the sole right to run a job and touch its result files. Yields an empty folder for scratch work."""
@@ -95,10 +101,16 @@ class Store:
 
     def sweep(self, environment: str, job: str, runs_kept: int) -> list[str]:
         """Forgets old runs. Returns the files that nothing needs: replaced results, and what killed runs left."""
-        kept = release_results(self.database, environment, job, self.progress(environment, job).books().results())
+        kept = release_results(self.database, environment, job, self.progress(environment, job).books())
+        kept.update(self.orphaned_segments(environment, job))
         forget_old_runs(self.database, environment, job, runs_kept)
         found = (f"{environment}/{job}/{path.name}" for path in self.results_of(environment, job).iterdir())
         return [result for result in found if result not in kept]
+
+    def orphaned_segments(self, environment: str, job: str) -> list[str]:
+        """Returns the files of kept tables that a lost history made. They may be the only copy of their rows."""
+        files = self.results_of(environment, job).glob(f"*{KEPT_MARK}*")
+        return [f"{environment}/{job}/{file.name}" for file in files if self.kept_mark not in file.name]
 
     def close(self) -> None:
         self.database.close()

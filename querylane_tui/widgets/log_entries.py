@@ -58,7 +58,10 @@ def report_entries(node: str, run: int, report: NodeReport, *, samples: int = 2)
     if report.messages_omitted:
         yield line_entry(line("", f"… and {report.messages_omitted} more"))
     for name, output in report.outputs.items():
-        yield line_entry(line("output", f"{name} · {counted(output.rows, 'row')} · {duration(output.seconds)}", name))
+        facts = [name, counted(output.rows, "row"), duration(output.seconds)]
+        if output.is_new_rows and report.kept is not None:
+            facts[-1] = report.kept.summary
+        yield line_entry(line("output", " · ".join(facts), name))
     yield from (line_entry(found) for found, _ in gates if found.level == "passed")
     yield from (line_entry(line("note", note)) for note in report.notes)
 

@@ -70,5 +70,5 @@ def comparison(
                 and not (check.where or node.settings.rows_from)
             )
             yield from trial.compare(
-                StoredTable(published.result, name), StoredTable(other.result, name), next(keys, [])
+                StoredTable.of(published, name), StoredTable.of(other, name), next(keys, [])
             ).lines()

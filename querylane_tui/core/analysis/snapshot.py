@@ -116,7 +116,7 @@ def last_tables(
         for execution in (states[node].published, states[node].failure):
             if execution and execution.result and output in execution.report.outputs:
                 columns = [each.name for each in execution.report.outputs[output].columns]
-                found[name] = StoredTable(execution.result, output), columns
+                found[name] = StoredTable.of(execution, output), columns
     return found
 
 

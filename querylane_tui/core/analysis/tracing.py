@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from querylane_tui.core.analysis.snapshot import JobView
+from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.gates.check import reasons_column
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
@@ -157,6 +158,8 @@ class Tracer:
                 traced.obstacle = str(why)
                 traced.columns = {name: Derivation(block.line) for name in names}
             tables[block.name] = node.name, block.name
+            if node.keep and block.name == node.kept_output:
+                self._add_what_keeping_adds(node, traced, names)
         for rejected, output in node.rejected.items():
             kept = self._tables.get((node.name, output))
             if kept:
@@ -164,6 +167,16 @@ class Tracer:
                     reasons_column(kept.columns): Derivation(kept.line, remark="added by quarantine")
                 }
                 self._tables[node.name, rejected] = _Traced(kept.line, derivation, kept.reads, kept.obstacle)
+
+    def _add_what_keeping_adds(self, node: Node, table: _Traced, stored: list[str]) -> None:
+        assert node.keep
+        for name in stored:
+            if node.keep.mode == "history" and name in (VALID_FROM, VALID_TO):
+                table.columns[name] = Derivation(table.line, remark="added by keep")
+            table.columns.setdefault(name, Derivation(table.line, remark="kept from earlier rows", is_whole=False))
+        kept = node.name, node.kept_output
+        passed_on = {name: Derivation(table.line, {ColumnId(kept, name)}) for name in table.columns}
+        self._tables[node.name, node.new_output] = _Traced(table.line, passed_on, {kept})
 
     def _trace_block(
         self,
@@ -192,11 +205,14 @@ class Tracer:
         found = origins(
             step.query, {name: columns for name, columns in known.items() if columns}, node.script.dialect.name
         )
-        if is_current and stored and len(stored) != len(found):
+        # A kept table has its columns in the order in which they first came, whatever the code says today.
+        is_kept = node.keep is not None and block.name == node.kept_output
+        is_in_order = is_current and bool(stored) and not is_kept
+        if is_in_order and len(stored) != len(found):
             raise CannotTell("its columns depend on the data")
         stored_names = {name.lower(): name for name in stored}
         for position, origin in enumerate(found):
-            if is_current and stored:
+            if is_in_order:
                 name = stored[position]
             else:
                 name = stored_names.get(origin.name, origin.name)

@@ -16,7 +16,7 @@ def open_accounts(
         account = books.accounts.get(sink.key) or _of_an_old_name(books, sink, present)
         if account is None:
             account = _new_account(books, sink)
-            if books.is_upgraded and has_written(sink.export):
+            if books.is_upgraded and not sink.is_kept_table and has_written(sink.export):
                 account.sources = list(sink.sources)
                 account.has_delivered = True
         gained = set(sink.sources) - set(account.sources)
@@ -24,6 +24,7 @@ def open_accounts(
         account.export = sink.export
         account.kind = sink.kind
         account.sources = list(sink.sources)
+        account.is_kept_table = sink.is_kept_table
         if not (sink.sources and sink.kind in ("append", "upsert")):
             account.destination = sink.destination
             account.lacks_earlier_rows = False
@@ -34,6 +35,8 @@ def open_accounts(
 
 
 def _of_an_old_name(books: Books, sink: Sink, present: Collection[str]) -> Account | None:
+    if sink.is_kept_table:
+        return None
     for key, account in books.accounts.items():
         if key not in present and (account.destination, account.kind) == (sink.destination, sink.kind):
             return books.accounts.pop(key)

@@ -4,19 +4,21 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property
 from typing import Any
 
 from querylane_tui.core.books.accounts import open_accounts
+from querylane_tui.core.books.days import has_day, with_days
 from querylane_tui.core.books.guards import Commands
 from querylane_tui.core.books.payloads import Payload, empty_debts, payloads_of
-from querylane_tui.core.books.sinks import Sink, digest, sinks_of, targets_of
+from querylane_tui.core.books.sinks import Sink, digest, kept_sinks_of, sinks_of, targets_of
 from querylane_tui.core.books.upgrade import note_unrecorded_writes
 from querylane_tui.core.books.variables import as_they_were
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.books import Account, Attempt, Batch, Books, PendingProgress, QuarantinedRows, Watermark
+from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.state import Store
 
 _DATED_FILES_KEPT = 2
@@ -48,10 +50,14 @@ class Bookkeeper:
             self.confirm(list(books.unconfirmed))
         self.watermarks = self.progress.watermarks()
         self.sinks = sinks_of(job, environment, workbooks, store.digest_key)
-        with_progress = self.nodes_with_progress()
+        """The writes of the job's exports."""
+        self.kept_sinks = kept_sinks_of(job)
         history = store.history
         open_accounts(
-            books, self.sinks, with_progress, lambda name: bool(history.published(environment.name, job.name, name))
+            books,
+            [*self.sinks, *self.kept_sinks.values()],
+            self.nodes_with_progress(),
+            lambda name: bool(history.published(environment.name, job.name, name)),
         )
         if books.is_upgraded:
             note_unrecorded_writes(books, job, environment.name, history)
@@ -98,6 +104,9 @@ class Bookkeeper:
 
     def is_kept(self, batch: Batch) -> bool:
         return batch not in self._pending_batches()
+
+    def has_loaded(self, name: str, day: date) -> bool:
+        return has_day(self.books.days.get(name, []), day)
 
     def former_job(self, sink: Sink) -> str | None:
         """Returns a job that wrote to the same place, and is no longer in the project."""
@@ -159,8 +168,11 @@ class Bookkeeper:
         self._claims[sink.destination] = sink.export
         self.save()
 
-    def settle(self, account: Account, *, is_dated: bool = False) -> None:
-        """Records that the account's attempt has landed, which pays its batches and confirms their progress."""
+    def settle(self, account: Account, *, is_dated: bool = False, also: ExtraWrite | None = None) -> None:
+        """Records that the account's attempt has landed, which pays its batches and confirms their progress.
+
+        `also` makes further writes in the same transaction.
+        """
         attempt = account.attempt
         account.attempt = None
         assert attempt
@@ -177,7 +189,7 @@ class Bookkeeper:
         if attempt.rows or any(batch.is_vouched_for for batch in paid):
             account.may_have_next_rows = None
         if attempt.address:
-            self._release_quarantined(account, attempt.batches)
+            self.release_quarantined(account, attempt.batches)
             files_kept = _DATED_FILES_KEPT if is_dated else 1
             self._note_file(account, attempt.address, paid, files_kept)
         if attempt.digest:
@@ -185,7 +197,10 @@ class Bookkeeper:
             account.completed = dict(list(account.completed.items())[-_UNFINISHED_DATES_KEPT:])
         for quarantined in attempt.quarantined:
             self.hold(quarantined, [account.id])
-        self.confirm(self._pending_nodes_of(attempt.batches))
+        account.valid_from = attempt.valid_from or account.valid_from
+        if attempt.day_offsets is not None:
+            account.day_offsets = attempt.day_offsets
+        self.confirm(self._pending_nodes_of(attempt.batches), also)
 
     def withdraw(self, account: Account) -> None:
         """Records that nothing of the account's attempt has arrived."""
@@ -195,7 +210,7 @@ class Bookkeeper:
         self.books.unconfirmed = {node: pending for node, pending in self.books.unconfirmed.items() if node in in_doubt}
         self.save()
 
-    def confirm(self, nodes: Iterable[str]) -> None:
+    def confirm(self, nodes: Iterable[str], also: ExtraWrite | None = None) -> None:
         """Keeps these nodes' batches from now on, and stores their progress. This is where a watermark moves."""
         moving = {}
         for node in nodes:
@@ -205,14 +220,19 @@ class Bookkeeper:
             if moving[node].resets and node in self.job.nodes:
                 self._drop_quarantined(node, moving[node].run)
             self._pending.pop(node, None)
-        self.save(moving)
+        self.save(moving, also=also)
 
     def set_by_hand(self, node: str, progress: PendingProgress) -> None:
         self.books.unconfirmed[node] = progress
         self.confirm([node])
 
-    def save(self, moving: Mapping[str, PendingProgress] | None = None, forgotten: Iterable[str] = ()) -> None:
-        self.progress.save(self._without_pending(), moving, forgotten=forgotten, claims=self._claims)
+    def save(
+        self,
+        moving: Mapping[str, PendingProgress] | None = None,
+        forgotten: Iterable[str] = (),
+        also: ExtraWrite | None = None,
+    ) -> None:
+        self.progress.save(self._without_pending(), moving, forgotten=forgotten, claims=self._claims, also=also)
 
     def close(self, read_to_the_end: Collection[str]) -> None:
         """Ends the run's bookkeeping.
@@ -225,17 +245,20 @@ class Bookkeeper:
             account.owed = [id for id in account.owed if id not in empty]
         self.confirm(list(self.books.unconfirmed))
 
-    def complete_the_date(self, db: sqlite3.Connection, exports: Collection[str]) -> None:
+    def complete_the_date(self, db: sqlite3.Connection, exports: Collection[str], loaded: Collection[str]) -> None:
         """Marks the run's date as done, in the transaction that ends a successful run.
 
-        A later run for that date is no second try.
+        A later run for that date is no second try for these exports, and a backfill leaves it out for the `loaded`.
         """
         day = self.environment.run_date
         accounts = [each for each in self.books.accounts.values() if each.export in exports and day in each.completed]
         for account in accounts:
             del account.completed[day]
-            account.succeeded = _with_date(account.succeeded, day)
-        if accounts:
+            account.succeeded = with_days(account.succeeded, [day])
+        new = [name for name in loaded if not self.has_loaded(name, day)]
+        for name in new:
+            self.books.days[name] = with_days(self.books.days.get(name, []), [day])
+        if accounts or new:
             self.progress.save_in(db, self._without_pending(), {})
 
     @cached_property
@@ -243,7 +266,7 @@ class Bookkeeper:
         others = [name for name in self.environment.project.job_names() if name != self.job.name]
         return self.progress.accounts_of_jobs(others) | {self.account(sink).id for sink in self.sinks}
 
-    def _release_quarantined(self, account: Account, batches: Collection[str]) -> None:
+    def release_quarantined(self, account: Account, batches: Collection[str]) -> None:
         """Lets go of quarantined rows that have had another try, because a file was made again from their batches."""
         for quarantined in list(self.books.quarantined):
             if (
@@ -305,13 +328,3 @@ class Bookkeeper:
         account.filed.pop(address, None)
         account.filed[address] = [batch.id for batch in batches if batch.rows or latest.get(batch.node) is batch]
         account.filed = dict(list(account.filed.items())[-files_kept:])
-
-
-def _with_date(stretches: list[tuple[date, date]], day: date) -> list[tuple[date, date]]:
-    merged: list[tuple[date, date]] = []
-    for first, last in sorted([*stretches, (day, day)]):
-        if merged and first - merged[-1][1] <= timedelta(days=1):
-            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
-        else:
-            merged.append((first, last))
-    return merged

@@ -8,6 +8,7 @@ from querylane_tui.core.books.environments import ADVICE
 from querylane_tui.core.books.sinks import Sink
 from querylane_tui.core.connectors.journal import LedgerEntry, TableFacts
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import A_FILE, Account, Batch
@@ -62,6 +63,11 @@ class WriteGuards:
                 f" them there, {self.commands.run('--accept')}. To load them all again, empty every table that they are"
                 f" appended to, and {self.commands.run('--reset')}."
             )
+
+    def refuse_requeued_rows(self) -> None:
+        """Refuses requeued rows for a `replace` with `by`, where they would take the place of the rest of their groups."""
+        if any(batch.kind == "requeued" for batch in self.batches):
+            raise NodeError("These rows alone would replace all others with the same values of 'by'.")
 
     def refuse_a_repeat(self, former_job: str | None) -> None:
         """Refuses rows that may have been written before, for a destination that would keep both copies."""
@@ -158,7 +164,7 @@ class WriteGuards:
     def _read_from_start(self, batch: Batch, finding: str, reached: str = "") -> BooksInDoubt:
         ways = []
         if not self.is_a_reset:
-            ways.append(f"After a rename, {self.commands.state(f'move OLD {batch.node}')}, or `move-job OLD`.")
+            ways.append(f"After a rename, {self.commands.state(f'move OLD {node_of(batch.node)}')}, or `move-job OLD`.")
             ways.append(f"To go on from where the destination is, {self._advice_to_set(batch, reached)}.")
         if self.sink.kind == "append" and not self.sink.is_dated:
             ways.append("To load it anew, empty the table and repeat this command.")

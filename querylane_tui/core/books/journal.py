@@ -4,15 +4,18 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
+from querylane_tui.core.books.days import has_day, next_valid_from
 from querylane_tui.core.books.guards import BooksInDoubt, WriteGuards, refuse_other_environments
 from querylane_tui.core.books.payloads import Payload, without_superseded
 from querylane_tui.core.books.sinks import Sink
 from querylane_tui.core.books.variables import as_stored
 from querylane_tui.core.connectors.journal import LedgerEntry, TableFacts
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.books import OUTBOX_SUFFIX, Attempt, QuarantinedRows
 
@@ -30,6 +33,7 @@ class RunFlags:
     is_new_work: bool = False
     """Whether the run is a schedule's firing, which is never a second try."""
     names_its_date: bool = False
+    is_backfill: bool = False
 
 
 class BookJournal:
@@ -73,10 +77,22 @@ class BookJournal:
             reached="; ".join(positions.values()),
         )
 
+    @property
+    def is_left_out_of_a_backfill(self) -> bool:
+        """Whether the day is run only because another export or kept table lacks it."""
+        if not self.flags.is_backfill or self.flags.again or self._sink.sources:
+            return False
+        return self._bookkeeper.has_loaded(self._sink.export, self._attempt.date)
+
     def admit(self, rows: int, digest: Callable[[], str]) -> bool:
         self._attempt.rows = rows
         kind = self._sink.kind
-        if not rows or kind == "whole":
+        if self.is_left_out_of_a_backfill:
+            self.notes.append(f"It has the rows of {self._attempt.date} already.")
+            return False
+        if kind == "groups" and not self._sink.is_kept_table:
+            self._guards.refuse_requeued_rows()
+        if not rows or kind in ("whole", "groups"):
             return True
         if not self._sink.sources:
             return kind == "upsert" or self._admit_for_its_date(digest())
@@ -93,6 +109,24 @@ class BookJournal:
                 self._guards.refuse_a_ledger_that_differs(table)
                 self._guards.refuse_another_start(table, self._bookkeeper.is_a_neighbour)
                 self._guards.refuse_rows_that_are_there(table, self._bookkeeper.is_a_neighbour)
+
+    def valid_from(self) -> datetime:
+        job = self._bookkeeper.job
+        day = self._attempt.date
+        read_at = self._batches[-1].read_at if self._batches else time_of_reading(job, day)
+        self._attempt.valid_from = next_valid_from(job, day, read_at, self._account.valid_from)
+        return self._attempt.valid_from
+
+    def day_to_empty(self, days: Sequence[date] | None) -> date | None:
+        """The day is as far from the run date as the last write's one day was from its own."""
+        run_date = self._attempt.date
+        if self._attempt.rows:
+            self._attempt.day_offsets = [(day - run_date).days for day in days or ()]
+            return None
+        offsets = self._account.day_offsets
+        if len(offsets) != 1 or not self._bookkeeper.job.loads_by_date(self._sink.export):
+            return None
+        return run_date + timedelta(days=offsets[0])
 
     def freeze(self) -> Path:
         bookkeeper = self._bookkeeper
@@ -156,7 +190,7 @@ class BookJournal:
                 f"An earlier try at {day} has appended rows, and these may differ from them."
                 f" To add these too, {again}. To keep just those, {self._bookkeeper.commands.state(f'skip {self._sink.export}')}."
             )
-        if flags.names_its_date and any(first <= day <= last for first, last in self._account.succeeded):
+        if flags.names_its_date and has_day(self._account.succeeded, day):
             raise NodeError(f"The rows of {day} have been appended. To add them once more, add --again.")
         return True
 

@@ -62,7 +62,7 @@ def payloads_of(sink: Sink, account: Account, books: Books, address_of: Callable
     payloads = []
     for address, owed in by_address.items():
         filed = [books.batches[id] for id in account.filed.get(address, []) if sink.is_dated and id not in account.owed]
-        payloads.append(Payload(paid_with(owed), _without_repeats(_without_old_versions([*filed, *owed])), address))
+        payloads.append(Payload(paid_with(owed), without_repeats(without_old_versions([*filed, *owed])), address))
     return payloads
 
 
@@ -110,7 +110,7 @@ def _supersedes(later: Batch, earlier: Batch) -> bool:
     return later.has_everything and later.node == earlier.node and later.run > earlier.run and has_its_files
 
 
-def _without_old_versions(batches: Sequence[Batch]) -> list[Batch]:
+def without_old_versions(batches: Sequence[Batch]) -> list[Batch]:
     """Drops a batch if a later one in the same file corrects every one of its files."""
 
     def is_corrected(batch: Batch) -> bool:
@@ -139,7 +139,7 @@ def _complete_groups(owed: Sequence[Batch], sources: Sequence[str]) -> list[list
     return groups
 
 
-def _without_repeats(batches: Sequence[Batch]) -> tuple[Batch, ...]:
+def without_repeats(batches: Sequence[Batch]) -> tuple[Batch, ...]:
     """Drops requeued rows whose original batch is here too, since they come through again with that batch."""
     ids = {batch.id for batch in batches}
     return tuple(batch for batch in batches if not batch.origin or not ids >= set(batch.origin))

@@ -21,7 +21,7 @@ def recover(bookkeeper: Bookkeeper, sink: Sink, engine: Engine, flags: RunFlags,
         _resume(bookkeeper, sink, attempt, target.resource, journal, engine, notes)
     elif attempt.draft and target and isinstance(target.resource, Destination):
         journal.look_at(target.resource.fingerprint())
-    elif not attempt.rows or sink.kind in ("upsert", "whole"):
+    elif not attempt.rows or sink.kind in ("upsert", "whole", "groups"):
         # Making such a write once more changes nothing.
         journal.refused()
     elif attempt.in_ledger and target and _ledger_token(bookkeeper, sink, target, engine) == attempt.token:

@@ -17,6 +17,7 @@ from querylane_tui.core.connectors.resources import (
     Resource,
     database_of,
 )
+from querylane_tui.core.connectors.write_modes import WriteMode
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job, Node
@@ -45,10 +46,7 @@ class Target:
     @property
     def kind(self) -> SinkKind:
         if isinstance(self.resource, DatabaseTable):
-            mode = self.resource.settings.mode
-            if mode == "replace":
-                return "whole"
-            return mode
+            return kind_of_mode(self.resource.settings)
         if isinstance(self.resource, Connection):
             return "append"
         if isinstance(self.resource, Request):
@@ -72,7 +70,8 @@ class Sink:
     is_dated: bool
     is_shared: bool
     sources: tuple[str, ...]
-    """The incremental nodes whose batches the write takes."""
+    """The sources whose batches the write takes: incremental nodes, and kept tables' new rows."""
+    is_kept_table: bool = False
 
 
 def targets_of(node: Node, environment: Environment) -> list[Target]:
@@ -106,6 +105,36 @@ def sinks_of(job: Job, environment: Environment, workbooks: list[set[str]], key:
         shared = set().union(*(sources[sheet] for sheet in sheets))
         sources |= dict.fromkeys(sheets, shared)
     return [sink for name in sources for sink in _sinks(job.nodes[name], environment, sources, key)]
+
+
+def kept_sinks_of(job: Job) -> dict[str, Sink]:
+    """Returns a sink for each node with `keep`, since its table takes batches as an export does."""
+    sinks = {}
+    for name, node in job.nodes.items():
+        if node.keep:
+            sinks[name] = Sink(
+                key=f"{name}:",
+                export=name,
+                number=0,
+                kind=kind_of_mode(node.keep),
+                destination="",
+                table="",
+                is_dated=False,
+                is_shared=True,
+                sources=tuple(job.sources_taken_by(name)),
+                is_kept_table=True,
+            )
+    return sinks
+
+
+def kind_of_mode(settings: WriteMode) -> SinkKind:
+    if settings.mode == "append":
+        return "append"
+    if settings.key:
+        return "upsert"
+    if settings.by:
+        return "groups"
+    return "whole"
 
 
 def destinations_of(node: Node, environment: Environment, key: bytes) -> list[str]:

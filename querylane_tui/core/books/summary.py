@@ -4,7 +4,10 @@ from datetime import date
 
 from msgspec import Struct
 
+from querylane_tui.store.books import Books
+from querylane_tui.store.history import History
 from querylane_tui.store.progress import Progress
+from querylane_tui.store.records import TableChange
 
 
 class WatermarkState(Struct):
@@ -47,17 +50,35 @@ class Quarantined(Struct):
     """The name by which `show` finds the rows in that run."""
 
 
+class TableVersion(Struct):
+    run: int
+    date: date
+    rows: int
+    change: TableChange
+    is_undone: bool
+    """Whether a rollback has taken it back."""
+
+
+class TableState(Struct):
+    node: str
+    run: int
+    """The version in force, or 0 if there is none."""
+    versions: list[TableVersion]
+    """The newest first."""
+
+
 class Summary(Struct):
     watermarks: list[WatermarkState] = []
     loaded_files: list[FilesState] = []
     owed: list[Debt] = []
     unfinished: list[UnfinishedWrite] = []
     quarantined: list[Quarantined] = []
+    tables: list[TableState] = []
 
 
-def summarise(progress: Progress) -> Summary:
+def summarise(progress: Progress, history: History) -> Summary:
     books = progress.books()
-    summary = Summary()
+    summary = Summary(tables=table_states(books, history))
     watermarks = progress.watermarks()
     # A run that died has left progress, which the next run will store.
     for node, pending in books.unconfirmed.items():
@@ -89,3 +110,18 @@ def summarise(progress: Progress) -> Summary:
             )
         )
     return summary
+
+
+def table_states(books: Books, history: History) -> list[TableState]:
+    states = []
+    for node, table in books.tables.items():
+        line = table.line_to(table.current)
+        versions = []
+        for version in reversed(table.versions):
+            execution = history.execution(version.run, node)
+            if execution and execution.basis.version:
+                change = execution.report.kept or TableChange()
+                rows = execution.basis.version.rows
+                versions.append(TableVersion(version.run, version.date, rows, change, version not in line))
+        states.append(TableState(node, table.current, versions))
+    return states

@@ -25,7 +25,8 @@ def note_unrecorded_writes(books: Books, job: Job, environment: str, history: Hi
             return
         day = datetime.fromisoformat(run.started_at).astimezone().date()
         for account in books.accounts.values():
-            if account.kind not in ("append", "request") or not _may_have_written(run, account, job, history):
+            can_repeat_rows = account.kind in ("append", "request") and not account.is_kept_table
+            if not can_repeat_rows or not _may_have_written(run, account, job, history):
                 continue
             if account.sources:
                 account.may_have_next_rows = account.may_have_next_rows or run.id

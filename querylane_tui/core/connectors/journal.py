@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -47,6 +48,15 @@ class Journal(Protocol):
 
     def review(self, table: TableFacts) -> None:
         """Refuses an append that would repeat or skip rows, judging by what the table says."""
+
+    def valid_from(self) -> datetime:
+        """Returns the time from which the changes of a write in the mode `history` hold."""
+
+    def day_to_empty(self, days: Sequence[date] | None) -> date | None:
+        """Notes the days of a `replace` with `by`, and returns the day that a write without rows stands for, if any.
+
+        `days` has up to two of the rows' values, or is None if the replace isn't by one column of dates.
+        """
 
     def freeze(self) -> Path:
         """Returns the file in which to save the requests. Call it before `begin`."""

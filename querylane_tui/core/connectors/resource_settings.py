@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
+from querylane_tui.core.connectors.write_modes import WriteMode
 from querylane_tui.core.settings import Name, Names, OneOf, Settings
 from querylane_tui.core.sql.paths import PathText
 
@@ -185,16 +186,12 @@ def _indirect_values(value: object) -> Iterator[str]:
             yield from _indirect_values(item)
 
 
-class TableSettings(Settings):
+class _TableAddress(Settings):
     name: Annotated[Name, Field(title="Table", description="table, or schema.table")]
     connection: Annotated[Name | None, Field(title="Connection")] = None
-    mode: Annotated[Literal["append", "replace", "upsert"], Field(title="Mode", description="By default, append")] = (
-        "append"
-    )
-    key: Annotated[Names | None, Field(title="Key", description="The columns that an upsert goes by")] = None
-    only_new: Annotated[
-        bool, Field(title="Only new rows", description="A replace is meant to leave just the latest batch")
-    ] = False
+
+
+class TableSettings(WriteMode, _TableAddress):
     shared: _Shared = False
 
     @field_validator("name")
@@ -205,21 +202,11 @@ class TableSettings(Settings):
             raise ValueError('Write it as table or schema.table, with "quotes" around a part that holds a dot.')
         return name
 
-    @model_validator(mode="after")
-    def _has_a_key_if_it_needs_one(self) -> Self:
-        if self.mode == "upsert" and not self.key:
-            raise ValueError("An upsert needs a 'key'.")
-        if self.mode != "upsert" and self.key:
-            raise ValueError("""A 'key' is for mode = "upsert".""")
-        if self.only_new and self.mode != "replace":
-            raise ValueError("""'only_new' is for mode = "replace".""")
-        return self
-
     @classmethod
     def unused_in(cls, *, is_export: bool) -> set[str]:
         if is_export:
             return set()
-        return {"mode", "key", "only_new", "shared"}
+        return {*WriteMode.model_fields, "shared"}
 
 
 def name_parts(name: str) -> list[str]:

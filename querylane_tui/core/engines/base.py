@@ -16,7 +16,7 @@ from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.paths import ValuePath
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.quoting import Scalar
-from querylane_tui.store.records import Column, Output, Provenance
+from querylane_tui.store.records import Column, Execution, Output, Provenance, Segment, Version
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -31,6 +31,37 @@ class StoredTable(NamedTuple):
 
     result: str
     name: str
+    version: Version | None = None
+    """What the table is made of, if it is spread over several results."""
+
+    @classmethod
+    def of(cls, execution: Execution, name: str) -> "StoredTable":
+        version = execution.basis.version
+        if version and version.output != name:
+            version = None
+        return cls(execution.result or "", name, version)
+
+    @property
+    def results(self) -> set[str]:
+        if self.version:
+            return self.version.results(self.result)
+        return {self.result}
+
+    def without_rows(self) -> "StoredTable":
+        """Returns a table that has the same columns, and no rows."""
+        shape = Segment(self.result.rpartition("/")[2], self.name, 0)
+        if self.version:
+            shape = Segment(self.version.segments[-1].file, self.version.segments[-1].table, 0)
+        return self._replace(version=Version(self.name, (shape,)))
+
+
+class Numbered(NamedTuple):
+    """A stored table with one more column, which tells its rows apart."""
+
+    source: str
+    """What follows FROM, without an alias."""
+    columns: list[str]
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -96,6 +127,18 @@ class Session(Protocol):
 
     def store(self, name: str, select: str) -> Output:
         """Stores the rows of a query in the engine's own SQL, in their order, replacing any table of that name."""
+
+    def stage(self, name: str, select: str) -> int:
+        """Holds a query's rows under a name until the session ends, without storing them. Returns their number."""
+
+    def bind(self, name: str, table: StoredTable) -> None:
+        """Makes a name stand for a table from now on, in the node's SQL and for its checks."""
+
+    def source(self, table: str) -> str:
+        """Returns what follows FROM in the engine's own SQL, without an alias. It may have hidden columns."""
+
+    def numbered(self, table: StoredTable) -> Numbered:
+        """Opens a table that is in one result, which may be the session's own."""
 
     def keep(self, name: str, query: Query) -> Evidence:
         """Stores a test's failing rows in the node's result."""

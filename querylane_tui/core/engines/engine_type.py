@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
-from querylane_tui.core.engines.base import Browser, Engine, Inspector
+from querylane_tui.core.engines.base import Browser, Engine, Inspector, StoredTable
 from querylane_tui.core.sql.dialect import Dialect
 
 FindConnection = Callable[[str], Connection | None]
@@ -41,7 +41,7 @@ class EngineType(ABC):
     def open(self, connection: Connection | None, setup: EngineSetup) -> Engine: ...
 
     @abstractmethod
-    def browse(self, connection: Connection | None, file: Path, table: str) -> Browser: ...
+    def browse(self, connection: Connection | None, results: Path, table: StoredTable) -> Browser: ...
 
     @abstractmethod
     def remove(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
 
-from querylane_tui.core.engines.values import Value
+from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.dialect import Dialect
@@ -210,3 +210,11 @@ class Rows(ABC):
     @abstractmethod
     def newest(self, field: Value, horizon: datetime) -> Newest:
         """Finds the latest value of a field of moments, leaving out those after the horizon."""
+
+    @abstractmethod
+    def joint_types(self, kept: Value, new: Value) -> Iterator[JointType]:
+        """Yields the types to try for a kept column and its new values: its own, and then wider ones that aren't text."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Reads every value, and returns a digest that is the same for the same rows in any order."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import date
 from decimal import MAX_PREC, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.core.sql.paths import ValuePath
@@ -13,6 +13,23 @@ from querylane_tui.core.sql.patterns import WHITE_SPACE
 Bound = int | Decimal | date | str
 
 BLANKS = "[" + "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in WHITE_SPACE) + "]*"
+
+
+class Cast(NamedTuple):
+    """A value in another type."""
+
+    sql: str
+    is_exact: str
+    """The condition that the value, if it isn't null, is unchanged."""
+
+
+class JointType(NamedTuple):
+    """A type that a kept column and its new values might both take."""
+
+    name: str
+    kept: Cast | None
+    """The cast of the column, or None if it has this type already."""
+    new: Cast
 
 
 class Value(ABC):
@@ -67,6 +84,11 @@ class Value(ABC):
     @abstractmethod
     def seconds(self) -> str:
         """The SQL of a moment's seconds since 1970."""
+
+    @property
+    @abstractmethod
+    def null(self) -> str:
+        """The SQL of a null of the value's type."""
 
     @abstractmethod
     def member(self, step: str | int) -> Self | None:

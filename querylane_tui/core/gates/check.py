@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field as Setting
@@ -15,11 +16,21 @@ from querylane_tui.core.quantities import Allowance, rows_allowed
 from querylane_tui.core.settings import Name, Names, Settings
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.sql.volatility import is_volatile
 from querylane_tui.store.records import Output
 
 FieldName = Annotated[Name, Setting(title="Field", description="A column, or a path such as address.city")]
 FieldNames = Annotated[Names, Setting(title="Fields", description="Columns, or paths such as address.city")]
 QUARANTINE_TOLERANCE = "50%"
+
+
+@dataclass(frozen=True)
+class EarlierRows:
+    """The table that quarantined rows are kept out of, as it was before them."""
+
+    rows: Rows
+    replaced_by: Sequence[str]
+    """The columns by which a new row takes the place of earlier ones."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class CheckContext:
     """The redaction that `before` went through on its way to history."""
     gaps: Mapping[str, str]
     """For each field that only some of a glob's files have, the files that lack it."""
+
+    earlier: EarlierRows | None = None
+    as_of: datetime | None = None
+    """The start of the run date, if that day is past."""
 
     def gaps_in(self, check: "Check") -> list[str]:
         """Returns a complaint for each field with a gap that the check uses."""
@@ -124,6 +139,7 @@ class RowCheck(Check):
     complaint: ClassVar[str]
     """The words after the number of failing rows, as in `3 rows out of range`."""
     skip_reason: ClassVar[str] = "with an empty field"
+    reads_only_its_row: ClassVar[bool] = False
 
     where: Annotated[Name | None, Setting(title="Only where", description="SQL, such as status = 'paid'")] = None
     tolerance: Annotated[Allowance | None, Setting(title="Tolerance", description="Rows that may fail: 10, or 2%")] = (
@@ -156,6 +172,15 @@ class RowCheck(Check):
                 return QUARANTINE_TOLERANCE
             return 0
         return self.tolerance
+
+    @property
+    def has_volatile_sql(self) -> bool:
+        return any(map(is_volatile, self.expressions.values()))
+
+    @property
+    def judges_each_row_alone(self) -> bool:
+        """Whether a row's verdict depends on nothing but that row, so that a kept table's old rows needn't be judged again."""
+        return self.reads_only_its_row and not self.has_volatile_sql
 
     def skipped(self, rows: Rows, fields: Sequence[Value]) -> str | None:
         """Returns the condition for the rows that aren't judged, if there are such rows."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.engines.rows import CheckMismatch, Evidence, NotEvaluated, PathLeadsNowhere, Rows
@@ -9,6 +10,7 @@ from querylane_tui.core.gates.check import (
     QUARANTINE_TOLERANCE,
     Check,
     CheckContext,
+    EarlierRows,
     RowCheck,
     TableCheck,
     not_in_the_result,
@@ -77,6 +79,9 @@ class CheckRunner:
     provenance: Mapping[str, Provenance] = field(default_factory=dict)
     inputs: Collection[str] = ()
     """The names of the tables that the session can read."""
+    as_of: datetime | None = None
+    kept: tuple[str, Sequence[str]] | None = None
+    """An output whose rows are about to join its published ones, and the columns by which they replace those."""
     results: dict[int, CheckResult] = field(default_factory=dict)
     checked: dict[str, Output] = field(default_factory=dict)
     """What a later run's drift checks will compare with."""
@@ -96,6 +101,21 @@ class CheckRunner:
             raise
         except NodeError as error:
             self._give_up(checks, f"Could not be evaluated: {error}")
+
+    def passing(self, table: str, checks: Mapping[int, RowCheck]) -> set[int]:
+        """Returns the checks that surely pass on every row of the table. It records nothing."""
+        checked_table = self._checked_table(table)
+        plans = {n: _plan(check, checked_table) for n, check in checks.items()}
+        counts = _count(checked_table.rows, plans)
+        return {
+            n
+            for n, plan in plans.items()
+            if not (plan.obstacle or plan.absent or counts[plan.failing] or checked_table.context.gaps_in(checks[n]))
+        }
+
+    def declare(self, number: int, check: Check, *, passed: bool, detail: str) -> None:
+        """Records the result of a check that was judged in another way."""
+        self.results[number] = _result(check, passed, detail)
 
     def quarantine(self, output: str, checks: Mapping[int, RowCheck]) -> dict[str, Output]:
         """Moves the failing rows to a second output, and returns the outputs that changed.
@@ -160,9 +180,16 @@ class CheckRunner:
             accept=self.accept,
             redact=self.redact,
             gaps=_gaps_inside(provenance.gaps, path or ()),
+            earlier=self._earlier_rows(table),
+            as_of=self.as_of,
         )
         presence = FieldPresence(rows, provenance, bool(path), published.steady_fields.get(key, ()), published_rows)
         return _CheckedTable(key, rows, context, presence)
+
+    def _earlier_rows(self, table: str) -> EarlierRows | None:
+        if self.kept is None or self.kept[0] != table:
+            return None
+        return EarlierRows(self.session.rows(published_table(table), None), replaced_by=self.kept[1])
 
     def _conclude(
         self,
@@ -363,8 +390,9 @@ def _result(
     return result
 
 
-def by_table(checks: Sequence[Check], default: str) -> dict[str, dict[int, Check]]:
+def by_table(checks: Sequence[Check], default: str, left_out: Collection[int] = ()) -> dict[str, dict[int, Check]]:
     tables: dict[str, dict[int, Check]] = {}
     for number, check in enumerate(checks, 1):
-        tables.setdefault(check.output or default, {})[number] = check
+        if number not in left_out:
+            tables.setdefault(check.output or default, {})[number] = check
     return tables

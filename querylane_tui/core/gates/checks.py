@@ -13,6 +13,7 @@ from querylane_tui.core.engines.values import Bound, Value
 from querylane_tui.core.gates.check import (
     Check,
     CheckContext,
+    EarlierRows,
     FieldNames,
     OneFieldCheck,
     RowCheck,
@@ -77,6 +78,7 @@ class NotEmpty(RowCheck):
     purpose = "Fails when a field is null, missing, blank or NaN"
     complaint = "with an empty field"
     skips_empty = False
+    reads_only_its_row = True
     fields: FieldNames
 
     @property
@@ -99,13 +101,32 @@ class Unique(RowCheck):
         return self.fields
 
     def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
-        return rows.shares(fields, judged)
+        shares = rows.shares(fields, judged)
+        if context.earlier is None:
+            return shares
+        return f"{shares} OR {self._is_among(context.earlier, rows, fields)}"
+
+    def _is_among(self, earlier: EarlierRows, rows: Rows, fields: Sequence[Value]) -> str:
+        """Returns the condition that a row which stays in the kept table has the same fields."""
+        kept = earlier.rows
+        kept_fields = [field for field in map(kept.field, self.fields) if field]
+        if len(kept_fields) < len(fields):
+            return "false"
+        stays = "true"
+        if earlier.replaced_by:
+            kept_key = [required_field(kept, name, "the kept table") for name in earlier.replaced_by]
+            new_key = [required_field(rows, name) for name in earlier.replaced_by]
+            stays = is_missing_from(kept, kept_key, rows, new_key)
+        if self.where:
+            stays = f"{stays} AND {kept.condition(self.where)}"
+        return f"NOT ({is_missing_from(rows, fields, kept, kept_fields, stays)})"
 
 
 class AllowedValues(OneFieldCheck):
     label = "Allowed values"
     purpose = "Fails when a value isn't listed"
     complaint = "with a value that isn't allowed"
+    reads_only_its_row = True
     values: Annotated[list[Allowed], Setting(title="Values", min_length=1, description="Upper and lower case differ")]
 
     def failing(self, rows: Rows, fields: Sequence[Value], judged: str, context: CheckContext) -> str:
@@ -116,6 +137,7 @@ class MatchesPattern(OneFieldCheck):
     label = "Matches pattern"
     purpose = "Fails when a value doesn't match"
     complaint = "not matching the pattern"
+    reads_only_its_row = True
     pattern: Annotated[str, Setting(title="Pattern", description="A JavaScript regular expression, such as ^[A-Z]+$")]
 
     @field_validator("pattern")
@@ -152,6 +174,7 @@ class Between(OneFieldCheck):
     label = "Between"
     purpose = "Fails when a value is out of range"
     complaint = "out of range"
+    reads_only_its_row = True
     needs_its_fields = True
     min: Annotated[Limit | None, Setting(title="Minimum")] = None
     max: Annotated[Limit | None, Setting(title="Maximum")] = None
@@ -182,6 +205,7 @@ class Condition(RowCheck):
     purpose = "Fails when SQL is false for a row"
     complaint = "where it is false"
     skip_reason = "where it is null"
+    reads_only_its_row = True
     sql: Annotated[Name, Setting(title="SQL", description="Such as shipped >= placed")]
 
     @property

@@ -43,8 +43,10 @@ def is_outside(rows: Rows, field: Value, low: Bound | None, high: Bound | None) 
     return f"({' OR '.join(sides)})"
 
 
-def is_missing_from(rows: Rows, fields: Sequence[Value], other: Rows, other_fields: Sequence[Value]) -> str:
-    """Returns the condition that no row of `other` has this row's key. Raises CheckMismatch."""
+def is_missing_from(
+    rows: Rows, fields: Sequence[Value], other: Rows, other_fields: Sequence[Value], among: str = "true"
+) -> str:
+    """Returns the condition that no row of `other` which meets `among` has this row's key. Raises CheckMismatch."""
     keys = []
     other_keys = []
     for field, other_field in zip(fields, other_fields, strict=True):
@@ -59,7 +61,7 @@ def is_missing_from(rows: Rows, fields: Sequence[Value], other: Rows, other_fiel
         keys.append(key)
         other_keys.append(other_key)
     has_an_empty_field = " OR ".join(field.is_empty() for field in other_fields)
-    return rows.lacks(keys, other, other_keys, among=f"NOT ({has_an_empty_field})")
+    return rows.lacks(keys, other, other_keys, among=f"NOT ({has_an_empty_field}) AND {among}")
 
 
 def newest_of(rows: Rows, field: Value, horizon: datetime) -> Newest:

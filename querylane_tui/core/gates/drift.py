@@ -14,6 +14,9 @@ from querylane_tui.core.quantities import Allowance, Duration, rows_allowed, sec
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Column, Output
 
+_SECONDS_TO_ASK = 60
+"""The engine reads its clock a little after we do, which must not fail a date that is exactly at the limit."""
+
 
 class Fresh(TableCheck):
     label = "Fresh"
@@ -30,15 +33,25 @@ class Fresh(TableCheck):
         if not total:
             return False, "There is no value"
         # A typo such as 2206 would otherwise keep the check passing for good.
-        horizon = datetime.now(UTC) + timedelta(days=1)
+        now = datetime.now(UTC)
+        horizon = now + timedelta(days=1)
+        within: float = seconds_in(self.within)
+        span = self.within
+        if context.as_of:
+            horizon = min(horizon, context.as_of + timedelta(days=2))
+            # The value's age is counted up to now, and the run date began this much earlier.
+            within += (now - context.as_of).total_seconds() + _SECONDS_TO_ASK
+            span += " of the run date"
         newest = newest_of(rows, required_field(rows, self.field), horizon)
         left_out = ""
         if newest.beyond_horizon:
             left_out = f"; {counted(newest.beyond_horizon, 'value')} more than a day ahead left out"
         if newest.text is None:
             return False, f"There is no value{left_out}"
-        if newest.age <= seconds_in(self.within):
-            return True, f"The newest is {newest.text}, within {self.within}{left_out}"
+        if newest.age <= within:
+            return True, f"The newest is {newest.text}, within {span}{left_out}"
+        if context.as_of:
+            return False, f"The newest is {newest.text}, more than {self.within} before the run date{left_out}"
         return False, f"The newest is {newest.text}, older than {self.within}{left_out}"
 
 

@@ -7,7 +7,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.local.cursor import Cursor
-from querylane_tui.core.local.values import FLOATS, INSTANTS, LISTS, NUMBERS, kind_of, members
+from querylane_tui.core.local.values import FLOATS, INSTANTS, LISTS, NUMBERS, kind_of, member_sql, members
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 
@@ -24,11 +24,26 @@ def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int 
         item = f"item{depth}"
         each = survives(item, members(source)[0][1], members(target)[0][1], depth + 1)
         return f"len(list_filter({value}, lambda {item}: {item} IS NOT NULL AND NOT coalesce({each}, false))) = 0"
+    if source.id == "struct" and target.id == "struct":
+        return _struct_survives(value, source, target, depth)
     if source.id in ("varchar", "enum"):
         return f"{cast} IS NOT NULL AND {_text_survives(f'CAST({value} AS VARCHAR)', cast, target)}"
     if source.id in INSTANTS and target.id not in INSTANTS:
         return "false"  # The local time that it would become depends on the machine's zone.
     return f"(TRY_CAST({cast} AS {source}) = {value} OR TRY_CAST(CAST({cast} AS VARCHAR) AS {source}) = {value})"
+
+
+def _struct_survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int) -> str:
+    """A cast matches a struct's fields by name, and drops those that the target lacks."""
+    target_types = {name.lower(): type for name, type in members(target)}
+    conditions = []
+    for index, (name, type) in enumerate(members(source)):
+        field = member_sql(value, source, index)
+        if name.lower() in target_types:
+            conditions.append(f"({field} IS NULL OR {survives(field, type, target_types[name.lower()], depth)})")
+        else:
+            conditions.append(f"{field} IS NULL")
+    return f"({' AND '.join(conditions)})"
 
 
 def _text_survives(text: str, cast: str, target: DuckDBPyType) -> str:

@@ -18,6 +18,10 @@ from querylane_tui.core.sql.quoting import literal
 
 BATCH_ROWS = 10_000
 _MORE_ROOM = "Raise memory_limit in querylane.toml, and see that the disk has room to spill."
+_DAMAGED = (
+    "A file is damaged. If it is a stored result, run its node again."
+    " If it is part of a kept table, `querylane-tui restore FILE` puts it back from a backup."
+)
 # These cost more time than they save space, on results that are rewritten every run.
 _SLOW_COMPRESSION = "dict_fsst,zstd,alp,alprd,rle"
 # Where a table has no column of that name, DuckDB takes `user` for a function that gives 'duckdb'.
@@ -161,7 +165,7 @@ def explain(error: Exception) -> tuple[str, int | None]:
         return re.split(r"\n+LINE \d+:", text)[0].strip(), None
     position = details.get("position")
     if details["exception_message"].startswith("Corrupt database file"):
-        return f"A file is damaged. If it is a stored result, run its node again. {details['exception_message']}", None
+        return f"{_DAMAGED} {details['exception_message']}", None
     if details["exception_type"] == "Out of Memory":  # the rest of it advises settings that a node can't change
         return f"{heading}{details['exception_message'].splitlines()[0].rstrip('.')}. {_MORE_ROOM}", None
     message = heading + details["exception_message"].strip()

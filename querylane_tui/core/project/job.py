@@ -10,7 +10,8 @@ from querylane_tui.core.engines.engine_type import EngineType
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.gates.check import Check, rejected_name
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
-from querylane_tui.core.project.models import Chart, NodeSettings
+from querylane_tui.core.project.models import Chart, Keep, NodeSettings
+from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.sql.script import Script
@@ -33,6 +34,7 @@ class Node:
     engine_type: EngineType = LOCAL_ENGINE
     settings: NodeSettings = field(default_factory=NodeSettings)
     chart: Chart | None = None
+    keep: Keep | None = None
     checks: list[Check] = field(default_factory=list)
     inputs: dict[str, Source] = field(default_factory=dict)
     referred: dict[str, Source] = field(default_factory=dict)
@@ -65,6 +67,47 @@ class Node:
             elif isinstance(given, dict) and given.get("only") == "new":
                 found.append(name)
         return found
+
+    @property
+    def kept_output(self) -> str:
+        """The output that is a kept table. It is empty for a node without `keep`."""
+        if self.keep is None:
+            return ""
+        return self.keep.output or "".join(self.script.outputs[:1])
+
+    @property
+    def new_output(self) -> str:
+        """The output that has what a run added to the kept table, or changed in it."""
+        return f"{self.kept_output}_new"
+
+    @property
+    def new_rows(self) -> str:
+        """The name by which the books know the kept table's new rows, as a source of batches."""
+        return f"{self.name}.{self.new_output}"
+
+    @cached_property
+    def whole_outputs(self) -> set[str]:
+        """The kept output, and those that are made from it. A node's other outputs have only the run's rows."""
+        if self.keep is None:
+            return set()
+        whole = {self.kept_output}
+        for block in self.script.blocks:
+            names = {token.name for token in block.tokens if token.kind == "ref"}
+            if block.role == "output" and names & whole:
+                whole.add(block.name)
+        return whole
+
+    @property
+    def uses_run_date(self) -> bool:
+        values = [self.settings.params.get(name, param.default) for name, param in self.script.params.items()]
+        return "run_date" in {*self.script.built_ins_used, *names_in(values)}
+
+    @property
+    def added_outputs(self) -> list[str]:
+        """The outputs that quarantine and `keep` add to those of the node's SQL."""
+        if self.keep:
+            return [self.new_output, *self.rejected]
+        return list(self.rejected)
 
     @property
     def has_own_code(self) -> bool:
@@ -135,7 +178,7 @@ class Node:
         """The node's outputs, by what an input or a `to` calls them."""
         outputs = self.script.outputs
         found = {}
-        for name in [*outputs, *self.rejected]:
+        for name in [*outputs, *self.added_outputs]:
             reference = self.name if outputs == [name] else f"{self.name}.{name}"
             found[reference] = Source(self.name, name)
         return found
@@ -201,16 +244,55 @@ class Job:
         """Returns the ancestors whose rows reach these nodes. Parents through `after` and `references` don't count."""
         return _reachable(self._inputs, names)
 
+    def batch_feeders(self, names: Iterable[str]) -> set[str]:
+        """Returns the feeders through which a batch could reach these nodes, as far as the batch's own source."""
+        inputs = {parent for name in names for parent in self._batch_inputs[name]}
+        return inputs | _reachable(self._inputs_up_to_sources, inputs)
+
+    def partial_feeders(self, names: Iterable[str]) -> set[str]:
+        """Returns the feeders that aren't behind a kept table, and the kept nodes whose new rows are read."""
+        inputs = {parent for name in names for parent in self._batch_inputs[name]}
+        ends = {name: list[str]() for name, node in self.nodes.items() if node.keep}
+        return inputs | _reachable(self._batch_inputs | ends, inputs)
+
+    def sources_taken_by(self, name: str) -> list[str]:
+        """Returns the sources whose batches a kept table takes. That is the node itself, if it is incremental."""
+        if self.nodes[name].is_incremental:
+            return [name]
+        return self.sources_of(name)
+
+    def loads_by_date(self, name: str) -> bool:
+        """Whether the run date decides which rows an export or a kept table gets."""
+        node = self.nodes[name]
+        if self.sources_taken_by(name):
+            return False
+        makers = [self.nodes[each] for each in self.partial_feeders([name])]
+        if not node.is_export:
+            makers.append(node)
+        return any(each.uses_run_date for each in makers)
+
     def sources_of(self, name: str) -> list[str]:
-        """Returns the nearest incremental nodes whose rows reach this node."""
-        inputs = self._inputs[name]
-        reached = {*inputs, *_reachable(self._inputs_up_to_sources, inputs)}
-        return sorted(each for each in reached if self.nodes[each].is_incremental)
+        """Returns the nearest sources of batches whose rows reach this node: incremental nodes, and `new_rows`."""
+        found = set()
+        for parent in map(self.nodes.__getitem__, self.batch_feeders([name])):
+            if parent.keep:
+                found.add(parent.new_rows)
+            elif parent.is_incremental:
+                found.add(parent.name)
+        return sorted(found)
 
     @cached_property
     def _inputs_up_to_sources(self) -> dict[str, list[str]]:
-        incremental = {name: list[str]() for name, node in self.nodes.items() if node.is_incremental}
-        return self._inputs | incremental
+        ends = {name: list[str]() for name, node in self.nodes.items() if node.is_incremental or node.keep}
+        return self._batch_inputs | ends
+
+    @cached_property
+    def _batch_inputs(self) -> dict[str, list[str]]:
+        """Each node's inputs, without those that read a whole kept table."""
+        return {
+            name: [each.node for each in node.inputs.values() if each.output not in self.nodes[each.node].whole_outputs]
+            for name, node in self.nodes.items()
+        }
 
     @cached_property
     def _inputs(self) -> dict[str, list[str]]:
@@ -225,3 +307,8 @@ def _reachable(edges: Mapping[str, list[str]], starts: Iterable[str]) -> set[str
         found |= new
         pending += new
     return found
+
+
+def node_of(source: str) -> str:
+    """Returns the node behind a source of batches."""
+    return source.partition(".")[0]

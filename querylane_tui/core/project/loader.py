@@ -9,11 +9,12 @@ from typing import Any
 
 from querylane_tui.core.engines.engine_type import EngineType
 from querylane_tui.core.engines.registry import REMOTE_ENGINES, engines_by_connection_type
+from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
-from querylane_tui.core.project.models import Chart, JobSettings, NodeSettings
+from querylane_tui.core.project.models import Chart, JobSettings, Keep, NodeSettings
 from querylane_tui.core.project.project import load_project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
@@ -129,6 +130,8 @@ class JobLoader:
         if settings is not None:
             node.settings = settings
             self._find_code(job, node, files)
+            if settings.keep is not None:
+                node.keep = job.file.attempt((*key, "keep"), node.problems, partial(parse, Keep, settings.keep))
             for index, raw in enumerate(settings.checks):
                 read = partial(parse_variant, CHECK_KINDS, "kind", "check kind", raw)
                 check = job.file.attempt((*key, "checks", index), node.problems, read)
@@ -198,10 +201,13 @@ def _match_settings_to_code(node: Node) -> None:
         if name not in script.params:
             complaints.append((("params", name), unknown("parameter", name, script.params)))
     node.problems += [node.place(*key).problem(text) for key, text in complaints]
+    no_keeping = _why_no_keeping(node)
+    if no_keeping:
+        node.problems.append(node.place("keep").problem(no_keeping))
     what = "input" if node.is_export else "output"
     for index, check in enumerate(node.checks):
         if check.on_fail == "quarantine":
-            complaint = _why_no_quarantine(node)
+            complaint = _why_no_quarantine(node, check)
             if complaint:
                 node.problems.append(node.place("checks", index, "on_fail").problem(complaint))
         if check.output and check.output not in node.checkable:
@@ -215,7 +221,26 @@ def _match_settings_to_code(node: Node) -> None:
             node.problems.append(node.place("checks", index).problem(advice))
 
 
-def _why_no_quarantine(node: Node) -> str | None:
+def _why_no_keeping(node: Node) -> str | None:
+    if node.keep is None:
+        return None
+    outputs = node.script.outputs
+    if node.is_export:
+        return "An export has no rows of its own to keep. To fill a database's table, give its `table` a mode."
+    if node.chart:
+        return "A chart has no rows of its own to keep. Keep those of the node that it draws."
+    if node.keep.output and node.keep.output not in outputs:
+        return unknown("output", node.keep.output, outputs)
+    if not node.keep.output and len(outputs) > 1:
+        return f"Say which output is kept, with 'output': {', '.join(outputs)}."
+    if node.new_output.lower() in map(str.lower, node.script.names):
+        return f"`keep` adds the output {node.new_output}, and the node has that name already."
+    return None
+
+
+def _why_no_quarantine(node: Node, check: Check) -> str | None:
+    if check.output in node.whole_outputs - {node.kept_output}:
+        return f"{check.output} is made from the kept table, so it can't quarantine. Make it in a node below."
     if node.is_export:
         return "An export can't quarantine. Put the check on the node that it reads."
     if node.settings.rows_from:

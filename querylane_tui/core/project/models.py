@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from querylane_tui.core.connectors.write_modes import Mode, WriteMode
 from querylane_tui.core.quantities import bytes_in
 from querylane_tui.core.settings import Name, Names, Settings
 from querylane_tui.core.sql.paths import PathText
@@ -61,6 +62,19 @@ class Chart(Settings):
         return self
 
 
+class Keep(WriteMode):
+    """A node's `keep`: how each run's rows go into its table."""
+
+    mode: Annotated[Mode, Field(title="Mode")]
+    output: Name | None = None
+
+    @model_validator(mode="after")
+    def _replaces_a_part(self) -> Self:
+        if self.mode == "replace" and not self.by:
+            raise ValueError("""With mode = "replace", it needs 'by'. Without `keep`, each run replaces all rows.""")
+        return self
+
+
 class NodeSettings(Settings):
     template: Name | None = None
     inputs: dict[str, Name] = Field(default_factory=dict)
@@ -70,3 +84,4 @@ class NodeSettings(Settings):
     after: Names | None = None
     shared: bool = False
     chart: TomlTable | None = None
+    keep: TomlTable | None = None

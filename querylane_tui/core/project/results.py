@@ -41,7 +41,7 @@ class Results:
 
     def browse(self, table: StoredTable) -> Browser:
         connection = self.connection_of(table.result)
-        return _engine_of(table.result).browse(connection, self.folder / table.result, table.name)
+        return _engine_of(table.result).browse(connection, self.folder, table)
 
     def remove(self, results: Iterable[str], is_cancelled: Callable[[], bool]) -> None:
         """Deletes results. A reader that has one open keeps its rows. Raises NodeError if some must stay for now."""

@@ -5,6 +5,7 @@ import heapq
 from querylane_tui.core.gates.checks import References
 from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.job import Job, Node, Source
+from querylane_tui.core.project.models import Keep
 
 
 def wire(job: Job) -> None:
@@ -32,21 +33,37 @@ def wire(job: Job) -> None:
         for index, check in _references(node):
             source = node.referred.get(check.to)
             if source:
-                _refuse_a_part(job, node, source.node, node.place("checks", index, "to"))
+                _refuse_a_part(job, node, source, node.place("checks", index, "to"))
+        if node.keep:
+            _refuse_a_mode_that_drops_rows(job, node, node.keep)
 
 
-def _refuse_a_part(job: Job, node: Node, referred: str, place: Place) -> None:
+def _refuse_a_part(job: Job, node: Node, referred: Source, place: Place) -> None:
     """Refuses a reference to a node that has only new rows, since older keys would look unknown.
 
-    Two tables of one delivery may refer to each other.
+    Two tables of one delivery may refer to each other, unless one of them is kept, and so has older rows too.
     """
-    apart = ({referred} | job.feeders([referred])) - {node.name} - job.feeders([node.name])
-    partial = sorted(name for name in apart if job.nodes[name].is_incremental)
+    other = job.nodes[referred.node]
+    if referred.output in other.whole_outputs:
+        return
+    apart = {other.name}
+    if not other.keep:
+        apart |= job.partial_feeders([other.name])
+    if not node.keep:
+        apart -= {node.name} | job.partial_feeders([node.name])
+    partial = sorted(name for name in apart if job.nodes[name].is_incremental or job.nodes[name].keep)
     if partial:
-        advice = "Refer to a node that reads all of them, such as the table that they are loaded into."
-        node.problems.append(
-            place.problem(f"{partial[0]} reads only what is new, so older keys aren't there. {advice}")
-        )
+        advice = "Refer to a node that has all of them, such as one that keeps them."
+        source = job.nodes[partial[0]]
+        what = f"{source.new_rows} has" if source.keep else f"{source.name} reads"
+        node.problems.append(place.problem(f"{what} only what is new, so older keys aren't there. {advice}"))
+
+
+def _refuse_a_mode_that_drops_rows(job: Job, node: Node, keep: Keep) -> None:
+    sources = job.sources_taken_by(node.name)
+    complaint = sources and keep.why_not_below(sources[0])
+    if complaint:
+        node.problems.append(node.place("keep").problem(complaint))
 
 
 def _references(node: Node) -> list[tuple[int, References]]:
@@ -66,7 +83,7 @@ def _connect(
         return f"'{parent_name}' is an export, which has no output to read."
     if parent_name in broken:
         return None
-    known = [*outputs, *parent.rejected]
+    known = [*outputs, *parent.added_outputs]
     if output and output not in known:
         return unknown("output", output, known)
     if not output and len(outputs) > 1:

@@ -1,14 +1,15 @@
 """Links a run's executions to its books: the progress that a node starts from, and the batches that it leaves."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.books.variables import as_stored
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.gates.checks import Unique
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.days import time_of_reading
+from querylane_tui.core.project.job import Job, node_of
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.incremental.read import PriorProgress
@@ -17,6 +18,12 @@ from querylane_tui.core.run.restoring import anew_table
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import FILES_NAMED, Account, Batch, PendingProgress, QuarantinedRows, SourceState
 from querylane_tui.store.records import Execution
+
+
+class NewBatches(NamedTuple):
+    progress: PendingProgress
+    batches: list[Batch]
+    """The edited rows of each output, and last the new rows."""
 
 
 def prior_progress(context: RunContext, name: str) -> PriorProgress:
@@ -41,49 +48,83 @@ def prior_progress(context: RunContext, name: str) -> PriorProgress:
 def warn_of_absent_exports(context: RunContext, name: str, execution: NodeExecution) -> None:
     """Warns of the exports that are gone from the job while the node's rows pile up for them."""
     bookkeeper = context.bookkeeper
-    for export in sorted({account.export for account in bookkeeper.books.accounts.values() if name in account.sources}):
-        if export not in bookkeeper.job.nodes:
-            execution.warn(
-                f"The export {export} isn't in the job, so these rows are kept for it."
-                f" If it is gone for good, {bookkeeper.commands.state(f'forget {export}')}."
-            )
+    absent = {}
+    for account in bookkeeper.books.accounts.values():
+        if account.export not in bookkeeper.job.nodes and name in map(node_of, account.sources):
+            absent[account.export] = "kept table" if account.is_kept_table else "export"
+    for taker, what in sorted(absent.items()):
+        execution.warn(
+            f"The {what} {taker} isn't in the job, so these rows are kept for it."
+            f" If it is gone for good, {bookkeeper.commands.state(f'forget {taker}')}."
+        )
 
 
 def enter_batches(
     context: RunContext, executions: Mapping[str, NodeExecution], results: Mapping[str, Execution]
 ) -> None:
-    """Adds the run's batches to the books, once its nodes have all come through.
+    """Adds to the books what these nodes have read and quarantined. Call it once for each node.
 
-    The batches stay pending until an export takes one.
+    The batches stay pending until an export or a kept table takes one.
     """
     bookkeeper = context.bookkeeper
     job = context.plan.job
-    if context.plan.request.requeue:
-        _requeue(context)
-    origins: dict[str, str] = {}
     for name, execution in executions.items():
-        if execution.report.status != "success" or job.nodes[name].is_export:
+        if execution.report.status != "success" or job.nodes[name].is_export or job.nodes[name].keep:
             continue
         if job.nodes[name].is_incremental:
-            origins[name] = _enter_incremental_read(context, name, execution)
-            for quarantined in quarantined_in(context, name, results[name], name, [origins[name]]):
-                quarantined.is_outside_the_batch = True
-                bookkeeper.hold(quarantined, [account.id for account in _takers(bookkeeper, quarantined)])
-            for output, table in execution.incremental.unsure.items():
-                quarantined = _quarantined_rows(context, name, results[name], name, output, table, [origins[name]])
-                quarantined.is_outside_the_batch = True
-                bookkeeper.hold(
-                    quarantined,
-                    [account.id for account in _takers(bookkeeper, quarantined) if account.kind != "upsert"],
-                )
-        elif job.nodes[name].rejected:
-            read = [origins[source] for source in job.sources_of(name) if source in origins]
-            origin = [id for id in read if bookkeeper.books.batches[id].rows] or read
-            if not origin:
-                continue
-            # Each export is added to the held rows when it is written without them.
-            for quarantined in quarantined_in(context, name, results[name], name, origin):
+            enter_incremental_read(context, name, execution, results[name], batches_read(context, name, execution))
+        else:
+            # Each export is added to these rows when it is written without them.
+            for quarantined in quarantined_today(context, name, results[name], name):
                 bookkeeper.hold(quarantined, [])
+
+
+def enter_incremental_read(
+    context: RunContext, name: str, execution: NodeExecution, recorded: Execution, read: NewBatches
+) -> None:
+    bookkeeper = context.bookkeeper
+    bookkeeper.add(*read)
+    origin = [read.batches[-1].id]
+    for quarantined in quarantined_in(context, name, recorded, name, origin):
+        quarantined.is_outside_the_batch = True
+        bookkeeper.hold(quarantined, [account.id for account in _takers(bookkeeper, quarantined)])
+    for output, table in execution.incremental.unsure.items():
+        quarantined = _quarantined_rows(context, name, recorded, name, output, table, origin)
+        quarantined.is_outside_the_batch = True
+        takers = _takers(bookkeeper, quarantined)
+        bookkeeper.hold(quarantined, [account.id for account in takers if account.kind != "upsert"])
+
+
+def quarantined_today(context: RunContext, name: str, execution: Execution, shown_as: str) -> list[QuarantinedRows]:
+    """Returns what a node below a source has quarantined from this run's batches."""
+    job = context.plan.job
+    if not job.nodes[name].rejected:
+        return []
+    read = batches_of_this_run(context, job.sources_of(name))
+    origin = [batch.id for batch in read if batch.rows] or [batch.id for batch in read]
+    if not origin:
+        return []
+    return quarantined_in(context, name, execution, shown_as, origin)
+
+
+def withheld_today(context: RunContext) -> list[QuarantinedRows]:
+    """Returns the rows that the run's own nodes below its sources have quarantined, as the books have them."""
+    return [
+        each
+        for each in context.bookkeeper.books.quarantined
+        if each.run == context.recorder.run and each.execution == each.node and not each.is_outside_the_batch
+    ]
+
+
+def batches_of_this_run(context: RunContext, sources: Collection[str]) -> list[Batch]:
+    every = context.bookkeeper.books.batches.values()
+    return [each for each in every if each.node in sources and each.run == context.recorder.run and each.kind == "read"]
+
+
+def are_todays(context: RunContext, batches: Sequence[Batch]) -> bool:
+    """Whether the run's own nodes have made just these rows."""
+    own = batches_of_this_run(context, {batch.node for batch in batches})
+    return {batch.id for batch in batches} == {batch.id for batch in own}
 
 
 def quarantined_in(
@@ -102,16 +143,18 @@ def quarantined_in(
     return found
 
 
-def would_reach(job: Job, quarantined: QuarantinedRows, export: str) -> bool:
-    """Whether the quarantined rows would have reached the export.
+def would_reach(job: Job, quarantined: QuarantinedRows, taker: str) -> bool:
+    """Whether the quarantined rows would have reached this export or kept table as part of their batch.
 
-    An export that reads only the rejected rows has had them.
+    An export that reads only the rejected rows has had them. Behind a kept table, rows come in that table's batches.
     """
-    readers = [job.nodes[name] for name in (export, *job.feeders([export]))]
-    rejected = job.nodes[quarantined.node].rejected
-    return any(
-        source.node == quarantined.node and source.output not in rejected
-        for node in readers
+    if quarantined.node == taker:
+        return True
+    owner = job.nodes[quarantined.node]
+    readers = [job.nodes[name] for name in job.partial_feeders([taker]) if not job.nodes[name].keep]
+    return not owner.keep and any(
+        source.node == owner.name and source.output not in owner.rejected
+        for node in (job.nodes[taker], *readers)
         for source in node.inputs.values()
     )
 
@@ -142,21 +185,28 @@ def _quarantined_rows(
     )
 
 
-def _new_batch(context: RunContext, id: str, **fields: Any) -> Batch:
+def new_batch_of_the_run(context: RunContext, id: str, **fields: Any) -> Batch:
     run = context.recorder.run
     environment = context.plan.environment
-    return Batch(id=f"{run}:{id}", run=run, date=environment.run_date, variables=as_stored(environment), **fields)
+    return Batch(
+        id=f"{run}:{id}",
+        run=run,
+        date=environment.run_date,
+        variables=as_stored(environment),
+        read_at=time_of_reading(context.plan.job, environment.run_date),
+        **fields,
+    )
 
 
-def _enter_incremental_read(context: RunContext, name: str, execution: NodeExecution) -> str:
-    """Adds what an incremental node has read. Returns the id of the batch of its new rows."""
+def batches_read(context: RunContext, name: str, execution: NodeExecution) -> NewBatches:
+    """Describes what an incremental node has read, without entering it in the books."""
     bookkeeper = context.bookkeeper
     request = context.plan.request
     incremental = execution.incremental
     node = bookkeeper.job.nodes[name]
     before = bookkeeper.books.source_states.get(name)
     outputs = {key: each for key, each in execution.report.outputs.items() if key not in incremental.unsure.values()}
-    new_batch = partial(_new_batch, context, node=name, result=execution.result, outputs=list(outputs))
+    new_batch = partial(new_batch_of_the_run, context, node=name, result=execution.result, outputs=list(outputs))
     # A batch from the start may repeat what destinations have, unless the user has said where they are.
     from_start = request.reset or bookkeeper.reads_from_start(name)
     is_vouched_for = bool(before and before.is_set_by_hand) and not from_start
@@ -187,27 +237,24 @@ def _enter_incremental_read(context: RunContext, name: str, execution: NodeExecu
         # What the user has set holds until there are rows to write.
         is_set_by_hand=is_vouched_for and not read.rows,
     )
-    bookkeeper.add(
-        PendingProgress(
-            new_progress=incremental.new_progress, source_state=source_state, run=read.run, resets=request.reset
-        ),
-        [*batches, read],
+    progress = PendingProgress(
+        new_progress=incremental.new_progress, source_state=source_state, run=read.run, resets=request.reset
     )
-    return read.id
+    return NewBatches(progress, [*batches, read])
 
 
-def _requeue(context: RunContext) -> None:
+def requeue(context: RunContext) -> None:
     """Makes a batch of each lot of quarantined rows, owed to the exports that went without it."""
     bookkeeper = context.bookkeeper
     job = context.plan.job
     for number, quarantined in enumerate(list(bookkeeper.books.quarantined)):
         accounts = [account for account in bookkeeper.books.accounts.values() if account.id in quarantined.accounts]
         if quarantined.node not in job.nodes or not any(
-            would_reach(job, quarantined, each.export) for each in bookkeeper.sinks
+            would_reach(job, quarantined, each.export) for each in (*bookkeeper.sinks, *bookkeeper.kept_sinks.values())
         ):
             continue
         bookkeeper.books.quarantined.remove(quarantined)
-        batch = _new_batch(
+        batch = new_batch_of_the_run(
             context,
             f"{quarantined.node}:requeued:{number}",
             node=quarantined.node,
@@ -230,6 +277,8 @@ def _declared_keys(job: Job, name: str) -> Iterator[Sequence[str]]:
     """Yields the node's keys: those of its `unique` checks, and then those of the upserts below it."""
     yield from (check.fields for check in job.nodes[name].checks if isinstance(check, Unique) and not check.where)
     for node in job.nodes.values():
+        if node.keep and node.keep.key and name in job.sources_taken_by(node.name):
+            yield node.keep.key
         if node.is_export and name in job.feeders([node.name]):
             values = (node.settings.params.get(key, param.default) for key, param in node.script.params.items())
             keys = (value.get("key") for value in values if isinstance(value, dict))

@@ -1,12 +1,14 @@
 """What the parts of one run share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.engines.base import Engine, StoredTable
 from querylane_tui.core.gates.check_runner import published_table, referred_table
+from querylane_tui.core.project.days import start_if_past
+from querylane_tui.core.project.job import Node, Source
 from querylane_tui.core.run.execution import NodeContext, NodeExecution
 from querylane_tui.core.run.incremental.read import PriorProgress
 from querylane_tui.core.run.plan import RunPlan
@@ -32,38 +34,59 @@ class RunContext:
         *,
         loaded: PriorProgress | None = None,
         restoration: Restoration | None = None,
+        tables: Mapping[Source, StoredTable] | None = None,
     ) -> NodeExecution:
-        """Sets up one node's execution. `results` has the executions of the nodes that it reads."""
-        node = task.node
-        environment = self.plan.environment.name
-        job = self.plan.job
-        suffix = job.engine_type.suffix
+        """Sets up one node's execution.
 
+        `results` has the executions of the nodes that it reads, and `tables` takes the place of some of their outputs.
+        """
+        node = task.node
+        inputs, node_context = self.inputs_and_context(node, results, tables or {})
+        node_context = replace(
+            node_context,
+            joins_its_table=self.builds_on_its_table(node.name),
+            loaded=loaded or PriorProgress(),
+            restoration=restoration,
+        )
+        log = partial(self.recorder.log, node.name)
+        return NodeExecution(task, inputs, self.new_result(node.name), self.engine, log, node_context)
+
+    def inputs_and_context(
+        self, node: Node, results: Mapping[str, Execution], tables: Mapping[Source, StoredTable]
+    ) -> tuple[dict[str, StoredTable], NodeContext]:
+        job = self.plan.job
+        environment = self.plan.environment
         inputs = {}
         provenance = {}
         referred = {referred_table(to): source for to, source in node.referred.items()}
-        for name, (parent, output) in (node.inputs | referred).items():
-            if parent not in results:
+        for name, source in (node.inputs | referred).items():
+            if source.node not in results:
                 continue
-            inputs[name] = StoredTable(results[parent].result or "", output)
-            stored = results[parent].report.outputs.get(output)
+            inputs[name] = tables.get(source) or StoredTable.of(results[source.node], source.output)
+            stored = results[source.node].report.outputs.get(source.output)
             if stored and stored.provenance:
                 provenance[name] = stored.provenance
 
-        # Only a source or a check compares with the last run, and looking that up costs a query.
+        # Only some nodes compare with the last run, and looking that up costs a query.
         last = None
-        if node.is_source or node.checks:
-            last = self.store.history.published(environment, job.name, node.name)
-        if last and last.result and last.result.endswith(suffix):
-            inputs |= {published_table(output): StoredTable(last.result, output) for output in last.report.outputs}
+        if node.is_source or node.checks or node.keep:
+            last = self.store.history.published(environment.name, job.name, node.name)
+        if last and last.result and last.result.endswith(job.engine_type.suffix):
+            inputs |= {published_table(output): StoredTable.of(last, output) for output in last.report.outputs}
 
-        node_context = NodeContext(
+        return inputs, NodeContext(
             published=last.report if last else None,
             accept_changes=self.plan.request.accept,
             redact=self.recorder.redact,
             provenance=provenance,
-            loaded=loaded or PriorProgress(),
-            restoration=restoration,
+            as_of=start_if_past(job, environment.run_date),
         )
-        result = self.store.new_result(environment, job.name, self.recorder.run, node.name) + suffix
-        return NodeExecution(task, inputs, result, self.engine, partial(self.recorder.log, node.name), node_context)
+
+    def new_result(self, node: str, mark: str = "") -> str:
+        job = self.plan.job
+        name = self.store.new_result(self.plan.environment.name, job.name, self.recorder.run, node)
+        return name + mark + job.engine_type.suffix
+
+    def builds_on_its_table(self, node: str) -> bool:
+        table = self.bookkeeper.books.tables.get(node)
+        return bool(table and table.current) and node not in self.plan.rebuilt

@@ -1,7 +1,7 @@
 """The changes that `state` and the app make to a job's books. Each returns what it did, or raises BadRequest."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
@@ -13,12 +13,12 @@ from querylane_tui.core.books.journal import as_final
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
-from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.incremental.lookback import is_after
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
+from querylane_tui.store.books import Batch, LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
 from querylane_tui.store.state import Store
 
 
@@ -70,15 +70,19 @@ def set_progress(bookkeeper: Bookkeeper, target: str, value: str) -> str:
 
 
 def forget(bookkeeper: Bookkeeper, name: str) -> str:
-    """Forgets a node's progress, or all that the books have on an export."""
+    """Forgets a source's progress, what a kept table is owed, or all that the books have on an export."""
     books = bookkeeper.books
     keys = [key for key, account in books.accounts.items() if account.export == name]
-    if keys:
+    if name in bookkeeper.kept_sinks and (books.owed_to(name) or name not in bookkeeper.nodes_with_progress()):
+        return _forget_debts_of_a_table(bookkeeper, name)
+    if keys and name not in bookkeeper.kept_sinks:
         rows = sum(batch.size for batch in books.owed_to(name))
         for key in keys:
             del books.accounts[key]
         bookkeeper.save()
         bookkeeper.progress.release_destinations(name)
+        if name in books.tables:
+            return f"{name} is owed nothing more. Its table stays, until {bookkeeper.commands.state(f'drop {name}')}."
         return f"Forgot the export {name}, which was owed {counted(rows, 'row')}."
     known = bookkeeper.nodes_with_progress()
     if name not in known:
@@ -87,6 +91,40 @@ def forget(bookkeeper: Bookkeeper, name: str) -> str:
     books.source_states.pop(name, None)
     bookkeeper.save(forgotten=[name])
     return f"The next run of {name} reads from its start."
+
+
+def _forget_debts_of_a_table(bookkeeper: Bookkeeper, name: str) -> str:
+    owed = bookkeeper.books.owed_to(name)
+    bookkeeper.account(bookkeeper.kept_sinks[name]).owed = []
+    _note_absent_files(bookkeeper, name, owed)
+    bookkeeper.save()
+    return f"{name} keeps its table, and won't get the {counted(sum(batch.size for batch in owed), 'row')} that it was owed."
+
+
+def _note_absent_files(bookkeeper: Bookkeeper, name: str, given_up: Sequence[Batch]) -> None:
+    table = bookkeeper.books.tables.get(name)
+    if table:
+        # The table may still have an earlier version of a corrected file.
+        files = {file for batch in given_up for file in batch.files if file not in batch.corrected}
+        table.absent_files = sorted({*table.absent_files, *files})
+
+
+def drop(bookkeeper: Bookkeeper, name: str) -> str:
+    """Gives up a kept table with all its versions. Retention then deletes its files."""
+    books = bookkeeper.books
+    if name not in books.tables:
+        raise BadRequest(unknown("kept table", name, books.tables))
+    del books.tables[name]
+    books.days.pop(name, None)
+    for source, source_state in books.source_states.items():
+        if source != name and node_of(source) == name:
+            source_state.last = None
+    books.accounts = {
+        key: each for key, each in books.accounts.items() if not (each.is_kept_table and each.export == name)
+    }
+    key = (bookkeeper.environment.name, bookkeeper.job.name, name)
+    bookkeeper.save(also=lambda db: bookkeeper.store.history.point_at(db, *key, 0))
+    return f"Dropped the table of {name}. The job's next run deletes its files."
 
 
 def forget_quarantined(bookkeeper: Bookkeeper, node: str | None) -> str:
@@ -125,6 +163,7 @@ def skip(bookkeeper: Bookkeeper, export: str) -> str:
             account.owed = [id for id in account.owed if id not in {batch.id for batch in skipped}]
             account.may_have_next_rows = None
             account.trusts_the_ledger = True
+        _note_absent_files(bookkeeper, export, skipped)
         bookkeeper.save()
         return f"{export} won't get the {counted(sum(batch.size for batch in skipped), 'row')} of run {oldest.run}."
     if not any(account.completed for account in accounts):

@@ -1,10 +1,12 @@
 """What a run tells its listener. Secrets are already gone from every event."""
 
 from collections.abc import Callable
+from datetime import date
 
 from msgspec import Struct
 
 from querylane_tui.core.problems import Problem
+from querylane_tui.core.wording import counted
 from querylane_tui.store.records import NodeReport, Run
 
 
@@ -35,6 +37,30 @@ class RunFinished(Struct, tag=True):
     run: Run
 
 
+class DayStarted(Struct, tag=True):
+    """A backfill is about to run one of its days. They are numbered from 1."""
+
+    day: date
+    number: int
+    total: int
+
+
+class BackfillFinished(Struct, tag=True):
+    succeeded: int
+    left_out: int
+    """The number of days that had succeeded before."""
+    remaining: list[date]
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{counted(self.succeeded, 'day')} loaded"]
+        if self.left_out:
+            parts.append(f"{self.left_out:,} left out that had succeeded before")
+        if self.remaining:
+            parts.append(f"{len(self.remaining):,} still to do, from {self.remaining[0]}")
+        return f"Backfill: {', '.join(parts)}."
+
+
 class RunRefused(Struct, tag=True):
     """What `run_job` raised, from a run in a process of its own."""
 
@@ -43,5 +69,5 @@ class RunRefused(Struct, tag=True):
     busy: bool = False
 
 
-Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished | RunRefused
+Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished | RunRefused | DayStarted | BackfillFinished
 Listener = Callable[[Event], None]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
@@ -21,7 +22,7 @@ from querylane_tui.core.run.provenance import provenance_of
 from querylane_tui.core.run.restoring import Restoration
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import as_list
-from querylane_tui.store.records import Message, NodeReport, Provenance, Statement, now
+from querylane_tui.store.records import CheckResult, Message, NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -37,6 +38,10 @@ class NodeContext:
     redact: Callable[[str], str]
     provenance: Mapping[str, Provenance]
     """What is known about the columns of the node's inputs."""
+    as_of: datetime | None = None
+    """The start of the run date, if that day is past."""
+    joins_its_table: bool = False
+    """Whether the rows of the kept output are to join its published ones."""
     loaded: PriorProgress = field(default_factory=PriorProgress)
     restoration: Restoration | None = None
     """For a batch that is owed, its stored rows, which take the place of today's."""
@@ -52,16 +57,18 @@ class NodeExecution:
         self.incremental = IncrementalRead(task, context.loaded, self.report, self.warn)
         self.written: list[str] = []
         """Notes on an export's write, which are true once its delivery is finished."""
+        self.check_results: dict[int, CheckResult] = {}
+        """The results in the report, by the number of their check."""
         self._context = context
         self._task = task
-        self._inputs = {**inputs, **(context.restoration or self.incremental).inputs}
-        self._provenance = dict(context.provenance)
+        self.inputs = {**inputs, **(context.restoration or self.incremental).inputs}
+        self.provenance = dict(context.provenance)
         """The provenance of the inputs, and of the resources and outputs once they have been read."""
         self._result_name = result
         self._engine = engine
         self._log = log
         if task.node.checks:
-            self._checks = by_table(task.node.checks, task.node.checkable[0])
+            self._checks = by_table(task.node.checks, task.node.checkable[0], task.left_out_checks)
         else:
             self._checks = {}
 
@@ -89,31 +96,41 @@ class NodeExecution:
         if reads_outside:
             resources = self._task.arguments.resources
             file_notes = self.incremental.choose_files()
-        work = SessionScope(self._inputs, self._result_name, resources, self.report.sources, self._provenance)
+        work = SessionScope(self.inputs, self._result_name, resources, self.report.sources, self.provenance)
         with self._engine.session(work) as session:
             self.report.notes = session.notes
             self.report.notes += file_notes
-            runner = CheckRunner(
-                session,
-                rows_from=node.settings.rows_from,
-                published=context.published,
-                accept=context.accept_changes,
-                redact=context.redact,
-                provenance=self._provenance,
-                inputs=self._inputs,
-            )
+            runner = self._check_runner(session)
             if self._compute(session, runner):
                 self._finish_incremental_read(session)
                 self._run_blocks(session)
                 self._run_checks(runner)
 
+    def _check_runner(self, session: Session) -> CheckRunner:
+        node = self._task.node
+        context = self._context
+        runner = CheckRunner(
+            session,
+            rows_from=node.settings.rows_from,
+            published=context.published,
+            accept=context.accept_changes,
+            redact=context.redact,
+            provenance=self.provenance,
+            inputs=self.inputs,
+            as_of=context.as_of,
+        )
+        # A table with history has every key's earlier rows, so its new ones are compared only once they are in it.
+        if context.joins_its_table and node.keep and node.keep.mode != "history":
+            runner.kept = node.kept_output, node.keep.key or node.keep.by or ()
+        return runner
+
     def write(self, delivery: "Delivery", journals: Mapping[int, Journal]) -> None:
         """Makes the writes that have a journal. They are numbered from 0."""
         steps = [step for step in self._task.steps if step.block.role == "write"]
         self.report.status = "running"
-        self.report.statements += (_statement(steps[number]) for number in journals)
+        self.report.statements += (statement_of(steps[number]) for number in journals)
         with self._timed():
-            with self._engine.session(SessionScope(self._inputs, None, self._task.arguments.resources)) as session:
+            with self._engine.session(SessionScope(self.inputs, None, self._task.arguments.resources)) as session:
                 try:
                     for number, journal in journals.items():
                         session.write(steps[number], delivery, journal)
@@ -172,7 +189,7 @@ class NodeExecution:
                 self._confirm_columns(session)
             for step in self._task.steps:
                 if step.block.role == "output":
-                    self.report.statements.append(_statement(step))
+                    self.report.statements.append(statement_of(step))
                     self._compute_output(step, session)
                     self._trace_and_quarantine(step, session, runner)
         except NodeError as error:
@@ -191,9 +208,9 @@ class NodeExecution:
     def _trace_and_quarantine(self, step: Step, session: Session, runner: CheckRunner) -> None:
         name = step.block.name
         dialect = self._task.node.script.dialect.name
-        provenance = provenance_of(step, dialect, self._provenance, self._task.arguments.resources, session)
+        provenance = provenance_of(step, dialect, self.provenance, self._task.arguments.resources, session)
         if provenance:
-            self._provenance[name] = provenance
+            self.provenance[name] = provenance
         self._quarantine(name, runner)
         if self._context.restoration:
             self.report.outputs |= self._context.restoration.rejected(session, name, self.report.outputs)
@@ -230,14 +247,17 @@ class NodeExecution:
         except NodeError as error:
             self._fail(error)
 
-    def _run_blocks(self, session: Session) -> None:
+    def _can_run(self, step: Step) -> bool:
         restoration = self._context.restoration
+        return restoration is None or restoration.can_run(step)
+
+    def _run_blocks(self, session: Session) -> None:
         for step in self._task.steps:
-            if restoration and not restoration.can_run(step):
+            if not self._can_run(step):
                 continue
             run = {"message": run_message_block, "test": run_test}.get(step.block.role)
             if run:
-                self.report.statements.append(_statement(step))
+                self.report.statements.append(statement_of(step))
                 try:
                     run(session, step, self.report, self._log)
                 except NodeError as error:
@@ -249,9 +269,10 @@ class NodeExecution:
             remaining = {n: check for n, check in checks.items() if n not in runner.results}
             if remaining:
                 runner.judge(table, remaining)
+        self.check_results = runner.results
         report.checks = [result for _, result in sorted(runner.results.items())]
-        report.checked = runner.checked
-        report.steady_fields = runner.steady_fields
+        report.checked |= runner.checked
+        report.steady_fields |= runner.steady_fields
         for check in report.checks:
             if not check.passed:
                 self._log(f"check:{check.kind}", [(check.level, check.summary)])
@@ -261,5 +282,5 @@ class NodeExecution:
                     report.warnings += 1
 
 
-def _statement(step: Step) -> Statement:
+def statement_of(step: Step) -> Statement:
     return Statement(step.block.origin, step.block.line, step.query.sql)

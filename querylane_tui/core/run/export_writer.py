@@ -10,13 +10,14 @@ from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.batching import would_reach
+from querylane_tui.core.run.batching import are_todays, withheld_today, would_reach
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.replay import Replay, RowsMustWait
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Batch, QuarantinedRows
+from querylane_tui.store.books import Batch
 from querylane_tui.store.records import Execution, NodeReport, now
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
@@ -110,7 +111,7 @@ class ExportWriter:
         """Returns what the sink is to get. With `--again` and nothing new, it is first owed its last batches anew."""
         bookkeeper = self._bookkeeper
         account = self._bookkeeper.account(sink)
-        has_read = any(source in self._context.plan.tasks for source in sink.sources)
+        has_read = any(node_of(source) in self._context.plan.tasks for source in sink.sources)
         if not account.owed and not has_read:
             last = [batch for batch in map(bookkeeper.last_batch, sink.sources) if batch]
             if self._flags.again and sink.kind != "whole":
@@ -169,10 +170,10 @@ class ExportWriter:
             if payload is None or self._is_todays(write.export, payload.batches):
                 execution = self._ready[write.export]
                 environment = self._context.plan.environment
-                quarantined = self._quarantined_today()
+                quarantined = withheld_today(self._context)
             else:
                 replay = self._replay(payload.batches)
-                execution = replay.export(write.export)
+                execution = replay.taker(write.export)
                 environment = replay.environment
                 quarantined = replay.quarantined
                 self._reports[write.export].notes += replay.remarks
@@ -191,27 +192,13 @@ class ExportWriter:
 
     def _is_todays(self, export: str, batches: Sequence[Batch]) -> bool:
         """Whether the run's own nodes have made these very rows."""
-        run = self._context.recorder.run
-        return export in self._ready and all(batch.kind == "read" and batch.run == run for batch in batches)
+        return export in self._ready and are_todays(self._context, batches)
 
     def _replay(self, batches: Sequence[Batch]) -> Replay:
         key = tuple(batch.id for batch in batches)
         if key not in self._replays:
             self._replays[key] = Replay(self._context, batches, self._today)
         return self._replays[key]
-
-    def _quarantined_today(self) -> list[QuarantinedRows]:
-        """Returns what the run's own nodes below its sources have quarantined."""
-        of_this_run = (
-            quarantined
-            for quarantined in self._bookkeeper.books.quarantined
-            if quarantined.run == self._context.recorder.run
-        )
-        return [
-            quarantined
-            for quarantined in of_this_run
-            if quarantined.execution == quarantined.node and not quarantined.is_outside_the_batch
-        ]
 
     def _may_replace(self, sink: Sink, environment: Environment, payload: Payload | None) -> bool:
         """Whether to write a file.

@@ -96,12 +96,12 @@ def _split_groups(job: Job, waits: Mapping[_Group, set[_Group]]) -> Iterator[tup
 
 
 def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
-    """Finds each `replace` that gets only new rows. It would drop all the others, and on a quiet night leave none."""
+    """Finds each write that gets only new rows, and would drop or close all the others."""
     for name, own in resources.items():
         for param, target in own.items():
-            if not isinstance(target, DatabaseTable) or target.settings.mode != "replace" or target.settings.only_new:
-                continue
             sources = job.sources_of(name)
+            if not isinstance(target, DatabaseTable) or not sources:
+                continue
             roots = [each for each in job.feeders([name]) if not job.nodes[each].inputs]
             # With the table's own rows among its inputs, the job may well keep the earlier ones.
             reads_it = any(
@@ -110,11 +110,8 @@ def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -
                 if not job.nodes[root].is_incremental
                 for each in resources.get(root, {}).values()
             )
-            if sources and not reads_it:
-                complaint = (
-                    f"{sources[0]} reads only new rows, so this replace would drop all earlier ones."
-                    ' Use mode = "upsert" or "append". If the table is to hold just the latest, set only_new = true.'
-                )
+            complaint = target.settings.why_not_below(sources[0])
+            if complaint and (target.settings.deletes or not reads_it):
                 yield name, job.nodes[name].place("params", param).problem(complaint)
 
 

@@ -7,20 +7,25 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from querylane_tui.core.books.days import WHOLE_JOB
 from querylane_tui.core.books.environments import environment_conflict
-from querylane_tui.core.run.batching import enter_batches, prior_progress, warn_of_absent_exports
+from querylane_tui.core.run.batching import enter_batches, prior_progress, requeue, warn_of_absent_exports
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.export_writer import ExportWriter
-from querylane_tui.core.run.ordering import blocking_export, idle_nodes, write_priority
+from querylane_tui.core.run.ordering import blocking_export, idle_nodes, waves, write_priority
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.staleness import digests_of
 from querylane_tui.core.wording import counted
+from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
+
+if TYPE_CHECKING:
+    from querylane_tui.core.run.kept.execution import KeptExecution
 
 T = TypeVar("T")
 PARALLEL_NODES = min((os.cpu_count() or 1) + 1, 8)
@@ -49,11 +54,17 @@ class GraphRun:
         self._reports: dict[str, NodeReport] = {}
         self._held_back: set[str] = set()
         self._stopped = False
+        self._kept: dict[str, KeptExecution] = {}
+        self._entered: set[str] = set()
+        """The nodes whose batches the books have."""
+        self._has_requeued = False
+        self._is_writing = False
 
     async def run(self) -> RunStatus:
         try:
             self._divide_memory()
-            await self._evaluate([name for name, task in self._tasks.items() if not task.node.is_export])
+            for wave in waves(self._job, [name for name, task in self._tasks.items() if not task.node.is_export]):
+                await self._evaluate(self._able_to_run(wave))
             if self._all_is_well():
                 await self._evaluate(self._exports_with_rows())
             self._skip_only_checked()
@@ -84,9 +95,66 @@ class GraphRun:
         stalled = self._job.feeders(name for name, report in self._reports.items() if report.status != "success")
         return {name for name, report in self._reports.items() if name not in stalled and report.status == "success"}
 
+    def loaded_the_date(self) -> list[str]:
+        """Returns the exports and kept tables that have had the run date's rows, and WHOLE_JOB if every node has."""
+        succeeded = [name for name, report in self._reports.items() if report.status == "success"]
+        loaded = [name for name in succeeded if self._tasks[name].node.is_export]
+        loaded += [name for name in succeeded if name in self._kept and self._kept[name].intake.lots]
+        if not self._plan.request.select and len(succeeded) == len(self._reports):
+            loaded.append(WHOLE_JOB)
+        return loaded
+
+    def _able_to_run(self, wave: list[str]) -> list[str]:
+        """Returns the nodes of a wave that the earlier waves let run."""
+        failed = [name for name, report in self._reports.items() if report.status in ("failed", "cancelled")]
+        blocked = self._job.descendants(failed)
+        come_through = {name for name, report in self._reports.items() if report.status == "success"}
+        able: dict[str, None] = {}
+        for name in wave:
+            parents = [parent for parent in self._job.parents[name] if parent in self._tasks]
+            has_its_inputs = all(parent in come_through or parent in able for parent in parents)
+            # A kept table runs without new rows too, since it may be owed some and its readers need it.
+            if name not in blocked and (has_its_inputs or self._tasks[name].node.keep):
+                able[name] = None
+        return list(able)
+
+    def _enter_batches(self) -> None:
+        """Gives the books what the nodes that have finished have read, before something takes it."""
+        if self._plan.request.requeue and not self._has_requeued:
+            self._has_requeued = True
+            requeue(self._context)
+        finished = [name for name in self._started if name in self._reports and name not in self._entered]
+        self._entered.update(finished)
+        enter_batches(self._context, {name: self._started[name][0] for name in finished}, self._results)
+
+    def _kept_execution(self, task: Task, basis: Basis) -> NodeExecution:
+        from querylane_tui.core.run.kept.execution import KeptExecution
+
+        self._enter_batches()
+        results = dict(self._results)
+        for parent in task.node.parents:
+            had_nothing_to_read = parent not in results or results[parent].report.status == "skipped"
+            if had_nothing_to_read:
+                results.pop(parent, None)
+                published = self._context.store.history.published(self._plan.environment.name, self._job.name, parent)
+                if published and published.result:
+                    results[parent] = published
+                    basis.parents[parent] = published.run
+        self._kept[task.node.name] = KeptExecution(self._context, task, results, dict(self._results))
+        return self._kept[task.node.name]
+
+    def _commit_of(self, name: str, report: NodeReport) -> Callable[[ExtraWrite], None] | None:
+        """Returns what publishes a kept table together with its books, if that is to be done."""
+        if name not in self._kept or report.status != "success" or self._plan.request.debug:
+            return None
+        from querylane_tui.core.run.kept.committing import commit
+
+        return partial(commit, self._context, self._tasks[name].node, self._kept[name])
+
     def _exports_with_rows(self) -> list[str]:
         skipped = [name for name, report in self._reports.items() if report.status == "skipped"]
-        idle = idle_nodes(self._job, skipped, self._batch_takers, self._plan.exports.workbooks)
+        succeeded = {name for name, report in self._reports.items() if report.status == "success"}
+        idle = idle_nodes(self._job, skipped, succeeded, self._batch_takers, self._plan.exports.workbooks)
         return [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
 
     def _is_to_write(self, export: str) -> bool:
@@ -169,8 +237,11 @@ class GraphRun:
     def _start(self, name: str) -> Callable[[], None]:
         task = self._tasks[name]
         node = task.node
-        execution = self._context.new_execution(task, self._results, loaded=prior_progress(self._context, name))
         basis = self._basis(task)
+        if node.keep:
+            execution = self._kept_execution(task, basis)
+        else:
+            execution = self._context.new_execution(task, self._results, loaded=prior_progress(self._context, name))
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
@@ -230,7 +301,8 @@ class GraphRun:
 
     async def _write_exports(self) -> None:
         executions = {name: execution for name, (execution, _) in self._started.items()}
-        enter_batches(self._context, executions, self._results)
+        self._is_writing = True
+        self._enter_batches()
         writer = ExportWriter(self._context, dict(self._results))
         groups = self._plan.exports.groups
         for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):
@@ -286,7 +358,9 @@ class GraphRun:
             # The export had no rows today, but was paid what it was owed.
             basis = self._basis(task)
             basis.digests = digests_of(task.node, task.arguments, self._context.store.digest_key)
-        if task.node.is_export:
+        if name in self._kept and result:
+            basis.version = self._kept[name].version
+        if task.node.is_export or (task.node.keep and report.status != "success"):
             self._note_debts(name, report)
         execution = Execution(self._recorder.run, report, basis, result)
         self._reports[name] = report
@@ -295,10 +369,13 @@ class GraphRun:
         if name in self._unfinished_sources:
             self._unfinished_sources.remove(name)
             self._divide_memory()
-        self._recorder.record(name, execution)
+        self._recorder.record(name, execution, self._commit_of(name, report))
 
     def _note_debts(self, name: str, report: NodeReport) -> None:
         owed = [batch for batch in self._bookkeeper.books.owed_to(name) if batch.rows]
+        if not self._is_writing:
+            # Nothing may come to take a pending batch, which is then forgotten.
+            owed = list(filter(self._bookkeeper.is_kept, owed))
         report.owed = len(owed)
         if owed and report.status != "success":
             rows = counted(sum(batch.size for batch in owed), "row")

@@ -8,7 +8,11 @@ from querylane_tui.store.records import NodeReport
 
 
 def idle_nodes(
-    job: Job, skipped: Collection[str], batch_takers: Collection[str], workbooks: Sequence[set[str]]
+    job: Job,
+    skipped: Collection[str],
+    succeeded: Collection[str],
+    batch_takers: Collection[str],
+    workbooks: Sequence[set[str]],
 ) -> set[str]:
     """Returns the nodes that can't go on today because the `skipped` ones had nothing to read.
 
@@ -20,7 +24,8 @@ def idle_nodes(
         for name, node in job.nodes.items():
             reads_an_idle_node = not idle.isdisjoint(node.read_nodes)
             follows_an_idle_node = name not in batch_takers and not idle.isdisjoint(node.after)
-            if reads_an_idle_node or follows_an_idle_node:
+            # A kept table has its rows even when the nodes above it have none.
+            if (reads_an_idle_node or follows_an_idle_node) and name not in succeeded:
                 waiting.add(name)
         for sheets in workbooks:
             if sheets & idle:
@@ -28,6 +33,18 @@ def idle_nodes(
         if waiting <= idle:
             return idle
         idle |= waiting
+
+
+def waves(job: Job, names: Collection[str]) -> list[list[str]]:
+    """Divides nodes into waves, so that a kept table takes no rows until the gates beside it have had their say.
+
+    The first wave has the nodes that are below no kept table. Each later one starts with kept tables.
+    """
+    depths: dict[str, int] = {}
+    for name in names:
+        above = max((depths.get(parent, 0) for parent in job.parents[name]), default=0)
+        depths[name] = above + 1 if job.nodes[name].keep else above
+    return [[name for name in names if depths[name] == depth] for depth in sorted(set(depths.values()))]
 
 
 def write_priority(job: Job, group: Sequence[str], sinks: Sequence[Sink]) -> int:

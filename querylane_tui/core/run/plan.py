@@ -14,6 +14,7 @@ from querylane_tui.core.run.preparation import Task, prepare_all
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.scope import scope_of
 from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.run.table_guards import refuse_losing_tables
 from querylane_tui.store.records import Execution
 
 
@@ -29,6 +30,8 @@ class RunPlan:
     only_checked: Collection[str]
     """The exports that are in the run for their gates, and write nothing."""
     request: RunRequest
+    rebuilt: Collection[str] = ()
+    """The kept tables that start anew."""
 
     @property
     def is_whole_job(self) -> bool:
@@ -39,7 +42,9 @@ class RunPlan:
         request = self.request
         is_a_firing = request.trigger == "schedule"
         names_its_date = request.date is not None and not is_a_firing
-        return RunFlags(request.again, request.accept, request.reset, is_a_firing, names_its_date)
+        return RunFlags(
+            request.again, request.accept, request.reset, is_a_firing, names_its_date, request.is_a_day_of_a_backfill
+        )
 
 
 def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> RunPlan:
@@ -63,8 +68,9 @@ def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> R
     _refuse_unused(request.variables, declared, tasks.values())
 
     outside_the_run = {name: execution for name, execution in published.items() if name not in tasks}
-    plan = RunPlan(job, environment, tasks, outside_the_run, exports, scope.only_checked, request)
-    can_move_progress = plan.is_whole_job or any(task.node.is_export for task in tasks.values())
+    plan = RunPlan(job, environment, tasks, outside_the_run, exports, scope.only_checked, request, scope.rebuilt)
+    refuse_losing_tables(job, bookkeeper, scope, request)
+    can_move_progress = plan.is_whole_job or any(task.node.is_export or task.node.keep for task in tasks.values())
     if can_move_progress:
         _refuse_one_off_variables(request, bookkeeper, scope.nodes)
     return plan

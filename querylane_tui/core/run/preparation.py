@@ -31,6 +31,8 @@ class Task:
     arguments: Arguments = field(default_factory=Arguments)
     steps: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    left_out_checks: frozenset[int] = frozenset()
+    """The numbers, from 1, of the node's checks that this task doesn't evaluate."""
 
     @property
     def missing_things(self) -> list[Problem]:
@@ -43,6 +45,29 @@ class Task:
             for source in sources
             if not (source.listing or source.may_be_missing)
         ]
+
+    def before_keeping(self) -> "Task":
+        """Returns the part of a kept node's work that makes the new rows. It doesn't see the table."""
+        steps = [step for step in self.steps if not self._needs_the_table(step)]
+        return replace(self, steps=steps, left_out_checks=self.left_out_checks | self._checks_of_the_table)
+
+    def after_keeping(self) -> "Task":
+        """Returns the rest, which reads the table as it would be with those rows."""
+        steps = list(filter(self._needs_the_table, self.steps))
+        others = frozenset(range(1, len(self.node.checks) + 1)) - self._checks_of_the_table
+        return replace(self, steps=steps, left_out_checks=others)
+
+    def _needs_the_table(self, step: Step) -> bool:
+        return not self.node.whole_outputs.isdisjoint(step.query.tables)
+
+    @property
+    def _checks_of_the_table(self) -> frozenset[int]:
+        node = self.node
+        return frozenset(
+            number
+            for number, check in enumerate(node.checks, 1)
+            if (check.output or node.kept_output) in node.whole_outputs and check.on_fail != "quarantine"
+        )
 
 
 def prepare(

@@ -12,7 +12,7 @@ from typing import Literal
 
 import msgspec
 
-from querylane_tui.core.run.events import Event, RunFinished, RunRefused
+from querylane_tui.core.run.events import BackfillFinished, Event, RunFinished, RunRefused
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.store.records import to_json
 
@@ -35,6 +35,7 @@ class RunProcess:
             process_group=0,  # out of reach of a hang-up; in a new session, Linux would ignore its `nice`
             bufsize=0,
         )
+        self._is_a_backfill = False
         for descriptor in echo:
             os.close(descriptor)
 
@@ -43,6 +44,7 @@ class RunProcess:
         return self._child.poll() is None
 
     def begin(self, request: RunRequest) -> None:
+        self._is_a_backfill = request.last_date is not None
         self._send(to_json(request))
 
     def tell(self, order: Order) -> None:
@@ -51,7 +53,7 @@ class RunProcess:
     async def events(self) -> AsyncIterator[Event]:
         """Yields the run's events.
 
-        The last is RunFinished or RunRefused, and comes once the process has let go of the job.
+        The last is RunFinished, BackfillFinished or RunRefused, and comes once the process has let go of the job.
         """
         lines = asyncio.StreamReader(limit=2**30)
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
@@ -62,7 +64,8 @@ class RunProcess:
         try:
             async for line in lines:
                 event = decode(line) if line.endswith(b"\n") else None
-                if isinstance(event, RunFinished | RunRefused):
+                is_a_days_end = self._is_a_backfill and isinstance(event, RunFinished)
+                if isinstance(event, RunFinished | RunRefused | BackfillFinished) and not is_a_days_end:
                     last = event
                 elif event:
                     yield event

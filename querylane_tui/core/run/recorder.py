@@ -1,10 +1,10 @@
 """The one way out of a run: through redaction, to history, the JSON log and the listener."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
-from querylane_tui.store.history import ExtraWrite
+from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Execution, Run, RunStatus
 from querylane_tui.store.state import Store
 
@@ -36,9 +36,13 @@ class Recorder:
             entries = ({"level": level, "message": self.redact(text), "origin": origin} for level, text in batch)
             self._log.write(self._context | {"node": node}, entries)
 
-    def record(self, node: str, execution: Execution) -> None:
+    def record(self, node: str, execution: Execution, commit: Callable[[ExtraWrite], None] | None = None) -> None:
+        """Records an execution. If `commit` is given, that makes the write as part of its own transaction."""
         self.redact.report(execution.report)
-        self._history.record(node, execution)
+        if commit:
+            commit(lambda db: self._history.record_in(db, node, execution))
+        else:
+            self._history.record(node, execution)
         self.tell(NodeFinished(node, execution.report))
 
     def record_unpublished(self, name: str, execution: Execution) -> str:

@@ -6,19 +6,20 @@ from dataclasses import replace
 
 from msgspec.structs import replace as replace_fields
 
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck, Fresh
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
-from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.job import Node, Source, node_of
 from querylane_tui.core.run.batching import quarantined_in
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
 from querylane_tui.core.run.preparation import Task, prepare
 from querylane_tui.core.run.restoring import Restoration
 from querylane_tui.store.books import Batch, QuarantinedRows
-from querylane_tui.store.records import Basis, Execution
+from querylane_tui.store.records import Basis, Execution, Segment, Version
 
 
 class RowsMustWait(Exception):
@@ -40,33 +41,39 @@ class Replay:
         self.quarantined: list[QuarantinedRows] = []
         self.remarks: list[str] = []
         """Notes for the Log, until an export's report has taken them."""
+        self.recorded: set[str] = set()
+        """The nodes whose executions are in history, for their evidence."""
         self._context = context
         self._job = context.plan.job
         self._batches = batches
         self._today = today
         self._results: dict[str, Execution] = {}
         self._failures: dict[str, NodeError] = {}
-        self._exports: dict[str, NodeExecution] = {}
+        self._takers: dict[str, NodeExecution] = {}
         self._is_a_whole_read = any(batch.kind == "read" for batch in batches)
 
-    def export(self, name: str) -> NodeExecution:
+    def taker(self, name: str) -> NodeExecution:
         """Returns the export's execution, evaluated and ready to write. Raises NodeError, Cancelled or RowsMustWait."""
-        feeders = self._job.feeders([name])
+        feeders = {name, *self._job.feeders([name])}
         for batch in self._batches:
-            if batch.node not in feeders and not any(name in sheets for sheets in self._context.plan.exports.workbooks):
-                move = self._context.bookkeeper.commands.state(f"move {batch.node} NEW")
+            if node_of(batch.node) not in feeders and not any(
+                name in sheets for sheets in self._context.plan.exports.workbooks
+            ):
+                move = self._context.bookkeeper.commands.state(f"move {node_of(batch.node)} NEW")
                 raise NodeError(f"They are rows of {batch.node}, which it no longer reads. After a rename, {move}.")
             if not (self._context.store.results / batch.result).exists():
                 raise NodeError(f"Their file, {batch.result}, is gone from the results. Restore it from a backup.")
-        if name not in self._exports:
-            self._exports[name] = self._evaluate(self._job.nodes[name])
-        return self._exports[name]
+        if name not in self._takers:
+            self._takers[name] = self._evaluate(self._job.nodes[name])
+        return self._takers[name]
 
     def _result(self, name: str) -> Execution:
         if name in self._failures:
             raise self._failures[name]
         if name not in self._results:
             node = self._job.nodes[name]
+            if node.keep:
+                return self._kept_result(name)
             if self._is_as_today(node):
                 self._results[name] = self._today[name]
                 return self._results[name]
@@ -76,6 +83,32 @@ class Replay:
                 self._failures[name] = error
                 raise
         return self._results[name]
+
+    def _kept_result(self, name: str) -> Execution:
+        """A kept table is never evaluated on the way: it is as it is today, and its new rows are the batches'."""
+        today = self._today.get(name)
+        if today is None or today.result is None or today.report.status != "success":
+            raise RowsMustWait(name)
+        return today
+
+    def _new_rows(self, sources: Sequence[Source]) -> dict[Source, StoredTable]:
+        """Returns the batches' rows for each source that reads what a kept table has gained."""
+        tables = {}
+        for source in sources:
+            parent = self._job.nodes[source.node]
+            if not parent.keep or source.output in parent.whole_outputs:
+                continue
+            segments = tuple(
+                Segment(batch.result.rpartition("/")[2], batch.tables[source.output], rows=None)
+                for batch in self._batches
+                if batch.node == parent.new_rows and source.output in batch.tables
+            )
+            today = StoredTable.of(self._kept_result(source.node), source.output)
+            if segments:
+                tables[source] = today._replace(version=Version(source.output, segments))
+            else:
+                tables[source] = today.without_rows()
+        return tables
 
     def _is_as_today(self, node: Node) -> bool:
         """Whether today's result of the node will do.
@@ -101,7 +134,7 @@ class Replay:
         if not is_a_stand_in:
             sources += list(node.referred.values())
         results = {source.node: self._result(source.node) for source in sources}
-        execution = self._context.new_execution(task, results, restoration=restoration)
+        execution = self._context.new_execution(task, results, restoration=restoration, tables=self._new_rows(sources))
         execution.evaluate()
         report = execution.report
         if report.status == "cancelled":
@@ -115,6 +148,7 @@ class Replay:
         )
         if report.status == "failed" or quarantined:
             shown_as = self._context.recorder.record_unpublished(shown_as, done)
+            self.recorded.add(node.name)
         if report.status == "failed":
             complaint = f"{node.name}: {(report.error or '').rstrip('.')}."
             if report.outputs:
@@ -146,8 +180,12 @@ class Replay:
         for problem in task.problems + task.arguments.missing_secrets:
             raise NodeError(str(problem))
         if has_gates:
-            checks = [self._for_these_rows(check) for check in node.checks if self._applies(check)]
-            return replace(task, node=replace(node, checks=checks))
+            checks = [self._for_these_rows(check) for check in node.checks]
+            left_out = frozenset(n for n, check in enumerate(node.checks, 1) if not self._applies(check))
+            task = replace(task, node=replace(node, checks=checks), left_out_checks=left_out)
+            if node.keep:
+                return task.before_keeping()
+            return task
         steps = [step for step in task.steps if step.block.role == "output"]
         return replace(task, node=replace(node, checks=[]), steps=steps)
 

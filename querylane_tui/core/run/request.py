@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from querylane_tui.store.records import Trigger
 
+MOST_DAYS = 20_000
+
 
 class RunRequest(Struct, frozen=True, kw_only=True):
     job: str
@@ -21,8 +23,29 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     trigger: Trigger = "manual"
     date: datetime.date | None = None
+    last_date: datetime.date | None = None
+    """For a backfill, its last day. `date` is its first."""
+    is_a_day_of_a_backfill: bool = False
     reset: bool = False
     accept: bool = False
     again: bool = False
     requeue: bool = False
     timeout: float | None = None
+
+
+def parse_days(text: str) -> tuple[datetime.date, datetime.date | None]:
+    """Reads a day, or FIRST..LAST for a backfill. Raises ValueError."""
+    try:
+        days = [datetime.datetime.strptime(part.strip(), "%Y-%m-%d").date() for part in text.split("..", 1)]
+    except ValueError:
+        raise ValueError("Expected a date like 2026-12-31, or a stretch like 2026-12-01..2026-12-31.") from None
+    if not all(1000 <= day.year < 9999 for day in days):
+        raise ValueError("Expected a year from 1000 to 9998.")
+    if len(days) == 1:
+        return days[0], None
+    first, last = days
+    if last < first:
+        raise ValueError("The last day is before the first.")
+    if (last - first).days >= MOST_DAYS:
+        raise ValueError(f"A backfill has at most {MOST_DAYS:,} days.")
+    return first, last

@@ -20,6 +20,7 @@ from querylane_tui.core.run.plan import RunPlan, plan_run
 from querylane_tui.core.run.preparation import redacted
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.request import RunRequest
+from querylane_tui.core.run.scope import selected_nodes
 from querylane_tui.core.wording import duration
 from querylane_tui.store.records import Run
 from querylane_tui.store.state import Store
@@ -46,7 +47,13 @@ async def run_job(
         branch = project.branch()
         scope = list(plan.tasks)
         with store.history.running(
-            job.name, environment.name, scope, branch=branch, trigger=request.trigger, debug=request.debug
+            job.name,
+            environment.name,
+            scope,
+            branch=branch,
+            trigger=request.trigger,
+            debug=request.debug,
+            run_date=environment.run_date,
         ) as run:
             recorder = Recorder(store, environment, job.name, run, branch, listener)
             listener(RunStarted(run, scope))
@@ -94,7 +101,9 @@ async def _carry_out(plan: RunPlan, bookkeeper: Bookkeeper, recorder: Recorder, 
         return recorder.finish("failed", f"The run passed its timeout of {duration(request.timeout or 0)}.")
     if status != "success" or request.debug:
         return recorder.finish(status)
-    return recorder.finish(status, also=lambda db: bookkeeper.complete_the_date(db, _completed_nodes(plan)))
+    return recorder.finish(
+        status, also=lambda db: bookkeeper.complete_the_date(db, _completed_nodes(plan), graph.loaded_the_date())
+    )
 
 
 @contextmanager
@@ -125,4 +134,7 @@ def _completed_nodes(plan: RunPlan) -> list[str]:
     # A `--stale` run repairs an earlier one, so it also completes the exports that came through the first time.
     if plan.request.stale_only:
         return list(plan.job.nodes)
-    return [name for name in plan.tasks if name not in plan.only_checked]
+    # A kept table that ran only for the nodes below it has appended nothing.
+    selected = selected_nodes(plan.job, plan.request.select)
+    passed_through = {name for name, node in plan.job.nodes.items() if node.keep and name not in selected}
+    return [name for name in plan.tasks if name not in plan.only_checked and name not in passed_through]

@@ -23,6 +23,7 @@ _CHANGES = {
     "variables": "A variable that it uses changed",
     "parameters": "Its parameters changed",
     "checks": "Its checks changed",
+    "keep": "Its `keep` changed",
     "connections": "Its connection's settings changed",
     "files": "Its source file changed",
 }
@@ -64,6 +65,8 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
         parts["files"] = [_file_marks(source) for source in sources]
     digests: dict[str, str | None] = {"engine": node.engine or ""}
     digests |= {name: _digest(part, key) for name, part in parts.items()}
+    # This is empty without `keep`, as it is for a result that has no such digest.
+    digests["keep"] = _digest(node.keep.model_dump(exclude_defaults=True), key) if node.keep else ""
     return digests
 
 
@@ -112,6 +115,9 @@ def _own_reason(job: Job, node: Node, publication: Publication, environment: Env
     for name, digest in digests_of(node, arguments, store.digest_key).items():
         if digest is not None and digest != published.basis.digests.get(name, ""):
             return _CHANGES[name]
+    version = published.basis.version
+    if version and not all((store.results / each).exists() for each in version.results(published.result or "")):
+        return "A part of its table is missing, which `querylane-tui restore` can put back"
     if not node.is_export and not (published.result and (store.results / published.result).exists()):
         return "Its result file is missing"
     return None

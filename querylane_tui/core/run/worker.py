@@ -12,6 +12,7 @@ from pathlib import Path
 
 from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.project.project import load_project
+from querylane_tui.core.run.backfill import backfill
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Event, Listener, RunRefused
 from querylane_tui.core.run.request import RunRequest
@@ -50,7 +51,8 @@ async def _serve(root: Path, request: RunRequest, listener: Listener) -> None:
         redact = project.environment(request.environment).redactor
         with Store(root) as store:
             store.log.echo = int(sys.argv[2]) if sys.argv[2:] else None
-            await run_job(project, store, request, listener, control)
+            run = backfill if request.last_date else run_job
+            await run(project, store, request, listener, control)
     except InvalidProject as invalid:
         listener(RunRefused(str(invalid), invalid.problems))
     except (BadRequest, AlreadyRunning, StoreError, OSError) as error:

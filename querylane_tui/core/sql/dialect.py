@@ -23,6 +23,10 @@ class Dialect:
     name = "duckdb"
     """The name by which sqlglot knows the dialect."""
     file_functions = FILE_FUNCTIONS
+    semi_join = "SEMI JOIN"
+    anti_join = "ANTI JOIN"
+    instant = "TIMESTAMPTZ"
+    """The type of a time with a zone."""
 
     def scan(self, sql: str) -> Iterator[Token]:
         return scan(sql)
@@ -44,6 +48,10 @@ class Dialect:
     def expression(self, text: str) -> str:
         """Puts the user's expression in brackets that it can't get out of. Raises ValueError."""
         return expression_sql(accept_expression(text, self.scan(text)))
+
+    def comparable(self, value: str, type_name: str) -> str:
+        """Returns SQL for a value of this type that can be compared and grouped."""
+        return value
 
     def comment(self, text: str) -> str:
         return text

@@ -1,5 +1,6 @@
 """What one feature can ask of another, without knowing it. The shell offers a request to every feature."""
 
+import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 class StartRun:
     select: tuple[str, ...] = ()
     debug: bool = False
+    date: datetime.date | None = None
 
 
 @dataclass(frozen=True)

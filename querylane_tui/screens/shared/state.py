@@ -14,7 +14,7 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.events import RunPaused
+from querylane_tui.core.run.events import DayStarted, RunPaused
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.screens.shared.observable import Observable
@@ -54,6 +54,10 @@ class ActiveRun:
     nodes: dict[str, NodeReport] | None = None
     """The latest report of each node. It is None until the run has started."""
     pause: RunPaused | None = None
+    day: DayStarted | None = None
+    """For a backfill, the day that it has come to."""
+    last: Run | None = None
+    """For a backfill, the last of its runs that has ended."""
 
 
 class WorkspaceState(Observable):

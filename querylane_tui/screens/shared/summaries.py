@@ -51,6 +51,8 @@ def run_entries(run: Run) -> Iterator[Entry]:
     when = f" · {local_time(run.started_at)}"
     if run.seconds is not None:
         when += f" · {duration(run.seconds)}"
+    if run.run_date:
+        when = f" · for {run.run_date}{when}"
     yield Entry(text(run_outcome(run), (when, "dim")), selectable=False)
     if run.error:
         yield line_entry(LogLine("error", run.error))

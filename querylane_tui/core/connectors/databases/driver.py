@@ -78,6 +78,9 @@ class Load:
     """The SQL and type of each value, and the column that it goes into."""
     file: Path
 
+    def of_other_rows(self, source: str, columns: Sequence[tuple[str, DuckDBPyType, TargetColumn]]) -> "Load":
+        return Load(self.cursor, source, columns, self.file.with_name(f"{self.file.name}-other"))
+
 
 class Driver:
     """One connection, in one transaction.
@@ -163,6 +166,10 @@ class Driver:
     def differ(self, one: str, other: str) -> str:
         """Returns the condition that two texts aren't exactly the same, whatever their collation."""
         raise NotImplementedError
+
+    def is_later(self, one: str, other: str) -> str:
+        """Returns the condition that one time with a zone is after another."""
+        return f"{one} > {other}"
 
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         return f"INSERT INTO {table} ({', '.join(columns)}) {select}"

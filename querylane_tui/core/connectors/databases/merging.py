@@ -14,10 +14,10 @@ def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[Targ
         each for each in driver.references_to(table) if each.acts_on_update and changed & set(each.parent_columns)
     ]
     if changed:
-        _refuse_cascades_behind(driver, table, deletes=False, changed=changed)
+        refuse_cascades_behind(driver, table, deletes=False, changed=changed)
     if references:
         driver.hold_rows(table)
-    _Merge(driver, table, load, key, references).update_and_insert()
+    Merge(driver, table, load, key, references).update_and_insert()
 
 
 def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
@@ -25,7 +25,7 @@ def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
 
     Rows that other tables refer to are updated in place, since deleting them would be refused or would cascade.
     """
-    _refuse_cascades_behind(driver, table, deletes=True)
+    refuse_cascades_behind(driver, table, deletes=True)
     references = [each for each in driver.references_to(table) if each.child != table]
     if any(each.acts_on_delete or each.acts_on_update for each in references):
         driver.hold_rows(table)
@@ -38,7 +38,7 @@ def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
             raise NodeError(f"{_would_change(table, cascading[0])} Write the column {unwritten[0]} too, or upsert.")
     leading = cascading or [each for each in in_use if target_columns.keys() >= set(each.parent_columns)]
     if leading:
-        merge = _Merge(driver, table, load, [target_columns[name] for name in leading[0].parent_columns], in_use)
+        merge = Merge(driver, table, load, [target_columns[name] for name in leading[0].parent_columns], in_use)
         merge.delete_others()
         merge.update_and_insert()
     else:
@@ -66,9 +66,7 @@ def _is_in_use(driver: Driver, reference: Reference) -> bool:
     )
 
 
-def _refuse_cascades_behind(
-    driver: Driver, table: TableName, *, deletes: bool, changed: set[str] | None = None
-) -> None:
+def refuse_cascades_behind(driver: Driver, table: TableName, *, deletes: bool, changed: set[str] | None = None) -> None:
     """Refuses a write through a view that could cascade, because we can't tell which rows of its tables are ours."""
     behind = driver.tables_behind(table)
     for base in behind:
@@ -83,15 +81,22 @@ def _would_change(table: TableName, reference: Reference) -> str:
     return f"Rows of {reference.child} refer to {table}, and this write could delete or change them."
 
 
-class _Merge:
+class Merge:
     """Merges rows into the table `t` through a temporary table `s`.
 
     So `t` needs no unique index, and its other keys play no part.
     """
 
     def __init__(
-        self, driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], references: Sequence[Reference]
+        self,
+        driver: Driver,
+        table: TableName,
+        load: Load,
+        key: Sequence[TargetColumn],
+        references: Sequence[Reference],
+        matching: str = "",
     ) -> None:
+        """Stages the rows. `matching` pairs them with the table's, if their key alone doesn't."""
         self._driver = driver
         self._name = table
         self._table = driver.quote_table(table)
@@ -100,7 +105,7 @@ class _Merge:
         self._key = key
         self._key_names = self._quoted(key)
         self._references = references
-        self._matching = " AND ".join(f"t.{name} = s.{name}" for name in self._key_names)
+        self._matching = matching or " AND ".join(f"t.{name} = s.{name}" for name in self._key_names)
         self._pairs = f"{self._table} AS t JOIN {self._staged} AS s ON {self._matching}"
         self._unmatched = (
             f"{self._staged} AS s LEFT JOIN {self._table} AS t ON {self._matching} WHERE t.{self._key_names[0]} IS NULL"

@@ -173,6 +173,10 @@ class Sqlite(Driver):
     def differ(self, one: str, other: str) -> str:
         return f"{one} <> {other} COLLATE BINARY"
 
+    def is_later(self, one: str, other: str) -> str:
+        # As text, two times with different offsets wouldn't sort.
+        return f"julianday({one}) > julianday({other})"
+
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         return super().insert_from(table, columns, select).replace("INSERT", f"INSERT{self._no_dropping(table)}", 1)
 

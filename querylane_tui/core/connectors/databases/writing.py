@@ -4,32 +4,38 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
+from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
 from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger, facts_of
 from querylane_tui.core.connectors.databases.merging import replace_rows, upsert_rows
+from querylane_tui.core.connectors.databases.replacing_groups import day_to_empty, replace_groups
 from querylane_tui.core.connectors.journal import Journal, LedgerEntry
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
+from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO, Mode, has_own_column
 from querylane_tui.core.local.casts import CastProof, refuse_changes
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import column_sql
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.wording import counted
 
 
 @dataclass(frozen=True)
 class Insertion:
     table: Sequence[str]
-    mode: Literal["append", "replace", "upsert"] = "append"
+    mode: Mode = "append"
     key: Sequence[str] = ()
     creates: bool = False
     by_position: Sequence[str] | None = None
     """For SQL's own INSERT, the columns that it lists. An empty list means all of the table's."""
+    by: Sequence[str] = ()
+    deletes: bool = False
 
     def positions(self, names: Sequence[str], known: Sequence[str], table: str) -> list[int]:
         """Returns the position among the table's columns of each of the query's columns. Raises NodeError."""
@@ -46,8 +52,23 @@ class Insertion:
     def key_among(self, names: Sequence[str]) -> list[str]:
         return [names[_position(name, names, "key")] for name in self.key]
 
+    def by_among(self, names: Sequence[str]) -> list[str]:
+        return [names[_position(name, names, "by")] for name in self.by]
+
+    def refuse_own_columns(self, names: Sequence[str]) -> None:
+        for name in (VALID_FROM, VALID_TO):
+            if self.mode == "history" and position_of(name, names) is not None:
+                raise has_own_column(name)
+
     def note(self, rows: int, table: str, connection: str, *, is_new: bool) -> str:
-        wording = {"append": "Added {} to", "replace": "Put {} in place of all in", "upsert": "Upserted {} into"}
+        wording = {
+            "append": "Added {} to",
+            "replace": "Put {} in place of all in",
+            "upsert": "Upserted {} into",
+            "history": "Kept the history of {} in",
+        }
+        if self.by:
+            wording["replace"] = "Put {} in place of their groups in"
         note = f"{wording[self.mode].format(counted(rows, 'row'))} {table} on {connection}"
         if is_new:
             return f"{note}, a new table."
@@ -63,7 +84,14 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
     """Describes the write of a `table` value, or of SQL's own INSERT on a connection."""
     if isinstance(target, DatabaseTable):
         settings = target.settings
-        return target.connection, Insertion(name_parts(settings.name), settings.mode, settings.key or (), creates=True)
+        return target.connection, Insertion(
+            name_parts(settings.name),
+            settings.mode,
+            settings.key or (),
+            creates=True,
+            by=settings.by or (),
+            deletes=settings.deletes,
+        )
     assert isinstance(target, Connection)
     return target, Insertion(step.table, by_position=step.columns)
 
@@ -72,6 +100,11 @@ def write_table(
     driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path, journal: Journal
 ) -> Written:
     """Writes `rows`, a table on the cursor, to the database. Raises NodeError."""
+    moment = ""
+    if insertion.mode == "history":
+        insertion.refuse_own_columns([name for name, _ in cursor.describe(f"FROM {rows}")])
+        moment = f"CAST({literal(journal.valid_from())} AS TIMESTAMPTZ)"
+        rows = f"(SELECT *, {moment} AS {VALID_FROM}, {moment} AS {VALID_TO} FROM {rows})"
     source = f'{rows} AS "#"'
     columns = cursor.describe(f"FROM {rows}")
     names = [name for name, _ in columns]
@@ -86,7 +119,7 @@ def write_table(
             found = driver.require(insertion.table)
         table = found or driver.qualify(insertion.table)
         if not found:
-            driver.create(table, columns, key)
+            driver.create(table, columns, [*key, VALID_FROM] if moment else key)
         target_columns = _target_columns_for(driver, table, insertion, names)
         values = [
             (column_sql(name), type, target) for (name, type), target in zip(columns, target_columns, strict=True)
@@ -98,15 +131,24 @@ def write_table(
         refuse_changes(cursor, source, conditions)
         load = Load(cursor, source, values, file)
         (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
+        key_columns = [target_columns[names.index(name)] for name in key]
         in_ledger = False
         if insertion.mode == "append" and count:
             in_ledger = _append(driver, table, load, journal)
+        elif insertion.mode == "history":
+            merge = HistoryMerge(driver, table, load, key_columns)
+            if insertion.deletes:
+                merge.close_absent_keys(f'(SELECT {moment} AS {VALID_TO}) AS "#"')
+            merge.close_and_open()
+        elif insertion.by:
+            by = insertion.by_among(names)
+            replace_groups(driver, table, load, by, day_to_empty(load, by, journal))
         elif not found or insertion.mode == "append":
             driver.load(driver.quote_table(table), load)
         elif insertion.mode == "replace":
             replace_rows(driver, table, load)
         else:
-            upsert_rows(driver, table, load, [target_columns[names.index(name)] for name in key])
+            upsert_rows(driver, table, load, key_columns)
         remarks = driver.finish_table(table, target_columns)
     return Written([insertion.note(count, str(table), driver.name, is_new=not found), *remarks], in_ledger)
 

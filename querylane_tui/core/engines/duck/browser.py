@@ -4,12 +4,15 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 
 from querylane_tui.core.engines.arrangement import Arrangement
-from querylane_tui.core.engines.base import LONGEST_CELL, Cells
+from querylane_tui.core.engines.base import LONGEST_CELL, Cells, StoredTable
 from querylane_tui.core.engines.duck.access import DuckInspector
+from querylane_tui.core.engines.duck.places import Positions, numbered
 from querylane_tui.core.engines.duck.rows import DuckRows
+from querylane_tui.core.engines.segments import ORDER, VersionRows
 from querylane_tui.core.local.attachments import Attachments, files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.local.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
@@ -19,15 +22,29 @@ from querylane_tui.store.records import Column
 
 
 class DuckBrowser:
-    def __init__(self, file: Path, table: str) -> None:
+    def __init__(self, results: Path, table: StoredTable) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="querylane-"))
-        self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files_of(file))
+        files = [file for result in table.results for file in files_of(results / result)]
+        self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files)
         self.cursor = Cursor(self._instance)
+        self._version: VersionRows | None = None
+        attachments = Attachments(self._instance)
+
+        def stored(part: StoredTable) -> str:
+            return f"{attachments.read(results / part.result)}.{identifier(part.name)}"
+
         try:
-            self._stored = f"{Attachments(self._instance).read(file)}.{identifier(table)}"
+            if table.version:
+                self._version = VersionRows(table, lambda part: numbered(self.cursor, stored(part)), DUCKDB)
+                listed = ", ".join(map(identifier, self._version.columns))
+                rows = self._version.select(with_places=True)
+                self._stored = f"(SELECT {listed} FROM ({rows}) ORDER BY {identifier(ORDER)})"
+                self.total = table.version.rows
+            else:
+                self._stored = stored(table)
+                self.total = self.cursor.one(f"SELECT count(*) FROM {self._stored}")[0]
             self.table = self._stored
             self.columns = self.cursor.describe(f"FROM {self.table}")
-            self.total: int = self.cursor.one(f"SELECT count(*) FROM {self.table}")[0]
         except BaseException:
             self.close()
             raise
@@ -35,7 +52,7 @@ class DuckBrowser:
         self.layout = [Column(name, str(type)) for name, type in self.columns]
         self.numeric = [type.id in NUMBERS for _, type in self.columns]
         # Columns are named by position, so that a column called `rowid` can't hide the real one.
-        self._aliases = f"t({', '.join(f'c{n}' for n in range(len(self.columns)))})"
+        self._aliases = [f"c{n}" for n in range(len(self.columns))]
         self._texts = [text_sql(f"t.c{n}", type) for n, (_, type) in enumerate(self.columns)]
 
     def texts(self, limit: int | None = None) -> Iterator[list[Cells]]:
@@ -46,6 +63,9 @@ class DuckBrowser:
             yield [text for (text,) in batch]
 
     def shown(self) -> DuckRows:
+        if self._version and self.table == self._stored:
+            # Summing rows up needs no order, which would cost a sort of them all.
+            return DuckRows(self.cursor, f"({self._version.select()})", self.columns)
         return DuckRows(self.cursor, self.table, self.columns)
 
     def arrange(self, arrangement: Arrangement) -> None:
@@ -74,15 +94,18 @@ class DuckBrowser:
         texts = self._texts[columns.start : columns.stop]
         if longest:
             texts = [f"left({text}, {longest})" for text in texts]
-        return self.cursor.run(
-            f"SELECT {', '.join(texts)} FROM {self._numbered} WHERE rowid >= {rows.start} AND rowid < {rows.stop} ORDER BY rowid"
-        )
+        in_range = f"rowid >= {self._id_at(rows.start)} AND rowid < {self._id_at(rows.stop)}"
+        return self.cursor.run(f"SELECT {', '.join(texts)} FROM {self._numbered} WHERE {in_range} ORDER BY rowid")
 
     def find(self, text: str, after: int) -> tuple[int, int] | None:
-        for part in (f"rowid > {after}", f"rowid <= {after}"):
-            for (row,) in self.cursor.run(
-                f"SELECT rowid FROM {self._numbered} WHERE {part} AND {_contains(self._texts, text)} LIMIT 1"
-            ):
+        start = self._id_at(after + 1)
+        for part in (f"rowid >= {start}", f"rowid < {start}"):
+            matches = f"SELECT rowid FROM {self._numbered} WHERE {part} AND {_contains(self._texts, text)}"
+            if self._is_in_segments:
+                matches += " ORDER BY rowid"
+            for (row,) in self.cursor.run(f"{matches} LIMIT 1"):
+                if self._is_in_segments:
+                    row = self._positions.position_of(row)
                 [cells] = self.page(range(row, row + 1), range(len(self.columns)), None)
                 return row, next((n for n, cell in enumerate(cells) if text.lower() in (cell or "").lower()), 0)
         return None
@@ -125,7 +148,25 @@ class DuckBrowser:
 
     @property
     def _numbered(self) -> str:
-        return f"{self.table} AS {self._aliases}"
+        """The shown rows as `t`, with a `rowid` that grows with their order."""
+        if self._version and self._is_in_segments:
+            aliases = ", ".join([*self._aliases, "segment", "place", "rowid"])
+            return f"({self._version.select(with_places=True)}) AS t({aliases})"
+        return f"{self.table} AS t({', '.join(self._aliases)})"
+
+    @property
+    def _is_in_segments(self) -> bool:
+        return self._version is not None and self.table == self._stored
+
+    @cached_property
+    def _positions(self) -> Positions:
+        assert self._version
+        return Positions(self.cursor, self._version)
+
+    def _id_at(self, position: int) -> int:
+        if self._is_in_segments:
+            return self._positions.order_at(position)
+        return position
 
     def _condition(self, text: str) -> str:
         with closing(DuckInspector()) as inspector:

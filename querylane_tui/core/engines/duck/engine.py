@@ -99,7 +99,7 @@ class DuckEngine:
             self._shared.close()
 
     def _own_instance(self, work: SessionScope, scratch: Path) -> duckdb.DuckDBPyConnection:
-        results = [table.result for table in work.inputs.values()]
+        results = [result for table in work.inputs.values() for result in table.results]
         if work.result:
             results.append(work.result)
         files = [file for result in results for file in files_of(self._results / result)]

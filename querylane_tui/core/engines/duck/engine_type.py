@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.engines.base import Browser, Inspector
+from querylane_tui.core.engines.base import Browser, Inspector, StoredTable
 from querylane_tui.core.engines.engine_type import EngineSetup, EngineType, FindConnection
 from querylane_tui.core.sql.dialect import DUCKDB
 
@@ -27,10 +27,10 @@ class DuckType(EngineType):
 
         return DuckEngine(setup.results, setup.own_results, setup.scratch, setup.memory_limit)
 
-    def browse(self, connection: Connection | None, file: Path, table: str) -> Browser:
+    def browse(self, connection: Connection | None, results: Path, table: StoredTable) -> Browser:
         from querylane_tui.core.engines.duck.browser import DuckBrowser
 
-        return DuckBrowser(file, table)
+        return DuckBrowser(results, table)
 
     def remove(
         self, folder: Path, results: Sequence[str], find_connection: FindConnection, is_cancelled: Callable[[], bool]

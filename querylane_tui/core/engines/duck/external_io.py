@@ -18,6 +18,7 @@ from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
 from querylane_tui.core.connectors.steady_types import with_last_types
 from querylane_tui.core.engines.base import SessionScope
+from querylane_tui.core.engines.duck.rows import DuckRows
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query, Step
@@ -158,8 +159,7 @@ class ExternalIO:
         rows = f'temp."#out{next(self._numbers)}"'
         cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
         (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
-        digest = f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {rows}"
-        if not journal.admit(total, lambda: cursor.one(digest)[0]):
+        if not journal.admit(total, DuckRows(cursor, rows, ()).digest):
             return
         if isinstance(target, Request):
             from querylane_tui.core.connectors.http.writing import send_rows

@@ -11,9 +11,10 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.engines.duck.values import JSON, DuckValue, in_halves
 from querylane_tui.core.engines.rows import Evidence, Newest, NotEvaluated, Rows
-from querylane_tui.core.engines.values import Value
+from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.local.values import LISTS, Columns, column_sql, is_finite_sql, kind_of, members
+from querylane_tui.core.local.widening import wider_types
 from querylane_tui.core.sql.backtracking import Matcher, PatternGaveUp
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.paths import ValuePath
@@ -166,6 +167,15 @@ class DuckRows(Rows):
     def keep(self, name: str, condition: str) -> Evidence:
         assert self._keep
         return self._keep(name, f"SELECT {self.everything} FROM {self.source} WHERE {condition}")
+
+    def joint_types(self, kept: Value, new: Value) -> Iterator[JointType]:
+        assert isinstance(kept, DuckValue) and isinstance(new, DuckValue)
+        for type in wider_types(kept.type, new.type):
+            kept_cast = None if type == kept.type else kept.cast_to(type)
+            yield JointType(str(type), kept_cast, new.cast_to(type))
+
+    def digest(self) -> str:
+        return str(self.cursor.one(f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {self.source}")[0])
 
     def _mismatches(self, field: Value, pattern: Pattern) -> str:
         """Tries each distinct text in a child process. Returns a table of those that don't match."""

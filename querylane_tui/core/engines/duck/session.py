@@ -3,17 +3,20 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.engines.base import SessionScope
+from querylane_tui.core.engines.base import Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.external_io import ExternalIO
+from querylane_tui.core.engines.duck.places import numbered
 from querylane_tui.core.engines.duck.rows import LARGE_FROM_ROWS, DuckRows
 from querylane_tui.core.engines.duck.samples import greatest_of, samples_of
 from querylane_tui.core.engines.rows import Evidence, Rows
+from querylane_tui.core.engines.segments import VersionRows
 from querylane_tui.core.local.attachments import Attachments
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.names import position_of
@@ -21,9 +24,12 @@ from querylane_tui.core.local.values import (
     Columns,
 )
 from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.paths import ValuePath
 from querylane_tui.core.sql.quoting import Scalar, identifier, node_table
 from querylane_tui.store.records import Column, Output
+
+_numbers = count()
 
 
 class DuckSession:
@@ -47,6 +53,9 @@ class DuckSession:
         self._outputs: dict[str, Columns] = {}
         self._large: set[str] = set()
         self._views: set[str] = set()
+        self._inputs = dict(work.inputs)
+        self._staged: dict[str, str] = {}
+        self._numbered: dict[StoredTable, Numbered] = {}
         self.external = ExternalIO(cursor, work, scratch, self.notes, cleanup)
 
     def columns(self, table: str) -> list[str]:
@@ -93,6 +102,23 @@ class DuckSession:
     def store(self, name: str, select: str) -> Output:
         (rows,) = self.cursor.one(f"CREATE OR REPLACE TABLE {self._own(name)} AS {select}")
         return Output(rows, self._note_columns(name))
+
+    def stage(self, name: str, select: str) -> int:
+        table = f'temp."#staged{next(_numbers)}"'
+        (rows,) = self.cursor.one(f"CREATE TEMP TABLE {table} AS {select}")
+        self._staged[name] = table
+        return int(rows)
+
+    def bind(self, name: str, table: StoredTable) -> None:
+        self._inputs[name] = table
+
+    def source(self, table: str) -> str:
+        return self._table(table)
+
+    def numbered(self, table: StoredTable) -> Numbered:
+        if table not in self._numbered:
+            self._numbered[table] = numbered(self.cursor, self._stored(table))
+        return self._numbered[table]
 
     def keep(self, name: str, query: Query) -> Evidence:
         return self._evidence(name, self._store(name, query))
@@ -159,12 +185,21 @@ class DuckSession:
     def _table(self, name: str) -> str:
         if name in self._outputs:
             return self._own(name)
+        if name in self._staged:
+            return self._staged[name]
         if name in self._work.resources:
             return f"({self.external.select(name)})"
-        result, table = self._work.inputs[name]
-        alias = self._attachments.read(self._results / result)
-        self._cleanup.callback(self._attachments.release, self._results / result)
-        return f"{alias}.{identifier(table)}"
+        table = self._inputs[name]
+        if table.version:
+            return f"({VersionRows(table, self.numbered, DUCKDB).select()})"
+        return self._stored(table)
+
+    def _stored(self, table: StoredTable) -> str:
+        if table.result == self._work.result:
+            return self._own(table.name)
+        alias = self._attachments.read(self._results / table.result)
+        self._cleanup.callback(self._attachments.release, self._results / table.result)
+        return f"{alias}.{identifier(table.name)}"
 
     def _provide(self, query: Query) -> None:
         """Makes the tables that the query names exist. Nothing is opened or read until some query needs it."""

@@ -7,7 +7,8 @@ from typing import Self
 
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.engines.values import BLANKS, Bound, Value
+from querylane_tui.core.engines.values import BLANKS, Bound, Cast, Value
+from querylane_tui.core.local.casts import survives
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import (
     FLOATS,
@@ -17,6 +18,7 @@ from querylane_tui.core.local.values import (
     NUMBERS,
     decimal_size,
     json_member_sql,
+    json_sql,
     kind_of,
     member_sql,
     members,
@@ -56,6 +58,25 @@ class DuckValue(Value):
     @property
     def type_name(self) -> str:
         return str(self.type)
+
+    @property
+    def null(self) -> str:
+        return f"CAST(NULL AS {self.type})"
+
+    def cast_to(self, type: DuckDBPyType) -> Cast:
+        if type == self.type:
+            return Cast(self.sql, "true")
+        if kind_of(type) == "json":
+            return Cast(
+                f"CASE WHEN {self.sql} IS NOT NULL THEN CAST({json_sql(self.sql, self.type)} AS JSON) END", "true"
+            )
+        if kind_of(type) == "varchar" and self.type.id != "blob":
+            return Cast(f"CASE WHEN {self.sql} IS NOT NULL THEN {self.text} END", "true")
+        # DuckDB would take 1 for true, and "yes" too.
+        if "boolean" in (type.id, self.type.id):
+            is_spelt_so = f"lower({self.text}) IN ('true', 'false')" if self.type.id == "varchar" else "false"
+            return Cast(f"TRY_CAST({self.sql} AS {type})", is_spelt_so)
+        return Cast(f"TRY_CAST({self.sql} AS {type})", survives(self.sql, self.type, type))
 
     @property
     def decimal_size(self) -> tuple[int, int] | None:

@@ -5,7 +5,8 @@ import tempfile
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pyspark.sql import types
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.file_exports import save_table
 from querylane_tui.core.engines.arrangement import Arrangement
-from querylane_tui.core.engines.base import LONGEST_CELL, Cells
+from querylane_tui.core.engines.base import LONGEST_CELL, Cells, StoredTable
 from querylane_tui.core.engines.spark.access import SparkInspector
 from querylane_tui.core.engines.spark.arrow_transfer import fetched
 from querylane_tui.core.engines.spark.cluster import Cluster
@@ -23,7 +24,7 @@ from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal,
 from querylane_tui.core.engines.spark.floats import is_finite
 from querylane_tui.core.engines.spark.rows import ClusterAccess, SparkRows
 from querylane_tui.core.engines.spark.values import SparkValue, as_filter, column_sql
-from querylane_tui.core.engines.spark.warehouse import ROW, ROW_BITS, Stored, open_stored
+from querylane_tui.core.engines.spark.warehouse import ROW, ROW_BITS, Stored, open_stored, open_version
 from querylane_tui.core.local import values as local
 from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.problems import NodeError
@@ -36,16 +37,27 @@ _ROWS_AT_ONCE = 200_000
 
 
 class SparkBrowser:
-    def __init__(self, connection: Connection, file: Path, table: str) -> None:
+    def __init__(self, connection: Connection, results: Path, table: StoredTable) -> None:
         self._interrupted = threading.Event()
         with ExitStack() as cleanup:
-            cleanup.enter_context(share(file))  # retention leaves it alone
+            for result in table.results:
+                # Retention leaves a shared file alone. A missing one is reported when it is opened.
+                with suppress(FileNotFoundError):
+                    cleanup.enter_context(share(results / result))
             self._scratch = Path(tempfile.mkdtemp(prefix="querylane-"))
             cleanup.callback(shutil.rmtree, self._scratch, ignore_errors=True)
             instance = cleanup.enter_context(open_instance(self._scratch / "spill", folders=[self._scratch]))
             self._cursor = cleanup.enter_context(closing(Cursor(instance)))
             self._cluster = cleanup.enter_context(closing(Cluster(connection, self._interrupted.is_set)))
-            self._stored = open_stored(self._cluster, file, table)
+
+            @cache
+            def open_part(part: StoredTable) -> Stored:
+                return open_stored(self._cluster, results / part.result, part.name)
+
+            if table.version:
+                self._stored = open_version(self._cluster, table, open_part)
+            else:
+                self._stored = open_part(table)
             self._cleanup = cleanup.pop_all()
         self._values = [SparkValue(column_sql(name), type) for name, type in self._stored.columns]
         self._everything = [f"{column_sql(name)} AS {identifier(name)}" for name, _ in self._stored.columns]
@@ -173,7 +185,8 @@ class SparkBrowser:
         head = f"SELECT {', '.join(picked)} FROM"
         if not count:
             return f"{head} {self._source} LIMIT 0"
-        if self._where == "true" and not self._sort:  # a range of ROW lets Parquet skip all the rest
+        # A range of ROW lets Parquet skip all the rest.
+        if self._where == "true" and not self._sort and not self._stored.has_gaps:
             return f"{head} {self._source} WHERE {_ROW} BETWEEN {self._number(rows.start)} AND {self._number(stop - 1)} ORDER BY {_ROW}"
         from_the_end = rows.start > self.rows // 2  # an OFFSET costs as much as the rows that it skips
         order = self._order(reverse=from_the_end)

@@ -1,18 +1,23 @@
 """The cluster's own tables: reading them, and inserting rows that they can hold unchanged."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from pyspark.sql import DataFrame, types
-from pyspark.sql.types import ArrayType, DataType, MapType, StructType
+from pyspark.sql.types import DataType, StructType
 
 from querylane_tui.core.connectors.databases.writing import Insertion, bad_key
-from querylane_tui.core.connectors.journal import TableFacts
+from querylane_tui.core.connectors.journal import Journal, TableFacts
+from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.spark.access import inspect_native
+from querylane_tui.core.engines.spark.casts import are_alike, cast_to, survives
 from querylane_tui.core.engines.spark.cluster import Cluster
-from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, in_sql, with_leaves
-from querylane_tui.core.engines.spark.dialect import identifier
-from querylane_tui.core.engines.spark.values import SparkValue, column_sql, row_json_sql, text_sql, without_zeros
+from querylane_tui.core.engines.spark.datatypes import columns_of, in_sql, name_of
+from querylane_tui.core.engines.spark.dialect import identifier, literal
+from querylane_tui.core.engines.spark.merges import Merges
+from querylane_tui.core.engines.spark.values import SparkValue, column_sql, row_json_sql
 from querylane_tui.core.engines.spark.warehouse import Stored
 from querylane_tui.core.local.casts import would_change
 from querylane_tui.core.problems import NodeError, unknown
@@ -70,14 +75,21 @@ def digest_of(cluster: Cluster, rows: Stored) -> str:
 
 
 def plan_insertion(
-    cluster: Cluster, rows: Stored, insertion: Insertion, new: NewTables
+    cluster: Cluster, rows: Stored, insertion: Insertion, new: NewTables, journal: Journal
 ) -> tuple[Callable[[], None], str]:
     """Finds every fault that can be found before the write. Returns the write, and a note for the Log."""
     table = _quoted(insertion.table)
     shown = ".".join(insertion.table)
+    moment = ""
+    if insertion.mode == "history":
+        insertion.refuse_own_columns([name for name, _ in rows.columns])
+        moment = literal(journal.valid_from())
+        rows = _with_validity(cluster, rows, moment)
     names = [name for name, _ in rows.columns]
     key = insertion.key_among(names)
     _refuse_bad_keys(cluster, rows, key)
+    by = insertion.by_among(names)
+    day = _day_to_empty(cluster, rows, by, journal) if by else None
     if insertion.creates and table.lower() not in new and not has_table(cluster, insertion.table):
         frame = cluster.frame(rows.select)
         new[table.lower()] = frame.schema
@@ -92,28 +104,48 @@ def plan_insertion(
     ]
     values = [SparkValue(column_sql(name), type) for name, type in rows.columns]
     _refuse_changes(cluster, rows, dict(zip(targets, values, strict=True)), shown)
-    given = {name: _cast(value, type) for value, (name, type) in zip(values, targets, strict=True)}
-    if insertion.mode != "upsert":  # Sail wants every column. One with a default says so in its metadata.
+    given = {name: cast_to(value, type) for value, (name, type) in zip(values, targets, strict=True)}
+    # Sail wants every column. One with a default says so in its metadata.
+    if not key:
         left_out = [each for each in schema.fields if each.name not in given and not set(each.metadata) - _REMARKS]
         given |= {each.name: f"CAST(NULL AS {in_sql(each.dataType)})" for each in left_out}
     listed = [identifier(name) for name in given]
     select = (
         f"SELECT {', '.join(f'{sql} AS {identifier(name)}' for name, sql in given.items())} FROM {rows.view} AS `#`"
     )
+    merges = Merges(table, select, {name: name_of(schema[name].dataType) for name in given})
+    keys = [listed[names.index(name)] for name in key or by]
     if insertion.mode == "upsert":
-        keys = [listed[names.index(name)] for name in key]
-        same = " AND ".join(f"t.{each} = s.{each}" for each in keys)
-        changes = ", ".join(f"{each} = s.{each}" for each in listed if each not in keys)
-        statement = (
-            f"MERGE INTO {table} AS t USING ({select}) AS s ON {same} {changes and f'WHEN MATCHED THEN UPDATE SET {changes}'}"
-            f" WHEN NOT MATCHED THEN INSERT ({', '.join(listed)}) VALUES ({', '.join(f's.{each}' for each in listed)})"
-        )
+        statement = merges.upsert(keys)
+    elif insertion.mode == "history":
+        statement = merges.history(keys, moment, deletes=insertion.deletes)
+    elif by:
+        statement = merges.replace(keys, day)
     else:
         verb = "OVERWRITE" if insertion.mode == "replace" else "INTO"
         statement = f"INSERT {verb} TABLE {table} ({', '.join(listed)}) {select}"
     return lambda: cluster.run(statement, even_if_cancelled=True), insertion.note(
         rows.rows, shown, cluster.name, is_new=False
     )
+
+
+def _with_validity(cluster: Cluster, rows: Stored, moment: str) -> Stored:
+    view = cluster.view_of(
+        f"SELECT *, {moment} AS {VALID_FROM}, CAST(NULL AS TIMESTAMP) AS {VALID_TO} FROM {rows.view}"
+    )
+    columns = [*rows.columns, (VALID_FROM, types.TimestampType()), (VALID_TO, types.TimestampType())]
+    return replace(rows, view=view, columns=columns)
+
+
+def _day_to_empty(cluster: Cluster, rows: Stored, by: Sequence[str], journal: Journal) -> date | None:
+    days = None
+    if len(by) == 1 and isinstance(dict(rows.columns)[by[0]], types.DateType):
+        day = identifier(by[0])
+        days = [
+            each for (each,) in cluster.rows(f"SELECT DISTINCT {day} FROM {rows.view} WHERE {day} IS NOT NULL LIMIT 2")
+        ]
+    found = journal.day_to_empty(days)
+    return found if len(by) == 1 else None
 
 
 def _quoted(parts: Sequence[str]) -> str:
@@ -130,22 +162,10 @@ def _refuse_bad_keys(cluster: Cluster, rows: Stored, key: Sequence[str]) -> None
             raise bad_key(key, None if is_null else repeated)
 
 
-def _cast(value: SparkValue, type: DataType) -> str:
-    if _alike(value.type, type):
-        return value.sql
-    if isinstance(type, TEXTS):
-        return value.text
-    return f"try_cast({value.sql} AS {in_sql(type)})"
-
-
-def _alike(one: DataType, other: DataType) -> bool:
-    return in_sql(one).lower() == in_sql(other).lower()
-
-
 def _refuse_changes(cluster: Cluster, rows: Stored, values: dict[tuple[str, DataType], SparkValue], table: str) -> None:
-    asked = {column: value for column, value in values.items() if not _alike(value.type, column[1])}
+    asked = {column: value for column, value in values.items() if not are_alike(value.type, column[1])}
     misfits = [
-        f"max(CASE WHEN {value.sql} IS NOT NULL AND NOT coalesce({_survives(value, type)}, false) THEN {value.text} END) AS m{n}"
+        f"max(CASE WHEN {value.sql} IS NOT NULL AND NOT coalesce({survives(value, type)}, false) THEN {value.text} END) AS m{n}"
         for n, ((_, type), value) in enumerate(asked.items())
     ]
     if asked:
@@ -155,25 +175,3 @@ def _refuse_changes(cluster: Cluster, rows: Stored, values: dict[tuple[str, Data
     for (name, type), lost in zip(asked, found, strict=True):
         if lost is not None:
             raise would_change(name, lost, f"{type.simpleString()} in {table}")
-
-
-def _survives(value: SparkValue, type: DataType) -> str:
-    if isinstance(type, TEXTS):
-        if isinstance(value.type, types.BinaryType):
-            return "false"
-        return "true"
-    if any(isinstance(each, ArrayType | MapType | StructType) for each in (value.type, type)):
-        shapes = (with_leaves(each, lambda _: types.StringType()) for each in (value.type, type))
-        if not _alike(*shapes):  # Spark would fill a struct by position, whatever the names
-            return "false"
-    cast = SparkValue(_cast(value, type), type)
-    if value.family == "varchar":
-        if cast.family == "moment":
-            text = f"replace({value.text}, ' ', 'T')"
-        else:
-            text = value.text
-        if cast.family == "number":
-            return f"{without_zeros(text)} = {cast.comparable_text}"
-        return f"{text} = {cast.text}"
-    back = text_sql(f"try_cast({cast.sql} AS {in_sql(value.type)})", value.type)
-    return f"{back} = {value.text}"

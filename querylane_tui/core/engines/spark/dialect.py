@@ -55,6 +55,9 @@ def marker(name: str) -> str:
 
 class SparkDialect(Dialect):
     name = "spark"
+    semi_join = "LEFT SEMI JOIN"
+    anti_join = "LEFT ANTI JOIN"
+    instant = "TIMESTAMP"
     file_functions: dict[str, dict[str, str]] = {}  # noqa: RUF012
 
     def scan(self, sql: str) -> Iterator[Token]:
@@ -65,6 +68,11 @@ class SparkDialect(Dialect):
 
     def literal(self, value: quoting.Scalar) -> str:
         return literal(value)
+
+    def comparable(self, value: str, type_name: str) -> str:
+        if re.search(r"\bMAP[(<]|\bVARIANT\b", type_name):
+            return f"to_json({value})"
+        return value
 
     def listed(self, items: Sequence[quoting.Scalar], *, of_text: bool, after: str) -> str:
         values = ", ".join(map(literal, items))

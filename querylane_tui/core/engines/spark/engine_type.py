@@ -8,7 +8,7 @@ from pydantic import Field
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionSettings, ConnectionValue
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
-from querylane_tui.core.engines.base import Browser, Engine, Inspector
+from querylane_tui.core.engines.base import Browser, Engine, Inspector, StoredTable
 from querylane_tui.core.engines.duck.engine_type import DuckType
 from querylane_tui.core.engines.engine_type import EngineSetup, EngineType, FindConnection
 from querylane_tui.core.engines.spark.dialect import SPARK
@@ -55,12 +55,12 @@ class SparkType(EngineType):
         assert connection
         return SparkEngine(connection, setup.results, setup.own_results, DuckType().open(None, setup))
 
-    def browse(self, connection: Connection | None, file: Path, table: str) -> Browser:
+    def browse(self, connection: Connection | None, results: Path, table: StoredTable) -> Browser:
         with needing_extra("spark"):
             from querylane_tui.core.engines.spark.browser import SparkBrowser
 
         assert connection
-        return SparkBrowser(connection, file, table)
+        return SparkBrowser(connection, results, table)
 
     def remove(
         self, folder: Path, results: Sequence[str], find_connection: FindConnection, is_cancelled: Callable[[], bool]

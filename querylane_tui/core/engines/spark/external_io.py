@@ -117,7 +117,7 @@ class SparkExternalIO:
             if insertion.mode == "append" and stored.rows:
                 journal.review(catalog.facts_of(cluster, insertion.table))
             name = ".".join(insertion.table)
-            write, note = catalog.plan_insertion(cluster, stored, insertion, self._new_tables)
+            write, note = catalog.plan_insertion(cluster, stored, insertion, self._new_tables, journal)
         delivery.at_last(name, write, journal)
         self._notes.append(note)
 

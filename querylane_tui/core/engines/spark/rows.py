@@ -14,6 +14,8 @@ from querylane_tui.core.engines.duck.samples import samples_of
 from querylane_tui.core.engines.duck.values import DuckValue
 from querylane_tui.core.engines.rows import SAMPLE_ROWS, CheckMismatch, Evidence, Newest, Rows
 from querylane_tui.core.engines.spark.arrow_transfer import fetched
+from querylane_tui.core.engines.spark.casts import joint_types
+from querylane_tui.core.engines.spark.catalog import digest_of
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import SparkColumns, columns_of, layout_of, name_of
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, refuse_names_as_text
@@ -21,7 +23,7 @@ from querylane_tui.core.engines.spark.floats import has_sure_digits, is_finite
 from querylane_tui.core.engines.spark.patterns import in_halves, longest_text, portable
 from querylane_tui.core.engines.spark.values import SparkValue, as_filter, column_sql
 from querylane_tui.core.engines.spark.warehouse import ROW, ResultWriter, Stored
-from querylane_tui.core.engines.values import Value
+from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import type_named
 from querylane_tui.core.problems import NodeError
@@ -163,6 +165,13 @@ class SparkRows(Rows):
 
     def lacks(self, keys: Sequence[str], other: Rows, other_keys: Sequence[str], among: str) -> str:
         return f"NOT {self._is_among(keys, other_keys, f'{other.source} WHERE {among}')}"
+
+    def joint_types(self, kept: Value, new: Value) -> Iterator[JointType]:
+        assert isinstance(kept, SparkValue) and isinstance(new, SparkValue)
+        return joint_types(kept, new)
+
+    def digest(self) -> str:
+        return digest_of(self.access.cluster, self.stored)
 
     def shares(self, fields: Sequence[Value], among: str) -> str:
         keys = [field.key for field in fields]

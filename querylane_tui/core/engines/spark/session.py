@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import Journal
-from querylane_tui.core.engines.base import SessionScope, StoredTable
+from querylane_tui.core.engines.base import Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.samples import greatest_of
 from querylane_tui.core.engines.rows import Evidence, Rows
 from querylane_tui.core.engines.spark.arrow_transfer import fetched
@@ -17,7 +17,7 @@ from querylane_tui.core.engines.spark.datatypes import TEXTS, columns_of, layout
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, is_sorted, literal, marker, refuse_names_as_text
 from querylane_tui.core.engines.spark.external_io import SparkExternalIO
 from querylane_tui.core.engines.spark.rows import ClusterAccess, SparkRows
-from querylane_tui.core.engines.spark.warehouse import Stored
+from querylane_tui.core.engines.spark.warehouse import Stored, open_version
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.sql.compiler import Query, Step
 from querylane_tui.core.sql.paths import ValuePath
@@ -44,6 +44,9 @@ class ClusterSession:
         self._tables: dict[tuple[str, ...], str] = {}
         """What each name in the node's SQL is called on the cluster."""
         self._frames: dict[Query, DataFrame] = {}
+        self._inputs = dict(work.inputs)
+        self._opened: dict[str, Stored] = {}
+        """The staged tables, and the versions of kept tables that have been opened."""
 
     def columns(self, table: str) -> list[str]:
         return [name for name, _ in self._stored_table(table).columns]
@@ -91,6 +94,21 @@ class ClusterSession:
         self.outputs[name] = stored
         return Output(stored.rows, layout_of(stored.columns))
 
+    def stage(self, name: str, select: str) -> int:
+        assert self._access.temporary
+        self._opened[name] = self._access.temporary.store(None, self._cluster.frame(select))
+        return self._opened[name].rows
+
+    def bind(self, name: str, table: StoredTable) -> None:
+        self._inputs[name] = table
+        self._opened.pop(name, None)
+
+    def source(self, table: str) -> str:
+        return self._stored_table(table).view
+
+    def numbered(self, table: StoredTable) -> Numbered:
+        return self._part(table).numbered
+
     def keep(self, name: str, query: Query) -> Evidence:
         return self._access.evidence(name, self._store(name, self._frame(query), query))
 
@@ -114,7 +132,19 @@ class ClusterSession:
         )
 
     def _stored_table(self, table: str) -> Stored:
-        return self.outputs.get(table) or self._stored(self._work.inputs[table])
+        known = self.outputs.get(table) or self._opened.get(table)
+        if known:
+            return known
+        stored = self._inputs[table]
+        if stored.version is None:
+            return self._part(stored)
+        self._opened[table] = open_version(self._cluster, stored, self._part)
+        return self._opened[table]
+
+    def _part(self, table: StoredTable) -> Stored:
+        if table.result == self._work.result:
+            return self.outputs[table.name]
+        return self._stored(table)
 
     def _frame_of(self, step: Step) -> DataFrame:
         if step.native:
@@ -126,7 +156,7 @@ class ClusterSession:
         return self._access.result.store(name, frame, query, is_sorted=self._keeps_an_order(query))
 
     def _keeps_an_order(self, query: Query) -> bool:
-        held = [name for name in query.tables if name in self.outputs or name in self._work.inputs]
+        held = [name for name in query.tables if name in self.outputs or name in self._inputs]
         return is_sorted(query.sql, any(self._stored_table(name).is_sorted for name in held))
 
     def _frame(self, query: Query) -> DataFrame:

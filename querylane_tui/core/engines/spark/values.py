@@ -9,7 +9,7 @@ from pyspark.sql import types
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from querylane_tui.core.engines.rows import CheckMismatch
-from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, SparkColumns, leaves, name_of
+from querylane_tui.core.engines.spark.datatypes import NESTED, TEXTS, SparkColumns, in_sql, leaves, name_of
 from querylane_tui.core.engines.spark.dialect import SPARK, identifier, literal
 from querylane_tui.core.engines.spark.floats import FLOATS, float_text, is_finite
 from querylane_tui.core.engines.values import BLANKS, Bound, Value, beyond_decimal
@@ -61,6 +61,10 @@ class SparkValue(Value):
     @property
     def type_name(self) -> str:
         return name_of(self.type)
+
+    @property
+    def null(self) -> str:
+        return f"CAST(NULL AS {in_sql(self.type)})"
 
     @property
     def decimal_size(self) -> tuple[int, int] | None:

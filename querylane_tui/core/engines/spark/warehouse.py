@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,14 +10,17 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType, StructField, StructType
 
+from querylane_tui.core.engines.base import Numbered, StoredTable
+from querylane_tui.core.engines.segments import ORDER, PLACE, VersionRows
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import SparkColumns, columns_of, in_sql, leaves, storable
-from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.engines.spark.dialect import SPARK, identifier
 from querylane_tui.core.engines.spark.floats import FLOATS
 from querylane_tui.core.engines.spark.receipts import Part, Receipt
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.sql.compiler import Query
+from querylane_tui.store.records import result_beside
 
 ROW = "#row"
 """A hidden column that keeps the rows' order: the number of the partition, then ROW_BITS that count from 0 in it."""
@@ -32,12 +36,22 @@ class Stored:
     columns: SparkColumns
     rows: int
     is_sorted: bool
+    has_gaps: bool = False
+    """Whether ROW skips numbers inside a partition, as it does where a kept table has lost rows."""
 
     @property
     def select(self) -> str:
         """A query of the rows as a node sees them."""
         order = f" ORDER BY {identifier(ROW)}" if self.is_sorted else ""
         return f"SELECT {', '.join(identifier(name) for name, _ in self.columns)} FROM {self.view}{order}"
+
+    @property
+    def numbered(self) -> Numbered:
+        names = [name for name, _ in self.columns]
+        picked = ", ".join(map(identifier, names))
+        return Numbered(
+            f"(SELECT {picked}, {identifier(ROW)} AS {identifier(PLACE)} FROM {self.view})", names, self.rows
+        )
 
 
 def parquet_options(schema: StructType) -> dict[str, str]:
@@ -76,6 +90,22 @@ def open_stored(cluster: Cluster, file: Path, table: str) -> Stored:
     except NodeError as error:
         raise NodeError(f"A stored result can't be read; run its node again ({file.stem}). {error}") from error
     return Stored(view, columns_of(schema)[:-1], part.rows, part.is_sorted)
+
+
+def open_version(cluster: Cluster, table: StoredTable, open_part: Callable[[StoredTable], Stored]) -> Stored:
+    """Opens a table that is spread over several results."""
+    assert table.version
+    rows = VersionRows(table, lambda part: open_part(part).numbered, SPARK)
+    last = table.version.segments[-1]
+    columns = open_part(StoredTable(result_beside(table.result, last.file), last.table)).columns
+    listed = ", ".join(map(identifier, rows.columns))
+    view = cluster.view_of(
+        f"SELECT {listed}, {identifier(ORDER)} AS {identifier(ROW)} FROM ({rows.select(with_places=True)}) AS v"
+    )
+    total = table.version.rows
+    if any(segment.rows is None for segment in table.version.segments):
+        total = cluster.count(view)
+    return Stored(view, columns, total, is_sorted=False, has_gaps=True)
 
 
 class ResultWriter:

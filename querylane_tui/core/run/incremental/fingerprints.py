@@ -7,13 +7,9 @@ from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.engines.values import Value
 from querylane_tui.core.sql.scanner import Token, nesting, scan
 from querylane_tui.core.sql.script import Block
+from querylane_tui.core.sql.volatility import CLOCKS, VOLATILE_FUNCTIONS
 
 AGGREGATES = "aggregates"
-_CLOCKS = {"CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "LOCALTIMESTAMP", "LOCALTIME", "UTC_TIMESTAMP", "'NOW'"}
-_FUNCTIONS = {
-    *("NOW", "TODAY", "CLOCK_TIMESTAMP", "STATEMENT_TIMESTAMP", "TRANSACTION_TIMESTAMP", "GET_CURRENT_TIMESTAMP"),
-    *("SYSDATE", "CURDATE", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "ROW_NUMBER"),
-}
 _ITEM_STARTS = {",", "SELECT"}
 _LIMITING = {"LIMIT", "FETCH", "TOP", "QUALIFY", "SAMPLE", "TABLESAMPLE"}
 _AGGREGATING = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LIST", "ARRAY_AGG", "STRING_AGG"}
@@ -41,8 +37,10 @@ def steady_columns(rows: Rows, block: Block) -> list[str]:
             volatile.add(token.text.strip('"`').lower())
 
     # A column without an alias is named by its expression, or by its function.
-    called = {token.keyword for token, after in pairwise(code) if token.keyword in _FUNCTIONS and after.text == "("}
-    unnamed = called | (_CLOCKS & {token.text.upper() for token in code})
+    called = {
+        token.keyword for token, after in pairwise(code) if token.keyword in VOLATILE_FUNCTIONS and after.text == "("
+    }
+    unnamed = called | (CLOCKS & {token.text.upper() for token in code})
     return [
         name
         for name in rows.values()
@@ -102,7 +100,7 @@ def _is_volatile_before(code: Sequence[Token], end: int) -> bool:
         if depth < 0 or (depth == 0 and token.keyword in _ITEM_STARTS):
             return False
         is_the_date = token.kind == "ref" and token.name.startswith("run_date")
-        is_a_call = token.keyword in _FUNCTIONS and code[index + 1].text == "("
-        if is_the_date or is_a_call or token.text.upper() in _CLOCKS:
+        is_a_call = token.keyword in VOLATILE_FUNCTIONS and code[index + 1].text == "("
+        if is_the_date or is_a_call or token.text.upper() in CLOCKS:
             return True
     return False

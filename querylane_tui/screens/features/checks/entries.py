@@ -1,6 +1,6 @@
 """The lines of the Checks tab."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
@@ -41,10 +41,17 @@ def _valid_entries(state: WorkspaceState, node: Node) -> Iterator[Entry]:
     keys: list[str] = []
     for index, check in enumerate(node.checks):
         keys.append(check_key(check.title, keys))
-        if index >= len(results):
-            yield _entry(index, check, None, None)
-        else:
-            yield _entry(index, check, results[index], state.trends().get(keys[-1]))
+        result = result_of(node, results, index)
+        yield _entry(index, check, result, state.trends().get(keys[-1]) if result else None)
+
+
+def result_of(node: Node, results: Sequence[CheckResult], index: int) -> CheckResult | None:
+    """Returns the result of the node's check at this position. A run without new rows may have only some results."""
+    if len(results) == len(node.checks):
+        return results[index]
+    if index >= len(node.checks):
+        return None
+    return next((result for result in results if result.title == node.checks[index].title), None)
 
 
 def _entry(index: int, check: Check, result: CheckResult | None, trend: Trend | None) -> Entry:

@@ -8,7 +8,7 @@ from querylane_tui.core.editing import edits
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.wording import counted
-from querylane_tui.screens.features.checks.entries import ADD_CHECK, check_entries
+from querylane_tui.screens.features.checks.entries import ADD_CHECK, check_entries, result_of
 from querylane_tui.screens.features.checks.form import CheckForm
 from querylane_tui.screens.features.checks.suggestions import SuggestionList
 from querylane_tui.screens.shared.actions import Action, Need
@@ -117,11 +117,10 @@ class Checks(Feature):
         latest = self.state.latest_execution()
         index = self.state.selected_check
         assert index is not None
-        if latest is None or index >= len(latest.report.checks) or not latest.report.checks[index].evidence:
+        result = result_of(self.node, latest.report.checks, index) if latest else None
+        if latest is None or result is None or not result.evidence:
             raise BadRequest("This check had no failing rows in the last run.")
-        await open_line(
-            self.state, self.shell, LogLine("", "", run=latest.run, table=latest.report.checks[index].evidence)
-        )
+        await open_line(self.state, self.shell, LogLine("", "", run=latest.run, table=result.evidence))
 
     def _title(self) -> Text | None:
         node = self.state.node

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
@@ -11,6 +12,7 @@ from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.summaries import remark, run_entries
 from querylane_tui.store.history import History
 from querylane_tui.store.records import Run
+from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.log_entries import LogLine
 from querylane_tui.widgets.node_tree import SYMBOLS
@@ -29,8 +31,11 @@ class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q,f8", "close")]
 
-    def __init__(self, history: History, job: str | None, shell: Shell, start: int | None = None) -> None:
+    def __init__(
+        self, history: History, job: str | None, shell: Shell, start: int | None = None, notice: Text | None = None
+    ) -> None:
         super().__init__()
+        self._notice = Line(notice)
         self._shell = shell
         self._history = history
         self._own_job = job
@@ -49,7 +54,9 @@ class HistoryScreen(Dialog[tuple[Run, LogLine | None]]):
         add_bindings(self, shell.keys.default_bindings("history"))
 
     def compose(self) -> ComposeResult:
-        yield from self.framed("Execution history", self._runs, self._details, hints=self._hints, large=True)
+        yield from self.framed(
+            "Execution history", self._notice, self._runs, self._details, hints=self._hints, large=True
+        )
 
     def on_mount(self) -> None:
         self.load()
@@ -108,7 +115,8 @@ def _entry(run: Run) -> Entry:
         f"#{run.id:<5}",
         status(run.status, f"{SYMBOLS[run.status]} {run.status:<12}"),
         fitted(text((f"Warnings: {run.warnings}", warnings_style)), 13),
-        (f"{local_time(run.started_at, '%b %d %H:%M')} {took:>7} {trigger:<9}", "dim"),
-        f"{run.job} · {run.environment}",
+        str(run.run_date or "").ljust(11),
+        f"{run.job} · {run.environment} ",
+        (f"· {local_time(run.started_at, '%b %d %H:%M')} {trigger} {took}", "dim"),
     )
     return Entry(line, run.id)

@@ -1,6 +1,10 @@
 """Opening the history, and acting on the run that is chosen there."""
 
+from rich.text import Text
+
+from querylane_tui.core.books.days import in_words
 from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.screens.features.history.dialog import HistoryScreen
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.feature import Feature
@@ -9,6 +13,9 @@ from querylane_tui.screens.shared.requests import FeatureRequest, OpenRun, Start
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.widgets.node_tree import Item
+from querylane_tui.widgets.theme import status, text
+
+_STRETCHES_NAMED = 4
 
 
 class RunHistory(Feature):
@@ -59,7 +66,9 @@ class RunHistory(Feature):
 
     async def _browse(self, start: int | None = None) -> None:
         state = self.state
-        choice = await self.shell.ask(HistoryScreen(state.store.history, state.selected.job, self.shell, start))
+        choice = await self.shell.ask(
+            HistoryScreen(state.store.history, state.selected.job, self.shell, start, self._missing_days())
+        )
         if not choice:
             return
         run, line = choice
@@ -73,7 +82,24 @@ class RunHistory(Feature):
         self._select_job(run.job)
         nodes = [name for name in run.nodes if name in self.job.nodes]
         unfinished = [name for name in nodes if run.nodes[name].status != "success"]
-        await self.shell.request(StartRun(tuple(unfinished or nodes), run.debug))
+        await self.shell.request(StartRun(tuple(unfinished or nodes), run.debug, run.run_date))
+
+    def _missing_days(self) -> Text | None:
+        state = self.state
+        if state.view is None:
+            return None
+        environment = state.snapshot.environment.name
+        books = state.store.progress(environment, self.job.name).books()
+        missing = missing_days(state.snapshot.project, self.job, environment, books)
+        if not missing:
+            return None
+        latest = in_words(missing[-_STRETCHES_NAMED:])
+        if len(missing) > _STRETCHES_NAMED:
+            latest = f"… {latest}"
+        return text(
+            status("warning", f"Missing days of {self.job.name}: {latest}"),
+            (f" · Esc, then {state.key('run_for_date')}, loads them", "dim"),
+        )
 
     def _select_job(self, job: str) -> None:
         if self.state.selected.job != job:

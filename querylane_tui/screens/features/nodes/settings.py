@@ -98,7 +98,7 @@ class NodeSettingsTab(Feature):
     def _node_entries(self) -> Iterator[Entry]:
         node = self.node
         settings = [*_declared(node), *self._progress()]
-        yield from _aligned(settings)
+        yield from _aligned([*settings, *_keeping(node)])
         if not settings:
             yield remark("No inputs or parameters. Declare them in the code: -- @input name, -- @param name: text")
         about = [node.script.label, node.script.description]
@@ -133,6 +133,14 @@ def _declared(node: Node) -> Iterator[_Setting]:
         yield from (_Setting(f"params.{name}", name, _param_value(node, name)) for name in node.script.params)
     if node.after:
         yield _Setting("after", "After", text(", ".join(node.after)))
+
+
+def _keeping(node: Node) -> Iterator[_Setting]:
+    if node.keep:
+        columns = ", ".join(node.keep.key or node.keep.by or ())
+        yield _Setting("keep", "Keep", text(node.keep.mode, (f" by {columns}" if columns else "", "dim")))
+    elif not node.is_export and not node.chart:
+        yield _Setting("keep", "Keep", text(("Only the last run's rows", "dim")))
 
 
 def _param_value(node: Node, name: str) -> Text:

@@ -180,7 +180,7 @@ class Data(Feature):
         table = self.state.shown_table()
         source = None
         if table and table.execution.result:
-            source = self.state.results, StoredTable(table.execution.result, table.table)
+            source = self.state.results, StoredTable.of(table.execution, table.table)
         self._data.show(source, notice_for(self.state, table))
         return table
 

@@ -27,6 +27,10 @@ def notice_for(state: WorkspaceState, table: ResultTable | None) -> Text:
             return text(status("info", f"From debug run {run}. Esc goes back to what is published."))
         case "past":
             return text(status("info", f"From run {run}. Esc goes back to what is published."))
+
+    change = table.execution.report.kept
+    if change is not None and table.execution.basis.version and table.table == table.execution.basis.version.output:
+        return text((f"Kept table. Run {run}: {change.summary}. {state.key('table')} shows those rows.", "dim"))
     return Text()
 
 

@@ -27,7 +27,7 @@ class Bookkeeping(Feature):
         job = self.job
         node = self.node
         environment = state.snapshot.environment.name
-        summary = summarise(state.store.progress(environment, job.name))
+        summary = summarise(state.store.progress(environment, job.name), state.store.history)
         options = [*self._options(job, node, summary), *self._leftovers(job, node)]
         if not options:
             raise BadRequest("This node has no progress, no debts and no quarantined rows.")

@@ -6,8 +6,12 @@ from typing import Any
 from rich.text import Text
 
 from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.layout import PROJECT_FILE
+from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.core.run.events import (
+    BackfillFinished,
+    DayStarted,
     Event,
     NodeFinished,
     NodeStarted,
@@ -17,7 +21,7 @@ from querylane_tui.core.run.events import (
     RunStarted,
 )
 from querylane_tui.core.run.process import Order, RunProcess
-from querylane_tui.core.run.request import RunRequest
+from querylane_tui.core.run.request import RunRequest, parse_days
 from querylane_tui.screens.shared.actions import EVERY_TAB, Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt
 from querylane_tui.screens.shared.feature import Feature
@@ -71,7 +75,9 @@ class Running(Feature):
             reason = self.shell.keys.actions["run_job"].why_not(self.state)
             if reason:
                 raise BadRequest(reason)
-            await self._start(select=request.select, debug=request.debug)
+            # A second try keeps its date. Today's needs no naming, which would make a finished append refuse it.
+            day = request.date if request.date != date.today() else None
+            await self._start(select=request.select, debug=request.debug, date=day)
 
     def start(self) -> None:
         self.shell.screen.set_timer(1, self._warm_up)
@@ -158,12 +164,22 @@ class Running(Feature):
     async def accept(self) -> None:
         await self._start(select=self._selection(), accept=True)
 
-    @Action("run_for_date", "Run the job for a date", "outside", "at", needs=_JOB_CAN_RUN)
+    @Action(
+        "run_for_date", "Run the job for a date, or backfill a stretch of days", "outside", "at", needs=_JOB_CAN_RUN
+    )
     async def run_for_date(self) -> None:
-        yesterday = date.today() - timedelta(days=1)
-        typed = await self.shell.ask(Prompt("Run the job for", str(yesterday), _date_complaint))
+        state = self.state
+        item = state.selected
+        snapshot = state.snapshot
+        books = state.store.progress(snapshot.environment.name, self.job.name).books()
+        missing = missing_days(snapshot.project, self.job, snapshot.environment.name, books)
+        proposal = str(date.today() - timedelta(days=1))
+        if missing:
+            proposal = f"{missing[0][0]}..{missing[-1][1]}"
+        typed = await self.shell.ask(Prompt("Run the job for DAY, or FIRST..LAST", proposal, _days_complaint))
         if typed:
-            await self._start(date=date.fromisoformat(typed.strip()))
+            first, last = parse_days(typed)
+            await self._start(state.job_at(item), date=first, last_date=last)
 
     @Action("requeue", "Run, and put the quarantined rows through again", "outside", "Q", needs=_JOB_CAN_RUN)
     async def requeue(self) -> None:
@@ -201,10 +217,10 @@ class Running(Feature):
             self._spare = RunProcess(self.state.root)
         return self._spare
 
-    async def _start(self, **options: Any) -> None:
+    async def _start(self, job: Job | None = None, **options: Any) -> None:
         """Saves the job's unsaved text, and runs the job. `options` are fields of RunRequest."""
         state = self.state
-        job = self.job
+        job = job or self.job
         files = [PROJECT_FILE, *files_of_job(job)]
         out_of_sight = [file for file in state.drafts.by_file if file in files and file != state.file]
         if not await save_drafts(state, self.shell, files):
@@ -244,9 +260,19 @@ class Running(Feature):
                 self._note_progress(run, event.node, event.report)
             case RunPaused():
                 self._paused(run, event)
+            case DayStarted():
+                run.day = event
+                self.changed()
+            case RunFinished() if run.day:
+                run.last = event.run
             case RunFinished():
                 self._end()
                 self._finished(event.run)
+            case BackfillFinished():
+                self._end()
+                self.shell.say(event.summary)
+                if run.last and run.last.status != "success":
+                    self._finished(run.last)
             case RunRefused():
                 self._end()
                 self._refused(event, run.request.job)
@@ -315,12 +341,14 @@ def _progress_of(run: ActiveRun) -> Text:
     if not run.nodes:
         return text(status("running", f"▶ {run.request.job} starting"))
     done = sum(report.status not in ("pending", "running") for report in run.nodes.values())
+    if run.day:
+        return text(status("running", f"▶ {run.request.job} {run.day.day}, day {run.day.number}/{run.day.total}"))
     return text(status("running", f"▶ {run.request.job} #{run.id} {done}/{len(run.nodes)}"))
 
 
-def _date_complaint(typed: str) -> str | None:
+def _days_complaint(typed: str) -> str | None:
     try:
-        date.fromisoformat(typed.strip())
-    except ValueError:
-        return "Expected a date like 2026-12-31."
+        parse_days(typed)
+    except ValueError as error:
+        return str(error)
     return None

@@ -1,0 +1,65 @@
+"""Sets of days, held as stretches so that years of them take a few bytes."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, timedelta
+
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.days import start_of
+from querylane_tui.core.project.job import Job
+from querylane_tui.store.books import Days
+
+ONE_DAY = timedelta(days=1)
+WHOLE_JOB = ""
+"""The name under which the books have the days of the whole job."""
+
+
+def has_day(days: Days, day: date) -> bool:
+    return any(first <= day <= last for first, last in days)
+
+
+def with_days(days: Days, added: Iterable[date]) -> Days:
+    merged: Days = []
+    for first, last in sorted([*days, *((day, day) for day in added)]):
+        if merged and first - merged[-1][1] <= ONE_DAY:
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+        else:
+            merged.append((first, last))
+    return merged
+
+
+def without_day(days: Days, day: date) -> Days:
+    left = []
+    for first, last in days:
+        if not first <= day <= last:
+            left.append((first, last))
+            continue
+        if first < day:
+            left.append((first, day - ONE_DAY))
+        if day < last:
+            left.append((day + ONE_DAY, last))
+    return left
+
+
+def each_day(first: date, last: date) -> Iterator[date]:
+    return map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
+
+
+def in_words(days: Days) -> str:
+    """Writes the days as `run --date` takes them."""
+    return ", ".join(str(first) if first == last else f"{first}..{last}" for first, last in days)
+
+
+def next_valid_from(job: Job, day: date, read_at: datetime | None, last: datetime | None) -> datetime:
+    """Returns the time from which a change in the mode `history` holds. `last` is that of the change before it.
+
+    Raises NodeError for a day that was over by then.
+    """
+    moment = read_at or start_of(job, day)
+    if last is None or moment > last:
+        return moment
+    if read_at is None and (last - moment >= 2 * ONE_DAY or start_of(job, day + ONE_DAY) <= last):
+        raise NodeError(
+            f"Its history reaches to {last.astimezone():%Y-%m-%d %H:%M}, so the rows of {day} can't follow."
+            " Days must come in order."
+        )
+    return last + timedelta(microseconds=1)

@@ -1,0 +1,71 @@
+"""Which run dates a job has loaded, and which are missing."""
+
+from collections.abc import Collection, Iterator
+from datetime import UTC, date, datetime
+
+from querylane_tui.core.books.days import ONE_DAY, WHOLE_JOB, each_day, has_day, with_days
+from querylane_tui.core.project.days import JUST_BEFORE, start_of
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.placeholders import names_in
+from querylane_tui.core.project.project import Project
+from querylane_tui.store.books import Books, Days
+
+
+def loaders_by_date(job: Job) -> list[str]:
+    """Returns the kept tables and exports that gather each run date's own rows."""
+    if not any(node.uses_run_date for node in job.nodes.values()):
+        return []
+    return [name for name, node in job.nodes.items() if _gathers_days(node) and job.loads_by_date(name)]
+
+
+def _gathers_days(node: Node) -> bool:
+    """A request has gone once it is sent, and a file without the date in its name holds only the last day."""
+    if not node.is_export:
+        return node.keep is not None
+    for name, param in node.script.params.items():
+        given = node.settings.params.get(name, param.default)
+        replaces_all = isinstance(given, dict) and given.get("mode") == "replace" and not given.get("by")
+        is_dated = "run_date" in names_in(given)
+        if param.type in ("table", "connection") and (is_dated or not replaces_all):
+            return True
+        if param.type == "destination" and is_dated:
+            return True
+    return False
+
+
+def is_loaded(job: Job, books: Books, day: date, selected: Collection[str]) -> bool:
+    """Whether a backfill of these nodes leaves the day out."""
+    names = [name for name in loaders_by_date(job) if name in selected]
+    if not names and len(selected) == len(job.nodes):
+        names = [WHOLE_JOB]
+    elif not names:
+        names = [name for name in selected if job.nodes[name].is_export or job.nodes[name].keep]
+    return bool(names) and all(has_day(books.days.get(name, []), day) for name in names)
+
+
+def missing_days(project: Project, job: Job, environment: str, books: Books) -> Days:
+    """Returns the days that some table lacks, between its first day and the job's last."""
+    loaded = [days for days in map(books.days.get, loaders_by_date(job)) if days]
+    if not loaded:
+        return []
+    last = max(days[-1][1] for days in [*loaded, books.days.get(WHOLE_JOB, [])] if days)
+    first = min(days[0][0] for days in loaded)
+    expected = each_day(first, last)
+    if job.schedule:
+        if job.schedule.enabled and environment == (job.schedule.environment or project.settings.default_environment):
+            last = max(last, job.schedule.day_of(datetime.now(UTC)) - ONE_DAY)
+        expected = firing_days(job, first, last)
+    return with_days(
+        [], (day for day in expected if any(days[0][0] < day and not has_day(days, day) for days in loaded))
+    )
+
+
+def firing_days(job: Job, first: date, last: date) -> Iterator[date]:
+    """Yields the days of this stretch on which the job's schedule fires."""
+    assert job.schedule
+    day = first
+    while day <= last:
+        day = job.schedule.day_of(job.schedule.next_after(start_of(job, day) - JUST_BEFORE))
+        if day <= last:
+            yield day
+        day += ONE_DAY

@@ -1,0 +1,78 @@
+"""`rollback`: moves a job's kept tables and their books in one transaction, and says what that did and didn't do."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+
+from querylane_tui.core.books.bookkeeper import Bookkeeper
+from querylane_tui.core.books.days import in_words
+from querylane_tui.core.books.rollback import TableMove, roll_back
+from querylane_tui.core.problems import BadRequest
+from querylane_tui.core.wording import counted
+
+
+def rollback(bookkeeper: Bookkeeper, run: int, *, forgets: bool = False, only_tells: bool = False) -> list[str]:
+    """Returns the job's kept tables to what they were after this run, and returns a report. Raises BadRequest."""
+    job = bookkeeper.job.name
+    environment = bookkeeper.environment.name
+    history = bookkeeper.store.history
+    found = history.run(run, with_successes=False)
+    if found is None or (found.job, found.environment) != (job, environment):
+        raise BadRequest(f"There is no run {run} of {job} in {environment}.")
+    if not bookkeeper.books.tables:
+        raise BadRequest(f"{job} has no kept table in {environment}.")
+    books = deepcopy(bookkeeper.books)
+    moves = roll_back(books, run, forgets=forgets)
+    if not moves:
+        return [f"The tables of {job} are as they were after run {run} already."]
+    report = [line for move in moves for line in _report_of(move, bookkeeper)]
+    report += _other_exports(bookkeeper, moves, run)
+
+    def point_at_the_versions(db: sqlite3.Connection) -> None:
+        for move in moves:
+            history.point_at(db, environment, job, move.node, move.to_run)
+
+    if not only_tells:
+        bookkeeper.books = books
+        bookkeeper.save(also=point_at_the_versions)
+    return report
+
+
+def _report_of(move: TableMove, bookkeeper: Bookkeeper) -> Iterator[str]:
+    """Raises BadRequest if the version's files are missing."""
+    store = bookkeeper.store
+    commands = bookkeeper.commands
+    execution = store.history.execution(move.to_run, move.node) if move.to_run else None
+    if execution and execution.basis.version:
+        version = execution.basis.version
+        if not all((store.results / each).exists() for each in version.results(execution.result or "")):
+            raise BadRequest(
+                f"A part of {move.node} as of run {move.to_run} is lost."
+                " `querylane-tui restore FILE` puts it back from a backup."
+            )
+        yield f"{move.node}: as of run {move.to_run}, with {counted(version.rows, 'row')}."
+    else:
+        yield f"{move.node}: no table, since its first rows came later."
+    if move.owed_rows:
+        yield (
+            f"  It is owed {counted(move.owed_rows, 'row')} again, which the next run takes through today's code and"
+            f" checks. To give up the oldest of them, {commands.state(f'skip {move.node}')}."
+        )
+    if move.forgotten_rows:
+        yield f"  It won't get the {counted(move.forgotten_rows, 'row')} that came later."
+    if move.days and move.node in bookkeeper.job.nodes and bookkeeper.job.loads_by_date(move.node):
+        yield f"  These days are missing now, until you run them with --date: {in_words(move.days)}."
+    for export, rows in move.delivered.items():
+        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}, and won't add them a second time."
+
+
+def _other_exports(bookkeeper: Bookkeeper, moves: Sequence[TableMove], run: int) -> list[str]:
+    job = bookkeeper.job
+    publications = bookkeeper.store.history.publications(bookkeeper.environment.name, job.name)
+    named = {export for move in moves for export in move.delivered}
+    lines = []
+    for name, node in job.nodes.items():
+        published = publications[name].published if name in publications else None
+        if node.is_export and name not in named and published and published.run > run:
+            lines.append(f"Not taken back: what {name} has written, last in run {published.run}.")
+    return lines

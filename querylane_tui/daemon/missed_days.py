@@ -1,0 +1,38 @@
+"""The days that a schedule has missed, for a job that loads by date. Any other job makes up all of them in one run."""
+
+from datetime import datetime
+
+from querylane_tui.core.books.days import ONE_DAY
+from querylane_tui.core.project.days import JUST_BEFORE, start_of
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.project.project import Project
+from querylane_tui.core.project.schedule import Schedule
+from querylane_tui.core.run.calendar import firing_days, is_loaded, loaders_by_date
+from querylane_tui.store.state import Store
+
+
+def missed_firings(
+    project: Project, store: Store, name: str, rule: Schedule, since: datetime, due: datetime
+) -> list[datetime]:
+    """Returns the last firing of each day between `since` and the day of `due` that is still to load."""
+    first = rule.day_of(rule.next_after(since))
+    last = rule.day_of(due) - ONE_DAY
+    job = job_that_loads_by_date(project, name) if first <= last else None
+    if job is None:
+        return []
+    books = store.progress(rule.environment or project.settings.default_environment, name).books()
+    # The day on which the firings stopped has been loaded only in part. A later one may have been loaded by hand.
+    days = (
+        day
+        for day in firing_days(job, first, last)
+        if day == rule.day_of(since) or not is_loaded(job, books, day, job.nodes)
+    )
+    return [rule.latest_by(start_of(job, day + ONE_DAY) - JUST_BEFORE) for day in days]
+
+
+def job_that_loads_by_date(project: Project, name: str) -> Job | None:
+    job = JobLoader(project.root).load(name)
+    if job.schedule and loaders_by_date(job):
+        return job
+    return None

@@ -1,0 +1,1 @@
+"""Kept tables: setting `keep`, earlier versions, and rolling back."""
