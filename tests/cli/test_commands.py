@@ -157,6 +157,13 @@ def test_the_demo_shows_both_outcomes_and_keeps_edits(box, tmp_path):
     assert (demo / "jobs/stock/low.sql").read_text() == "mine" and not (demo / "jobs/orders/daily.sql").exists()
 
 
+def test_the_demos_table_grows_by_a_day_with_each_date(box, tmp_path):
+    demo = tmp_path / "demo"
+    box.command("demo", demo, "--no-open")
+    assert box.command("run", "visits", "--date", "2026-11-01..2026-11-03", cwd=demo).returncode == 0
+    assert len(json.loads(box.command("show", "visits", "by_day", "--json", cwd=demo).stdout)) == 3
+
+
 def test_init_makes_a_valid_project_once(box, tmp_path):
     assert box.command("init", tmp_path / 'new "one"').returncode == 0
     assert box.command("validate", cwd=tmp_path / 'new "one"').stdout == "No problems.\n"

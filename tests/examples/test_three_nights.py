@@ -1,4 +1,4 @@
-"""Each example through the real command, for three nights, of which one fails."""
+"""Each example through the real command, for three nights or more, of which one fails."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ def example(box, monkeypatch):
             }
         for key, value in variables.items():
             monkeypatch.setenv(key, str(value))
-        assert box.command("validate").stdout == "No problems.\n"
+        assert box.command("validate", "--code-only").stdout == "No problems.\n"
         return lambda *options: box.store.history.run(
             json.loads(box.command("run", job, "--json", *options).stdout)["id"]
         )
@@ -112,3 +112,47 @@ def test_api_watch(example, sites):
     assert night().nodes["payments"].outputs["result"].rows == 0
     assert [body["text"].split()[1] for body in chat.bodies] == ["1", "4", "5", "5"]
     assert chat.received[-1].headers["idempotency-key"] == chat.received[-2].headers["idempotency-key"]
+
+
+def test_warehouse(box, example):
+    night = example("warehouse", "shop")
+
+    def deliver(day, amount, customers="1,NO\n2,DK\n"):
+        box.file(f"drop/orders_2026-11-0{day}.csv", f"id,placed,customer_id,amount\n{day},2026-11-0{day},2,{amount}\n")
+        box.file(f"drop/customers_2026-11-0{day}.csv", f"id,country\n{customers}")
+
+    def backfill(last):
+        done = box.command("run", "shop", "--date", f"2026-11-02..2026-11-0{last}", "--json")
+        return [run["run_date"][-1] for run in json.loads(done.stdout) if run["status"] == "success"]
+
+    def table(name):
+        return json.loads(box.command("show", "shop", name, "--json").stdout)
+
+    def revenue():
+        return sorted((row["day"][-1], row["country"], row["revenue"]) for row in table("daily"))
+
+    assert backfill(4) == ["2", "3", "4"]
+    samples = [("2", "NO", 20.5), ("2", "SE", 8), ("3", "SE", 14.25), ("4", "DK", 31), ("4", "FI", 5.75)]
+    assert revenue() == samples
+
+    deliver(5, -50)
+    assert night("--date", "2026-11-05").status == "stopped" and len(table("orders")) == 5
+    deliver(6, 60)
+    assert night("--date", "2026-11-06").status == "success"
+    assert "Missing days of shop in dev: 2026-11-05" in box.command("history").stdout
+    deliver(5, 50)
+    deliver(7, 70)
+    assert backfill(7) == ["5", "7"]
+    week = [*samples, ("5", "DK", 50), ("6", "DK", 60), ("7", "DK", 70)]
+    assert revenue() == week
+
+    # These rows pass every check, and are wrong all the same.
+    deliver(8, 8000, customers="2,US\n")
+    customers = table("customers")
+    wrong = night("--date", "2026-11-08")
+    assert box.command("rollback", "shop", "--to", wrong.id - 1).returncode == 0
+    assert (revenue(), table("customers"), len(table("orders"))) == (week, customers, 8)
+    deliver(8, 80)
+    assert backfill(8) == ["8"]
+    assert revenue() == [*week, ("8", "DK", 80)]
+    assert [(row["id"], row["country"]) for row in table("customers") if row["valid_to"]] == [(2, "SE"), (3, "FI")]

@@ -54,3 +54,18 @@ def test_a_job_whose_last_run_may_have_written_asks(old, has_the_row):
     sql(old, "shop.db", "INSERT INTO orders VALUES (5, 10, '2026-01-01 10:05:00')")
     assert old.command("run", "main").returncode == 0
     assert sql(old, "warehouse.db", "SELECT id FROM fact") == [1, 2, 3, 4, 5]
+
+
+def test_a_node_with_an_old_result_can_start_to_keep_its_rows_and_be_backed_up(old, tmp_path):
+    settings = old.root / "jobs/drop/job.toml"
+    [source, *_] = answer(old, "status", "drop")["nodes"]
+    old.file("jobs/drop/every.sql", f"-- @input {source}\nFROM {{{{ {source} }}}}")
+    settings.write_text(settings.read_text() + '\n[nodes.every]\nkeep = { mode = "append" }\n')
+    old.file("in/2.csv", "id\n2\n")
+    assert "hasn't had the rows" in answer(old, "run", "drop")["nodes"]["every"]["error"]
+    assert old.command("run", "drop", "--accept").returncode == 0
+    assert old.command("backup", tmp_path / "saved").returncode == 0
+    old.replace_state()
+    assert old.command("restore", tmp_path / "saved").returncode == 0
+    assert answer(old, "show", "drop", "every") == [{"id": 2}]
+    assert answer(old, "show", "main", "orders")[0]["id"] == 3

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 
-from querylane_tui.core.problems import NodeError
-from querylane_tui.core.project.days import start_of
+from querylane_tui.core.project.days import is_today, start_of
 from querylane_tui.core.project.job import Job
 from querylane_tui.store.books import Days
 
@@ -49,17 +48,13 @@ def in_words(days: Days) -> str:
     return ", ".join(str(first) if first == last else f"{first}..{last}" for first, last in days)
 
 
-def next_valid_from(job: Job, day: date, read_at: datetime | None, last: datetime | None) -> datetime:
-    """Returns the time from which a change in the mode `history` holds. `last` is that of the change before it.
+def was_over_by(job: Job, day: date, moment: datetime | None) -> bool:
+    return moment is not None and day < date.max and not is_today(job, day) and start_of(job, day + ONE_DAY) <= moment
 
-    Raises NodeError for a day that was over by then.
-    """
+
+def next_valid_from(job: Job, day: date, read_at: datetime | None, last: datetime | None) -> datetime:
+    """Returns the time from which a change in the mode `history` holds. `last` is that of the change before it."""
     moment = read_at or start_of(job, day)
     if last is None or moment > last:
         return moment
-    if read_at is None and (last - moment >= 2 * ONE_DAY or start_of(job, day + ONE_DAY) <= last):
-        raise NodeError(
-            f"Its history reaches to {last.astimezone():%Y-%m-%d %H:%M}, so the rows of {day} can't follow."
-            " Days must come in order."
-        )
     return last + timedelta(microseconds=1)

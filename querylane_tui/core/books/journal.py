@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
-from querylane_tui.core.books.days import has_day, next_valid_from
+from querylane_tui.core.books.days import has_day, next_valid_from, was_over_by
 from querylane_tui.core.books.guards import BooksInDoubt, WriteGuards, refuse_other_environments
 from querylane_tui.core.books.payloads import Payload, without_superseded
 from querylane_tui.core.books.sinks import Sink
@@ -77,18 +77,27 @@ class BookJournal:
             reached="; ".join(positions.values()),
         )
 
-    @property
-    def is_left_out_of_a_backfill(self) -> bool:
-        """Whether the day is run only because another export or kept table lacks it."""
-        if not self.flags.is_backfill or self.flags.again or self._sink.sources:
+    def passes_over_its_date(self) -> bool:
+        """Whether the date's rows aren't for this table, though others may need them. If so, it notes why."""
+        sink = self._sink
+        day = self._attempt.date
+        if sink.sources:
             return False
-        return self._bookkeeper.has_loaded(self._sink.export, self._attempt.date)
+        has_them = self._bookkeeper.has_loaded(sink.export, day)
+        is_too_late = sink.has_history and was_over_by(self._bookkeeper.job, day, self._account.valid_from)
+        if has_them and not self.flags.again and (is_too_late or self.flags.is_backfill):
+            self.notes.append(f"It has the rows of {day} already.")
+            return True
+        if is_too_late:
+            self.warnings.append(
+                f"Its history has gone past {day}, so that day's rows were left out: days must come in order."
+            )
+        return is_too_late
 
     def admit(self, rows: int, digest: Callable[[], str]) -> bool:
         self._attempt.rows = rows
         kind = self._sink.kind
-        if self.is_left_out_of_a_backfill:
-            self.notes.append(f"It has the rows of {self._attempt.date} already.")
+        if self.passes_over_its_date():
             return False
         if kind == "groups" and not self._sink.is_kept_table:
             self._guards.refuse_requeued_rows()

@@ -72,6 +72,7 @@ class Sink:
     sources: tuple[str, ...]
     """The sources whose batches the write takes: incremental nodes, and kept tables' new rows."""
     is_kept_table: bool = False
+    has_history: bool = False
 
 
 def targets_of(node: Node, environment: Environment) -> list[Target]:
@@ -123,6 +124,7 @@ def kept_sinks_of(job: Job) -> dict[str, Sink]:
                 is_shared=True,
                 sources=tuple(job.sources_taken_by(name)),
                 is_kept_table=True,
+                has_history=node.keep.mode == "history",
             )
     return sinks
 
@@ -169,6 +171,7 @@ def _sinks(node: Node, environment: Environment, sources: Mapping[str, set[str]]
             is_dated=target.address != moved.address,
             is_shared=node.settings.shared or says_shared,
             sources=tuple(sorted(sources[node.name])),
+            has_history=isinstance(target.resource, DatabaseTable) and target.resource.settings.mode == "history",
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime
 
-from querylane_tui.core.books.days import ONE_DAY, WHOLE_JOB, each_day, has_day, with_days
+from querylane_tui.core.books.days import ONE_DAY, WHOLE_JOB, each_day, has_day, was_over_by, with_days
 from querylane_tui.core.project.days import JUST_BEFORE, start_of
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.placeholders import names_in
@@ -40,24 +40,34 @@ def is_loaded(job: Job, books: Books, day: date, selected: Collection[str]) -> b
         names = [WHOLE_JOB]
     elif not names:
         names = [name for name in selected if job.nodes[name].is_export or job.nodes[name].keep]
-    return bool(names) and all(has_day(books.days.get(name, []), day) for name in names)
+    return bool(names) and not any(_lacks(job, books, name, day) for name in names)
 
 
 def missing_days(project: Project, job: Job, environment: str, books: Books) -> Days:
     """Returns the days that some table lacks, between its first day and the job's last."""
-    loaded = [days for days in map(books.days.get, loaders_by_date(job)) if days]
+    loaded = {name: books.days[name] for name in loaders_by_date(job) if books.days.get(name)}
     if not loaded:
         return []
-    last = max(days[-1][1] for days in [*loaded, books.days.get(WHOLE_JOB, [])] if days)
-    first = min(days[0][0] for days in loaded)
+    last = max(days[-1][1] for days in [*loaded.values(), books.days.get(WHOLE_JOB, [])] if days)
+    first = min(days[0][0] for days in loaded.values())
     expected = each_day(first, last)
     if job.schedule:
         if job.schedule.enabled and environment == (job.schedule.environment or project.settings.default_environment):
             last = max(last, job.schedule.day_of(datetime.now(UTC)) - ONE_DAY)
         expected = firing_days(job, first, last)
-    return with_days(
-        [], (day for day in expected if any(days[0][0] < day and not has_day(days, day) for days in loaded))
+    missing = (
+        day
+        for day in expected
+        if any(days[0][0] < day and _lacks(job, books, name, day) for name, days in loaded.items())
     )
+    return with_days([], missing)
+
+
+def _lacks(job: Job, books: Books, name: str, day: date) -> bool:
+    """A table in the mode `history` can't take a day that it has gone past, so it doesn't lack one."""
+    if has_day(books.days.get(name, []), day):
+        return False
+    return not any(was_over_by(job, day, each.valid_from) for each in books.accounts.values() if each.export == name)
 
 
 def firing_days(job: Job, first: date, last: date) -> Iterator[date]:

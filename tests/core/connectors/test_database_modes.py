@@ -35,7 +35,7 @@ def test_history_refuses_bad_keys_its_own_columns_and_days_out_of_order(box, db)
     assert "adds the column valid_to" in db.write("SELECT 1 AS id, 2 AS valid_to", **history).error
     assert db.write("SELECT 1 AS id, 1 AS v", **history).error is None
     box.add("rows", "SELECT 1 AS id, 2 AS v")
-    assert "Days must come in order" in box.run(date=date(2026, 1, 1)).nodes["load"].error
+    assert "days must come in order" in box.succeed(date=date(2026, 1, 1)).nodes["load"].messages[0].message
     box.replace_state()
     assert "Days must come in order" in box.run(date=date(2026, 1, 1)).nodes["load"].error
     assert db("SELECT v FROM t WHERE valid_to IS NULL") == [(1,)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from copy import copy
+from datetime import date
 from functools import partial
 
 from msgspec.structs import replace
 
-from querylane_tui.core.books.days import next_valid_from
+from querylane_tui.core.books.days import ONE_DAY, next_valid_from
 from querylane_tui.core.books.journal import BookJournal, new_attempt
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Session, SessionScope, StoredTable
@@ -55,6 +56,8 @@ class KeptExecution(NodeExecution):
         self._table = copy(run.bookkeeper.books.tables.get(node.name, KeptTable()))
         self._maker = IntakeMaker(run, task, results, today)
         self._journal = BookJournal(run.bookkeeper, self.sink, self.attempt, run.plan.flags)
+        days = run.bookkeeper.books.days.get(node.name)
+        self._last_day = days[-1][1] if days else None
         self._replaced_rows = 0
         if not run.builds_on_its_table(node.name):
             self._replaced_rows = self.base.version.rows if self.base and self.base.version else 0
@@ -80,6 +83,8 @@ class KeptExecution(NodeExecution):
         self.intake = self._maker.make()
         lots = self.intake.lots
         self.report.notes += self.intake.notes
+        for warning in self.intake.warnings:
+            self.warn(warning)
         if not lots and self.base is None:
             self.report.status = "skipped"
             return
@@ -161,7 +166,10 @@ class KeptExecution(NodeExecution):
         if keep.by:
             return merge.replace(keep.by, self._journal.day_to_empty)
         if keep.mode == "upsert":
-            return merge.upsert(keep.key or ())
+            change = merge.upsert(keep.key or ())
+            if change.changed and not lot.batches:
+                self._warn_if_later_days_were_overwritten(lot.date, change.changed)
+            return change
         job = self._run.plan.job
         read_at = lot.batches[-1].read_at if lot.batches else time_of_reading(job, lot.date)
         last = self.attempt.valid_from or (self.base and self._run.bookkeeper.account(self.sink).valid_from)
@@ -170,6 +178,17 @@ class KeptExecution(NodeExecution):
         if change:
             self.attempt.valid_from = moment
         return change
+
+    def _warn_if_later_days_were_overwritten(self, day: date, changed: int) -> None:
+        request = self._run.plan.request
+        is_rerun_in_order = request.is_a_day_of_a_backfill and request.again
+        last = self._last_day
+        if last and day < last and not is_rerun_in_order and self._run.plan.job.loads_by_date(self._node.name):
+            again = self._run.bookkeeper.commands.run(f"-s {self._node.name}+ --date {day + ONE_DAY}..{last} --again")
+            self.warn(
+                f"The rows of {day} replaced {counted(changed, 'row')} in a table that has later days."
+                f" To put those on top again, {again}."
+            )
 
     def _admits(self, session: Session, rows: StoredTable, count: int) -> bool:
         """Whether to take rows that are no batch. An append doesn't repeat those of an earlier try."""

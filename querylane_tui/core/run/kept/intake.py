@@ -40,6 +40,7 @@ class Intake:
     read: NewBatches | None = None
     """What the node itself has read today, if it is incremental."""
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class RowsRejected(Exception):
@@ -92,8 +93,10 @@ class IntakeMaker:
         if not self._context.builds_on_its_table(self._name):
             return True
         attempt = new_attempt(self._sink, plan.environment, None, ())
-        if BookJournal(self._context.bookkeeper, self._sink, attempt, plan.flags).is_left_out_of_a_backfill:
-            intake.notes.append(f"It has the rows of {attempt.date} already.")
+        journal = BookJournal(self._context.bookkeeper, self._sink, attempt, plan.flags)
+        if journal.passes_over_its_date():
+            intake.notes += journal.notes
+            intake.warnings += journal.warnings
             return False
         if self._sink.kind == "append" and self._name not in selected_nodes(plan.job, plan.request.select):
             intake.notes.append("It ran only for the nodes below it, so no rows were appended.")
