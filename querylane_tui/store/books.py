@@ -14,6 +14,8 @@ SinkKind = Literal["append", "upsert", "request", "whole", "groups"]
 `whole` is a file or a `replace`, where each write takes the place of the last. `groups` is a `replace` with `by`.
 `history` counts as an upsert, since it too goes by a key and can be repeated.
 """
+EmptiedDay = tuple[str, date]
+"""A column, and one of its days."""
 Days = list[tuple[date, date]]
 """Stretches of days in order, each with its first and its last day."""
 
@@ -106,6 +108,10 @@ class Batch(Struct, kw_only=True):
     """For requeued rows, the batches that would bring them through again."""
     read_at: datetime | None = None
     """When the rows were read, unless they were read for another day."""
+    is_amendment: bool = False
+    """Whether its rows may be other forms of rows that its takers had before a rollback."""
+    emptied: EmptiedDay | None = None
+    """The column and the day of rows that a kept table has lost, with none in their place."""
 
     @property
     def replaced_files(self) -> set[str]:
@@ -223,7 +229,7 @@ class Account(Struct, kw_only=True):
     valid_from: datetime | None = None
     """The time of the last change in the mode `history`."""
     day_offsets: list[int] = []
-    """Those of the last write that had rows."""
+    """Up to two that its writes have had. While there is just one, the column follows the run date."""
 
 
 class PassedOn(Struct):
@@ -232,6 +238,10 @@ class PassedOn(Struct):
     batch: str
     origins: list[str]
     """What the table made it from: the ids of batches, or else a date."""
+    takers: list[str] = []
+    """The ids of the accounts that it was owed to."""
+    had: dict[str, list[str]] = {}
+    """For each account that had rows of these origins before a rollback, the batches that brought them."""
 
 
 class KeptVersion(Struct, kw_only=True):
@@ -257,8 +267,8 @@ class KeptTable(Struct, kw_only=True):
     """The run of the version in force, or 0 after a rollback to before the first."""
     versions: list[KeptVersion] = []
     """The versions that can be read and returned to, in order of run. Those that a rollback undid are among them."""
-    delivered: dict[str, list[str]] = {}
-    """For each origin of rows that a rollback undid, the ids of the accounts that have had those rows."""
+    delivered: dict[str, dict[str, list[str]]] = {}
+    """For each origin of rows that a rollback undid, the batches that each account has had of them."""
     undone_run: int = 0
     """The version that those accounts had reached, until the table has gone forward again."""
     absent_files: list[str] = []
@@ -310,7 +320,11 @@ class Books(Struct):
         # A rollback makes batches owed again.
         for table in self.tables.values():
             for version in table.versions:
-                needed.update(version.taken, (each.batch for each in version.passed_on))
+                needed.update(version.taken)
+                for passed_on in version.passed_on:
+                    needed.update([passed_on.batch], *passed_on.had.values())
+            for had in table.delivered.values():
+                needed.update(*had.values())
         self.batches = {id: batch for id, batch in self.batches.items() if id in needed}
 
     def results(self) -> set[str]:

@@ -54,13 +54,15 @@ def comparison(
     yield "title", f"Run {other.run} against the published run {published.run}"
     old = published.report.outputs
     new = other.report.outputs
-    for name in old | new:
+    # One night's new rows have nothing to do with another's.
+    names = [name for name in old | new if not (node.keep and name == node.new_output)]
+    for name in names:
         if name not in new:
             yield "title", f"{name} is only in run {published.run}"
         elif name not in old:
             yield "title", f"{name} is only in run {other.run}"
         else:
-            if len(old | new) > 1:
+            if len(names) > 1:
                 yield "title", name
             keys = (
                 check.fields
@@ -69,6 +71,7 @@ def comparison(
                 and check.output in (None, name)
                 and not (check.where or node.settings.rows_from)
             )
-            yield from trial.compare(
-                StoredTable.of(published, name), StoredTable.of(other, name), next(keys, [])
-            ).lines()
+            key = next(keys, [])
+            if node.keep and node.keep.mode == "upsert" and name == node.kept_output:
+                key = node.keep.key or key
+            yield from trial.compare(StoredTable.of(published, name), StoredTable.of(other, name), key).lines()

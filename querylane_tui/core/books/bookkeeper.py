@@ -199,7 +199,7 @@ class Bookkeeper:
             self.hold(quarantined, [account.id])
         account.valid_from = attempt.valid_from or account.valid_from
         if attempt.day_offsets is not None:
-            account.day_offsets = attempt.day_offsets
+            account.day_offsets = sorted({*account.day_offsets, *attempt.day_offsets})[:2]
         self.confirm(self._pending_nodes_of(attempt.batches), also)
 
     def withdraw(self, account: Account) -> None:

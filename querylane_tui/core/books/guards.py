@@ -77,6 +77,12 @@ class WriteGuards:
                     f"{batch.corrected[0]} was loaded before in another form, so its rows may be there already."
                     f" Take the old ones out, and then {self._again}. " + self._advice_to_pass(batch)
                 )
+            if batch.is_amendment:
+                raise NodeError(
+                    f"It had the rows of {batch.date} before a rollback, and some have changed since. Take the old"
+                    f" forms out, and then {self._again}, which adds only the {counted(batch.size, 'row')} that it"
+                    f" hasn't had. To give those up, {self.commands.state(f'skip {self.sink.export}')}."
+                )
             if self.account.may_have_next_rows and batch.kind == "read" and not batch.is_vouched_for:
                 raise BooksInDoubt(
                     f"Run {self.account.may_have_next_rows}, of an earlier version, may have written some of these"

@@ -85,13 +85,14 @@ class BookJournal:
             return False
         has_them = self._bookkeeper.has_loaded(sink.export, day)
         is_too_late = sink.has_history and was_over_by(self._bookkeeper.job, day, self._account.valid_from)
-        if has_them and not self.flags.again and (is_too_late or self.flags.is_backfill):
+        if has_them and self.flags.is_backfill and not self.flags.again:
             self.notes.append(f"It has the rows of {day} already.")
             return True
         if is_too_late:
-            self.warnings.append(
-                f"Its history has gone past {day}, so that day's rows were left out: days must come in order."
-            )
+            warning = f"Its history has gone past {day}, so this run's rows were left out: days must come in order."
+            if sink.is_kept_table:
+                warning += " To have them, roll back to before that day and run the days again."
+            self.warnings.append(warning)
         return is_too_late
 
     def admit(self, rows: int, digest: Callable[[], str]) -> bool:
@@ -126,12 +127,15 @@ class BookJournal:
         self._attempt.valid_from = next_valid_from(job, day, read_at, self._account.valid_from)
         return self._attempt.valid_from
 
-    def day_to_empty(self, days: Sequence[date] | None) -> date | None:
-        """The day is as far from the run date as the last write's one day was from its own."""
+    def day_to_empty(self, column: str, days: Sequence[date] | None) -> date | None:
+        """That is a day which a kept table above has emptied, or else the one that follows from the run date."""
         run_date = self._attempt.date
         if self._attempt.rows:
             self._attempt.day_offsets = [(day - run_date).days for day in days or ()]
             return None
+        for batch in self._batches:
+            if batch.emptied and batch.emptied[0].lower() == column.lower():
+                return batch.emptied[1]
         offsets = self._account.day_offsets
         if len(offsets) != 1 or not self._bookkeeper.job.loads_by_date(self._sink.export):
             return None

@@ -11,8 +11,6 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import node_of
 from querylane_tui.store.books import Account, Batch, Books, KeptTable, KeptVersion
 
-SAME_ROWS = "rows"
-"""The origin of new rows that are no batch, and that go by a key. After a rollback, such rows are compared one by one."""
 VERSIONS_KEPT = 8
 """The version in force, and seven before it."""
 
@@ -36,10 +34,11 @@ def refuse_repeats(name: str, mode: str, batches: Sequence[Batch], absent_files:
     for batch in batches:
         if batch.from_start and mode in ("append", "history"):
             source = node_of(batch.node)
+            reset = "--reset --again" if mode == "history" else "--reset"
             raise NodeError(
                 f"{source} read from its start, so the table may have these rows. If {source} was renamed,"
                 f" {commands.state(f'move OLD {source}')}. To build the table anew from them,"
-                f" {commands.run(f'-s {name} --reset')}. {again}"
+                f" {commands.run(f'-s {name} {reset}')}. {again}"
             )
         repeated = [file for file in batch.corrected if file not in absent_files]
         if repeated and mode == "append" and not (batch.old_names and absent_files.issuperset(batch.old_names)):

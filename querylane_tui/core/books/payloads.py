@@ -90,7 +90,7 @@ def empty_debts(account: Account, books: Books) -> set[str]:
     owed = [books.batches[id] for id in account.owed if books.batches[id].kind == "read"]
     with_rows = [batch for batch in owed if batch.rows]
     if len(account.sources) == 1 or not with_rows:
-        return {batch.id for batch in owed if not batch.rows}
+        return {batch.id for batch in owed if not batch.rows and not batch.emptied}
     # Another source's rows need this one's empty batch beside them, or they would wait for a later one.
     first_of = {(batch.node, batch.run) for batch in owed if any(each.run == batch.run for each in with_rows)}
     latest = {batch.node: batch.id for batch in owed}
@@ -125,6 +125,9 @@ def without_old_versions(batches: Sequence[Batch]) -> list[Batch]:
 def _complete_groups(owed: Sequence[Batch], sources: Sequence[str]) -> list[list[Batch]]:
     groups: list[list[Batch]] = []
     gathered: list[Batch] = []
+    # A kept table that catches up passes on several batches in one run.
+    if len(sources) == 1 and all(batch.node in sources for batch in owed):
+        return [[batch] for batch in owed]
     for _, of_one_run in groupby(owed, lambda batch: batch.run):
         for batch in of_one_run:
             if batch.kind == "read":

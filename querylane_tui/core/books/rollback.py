@@ -1,10 +1,9 @@
 """Returns a job's kept tables to earlier versions, as a change of its books."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from querylane_tui.core.books.days import with_days, without_day
-from querylane_tui.core.books.kept import SAME_ROWS
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import node_of
 from querylane_tui.store.books import Account, Books, Days, KeptTable, KeptVersion
@@ -57,37 +56,48 @@ def _move_of(name: str, table: KeptTable, run: int) -> TableMove:
 
 
 def _settle_with_its_readers(books: Books, move: TableMove, *, forgets: bool) -> None:
-    """No reader is owed undone rows any more, and one that has had them doesn't get them again."""
+    """No reader is owed undone rows any more, and the books note which of them each has had."""
     table = books.tables[move.node]
-    sources = [source for source in books.source_states if node_of(source) == move.node and source != move.node]
-    readers = [account for account in books.accounts.values() if not set(sources).isdisjoint(account.sources)]
-    behind = set()
+    accounts = {account.id: account for account in books.accounts.values()}
     for passed_on in (each for version in move.undone for each in version.passed_on):
         batch = books.batches[passed_on.batch]
-        for account in readers:
+        had = {id: list(batches) for id, batches in passed_on.had.items()}
+        for account in (accounts[id] for id in passed_on.takers if id in accounts):
             is_being_written = account.attempt is not None and batch.id in account.attempt.batches
             if batch.id in account.owed and not is_being_written:
                 account.owed.remove(batch.id)
-                behind.add(account.id)
             elif batch.rows and not account.is_kept_table:
                 move.delivered[account.export] = move.delivered.get(account.export, 0) + batch.size
                 # Writing the rows again repairs an upsert, and doubles any other.
                 if account.kind not in ("upsert", "groups"):
                     table.sent_files = sorted({*table.sent_files, *batch.files})
-                    for origin in passed_on.origins:
-                        if not (forgets and origin in books.batches):
-                            table.delivered[origin] = sorted({*table.delivered.get(origin, ()), account.id})
-    if SAME_ROWS in table.delivered:
-        table.delivered[SAME_ROWS] = [id for id in table.delivered[SAME_ROWS] if id not in behind]
+                    had.setdefault(account.id, []).append(batch.id)
+        for origin in passed_on.origins:
+            if had and not (forgets and origin in books.batches):
+                known = table.delivered.setdefault(origin, {})
+                for id, batches in had.items():
+                    known[id] = list(dict.fromkeys([*known.get(id, ()), *batches]))
+    if move.undone:
         table.undone_run = table.undone_run or table.current
-    for passed_on in (each for version in move.redone for each in version.passed_on):
-        have_had_it = {id for origin in passed_on.origins for id in table.delivered.get(origin, ())}
-        for account in readers:
-            if account.id not in have_had_it and passed_on.batch not in account.owed:
-                account.owed.append(passed_on.batch)
+    _pass_on_again(table, move, accounts)
     target = table.version(move.to_run)
-    for source in sources:
-        books.source_states[source].last = target.passed_on[-1].batch if target else None
+    for source, source_state in books.source_states.items():
+        if node_of(source) == move.node and source != move.node:
+            source_state.last = target.passed_on[-1].batch if target else None
+
+
+def _pass_on_again(table: KeptTable, move: TableMove, accounts: Mapping[str, Account]) -> None:
+    """The rows of a version that comes back are owed to the readers that never got them."""
+    redone = [each for version in move.redone for each in version.passed_on]
+    for passed_on in redone:
+        for account in (accounts[id] for id in passed_on.takers if id in accounts):
+            had = [id for origin in passed_on.origins for id in table.delivered.get(origin, {}).get(account.id, ())]
+            if passed_on.batch not in had and passed_on.batch not in account.owed:
+                account.owed.append(passed_on.batch)
+    for origin in (origin for passed_on in redone for origin in passed_on.origins):
+        table.delivered.pop(origin, None)
+    if table.undone_run == move.to_run:
+        table.undone_run = 0
 
 
 def _owe_again(books: Books, move: TableMove, account: Account, withdrawn: set[str], *, forgets: bool) -> None:

@@ -52,7 +52,7 @@ class Journal(Protocol):
     def valid_from(self) -> datetime:
         """Returns the time from which the changes of a write in the mode `history` hold."""
 
-    def day_to_empty(self, days: Sequence[date] | None) -> date | None:
+    def day_to_empty(self, column: str, days: Sequence[date] | None) -> date | None:
         """Notes the days of a `replace` with `by`, and returns the day that a write without rows stands for, if any.
 
         `days` has up to two of the rows' values, or is None if the replace isn't by one column of dates.

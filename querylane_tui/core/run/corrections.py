@@ -158,7 +158,9 @@ def skip(bookkeeper: Bookkeeper, export: str) -> str:
     owed = books.owed_to(export)
     if owed:
         oldest = min(owed, key=lambda batch: batch.run)
-        skipped = [batch for batch in owed if (batch.run, batch.kind) == (oldest.run, oldest.kind)]
+        of_that_run = [batch for batch in owed if (batch.run, batch.kind) == (oldest.run, oldest.kind)]
+        # A kept table can pass on several nights in one run, and only the first of them is given up.
+        skipped = [batch for batch in of_that_run if batch.node == node_of(batch.node) or batch is oldest]
         for account in accounts:
             account.owed = [id for id in account.owed if id not in {batch.id for batch in skipped}]
             account.may_have_next_rows = None

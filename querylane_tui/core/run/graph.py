@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from querylane_tui.core.books.days import WHOLE_JOB
 from querylane_tui.core.books.environments import environment_conflict
+from querylane_tui.core.books.payloads import without_superseded
 from querylane_tui.core.run.batching import enter_batches, prior_progress, requeue, warn_of_absent_exports
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
@@ -64,7 +65,8 @@ class GraphRun:
         try:
             self._divide_memory()
             for wave in waves(self._job, [name for name, task in self._tasks.items() if not task.node.is_export]):
-                await self._evaluate(self._able_to_run(wave))
+                await self._evaluate_tables([name for name in wave if self._tasks[name].node.keep])
+                await self._evaluate(self._able_to_run([name for name in wave if not self._tasks[name].node.keep]))
             if self._all_is_well():
                 await self._evaluate(self._exports_with_rows())
             self._skip_only_checked()
@@ -199,6 +201,17 @@ class GraphRun:
     def _all_is_well(self) -> bool:
         return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self._reports.values())
 
+    async def _evaluate_tables(self, names: list[str]) -> None:
+        """Evaluates kept tables that stand side by side. None changes until the checks of them all have passed."""
+        await self._evaluate(self._able_to_run(names))
+        for name in names:
+            if name in self._started and name not in self._reports:
+                execution, _ = self._started[name]
+                if self._stopped:
+                    execution.report.kept = None
+                    execution.skip("Its table stays as it was, since a check beside it stopped the run.")
+                self._record(name, execution.report)
+
     async def _evaluate(self, names: list[str]) -> None:
         position = {name: index for index, name in enumerate(names)}
         waiting = {name: {parent for parent in self._job.parents[name] if parent in position} for name in names}
@@ -294,8 +307,10 @@ class GraphRun:
         if execution.report.status == "success":
             warn_of_absent_exports(self._context, name, execution)
         # An export that has come through its gates is recorded later, once it has been written.
-        is_still_to_write = self._tasks[name].node.is_export and execution.report.status == "success"
-        if not is_still_to_write:
+        # So is a kept table, once those beside it have come through too.
+        node = self._tasks[name].node
+        waits = node.is_export or (node.keep and not self._plan.request.debug)
+        if not (waits and execution.report.status == "success"):
             self._record(name, execution.report)
         return execution.report
 
@@ -372,7 +387,7 @@ class GraphRun:
         self._recorder.record(name, execution, self._commit_of(name, report))
 
     def _note_debts(self, name: str, report: NodeReport) -> None:
-        owed = [batch for batch in self._bookkeeper.books.owed_to(name) if batch.rows]
+        owed = [batch for batch in without_superseded(self._bookkeeper.books.owed_to(name)) if batch.rows]
         if not self._is_writing:
             # Nothing may come to take a pending batch, which is then forgotten.
             owed = list(filter(self._bookkeeper.is_kept, owed))

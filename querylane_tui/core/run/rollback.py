@@ -63,7 +63,7 @@ def _report_of(move: TableMove, bookkeeper: Bookkeeper) -> Iterator[str]:
     if move.days and move.node in bookkeeper.job.nodes and bookkeeper.job.loads_by_date(move.node):
         yield f"  These days are missing now, until you run them with --date: {in_words(move.days)}."
     for export, rows in move.delivered.items():
-        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}, and won't add them a second time."
+        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. Going forward won't double them."
 
 
 def _other_exports(bookkeeper: Bookkeeper, moves: Sequence[TableMove], run: int) -> list[str]:

@@ -39,7 +39,8 @@ def _refuse_another_shape(node: Node, version: KeptVersion, bookkeeper: Bookkeep
                 f" To delete the table, {commands.state(f'drop {node.name}')}."
             )
         return
-    anew = commands.run(f"-s {node.name} --reset")
+    reset = "--reset --again" if version.mode == "history" else "--reset"
+    anew = commands.run(f"-s {node.name} {reset}")
     if (node.keep.mode == "history") != (version.mode == "history"):
         raise BadRequest(
             f"{node.name} was kept with the mode {version.mode}, which {node.keep.mode} can't follow."

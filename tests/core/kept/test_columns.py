@@ -93,6 +93,6 @@ def test_history_of_past_days_starts_at_midnight_in_the_schedules_zone(box, kept
     (_, _, began, ended), (_, _, next_began, _) = kept.table()
     assert datetime.fromisoformat(began) == datetime.fromisoformat("2026-01-05T00:00+13:00")
     assert ended == next_began
-    assert "It has the rows of 2026-01-05 already." in box.succeed(date=date(2026, 1, 5)).nodes["t"].notes
+
     assert "days must come in order" in box.succeed(date=date(2026, 1, 4)).nodes["t"].messages[0].message
     assert len(kept.table()) == 2

@@ -90,8 +90,11 @@ def test_going_forward_repairs_an_upsert_and_sends_only_what_was_never_sent(box,
     assert "hook has delivered 1 later row" in report and "owed 2 rows again" in report
     hook.status = 200
     box.add("t", "-- @input source\nSELECT id, id * 10 AS n FROM {{ source }}")
-    kept.night("id\n4\n")
+    kept.deliver("id\n4\n")
+    assert "some have changed since" in box.run().nodes["hook"].error
     assert kept.table() == db("SELECT * FROM mirror ORDER BY id") == [(1, 100), (2, 20), (3, 30), (4, 40)]
+    kept.state("skip", "hook")
+    box.succeed()
     assert [tuple(row.values()) for row in hook.rows] == [(1, 100), (2, 200), (3, 30), (4, 40)]
 
 

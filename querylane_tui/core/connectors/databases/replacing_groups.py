@@ -30,7 +30,7 @@ def day_to_empty(load: Load, by: Sequence[str], journal: Journal) -> date | None
     if type.id == "date" and not others:
         found = load.cursor.run(f"SELECT DISTINCT {value} FROM {load.source} WHERE {value} IS NOT NULL LIMIT 2")
         days = [day for (day,) in found]
-    day = journal.day_to_empty(days)
+    day = journal.day_to_empty(by[0], days)
     return None if others else day
 
 

@@ -144,7 +144,7 @@ def _day_to_empty(cluster: Cluster, rows: Stored, by: Sequence[str], journal: Jo
         days = [
             each for (each,) in cluster.rows(f"SELECT DISTINCT {day} FROM {rows.view} WHERE {day} IS NOT NULL LIMIT 2")
         ]
-    found = journal.day_to_empty(days)
+    found = journal.day_to_empty(by[0], days)
     return found if len(by) == 1 else None
 
 

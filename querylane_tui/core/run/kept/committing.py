@@ -1,6 +1,6 @@
 """Enters a kept table's new version in the books, in the transaction that publishes it."""
 
-from querylane_tui.core.books.kept import SAME_ROWS, add_version
+from querylane_tui.core.books.kept import add_version
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.batching import (
     enter_incremental_read,
@@ -10,7 +10,6 @@ from querylane_tui.core.run.batching import (
 )
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.kept.execution import KeptExecution
-from querylane_tui.core.run.kept.new_rows import Part
 from querylane_tui.store.books import Batch, KeptTable, KeptVersion, PassedOn, SourceState
 from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Basis, Execution
@@ -29,7 +28,7 @@ def commit(context: RunContext, node: Node, execution: KeptExecution, publish: E
     table = bookkeeper.books.tables.get(node.name, KeptTable())
     starts_anew = execution.base is None
     is_rebuilt = starts_anew and bool(table.current)
-    passed_on = [_pass_on(context, node, execution, table, part) for part in execution.parts]
+    passed_on = [_pass_on(context, node, execution, table, number) for number in range(len(execution.parts))]
     taken = [batch for lot in intake.lots for batch in lot.batches]
     if is_rebuilt or execution.report.kept or (table.current and any(batch.rows for batch in taken)):
         version = KeptVersion(
@@ -69,14 +68,16 @@ def _enter_what_it_read(context: RunContext, node: Node, execution: KeptExecutio
             quarantined.shown_in = execution.result
 
 
-def _pass_on(context: RunContext, node: Node, execution: KeptExecution, table: KeptTable, part: Part) -> PassedOn:
+def _pass_on(context: RunContext, node: Node, execution: KeptExecution, table: KeptTable, number: int) -> PassedOn:
+    part = execution.parts[number]
     bookkeeper = context.bookkeeper
     outputs = execution.report.outputs
     sources = part.lot.batches if part.lot else ()
     tables = {name: each for name, each in part.tables.items() if each[1]}
+    starts_anew = execution.base is None and number == 0
     batch = new_batch_of_the_run(
         context,
-        f"{node.new_rows}:{execution.parts.index(part)}",
+        f"{node.new_rows}:{number}",
         node=node.new_rows,
         kind="read",
         result=execution.result,
@@ -84,8 +85,10 @@ def _pass_on(context: RunContext, node: Node, execution: KeptExecution, table: K
         tables={name: stored for name, (stored, _) in tables.items()},
         rows=sum(rows for _, rows in tables.values()),
         rejected=sum(rows for name, (_, rows) in tables.items() if outputs[name].quarantined),
-        from_start=execution.base is None,
-        has_everything=execution.base is None,
+        from_start=starts_anew,
+        has_everything=starts_anew,
+        is_amendment=part.is_amendment,
+        emptied=part.lot.emptied if part.lot else None,
         files=sorted({file for source in sources for file in source.files}),
         # A corrected file brings back rows that a rollback took out of the table, and not out of its exports.
         corrected=sorted({file for source in sources for file in source.replaced_files} & set(table.sent_files)),
@@ -94,18 +97,21 @@ def _pass_on(context: RunContext, node: Node, execution: KeptExecution, table: K
         batch.date = sources[-1].date
         batch.variables = sources[-1].variables
         batch.read_at = sources[-1].read_at
-    have_had_it = {id for origin in part.origins for id in table.delivered.get(origin, ())}
-    readers = [account for account in bookkeeper.books.accounts.values() if node.new_rows in account.sources]
-    bookkeeper.owe(batch, [account for account in readers if account.id not in have_had_it])
-    bookkeeper.books.source_states[node.new_rows] = SourceState(last=batch.id)
-    return PassedOn(batch.id, part.origins)
+    takers = [account for account in bookkeeper.books.accounts.values() if account.id in part.takers]
+    for account in takers:
+        undone = part.replaces.get(account.id, ())
+        account.filed = {address: [id for id in ids if id not in undone] for address, ids in account.filed.items()}
+    bookkeeper.owe(batch, takers)
+    if part.lot or number == 0:
+        bookkeeper.books.source_states[node.new_rows] = SourceState(last=batch.id)
+    return PassedOn(batch.id, part.origins, part.takers, {id: list(batches) for id, batches in part.had.items()})
 
 
 def _forget_what_is_redone(table: KeptTable, execution: KeptExecution, taken: list[Batch]) -> None:
     origins = [origin for part in execution.parts for origin in part.origins]
     for origin in (*origins, *(batch.id for batch in execution.intake.paid)):
         table.delivered.pop(origin, None)
-    if SAME_ROWS in origins:
+    if execution.intake.lots:
         table.undone_run = 0
     files = {file for batch in taken for file in (*batch.files, *batch.old_names)}
     table.absent_files = [file for file in table.absent_files if file not in files]

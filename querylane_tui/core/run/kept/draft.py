@@ -40,6 +40,10 @@ class DraftTable:
     def queries(self) -> VersionRows:
         return VersionRows(self.stored, self.session.numbered, self.dialect)
 
+    def own(self, name: str) -> StoredTable:
+        """Returns a table of the run's own result."""
+        return StoredTable(self._result, name)
+
     def rows(self) -> Rows:
         name = self.new_name()
         self.session.bind(name, self.stored)

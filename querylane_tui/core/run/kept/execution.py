@@ -16,6 +16,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution, statement_of
+from querylane_tui.core.run.kept.after_rollback import Readers, Resumption
 from querylane_tui.core.run.kept.checking import NewRowChecks, digest_of
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting
@@ -54,6 +55,7 @@ class KeptExecution(NodeExecution):
         self._node = node
         self._keep = node.keep
         self._table = copy(run.bookkeeper.books.tables.get(node.name, KeptTable()))
+        self._readers = Readers(node, run.bookkeeper.books)
         self._maker = IntakeMaker(run, task, results, today)
         self._journal = BookJournal(run.bookkeeper, self.sink, self.attempt, run.plan.flags)
         days = run.bookkeeper.books.days.get(node.name)
@@ -95,6 +97,7 @@ class KeptExecution(NodeExecution):
             resources = {}
         # A session that has resources can reach only the files of its inputs.
         reachable = [self.base, undone, *(StoredTable(lot.execution.result or "", "") for lot in lots)]
+        reachable += self._readers.tables.values()
         self.inputs |= {f"#reachable:{n}": table for n, table in enumerate(reachable) if table}
         work = SessionScope(self.inputs, self._result_name, resources, self.report.sources, self.provenance)
         with self._engine.session(work) as session:
@@ -139,7 +142,8 @@ class KeptExecution(NodeExecution):
             if published_table(name) in self.inputs
         }
         new_rows = NewRowTables(node, table, self._result_name)
-        outputs, self.parts = new_rows.store(lots, segments, earlier, undone)
+        outputs, parts = new_rows.store(lots, segments, earlier)
+        self.parts = Resumption(node, table, self._readers, undone).address(parts)
         session.bind(node.kept_output, table.stored)
         outputs[node.kept_output] = replace(outputs[node.new_output], rows=table.version.rows, is_new_rows=False)
         order = [*node.script.outputs, *node.added_outputs, *outputs]
@@ -164,7 +168,9 @@ class KeptExecution(NodeExecution):
         if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
             return merge.append()
         if keep.by:
-            return merge.replace(keep.by, self._journal.day_to_empty)
+            change = merge.replace(keep.by, self._journal)
+            lot.emptied = merge.emptied
+            return change
         if keep.mode == "upsert":
             change = merge.upsert(keep.key or ())
             if change.changed and not lot.batches:
@@ -175,6 +181,8 @@ class KeptExecution(NodeExecution):
         last = self.attempt.valid_from or (self.base and self._run.bookkeeper.account(self.sink).valid_from)
         moment = next_valid_from(job, lot.date, read_at, last)
         change = merge.history(keep.key or (), moment, deletes=keep.deletes)
+        if change.removed and not made.rows:
+            self.warn(f"There were no rows at all, so every key was closed: {change.removed:,} of them.")
         if change:
             self.attempt.valid_from = moment
         return change

@@ -14,7 +14,7 @@ from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.replay import Replay, RowsMustWait
 from querylane_tui.core.run.scope import selected_nodes
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Batch, KeptTable, QuarantinedRows
+from querylane_tui.store.books import Batch, EmptiedDay, KeptTable, QuarantinedRows
 from querylane_tui.store.records import Execution
 
 
@@ -29,6 +29,8 @@ class Lot:
     """What the nodes on the way have set aside."""
     is_recorded: bool = False
     """Whether history has the execution, and so has counted its warnings."""
+    emptied: EmptiedDay | None = None
+    """The column and the day that the lot emptied, since it had no rows."""
 
 
 @dataclass

@@ -1,15 +1,17 @@
 """What each mode of `keep` does with new rows, in SQL that every engine runs. Old rows are `t`, and new ones `n`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 
 from querylane_tui.core.connectors.databases.writing import bad_key
+from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.segments import PLACE, Matching
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import NewRows
+from querylane_tui.store.books import EmptiedDay
 from querylane_tui.store.records import TableChange
 
 
@@ -27,6 +29,8 @@ class Merge:
         self._semi_join = table.dialect.semi_join
         self._anti_join = table.dialect.anti_join
         self._columns = list(new.types)
+        self.emptied: EmptiedDay | None = None
+        """The column and the day, if a replace without rows has removed any."""
 
     def append(self) -> TableChange:
         return TableChange(added=self._add(f"SELECT {self._listed('n')} FROM {self._new.source} AS n"))
@@ -43,12 +47,12 @@ class Merge:
         written = self._add(self._new_rows(f"{self._anti_join} {old} AS t ON {is_unchanged}"))
         return TableChange(added=max(written - changed, 0), changed=min(changed, written))
 
-    def replace(self, by: Sequence[str], day_to_empty: Callable[[Sequence[date] | None], date | None]) -> TableChange:
+    def replace(self, by: Sequence[str], journal: Journal) -> TableChange:
         """Replaces each group of rows that differs from its new ones."""
         if not self._new.rows:
-            return self._empty_a_day(by, day_to_empty(None))
+            return self._empty_a_day(by, journal.day_to_empty(by[0], None))
         by = self._named(by, "by")
-        day_to_empty(self._days(by))
+        journal.day_to_empty(by[0], self._days(by))
         if not self._table.version.rows:
             return self.append()
         same_group = self._same(by)
@@ -94,6 +98,8 @@ class Merge:
             [name] = self._named(by, "by")
             is_that_day = f"{self._quote(name)} = {self._table.dialect.literal(day)}"
             removed = self._table.remove(f"SELECT * FROM ({self._old_rows(None)}) AS t WHERE {is_that_day}")
+            if removed:
+                self.emptied = name, day
         self.append()
         return TableChange(removed=removed)
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 
-from querylane_tui.core.books.kept import SAME_ROWS
-from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.segments import VersionRows
 from querylane_tui.core.project.job import Node
@@ -20,9 +18,16 @@ class Part:
 
     lot: Lot | None
     origins: list[str]
-    """What the rows were made from. A reader that has had those origins before a rollback doesn't get them again."""
+    """What the rows were made from: the ids of batches, or else a date."""
     tables: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For each output, the table that has the part's rows, and their number."""
+    takers: list[str] = field(default_factory=list)
+    """The ids of the accounts that are to get it."""
+    had: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each account that had these rows before a rollback, the batches that brought them."""
+    replaces: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each account that writes a file, the undone batches whose place this one takes there."""
+    is_amendment: bool = False
 
 
 class NewRowTables:
@@ -39,12 +44,11 @@ class NewRowTables:
         lots: Sequence[Lot],
         segments: Sequence[Segment],
         earlier: Mapping[str, StoredTable],
-        undone: StoredTable | None,
     ) -> tuple[dict[str, Output], list[Part]]:
-        """`segments` has what each lot added. `earlier` has the last outputs, and `undone` the table before a rollback."""
+        """`segments` has what each lot added. `earlier` has the last outputs."""
         node = self._node
         if len(lots) > 1:
-            self._session.store(node.new_output, self._table.live_rows_of(segments))
+            self._session.store(node.new_output, self._rows_in_force(segments))
         rows = self._session.rows(node.new_output, None)
         outputs = {node.new_output: Output(rows.total(), rows.layout(), is_new_rows=True)}
         if lots:
@@ -56,9 +60,16 @@ class NewRowTables:
             return outputs, [self._part_of(lot, segment) for lot, segment in zip(lots, segments, strict=True)]
         lot = lots[0] if lots else None
         whole = Part(lot, self._origins(lot), {name: (name, output.rows) for name, output in outputs.items()})
-        if undone and whole.origins == [SAME_ROWS]:
-            return outputs, self._divided(whole, undone)
         return outputs, [whole]
+
+    def _rows_in_force(self, segments: Sequence[Segment]) -> str:
+        """Returns a query of the lots' rows. Those that a later lot replaced are left out, unless a column widened."""
+        numbers = {segment.number for segment in self._table.segments}
+        if all(segment.number in numbers for segment in segments):
+            return self._table.live_rows_of(segments)
+        # Widening rewrites the table, which then no longer tells the lots apart.
+        every = StoredTable(self._result, "", Version("", tuple(segments)))
+        return VersionRows(every, self._session.numbered, self._table.dialect).select()
 
     def _other_outputs(self, lots: Sequence[Lot], earlier: Mapping[str, StoredTable]) -> dict[str, Output]:
         node = self._node
@@ -86,9 +97,8 @@ class NewRowTables:
         return self._session.store(name, VersionRows(table, self._session.numbered, self._table.dialect).select())
 
     def _part_of(self, lot: Lot, segment: Segment) -> Part:
-        """Returns the rows of one lot that no later lot has replaced."""
-        part = Part(lot, self._origins(lot))
-        part.tables[self._node.new_output] = self._stored(self._table.live_rows_of([segment]))
+        """Returns what one lot added and changed, just as if it had had a run of its own."""
+        part = Part(lot, self._origins(lot), {self._node.new_output: (segment.table, segment.rows or 0)})
         for name in self._others(lot):
             table = self._table.new_name()
             part.tables[name] = table, self._copy(table, self._union(name, [lot])).rows
@@ -99,34 +109,4 @@ class NewRowTables:
             return []
         if lot.batches:
             return [batch.id for batch in lot.batches]
-        if self._node.keep and self._node.keep.key:
-            return [SAME_ROWS]
         return [str(lot.date)]
-
-    def _divided(self, whole: Part, undone: StoredTable) -> list[Part]:
-        """Divides the new rows into those that the table had before the rollback too, and the others."""
-        dialect = self._table.dialect
-        quote = dialect.identifier
-        name = self._node.new_output
-        before = VersionRows(undone, self._session.numbered, dialect)
-        columns = self._session.rows(name, None).layout()
-        has_history = self._node.keep is not None and self._node.keep.mode == "history"
-        same = []
-        for column in columns:
-            old, new = (dialect.comparable(f"{alias}.{quote(column.name)}", column.type) for alias in "tn")
-            if has_history and column.name in (VALID_FROM, VALID_TO):
-                same.append(f"({old} IS NULL) = ({new} IS NULL)")
-            elif column.name in before.columns:
-                same.append(f"({old} IS NOT DISTINCT FROM {new})")
-        listed = ", ".join(f"n.{quote(column.name)}" for column in columns)
-
-        def rows_by(join: str) -> tuple[str, int]:
-            joined = f"{self._session.source(name)} AS n {join} ({before.select()}) AS t ON {' AND '.join(same)}"
-            return self._stored(f"SELECT {listed} FROM {joined}")
-
-        seen = Part(whole.lot, [SAME_ROWS], {name: rows_by(dialect.semi_join)})
-        return [seen, Part(whole.lot, [], whole.tables | {name: rows_by(dialect.anti_join)})]
-
-    def _stored(self, select: str) -> tuple[str, int]:
-        table = self._table.new_name()
-        return table, self._session.store(table, select).rows

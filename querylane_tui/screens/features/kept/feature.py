@@ -69,7 +69,7 @@ class KeptTables(Feature):
             return
         options = [
             Option("Open it", "open"),
-            Option("Roll back to it", "keep", "the later batches are loaded again"),
+            Option("Roll back to it", "keep", "what came later can be loaded again"),
             Option("Roll back, and forget what came later", "forget"),
         ]
         choice = await self.shell.ask(Picker(f"{table.node} after run {version.run}", options))

@@ -67,6 +67,9 @@ class KeepForm(Form[KeepChoice]):
     def doubt(self, result: KeepChoice) -> str | None:
         if result.table is None and self._has_a_table:
             return "The table stays, and the node won't run until you drop it among its versions."
+            was_history = self._before.get("mode") == "history"
+            if result.table and self._has_a_table and was_history != (result.table["mode"] == "history"):
+                return "The table can't change to or from history. The node won't run until you drop it among its versions."
         return None
 
     def _known_columns(self) -> Sequence[str]:
