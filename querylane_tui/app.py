@@ -15,6 +15,7 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
+from querylane_tui.core.editing.nearby_files import nearby_files
 from querylane_tui.core.editing.scaffold import DEMO_FOLDER, create_project, write_demo
 from querylane_tui.core.preferences import FILE, Preferences, load_preferences
 from querylane_tui.core.problems import BadRequest, InvalidProject, unknown
@@ -28,6 +29,8 @@ from querylane_tui.widgets.background import EXPECTED
 from querylane_tui.widgets.key_queue import KeyQueue
 from querylane_tui.widgets.textual_internals import AppWithOwnCrashReport
 from querylane_tui.widgets.theme import DARK_PALETTE, LIGHT_PALETTE, THEMES
+
+_FILES_OFFERED = 5
 
 
 class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
@@ -109,6 +112,7 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
     def _open_project(self, root: Path) -> WorkspaceState:
         """Reads the project, and selects what the command line asked for. Raises BadRequest or StoreError."""
         state = WorkspaceState(root, self._environment)
+        state.has_vim_keys = self._preferences.vim_keys
         run = state.store.history.run(self._run) if self._run else None
         if self._run and not run:
             raise BadRequest(f"There is no run {self._run}.")
@@ -147,7 +151,9 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
         new = Option("New project here", "new")
         if self._path.is_file():
             new.detail = f"that reads {self._path.name}"
-        options = [new, Option("Open the demo", "demo", f"a small shop, in {DEMO_FOLDER}/")]
+        files = [] if self._path.is_file() else nearby_files(folder, "")[:_FILES_OFFERED]
+        options = [Option(f"New project that reads {file}", folder / file) for file in files]
+        options += [new, Option("Open the demo", "demo", f"a small shop, in {DEMO_FOLDER}/")]
         self.keys.ready.set()
         question = f"There is no project in {folder} yet."
         choice = await self.push_screen_wait(Picker("querylane-tui", options, question=question))
@@ -161,6 +167,8 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
                 write_demo(folder)
             else:
                 create_project(folder)
+            if isinstance(choice, Path):
+                self._path = choice
             self._show(self._open_project(folder))
         except EXPECTED as error:
             self.exit(str(error), return_code=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from querylane_tui.app import QuerylaneApp
 from querylane_tui.core.editing.scaffold import write_demo
-from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.shared.keys import key_reference
 from querylane_tui.screens.workspace import all_actions
 from querylane_tui.widgets.node_tree import Item

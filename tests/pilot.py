@@ -6,7 +6,7 @@ from textual import events
 from textual.keys import _character_to_key
 
 from querylane_tui.app import QuerylaneApp
-from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.features.nodes.tree import Tree
 
 CHARACTERS = {"enter": "\r", "tab": "\t", "space": " "}

@@ -22,6 +22,7 @@ COMMANDS = (
     "backup",
     "restore",
     "show",
+    "sql",
     "history",
     "suggest",
     "compare",

@@ -31,5 +31,6 @@ def command(job: str, node: str, run: int | None, environment: str | None) -> No
             other = state.failure
         else:
             other = store.history.execution(run, node)
-        for _, line in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
-            click.echo(inert(where.redactor(line)))
+        for part in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
+            lines = [part] if isinstance(part, str) else [line for _, line in part.lines()]
+            click.echo("\n".join(inert(where.redactor(line)) for line in lines))

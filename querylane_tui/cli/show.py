@@ -1,7 +1,5 @@
-import re
-import sys
 from contextlib import closing
-from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,40 +10,36 @@ from querylane_tui.cli.options import (
     environment_option,
     folder_option,
     job_argument,
-    json_option,
     run_id,
 )
+from querylane_tui.cli.rows import deliver, format_for, output_options
 from querylane_tui.core.problems import BadRequest, NodeError, unknown
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.wording import counted, inert
+from querylane_tui.core.wording import inert
 
 if TYPE_CHECKING:
-    from querylane_tui.core.engines.base import Browser, Cells
+    from querylane_tui.core.engines.base import Browser
     from querylane_tui.core.project.project import Project
     from querylane_tui.store.records import Execution
     from querylane_tui.store.state import Store
-
-_TABLE_ROWS = 100
-_LONGEST_CELL = 60
-_NEEDS_QUOTES = re.compile('[",\r\n]')
 
 
 @click.command("show", short_help="Print a node's rows.")
 @job_argument
 @click.argument("node", metavar="NODE[.OUTPUT]", shell_complete=complete)
 @click.option("--run", type=run_id, metavar="ID", help="The rows of this run: rejected ones, or a debug run's.")
-@click.option("--format", "format", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
-@click.option(
-    "--limit",
-    type=click.IntRange(0, 2**61),
-    metavar="N",
-    help=f"At most this many rows.  [default: {_TABLE_ROWS} in a table, else all]",
-)
+@output_options
 @environment_option
-@json_option
 @folder_option
 def command(
-    job: str, node: str, run: int | None, format: str, limit: int | None, environment: str | None, as_json: bool
+    job: str,
+    node: str,
+    run: int | None,
+    format: str | None,
+    output: Path | None,
+    limit: int | None,
+    environment: str | None,
+    as_json: bool,
 ) -> None:
     """Print the published rows of a node of JOB.
 
@@ -53,10 +47,11 @@ def command(
     Examples:
       querylane-tui show orders paid
       querylane-tui show orders paid --run 12          what run 12 rejected
-      querylane-tui show orders paid --format csv > paid.csv
+      querylane-tui show orders paid -o paid.csv
     """
     from querylane_tui.store.state import Store
 
+    format = format_for(format, output, as_json=as_json)
     project = current_project()
     with Store(project.root) as store:
         try:
@@ -64,12 +59,7 @@ def command(
         except NodeError:  # a run may have replaced the result between our finding it and opening it
             table = _open(project, store, environment, job, node, run)
     with closing(table):
-        if as_json or format == "json":
-            _print_json(table, limit)
-        elif format == "csv":
-            _print_csv(table, limit)
-        else:
-            _print_table(table, limit)
+        deliver(table, format, output, limit)
 
 
 def _open(
@@ -131,54 +121,3 @@ def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
     if execution is None:
         raise BadRequest(f"{node} has not finished in run {run}.")
     return execution
-
-
-def _print_table(table: "Browser", limit: int | None) -> None:
-    from querylane_tui.cli.output import print_table
-
-    if limit is None:
-        limit = _TABLE_ROWS
-    rows = [[_table_cell(cell) for cell in row] for batch in table.texts(limit) for row in batch]
-    numeric = {position for position, is_number in enumerate(table.numeric) if is_number}
-    print_table([column.name for column in table.layout], rows, right=numeric)
-    summary = counted(table.rows, "row")
-    if len(rows) < table.rows:
-        summary += f", of which the first {len(rows):,} are shown; --limit or --format csv gives more"
-    click.echo(f"\n{summary}")
-
-
-def _table_cell(text: str | None) -> str:
-    if text is None:
-        return "NULL"
-    if len(text) > _LONGEST_CELL:
-        return text[: _LONGEST_CELL - 1] + "…"
-    return text
-
-
-def _print_csv(table: "Browser", limit: int | None) -> None:
-    header: list[Cells] = [tuple(each.name for each in table.layout)]
-    for rows in chain([header], table.texts(limit)):
-        text = "".join(",".join(map(_csv_cell, row)) + "\n" for row in rows)
-        if sys.stdout.isatty():
-            text = inert(text, lines=True)
-        sys.stdout.write(text)
-
-
-def _csv_cell(text: str | None) -> str:
-    """Quotes a cell where it must be. The csv module isn't used, since it writes null and empty text alike."""
-    if text is None:
-        return ""
-    if not text or _NEEDS_QUOTES.search(text):
-        return '"' + text.replace('"', '""') + '"'
-    return text
-
-
-def _print_json(table: "Browser", limit: int | None) -> None:
-    sys.stdout.write("[")
-    separator = ""
-    for batch in table.json_rows(limit):
-        if sys.stdout.isatty():
-            batch = [inert(row) for row in batch]
-        sys.stdout.write(separator + ",\n ".join(batch))
-        separator = ",\n "
-    sys.stdout.write("]\n")

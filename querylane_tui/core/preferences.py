@@ -22,6 +22,7 @@ class Notifications(Settings):
 
 class Preferences(Settings):
     theme: Literal["dark", "light", "terminal"] | None = None
+    vim_keys: bool = False
     notifications: Notifications = Field(default_factory=Notifications)
     keys: dict[Name, Names] = Field(default_factory=dict)
 

@@ -61,6 +61,7 @@ class Redactor:
         for check in report.checks:
             check.hint = check.hint and self(check.hint)
             check.title, check.detail, check.samples = self(check.title), self(check.detail), self.value(check.samples)
+            check.columns = self.value(check.columns)
 
 
 def _shortened_patterns(secret: str) -> list[str]:

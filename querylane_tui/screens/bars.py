@@ -29,9 +29,10 @@ def footer_hints(state: WorkspaceState, keys: Keys, tab: Tab, *, in_text: bool) 
     offered = []
     for action in keys.actions.values():
         position = action.footer.get(tab.id) or action.footer.get(EVERY_TAB)
-        if position and action.why_not(state) is None and action.offered_when(state):
+        if position and keys.meant_by(action.id, state).why_not(state) is None and action.offered_when(state):
             offered.append((position, keys.hint(action.id, in_text=in_text)))
     hints = [hint for _, hint in sorted(offered) if hint[0]]
-    if tab.enter_label and not state.run:
-        hints.insert(0, ("Enter", tab.enter_label, None))
+    enter_label = tab.enter_label if isinstance(tab.enter_label, str) else tab.enter_label()
+    if enter_label and not state.run:
+        hints.insert(0, ("Enter", enter_label, None))
     return hints, [keys.hint("help", in_text=in_text), keys.hint("palette", in_text=True)]

@@ -7,7 +7,7 @@ from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.widgets.listing import Listing
-from querylane_tui.widgets.node_tree import Item
+from querylane_tui.widgets.node_tree import CONSOLE, Item
 
 _OTHER_TABS = ("settings", "chart", "graph")
 
@@ -22,6 +22,7 @@ class Navigation(Feature):
         options = [Option("Nodes", "nodes", "pane")]
         for pane in (self._panes.upper, self._panes.lower):
             options += [Option(tab.capitalize(), tab, "tab") for tab in pane.tabs]
+        options.append(Option("Console", CONSOLE, "scratch queries"))
         for job, view in self.state.snapshot.jobs.items():
             options += [Option(node, Item("node", job, node), job) for node in view.job.nodes]
         match await self.shell.ask(Picker("Jump to", options)):
@@ -60,16 +61,18 @@ class Navigation(Feature):
 
     @Action(
         "copy_or_cancel",
-        "Copy the selection, or cancel the run",
+        "Copy the selection, or cancel the query or the run",
         "everywhere",
         "ctrl+c",
         short="Cancel",
         footer={EVERY_TAB: 1},
-        offered_when=lambda state: state.run and not state.is_paused,
+        offered_when=lambda state: state.question or (state.run and not state.is_paused),
     )
     async def copy_or_cancel(self) -> None:
         tab = self.shell.tab
-        if tab.has_selection():
+        if self.state.question:
+            self.state.question.interrupt()
+        elif tab.has_selection():
             self._copy()
         elif self.state.run:
             await self.shell.perform("cancel")
@@ -107,6 +110,7 @@ class Navigation(Feature):
         if tab != "code" and not state.is_paused:
             state.pinned = None
             state.chosen_table = None
+            state.drop_preview()
         self.shell.show_tab("nodes")
 
     @Action("copy", "Copy the cell or line", "outside", "y", short="Copy", footer={"data": 60, "log": 60})

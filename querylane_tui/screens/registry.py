@@ -1,8 +1,9 @@
 """Every feature. Their order is that of the tabs, the top bar, the palette and the help."""
 
 from querylane_tui.screens.features.checks.feature import Checks
+from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.features.connections.feature import Connections
-from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.connections.schemas import Schemas
 from querylane_tui.screens.features.help import Help
 from querylane_tui.screens.features.history.feature import RunHistory
 from querylane_tui.screens.features.kept.feature import KeptTables
@@ -10,15 +11,19 @@ from querylane_tui.screens.features.lineage import Lineage
 from querylane_tui.screens.features.nodes.adding import Adding
 from querylane_tui.screens.features.nodes.changing import Changing
 from querylane_tui.screens.features.nodes.graph import Graph
+from querylane_tui.screens.features.nodes.inspecting import Inspecting
 from querylane_tui.screens.features.nodes.settings import NodeSettingsTab
 from querylane_tui.screens.features.nodes.templates import Templates
 from querylane_tui.screens.features.nodes.tree import Tree
+from querylane_tui.screens.features.queries.feature import Queries
+from querylane_tui.screens.features.queries.nodes import NodesFromQueries
 from querylane_tui.screens.features.results.comparing import Comparing
 from querylane_tui.screens.features.results.data import Data
 from querylane_tui.screens.features.results.log import RunLog
 from querylane_tui.screens.features.runs.books import Bookkeeping
 from querylane_tui.screens.features.runs.running import Running
 from querylane_tui.screens.features.schedules.feature import Schedules
+from querylane_tui.screens.features.searching import Searching
 from querylane_tui.screens.features.watching import Watching
 from querylane_tui.screens.shared.feature import Feature
 
@@ -26,6 +31,9 @@ FEATURES: list[type[Feature]] = [
     Help,
     Tree,
     CodeEditor,
+    Queries,
+    NodesFromQueries,
+    Searching,
     Schedules,
     Running,
     Checks,
@@ -42,5 +50,7 @@ FEATURES: list[type[Feature]] = [
     Changing,
     Templates,
     Connections,
+    Schemas,
+    Inspecting,
     Watching,
 ]

@@ -13,6 +13,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import TextArea
 
+from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.bars import footer_hints, whereabouts
 from querylane_tui.screens.navigation import Navigation
@@ -44,8 +45,10 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     DEFAULT_CSS = """
     Workspace #left { width: 28%; min-width: 26; max-width: 52; }
+    Workspace.narrow #left { min-width: 18; }
     Workspace #upper { height: 45%; }
     Workspace.short #upper:focus-within { height: 65%; }
+    Workspace.short.answering #upper:focus-within { height: 45%; }
     Workspace #lower { height: 1fr; }
     Workspace #body { height: 1fr; }
     Workspace.zoomed Pane.zoomed { width: 100% !important; max-width: 100% !important; height: 100% !important; }
@@ -53,6 +56,7 @@ class Workspace(Screen[None], inherit_bindings=False):
     BINDINGS: ClassVar = [("tab", "app.focus_next"), ("shift+tab", "app.focus_previous")]
     ALLOW_SELECT = False
     VERTICAL_BREAKPOINTS = [(0, "short"), (36, "tall")]  # noqa: RUF012
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (76, "wide")]  # noqa: RUF012
 
     def __init__(
         self, state: WorkspaceState, chosen_keys: Mapping[str, Sequence[str]], when_ready: Callable[[], object]
@@ -141,6 +145,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         if self.state.selected != self._drawn_selection:
             self._drawn_selection = self.state.selected
             panes.lower.make_detour(None)
+        self.set_class(self.state.reply is not None or self.state.is_in_console, "answering")
         if self._is_furnished:
             for feature in self.features:
                 feature.draw()
@@ -166,6 +171,9 @@ class Workspace(Screen[None], inherit_bindings=False):
     @property
     def is_editing(self) -> bool:
         return isinstance(self.focused, TextArea) and not self.focused.read_only
+
+    def cursor_in_code(self) -> Cursor:
+        return self.panes.tabs["code"].pointer().in_text
 
     def say(self, words: str | Text | None) -> None:
         self._footer.say(None if words is None else text(words))
@@ -204,7 +212,7 @@ class Workspace(Screen[None], inherit_bindings=False):
 
     async def perform(self, id: str) -> None:
         self.catch_up()
-        action = self.keys.actions[id]
+        action = self.keys.meant_by(id, self.state)
         reason = action.why_not(self.state)
         if reason:
             self.complain(reason)
@@ -212,7 +220,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         tab = self.panes.tabs.get(action.scope)
         if tab and self.focused is not (tab.key_target or tab.view):
             self.show_tab(tab.id)
-        await _finish(self._handlers[id]())
+        await _finish(self._handlers[action.id]())
 
     async def request(self, request: FeatureRequest) -> None:
         for feature in self.features:

@@ -116,6 +116,8 @@ class CheckResult(Struct):
     hint: str | None = None
     can_be_accepted: bool = False
     """Whether the check stops only because of a change, which `run --accept` takes as the new normal."""
+    columns: list[str] = []
+    """The columns of its failing rows that the check is about."""
 
     @property
     def level(self) -> str:

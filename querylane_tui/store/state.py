@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -14,7 +14,7 @@ from querylane_tui.store.database import Database
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.files import write_atomically
 from querylane_tui.store.history import History
-from querylane_tui.store.locks import hold
+from querylane_tui.store.locks import hold, is_held
 from querylane_tui.store.log import JsonLog
 from querylane_tui.store.presence import Presence
 from querylane_tui.store.progress import Progress
@@ -22,6 +22,7 @@ from querylane_tui.store.retention import KEPT_MARK, forget_old_runs, release_re
 from querylane_tui.store.schedules import ScheduleBook
 
 STATE_FOLDER = ".querylane"
+QUERY_SCRATCH = "scratch/.queries"
 
 
 class Store:
@@ -91,6 +92,20 @@ class Store:
                 yield scratch
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
+
+    @contextmanager
+    def query_scratch(self) -> Iterator[Path]:
+        """Yields an empty folder for a query outside any run. It first deletes those of processes that have died."""
+        folders = self.folder / QUERY_SCRATCH
+        with ExitStack() as cleanup:
+            with hold(self.folder / "locks" / "queries"):
+                for other in folders.glob("*"):
+                    if not is_held(other / "lock"):
+                        shutil.rmtree(other, ignore_errors=True)
+                folder = folders / secrets.token_hex(4)
+                cleanup.enter_context(hold(folder / "lock"))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            yield folder
 
     def results_of(self, environment: str, job: str) -> Path:
         return self.results / environment / job

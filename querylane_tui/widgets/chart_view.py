@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
+from math import ceil, floor
 from typing import TYPE_CHECKING
 
 from rich.text import Text
@@ -79,23 +80,31 @@ def _bars(plot: "Plot", width: int) -> Iterator[Text]:
             yield text(name, " " * (start + 1), (bar, _colour(series)), (f" {number_label(value)}", "dim"))
 
 
-def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
-    from querylane_tui.core.analysis.plotting import number_label
+def _axis(low: float, high: float, rows: int) -> tuple[float, float, dict[int, str]]:
+    """Returns round ends for the y axis, and the label of each row that has one. The last of those is the bottom row."""
+    from querylane_tui.core.analysis.plotting import round_step, tick_label
 
+    step = round_step(high - low, max(rows // 2 - 1, 2))
+    first = floor(low / step)
+    steps = max(ceil(high / step) - first, 1)
+    rows_a_step = max((rows - 1) // steps, 1)
+    ticks = {(steps - n) * rows_a_step: tick_label((first + n) * step, step) for n in range(steps + 1)}
+    return first * step, (first + steps) * step, ticks
+
+
+def _dots(plot: "Plot", width: int, height: int) -> Iterator[Text]:
     xs, ys = zip(*(point for series in plot.points for point in series), strict=True)
     x_low = min(xs)
     x_high = max(xs)
-    y_low = min(ys)
-    y_high = max(ys)
-    rows = max(height - 2, 2)
-    ticks = {row: number_label(y_high - (y_high - y_low) * row / (rows - 1)) for row in (0, (rows - 1) // 2, rows - 1)}
+    y_low, y_high, ticks = _axis(min(ys), max(ys), max(height - 2, 4))
+    rows = max(ticks) + 1
     margin = max(map(len, ticks.values()))
     columns = max(width - margin - 2, 2)
 
     def in_dots(x: float, y: float) -> Point:
         across = (x - x_low) / (x_high - x_low or 1)
         down = (y_high - y) / (y_high - y_low or 1)
-        return across * (columns * 2 - 1), down * (rows * 4 - 1)
+        return across * (columns * 2 - 1), 1.5 + down * (rows - 1) * 4
 
     bits: dict[tuple[int, int], int] = defaultdict(int)
     colours: dict[tuple[int, int], str] = {}

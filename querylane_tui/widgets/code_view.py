@@ -1,8 +1,7 @@
 """The Code tab: the editor, its completion list, and the problem at hand."""
 
-import re
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.text import Text
 from textual import events
@@ -13,12 +12,16 @@ from textual.message import Message
 from textual.widgets import TextArea
 from textual.widgets.text_area import Selection
 
-from querylane_tui.core.editing.completion import Vocabulary, complete
+from querylane_tui.core.editing.blame import blamed_columns
+from querylane_tui.core.editing.completion import Completion, Vocabulary, complete, place_for
 from querylane_tui.core.problems import Problem
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.editor import Editor
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.theme import status, text
+
+if TYPE_CHECKING:
+    from querylane_tui.widgets.vim import Vim
 
 _SUGGESTIONS_SHOWN = 6
 
@@ -41,11 +44,15 @@ class CodeView(Vertical, can_focus=True):
     class Edited(Message):
         pass
 
+    class ModeChanged(Message):
+        pass
+
     def __init__(self) -> None:
         super().__init__(id="code")
         self.editor = Editor(self._intercept)
+        self.vim: Vim | None = None
         self.file: str | None = None
-        self.vocabulary = Vocabulary({})
+        self.vocabulary = Vocabulary()
         self.problems: Sequence[Problem] = ()
         self._remark = Text()
         self._below = Line()
@@ -73,13 +80,15 @@ class CodeView(Vertical, can_focus=True):
                     editor.load_text(code)
             editor.selection = Selection(*map(editor.clamp_visitable, self._selections.get(file, Selection())))
             self._suggestions.display = False
+            if self.vim and not same_file:
+                self.vim.reset()
         editor.read_only = read_only
         self._remark = remark
         self.show_problems(self.problems)
 
     def show_problems(self, problems: Sequence[Problem]) -> None:
         self.problems = problems
-        self.editor.mark({problem.line for problem in problems if problem.file == self.file})
+        self.editor.mark({problem.line: self._columns_of(problem) for problem in problems if problem.file == self.file})
         if not problems:
             self._below.show(self._remark)
             return
@@ -95,19 +104,18 @@ class CodeView(Vertical, can_focus=True):
             more = ""
         self._below.show(text(status("error", f"✗ {place}: {first.text}"), (more, "dim")))
 
+    def _columns_of(self, problem: Problem) -> range:
+        lines = self.editor.document.lines
+        return blamed_columns(lines[min(problem.line, len(lines)) - 1], problem.text)
+
     def action_edit(self) -> None:
         self.editor.focus()
 
     def go_to(self, line: int) -> None:
         """Moves the cursor to a line, and to the word that the line's problem quotes, if it quotes one."""
         row = min(line, self.editor.document.line_count) - 1
-        quoted = [
-            word for problem in self.problems if problem.line == line for word in re.findall('"([^"]+)"', problem.text)
-        ]
-        column = 0
-        if quoted:
-            column = max(self.editor.document.lines[row].find(quoted[0]), 0)
-        self.editor.move_cursor((row, column), center=True)
+        columns = (self._columns_of(problem).start for problem in self.problems if problem.line == line)
+        self.editor.move_cursor((row, next(columns, 0)), center=True)
 
     def find(self, wanted: str, *, onward: bool) -> bool:
         editor = self.editor
@@ -121,6 +129,15 @@ class CodeView(Vertical, can_focus=True):
                 return True
         return False
 
+    def hide_suggestions(self) -> None:
+        self._suggestions.display = False
+        self._typing = False
+
+    def suggest_again(self) -> None:
+        """Brings the suggestions up to date with a new vocabulary, if the user is still at the word."""
+        if self._typing and self.editor.has_focus and not self._browsing:
+            self.suggest()
+
     def suggest(self, *, asked: bool = False) -> None:
         editor = self.editor
         box = self._suggestions
@@ -133,9 +150,7 @@ class CodeView(Vertical, can_focus=True):
         self._browsing = asked
         box.display = bool(found)
         if found:
-            entries = [
-                Entry(text(" ", each.label), each.insert, text((each.detail[:44], "dim"), " ")) for each in found
-            ]
+            entries = [Entry(text(" ", each.label), each, text((each.detail[:44], "dim"), " ")) for each in found]
             box.show(entries)
             box.styles.height = min(len(found), _SUGGESTIONS_SHOWN)
             box.styles.width = min(max(each.text.cell_len + len(each.right or "") for each in entries) + 4, 62)
@@ -161,9 +176,20 @@ class CodeView(Vertical, can_focus=True):
     def on_listing_moved(self, event: Listing.Moved) -> None:
         event.stop()
 
+    def _is_taken_by(self, vim: "Vim", event: events.Key) -> bool:
+        mode = vim.mode
+        is_taken = vim.press(event.key, event.character if event.is_printable else None)
+        if vim.mode != mode:
+            self.post_message(self.ModeChanged())
+        return is_taken
+
     def _intercept(self, event: events.Key) -> bool:
         box = self._suggestions
         key = event.key
+        if self.vim and self._is_taken_by(self.vim, event):
+            self._typing = False
+            box.display = False
+            return True
         self._typing = event.is_printable or (key == "backspace" and box.display)
         if not box.display or self._typing:
             return False
@@ -179,9 +205,19 @@ class CodeView(Vertical, can_focus=True):
         return key == "escape"
 
     def _accept(self) -> None:
-        row, column = self.editor.cursor_location
+        editor = self.editor
+        chosen: Completion = self._suggestions.value
+        row, column = editor.cursor_location
         self._suggestions.display = False
-        self._typing = False
-        self.editor.replace(
-            self._suggestions.value, (row, column - self._typed), (row, column), maintain_selection_offset=False
-        )
+        # After a dot, the next part's suggestions follow at once.
+        self._typing = chosen.insert.endswith(".")
+        editor.replace(chosen.insert, (row, column - self._typed), (row, column), maintain_selection_offset=False)
+        if chosen.declaration:
+            self.declare(chosen.declaration)
+
+    def declare(self, directive: str) -> None:
+        editor = self.editor
+        cursor_row, column = editor.cursor_location
+        row = place_for(directive, editor.text)
+        editor.insert(f"{directive}\n", (row, 0))
+        editor.move_cursor((cursor_row + (row <= cursor_row), column))

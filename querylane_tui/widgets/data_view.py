@@ -1,6 +1,6 @@
 """The Data tab, and the open result that Columns and Chart read too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar
 
 from rich.text import Text
@@ -51,6 +51,8 @@ class DataView(Vertical):
         self.columns: list[tuple[str, str]] = []
         self.selection_in_words = ""
         """Which rows the filters leave, if there are any."""
+        self._identity: object = None
+        self._marked: Collection[str] = ()
         self._above = Line()
         self._below = Line()
         self._background = Background(self)
@@ -64,21 +66,33 @@ class DataView(Vertical):
     def position(self) -> str:
         if not self.loaded:
             return ""
+        position = counted(self.grid.rows, "row")
         if self.grid.row:
-            return f"row {self.grid.row + 1:,} of {self.grid.rows:,}"
-        return counted(self.grid.rows, "row")
+            position = f"row {self.grid.row + 1:,} of {self.grid.rows:,}"
+        if self.grid.hidden:
+            position += f" · {len(self.grid.hidden)} hidden"
+        return position
 
-    def show(self, source: DataSource | None, caution: Text) -> None:
+    def show(
+        self, source: DataSource | None, caution: Text, *, identity: object = None, marked: Collection[str] = ()
+    ) -> None:
+        """A new source with the same `identity` has more of the same rows, so the view of them stays as it is."""
         self._above.show(caution)
         if source == self.source:
             return
+        continues = identity is not None and identity == self._identity and self.loaded
         self.source = source
+        self._identity = identity
+        self._marked = marked
+        self._drop_work()
+        self._background.always(self._close)
+        if continues:
+            self._load(self.asked, row=self.grid.row)
+            return
         self.arrangement = Arrangement()
         self.loaded = False
         self.selection_in_words = ""
-        self._drop_work()
-        self._background.always(self._close)
-        self.grid.reset((), (), 0, ())
+        self.grid.reset((), (), (), 0, ())
         self._below.show(None)
         if source:
             self._load(Arrangement())
@@ -102,7 +116,7 @@ class DataView(Vertical):
         self._background.always(self._close)
         self._background.close(wait=2)
 
-    def _load(self, arrangement: Arrangement) -> None:
+    def _load(self, arrangement: Arrangement, row: int = 0) -> None:
         self.asked = arrangement
         shown = self.arrangement
 
@@ -117,11 +131,16 @@ class DataView(Vertical):
             return _FirstPage(columns, browser.numeric, browser.rows, browser.total, page)
 
         def then(found: _FirstPage) -> None:
+            keeps_layout = self.loaded and self.columns == found.columns
             self.columns = found.columns
+            self.grid.marked = {position for position, (name, _) in enumerate(self.columns) if name in self._marked}
             names = [name for name, _ in self.columns]
             if arrangement.sort is not None:
                 names[arrangement.sort] += " ▼" if arrangement.descending else " ▲"
-            self.grid.reset(names, found.numeric, found.rows, found.page, keep_column=self.loaded)
+            types = [type for _, type in self.columns]
+            self.grid.reset(names, types, found.numeric, found.rows, found.page, keeps_layout=keeps_layout)
+            if row:
+                self.grid.go_to(row, self.grid.column)
             self.arrangement = arrangement
             self.loaded = True
             self._is_waiting = False

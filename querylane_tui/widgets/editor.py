@@ -1,6 +1,6 @@
 """The text area for SQL and TOML."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -12,6 +12,7 @@ from textual.geometry import Offset
 from textual.strip import Strip
 
 from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.core.wording import inert
 from querylane_tui.widgets.highlighting import Spans, spans_of
 from querylane_tui.widgets.textual_internals import SelfColouringTextArea
@@ -29,7 +30,7 @@ class Editor(SelfColouringTextArea):
     is_toml = False
     dialect = DUCKDB
     _spans: Spans | None = None
-    _marked: Collection[int] = ()
+    _marked: Mapping[int, range] = {}
 
     def __init__(self, intercept: Callable[[events.Key], bool]) -> None:
         """`intercept` sees each key first, and returns whether it took the key."""
@@ -39,11 +40,22 @@ class Editor(SelfColouringTextArea):
 
     @property
     def offset_of_cursor(self) -> int:
-        row, column = self.cursor_location
+        return self._offset_of(self.cursor_location)
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(*sorted(map(self._offset_of, self.selection)))
+
+    def location_of(self, offset: int) -> tuple[int, int]:
+        before = self.text[:offset]
+        return before.count("\n"), len(before.rpartition("\n")[2])
+
+    def _offset_of(self, location: tuple[int, int]) -> int:
+        row, column = location
         return sum(len(line) + 1 for line in self.document.lines[:row]) + column
 
-    def mark(self, lines: Collection[int]) -> None:
-        """Marks the lines, counted from 1, that have a problem."""
+    def mark(self, lines: Mapping[int, range]) -> None:
+        """Marks the lines, counted from 1, that have a problem, and underlines these columns of each."""
         if lines != self._marked:
             self._marked = lines
             self.forget_drawn_lines()
@@ -86,7 +98,8 @@ class Editor(SelfColouringTextArea):
         for start, end, style in self._spans.get(line_index, ()):
             line.stylize(style, start, end)
         if line_index + 1 in self._marked:
-            line.stylize("underline")
+            columns = self._marked[line_index + 1]
+            line.stylize("underline red", columns.start, columns.stop)
         return line
 
     def render_line(self, y: int) -> Strip:

@@ -23,6 +23,7 @@ class FormField:
     """Returns suggestions for the word that is being typed."""
     many: bool = False
     """Whether it is a list, with commas."""
+    is_path: bool = False
     hidden_text: bool = False
     read: Callable[[str], Any] = field(default=str)
     """Turns the field's text, which is never empty here, into its value. Raises ValueError."""

@@ -15,6 +15,7 @@ from querylane_tui.widgets.textual_internals import InertInput
 from querylane_tui.widgets.theme import fitted, status, text
 
 _OPTIONS_SHOWN = 7
+_EMPTY = "┄" * 12
 
 
 class TextInput(InertInput):
@@ -75,12 +76,17 @@ class FormRow(Vertical):
     FormRow > Horizontal { height: 1; }
     FormRow .label { width: auto; }
     FormRow > Options { display: none; }
+    FormRow TextInput:blur { background: transparent; }
+    FormRow TextInput > .input--placeholder { color: $faint; }
     """
 
     class Changed(Message):
         pass
 
     class Submitted(Message):
+        pass
+
+    class Redrawn(Message):
         pass
 
     def __init__(self, field: FormField, label_width: int) -> None:
@@ -91,7 +97,7 @@ class FormRow(Vertical):
         if field.choices:
             self.control = Choice(field)
         else:
-            self.control = TextInput(field.text, password=field.hidden_text)
+            self.control = TextInput(field.text, password=field.hidden_text, placeholder=_EMPTY)
         self._label = Line(fitted(text(field.label), label_width), classes="label")
         self._label_width = label_width
         self._note = Line()
@@ -107,6 +113,11 @@ class FormRow(Vertical):
     @property
     def text(self) -> str:
         return self.control.value
+
+    @property
+    def would_pick(self) -> bool:
+        """Whether Enter takes a suggestion, and doesn't save."""
+        return isinstance(self.control, TextInput) and self._options.display and self._options.value is not None
 
     def fill(self, value: str) -> None:
         self.control.value = value
@@ -153,6 +164,7 @@ class FormRow(Vertical):
         self._options.show(entries, values.index(kept) if kept in values else None)
         self._options.display = bool(entries)
         self._options.styles.height = min(len(entries), _OPTIONS_SHOWN)
+        self.post_message(self.Redrawn())
 
     def on_descendant_focus(self) -> None:
         self.redraw()
@@ -176,6 +188,7 @@ class FormRow(Vertical):
         event.stop()
         if isinstance(self.control, Choice):
             self.fill(event.value)
+        self.post_message(self.Redrawn())
 
     def on_listing_chosen(self, event: Listing.Chosen) -> None:
         event.stop()
@@ -215,7 +228,9 @@ class FormRow(Vertical):
             return True
         if key == "tab" and options.display:
             word = self._word.lower()
-            if options.cursor is None and word and options.entries[0].value.lower().startswith(word):
+            is_the_only_path = self.field.is_path and len(options.entries) == 1
+            is_meant = is_the_only_path or (word and options.entries[0].value.lower().startswith(word))
+            if options.cursor is None and is_meant:
                 options.cursor = 0
             return self._take_option()
         return False
@@ -247,12 +262,12 @@ class FormRow(Vertical):
             word = ""
         matching = [each for each in known if word in each.lower() and each not in taken]
         return [
-            Entry(text(each), each)
+            Entry(text(("↳ ", "dim"), (each, "dim italic")), each)
             for each in sorted(matching, key=lambda each: not each.lower().startswith(word))[:200]
         ]
 
     def _take_option(self) -> bool:
-        if self._options.value is None or not self._options.display or isinstance(self.control, Choice):
+        if not self.would_pick:
             return False
         value = self._options.value
         self._options.cursor = None

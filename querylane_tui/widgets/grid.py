@@ -1,6 +1,7 @@
 """A table of any size. It asks for the pages in view and keeps the recent ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, islice
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -22,6 +23,8 @@ _PAGES_KEPT = 40
 _WIDEST_COLUMN = 40
 _NARROWEST_PART = 7
 _GAP = 2
+_HEADER_LINES = 2
+_WIDEST_TYPE = 13
 _NULL = "∅ null"
 
 
@@ -52,12 +55,22 @@ class Grid(ScrollView, can_focus=True):
     class Chosen(Message):
         pass
 
+    class HeaderClicked(Message):
+        pass
+
     def __init__(self, fetch: Callable[[range, range, Callable[[Page], None]], None]) -> None:
         super().__init__()
         self.rows = 0
         self.row = 0
         self.column = 0
         self.names: Sequence[str] = ()
+        self.marked: Collection[int] = ()
+        """The columns whose cells stand out, as the offending ones."""
+        self.hidden: set[int] = set()
+        self._pinned: list[int] = []
+        self._order: list[int] = []
+        """The columns that aren't hidden, from left to right. `_leftmost` is a position in it."""
+        self._types: Sequence[str] = ()
         self._fetch = fetch
         self._numeric: Sequence[bool] = ()
         self._pages: dict[tuple[int, int], Page | None] = {}
@@ -65,20 +78,64 @@ class Grid(ScrollView, can_focus=True):
         self._leftmost = 0
 
     def reset(
-        self, names: Sequence[str], numeric: Sequence[bool], rows: int, first_page: Page, *, keep_column: bool = False
+        self,
+        names: Sequence[str],
+        types: Sequence[str],
+        numeric: Sequence[bool],
+        rows: int,
+        first_page: Page,
+        *,
+        keeps_layout: bool = False,
     ) -> None:
         self.names = names
+        self._types = [short_type(type) for type in types]
         self._numeric = numeric
         self.rows = rows
         self._pages = {}
-        self._widths = [min(max(cell_len(name), 1), _WIDEST_COLUMN) for name in names]
+        self._widths = [
+            min(max(cell_len(name), min(cell_len(type), _WIDEST_TYPE), 1), _WIDEST_COLUMN)
+            for name, type in zip(names, self._types, strict=True)
+        ]
         self.row = 0
-        if not keep_column:
+        if not keeps_layout:
+            self.hidden = set()
+            self._pinned = []
             self._leftmost = 0
-            self.column = 0
-        self.virtual_size = Size(0, rows + 1)
+            self.column = min(self.marked, default=0) if names else 0
+        self._arrange_columns()
+        self.virtual_size = Size(0, rows + _HEADER_LINES)
         self._arrived((0, 0), first_page)
         self.scroll_to(y=0, animate=False, immediate=True)
+
+    def hide_column(self) -> bool:
+        """Hides the cursor's column, unless it is the last one left. Returns whether it did."""
+        if len(self._order) < 2:
+            return False
+        position = self._order.index(self.column)
+        self.hidden.add(self.column)
+        self._pinned = [column for column in self._pinned if column != self.column]
+        self._arrange_columns()
+        self.go_to(self.row, self._order[min(position, len(self._order) - 1)])
+        return True
+
+    def show_all_columns(self) -> None:
+        self.hidden = set()
+        self._arrange_columns()
+        self.go_to(self.row, self.column)
+
+    def switch_pin(self) -> None:
+        """A pinned column stays at the left edge while the others scroll."""
+        if self.column in self._pinned:
+            self._pinned.remove(self.column)
+        elif self.names:
+            self._pinned.append(self.column)
+        self._arrange_columns()
+        self.go_to(self.row, self.column)
+
+    def _arrange_columns(self) -> None:
+        apart = {*self.hidden, *self._pinned}
+        self._order = [*self._pinned, *(column for column in range(len(self.names)) if column not in apart)]
+        self._leftmost = max(min(self._leftmost, len(self._order) - 1), len(self._pinned))
 
     def forget_requests(self) -> None:
         self._pages = {key: page for key, page in self._pages.items() if page is not None}
@@ -86,17 +143,22 @@ class Grid(ScrollView, can_focus=True):
     def go_to(self, row: int, column: int) -> None:
         self.row = max(0, min(row, self.rows - 1))
         self.column = max(0, min(column, len(self.names) - 1))
-        top = max(min(self.scroll_offset.y, self.row), self.row - max(self.size.height - 2, 0))
+        if self.column in self.hidden:
+            self.hidden.remove(self.column)
+            self._arrange_columns()
+        top = max(min(self.scroll_offset.y, self.row), self.row - max(self.size.height - _HEADER_LINES - 1, 0))
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         self._reveal_column()
         # Without a sender of its own, the message would stop at a parent that called this method.
         self.post_message(self.Moved().set_sender(self))
 
     def action_move(self, down: int, right: int) -> None:
-        self.go_to(self.row + down, self.column + right)
+        if self._order:
+            position = max(0, min(self._order.index(self.column) + right, len(self._order) - 1))
+            self.go_to(self.row + down, self._order[position])
 
     def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(self.size.height - 2, 1), 0)
+        self.action_move(direction * max(self.size.height - _HEADER_LINES - 1, 1), 0)
 
     def action_choose(self) -> None:
         if self.rows:
@@ -106,24 +168,26 @@ class Grid(ScrollView, can_focus=True):
         offset = event.get_content_offset(self)
         if not offset or not self.names:
             return
-        row = self.row
-        is_on_the_header = offset.y == 0
-        if not is_on_the_header:
-            row = self.scroll_offset.y + offset.y - 1
-        self.go_to(row, self._column_at(offset.x))
+        if offset.y < _HEADER_LINES:
+            self.go_to(self.row, self._column_at(offset.x))
+            self.post_message(self.HeaderClicked())
+            return
+        self.go_to(self.scroll_offset.y + offset.y - _HEADER_LINES, self._column_at(offset.x))
         if event.chain > 1:
             self.action_choose()
 
     def render_line(self, y: int) -> Strip:
-        row = self.scroll_offset.y + y - 1
+        row = self.scroll_offset.y + y - _HEADER_LINES
         width = self.scrollable_content_region.width
         style = self.rich_style
-        if not self.names or (y and row >= self.rows):
+        if not self.names or (y >= _HEADER_LINES and row >= self.rows):
             return Strip.blank(width, style)
         if y == 0:
-            line = self._header_line(width)
+            line = self._names_line(width)
+        elif y == 1:
+            line = self._line(" " * self._gutter, width, lambda column: text((self._types[column], "dim cyan")))
         else:
-            line = self._row_line(row, width)
+            line = self._line(f"{row + 1:>{self._gutter - 1}} ", width, lambda column: self._cell(row, column), row)
             if row == self.row:
                 style = self.get_component_rich_style("grid--row")
         line.rstrip_end(width)
@@ -137,53 +201,58 @@ class Grid(ScrollView, can_focus=True):
     def _gutter(self) -> int:
         return len(str(self.rows)) + 1
 
-    def _columns_in_view(self, width: int) -> range:
+    def _columns_in_view(self, width: int) -> list[int]:
         """Returns the columns to draw. The last may be cut short, unless too little of it would be left."""
         room = width - self._gutter
-        for column in range(self._leftmost, len(self.names)):
-            needed = min(self._widths[column] + 1, _NARROWEST_PART)
-            if room < needed and column > self._leftmost:
-                return range(self._leftmost, column)
+        columns: list[int] = []
+        for column in chain(self._pinned, islice(self._order, self._leftmost, None)):
+            if room < min(self._widths[column] + 1, _NARROWEST_PART) and columns:
+                break
+            columns.append(column)
             room -= self._widths[column] + _GAP
-        return range(self._leftmost, len(self.names))
+        return columns
 
-    def _header_line(self, width: int) -> Text:
-        more_on_the_left = "‹" if self._leftmost else ""
-        line = text((more_on_the_left.ljust(self._gutter), "dim"))
-        columns = self._columns_in_view(width)
-        for column in columns:
-            name = text((self.names[column], "bold"))
-            line = text(line, " ", fitted(name, self._widths[column], right=self._numeric[column]), " ")
-        if columns.stop < len(self.names):
+    def _names_line(self, width: int) -> Text:
+        more_on_the_left = "‹" if self._leftmost > len(self._pinned) else ""
+        line = self._line(
+            more_on_the_left.ljust(self._gutter), width, lambda column: text((self.names[column], "bold"))
+        )
+        if self._columns_in_view(width)[-1] != self._order[-1]:
             line = text(fitted(line[:-1], width - 1), ("›", "dim"))
         return line
 
-    def _row_line(self, row: int, width: int) -> Text:
-        line = text((f"{row + 1:>{self._gutter - 1}} ", "dim"))
+    def _line(self, gutter: str, width: int, content: Callable[[int], Text], row: int | None = None) -> Text:
+        line = text((gutter, "dim"))
         for column in self._columns_in_view(width):
-            cell = fitted(self._cell(row, column), self._widths[column], right=self._numeric[column])
+            cell = fitted(content(column), self._widths[column], right=self._numeric[column])
             if (row, column) == (self.row, self.column) and self.has_focus:
                 cell = Text(cell.plain, self.get_component_rich_style("grid--cursor"))
-            line = text(line, " ", cell, " ")
+            elif column in self.marked and row is not None:
+                cell.stylize("bold red")
+            edge = "│" if self._pinned[-1:] == [column] else " "
+            line = text(line, " ", cell, (edge, "dim"))
         return line
 
     def _column_at(self, x: int) -> int:
         right_edge = self._gutter
-        for column in range(self._leftmost, len(self.names)):
+        columns = self._columns_in_view(self.scrollable_content_region.width)
+        for column in columns:
             right_edge += self._widths[column] + _GAP
             if x < right_edge:
                 return column
-        return len(self.names) - 1
+        return columns[-1]
 
     def _reveal_column(self) -> None:
-        room = self.scrollable_content_region.width - self._gutter
-        leftmost = self.column
-        while (
-            leftmost > self._leftmost
-            and sum(width + _GAP for width in self._widths[leftmost - 1 : self.column + 1]) <= room
-        ):
-            leftmost -= 1
-        self._leftmost = leftmost
+        def span(columns: Sequence[int]) -> int:
+            return sum(self._widths[column] + _GAP for column in columns)
+
+        if self._order and self.column not in self._pinned:
+            room = self.scrollable_content_region.width - self._gutter - span(self._pinned)
+            position = self._order.index(self.column)
+            leftmost = position
+            while leftmost > self._leftmost and span(self._order[leftmost - 1 : position + 1]) <= room:
+                leftmost -= 1
+            self._leftmost = leftmost
         self.refresh()
 
     def _cell(self, row: int, column: int) -> Text:
@@ -198,10 +267,7 @@ class Grid(ScrollView, can_focus=True):
         page = self._pages[key]
         if not page:
             return text(("…", "dim"))
-        value = page[row % PAGE_ROWS][column % PAGE_COLUMNS]
-        if value is None:
-            return text((_NULL, "dim italic"))
-        return text(value)
+        return cell_text(page[row % PAGE_ROWS][column % PAGE_COLUMNS])
 
     def _arrived(self, key: tuple[int, int], page: Page) -> None:
         self._pages[key] = page
@@ -211,6 +277,16 @@ class Grid(ScrollView, can_focus=True):
             widest = max(map(_width_of, values))
             self._widths[column] = max(self._widths[column], min(widest, _WIDEST_COLUMN))
         self._reveal_column()
+
+
+def cell_text(value: str | None) -> Text:
+    if value is None:
+        return text((_NULL, "dim italic"))
+    return text(value)
+
+
+def short_type(name: str) -> str:
+    return name.lower().replace(" with time zone", "tz")
 
 
 def _width_of(value: str | None) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from querylane_tui.core.editing.completion import KEYWORDS
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVE
+from querylane_tui.core.sql.keywords import KEYWORDS
 from querylane_tui.widgets.theme import text
 
 Spans = dict[int, list[tuple[int, int, str]]]

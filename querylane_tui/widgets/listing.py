@@ -16,6 +16,7 @@ from textual.strip import Strip
 from querylane_tui.widgets.theme import fitted
 
 MOST_LINES_OF_AN_ENTRY = 8
+_NEAREST_RIGHT_EDGE = 28
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Listing(ScrollView, can_focus=True):
         self.cursor: int | None = None
         self._lines: list[tuple[int, Text]] = []
         self._subject: object = None
+        self._widest_pair = 0
 
     @property
     def current(self) -> Entry | None:
@@ -129,7 +131,7 @@ class Listing(ScrollView, can_focus=True):
         if not entry.selectable:
             return
         self.move_to(index)
-        on_the_right = entry.right is not None and offset.x >= self._width - entry.right.cell_len
+        on_the_right = entry.right is not None and offset.x >= self._right_edge - entry.right.cell_len
         if event.chain > 1 or on_the_right or self.has_class("driven"):
             self.post_message(self.Chosen(self, self.value, on_the_right))
 
@@ -146,7 +148,7 @@ class Listing(ScrollView, can_focus=True):
         right = self.entries[index].right
         if right and (number == 0 or self._lines[number - 1][0] != index):
             right = fitted(right, min(right.cell_len, width * 2 // 3))
-            line = fitted(line, width - right.cell_len - 1) + " " + right
+            line = fitted(line, self._right_edge - right.cell_len - 1) + " " + right
         line = fitted(line, width)
         if index == self.cursor:
             cursor = self.get_component_rich_style("listing--cursor")
@@ -161,8 +163,21 @@ class Listing(ScrollView, can_focus=True):
     def _width(self) -> int:
         return self.scrollable_content_region.width
 
+    @property
+    def _right_edge(self) -> int:
+        """Where the right-hand parts end. In a wide pane they stay near their entries."""
+        return min(self._width, max(self._widest_pair, _NEAREST_RIGHT_EDGE))
+
     def _lay_out(self) -> None:
         self._lines = []
+        self._widest_pair = max(
+            (
+                sum(part.cell_len for part in (each.lead, each.text, each.right) if part) + 3
+                for each in self.entries
+                if each.right
+            ),
+            default=0,
+        )
         for index, entry in enumerate(self.entries):
             if entry.lead is None:
                 self._lines.append((index, entry.text))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.wording import counted, duration
-from querylane_tui.store.records import NodeReport, Row, to_json
+from querylane_tui.store.records import NodeReport, Row
 from querylane_tui.widgets.listing import Entry
-from querylane_tui.widgets.theme import Part, status, text
+from querylane_tui.widgets.small_table import sample_lines
+from querylane_tui.widgets.theme import STYLES, Part, status, text
 
 RANKS = {"error": 2, "warning": 1}
 
@@ -34,24 +35,27 @@ def problem_entries(problems: Sequence[Problem]) -> Iterator[Entry]:
         yield line_entry(LogLine("error", str(problem), line=problem.line, file=problem.file))
 
 
-def report_entries(node: str, run: int, report: NodeReport, *, samples: int = 2) -> Iterator[Entry]:
+def report_entries(node: str | None, run: int, report: NodeReport, *, samples: int = 2) -> Iterator[Entry]:
     """Yields a report's lines. What went wrong comes first, since a small pane shows only the first lines."""
 
     def line(level: str, words: str, table: str | None = None, at: int | None = None) -> LogLine:
         return LogLine(level, words, node, run, table, at)
 
-    def with_samples(found: LogLine, rows: Sequence[Row]) -> Iterator[Entry]:
+    def with_samples(found: LogLine, rows: Sequence[Row], columns: Sequence[str]) -> Iterator[Entry]:
         yield line_entry(found)
-        for row in rows[:samples]:
-            yield Entry(text(" " * 8, (to_json(row).decode(), "dim")), found, selectable=False)
+        for row in sample_lines(rows[:samples], columns, f"bold {STYLES[found.level]}"):
+            yield Entry(text(" " * 8, row), found, selectable=False)
 
-    gates = [(line(test.level, test.summary, test.evidence, test.line), test.samples) for test in report.tests]
-    gates += [(line(check.level, check.summary, check.evidence), check.samples) for check in report.checks]
-    if report.error is not None and report.error not in [found.words for found, _ in gates]:
+    gates: list[tuple[LogLine, Sequence[Row], Sequence[str]]] = []
+    gates += [(line(test.level, test.summary, test.evidence, test.line), test.samples, ()) for test in report.tests]
+    gates += [
+        (line(check.level, check.summary, check.evidence), check.samples, check.columns) for check in report.checks
+    ]
+    if report.error is not None and report.error not in [found.words for found, _, _ in gates]:
         yield line_entry(line("error", report.error, at=report.error_line))
-    for found, rows in sorted(gates, key=lambda gate: -RANKS.get(gate[0].level, 0)):
+    for found, rows, columns in sorted(gates, key=lambda gate: -RANKS.get(gate[0].level, 0)):
         if found.level != "passed":
-            yield from with_samples(found, rows)
+            yield from with_samples(found, rows, columns)
     for message, at in zip(report.messages, report.message_lines, strict=True):
         if (message.level, message.message) != ("error", report.error):
             yield line_entry(line(message.level, message.message, at=at))
@@ -62,7 +66,7 @@ def report_entries(node: str, run: int, report: NodeReport, *, samples: int = 2)
         if output.is_new_rows and report.kept is not None:
             facts[-1] = report.kept.summary
         yield line_entry(line("output", " · ".join(facts), name))
-    yield from (line_entry(found) for found, _ in gates if found.level == "passed")
+    yield from (line_entry(found) for found, _, _ in gates if found.level == "passed")
     yield from (line_entry(line("note", note)) for note in report.notes)
 
 

@@ -1,17 +1,20 @@
 """The tree of jobs, nodes and templates."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
+from textual.message import Message
 
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
-from querylane_tui.store.records import NodeReport
+from querylane_tui.store.records import Column, NodeReport
+from querylane_tui.widgets.grid import short_type
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.theme import Part, status, text
 
@@ -20,7 +23,7 @@ SYMBOLS = STATUS_SYMBOLS | {"valid": "✓", "stale": "↻", "none": "○", "erro
 
 
 class Item(NamedTuple):
-    kind: Literal["job", "node", "template", "connection", "group", "project"]
+    kind: Literal["job", "node", "template", "connection", "group", "project", "console"]
     job: str | None = None
     name: str | None = None
 
@@ -32,6 +35,19 @@ class Item(NamedTuple):
 TEMPLATES = Item("group", name="Templates")
 CONNECTIONS = Item("group", name="Connections")
 PROJECT = Item("project")
+CONSOLE = Item("console")
+
+
+class Detail(NamedTuple):
+    """A line below an opened node or connection: an output or a table, or one of its columns."""
+
+    owner: Item
+    table: tuple[str, ...]
+    column: str | None = None
+
+
+def item_of(value: Item | Detail) -> Item:
+    return value.owner if isinstance(value, Detail) else value
 
 
 def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tuple[Part, Text]:
@@ -79,8 +95,8 @@ def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
     if meaning in ("none", "pending"):
         return badge
     word = meaning
-    if meaning == "failed" and state.published:
-        word = "stale"
+    if meaning == "failed" and report and report.stopped:
+        word = "stopped"
     if badge:
         return text(badge, " ", status(word))
     return text(status(word))
@@ -107,8 +123,15 @@ def _job_remark(view: JobView, snapshot: Snapshot) -> Text | None:
 class NodeTree(Listing):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("left,h", "fold(True)"), Binding("right,l", "fold(False)")]
 
+    @dataclass
+    class Opened(Message):
+        value: Item | Detail
+
     def __init__(self) -> None:
         super().__init__(id="nodes")
+        self.opened: set[Item | Detail] = set()
+        """The nodes, connections and tables whose insides are shown."""
+        self.schemas: Mapping[str, Mapping[tuple[str, ...], Sequence[Column]]] = {}
         self.folded: set[Item] = set()
         self.filter = ""
         self.is_ahead = False
@@ -122,29 +145,37 @@ class NodeTree(Listing):
         if selected.parent != selected:
             self.folded.discard(selected.parent)
         entries = list(self._entries(snapshot, live, unsaved))
-        self.show(
-            entries, next((index for index, entry in enumerate(entries) if entry.value == selected), self.cursor or 0)
-        )
+        places = {entry.value: index for index, entry in enumerate(entries)}
+        stays = self.value in places and item_of(self.value) == selected
+        self.show(entries, places.get(self.value if stays else selected, self.cursor or 0))
 
     def move_to(self, index: int) -> None:
         self.is_ahead |= index != self.cursor
         super().move_to(index)
 
     def action_fold(self, folded: bool) -> None:
-        if self._source and self.value:
-            parent = self.value.parent
-            if parent == self.value:
-                if folded:
-                    self.folded.add(parent)
-                else:
-                    self.folded.discard(parent)
-                self.draw(*self._source, parent)
-            elif folded:
-                self.move_to(next(index for index, entry in enumerate(self.entries) if entry.value == parent))
+        """Folds or opens what is under the cursor. Where there is nothing to fold, it goes to the line above it."""
+        value = self.value
+        if not (self._source and value):
+            return
+        above = _above(value)
+        if above == value:
+            (self.folded.add if folded else self.folded.discard)(value)
+        elif not folded:
+            if isinstance(value, Item) or (value.column is None and value.owner.kind == "connection"):
+                self.opened.add(value)
+                self.post_message(self.Opened(value))
+        elif value in self.opened:
+            self.opened.remove(value)
+        else:
+            places = {entry.value: index for index, entry in enumerate(self.entries)}
+            self.move_to(places.get(above, places[item_of(above)]))
+            return
+        self.draw(*self._source, item_of(value))
 
     def on_resize(self) -> None:
         if self._source and self.value:
-            self.draw(*self._source, self.value)
+            self.draw(*self._source, item_of(self.value))
 
     def _entries(
         self, snapshot: Snapshot, live: Mapping[str, Mapping[str, NodeReport]], unsaved: Collection[str]
@@ -179,6 +210,7 @@ class NodeTree(Listing):
                         Item("node", name, node.name),
                         right,
                     )
+                    yield from self._outputs(Item("node", name, node.name), view.states[node.name])
         if snapshot.templates:
             yield heading(TEMPLATES, "Templates")
         for name in snapshot.templates:
@@ -197,6 +229,51 @@ class NodeTree(Listing):
                 else:
                     mark = connection.type.name, "dim"
                 yield Entry(text("   ", name), Item("connection", name=name), text(mark))
+                yield from self._tables(Item("connection", name=name), self.schemas.get(name))
+        yield Entry(text("› ", ("Console", "bold")), CONSOLE)
         yield Entry(
             text("≡ ", (named("Project", PROJECT_FILE), "bold")), PROJECT, invalid if snapshot.problems else None
         )
+
+    def _outputs(self, item: Item, state: NodeState) -> Iterator[Entry]:
+        if item not in self.opened:
+            return
+        execution = state.published or state.failure
+        outputs = execution.report.outputs if execution else {}
+        if not outputs:
+            yield _nothing("no columns yet")
+        for name, output in outputs.items():
+            if len(outputs) > 1:
+                yield Entry(text("    ", name), Detail(item, (name,)), text((compact(output.rows), "dim")))
+            yield from _columns(Detail(item, (name,)), output.columns)
+
+    def _tables(self, item: Item, tables: Mapping[tuple[str, ...], Sequence[Column]] | None) -> Iterator[Entry]:
+        if item not in self.opened:
+            return
+        if not tables:
+            yield _nothing("…" if tables is None else "no tables")
+        has_one_schema = len({path[0] for path in tables or ()}) == 1
+        for path, columns in (tables or {}).items():
+            table = Detail(item, path)
+            arrow = "▾" if table in self.opened else "▸"
+            yield Entry(text(f"   {arrow} ", path[-1] if has_one_schema else ".".join(path)), table)
+            if table in self.opened:
+                yield from _columns(table, columns)
+
+
+def _above(value: Item | Detail) -> Item | Detail:
+    if isinstance(value, Item):
+        return value.parent
+    if value.column is None:
+        return value.owner
+    return value._replace(column=None)
+
+
+def _columns(table: Detail, columns: Sequence[Column]) -> Iterator[Entry]:
+    for column in columns:
+        line = text("     ", column.name, " ", (short_type(column.type), "cyan"))
+        yield Entry(line, table._replace(column=column.name))
+
+
+def _nothing(words: str) -> Entry:
+    return Entry(text(("     " + words, "dim")), selectable=False)

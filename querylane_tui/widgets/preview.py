@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from querylane_tui.widgets.grid import cell_text
+from querylane_tui.widgets.small_table import table_lines
 from querylane_tui.widgets.theme import fitted, text
 
 if TYPE_CHECKING:
@@ -21,11 +23,7 @@ def preview_text(preview: "Preview", width: int, redact: Callable[[str], str]) -
         [text((column.name, "bold")) for column in columns],
         [text((column.type.lower(), "cyan")) for column in columns],
     ]
-    lines += [
-        [text(("∅ null", "dim") if cell is None else cell) for cell in row[: len(columns)]]
-        for row in preview.rows[:_ROWS]
-    ]
-    widths = [min(max(cell.cell_len for cell in cells), _WIDEST) for cells in zip(*lines, strict=True)]
-    table = [Text("  ").join(map(fitted, line, widths)) for line in lines]
+    lines += [[cell_text(cell) for cell in row[: len(columns)]] for row in preview.rows[:_ROWS]]
+    table = table_lines(lines[0], lines[1:], _WIDEST)
     notes = [text((redact(note), "dim")) for note in preview.notes[-_NOTES:]]
     return Text("\n").join(fitted(line, width) for line in table + notes)

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from querylane_tui.screens.features.editor import CodeEditor
+from querylane_tui.screens.features.code.feature import CodeEditor
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ def test_from_an_empty_folder_to_a_guarded_job_by_keyboard_at_80x24(tmux, tmp_pa
     (folder / "sales.csv").write_text("id,city,amount\n1,Oslo,10.50\n2,Lyon,\n3,Oslo,7\n")
     tmux.start(folder)
     tmux.sees("New project here")
-    tmux.press("Enter", "a", "Enter", "=sal", "Tab")
+    tmux.press("Down", "Enter", "a", "Enter", "Tab")
     tmux.sees("decimal(18,2)")
     tmux.press("Enter", "r")
     tmux.sees("#1 success", "Lyon")
@@ -60,3 +60,53 @@ def test_from_an_empty_folder_to_a_guarded_job_by_keyboard_at_80x24(tmux, tmp_pa
     assert (folder / "out/priced.csv").read_text() == "id,city,amount\n1,Oslo,10.50\n3,Oslo,7.00\n"
     tmux.start(folder)
     tmux.sees("Warnings: 2", "✓ sales", "✓ priced", "✓ export", "✓ chart", "Oslo █")
+
+
+def test_from_two_files_through_the_console_to_the_failing_rows_of_a_check(tmux, tmp_path):
+    (tmp_path / "customers.csv").write_text("id,name,city\n1,Ann,Oslo\n2,Bo,Lyon\n")
+    (tmp_path / "orders.csv").write_text("id,customer_id,amount\n1,1,10.50\n2,2,-4\n3,1,7\n4,1,\n")
+    tmux.start(tmp_path)
+    tmux.sees("New project that reads customers.csv")
+    tmux.press("Enter", "Enter", "a", "Up", "Enter", "=ord", "Tab", "Enter", "R")
+    tmux.sees("#1 success")
+
+    tmux.press("=;", "=WITH priced AS (FROM ord", "Tab", "= WHERE am", "Tab", "= IS NOT NULL)", "C-j")
+    tmux.sees("CTE priced · 3 rows")
+    tmux.press("Enter", "=SELECT city, amount FROM pri", "Tab", "= p", "Enter", "=JOIN cus", "Tab", "= c ON c.")
+    tmux.sees("name", "varchar")
+    tmux.press("=id = p.cu", "Tab", "C-r")
+    tmux.sees("query · 3 rows", "Lyon")
+
+    tmux.press("Escape")
+    tmux.sees("e Preview")
+    tmux.press("3", "#")
+    tmux.sees("Values of city", "2 distinct values in all 3 rows", "66.7%")
+    tmux.press("q", "C-n", "=sales", "Enter")
+    tmux.sees("Added sales to main")
+    tmux.press("e")
+    tmux.sees("preview · 3 rows")
+    tmux.press("3", "W", "=amount < 0", "Enter")
+    tmux.sees("1 of 3 rows")
+    tmux.press("c", "Enter")
+    tmux.sees("Would fail now: 1 row")
+    tmux.press("Enter", "1", "r")
+    tmux.sees("#2 stopped", "Enter opens the failing rows")
+    tmux.press("Enter")
+    tmux.sees("All failing rows of Condition", "Lyon", "-4.00")
+    assert (tmp_path / "jobs/main/sales.sql").read_text().startswith("-- @input orders\n-- @input customers\n")
+
+
+def test_from_a_folder_with_a_file_to_the_failing_rows_of_a_unique_check_in_twelve_keys(tmux, tmp_path):
+    (tmp_path / "sales.csv").write_text("id,city\n1,Oslo\n2,Lyon\n2,Rome\n")
+    tmux.start(tmp_path)
+    steps = [
+        ("New project that reads sales.csv", ["Enter", "Enter", "r"]),
+        ("#1 success", ["c", "u", "Tab", "Down", "Enter"]),
+        ("Would fail now", ["Enter", "r"]),
+        ("#2 stopped", ["Enter"]),
+    ]
+    for wanted, keys in steps:
+        tmux.sees(wanted)
+        tmux.press(*keys)
+    tmux.sees("All failing rows of Unique (id)", "Rome")
+    assert sum(len(keys) for _, keys in steps) <= 12

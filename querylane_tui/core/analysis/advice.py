@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from querylane_tui.core.analysis.comparing import Difference
 from querylane_tui.core.analysis.snapshot import last_tables
 from querylane_tui.core.analysis.suggesting import FEWEST_ROWS, Suggestion
 from querylane_tui.core.analysis.trials import Trial
@@ -10,6 +11,7 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node
+from querylane_tui.core.queries.answer import NO_RUN
 from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.store.records import Execution
@@ -42,8 +44,8 @@ def suggestions(trial: Trial, node: Node, states: Mapping[str, NodeState], redac
 
 def comparison(
     trial: Trial, node: Node, published: Execution | None, other: Execution | None
-) -> Iterator[tuple[str, str]]:
-    """Yields the lines that compare each output with its published rows, as `Difference.lines` does.
+) -> Iterator[str | Difference]:
+    """Yields how each output differs from its published rows, with titles between.
 
     Raises BadRequest or NodeError.
     """
@@ -51,19 +53,20 @@ def comparison(
         raise BadRequest(f"{node.name} has no published rows to compare with.")
     if not (other and other.result and other.report.outputs) or other.run == published.run:
         raise BadRequest(f"There are no rejected or debug rows of {node.name} to compare.")
-    yield "title", f"Run {other.run} against the published run {published.run}"
+    subject = "The preview" if other.run == NO_RUN else f"Run {other.run}"
+    yield f"{subject} against the published run {published.run}"
     old = published.report.outputs
     new = other.report.outputs
     # One night's new rows have nothing to do with another's.
     names = [name for name in old | new if not (node.keep and name == node.new_output)]
     for name in names:
         if name not in new:
-            yield "title", f"{name} is only in run {published.run}"
+            yield f"{name} is only in run {published.run}"
         elif name not in old:
-            yield "title", f"{name} is only in run {other.run}"
+            yield f"{name} is only in {subject.lower()}"
         else:
             if len(names) > 1:
-                yield "title", name
+                yield name
             keys = (
                 check.fields
                 for check in node.checks
@@ -74,4 +77,4 @@ def comparison(
             key = next(keys, [])
             if node.keep and node.keep.mode == "upsert" and name == node.kept_output:
                 key = node.keep.key or key
-            yield from trial.compare(StoredTable.of(published, name), StoredTable.of(other, name), key).lines()
+            yield trial.compare(StoredTable.of(published, name), StoredTable.of(other, name), key)

@@ -15,40 +15,63 @@ EXAMPLES = 20
 
 @dataclass
 class RowSample:
-    """A number of rows, and the first few of them in words."""
+    """A number of rows, and the first few of them."""
 
     count: int = 0
-    examples: list[str] = field(default_factory=list)
+    examples: list[Cells] = field(default_factory=list)
+    before: list[Cells] = field(default_factory=list)
+    """For changed rows, what each example was."""
 
 
 @dataclass
 class Difference:
     columns: list[str]
+    """How the columns have changed, in words."""
     added: RowSample
     removed: RowSample
     changed: RowSample | None = None
     """The changed rows, or None if there is no key to tell them by."""
+    names: list[str] = field(default_factory=list)
+    """The columns of the examples."""
+    key: list[int] = field(default_factory=list)
+    """The positions of the key among them."""
 
-    def lines(self) -> Iterator[tuple[str, str]]:
-        """Yields each line with its role: heading, added, removed or changed."""
+    def parts(self) -> Iterator[tuple[str, "str | RowSample"]]:
+        """Yields each line and each sample with its role: heading, added, removed or changed."""
         if self.columns:
             yield "heading", "Columns changed, so rows are compared by the others"
         else:
             yield "heading", "The columns are the same"
         yield from (("changed", f"  {change}") for change in self.columns)
-        for what, sign, rows in (
-            ("added", "+", self.added),
-            ("removed", "-", self.removed),
-            ("changed", "~", self.changed),
-        ):
+        for what, rows in (("added", self.added), ("removed", self.removed), ("changed", self.changed)):
             if rows:
                 more = ""
                 if rows.count > len(rows.examples):
                     more = f", of which the first {len(rows.examples)}"
                 yield "heading", f"{counted(rows.count, 'row')} {what}{more}"
-                yield from ((what, f"  {sign} {example}") for example in rows.examples)
+                yield what, rows
         if self.changed is None and self.added.count and self.removed.count:
             yield "heading", "With a Unique check for a key, changed rows would be told from these"
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Yields the parts, with each example in words."""
+        for role, part in self.parts():
+            if isinstance(part, str):
+                yield role, part
+            elif role == "changed":
+                yield from (
+                    (role, f"  ~ {self._change(*pair)}") for pair in zip(part.before, part.examples, strict=True)
+                )
+            else:
+                sign = "+" if role == "added" else "-"
+                yield from ((role, f"  {sign} {self._shown(row, range(len(row)))}") for row in part.examples)
+
+    def _change(self, then: Cells, now: Cells) -> str:
+        moved = (f"{self._shown(then, [n])} → {to_json(now[n]).decode()}" for n in range(len(now)) if then[n] != now[n])
+        return ", ".join([self._shown(now, self.key), *moved])
+
+    def _shown(self, cells: Cells, among: Sequence[int]) -> str:
+        return ", ".join(f"{self.names[n]}: {to_json(cells[n]).decode()}" for n in among)
 
 
 def difference(old: Rows, new: Rows, key: Sequence[str]) -> Difference:
@@ -66,21 +89,17 @@ def difference(old: Rows, new: Rows, key: Sequence[str]) -> Difference:
         )
         return f"SELECT {', '.join(f'{text} AS c{n}' for n, text in enumerate(comparable))} FROM {rows.source}"
 
-    def shown(cells: Sequence[str | None], among: Sequence[int] = range(len(names))) -> str:
-        return ", ".join(f"{names[n]}: {to_json(cells[n]).decode()}" for n in among)
-
     def found(select: str, width: int = len(names)) -> tuple[int, list[Cells]]:
         order = ", ".join(f"{n + 1} NULLS LAST" for n in range(width))
         return new.ask(f"SELECT count(*) FROM ({select})")[0][0], new.ask(f"{select} ORDER BY {order} LIMIT {EXAMPLES}")
 
     def listed(select: str) -> RowSample:
-        count, examples = found(select)
-        return RowSample(count, [shown(row) for row in examples])
+        return RowSample(*found(select))
 
     came, went = (new.stage(f"{texts(one)} EXCEPT ALL {texts(other)}") for one, other in ((new, old), (old, new)))
     positions = [position for position in (position_of(name, names) for name in key) if position is not None]
     if not key or len(positions) < len(key):
-        return Difference(changes, listed(f"SELECT * FROM {came}"), listed(f"SELECT * FROM {went}"))
+        return Difference(changes, listed(f"SELECT * FROM {came}"), listed(f"SELECT * FROM {went}"), names=names)
     keys = ", ".join(f"c{n}" for n in positions)
     once = f"GROUP BY {keys} HAVING count(*) = 1"
     paired = new.stage(f"SELECT {keys} FROM {came} {once} INTERSECT SELECT {keys} FROM {went} {once}")
@@ -92,12 +111,7 @@ def difference(old: Rows, new: Rows, key: Sequence[str]) -> Difference:
     count, pairs = found(
         f"SELECT {both} FROM {paired} AS p JOIN {came} AS a ON {same_key('a')} JOIN {went} AS b ON {same_key('b')}"
     )
-    changed = RowSample(count)
-    for pair in pairs:
-        now = pair[: len(names)]
-        then = pair[len(names) :]
-        moved = (f"{shown(then, [n])} → {to_json(now[n]).decode()}" for n in range(len(names)) if then[n] != now[n])
-        changed.examples.append(", ".join([shown(now, positions), *moved]))
+    changed = RowSample(count, [pair[: len(names)] for pair in pairs], [pair[len(names) :] for pair in pairs])
     unpaired = f"AS a LEFT JOIN {paired} AS p ON {same_key('a')} WHERE p.c{positions[0]} IS NULL"
     added, removed = (listed(f"SELECT a.* FROM {table} {unpaired}") for table in (came, went))
-    return Difference(changes, added, removed, changed)
+    return Difference(changes, added, removed, changed, names, positions)

@@ -1,6 +1,6 @@
 """What is wrong with text as it is being typed, found without running it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -8,10 +8,14 @@ from querylane_tui.core.analysis.snapshot import JobView, Snapshot, input_column
 from querylane_tui.core.engines.base import Inspector
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
-from querylane_tui.core.project.project import load_project
+from querylane_tui.core.project.project import Environment, load_project
+from querylane_tui.core.queries.console import ConsoleQuery, resolve
 from querylane_tui.core.run.preparation import Task, find_problems, prepare, redacted
+from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.sql.structure import Cursor, statements_in
 from querylane_tui.store.records import Column
 
 
@@ -69,3 +73,30 @@ def _look_at(task: Task, view: JobView, inspector: Inspector, analysis: Analysis
             analysis.problems.append(task.node.place_in_code(found.line or step.block.line).problem(str(found)))
         elif step.block.role == "output":
             analysis.columns[step.block.name] = found
+
+
+def problems_in_sql(job: Job, nodes: Sequence[Node], environment: Environment) -> list[list[Problem]]:
+    with closing(job.inspector()) as inspector:
+        return [redacted(prepare(node, environment, inspector).problems, environment) for node in nodes]
+
+
+def analyse_console(snapshot: Snapshot, text: str, cursor: Cursor, file: str) -> Analysis:
+    """Analyses the console's statement at the cursor. Its problems are given as those of `file`."""
+    environment = snapshot.environment
+    with closing(LOCAL_ENGINE.inspector(None)) as inspector:
+        analysis = Analysis()
+        analysis.functions, analysis.reserved = inspector.vocabulary()
+        if not statements_in(list(scan(text))):
+            return analysis
+        errors = []
+        query = ConsoleQuery.at(text, Cursor(cursor.start, cursor.start), takes_ctes=False)
+        try:
+            reads = resolve(query, snapshot.catalog, environment)
+        except NodeError as error:
+            errors.append(error)
+        else:
+            columns = {reads.names[path]: table.columns for path, table in reads.results.items()}
+            errors += [found for _, found in inspector.bind([reads.step], columns) if isinstance(found, NodeError)]
+    problems = [Problem(file, error.line or query.tokens[0].line, str(error)) for error in errors]
+    analysis.problems = redacted(problems, environment)
+    return analysis

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from math import floor, log10
 
 from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.engines.values import Value
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import Chart
 
 _BUCKETS = 400
 _MOST_BARS = 200
 _BINS = 16
+_DAY = 86_400
 
 
 @dataclass
@@ -54,6 +57,9 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         else:
             drawn.remark = ""
         return drawn
+    if chart.kind == "histogram":
+        drawn.bars = [(label, [count]) for label, count in histogram(rows, x)]
+        return drawn
     if x.family == "moment":
         along = x.seconds
         drawn.x_label = lambda seconds: _moment(seconds, with_time=not x.is_whole)
@@ -68,12 +74,6 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         [(x_low, x_high, y_low, y_high)] = rows.ask(f"SELECT min(x), max(x), min(y), max(y) FROM {pairs}")
         if x_low is None:
             drawn.points.append([])
-        elif chart.kind == "histogram":
-            counts = dict(rows.ask(f"SELECT {_bucket('x', x_low, x_high, _BINS)}, count(*) FROM {pairs} GROUP BY 1"))
-            step = (x_high - x_low) / _BINS
-            drawn.bars = [
-                (f"≥ {number_label(x_low + n * step)}", [counts.get(n, 0)]) for n in range(_BINS if step else 1)
-            ]
         elif chart.kind == "scatter":
             cell = f"{_bucket('x', x_low, x_high, _BUCKETS)}, {_bucket('y', y_low, y_high, _BUCKETS // 3)}"
             drawn.points.append(rows.ask(f"SELECT min(x), min(y) FROM {pairs} GROUP BY {cell}"))
@@ -84,9 +84,52 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
     return drawn
 
 
+def histogram(rows: Rows, value: Value) -> list[tuple[str, int]]:
+    """Counts the finite numbers or times in equal stretches. Those of numbers start at round values."""
+    is_a_moment = value.family == "moment"
+    along = value.seconds if is_a_moment else f"CAST({value.sql} AS DOUBLE)"
+    finite = f"(SELECT {along} AS x FROM {rows.source}) WHERE abs(x) < 1e300"
+    [(low, high)] = rows.ask(f"SELECT min(x), max(x) FROM {finite}")
+    if low is None:
+        return []
+    step = round_step(high - low, _BINS)
+    if is_a_moment and high - low >= _BINS * _DAY / 4:
+        step = max(round_step((high - low) / _DAY, _BINS), 1) * _DAY
+    elif value.is_whole:
+        step = max(step, _DAY if is_a_moment else 1)
+    start = floor(low / step) * step
+    bins = floor((high - start) / step) + 1
+    counts = dict(
+        rows.ask(f"SELECT {_bucket('x', start, start + bins * step, bins)}, count(*) FROM {finite} GROUP BY 1")
+    )
+
+    def label(edge: float) -> str:
+        if is_a_moment:
+            return _moment(edge, with_time=step < _DAY)
+        return tick_label(edge, step)
+
+    return [(f"≥ {label(start + n * step)}", counts.get(n, 0)) for n in range(bins)]
+
+
+def round_step(span: float, most_steps: int) -> float:
+    """Returns the least of 1, 2 or 5 times a power of ten that covers the span in so many steps."""
+    if span < 1e-300:
+        return 1.0
+    power = 10.0 ** floor(log10(span / most_steps))
+    return next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * most_steps >= span)
+
+
+def tick_label(value: float, step: float) -> str:
+    """Writes a multiple of a round step, with just the digits that tell it from its neighbours."""
+    places = max(-floor(log10(step)), 0)
+    if places > 8 or abs(value) >= 1e15:
+        return f"{value:.6g}"
+    return f"{value + 0.0:,.{places}f}"
+
+
 def _bucket(value: str, low: float, high: float, buckets: int) -> str:
     share = f"({value} - CAST('{low!r}' AS DOUBLE)) / CAST('{(high - low) or 1.0!r}' AS DOUBLE)"
-    return f"CAST(least(floor({share} * {buckets}), {buckets - 1}) AS INTEGER)"
+    return f"CAST(greatest(least(floor({share} * {buckets} + 1e-9), {buckets - 1}), 0) AS INTEGER)"
 
 
 def _moment(seconds: float, *, with_time: bool) -> str:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -14,6 +15,7 @@ from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
+from querylane_tui.core.queries.catalog import Catalog
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.staleness import NodeState, node_states
 from querylane_tui.store.records import Column, Run
@@ -55,6 +57,10 @@ class Snapshot:
     unread: int = 0
     taken_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     sources: list[SourceFiles] = field(default_factory=list)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog({name: (view.job, view.states) for name, view in self.jobs.items()})
 
     def linked_to(self, file: str) -> list[tuple[str, str]]:
         """Returns the (job, node) pairs whose code is in this file."""

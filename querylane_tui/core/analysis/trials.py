@@ -105,6 +105,13 @@ class Trial:
 
     def tables(self, connection: Connection) -> list[str]:
         """Returns a database's tables, each written as a `table` value takes it."""
+        return [
+            ".".join(identifier(part) if "." in part or '"' in part else part for part in table)
+            for table in self.schema(connection)
+        ]
+
+    def schema(self, connection: Connection, table: Sequence[str] = ()) -> dict[tuple[str, ...], list[Column]]:
+        """Returns a database's tables without their columns or, given a table's name, that one with its columns."""
         from querylane_tui.core.connectors.databases.database_type import connect
 
         with (
@@ -112,14 +119,12 @@ class Trial:
             closing(connect(connection, Path(scratch), writable=False)) as driver,
         ):
             try:
-                found = driver.tables()
+                if not table:
+                    return {tuple(each): [] for each in driver.tables() if each.schema not in driver.system_schemas}
+                found = driver.require(table)
+                return {tuple(found): driver.columns(found)}
             except driver.errors as error:
                 raise NodeError(driver.explain(error)) from error
-        return [
-            ".".join(identifier(part) if "." in part or '"' in part else part for part in table)
-            for table in found
-            if table.schema not in driver.system_schemas
-        ]
 
     def reach(self, connection: Connection) -> str:
         """Tests a connection, and says what was found at the other end. It changes nothing there."""

@@ -34,9 +34,9 @@ def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: D
     return [f"Wrote {counted(rows, 'row')} to {name}."]
 
 
-def save_table(cursor: Cursor, table: str, target: Path, scratch: Path) -> int:
+def save_table(cursor: Cursor, table: str, target: Path, scratch: Path, format: str | None = None) -> int:
     """Saves a table to a file, for a cursor that can reach only `scratch`. Returns the number of rows."""
-    format = format_of(target)
+    format = format or format_of(target)
     if format is None:
         raise NodeError(unclear_format(target.name))
     written = scratch / "export" / target.name

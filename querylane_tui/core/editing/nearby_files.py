@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,8 +13,11 @@ _MOST_LOOKED_AT = 2000
 _NOT_DATA = {"node_modules", "venv", "__pycache__", "site-packages"}
 
 
-def nearby_files(root: Path, typed: str) -> list[str]:
-    """Returns the data files in and below the folder typed so far, the nearest first.
+DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
+
+
+def nearby_files(root: Path, typed: str, is_wanted: Callable[[str], object] = format_of) -> list[str]:
+    """Returns the data files, or others that are wanted, in and below the folder typed so far, the nearest first.
 
     Outside the project, it lists folders and doesn't enter them.
     """
@@ -33,6 +37,6 @@ def nearby_files(root: Path, typed: str) -> list[str]:
                     pending.append(f"{folder}{entry.name}/")
                 elif entry.is_dir():
                     found.append(f"{folder}{entry.name}/")
-                elif format_of(entry.name):
+                elif is_wanted(entry.name):
                     found.append(folder + entry.name)
     return found

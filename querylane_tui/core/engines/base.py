@@ -95,6 +95,9 @@ class Inspector(Protocol):
         them.
         """
 
+    def syntax_tree(self, sql: str) -> object | None:
+        """Returns a value that is equal for two queries that differ only in layout, or None if it doesn't parse."""
+
     def vocabulary(self) -> tuple[list[str], list[str]]:
         """Returns the engine's functions, the shortest first, and its reserved words."""
 
@@ -205,7 +208,9 @@ class Browser(Protocol):
     def statistics(self) -> list[Cells]:
         """Returns each column's nulls, distinct values (estimated in a large result), least, greatest and mean."""
 
-    def export(self, target: Path) -> int: ...
+    def export(self, target: Path, format: str | None = None, limit: int | None = None) -> int:
+        """Saves the rows, by default in the format of the target's suffix. Returns their number."""
+
     def interrupt(self) -> None:
         """Stops the running query. It is safe from any thread."""
 

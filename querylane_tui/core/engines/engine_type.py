@@ -23,6 +23,8 @@ class EngineSetup:
     """The part of that folder which the engine may reach."""
     scratch: Path
     memory_limit: int | None
+    answers: Path | None = None
+    """The folder of results that no run has made, if the engine may reach those too."""
 
 
 class EngineType(ABC):

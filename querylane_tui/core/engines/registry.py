@@ -4,7 +4,7 @@ from querylane_tui.core.engines.duck.engine_type import DuckType
 from querylane_tui.core.engines.engine_type import EngineType
 from querylane_tui.core.engines.spark.engine_type import SparkType
 
-LOCAL_ENGINE: EngineType = DuckType()
+LOCAL_ENGINE = DuckType()
 REMOTE_ENGINES: list[EngineType] = [SparkType()]
 
 

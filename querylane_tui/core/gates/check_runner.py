@@ -387,6 +387,7 @@ def _result(
         result.failing_rows = evidence.rows
         result.samples = evidence.samples
         result.evidence = evidence.table
+        result.columns = [name for row in evidence.samples[:1] for name in row if check.mentions(name)]
     return result
 
 

@@ -1,6 +1,8 @@
 """Turns a run's memory limit into what its DuckDB instances may hold between them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import duckdb
@@ -26,6 +28,16 @@ def default_limit(instance: duckdb.DuckDBPyConnection) -> int:
 
 def budget_of(limit: int) -> int:
     return int(max(limit - _PROCESS_BYTES, limit / 2) * _COUNTED_SHARE)
+
+
+@contextmanager
+def within(limit: int | None) -> Iterator[None]:
+    """Holds the instances that this thread opens meanwhile to a limit, if there is one."""
+    token = allowance.set(budget_of(limit) if limit else None)
+    try:
+        yield
+    finally:
+        allowance.reset(token)
 
 
 def nodes_at_once(budget: int) -> int:

@@ -11,6 +11,7 @@ from querylane_tui.core.engines.registry import LOCAL_ENGINE, REMOTE_ENGINES, en
 from querylane_tui.core.problems import BadRequest, NodeError
 from querylane_tui.core.project.project import Project
 from querylane_tui.store.books import OUTBOX_SUFFIX
+from querylane_tui.store.state import QUERY_SCRATCH
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,15 @@ class Results:
     project: Project = field(compare=False)
 
     def engine(self, connection: Connection | None, scratch: Path, job_results: Path | None = None) -> Engine:
-        """Opens the engine on this connection, or the local one. Without `job_results`, it can read any job's."""
-        type = LOCAL_ENGINE
+        """Opens the engine on this connection, or the local one. Without `job_results`, it can read any result."""
+        type: EngineType = LOCAL_ENGINE
         if connection:
             type = engines_by_connection_type()[connection.type.name]
-        setup = EngineSetup(self.folder, job_results or self.folder, scratch, self.project.settings.memory_bytes)
+        limit = self.project.settings.memory_bytes
+        if job_results:
+            setup = EngineSetup(self.folder, job_results, scratch, limit)
+        else:
+            setup = EngineSetup(self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH)
         return type.open(connection, setup)
 
     def connection_of(self, result: str) -> Connection | None:
@@ -40,8 +45,11 @@ class Results:
             raise NodeError(f"The rows are on {name}, which the project no longer has.") from error
 
     def browse(self, table: StoredTable) -> Browser:
+        from querylane_tui.core.local import memory
+
         connection = self.connection_of(table.result)
-        return _engine_of(table.result).browse(connection, self.folder, table)
+        with memory.within(self.project.settings.memory_bytes):
+            return _engine_of(table.result).browse(connection, self.folder, table)
 
     def remove(self, results: Iterable[str], is_cancelled: Callable[[], bool]) -> None:
         """Deletes results. A reader that has one open keeps its rows. Raises NodeError if some must stay for now."""

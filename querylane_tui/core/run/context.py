@@ -8,7 +8,8 @@ from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.engines.base import Engine, StoredTable
 from querylane_tui.core.gates.check_runner import published_table, referred_table
 from querylane_tui.core.project.days import start_if_past
-from querylane_tui.core.project.job import Node, Source
+from querylane_tui.core.project.job import Job, Node, Source
+from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution import NodeContext, NodeExecution
 from querylane_tui.core.run.incremental.read import PriorProgress
 from querylane_tui.core.run.plan import RunPlan
@@ -56,31 +57,15 @@ class RunContext:
     ) -> tuple[dict[str, StoredTable], NodeContext]:
         job = self.plan.job
         environment = self.plan.environment
-        inputs = {}
-        provenance = {}
-        referred = {referred_table(to): source for to, source in node.referred.items()}
-        for name, source in (node.inputs | referred).items():
-            if source.node not in results:
-                continue
-            inputs[name] = tables.get(source) or StoredTable.of(results[source.node], source.output)
-            stored = results[source.node].report.outputs.get(source.output)
-            if stored and stored.provenance:
-                provenance[name] = stored.provenance
-
         # Only some nodes compare with the last run, and looking that up costs a query.
         last = None
         if node.is_source or node.checks or node.keep:
             last = self.store.history.published(environment.name, job.name, node.name)
-        if last and last.result and last.result.endswith(job.engine_type.suffix):
-            inputs |= {published_table(output): StoredTable.of(last, output) for output in last.report.outputs}
-
-        return inputs, NodeContext(
-            published=last.report if last else None,
-            accept_changes=self.plan.request.accept,
-            redact=self.recorder.redact,
-            provenance=provenance,
-            as_of=start_if_past(job, environment.run_date),
-        )
+        inputs, context = inputs_and_context(job, node, environment, results, last)
+        for name, source in _sources_by_input(node).items():
+            if name in inputs and source in tables:
+                inputs[name] = tables[source]
+        return inputs, replace(context, accept_changes=self.plan.request.accept, redact=self.recorder.redact)
 
     def new_result(self, node: str, mark: str = "") -> str:
         job = self.plan.job
@@ -90,3 +75,31 @@ class RunContext:
     def builds_on_its_table(self, node: str) -> bool:
         table = self.bookkeeper.books.tables.get(node)
         return bool(table and table.current) and node not in self.plan.rebuilt
+
+
+def inputs_and_context(
+    job: Job, node: Node, environment: Environment, results: Mapping[str, Execution], last: Execution | None
+) -> tuple[dict[str, StoredTable], NodeContext]:
+    """`results` has the executions of the nodes that it reads, and `last` its own published one."""
+    inputs = {}
+    provenance = {}
+    for name, source in _sources_by_input(node).items():
+        if source.node not in results:
+            continue
+        inputs[name] = StoredTable.of(results[source.node], source.output)
+        stored = results[source.node].report.outputs.get(source.output)
+        if stored and stored.provenance:
+            provenance[name] = stored.provenance
+    if last and last.result and last.result.endswith(job.engine_type.suffix):
+        inputs |= {published_table(output): StoredTable.of(last, output) for output in last.report.outputs}
+    return inputs, NodeContext(
+        published=last.report if last else None,
+        accept_changes=False,
+        redact=str,
+        provenance=provenance,
+        as_of=start_if_past(job, environment.run_date),
+    )
+
+
+def _sources_by_input(node: Node) -> dict[str, Source]:
+    return node.inputs | {referred_table(to): source for to, source in node.referred.items()}

@@ -26,6 +26,10 @@ class Query:
     """The file parameters that the query hands to one of DuckDB's own readers."""
     remote: frozenset[tuple[str, tuple[str, ...]]] = frozenset()
     """The tables that the query reads through a connection parameter."""
+    as_schemas: frozenset[tuple[tuple[str, ...], str]] = frozenset()
+    """The inputs and resources that a query outside a node calls `schema.table`, each after that name."""
+    as_catalogs: frozenset[tuple[tuple[str, ...], str]] = frozenset()
+    """Those that it calls `catalog.table` or `catalog.schema.table`."""
 
     def line_at(self, byte: int) -> int:
         return self.lines[self.sql.encode()[: max(byte, 0)].count(b"\n")]

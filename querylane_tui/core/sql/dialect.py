@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from querylane_tui.core.sql import quoting
+from querylane_tui.core.sql.keywords import KEYWORDS, RESERVED
 from querylane_tui.core.sql.parameters import Param, accept_expression, as_list, expression_sql
 from querylane_tui.core.sql.scanner import Token, scan
 
@@ -33,6 +34,12 @@ class Dialect:
 
     def identifier(self, name: str) -> str:
         return quoting.identifier(name)
+
+    def readable_name(self, name: str) -> str:
+        """Returns a name for SQL that the user will read, with quotes only if it may need them."""
+        if name.isidentifier() and name.upper() not in KEYWORDS | RESERVED:
+            return name
+        return self.identifier(name)
 
     def literal(self, value: quoting.Scalar) -> str:
         return quoting.literal(value)

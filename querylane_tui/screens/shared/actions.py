@@ -53,6 +53,8 @@ class Action:
     """The tabs whose footer offers the action, each with its position there. Low numbers come first."""
     offered_when: Condition = lambda state: True
     """Keeps an available action out of the footer while it is of no use."""
+    in_the_console: str = ""
+    """The id of the action that does the same for the console, and so takes this one's keys there."""
 
     def __call__(self, handler: Handler) -> "DeclaredAction":
         """Used as a decorator, declares a feature's method to be this action's handler."""

@@ -22,22 +22,27 @@ from querylane_tui.widgets.reader import Reader
 from querylane_tui.widgets.theme import status, text
 
 T = TypeVar("T")
+_MOST_OPTIONS_LISTED = 2000
+"""Typing narrows a longer list."""
 
 
 class Dialog(ModalScreen[T | None]):
     """A screen that opens over the workspace. Esc closes it with None."""
 
     DEFAULT_CSS = """
-    Dialog { align: center top; background: $background 70%; padding: 1 0 0 0; }
-    Dialog:ansi { background: transparent; padding: 0; }
+    Dialog { align: center top; background: $background 70%; }
+    Dialog:ansi { background: transparent; }
     Dialog > .frame {
-        width: 80; max-width: 100%; height: auto; max-height: 100%; padding: 0 1;
+        width: 80; max-width: 100%; height: auto; max-height: 100%; padding: 0 1; margin: 1 0 0 0;
         background: $background; border: heavy $primary; border-title-style: bold; border-title-color: $foreground;
     }
-    Dialog > .frame.large { width: 100%; height: 100%; }
+    Dialog > .frame.large { width: 100%; height: 1fr; }
+    Dialog.wide > .frame { width: 110; }
+    Dialog.wide > .frame.large { width: 100%; }
     Dialog > KeyBar { dock: bottom; background: $background; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def framed(self, title: str, *children: Widget, hints: Sequence[Hint] = (), large: bool = False) -> ComposeResult:
         frame = Vertical(*children, classes="frame large" if large else "frame")
@@ -118,7 +123,7 @@ class Picker(Dialog[Any]):
                 key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
             )
         entries = []
-        for option in found:
+        for option in found[: max(_MOST_OPTIONS_LISTED, self._start + 1)]:
             label = text((option.label, "dim" if option.disabled else ""))
             entries.append(Entry(label, option.value, text((option.disabled or option.detail, "dim"))))
             if option.below:
@@ -167,15 +172,19 @@ class Prompt(Dialog[str]):
 class Viewer(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y,ctrl+c", "copy"), Binding("q,enter", "close")]
 
-    def __init__(self, title: str, shown: Text, raw: str | None = None) -> None:
+    def __init__(self, title: str, shown: Text, raw: str | None = None, *, wraps: bool = True) -> None:
         super().__init__()
+        self._wraps = wraps
         self._title = title
         self._shown = shown
         self._raw = shown.plain if raw is None else raw
 
     def compose(self) -> ComposeResult:
         yield from self.framed(
-            self._title, Reader(self._shown), hints=[("↑↓", "Scroll", None), ("y", "Copy", None)], large=True
+            self._title,
+            Reader(self._shown, wraps=self._wraps),
+            hints=[("↑↓", "Scroll", None), ("y", "Copy", None)],
+            large=True,
         )
 
     def action_copy(self) -> None:

@@ -11,7 +11,7 @@ from textual.widget import Widget
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.screens.shared.dialogs import Dialog
 from querylane_tui.widgets.background import Background
-from querylane_tui.widgets.bars import Hint, Line
+from querylane_tui.widgets.bars import Hint, KeyBar, Line
 from querylane_tui.widgets.form_fields import FormField
 from querylane_tui.widgets.form_row import Choice, FormRow
 from querylane_tui.widgets.theme import status, text
@@ -50,6 +50,7 @@ class Form(Dialog[T]):
         self._doubted: Texts | None = None
         self._opened_with: Texts = {}
         self._is_closing = False
+        self._is_valid = False
         self._general = Line()
 
     @property
@@ -68,9 +69,8 @@ class Form(Dialog[T]):
         return None
 
     def compose(self) -> ComposeResult:
-        hints = [*self.hints, ("Tab", "Complete, or next field", None), ("Enter", "Save", None), ("↑↓", "Choose", None)]
         yield from self.framed(
-            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook, hints=hints
+            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook
         )
 
     def on_mount(self) -> None:
@@ -89,12 +89,26 @@ class Form(Dialog[T]):
             row.display = name in shown
         self.look_ahead(self._attempt()[0])
 
+    def on_form_row_redrawn(self) -> None:
+        enter = "Save"
+        if any(row.would_pick for row in self.rows.values()):
+            enter = "Take it"
+        elif self._enter_moves_on:
+            enter = "Next field"
+        hints = [*self.hints, ("Tab", "Complete, or next", None), ("Enter", enter, None), ("↑↓", "Choose", None)]
+        for bar in self.query(KeyBar):
+            bar.show(hints, [("Esc", "Close", None)])
+
     def on_form_row_submitted(self) -> None:
-        result, _ = self._attempt()
-        if result is None and isinstance(self.focused, Choice) and self.focused is not self._controls[-1]:
+        self._attempt()
+        if self._enter_moves_on:
             self.action_go(1)
         else:
             self.action_save()
+
+    @property
+    def _enter_moves_on(self) -> bool:
+        return not self._is_valid and isinstance(self.focused, Choice) and self.focused is not self._controls[-1]
 
     @property
     def _controls(self) -> list[Widget]:
@@ -151,6 +165,7 @@ class Form(Dialog[T]):
             for key, words in invalid.complaints.items():
                 field = str(key[0]) if key and key[0] else self._named_in(words)
                 complaints[field] = words
+        self._is_valid = result is not None
         wrong = []
         for name, row in self.rows.items():
             row_complaint = None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from textual.binding import Binding
 
 from querylane_tui.screens.shared.actions import SCOPES, Action
+from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.widgets.bars import Hint
 
 _KEY_NAMES = {
@@ -12,6 +13,11 @@ _KEY_NAMES = {
     "colon": ":",
     "comma": ",",
     "at": "@",
+    "semicolon": ";",
+    "asterisk": "*",
+    "number_sign": "#",
+    "minus": "-",
+    "vertical_line": "|",
     "slash": "/",
     "plus": "+",
     "less_than_sign": "<",
@@ -41,6 +47,13 @@ class Keys:
         taken = {key for keys in self.chosen.values() for key in keys}
         return [key for key in action.all_keys if key not in taken]
 
+    def meant_by(self, id: str, state: WorkspaceState) -> Action:
+        """Returns the action that the keys of this one run now."""
+        action = self.actions[id]
+        if state.is_in_console and action.in_the_console:
+            return self.actions[action.in_the_console]
+        return action
+
     def in_words(self, action: Action) -> str:
         return " ".join(map(key_name, self.of(action)))
 
@@ -49,7 +62,9 @@ class Keys:
         names = {}
         for id, action in self.actions.items():
             keys = self.of(action)
-            names[id] = key_name(keys[0]) if keys else f"“{action.label}” in Commands"
+            in_text = [key for key in keys if not _is_typed(key)]
+            for name, usable in ((id, keys), (f"{id}.in_text", in_text)):
+                names[name] = key_name(usable[0]) if usable else f"“{action.label}” in Commands"
         return names
 
     def hint(self, id: str, *, in_text: bool = False) -> Hint:
@@ -115,7 +130,7 @@ def key_reference(actions: Sequence[Action]) -> str:
         lines += [f"### {title}", "", "| Keys | Action | Id |", "|---|---|---|"]
         for action in actions:
             if action.scope == scope:
-                keys = " ".join(f"`{key_name(key)}`" for key in action.all_keys)
+                keys = " ".join(f"`{key_name(key)}`" for key in action.all_keys).replace("|", "\\|")
                 lines.append(f"| {keys} | {action.label} | `{action.id}` |")
         lines.append("")
     return "\n".join(lines)

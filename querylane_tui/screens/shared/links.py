@@ -20,10 +20,11 @@ async def open_line(state: WorkspaceState, shell: Shell, line: LogLine, job: str
 
     if line.table and line.run:
         if all(execution.run != line.run for _, execution in state.executions()):
+            state.drop_preview()
             state.pinned = state.store.history.run(line.run)
         state.chosen_table = line.run, line.table
         shell.show_tab("data")
-    elif line.line and state.file:
+    elif line.line and (state.file or state.is_in_console):
         await shell.request(GoToLine(line.line))
     elif line.level == "sql":
         await shell.ask(Viewer(line.level, highlighted(line.words), line.words))

@@ -50,4 +50,36 @@ class ShowWarnings:
     """Opens the selection's Log at its first warning."""
 
 
-FeatureRequest = StartRun | OpenRun | AddLinkedNode | EditConnection | DeleteConnection | GoToLine | ShowWarnings
+@dataclass(frozen=True)
+class LoadAllRows:
+    """Completes an answer that has only its first rows. It returns once that has ended, in whatever way."""
+
+
+@dataclass(frozen=True)
+class OpenQuery:
+    """Adds a query to the console, and runs it."""
+
+    sql: str
+
+
+@dataclass(frozen=True)
+class LoadSchema:
+    """Has a database asked, in the background, for its tables or for the columns of one."""
+
+    connection: str
+    table: tuple[str, ...] = ()
+    is_refresh: bool = False
+
+
+FeatureRequest = (
+    StartRun
+    | OpenRun
+    | AddLinkedNode
+    | EditConnection
+    | DeleteConnection
+    | GoToLine
+    | ShowWarnings
+    | LoadAllRows
+    | OpenQuery
+    | LoadSchema
+)

@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from rich.text import Text
 from textual.screen import Screen
 
+from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.screens.shared.dialogs import Dialog
 from querylane_tui.screens.shared.keys import Keys
 from querylane_tui.screens.shared.requests import FeatureRequest
@@ -28,6 +29,8 @@ class Shell(Protocol):
     @property
     def is_editing(self) -> bool:
         """Whether plain keys would be typed into the editor."""
+
+    def cursor_in_code(self) -> Cursor: ...
 
     def say(self, words: str | Text | None) -> None:
         """Shows a line in the footer, until the next key."""

@@ -1,9 +1,9 @@
 """What the workspace is looking at. Every feature shares this, and it draws nothing."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot, last_tables, take_snapshot
 from querylane_tui.core.analysis.trends import Trend, trends
@@ -14,13 +14,18 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.project.results import Results
+from querylane_tui.core.queries.answer import Answer
+from querylane_tui.core.queries.history import ConsoleHistory
 from querylane_tui.core.run.events import DayStarted, RunPaused
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.screens.shared.observable import Observable
-from querylane_tui.store.records import Execution, NodeReport, Run
+from querylane_tui.store.records import CheckResult, Column, Execution, NodeReport, Run, TestResult
 from querylane_tui.store.state import Store
-from querylane_tui.widgets.node_tree import PROJECT, TEMPLATES, Item
+from querylane_tui.widgets.node_tree import CONSOLE, PROJECT, TEMPLATES, Item
+
+if TYPE_CHECKING:
+    from querylane_tui.core.queries.question import Question
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,27 @@ class ResultTable:
     table: str
     title: str
     standing: str
-    """One of valid, stale, rejected, debug, past and failing."""
+    """One of valid, stale, rejected, debug, past, preview and failing."""
 
     @property
     def key(self) -> tuple[int, str]:
         return self.execution.run, self.table
+
+    @property
+    def offending_columns(self) -> list[str]:
+        checks = self.execution.report.checks
+        return next((check.columns for check in checks if check.evidence == self.table), [])
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came of a preview, or of a query in the console."""
+
+    answer: Answer | None
+    error: str | None = None
+    """Why there are no rows, or only the first."""
+    identity: object = field(default_factory=object)
+    """Stays the same when the rest of the rows come."""
 
 
 class UndoStep(NamedTuple):
@@ -76,6 +97,18 @@ class WorkspaceState(Observable):
         self.chosen_table: tuple[int, str] | None = None
         self.refusal: str | None = None
         """Why the last run couldn't start."""
+        self.console = ConsoleHistory(self.store.folder)
+        self.question: Question | None = None
+        """The preview or the query that is under way."""
+        self.replies: dict[Item, Reply] = {}
+        """That of the console, and that of the selected node while its preview is shown."""
+        self.row_condition = ""
+        """The SQL condition by which the grid is filtered."""
+        self.just_stopped: Item | None = None
+        """The node that has just failed on some rows, until the user moves on."""
+        self.schemas: dict[str, dict[tuple[str, ...], list[Column]]] = {}
+        """The tables of each connection that has been asked. A table has no columns until they have been asked for."""
+        self.has_vim_keys = False
         self.undo_steps: list[UndoStep] = []
         self.key_names: Mapping[str, str] = {}
         self._trends: dict[str, Trend] = {}
@@ -103,6 +136,22 @@ class WorkspaceState(Observable):
         return NodeState("none")
 
     @property
+    def is_in_console(self) -> bool:
+        return self.selected == CONSOLE
+
+    @property
+    def reply(self) -> Reply | None:
+        return self.replies.get(self.selected)
+
+    @property
+    def answer(self) -> Answer | None:
+        return self.reply.answer if self.reply else None
+
+    def drop_preview(self) -> None:
+        if self.replies.keys() - {CONSOLE}:
+            self.replies = {item: reply for item, reply in self.replies.items() if item == CONSOLE}
+
+    @property
     def is_paused(self) -> bool:
         return self.run is not None and self.run.pause is not None
 
@@ -126,6 +175,10 @@ class WorkspaceState(Observable):
     def key(self, action: str) -> str:
         """Returns the key of the action with this id, for a sentence that tells the user to press it."""
         return self.key_names[action]
+
+    def key_in_text(self, action: str) -> str:
+        """Returns the action's key for someone who is typing in the editor."""
+        return self.key_names[f"{action}.in_text"]
 
     def job_at(self, item: Item) -> Job:
         """Returns an item's job as it is now. Raises BadRequest if it has gone, as it may while a dialog is open."""
@@ -160,6 +213,8 @@ class WorkspaceState(Observable):
         if item != self.selected:
             self.selected = item
             self.chosen_table = None
+            self.just_stopped = None
+            self.drop_preview()
         if self.pinned and self.pinned.job != item.job:
             self.pinned = None
         if item.job:
@@ -211,6 +266,8 @@ class WorkspaceState(Observable):
 
     def executions(self) -> list[tuple[str, Execution]]:
         """Returns the selected node's executions, each with its standing. The one behind the shown result is first."""
+        if self.reply:
+            return [("preview", self.answer.execution)] if self.answer else []
         pinned = self._pinned_execution()
         if pinned:
             return [pinned]
@@ -240,16 +297,33 @@ class WorkspaceState(Observable):
             found += [ResultTable(execution, table, title, "failing") for table, title in evidence if table]
         return found
 
+    def failing_rows(self) -> ResultTable | None:
+        """Returns the rows that made the selected node fail, if any did."""
+        failure = self.node_state.failure
+        if failure is None:
+            return None
+        gates: list[TestResult | CheckResult] = [*failure.report.tests, *failure.report.checks]
+        keys = [(failure.run, gate.evidence) for gate in gates if gate.level == "error"]
+        return next((table for table in self.tables() if table.key in keys), None)
+
     def shown_table(self) -> ResultTable | None:
         tables = self.tables()
         if not tables:
             return None
-        return next((each for each in tables if each.key == self.chosen_table), tables[0])
+        chosen = self.chosen_table
+        if chosen is None and self.answer:
+            chosen = self.answer.execution.run, self.answer.table
+        return next((each for each in tables if each.key == chosen), tables[0])
 
     def checkable_tables(self) -> dict[str, tuple[StoredTable, list[str]]]:
         """Returns the last rows and the columns of each table that the selected node's checks can read."""
         assert self.view and self.node
-        return last_tables(self.view.states, self.node.checked_sources)
+        tables = last_tables(self.view.states, self.node.checked_sources)
+        answer = self.answer
+        if answer and not answer.is_partial and answer.table in self.node.checkable:
+            columns = answer.execution.report.outputs[answer.table].columns
+            tables[answer.table] = answer.stored, [column.name for column in columns]
+        return tables
 
     def trends(self) -> dict[str, Trend]:
         """Returns the selected node's trends, which are read again only after another run."""

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from querylane_tui.core.analysis.trends import Trend
 from querylane_tui.core.project.schedule import Schedule
+from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.wording import age, duration, local_time
 from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
 from querylane_tui.store.records import Run
@@ -70,6 +71,8 @@ def run_entries(run: Run) -> Iterator[Entry]:
 
 def file_caption(state: WorkspaceState) -> Text:
     """Returns the upper pane's caption: where the selection's code is, and whether it has unsaved text."""
+    if state.is_in_console:
+        return text(("console", "dim"))
     template = state.node.settings.template if state.node else None
     caption = text((state.file or template or "", "dim"))
     if state.file in state.drafts.by_file:
@@ -79,6 +82,8 @@ def file_caption(state: WorkspaceState) -> Text:
 
 def result_caption(state: WorkspaceState, table: ResultTable | None, position: str = "") -> Text:
     """Returns the lower pane's caption: the standing, run and age of this table, or else of the latest execution."""
+    if state.answer:
+        return _answer_caption(state, state.answer, table, position)
     executions = state.executions()
     facts = []
     if table:
@@ -96,6 +101,17 @@ def result_caption(state: WorkspaceState, table: ResultTable | None, position: s
     if execution.report.started_at:
         facts.append(age(execution.report.started_at))
     return text(status(standing), " · ", " · ".join(filter(None, facts)))
+
+
+def _answer_caption(state: WorkspaceState, answer: Answer, table: ResultTable | None, position: str) -> Text:
+    what = "query" if state.is_in_console else "preview"
+    facts = [answer.title.removeprefix("the ")]
+    if table and table.standing != "failing" and len(answer.execution.report.outputs) > 1:
+        facts = [table.title]
+    if answer.is_partial and position:
+        position = position.replace(" of ", " of the first ") if " of " in position else f"first {position}"
+    facts += [position, duration(answer.execution.report.seconds)]
+    return text(status("info", what), " · ", " · ".join(filter(None, facts)))
 
 
 def schedule_in_words(schedule: Schedule) -> Text:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from rich.text import Text
 from textual.widget import Widget
 
+from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.widgets.listing import Listing
 
 
@@ -16,6 +17,7 @@ class Pointer(NamedTuple):
     check: int | None = None
     """The position of one of the selected node's checks."""
     column: str | None = None
+    in_text: Cursor = Cursor(0, 0)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Tab:
     """Brings the view up to date while it is in front, and returns the pane's caption."""
     key_target: Widget | None = None
     """The widget inside the view that takes the tab's keys, if the view doesn't itself."""
-    enter_label: str = ""
+    enter_label: str | Callable[[], str] = ""
     """What Enter does, for the footer."""
     choose: Callable[[Listing.Chosen], Awaitable[None] | None] | None = None
     """Handles Enter or a double click, where the view is a list."""

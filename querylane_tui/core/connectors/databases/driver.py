@@ -15,6 +15,7 @@ from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import Columns
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.quoting import Scalar, identifier
+from querylane_tui.store.records import Column
 
 CONNECT_SECONDS = 10
 
@@ -133,6 +134,10 @@ class Driver:
         if table:
             return table
         raise NodeError(f"{self.name}: {unknown('table', str(self.qualify(parts)), map(str, self.tables()))}")
+
+    def columns(self, table: TableName) -> list[Column]:
+        """Returns a table's columns, with their types in the database's words."""
+        return [Column(column.name, column.declared) for column in self.target_columns(table)]
 
     def qualify(self, parts: Sequence[str]) -> TableName:
         if len(parts) == 2:

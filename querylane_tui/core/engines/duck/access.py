@@ -50,9 +50,7 @@ class DuckInspector:
     def inspect(self, query: Query, *, copy: bool = False) -> None:
         if query in self._accepted:  # nodes that link one template often have the same SQL
             return
-        parsed = self._parse(query.sql)
-        if parsed.get("error_type") == "not implemented":
-            parsed = self._parse(_pivots_as_selects(query.sql))
+        parsed = self._parse_any(query.sql)
         if parsed["error"]:
             raise _refusal(query, parsed)
         if len(parsed["statements"]) != 1:
@@ -64,6 +62,36 @@ class DuckInspector:
             if complaint:
                 raise NodeError(complaint, query.line_at(tree.get("query_location") or _first_location(tree)))
         self._accepted.add(query)
+
+    def tables_read_by(self, query: Query) -> list[tuple[tuple[str, ...], int]]:
+        """Inspects a query outside any node, and returns the name and line of each table that it reads."""
+        parsed = self._parse_any(query.sql)
+        if parsed.get("error_type") == "not implemented":
+            raise NodeError("Only a query can run here, and it can change nothing.", query.lines[0])
+        if parsed["error"]:
+            raise _refusal(query, parsed)
+        if len(parsed["statements"]) != 1:
+            raise NodeError("Give one query at a time.", query.lines[0])
+        found = []
+        for tree, ctes in _walk(parsed["statements"][0]):
+            complaint = _judge(tree, ctes, query)
+            if complaint is None:
+                continue
+            line = query.line_at(tree.get("query_location") or _first_location(tree))
+            path = _table_of(tree)
+            if path is None:
+                raise NodeError(_outside_a_node(tree), line)
+            found.append((tuple(path), line))
+        return found
+
+    def syntax_tree(self, sql: str) -> object | None:
+        parsed = self._parse_any(sql)
+        if parsed["error"]:
+            return None
+        for tree, _ in _walk(parsed):
+            for key in [key for key in tree if "location" in key]:
+                del tree[key]
+        return parsed
 
     def inspect_expression(self, expression: str) -> None:
         self.inspect(query_around(expression, DUCKDB))
@@ -82,6 +110,12 @@ class DuckInspector:
 
     def close(self) -> None:
         self._parser.close()
+
+    def _parse_any(self, sql: str) -> Tree:
+        parsed = self._parse(sql)
+        if parsed.get("error_type") == "not implemented":
+            return self._parse(_pivots_as_selects(sql))
+        return parsed
 
     def _parse(self, sql: str) -> Tree:
         serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
@@ -146,6 +180,28 @@ def _judge(tree: Tree, ctes: frozenset[str], query: Query) -> str | None:
     if kind == "FUNCTION" and tree["function_name"].lower() in _REFUSED_FUNCTIONS:
         return f"{tree['function_name']}() isn't allowed: it reaches outside the node."
     return None
+
+
+def _table_of(tree: Tree) -> list[str] | None:
+    """Returns the name of the table that this part of a tree reads, if it reads one."""
+    if tree["type"] == "BASE_TABLE":
+        return list(tree["qualified_name"]["path"])
+    call = tree.get("function", {})
+    if call.get("function_name", "").lower() in _FUNCTIONS_OF_A_TABLE:
+        return next((argument.get("column_names") for argument in _arguments(call)), None)
+    return None
+
+
+def _outside_a_node(refused: Tree) -> str:
+    """Says why a part of a tree is refused, to someone who isn't writing a node."""
+    function = refused.get("function", refused).get("function_name")
+    if function:
+        return f"{function}() isn't allowed here. A query reads published results and the tables of connections."
+    if refused["type"] == "SHOW_REF":
+        return (
+            "There is nothing to SHOW. `querylane-tui status JOB` lists the nodes, and DESCRIBE job.node their columns."
+        )
+    return f"{refused['type'].split('_')[0]} isn't allowed inside a query, which can change nothing."
 
 
 def _judge_table(path: list[str], ctes: frozenset[str], query: Query) -> str | None:

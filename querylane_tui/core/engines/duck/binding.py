@@ -29,6 +29,12 @@ def vocabulary() -> tuple[list[str], list[str]]:
     return [name for (name,) in functions], [name for (name,) in keywords]
 
 
+def in_schema(cursor: Cursor, schema: str, table: str, source: str) -> None:
+    """Makes `schema.table` stand for these rows."""
+    cursor.run(f"CREATE SCHEMA IF NOT EXISTS memory.{identifier(schema)}")
+    cursor.run(f"CREATE VIEW IF NOT EXISTS memory.{identifier(schema)}.{identifier(table)} AS FROM {source}")
+
+
 def bind(steps: Sequence[Step], inputs: Mapping[str, list[Column]]) -> Iterator[tuple[Step, list[Column] | NodeError]]:
     """Binds each query to empty tables of the inputs' columns, which finds unknown columns and functions."""
     with (
@@ -52,12 +58,15 @@ def bind(steps: Sequence[Step], inputs: Mapping[str, list[Column]]) -> Iterator[
             if (
                 query.files
                 or query.remote
+                or query.as_catalogs
                 or step.native
                 or not query.tables <= known
                 or any(token.keyword.startswith("PIVOT") for token in scan(query.sql))
             ):
                 continue  # its columns depend on data that we don't have
             try:
+                for (schema, table), name in query.as_schemas:
+                    in_schema(cursor, schema, table, node_table(name))
                 columns = [Column(name, str(type)) for name, type in cursor.describe(query.sql, query)]
             except NodeError as error:
                 yield step, NodeError(" ".join(str(error).partition(" Error: ")[2].split()) or str(error), error.line)

@@ -10,14 +10,15 @@ from pathlib import Path
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.engines.base import LONGEST_CELL, Cells, StoredTable
 from querylane_tui.core.engines.duck.access import DuckInspector
-from querylane_tui.core.engines.duck.places import Positions, numbered
+from querylane_tui.core.engines.duck.places import Positions
+from querylane_tui.core.engines.duck.reading import TableOpener, in_order
 from querylane_tui.core.engines.duck.rows import DuckRows
-from querylane_tui.core.engines.segments import ORDER, VersionRows
-from querylane_tui.core.local.attachments import Attachments, files_of
+from querylane_tui.core.engines.segments import VersionRows
+from querylane_tui.core.local.attachments import files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.local.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
 from querylane_tui.core.sql.dialect import DUCKDB
-from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.sql.quoting import literal
 from querylane_tui.store.records import Column
 
 
@@ -28,20 +29,14 @@ class DuckBrowser:
         self._instance = open_instance(self.scratch / "spill", folders=[self.scratch], files=files)
         self.cursor = Cursor(self._instance)
         self._version: VersionRows | None = None
-        attachments = Attachments(self._instance)
-
-        def stored(part: StoredTable) -> str:
-            return f"{attachments.read(results / part.result)}.{identifier(part.name)}"
-
+        opener = TableOpener(self._instance, self.cursor)
         try:
             if table.version:
-                self._version = VersionRows(table, lambda part: numbered(self.cursor, stored(part)), DUCKDB)
-                listed = ", ".join(map(identifier, self._version.columns))
-                rows = self._version.select(with_places=True)
-                self._stored = f"(SELECT {listed} FROM ({rows}) ORDER BY {identifier(ORDER)})"
+                self._version = opener.version(results, table)
+                self._stored = f"({in_order(self._version)})"
                 self.total = table.version.rows
             else:
-                self._stored = stored(table)
+                self._stored = opener.source(results, table)
                 self.total = self.cursor.one(f"SELECT count(*) FROM {self._stored}")[0]
             self.table = self._stored
             self.columns = self.cursor.describe(f"FROM {self.table}")
@@ -128,10 +123,10 @@ class DuckBrowser:
             )
         return found
 
-    def export(self, target: Path) -> int:
+    def export(self, target: Path, format: str | None = None, limit: int | None = None) -> int:
         from querylane_tui.core.connectors.file_exports import save_table
 
-        return save_table(self.cursor, self.table, target, self.scratch)
+        return save_table(self.cursor, self._first(limit), target, self.scratch, format)
 
     def interrupt(self) -> None:
         self.cursor.interrupt()

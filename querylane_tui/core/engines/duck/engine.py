@@ -14,6 +14,7 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
 from querylane_tui.core.engines.base import SessionScope
 from querylane_tui.core.engines.duck.session import DuckSession
+from querylane_tui.core.engines.engine_type import EngineSetup
 from querylane_tui.core.local import memory
 from querylane_tui.core.local.attachments import Attachments, files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
@@ -27,12 +28,12 @@ class DuckEngine:
     An instance is slow to make, so nodes without resources share one that reaches only the job's results.
     """
 
-    def __init__(self, results: Path, job_results: Path, scratch: Path, memory_limit: int | None = None) -> None:
-        self._results = results
-        self._scratch = scratch
-        self._shared = open_instance(scratch / "spill", folders=[job_results])
+    def __init__(self, setup: EngineSetup) -> None:
+        self._results = setup.results
+        self._scratch = setup.scratch
+        self._shared = open_instance(setup.scratch / "spill", folders=filter(None, [setup.own_results, setup.answers]))
         self._shared_attachments = Attachments(self._shared)
-        self._budget = memory.budget_of(memory_limit or memory.default_limit(self._shared))
+        self._budget = memory.budget_of(setup.memory_limit or memory.default_limit(self._shared))
         self._share = self._budget
         self.nodes_at_once = memory.nodes_at_once(self._budget)
         memory.limit_instance(self._shared, self._budget, with_threads=True)

@@ -1,15 +1,19 @@
 """Declares DuckDB, the engine of a job that names no other."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.engines.base import Browser, Inspector, StoredTable
 from querylane_tui.core.engines.engine_type import EngineSetup, EngineType, FindConnection
+from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.dialect import DUCKDB
 
 if TYPE_CHECKING:
+    import duckdb
+
     from querylane_tui.core.engines.duck.engine import DuckEngine
 
 
@@ -25,12 +29,26 @@ class DuckType(EngineType):
     def open(self, connection: Connection | None, setup: EngineSetup) -> "DuckEngine":
         from querylane_tui.core.engines.duck.engine import DuckEngine
 
-        return DuckEngine(setup.results, setup.own_results, setup.scratch, setup.memory_limit)
+        return DuckEngine(setup)
 
     def browse(self, connection: Connection | None, results: Path, table: StoredTable) -> Browser:
         from querylane_tui.core.engines.duck.browser import DuckBrowser
 
         return DuckBrowser(results, table)
+
+    def tables_read_by(self, query: Query) -> list[tuple[tuple[str, ...], int]]:
+        """Returns the name and line of each table in a query that does nothing but read them. Raises NodeError."""
+        from querylane_tui.core.engines.duck.access import DuckInspector
+
+        with closing(DuckInspector()) as inspector:
+            return inspector.tables_read_by(query)
+
+    def reader_on(self, connection: "duckdb.DuckDBPyConnection") -> Callable[[Path, StoredTable], str]:
+        """Returns a function that opens a stored table on this connection, and gives a query of its rows."""
+        from querylane_tui.core.engines.duck.reading import TableOpener
+        from querylane_tui.core.local.cursor import Cursor
+
+        return TableOpener(connection, Cursor(connection)).select
 
     def remove(
         self, folder: Path, results: Sequence[str], find_connection: FindConnection, is_cancelled: Callable[[], bool]

@@ -11,6 +11,7 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Numbered, SessionScope, StoredTable
+from querylane_tui.core.engines.duck.binding import in_schema
 from querylane_tui.core.engines.duck.external_io import ExternalIO
 from querylane_tui.core.engines.duck.places import numbered
 from querylane_tui.core.engines.duck.rows import LARGE_FROM_ROWS, DuckRows
@@ -206,6 +207,13 @@ class DuckSession:
         for name in sorted(query.tables - self._views):
             self.cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
             self._views.add(name)
+        for (schema, called), name in sorted(query.as_schemas):
+            in_schema(self.cursor, schema, called, self._table(name))
+        for path, name in sorted(query.as_catalogs):
+            self.cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {identifier(path[0])}")
+            if len(path) > 2:
+                self.cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(map(identifier, path[:2]))}")
+            self.cursor.run(f"CREATE VIEW IF NOT EXISTS {'.'.join(map(identifier, path))} AS FROM {self._table(name)}")
         for connection, table in sorted(query.remote):
             self.external.mirror(connection, table)
         for name in query.files:

@@ -94,6 +94,12 @@ class SparkInspector:
         """Yields nothing. Only the cluster could tell the columns, and it isn't asked at each keystroke."""
         return iter(())
 
+    def syntax_tree(self, sql: str) -> object | None:
+        try:
+            return sqlglot.parse_one(sql, read="spark")
+        except SqlglotError:
+            return None
+
     def vocabulary(self) -> tuple[list[str], list[str]]:
         """Returns no functions, which only the server could name.
 

@@ -12,6 +12,7 @@ from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.dialect import identifier
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.sql.quoting import Scalar
+from querylane_tui.store.records import Column
 
 
 class SparkTables(Driver):
@@ -38,6 +39,10 @@ class SparkTables(Driver):
 
     def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         return Fetched(f"FROM {fetch(self._cluster, catalog.native_frame(self._cluster, sql, parameters), cursor)}")
+
+    def columns(self, table: TableName) -> list[Column]:
+        schema = self._cluster.frame(f"SELECT * FROM {self.quote_table(table)}").schema
+        return [Column(field.name, field.dataType.simpleString()) for field in schema.fields]
 
     def cancel(self) -> None:
         self._cancelled.set()

@@ -1,5 +1,7 @@
 """The Checks tab and its actions."""
 
+from collections.abc import Mapping
+
 from rich.text import Text
 from textual.message import Message
 
@@ -12,6 +14,7 @@ from querylane_tui.screens.features.checks.entries import ADD_CHECK, check_entri
 from querylane_tui.screens.features.checks.form import CheckForm
 from querylane_tui.screens.features.checks.suggestions import SuggestionList
 from querylane_tui.screens.shared.actions import Action, Need
+from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.links import open_line
 from querylane_tui.screens.shared.needs import A_NODE
@@ -61,10 +64,24 @@ class Checks(Feature):
         "ctrl+t",
         "c",
         _CHECKABLE,
-        footer={"nodes": 100, "code": 40, "checks": 20},
+        footer={"nodes": 100, "code": 40, "checks": 20, "data": 25},
     )
     async def add(self) -> None:
-        await self._edit(None)
+        condition = self.state.row_condition if self.shell.tab.id == "data" else ""
+        if not condition:
+            await self._edit(None)
+            return
+        options = [
+            Option("These rows are wrong", f"({condition}) IS NOT TRUE", "none may meet the condition"),
+            Option("Only these rows are right", f"({condition}) IS TRUE", "all must meet it"),
+            Option("Another check", ""),
+        ]
+        sql = await self.shell.ask(Picker("Make a check of the filter", options, question=condition))
+        shown = self.state.shown_table()
+        if sql and shown:
+            await self._edit(None, {"kind": "condition", "sql": sql, "output": shown.table})
+        elif sql is not None:
+            await self._edit(None)
 
     @Action("checks", "Show the node's checks", "outside", "C", needs=_CHECKABLE, short="Checks", footer={"nodes": 130})
     def show(self) -> None:
@@ -141,15 +158,17 @@ class Checks(Feature):
             return None
         return index
 
-    async def _edit(self, index: int | None) -> None:
-        """Opens the form on the check at this position, or on a new one."""
+    async def _edit(self, index: int | None, proposal: Mapping[str, str] | None = None) -> None:
+        """Opens the form on the check at this position, or on a new one that starts as the proposal."""
         state = self.state
         job = self.job
         node = self.node
-        before = {}
+        before = dict(proposal or {})
         if index is not None and isinstance(node.check_tables[index], dict):
             before = node.check_tables[index]
-        form = CheckForm(node, before, state.results, state.checkable_tables(), self._referable_tables())
+        form = CheckForm(
+            node, before, state.results, state.checkable_tables(), self._referable_tables(), is_new=index is None
+        )
         choice = await self.shell.ask(form)
         if choice:
             state.apply(edits.set_check(state.root, job, node, index, choice.table, choice.rows_from))

@@ -42,6 +42,8 @@ class CheckForm(TrialForm[CheckChoice]):
         results: Results,
         tables: Mapping[str, tuple[StoredTable, Sequence[str]]],
         others: Mapping[str, StoredTable],
+        *,
+        is_new: bool,
     ) -> None:
         """`tables` has the last rows and columns of each table that can be checked.
 
@@ -76,7 +78,7 @@ class CheckForm(TrialForm[CheckChoice]):
                 "For all the node's checks: a path to rows inside the result",
             ),
         ]
-        verb = "Edit" if before else "Add"
+        verb = "Add" if is_new else "Edit"
         super().__init__(f"{verb} check on {node.name}", fields, self._choice)
 
     def relevant(self) -> Collection[str]:

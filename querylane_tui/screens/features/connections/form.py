@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from textual.binding import Binding, BindingType
 
 from querylane_tui.core.connectors.connections import ALWAYS_SECRET
+from querylane_tui.core.connectors.databases.database_type import DatabaseType
 from querylane_tui.core.editing.edits import new_name_complaint
+from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES, nearby_files
 from querylane_tui.core.project.connection_types import (
     connection_types,
     parse_connection,
@@ -67,6 +69,8 @@ class ConnectionForm(Form[tuple[str, dict[str, Any]]]):
         for key in ALWAYS_SECRET:
             settings[key].hidden_text = not isinstance(self._before.get(key), dict)
             settings[key].help = _SECRET_HELP
+        settings["path"].suggest = self._databases_nearby
+        settings["path"].is_path = True
         types = FormField(
             "type", "Type", self._before.get("type", "postgres"), choices={type: type for type in connection_types()}
         )
@@ -99,6 +103,13 @@ class ConnectionForm(Form[tuple[str, dict[str, Any]]]):
             lambda: connection_trial(self._environment).reach(connection),
             lambda found: self.outlook.show(text(status("success", f"✓ {found}"))),
             lambda error: self.outlook.show(text(status("error", f"✗ {connection.redact(error)}"))),
+        )
+
+    def _databases_nearby(self, typed: str) -> list[str]:
+        if not isinstance(connection_types()[self.texts["type"]], DatabaseType):
+            return []
+        return nearby_files(
+            self._environment.project.root, typed, lambda name: name.lower().endswith(DATABASE_SUFFIXES)
         )
 
     def _choice(self, texts: Texts) -> tuple[str, dict[str, Any]]:

@@ -39,7 +39,16 @@ class RunHistory(Feature):
             self._select_job(run.job)
         await self._browse(request.run)
 
-    @Action("history", "Execution history", "everywhere", "f8", "H", short="History", footer={"nodes": 110})
+    @Action(
+        "history",
+        "Execution history",
+        "everywhere",
+        "f8",
+        "H",
+        short="History",
+        footer={"nodes": 110, "code": 95},
+        in_the_console="past_queries",
+    )
     async def show(self) -> None:
         await self._browse()
 

@@ -4,24 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from querylane_tui.core.editing import edits
+from querylane_tui.core.editing.new_queries import NewNode, node_reading
 from querylane_tui.core.project.job import Job, Node
-from querylane_tui.core.project.layout import job_file
 from querylane_tui.core.project.loader import chart_script
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.features.nodes.form import NodeForm
-from querylane_tui.screens.features.nodes.naming import ask_name, free_name
 from querylane_tui.screens.features.nodes.templates import load_template
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.form import Form, Texts
+from querylane_tui.screens.shared.naming import ask_name, first_job, free_name
 from querylane_tui.screens.shared.requests import AddLinkedNode, FeatureRequest, GoToLine
 from querylane_tui.widgets.form_fields import FormField
 from querylane_tui.widgets.node_tree import Item
 
-FIRST_JOB = "main"
 _USUAL_NAMES = {
     "read_file": "data",
     "read_http": "api",
@@ -104,7 +103,7 @@ class Adding(Feature):
         """Returns the selected job or, in an empty project, the job that the first node will make."""
         if self.state.view:
             return self.state.view.job
-        return Job(FIRST_JOB, TomlFile(job_file(FIRST_JOB)))
+        return first_job()
 
     async def _add_query(self, parent: str | None) -> None:
         job = self._target_job()
@@ -119,8 +118,11 @@ class Adding(Feature):
         field = FormField("name", "Name", free_name("query", job.nodes), "Its SQL comes next")
         name = await self.shell.ask(Form("Add SQL query", [field], checked_name))
         if name:
-            sql, table = _first_query(parent)
-            self.state.apply(edits.add_node(self.state.root, job.name, name, table, sql), Item("node", job.name, name))
+            node = NewNode(sql="SELECT 1 AS id")
+            if parent:
+                node = node_reading(job, job.nodes[parent.partition(".")[0]].readable[parent])
+            change = edits.add_node(self.state.root, job.name, name, node.table, node.code)
+            self.state.apply(change, Item("node", job.name, name))
             await self.shell.request(GoToLine(None))
 
     async def _add_linked(
@@ -151,16 +153,3 @@ class Adding(Feature):
             state.apply(change, Item("node", job.name, choice.name))
             self.shell.show_tab("nodes")
             self.shell.say(f"Added {choice.name}. {self.state.key('run_node')} runs it.")
-
-
-def _first_query(parent: str | None) -> tuple[str, dict[str, object]]:
-    """Returns the SQL that a new query starts with, and its table in `job.toml`."""
-    if parent is None:
-        return "SELECT 1 AS id\n", {}
-    input = parent.rpartition(".")[2]
-    if not input.isidentifier() or input == "result":
-        input = "source"
-    sql = f"-- @input {input}\n\nSELECT *\nFROM {{{{ {input} }}}}\n"
-    if input == parent:
-        return sql, {}
-    return sql, {"inputs": {input: parent}}

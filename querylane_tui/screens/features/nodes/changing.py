@@ -3,10 +3,10 @@
 from functools import partial
 
 from querylane_tui.core.editing import edits
-from querylane_tui.screens.features.nodes.naming import ask_name, free_name
 from querylane_tui.screens.shared.actions import Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.naming import ask_name, free_name
 from querylane_tui.screens.shared.needs import A_NODE, A_NODE_OR_JOB
 from querylane_tui.screens.shared.requests import DeleteConnection
 from querylane_tui.screens.shared.saving import save_job

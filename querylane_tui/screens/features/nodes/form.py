@@ -20,8 +20,8 @@ from querylane_tui.core.project.models import Chart, NodeSettings
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.settings import InvalidSettings, Key, Settings, parse
 from querylane_tui.core.sql.parameters import Param
-from querylane_tui.screens.features.nodes.naming import free_name
 from querylane_tui.screens.shared.form import Texts
+from querylane_tui.screens.shared.naming import free_name
 from querylane_tui.screens.shared.trial_form import TrialForm
 from querylane_tui.widgets.form_fields import FormField, as_text, fields_of, read_fields, shown_value, split_list
 from querylane_tui.widgets.preview import preview_text
@@ -212,6 +212,7 @@ class NodeForm(TrialForm[NodeChoice]):
                 field.suggest = lambda typed: self._columns(None)
             elif setting == "path" and param.type == "file":
                 field.suggest = lambda typed: nearby_files(self._snapshot.project.root, typed)
+                field.is_path = True
             if setting == main and len(self._node.script.params) > 1:
                 field.label = param.name
             yield field

@@ -8,10 +8,10 @@ from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.features.nodes.form import NodeForm
-from querylane_tui.screens.features.nodes.naming import ask_name
 from querylane_tui.screens.shared.actions import Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.naming import ask_name
 from querylane_tui.screens.shared.needs import A_NODE
 from querylane_tui.screens.shared.saving import save_job
 from querylane_tui.screens.shared.state import WorkspaceState

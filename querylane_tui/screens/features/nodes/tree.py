@@ -3,15 +3,16 @@
 from rich.text import Text
 from textual.message import Message
 
+from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Prompt
 from querylane_tui.screens.shared.feature import Feature
-from querylane_tui.screens.shared.requests import EditConnection, ShowWarnings
+from querylane_tui.screens.shared.requests import EditConnection, LoadSchema, OpenQuery, ShowWarnings
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.tabs import Tab
 from querylane_tui.widgets.listing import Listing
-from querylane_tui.widgets.node_tree import CONNECTIONS, Item, NodeTree
+from querylane_tui.widgets.node_tree import CONNECTIONS, Detail, Item, NodeTree, item_of
 from querylane_tui.widgets.theme import status, text
 
 _MOST_JOBS_UNFOLDED = 3
@@ -25,15 +26,28 @@ class Tree(Feature):
             self.view.folded = {Item("job", name) for name in state.snapshot.jobs}
 
     def tabs(self) -> list[Tab]:
-        return [Tab("left", self.view, lambda: text("Nodes"), self._draw_tree, choose=self._open)]
+        return [
+            Tab(
+                "left",
+                self.view,
+                lambda: text("Nodes"),
+                self._draw_tree,
+                enter_label=self._enter_label,
+                choose=self._open,
+            )
+        ]
 
     def on_message(self, message: Message) -> None:
+        if isinstance(message, NodeTree.Opened) and item_of(message.value).kind == "connection":
+            table = message.value.table if isinstance(message.value, Detail) else ()
+            request = LoadSchema(item_of(message.value).name or "", table, is_refresh=True)
+            self.shell.attempt(lambda: self.shell.request(request))
         if not isinstance(message, Listing.Moved) or message.listing is not self.view:
             return
         # Only the latest of several quick moves counts.
         if message.value == self.view.value:
             self.view.is_ahead = False
-            self.state.select(self.view.value)
+            self.state.select(item_of(self.view.value))
             self.changed()
 
     @Action(
@@ -51,7 +65,9 @@ class Tree(Feature):
         state = self.state
         self._narrow(await self.shell.ask(Prompt("Nodes containing", state.node_filter, self._narrow)) or "")
         self.shell.show_tab("nodes")
-        matches = [entry.value for entry in self.view.entries if entry.value.kind == "node"]
+        matches = [
+            each.value for each in self.view.entries if isinstance(each.value, Item) and each.value.kind == "node"
+        ]
         if matches and state.selected not in matches:
             state.select(matches[0])
 
@@ -62,17 +78,42 @@ class Tree(Feature):
         state = self.state
         tree = self.view
         tree.filter = state.node_filter
-        cursor = tree.value if tree.is_ahead else state.selected
+        tree.schemas = state.schemas
+        cursor = item_of(tree.value) if tree.is_ahead else state.selected
         tree.draw(state.snapshot, state.run_reports(), state.drafts.by_file, cursor)
         if state.node_filter:
             return text(status("info", f"/{state.node_filter}"))
         return None
 
+    def _enter_label(self) -> str:
+        if isinstance(self.view.value, Detail):
+            return "Query"
+        if self.state.just_stopped:
+            return "Failing rows"
+        return ""
+
+    def _query_of(self, detail: Detail) -> str:
+        owner = detail.owner
+        path = [owner.name or "", *detail.table]
+        if owner.kind == "node":
+            tables = self.state.snapshot.catalog.tables
+            named = (each.name for each in tables if (each.job, each.node, each.output) == (owner.job, *path))
+            path = [owner.job or "", next(named, path[0])]
+        columns = DUCKDB.readable_name(detail.column) if detail.column else "*"
+        return f"SELECT {columns} FROM {'.'.join(map(DUCKDB.readable_name, path))}"
+
     async def _open(self, event: Listing.Chosen) -> None:
         state = self.state
         item = state.selected
-        if event.on_the_right and state.view:
+        failing = state.failing_rows() if state.just_stopped else None
+        if isinstance(event.value, Detail):
+            await self.shell.request(OpenQuery(self._query_of(event.value)))
+        elif event.on_the_right and state.view:
             await self.shell.request(ShowWarnings())
+        elif failing:
+            state.just_stopped = None
+            state.chosen_table = failing.key
+            self.shell.show_tab("data")
         elif item == CONNECTIONS:
             await self.shell.perform("add_connection")
         elif item.kind == "connection":

@@ -6,7 +6,8 @@ from rich.text import Text
 
 from querylane_tui.widgets.grid import Page
 from querylane_tui.widgets.listing import Entry
-from querylane_tui.widgets.theme import fitted, text
+from querylane_tui.widgets.small_table import table_lines
+from querylane_tui.widgets.theme import text
 
 _STATISTICS = ("nulls", "distinct", "min", "max", "mean")
 
@@ -22,10 +23,6 @@ def column_entries(columns: Sequence[tuple[str, str]], statistics: Page | None) 
         for row, values in zip(rows, statistics, strict=True):
             row.extend(text(value or "") for value in values)
     heading = [text((title, "bold")) for title in titles]
-    widths = [min(max(cell.cell_len for cell in cells), widest) for cells in zip(heading, *rows, strict=True)]
-
-    def line(cells: list[Text]) -> Text:
-        return Text("  ").join(map(fitted, cells, widths))
-
-    entries = [Entry(line(heading), lead=Text(), selectable=False)]
-    return entries + [Entry(line(row), position, lead=Text()) for position, row in enumerate(rows)]
+    first, *lines = table_lines(heading, rows, widest)
+    entries = [Entry(first, lead=Text(), selectable=False)]
+    return entries + [Entry(line, position, lead=Text()) for position, line in enumerate(lines)]

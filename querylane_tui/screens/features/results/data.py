@@ -10,28 +10,32 @@ import msgspec
 from rich.text import Text
 from textual.message import Message
 
-from querylane_tui.core.engines.base import Browser, StoredTable
+from querylane_tui.core.engines.base import LONGEST_CELL, Browser, StoredTable
 from querylane_tui.core.project.models import Chart
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.results.columns import column_entries
+from querylane_tui.screens.features.results.frequencies import FrequencyList
 from querylane_tui.screens.features.results.notices import notice_for
 from querylane_tui.screens.shared.actions import Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer
 from querylane_tui.screens.shared.feature import Feature
+from querylane_tui.screens.shared.requests import LoadAllRows
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
 from querylane_tui.screens.shared.summaries import remark, result_caption
 from querylane_tui.screens.shared.tabs import Pointer, Tab
 from querylane_tui.widgets.chart_view import ChartView
 from querylane_tui.widgets.data_view import DataView
-from querylane_tui.widgets.grid import Grid, Page
+from querylane_tui.widgets.grid import Grid, Page, cell_text, short_type
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.theme import status, text
 
 if TYPE_CHECKING:
+    from querylane_tui.core.analysis.frequencies import Frequencies
     from querylane_tui.core.analysis.plotting import Plot
 
 _ROWS = (Need("There are no rows yet", lambda state: state.tables()),)
+_A_PART = Need("All the rows are loaded", lambda state: state.answer and state.answer.is_partial)
 
 
 class Data(Feature):
@@ -73,17 +77,23 @@ class Data(Feature):
         # A chart is plotted again whenever its tab comes back to the front.
         if not self._chart.display:
             self._plotted = None
+        if not (self.state.node or self.state.is_in_console):
+            self.state.row_condition = ""
 
     def on_message(self, message: Message) -> None:
         if isinstance(message, Grid.Chosen):
             self._view_cell()
+        elif isinstance(message, Grid.HeaderClicked):
+            self.shell.attempt(lambda: self.shell.perform("sort"))
+        elif isinstance(message, Grid.Moved) and self._is_at_the_end_of_a_part():
+            self.shell.attempt(lambda: self.shell.request(LoadAllRows()))
         elif isinstance(message, DataView.Changed):
             self.changed()
 
     @Action("sort", "Sort by the column", "data", "s", needs=_ROWS, short="Sort", footer={"data": 20})
-    def sort(self) -> None:
+    async def sort(self) -> None:
         """Sorts ascending, then descending, and then as stored."""
-        if not self._data.loaded:
+        if not (self._data.loaded and await self._has_every_row()):
             return
         now = self._data.asked
         column = self._data.grid.column
@@ -97,7 +107,7 @@ class Data(Feature):
     @Action("where", "Filter rows by a SQL condition", "data", "W", needs=_ROWS, short="Where", footer={"data": 40})
     async def where(self) -> None:
         condition = await self.shell.ask(Prompt("WHERE", self._data.asked.condition))
-        if condition is not None:
+        if condition is not None and await self._has_every_row():
             self._data.rearrange(replace(self._data.asked, condition=condition.strip()))
 
     @Action("search", "Search the rows", "data", "f,ctrl+f", needs=_ROWS, short="Search", footer={"data": 70})
@@ -106,10 +116,74 @@ class Data(Feature):
 
     @Action("search_next", "Next match", "data", "n,f3", needs=_ROWS)
     async def search_next(self) -> None:
-        if self._sought:
-            self._search(after=self._data.grid.row)
-        else:
+        if not self._sought:
             await self._ask_what_to_search()
+        elif await self._has_every_row():
+            self._search(after=self._data.grid.row)
+
+    @Action("row", "View the whole row", "data", "I", needs=_ROWS, short="Row", footer={"data": 22})
+    def view_row(self) -> None:
+        def show(cells: Sequence[str | None]) -> None:
+            self.shell.attempt(lambda: self._pick_from_the_row(cells))
+
+        self._fetch_cells(range(len(self._data.columns)), show, LONGEST_CELL)
+
+    @Action(
+        "frequencies",
+        "The column's frequencies and histogram",
+        "data",
+        "number_sign",
+        needs=_ROWS,
+        short="Values",
+        footer={"data": 15},
+    )
+    async def show_frequencies(self) -> None:
+        data = self._data
+        if not (data.loaded and await self._has_every_row()):
+            return
+        column, _ = data.columns[data.grid.column]
+
+        def work(browser: Browser) -> "tuple[Frequencies, int]":
+            from querylane_tui.core.analysis.frequencies import frequencies
+
+            return frequencies(browser.shown(), column), browser.rows
+
+        async def show(found: "Frequencies", rows: int) -> None:
+            self.shell.say(None)
+            coverage = data.selection_in_words or f"all {counted(rows, 'row')}"
+            condition = await self.shell.ask(FrequencyList(column, found, rows, coverage))
+            if condition and data.asked.condition:
+                condition = f"({data.asked.condition}) AND {condition}"
+            if condition:
+                data.rearrange(replace(data.asked, condition=condition))
+
+        self.shell.say("Counting…")
+        data.ask(work, lambda found: self.shell.attempt(lambda: show(*found)), self.shell.complain)
+
+    @Action("hide_column", "Hide the column", "data", "minus", needs=_ROWS)
+    def hide_column(self) -> None:
+        if self._data.grid.hide_column():
+            self.shell.say(f"{self.state.key('show_columns')} shows the hidden columns again.")
+
+    @Action("show_columns", "Show the hidden columns", "data", "plus", needs=_ROWS)
+    def show_columns(self) -> None:
+        self._data.grid.show_all_columns()
+
+    @Action("pin_column", "Pin the column at the left, or unpin it", "data", "vertical_line", needs=_ROWS)
+    def pin_column(self) -> None:
+        self._data.grid.switch_pin()
+
+    @Action(
+        "all_rows",
+        "Load all the rows of a query or a preview",
+        "data",
+        "m",
+        needs=(_A_PART,),
+        short="All rows",
+        footer={"data": 5},
+    )
+    async def load_all_rows(self) -> None:
+        await self._has_every_row()
 
     @Action("copy_row", "Copy the row", "data", "Y", needs=_ROWS)
     def copy_row(self) -> None:
@@ -118,8 +192,8 @@ class Data(Feature):
     @Action("export", "Export the rows shown", "data", "x", needs=_ROWS, short="Export", footer={"data": 80})
     async def export(self) -> None:
         shell = self.shell
-        name = await shell.ask(Prompt("Export to", f"{self.state.selected.name}.csv"))
-        if not name:
+        name = await shell.ask(Prompt("Export to", f"{self.state.selected.name or 'query'}.csv"))
+        if not (name and await self._has_every_row()):
             return
         target, is_taken = _export_path(self.state.root, name)
         options = [Option("Keep it", False), Option("Replace it", True)]
@@ -146,14 +220,20 @@ class Data(Feature):
         tables = self.state.tables()
         shown = self.state.shown_table()
         assert shown
-        options = [Option(each.title, each.key, f"{each.standing} rows · run {each.execution.run}") for each in tables]
+        of_the_run = "" if self.state.reply else " · run {}"
+        options = [
+            Option(each.title, each.key, f"{each.standing} rows{of_the_run.format(each.execution.run)}")
+            for each in tables
+        ]
         following = (tables.index(shown) + 1) % len(tables)
         key = await self.shell.ask(Picker("Show", options, start=following))
         if key:
             self.state.chosen_table = key
 
     @Action("statistics", "Compute statistics", "columns", "s", needs=_ROWS, short="Statistics", footer={"columns": 10})
-    def compute_statistics(self) -> None:
+    async def compute_statistics(self) -> None:
+        if not await self._has_every_row():
+            return
         subject = self._rows_in_view()
 
         def show(found: Page) -> None:
@@ -163,8 +243,35 @@ class Data(Feature):
         self.shell.say("Computing…")
         self._data.ask(lambda browser: browser.statistics(), show, self.shell.complain)
 
+    async def _has_every_row(self) -> bool:
+        """Sorting or summing up only the first rows of an answer would mislead, so it loads the rest first."""
+        state = self.state
+        subject = state.selected
+        if state.answer and state.answer.is_partial:
+            await self.shell.request(LoadAllRows())
+            self._open_result()
+        return state.selected == subject and not (state.reply and (not state.answer or state.answer.is_partial))
+
+    def _is_at_the_end_of_a_part(self) -> bool:
+        reply = self.state.reply
+        grid = self._data.grid
+        is_a_part = reply and reply.answer and reply.answer.is_partial and not reply.error
+        return bool(is_a_part) and not self.state.question and grid.row == grid.rows - 1
+
+    async def _pick_from_the_row(self, cells: Sequence[str | None]) -> None:
+        grid = self._data.grid
+        width = min(max(len(name) for name, _ in self._data.columns), 24)
+        options = [
+            Option(f"{name:<{width}}  {cell_text(cell).plain}", position, short_type(type)[:16])
+            for position, ((name, type), cell) in enumerate(zip(self._data.columns, cells, strict=False))
+        ]
+        column = await self.shell.ask(Picker(f"Row {grid.row + 1:,}", options, start=grid.column))
+        if column is not None:
+            grid.go_to(grid.row, column)
+            self._view_cell()
+
     def _title(self, title: str) -> Text | None:
-        if self.state.node:
+        if self.state.node or self.state.is_in_console:
             return text(title)
         return None
 
@@ -181,7 +288,10 @@ class Data(Feature):
         source = None
         if table and table.execution.result:
             source = self.state.results, StoredTable.of(table.execution, table.table)
-        self._data.show(source, notice_for(self.state, table))
+        identity = (self.state.reply.identity, table.table) if self.state.reply and table else None
+        marked = table.offending_columns if table else ()
+        self._data.show(source, notice_for(self.state, table), identity=identity, marked=marked)
+        self.state.row_condition = self._data.arrangement.condition
         return table
 
     def _draw_data(self) -> Text:
@@ -201,9 +311,10 @@ class Data(Feature):
         if subject != self._rows_in_view():
             return column_entries(data.columns, None)
         entries = column_entries(data.columns, statistics)
-        if data.selection_in_words:
-            entries.insert(0, Entry(self._filter_notice(), lead=Text(), selectable=False))
-        return entries
+        coverage = self._filter_notice()
+        if not data.selection_in_words:
+            coverage = text((f"Of all {counted(data.grid.rows, 'row')}", "dim"))
+        return [Entry(coverage, lead=Text(), selectable=False), *entries]
 
     def _draw_chart(self) -> Text:
         table = self._open_result()
@@ -246,7 +357,7 @@ class Data(Feature):
         if self._data.source is None:
             return False
         wanted = await self.shell.ask(Prompt("Rows containing the text (W takes SQL)", self._data.asked.text))
-        if wanted is not None:
+        if wanted is not None and await self._has_every_row():
             self._data.rearrange(replace(self._data.asked, text=wanted))
         return True
 
@@ -263,18 +374,20 @@ class Data(Feature):
 
         self._fetch_cells(range(grid.column, grid.column + 1), show)
 
-    def _fetch_cells(self, columns: range, then: Callable[[Sequence[str | None]], object]) -> None:
-        """Fetches whole cells of the cursor's row. The grid has only the start of a long one."""
+    def _fetch_cells(
+        self, columns: range, then: Callable[[Sequence[str | None]], object], longest: int | None = None
+    ) -> None:
+        """Fetches cells of the cursor's row. The grid has only the start of a long one."""
         if self._data.grid.rows:
             row = self._data.grid.row
-            self._data.ask(lambda browser: browser.page(range(row, row + 1), columns, None)[0], then)
+            self._data.ask(lambda browser: browser.page(range(row, row + 1), columns, longest)[0], then)
 
     def _copy(self, columns: range) -> None:
         self._fetch_cells(columns, lambda cells: self.shell.copy_text("\t".join(cell or "" for cell in cells)))
 
     async def _ask_what_to_search(self) -> None:
         wanted = await self.shell.ask(Prompt("Search", self._sought))
-        if wanted:
+        if wanted and await self._has_every_row():
             self._sought = wanted
             self._search(after=self._data.grid.row - 1)
 

@@ -16,6 +16,8 @@ from querylane_tui.widgets.theme import status, text
 
 
 def log_entries(state: WorkspaceState) -> list[Entry]:
+    if state.reply or state.is_in_console:
+        return list(_reply_entries(state))
     entries = list(problem_entries(_problems(state)))
     if state.refusal:
         entries.append(heading(status("failed", "The run couldn't start")))
@@ -30,6 +32,20 @@ def log_entries(state: WorkspaceState) -> list[Entry]:
     if state.view:
         return entries + list(_job_entries(state, state.view)) or [remark("Nothing has run yet.")]
     return entries or [remark(f"Press {state.key('add_node')} to add a node: from a data file, or in SQL.")]
+
+
+def _reply_entries(state: WorkspaceState) -> Iterator[Entry]:
+    if state.reply is None:
+        yield remark("The console's queries leave no trace in the history of runs.")
+    elif state.reply.error:
+        yield line_entry(LogLine("error", state.reply.error))
+    if state.answer:
+        execution = state.answer.execution
+        yield heading(
+            status("info", "Query" if state.is_in_console else "Preview"), " · nothing was saved or published"
+        )
+        yield from report_entries(state.selected.name, execution.run, execution.report)
+        yield from sql_entries(execution.report)
 
 
 def _problems(state: WorkspaceState) -> list[Problem]:

@@ -95,7 +95,8 @@ class Running(Feature):
         "r",
         _JOB_CAN_RUN,
         short="Run",
-        footer={"nodes": 60, "code": 20, "checks": 70, "settings": 10, "chart": 10, "graph": 10},
+        footer={"nodes": 60, "code": 4, "checks": 70, "settings": 10, "chart": 10, "graph": 10},
+        in_the_console="run_query",
     )
     async def run_node(self) -> None:
         await self._start(select=self._selection())
@@ -233,6 +234,8 @@ class Running(Feature):
         state.run = run
         state.pinned = None
         state.refusal = None
+        state.just_stopped = None
+        state.drop_preview()
         self.shell.say(None)
         if out_of_sight:
             self.shell.say(f"Saved first: {', '.join(out_of_sight)}")
@@ -310,7 +313,12 @@ class Running(Feature):
         if failed:
             shown = state.selected.name if state.selected.name in failed else failed[0]
             self._turn_to(Item("node", run.job, shown), "log")
-            self.shell.say(text(run_outcome(run), f" · {failed[0]}: {run.nodes[failed[0]].error}"))
+            advice = ""
+            if state.selected == Item("node", run.job, shown) and state.failing_rows():
+                state.just_stopped = state.selected
+                if self.shell.tab.id in ("nodes", "log"):
+                    advice = " · Enter opens the failing rows"
+            self.shell.say(text(run_outcome(run), (advice, "bold"), f" · {failed[0]}: {run.nodes[failed[0]].error}"))
         elif not run.nodes:
             self.shell.say(text(run_outcome(run), " · Nothing was stale."))
         state.pinned = None

@@ -1,10 +1,13 @@
-"""The Code tab: unsaved text, saving, and finding problems while the user types."""
+"""The Code tab and its actions."""
 
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +15,18 @@ from rich.text import Text
 from textual.message import Message
 from textual.timer import Timer
 
-from querylane_tui.core.analysis.snapshot import input_columns
 from querylane_tui.core.editing.changes import text_on_disk
-from querylane_tui.core.editing.completion import Vocabulary
 from querylane_tui.core.editing.drafts import Draft
 from querylane_tui.core.editing.edits import code_of
-from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.engines.registry import LOCAL_ENGINE
+from querylane_tui.core.preferences import save_preference
+from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.directives import parse_script
 from querylane_tui.core.wording import counted
+from querylane_tui.screens.features.code.vocabulary import schema_options, schemas_named_in, vocabulary_of
 from querylane_tui.screens.shared.actions import Action, Need
-from querylane_tui.screens.shared.dialogs import Prompt, Viewer
+from querylane_tui.screens.shared.dialogs import Picker, Prompt, Viewer
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.needs import A_NODE
 from querylane_tui.screens.shared.requests import FeatureRequest, GoToLine
@@ -29,7 +34,8 @@ from querylane_tui.screens.shared.saving import save_drafts
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.summaries import file_caption
-from querylane_tui.screens.shared.tabs import Tab
+from querylane_tui.screens.shared.tabs import Pointer, Tab
+from querylane_tui.store.records import Column
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.code_view import CodeView
 from querylane_tui.widgets.form_fields import as_text, shown_value
@@ -41,6 +47,10 @@ if TYPE_CHECKING:
 
 _PAUSE_IN_TYPING = 0.3
 _A_FILE = Need("There is no text to edit here", lambda state: state.file)
+_SOME_TEXT = Need("There is no text to edit here", lambda state: state.file or state.is_in_console)
+_SQL = Need("There is no SQL to edit here", lambda state: state.is_in_console or (state.file or "").endswith(".sql"))
+_CONSOLE = "console"
+"""What the editor has in the place of a file's name while it holds the console's text."""
 
 
 class CodeEditor(Feature):
@@ -55,6 +65,10 @@ class CodeEditor(Feature):
         self._analysed: object = None
         self._sought = ""
         self._timer: Timer | None = None
+        self._own_columns: dict[str, list[Column]] = {}
+        """Those of the node's inputs and outputs, as the last analysis found them."""
+        self._vocabulary_of: object = None
+        self._use_vim(state.has_vim_keys)
 
     def tabs(self) -> list[Tab]:
         editor = self.view.editor
@@ -62,10 +76,11 @@ class CodeEditor(Feature):
             "upper",
             self.view,
             self._title,
-            draw=lambda: file_caption(self.state),
+            draw=self._caption,
             key_target=editor,
             copy=lambda: self.shell.copy_text(editor.selected_text or editor.text),
             has_selection=lambda: bool(editor.selected_text),
+            pointer=lambda: Pointer(in_text=editor.cursor),
         )
         return [tab]
 
@@ -73,7 +88,11 @@ class CodeEditor(Feature):
         state = self.state
         self._take_draft()
         self.view.editor.dialect = state.node.script.dialect if state.node else DUCKDB
-        if state.file is None:
+        if state.question:
+            self.view.hide_suggestions()
+        if state.is_in_console:
+            self._open_console()
+        elif state.file is None:
             self._open_built_in()
         else:
             self._open(state.file)
@@ -81,8 +100,11 @@ class CodeEditor(Feature):
         subject = id(state.snapshot), state.selected
         if self._analysed != subject:
             self._analysed = subject
-            self._reset_vocabulary()
+            self._own_columns = {}
             self._analyse_soon()
+        if self._vocabulary_of != (subject, id(state.schemas)):
+            self._vocabulary_of = subject, id(state.schemas)
+            self._reset_vocabulary()
 
     def on_message(self, message: Message) -> None:
         if isinstance(message, CodeView.Edited):
@@ -93,6 +115,9 @@ class CodeEditor(Feature):
             # Most keys change nothing outside the editor, and so need no redraw.
             if was_unsaved != (self.view.file in drafts):
                 self.changed()
+            self._load_schemas()
+        elif isinstance(message, CodeView.ModeChanged):
+            self.changed()
 
     async def handle(self, request: FeatureRequest) -> None:
         if isinstance(request, GoToLine):
@@ -114,7 +139,7 @@ class CodeEditor(Feature):
         if await self._save():
             self.shell.say(f"Saved {self.view.file}")
 
-    @Action("complete", "Complete", "code", "ctrl+@", needs=(_A_FILE,), footer={"code": 50})
+    @Action("complete", "Complete", "code", "ctrl+@", needs=(_SQL,), footer={"code": 50})
     def complete(self) -> None:
         self.view.suggest(asked=True)
 
@@ -127,9 +152,57 @@ class CodeEditor(Feature):
         if not (self._sought and self.view.find(self._sought, onward=True)):
             await self._ask_what_to_find()
 
-    @Action("comment", "Comment the lines out, or in", "code", "ctrl+underscore", needs=(_A_FILE,), footer={"code": 80})
+    @Action(
+        "comment", "Comment the lines out, or in", "code", "ctrl+underscore", needs=(_SOME_TEXT,), footer={"code": 80}
+    )
     def comment(self) -> None:
         self.view.editor.toggle_comment()
+
+    @Action("format", "Format the SQL", "code", "f12", needs=(_SQL,), short="Format", footer={"code": 65})
+    def format(self) -> None:
+        from querylane_tui.core.editing.formatting import format_node, format_statements
+
+        editor = self.view.editor
+        node = self.state.node
+        format = format_statements if self.state.is_in_console else format_node
+        with closing(node.inspector() if node else LOCAL_ENGINE.inspector(None)) as inspector:
+            formatted = format(editor.text, editor.dialect, inspector)
+        if formatted.text != editor.text:
+            letters = len("".join(editor.text[: editor.offset_of_cursor].split()))
+            editor.replace(formatted.text, (0, 0), editor.document.end)
+            ends = [0, *(match.end() for match in re.finditer(r"\S", formatted.text))]
+            editor.move_cursor(editor.location_of(ends[letters]))
+        if formatted.left_alone:
+            self.shell.say(f"Left the query at line {formatted.left_alone[0]} as it is: its meaning can't be checked.")
+
+    @Action(
+        "schema", "Insert a table or a column", "code", "ctrl+k", needs=(_SQL,), short="Tables", footer={"code": 45}
+    )
+    async def insert_a_name(self) -> None:
+        known = self.view.vocabulary
+        options = list(schema_options(known))
+        if not options:
+            raise BadRequest("There are no tables to read yet. Run a node first.")
+        chosen = await self.shell.ask(Picker("Tables and columns", options))
+        if not chosen:
+            return
+        path, column = chosen
+        editor = self.view.editor
+        names = [editor.dialect.readable_name(name) for name in ([column] if column else path)]
+        is_a_ref = not column and not known.is_console
+        if is_a_ref:
+            names[0] = f"{{{{ {path[0]} }}}}"
+        editor.replace(".".join(names), *editor.selection, maintain_selection_offset=False)
+        if is_a_ref and path[0] not in parse_script(editor.text, "", editor.dialect).names:
+            self.view.declare(f"-- @input {path[0]}")
+
+    @Action("vim_keys", "Vim keys in the editor, on or off", "outside")
+    def switch_vim_keys(self) -> None:
+        is_wanted = self.view.vim is None
+        save_preference(("vim_keys",), is_wanted)
+        self._use_vim(is_wanted)
+        self.shell.say("Vim keys are on. i starts typing." if is_wanted else "Vim keys are off.")
+        self.changed()
 
     @Action("problem", "Go to the problem", "code", "ctrl+g")
     def go_to_problem(self) -> None:
@@ -166,6 +239,19 @@ class CodeEditor(Feature):
         self.state.reload()
         self.shell.say("Back to the saved text. Ctrl+Z brings yours back.")
 
+    def _use_vim(self, is_wanted: bool) -> None:
+        self.view.vim = None
+        if is_wanted:
+            from querylane_tui.widgets.vim import Vim
+
+            self.view.vim = Vim(self.view.editor, lambda id: self.shell.attempt(lambda: self.shell.perform(id)))
+
+    def _caption(self) -> Text:
+        caption = file_caption(self.state)
+        if self.view.vim:
+            return text(status("info", self.view.vim.mode.upper()), " ", caption)
+        return caption
+
     def _title(self) -> Text | None:
         if self.state.node and self.state.node.chart:
             return None
@@ -177,11 +263,15 @@ class CodeEditor(Feature):
         typed = editor.text
         if self.view.file and not editor.read_only and typed != self._known_text:
             self._known_text = typed
-            self.state.drafts.put(Draft(self.view.file, self._base, typed))
+            if self.view.file == _CONSOLE:
+                self.state.console.text = typed
+            else:
+                self.state.drafts.put(Draft(self.view.file, self._base, typed))
 
     def _keep_drafts(self) -> None:
         try:
             self.state.drafts.flush()
+            self.state.console.flush(self.state.snapshot.environment.redactor)
         except OSError as error:
             self.shell.complain(f"Can't keep a copy of unsaved text: {error.strerror}")
 
@@ -196,6 +286,13 @@ class CodeEditor(Feature):
             return "Not found"
 
         self._sought = await self.shell.ask(Prompt("Find", self._sought, examine)) or self._sought
+
+    def _open_console(self) -> None:
+        is_new = self.view.file != _CONSOLE
+        self.view.open(_CONSOLE, self.state.console.text, read_only=False, remark=Text())
+        editor = self.view.editor
+        if is_new and editor.cursor_location == (0, 0):
+            editor.move_cursor(editor.document.end)
 
     def _open_built_in(self) -> None:
         """Shows the code of a built-in template, which can't be edited."""
@@ -238,11 +335,22 @@ class CodeEditor(Feature):
         return Text()
 
     def _reset_vocabulary(self) -> None:
-        view = self.state.view
-        node = self.state.node
-        columns = input_columns(view, node) if view and node else {}
-        nodes = list(view.job.nodes) if view else []
-        self.view.vocabulary = replace(self.view.vocabulary, columns=columns, nodes=nodes)
+        known = vocabulary_of(self.state)
+        tables = dict(known.tables)
+        tables.update(((name,), columns) for name, columns in self._own_columns.items())
+        before = self.view.vocabulary
+        self.view.vocabulary = replace(known, tables=tables, functions=before.functions, reserved=before.reserved)
+        if tables.keys() - before.tables.keys() or known.connections:
+            self.view.suggest_again()
+
+    def _load_schemas(self) -> None:
+        """A database is asked for its tables once the text names its connection, and likewise for a table's columns."""
+        editor = self.view.editor
+        known = self.view.vocabulary
+        if not known.connections:
+            return
+        for request in schemas_named_in(editor.text, known, editor.dialect):
+            self.shell.attempt(partial(self.shell.request, request))
 
     def _stop_analysis(self) -> None:
         self._background.forget()
@@ -259,6 +367,9 @@ class CodeEditor(Feature):
         file = self.state.file
         item = self.state.selected
         self._keep_drafts()
+        if self.state.is_in_console:
+            self._analyse_console(then)
+            return
         if file is None and item.kind != "node":
             return
         job = item.job
@@ -277,11 +388,23 @@ class CodeEditor(Feature):
 
         self._background.do(work, then)
 
+    def _analyse_console(self, then: "Callable[[Analysis], None]") -> None:
+        subject = self.state.snapshot, self.view.editor.text, self.view.editor.cursor
+
+        def work() -> "Analysis":
+            from querylane_tui.core.analysis.diagnostics import analyse_console
+
+            return analyse_console(*subject, _CONSOLE)
+
+        self._background.do(work, then)
+
     def _show_analysis(self, analysis: "Analysis") -> None:
         view = self.view
         view.show_problems(analysis.problems)
-        columns = {**view.vocabulary.columns, **analysis.columns}
-        view.vocabulary = Vocabulary(columns, view.vocabulary.nodes, analysis.functions, analysis.reserved)
+        view.vocabulary = replace(view.vocabulary, functions=analysis.functions, reserved=analysis.reserved)
+        if analysis.columns:
+            self._own_columns |= analysis.columns
+            self._reset_vocabulary()
 
 
 def _run_editor(path: Path) -> str | None:

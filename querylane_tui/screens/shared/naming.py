@@ -1,9 +1,12 @@
-"""Asks for the name of a job, a node or a template."""
+"""The names of new jobs, nodes and templates."""
 
 import re
 from collections.abc import Collection
 
 from querylane_tui.core.editing.edits import new_name_complaint
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.layout import job_file
+from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.screens.shared.dialogs import Prompt
 from querylane_tui.screens.shared.shell import Shell
 
@@ -16,6 +19,11 @@ async def ask_name(shell: Shell, what: str, suggested: str, taken: Collection[st
 
     name = await shell.ask(Prompt(f"Name of the {what}", suggested, examine))
     return name and name.strip()
+
+
+def first_job() -> Job:
+    """Returns the job that the first node of an empty project will make."""
+    return Job("main", TomlFile(job_file("main")))
 
 
 def free_name(wish: str, taken: Collection[str]) -> str:

@@ -1,0 +1,1 @@
+"""The Code tab: unsaved text, saving, completion, formatting, and finding problems while the user types."""
