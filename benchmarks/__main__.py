@@ -5,7 +5,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-SUITES = ("pipelines", "growth", "checks", "connectors", "daily", "kept", "released", "daemon", "app", "writing", "spark")
+SUITES = (
+    "pipelines",
+    "growth",
+    "checks",
+    "connectors",
+    "daily",
+    "kept",
+    "released",
+    "daemon",
+    "app",
+    "writing",
+    "spark",
+)
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for suite in sys.argv[1:] or SUITES:

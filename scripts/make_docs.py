@@ -8,7 +8,6 @@ from pathlib import Path
 
 from querylane_tui.app import QuerylaneApp
 from querylane_tui.core.editing.scaffold import write_demo
-from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.shared.keys import key_reference
 from querylane_tui.screens.workspace import all_actions
 from querylane_tui.widgets.node_tree import Item
@@ -21,17 +20,15 @@ async def screenshot(folder: Path) -> str:
     write_demo(folder)
     app = QuerylaneApp(folder)
     app.title, app.theme = "querylane-tui", "dark"
-    async with app.run_test(size=(104, 30)) as pilot:
+    async with app.run_test(size=(104, 24)) as pilot:
         await app.keys.ready.wait()
         workspace = app.workspace
-        for job in ("stock", "orders"):
+        for job in ("orders", "stock"):
             workspace.state.select(Item("job", job))
             await workspace.perform("run_job")
             while workspace.state.run:
                 await pilot.pause()
-        workspace.state.select(Item("node", "orders", "paid"))
-        workspace.show_tab("log", focus=False)
-        workspace.feature(CodeEditor).view.go_to(12)
+        workspace.show_tab("checks", focus=False)
         await pilot.pause()
         picture = app.export_screenshot(simplify=True)
     # A README can't load fonts.

@@ -1,7 +1,6 @@
 """A run, in words."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import click
 
@@ -74,7 +73,7 @@ def _print_next_steps(run: Run) -> None:
 
 def _verdict(run: Run) -> str:
     facts = [coloured(run.status, run.status), f"Warnings: {run.warnings}", run.environment, local_time(run.started_at)]
-    if run.run_date and run.run_date != datetime.fromisoformat(run.started_at).astimezone().date():
+    if run.is_for_another_day:
         facts.insert(2, f"for {run.run_date}")
     if run.seconds is not None:
         facts.append(duration(run.seconds))

@@ -210,6 +210,10 @@ class Run(Struct, kw_only=True):
     nodes: dict[str, NodeReport] = {}
 
     @property
+    def is_for_another_day(self) -> bool:
+        return self.run_date not in (None, datetime.fromisoformat(self.started_at).astimezone().date())
+
+    @property
     def seconds(self) -> float | None:
         if self.finished_at is None:
             return None

@@ -202,6 +202,9 @@ class NodeTree(Listing):
             for node in view.job.nodes.values():
                 if wanted(job, node.name):
                     symbol, right = node_marks(view, node, live.get(name, {}))
+                    # Where there isn't room for both, the name matters more than a word that repeats the symbol.
+                    if right.plain.isalpha() and 0 < self.size.width < min(len(node.name), 12) + right.cell_len + 4:
+                        right = Text()
                     inputs = ""
                     if node.parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
                         inputs = f" ← {', '.join(node.parents)}"

@@ -14,7 +14,8 @@ def blamed_columns(line: str, problem: str) -> range:
         pattern = re.escape(word)
         if re.fullmatch(r"\w(.*\w)?", word):
             pattern = rf"(?<!\w){pattern}(?!\w)"
-        found = re.search(pattern, line, re.IGNORECASE)
+        found = list(re.finditer(pattern, line, re.IGNORECASE))
+        # A sign such as a comma is in a line many times, and the one that was just typed is the last.
         if found:
-            return range(*found.span())
+            return range(*found[0 if re.match(r"\w", word) else -1].span())
     return range(len(line) - len(line.lstrip()), len(line))

@@ -1,5 +1,7 @@
 """Help, the palette, themes, and changing keys."""
 
+from textwrap import wrap
+
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
@@ -12,6 +14,8 @@ from querylane_tui.screens.shared.keys import key_name
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.theme import THEMES, text
 
+_KEYS_WIDTH = 16
+_LABEL_WIDTH = 57
 _LEGEND = """\
 Symbols
   ✓ valid   ↻ stale   ○ never run   ✗ failed   ⊘ blocked   – skipped
@@ -49,7 +53,9 @@ class Help(Feature):
             lines.append(text((SCOPES[scope], "bold")))
             for action in keys.actions.values():
                 if action.scope == scope:
-                    lines.append(text("  ", (keys.in_words(action).ljust(18), "blue"), action.label))
+                    first, *rest = wrap(action.label, _LABEL_WIDTH)
+                    lines.append(text("  ", (keys.in_words(action).ljust(_KEYS_WIDTH), "blue"), first))
+                    lines += (text("  ", " " * _KEYS_WIDTH, line) for line in rest)
             lines.append(Text())
         await self.shell.ask(Viewer("Keys", Text("\n").join([*lines, text(_LEGEND, lines=True)])))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
@@ -19,11 +20,13 @@ from querylane_tui.widgets.bars import Hint, KeyBar, Line
 from querylane_tui.widgets.form_row import Options, TextInput
 from querylane_tui.widgets.listing import Entry
 from querylane_tui.widgets.reader import Reader
-from querylane_tui.widgets.theme import status, text
+from querylane_tui.widgets.theme import fitted, status, text
 
 T = TypeVar("T")
 _MOST_OPTIONS_LISTED = 2000
 """Typing narrows a longer list."""
+_WIDEST_COLUMN_OF_LABELS = 32
+"""Beside longer labels, the details stand at the right edge, so that they stay in view."""
 
 
 class Dialog(ModalScreen[T | None]):
@@ -123,9 +126,15 @@ class Picker(Dialog[Any]):
                 key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
             )
         entries = []
-        for option in found[: max(_MOST_OPTIONS_LISTED, self._start + 1)]:
+        listed = found[: max(_MOST_OPTIONS_LISTED, self._start + 1)]
+        width = max((cell_len(option.label) for option in listed), default=0)
+        for option in listed:
             label = text((option.label, "dim" if option.disabled else ""))
-            entries.append(Entry(label, option.value, text((option.disabled or option.detail, "dim"))))
+            detail = text((option.disabled or option.detail, "dim"))
+            if width <= _WIDEST_COLUMN_OF_LABELS:
+                entries.append(Entry(text(fitted(label, width + 2), detail), option.value))
+            else:
+                entries.append(Entry(label, option.value, detail))
             if option.below:
                 entries.append(Entry(text("  ", (option.below, "dim")), selectable=False))
         if not words:

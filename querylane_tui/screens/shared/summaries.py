@@ -52,7 +52,7 @@ def run_entries(run: Run) -> Iterator[Entry]:
     when = f" · {local_time(run.started_at)}"
     if run.seconds is not None:
         when += f" · {duration(run.seconds)}"
-    if run.run_date:
+    if run.is_for_another_day:
         when = f" · for {run.run_date}{when}"
     yield Entry(text(run_outcome(run), (when, "dim")), selectable=False)
     if run.error:

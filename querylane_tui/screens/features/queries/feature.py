@@ -80,7 +80,7 @@ class Queries(Feature):
 
     @Action(
         "preview",
-        "Preview the SQL, its selection or the CTE under the cursor",
+        "Preview the SQL, the selection or a CTE",
         "everywhere",
         "ctrl+j,f6",
         "e",

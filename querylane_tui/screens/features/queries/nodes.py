@@ -19,7 +19,7 @@ _A_QUERY = Need(
 class NodesFromQueries(Feature):
     @Action(
         "make_node",
-        "Make a node of the console's query, or of the filtered rows",
+        "Make a node of the query or the filter",
         "everywhere",
         "ctrl+n",
         needs=(_A_QUERY,),

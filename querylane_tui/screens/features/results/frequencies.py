@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _WIDEST_VALUE = 28
 _BAR_WIDTH = 24
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 class FrequencyList(Dialog[str]):
@@ -59,12 +58,12 @@ class FrequencyList(Dialog[str]):
         most = max((count for _, count in counts), default=0)
         width = min(max((label.cell_len for label, _ in counts), default=0), _WIDEST_VALUE)
         for label, count in counts:
-            whole, eighths = divmod(max(round(8 * _BAR_WIDTH * count / most), bool(count)), 8)
+            whole, half = divmod(max(round(2 * _BAR_WIDTH * count / most), bool(count)), 2)
             yield text(
                 fitted(label, width),
                 f"  {count:>{len(f'{most:,}')},}",
                 (f" {count / self._rows:>6.1%}  ", "dim"),
-                ("█" * whole + _EIGHTHS[eighths], "blue"),
+                ("━" * whole + "╸" * half, "blue"),
             )
 
 
