@@ -1,3 +1,4 @@
+import compileall
 import importlib
 import os
 import platform
@@ -19,6 +20,8 @@ SUITES = (
     "spark",
 )
 
+# An installed package has its bytecode, and so do the peers.
+compileall.compile_dir(Path(__file__).parents[1] / "querylane_tui", quiet=1)
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for suite in sys.argv[1:] or SUITES:
     print(f"\n{suite}")

@@ -37,7 +37,7 @@ class Terminal:
     def seconds_until(self, wanted):
         received = b""
         while wanted.encode() not in received:
-            assert select.select([self._ours], [], [], 120)[0], f"never saw {wanted}"
+            assert select.select([self._ours], [], [], 60)[0], f"never saw {wanted}"
             received += os.read(self._ours, 2**16)
         return time.perf_counter() - self._asked
 

@@ -12,17 +12,18 @@ from benchmarks.measuring import COMMAND, alternate, peer, process, report
 
 QUERY = "FROM {} SELECT id, email, amount, 'try' || 7 * 100"
 """Each try types a new last number, so that its rows can be told from those before."""
-CTRL_J, CTRL_R, CTRL_END, BACKSPACE = b"\n", b"\x12", b"\x1b[1;5F", b"\x7f"
+CTRL_J, CTRL_R, CTRL_END, BACKSPACE, F2 = b"\n", b"\x12", b"\x1b[1;5F", b"\x7f", b"\x1bOQ"
 
 
-def tries(terminal, key):
+def tries(terminal, key, to_the_editor):
     numbers = count(101)
 
     def measure():
         number = next(numbers)
-        terminal.press(BACKSPACE * 3 + str(number).encode()).rest(1.2)
+        for typed in (to_the_editor, BACKSPACE * 3, str(number).encode()):
+            terminal.press(typed).rest(0.3)
         seconds = terminal.press(key).seconds_until(f"try{7 * number}")
-        terminal.rest(1)
+        terminal.rest(0.7)
         return seconds
 
     return measure
@@ -60,7 +61,7 @@ def main(folder):
             ("large Harlequin", in_harlequin, 10_000_000, CTRL_J),
         ):
             terminal = terminals.enter_context(closing(opened(folder / name.replace(" ", "_"), rows)))
-            measurements[name] = tries(terminal, key)
+            measurements[name] = tries(terminal, key, F2 if opened is in_harlequin else CTRL_END)
         times = alternate(measurements, 7)
     report("preview on 1,000 rows", times["preview"], times["Harlequin"], "Harlequin", 1)
     report("preview on 10M rows", times["large preview"], times["large Harlequin"], "Harlequin", 1)

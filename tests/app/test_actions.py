@@ -11,6 +11,7 @@ from querylane_tui.widgets.node_tree import Item
 ACTIONS = {action.id: action for action in all_actions()}
 RUNS = ["run_node", "run_job", "run_up_to", "run_from", "run_stale", "debug"]
 EDIT = ["1", "enter"]
+CONSOLE = [";", "=FROM main.a"]
 # The keys that lead to where an action is of use. The others are tried on the first node, as the app opens.
 LEAD_UP = {
     "save": [*EDIT, "=-- note", "enter"],
@@ -24,9 +25,13 @@ LEAD_UP = {
     "nodes": ["3"],
     "back": ["3"],
     "copy_or_cancel": ["3"],
+    "run_query": CONSOLE,
+    "make_node": CONSOLE,
+    "past_queries": CONSOLE,
+    "show_columns": ["3", "-"],
 }
 # Where these are of use the screen also changes by itself, so each has a test of its own.
-TESTED_ALONE = {"complete", "problem", "step", "resume", "cancel", "level", "outside_editor"}
+TESTED_ALONE = {"complete", "problem", "step", "resume", "cancel", "level", "outside_editor", "all_rows"}
 
 
 @pytest.fixture(autouse=True)
@@ -183,7 +188,7 @@ async def test_a_new_key_is_named_in_advice_and_says_whose_it_was(opened, box):
     box.add("c", "SELECT 1 AS x")
     async with opened(size=(120, 40)) as user:
         await user.press("ctrl+o", "=c main", "enter", "ctrl+p", "=change a key", "enter", "=run job", "enter", "g")
-        await user.sees("no longer the key of Graph", "or g for the whole job")
+        await user.sees("no longer the key of Graph", "g for the whole job")
 
 
 async def test_a_setting_that_two_kinds_of_check_share_has_each_ones_help(opened):

@@ -7,7 +7,6 @@ from querylane_tui.core.preferences import preferences_folder
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.screens.shared.keys import key_reference
 from querylane_tui.screens.workspace import all_actions
-from querylane_tui.widgets.graph_drawing import graph_rows
 
 NASTY = "a[/x]b[@click=app.quit]\x1b[2J\x9b\u202e漢🍩"
 
@@ -84,18 +83,6 @@ async def test_charts(opened, box, chart, expected):
         await user.press("down")
         await user.sees(*expected)
         assert "Checks" not in user.screen
-
-
-def test_the_graph_joins_each_node_to_its_inputs(box):
-    for name, parents in {"a": "", "b": "", "c": "a", "d": "ab", "e": "cd"}.items():
-        box.add(name, "".join(f"-- @input {parent}\n" for parent in parents) + "SELECT 1")
-    assert [f"{left}{name}{right}".rstrip() for name, left, right in graph_rows(box.job)] == [
-        "a",
-        "│ b",
-        "├─│─c",
-        "d─╯ │",
-        "e───╯",
-    ]
 
 
 async def test_nasty_text_is_inert_everywhere(opened, box):

@@ -48,7 +48,7 @@ async def test_a_key_is_changed_where_the_environment_gets_it(opened, box, site,
         environments={"dev": {"connections": {"api": {"url": "http://127.0.0.1:2"}}}},
     )
     async with opened() as user:
-        await user.press("up", "enter", "tab", f"={site.url}", "tab", "tab", "=X-Key = env:KEY", "ctrl+t")
+        await user.press("up", "up", "enter", "tab", f"={site.url}", "tab", "tab", "=X-Key = env:KEY", "ctrl+t")
         await user.sees("The server answered 200 OK")
         await user.press("enter")
         assert site.received[0].headers["x-key"] == "k-1"

@@ -19,7 +19,7 @@ async def test_drift_is_compared_and_accepted(opened, box):
         await user.press("C")
         await user.sees("failing since run 2", "▁██", "K Accept")
         await user.press("V")
-        await user.sees("3 rows removed", '- id: "9"')
+        await user.sees("3 rows removed", "   9 ")
         await user.press("escape")
         await user.run("K")
         await user.sees("#4 success", "accepted")

@@ -86,7 +86,7 @@ async def test_history_opens_rejected_rows_and_runs_again_from_the_failure(opene
     box.add("b", checks=[])
     box.succeed()
     async with opened(run=1) as user:
-        await user.sees("Failed checks", '{"x":42}', "stopped", "Warnings: 1")
+        await user.sees("Failed checks", "   42 ", "stopped", "Warnings: 1")
         await user.press("enter", "enter")
         await user.sees("All failing rows of Allowed values (x), in run 1", "42")
         await user.press("f8", "down")

@@ -35,7 +35,7 @@ async def test_a_preview_shows_unsaved_text_and_its_checks_and_esc_returns_to_th
 
 async def test_sorting_a_part_of_an_answer_loads_the_rest_first(job, opened):
     async with opened() as user:
-        await user.press("f7", "=FROM main.a", "ctrl+r")
+        await user.press("shift+f6", "=FROM main.a", "ctrl+r")
         await user.sees("first 1,000 rows")
         await user.press("escape", "3", "right", "right", "s")
         await user.sees("amount ▲", "query · 2,500 rows")
@@ -49,7 +49,7 @@ async def test_sorting_a_part_of_an_answer_loads_the_rest_first(job, opened):
 
 async def test_an_endless_query_is_cancelled_and_the_next_one_runs(job, opened):
     async with opened() as user:
-        await user.press("f7")
+        await user.press("shift+f6")
         await user.paste(NEVER_ENDS)
         await user.press("ctrl+r")
         await user.sees("▶ query")
@@ -61,12 +61,12 @@ async def test_an_endless_query_is_cancelled_and_the_next_one_runs(job, opened):
 
 async def test_the_console_and_its_past_queries_outlast_the_app(job, opened):
     async with opened() as user:
-        await user.press("f7", "=SELECT 111 + 1;", "ctrl+r")
+        await user.press("shift+f6", "=SELECT 111 + 1;", "ctrl+r")
         await user.sees("112")
         await user.press("=DROP TABLE x", "ctrl+r")
         await user.sees("Only a query can run here")
     async with opened() as user:
-        await user.press("f7")
+        await user.press("shift+f6")
         await user.sees("SELECT 111 + 1;DROP TABLE x")
         await user.press("f8", "=DROP")
         await user.sees("Nothing matches")
@@ -79,7 +79,7 @@ async def test_a_database_opens_into_tables_and_columns_in_the_tree_and_while_ty
         db.executescript("CREATE TABLE parts (code TEXT, weight REAL); INSERT INTO parts VALUES ('bolt', 2)")
     box.configure(connections={"shop": {"type": "sqlite", "path": "shop.db"}})
     async with opened() as user:
-        await user.press("f7", "=FROM shop.")
+        await user.press("shift+f6", "=FROM shop.")
         await user.sees("main.parts")
         await user.press("=parts p WHERE p.")
         await user.sees("weight")

@@ -12,6 +12,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.local.memory import allowance, limit_instance
+from querylane_tui.core.local.spares import new_instance
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.quoting import literal
@@ -32,16 +33,8 @@ def open_instance(
     spill: Path, *, folders: Iterable[Path] = (), files: Iterable[Path] = (), durable: bool = False
 ) -> duckdb.DuckDBPyConnection:
     """Opens a DuckDB instance that can reach these folders and files and nothing else, and that can't be unlocked."""
-    instance = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "allow_persistent_secrets": False,
-            "python_enable_replacements": False,
-            "enable_external_file_cache": False,
-            "temp_directory": str(spill),
-        }
-    )
+    instance = new_instance()
+    instance.execute(f"SET temp_directory = {literal(str(spill))}")
     memory = allowance.get()
     if memory:
         limit_instance(instance, memory, with_threads=True)

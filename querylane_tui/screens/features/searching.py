@@ -14,7 +14,7 @@ from querylane_tui.widgets.node_tree import Item
 
 
 class Searching(Feature):
-    @Action("search_project", "Search all SQL and checks", "outside", "asterisk,ctrl+f", short="Search")
+    @Action("search_project", "Search all SQL and checks", "outside", "asterisk", short="Search")
     async def search(self) -> None:
         chosen = await self.shell.ask(Picker("Search all SQL and checks", list(self._lines())))
         if chosen:

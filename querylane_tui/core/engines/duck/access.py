@@ -6,6 +6,7 @@ The tree is DuckDB's own, so what is inspected here is exactly what would run.
 import json
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import duckdb
@@ -31,9 +32,15 @@ _BEFORE_A_QUERY = {"(", ")", "UNION", "ALL", "DISTINCT", "NAME", "EXCEPT", "INTE
 Tree = dict[str, Any]
 
 
+@cache
+def parsing_instance() -> duckdb.DuckDBPyConnection:
+    """Returns the process's one instance for parsing, which runs no user's SQL."""
+    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+
+
 class DuckInspector:
     def __init__(self) -> None:
-        self._parser = duckdb.connect(config={"enable_external_access": False, "threads": 1})
+        self._parser = parsing_instance().cursor()
         self._accepted: set[Query] = set()
         # DuckDB takes expressions 1,000 deep, which is several times that in JSON.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))

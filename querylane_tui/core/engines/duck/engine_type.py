@@ -36,6 +36,14 @@ class DuckType(EngineType):
 
         return DuckBrowser(results, table)
 
+    def warm_up(self, instances: int) -> None:
+        """Loads what the first query would, and has this many instances ready."""
+        from querylane_tui.core.engines.duck import access, browser, engine  # noqa: F401
+        from querylane_tui.core.local.spares import keep_spares
+
+        access.parsing_instance()
+        keep_spares(instances)
+
     def tables_read_by(self, query: Query) -> list[tuple[tuple[str, ...], int]]:
         """Returns the name and line of each table in a query that does nothing but read them. Raises NodeError."""
         from querylane_tui.core.engines.duck.access import DuckInspector

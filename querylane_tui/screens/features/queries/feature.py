@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import BadRequest, Cancelled, NodeError
 from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.sql.structure import Cursor
@@ -22,6 +23,7 @@ from querylane_tui.screens.shared.needs import IN_THE_CONSOLE, SOME_SQL
 from querylane_tui.screens.shared.requests import FeatureRequest, GoToLine, LoadAllRows, OpenQuery
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import Reply, WorkspaceState
+from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.node_tree import CONSOLE, Item
 from querylane_tui.widgets.theme import status, text
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 FIRST_ROWS = 1000
 _NOTICEABLE_SECONDS = 0.15
+_WARM_UP_EVERY_SECONDS = 0.5
 NewQuestion = Callable[[], "Question"]
 
 
@@ -39,6 +42,7 @@ class Queries(Feature):
         self.is_slow = False
         """Whether the question under way has taken long enough to be worth showing."""
         self._subject = CONSOLE
+        self._background = Background(shell.screen)
         self._task: asyncio.Task[None] | None = None
         self._answered: dict[Item, tuple[Question, NewQuestion]] = {}
         """For each reply, the question that holds its rows, and how to ask it again."""
@@ -49,11 +53,18 @@ class Queries(Feature):
         return Text()
 
     def start(self) -> None:
-        def load() -> None:
+        self.shell.screen.set_interval(_WARM_UP_EVERY_SECONDS, self._warm_up)
+
+    def _warm_up(self) -> None:
+        """Has an instance ready for the next question, and one for the grid that shows its answer."""
+
+        def work() -> None:
             for module in ("console", "preview"):
                 import_module(f"querylane_tui.core.queries.{module}")
+            LOCAL_ENGINE.warm_up(instances=2)
 
-        self.shell.screen.set_timer(0.5, threading.Thread(target=load, daemon=True).start)
+        if not self.state.question:
+            self._background.always(work)
 
     def draw(self) -> None:
         state = self.state
@@ -75,6 +86,7 @@ class Queries(Feature):
             self.state.question.interrupt()
 
     def close(self) -> None:
+        self._background.close(wait=2)
         for subject in list(self._answered):
             self._release(subject)
 
@@ -103,7 +115,7 @@ class Queries(Feature):
         "console",
         "Console: query every result and connection",
         "everywhere",
-        "f7",
+        "shift+f6",
         "semicolon",
         short="Console",
         footer={"nodes": 95},

@@ -38,6 +38,8 @@ from querylane_tui.widgets.theme import status, text
 _PROGRESS_EVERY_SECONDS = 0.08
 """Nodes can finish hundreds of times a second, which is more often than the screen is worth redrawing."""
 
+_WARM_UP_AFTER_SECONDS = 0.2
+
 _JOB_CAN_RUN = (A_JOB_WITH_NODES, NO_RUN)
 _NODE_CAN_RUN = (A_NODE, NO_RUN)
 _A_RUN = Need("Nothing is running", lambda state: state.run)
@@ -305,7 +307,8 @@ class Running(Feature):
         self.state.chosen_table = None
         self.state.reload()
         self.shell.suggest_tab(None)
-        self.shell.screen.call_after_refresh(self._warm_up)
+        # Starting a process now would hold up the rows that the user is waiting for.
+        self.shell.screen.set_timer(_WARM_UP_AFTER_SECONDS, self._warm_up)
 
     def _finished(self, run: Run) -> None:
         state = self.state
