@@ -64,8 +64,8 @@ async def test_columns_gives_types_and_statistics(opened, numbers):
 @pytest.mark.parametrize(
     "chart, expected",
     [
-        ({"kind": "line", "x": "day", "y": ["n", "odd"]}, ["2026-01-01", "2026-01-10", "9 ┤"]),
-        ({"kind": "scatter", "x": "n", "y": ["n"]}, ["9 ┤", "⠈"]),
+        ({"kind": "line", "x": "day", "y": ["n", "odd"]}, ["2026-01-01", "2026-01-10", "10 ┤"]),
+        ({"kind": "scatter", "x": "n", "y": ["n"]}, ["10 ┤", " 8 ┤", "⠠"]),
         ({"kind": "line", "x": "label", "y": ["n"]}, ["no. 0", "no. 9"]),
         ({"kind": "bar", "x": "label", "y": ["n", "odd"]}, ["no. 3", "█ 3"]),
         ({"kind": "histogram", "x": "n"}, ["≥ 0", "█ 1"]),
@@ -167,9 +167,9 @@ async def test_a_click_in_the_grid_goes_to_that_cell(opened, box):
         await user.pilot.click(offset=(line.index("row 3"), y))
         await user.press("y")
         assert user.app.clipboard == "row 3"
-        await user.pilot.click(offset=(line.index("last 3"), y - 4))
+        await user.pilot.click(offset=(line.index("last 3"), y - 3))
         await user.press("y")
-        assert user.app.clipboard == "last 3"
+        assert user.app.clipboard == "last 0"
 
 
 async def test_a_click_on_the_footer_runs_that_action(opened, numbers):
