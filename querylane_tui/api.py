@@ -4,7 +4,7 @@ import asyncio
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -41,6 +41,8 @@ class Project:
     """
 
     def __init__(self, folder: Path, env: str | None = None) -> None:
+        if not folder.is_dir():
+            raise BadRequest(f"There is no folder {folder}.")
         self.root = require_root(folder).resolve()
         self._env = env
         self.env = self._environment().name
@@ -53,7 +55,7 @@ class Project:
         select: str | Iterable[str] = (),
         *,
         variables: Mapping[str, object] | None = None,
-        date: date | None = None,
+        date: date | str | None = None,
         stale: bool = False,
         debug: bool = False,
         reset: bool = False,
@@ -70,7 +72,7 @@ class Project:
             environment=self.env,
             select=(select,) if isinstance(select, str) else tuple(select),
             variables={name: _as_typed(value) for name, value in (variables or {}).items()},
-            date=date,
+            date=_as_a_day(date),
             stale_only=stale,
             debug=debug,
             reset=reset,
@@ -140,6 +142,17 @@ class Project:
 
     def _relation(self, store: Store, table: StoredTable) -> duckdb.DuckDBPyRelation:
         return self._connection.sql(self._read(store.results, table))
+
+
+def _as_a_day(day: date | str | None) -> date | None:
+    if isinstance(day, datetime):
+        return day.date()
+    if not isinstance(day, str):
+        return day
+    try:
+        return date.fromisoformat(day)
+    except ValueError:
+        raise BadRequest(f"Expected a date like 2026-12-31, not {day!r}.") from None
 
 
 def _as_typed(value: object) -> str:

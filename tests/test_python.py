@@ -65,3 +65,13 @@ def test_an_interrupt_cancels_the_run(box):
     with pytest.raises(KeyboardInterrupt):
         querylane_tui.open(box.root).run("main")
     assert box.store.history.runs()[0].status == "cancelled"
+
+
+def test_a_date_can_be_text_and_a_folder_must_exist(box):
+    box.add("a", "SELECT {{ run_date }} AS day")
+    with querylane_tui.open(box.root) as project:
+        assert str(project.run("main", date="2026-01-02").run_date) == "2026-01-02"
+        with pytest.raises(BadRequest, match="Expected a date"):
+            project.run("main", date="soon")
+    with pytest.raises(BadRequest, match="no folder"):
+        querylane_tui.open(box.root / "typo")

@@ -11,10 +11,12 @@ import click
 
 from querylane_tui.cli.options import json_option
 from querylane_tui.core.engines.base import Cells
+from querylane_tui.core.queries.interrupting import interruptibly
 from querylane_tui.core.wording import counted, inert
 
 if TYPE_CHECKING:
     from querylane_tui.core.engines.base import Browser
+    from querylane_tui.core.project.project import Project
 
 F = TypeVar("F", bound=Callable[..., object])
 TABLE_ROWS = 100
@@ -66,10 +68,21 @@ def format_for(format: str | None, output: Path | None, *, as_json: bool) -> str
     return format
 
 
+def refuse_overwriting_an_input(project: "Project", output: Path | None) -> None:
+    """Raises click.UsageError for a file that some node reads, or that is a connection's database."""
+    if output is None or not output.exists():
+        return
+    from querylane_tui.core.analysis.inputs import reader_of
+
+    reader = reader_of(project, output)
+    if reader:
+        raise click.UsageError(inert(f"This would overwrite {output}, which {reader} reads. Write to another file."))
+
+
 def deliver(table: "Browser", format: str, output: Path | None, limit: int | None, *, has_more: bool = False) -> None:
     """`has_more` says that the table has only the first rows of something larger."""
     if output:
-        rows = table.export(output, format, limit)
+        rows = interruptibly(lambda: table.export(output, format, limit), table.interrupt)
         click.echo(inert(f"Wrote {counted(rows, 'row')} to {output}."), err=True)
     elif format == "json":
         _print_json(table, limit)
@@ -101,7 +114,7 @@ def _print_parquet(table: "Browser", limit: int | None) -> None:
 
     with tempfile.TemporaryDirectory(prefix="querylane-") as folder:
         file = Path(folder) / "rows.parquet"
-        table.export(file, "parquet", limit)
+        interruptibly(lambda: table.export(file, "parquet", limit), table.interrupt)
         with file.open("rb") as written:
             shutil.copyfileobj(written, sys.stdout.buffer)
 

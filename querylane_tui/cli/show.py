@@ -12,7 +12,7 @@ from querylane_tui.cli.options import (
     job_argument,
     run_id,
 )
-from querylane_tui.cli.rows import deliver, format_for, output_options
+from querylane_tui.cli.rows import deliver, format_for, output_options, refuse_overwriting_an_input
 from querylane_tui.core.problems import BadRequest, NodeError, unknown
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import inert
@@ -53,6 +53,7 @@ def command(
 
     format = format_for(format, output, as_json=as_json)
     project = current_project()
+    refuse_overwriting_an_input(project, output)
     with Store(project.root) as store:
         try:
             table = _open(project, store, environment, job, node, run)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from querylane_tui.cli.options import current_project, environment_option, folder_option
-from querylane_tui.cli.rows import TABLE_ROWS, deliver, format_for, output_options
+from querylane_tui.cli.rows import TABLE_ROWS, deliver, format_for, output_options, refuse_overwriting_an_input
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import inert
 
@@ -42,6 +42,7 @@ def command(
         # One row more tells whether there are any more.
         first_rows = 1 + (TABLE_ROWS if limit is None else limit)
     project = current_project()
+    refuse_overwriting_an_input(project, output)
     try:
         with (
             Store(project.root) as store,

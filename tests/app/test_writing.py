@@ -254,3 +254,13 @@ async def test_a_form_says_what_enter_does_and_completes_a_databases_path(box, o
         await user.sees("Enter Take it")
         await user.press("enter", "enter")
     assert box.project.environment().connections["shop"].get("path") == "data/shop.sqlite"
+
+
+async def test_no_node_is_made_of_rows_that_a_text_filter_has_narrowed(box, opened):
+    box.result_of("SELECT n FROM range(30) AS t(n)")
+    async with opened() as user:
+        await user.sees("30 rows")
+        await user.press("3", "W", "=n > 5", "enter", "/", "=2", "enter")
+        await user.sees("containing 2")
+        await user.press("ctrl+n")
+        await user.sees("can't take the text filter")

@@ -1,6 +1,5 @@
 """The console's text and its past queries, which last from one start to the next."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,21 +7,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from querylane_tui.core.redaction import MASK
+from querylane_tui.core.queries.credentials import without_credentials
 from querylane_tui.store.files import draft_of, replacing
 from querylane_tui.store.locks import hold
 from querylane_tui.store.records import from_json, now, to_json
 
 QUERIES_KEPT = 1000
 _LONGEST_KEPT = 100_000
-_CREDENTIALS = re.compile(
-    r"""(?ix)
-      (://[^/\s:@']*:) [^/\s@']+ (?=@)
-    | (\b(?:\w*password|passwd|pwd|\w*secret|\w*token|api_?key|identified\s+by)\b \s*(?::?=)?\s*') (?:[^']|'')+
-    | (\b(?:password|pwd)=) [^\s&;']+
-    """
-)
-"""Secrets that the project doesn't know: in a URL, after a word such as PASSWORD, or in a connection string."""
 
 
 class PastQuery(Struct, frozen=True):
@@ -62,7 +53,7 @@ class ConsoleHistory:
         return self._read().queries[::-1]
 
     def remember(self, query: str, redact: Callable[[str], str]) -> None:
-        query = _without_secrets(query, redact)
+        query = without_credentials(redact(query))
         with hold(self._lock):
             stored = self._read()
             others = [each for each in stored.queries if each.text != query]
@@ -74,7 +65,7 @@ class ConsoleHistory:
         if self._text is None or self._text == self._written_text:
             return
         with hold(self._lock):
-            self._write(_Stored(_without_secrets(self._text, redact), self._read().queries))
+            self._write(_Stored(without_credentials(redact(self._text)), self._read().queries))
         self._written_text = self._text
 
     def _read(self) -> _Stored:
@@ -86,7 +77,3 @@ class ConsoleHistory:
         with replacing(draft_of(self._file)) as draft:
             draft.touch(0o600)
             draft.write_bytes(to_json(stored))
-
-
-def _without_secrets(text: str, redact: Callable[[str], str]) -> str:
-    return _CREDENTIALS.sub(lambda match: match[match.lastindex or 0] + MASK, redact(text))

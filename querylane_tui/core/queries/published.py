@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.loader import JobLoader
@@ -9,6 +10,7 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.queries.catalog import Catalog
 from querylane_tui.core.queries.console import ConsoleQuery, ConsoleQuestion
+from querylane_tui.core.queries.interrupting import interruptibly
 from querylane_tui.core.run.staleness import node_states
 from querylane_tui.store.state import Store
 
@@ -26,7 +28,7 @@ def answer_to(text: str, environment: Environment, store: Store, first_rows: int
     for tries_left in (2, 1, 0):
         with closing(ConsoleQuestion(query, catalog_of(environment, store), environment, store)) as question:
             try:
-                answer = question.ask(first_rows)
+                answer = interruptibly(partial(question.ask, first_rows), question.interrupt)
             except NodeError:
                 # A run may have replaced a result between our finding it and opening it.
                 if tries_left and _has_lost_a_result(question):

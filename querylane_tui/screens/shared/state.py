@@ -104,6 +104,8 @@ class WorkspaceState(Observable):
         """That of the console, and that of the selected node while its preview is shown."""
         self.row_condition = ""
         """The SQL condition by which the grid is filtered."""
+        self.row_text = ""
+        """The text by which it is filtered too."""
         self.just_stopped: Item | None = None
         """The node that has just failed on some rows, until the user moves on."""
         self.schemas: dict[str, dict[tuple[str, ...], list[Column]]] = {}

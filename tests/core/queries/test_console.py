@@ -1,6 +1,8 @@
 """Queries over published results and connections, which change nothing."""
 
 import json
+import signal
+import subprocess
 import threading
 import time
 from contextlib import closing
@@ -11,10 +13,11 @@ import pytest
 from querylane_tui.core.editing.new_queries import node_of_query
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.queries.console import ConsoleQuery, ConsoleQuestion, resolve
+from querylane_tui.core.queries.credentials import without_credentials
 from querylane_tui.core.queries.history import ConsoleHistory
 from querylane_tui.core.queries.published import answer_to, catalog_of
 from querylane_tui.core.sql.structure import Cursor
-from tests.sandbox import NEVER_ENDS
+from tests.sandbox import NEVER_ENDS, until
 
 
 @pytest.fixture
@@ -200,7 +203,7 @@ def test_history_lasts_without_repeats_or_secrets(box):
     history.flush(redact)
     again = ConsoleHistory(box.store.folder)
     assert [each.text for each in again.queries()] == ["SELECT 1", "SELECT '***', 'postgres://me:***@host/db'"]
-    assert again.text == "CREATE SECRET (SECRET '***'); ATTACH 'host=h password=***' -- ***"
+    assert again.text == "CREATE SECRET (SECRET ***); ATTACH 'host=h password=***' -- ***"
     assert (box.store.folder / "console.json").stat().st_mode & 0o077 == 0
 
 
@@ -215,3 +218,48 @@ def test_the_command_prints_the_first_rows_of_an_endless_query_and_writes_each_f
         assert (box.root / "rows").read_bytes()[:4] == b"PAR1"
         assert (box.root / "o.csv").read_text() == "id,kind\n0,x0\n1,x1\n"
         assert box.command(*arguments, "-o", "o.what").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "FROM t WHERE kind = 'password' AND name = 'bob' OR token = 'the' OR password = ''",
+        "SELECT CASE WHEN kind = 'password' THEN 'reset' END, {'token': t, 'n': 1}, 'secret', 'public'",
+    ],
+)
+def test_masking_leaves_ordinary_sql_alone(sql):
+    assert without_credentials(sql) == sql
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT {'password': 'hunter2'}",
+        """SELECT '{"api_key":"hunter2"}'""",
+        "SELECT 'Bearer hunter2abcdefgh'",
+        "SELECT 'password=''a hunter2'''",
+        "SELECT 'postgres://me:x@hunter2@db/x'",
+        "FROM t WHERE u.password='hunter2'",
+        "SELECT f(access_token := 'hunter2')",
+        "ALTER USER me IDENTIFIED BY 'hunter2",
+        "-- the password 'hunter2'",
+    ],
+)
+def test_masking_finds_marked_secrets(sql):
+    assert "hunter2" not in without_credentials(sql)
+
+
+def test_ctrl_c_ends_the_command(box):
+    child = box.spawn("sql", NEVER_ENDS, stderr=subprocess.PIPE)
+    until(lambda: list(box.store.folder.glob("scratch/.queries/*/answer*")))
+    child.send_signal(signal.SIGINT)
+    assert (child.wait(30), child.stderr.read().strip()) == (130, b"")
+
+
+def test_rows_are_not_written_over_what_the_project_reads(box):
+    box.configure(connections={"db": {"type": "sqlite", "path": "shop.db"}})
+    box.file("shop.db", "")
+    box.read("a.csv", "x\n1\n2\n")
+    assert "which main/it reads" in box.command("show", "main", "it", "--limit", 1, "-o", "a.csv").stderr
+    assert "the connection db" in box.command("sql", "SELECT 1", "-o", "shop.db", "--format", "csv").stderr
+    assert (box.root / "a.csv").read_text() == "x\n1\n2\n"

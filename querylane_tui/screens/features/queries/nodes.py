@@ -28,6 +28,8 @@ class NodesFromQueries(Feature):
     )
     async def make_node(self) -> None:
         state = self.state
+        if state.row_text and (self.shell.tab.id == "data" or not state.is_in_console):
+            raise BadRequest(f"A node can't take the text filter. Clear it, or use a condition: {state.key('where')}")
         made = await self._of_the_query() if state.is_in_console else self._of_the_filter()
         if made is None:
             return

@@ -292,6 +292,7 @@ class Data(Feature):
         marked = table.offending_columns if table else ()
         self._data.show(source, notice_for(self.state, table), identity=identity, marked=marked)
         self.state.row_condition = self._data.arrangement.condition
+        self.state.row_text = self._data.arrangement.text
         return table
 
     def _draw_data(self) -> Text:
