@@ -17,6 +17,8 @@ SUITES = (
     "daemon",
     "app",
     "writing",
+    "jobs",
+    "usual",
     "spark",
 )
 

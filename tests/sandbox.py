@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from copy import copy
 from inspect import cleandoc
 
 import pytest
@@ -58,11 +59,18 @@ def outcomes(run):
 class Sandbox:
     def __init__(self, root):
         self.root = root
+        self.name = "main"
         self.tables = {}
         self.job_settings = {}
         self.children = []
         self.configure()
         self.store = Store(root)
+
+    def other(self, name):
+        """The same project, seen from another of its jobs."""
+        other = copy(self)
+        other.name, other.tables, other.job_settings = name, {}, {}
+        return other
 
     def close(self):
         for child in self.children:
@@ -94,9 +102,9 @@ class Sandbox:
 
     def add(self, name, sql=None, **settings):
         if sql is not None:
-            self.file(f"jobs/main/{name}.sql", cleandoc(sql) + "\n")
+            self.file(f"jobs/{self.name}/{name}.sql", cleandoc(sql) + "\n")
         self.tables[name] = self.tables.get(name, {}) | settings
-        self.file("jobs/main/job.toml", tomlkit.dumps({**self.job_settings, "nodes": self.tables}))
+        self.file(f"jobs/{self.name}/job.toml", tomlkit.dumps({**self.job_settings, "nodes": self.tables}))
 
     def export(self, name, source, destination, **settings):
         self.add(
@@ -109,10 +117,10 @@ class Sandbox:
 
     @property
     def job(self):
-        return JobLoader(self.root).load("main")
+        return JobLoader(self.root).load(self.name)
 
     def start(self, *select, listener=lambda event: None, control=None, **request):
-        return run_job(self.project, self.store, RunRequest(job="main", select=select, **request), listener, control)
+        return run_job(self.project, self.store, RunRequest(job=self.name, select=select, **request), listener, control)
 
     def run(self, *select, **request):
         with ThreadPoolExecutor(1) as thread:  # an app's test has an event loop already
@@ -141,7 +149,9 @@ class Sandbox:
 
     def browse(self, node, table=None, *, run=None, environment="dev"):
         history = self.store.history
-        execution = history.execution(run, node) if run else history.publications(environment, "main")[node].published
+        execution = (
+            history.execution(run, node) if run else history.publications(environment, self.name)[node].published
+        )
         return closing(self.results.browse(StoredTable.of(execution, table or next(iter(execution.report.outputs)))))
 
     def rows(self, node, table=None, **which):

@@ -24,6 +24,7 @@ COMMANDS = (
     "show",
     "sql",
     "history",
+    "report",
     "suggest",
     "compare",
     "schedule",

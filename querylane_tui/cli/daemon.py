@@ -4,6 +4,7 @@ import click
 
 from querylane_tui.cli.failures import FAILED
 from querylane_tui.cli.options import current_project, folder_option, json_option, project_root
+from querylane_tui.core.wording import inert
 
 
 @click.group(
@@ -72,10 +73,13 @@ def status(as_json: bool) -> int:
         adopt_zone(zone)
     rules = {job: read_job_settings(root, job).schedule for job in Project(root).job_names()}
     coming = {
-        job: rule.next_after(datetime.now(UTC)).isoformat() for job, rule in rules.items() if rule and rule.enabled
+        job: rule.next_after(datetime.now(UTC)).isoformat()
+        for job, rule in rules.items()
+        if rule and rule.has_coming_times
     }
+    following = {job: rule.after for job, rule in rules.items() if rule and rule.enabled and rule.after}
     if as_json:
-        print_json({"running": pid is not None, "pid": pid, "next": coming})
+        print_json({"running": pid is not None, "pid": pid, "next": coming, "after": following})
     else:
         if pid:
             click.echo(f"The daemon is running, as process {pid}.")
@@ -83,6 +87,8 @@ def status(as_json: bool) -> int:
             click.echo("The daemon isn't running: querylane-tui daemon start")
         for job, due in coming.items():
             click.echo(f"  {job} is due at {due}")
+        for job, leaders in following.items():
+            click.echo(inert(f"  {job} runs after {' and '.join(leaders)}"))
     if pid:
         return 0
     return FAILED

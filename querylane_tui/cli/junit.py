@@ -1,6 +1,7 @@
 """A run as the JUnit XML that CI services show: a suite for each node, and a case for it and each of its gates."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -10,17 +11,17 @@ from querylane_tui.store.records import CheckResult, NodeReport, Run, TestResult
 _NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
-def write_report(path: Path, job: str, run: Run | None, *, had_nothing_to_do: bool = False) -> None:
-    """Writes the report. Without a run, the report says that the run didn't start or didn't end."""
-    root = Element("testsuites", name=job)
-    if run:
-        for name, report in run.nodes.items():
+def write_report(path: Path, title: str, outcomes: Sequence[tuple[str, Run | None]]) -> None:
+    """Writes the report. For a job without a run, it says that the run didn't start or didn't end."""
+    root = Element("testsuites", name=title)
+    for job, run in outcomes:
+        for name, report in run.nodes.items() if run else ():
             suite = SubElement(root, "testsuite", name=f"{job}.{name}", time=str(report.seconds))
             _add_node(suite, report)
-    cause = _failure_of_the_run_itself(run)
-    if cause and not had_nothing_to_do:
-        suite = SubElement(root, "testsuite", name=job)
-        SubElement(_case(suite, "Run"), "error", message=cause)
+        cause = _failure_of_the_run_itself(run)
+        if cause:
+            suite = SubElement(root, "testsuite", name=job)
+            SubElement(_case(suite, "Run"), "error", message=cause)
     for each in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             each.set(total, str(len(each.findall(f".//{tag}"))))

@@ -31,10 +31,10 @@ def complete(context: click.Context, parameter: click.Parameter, typed: str) -> 
         project = current_project(context)
         if parameter.name == "environment":
             names = list(project.overrides)
-        elif parameter.name == "job":
+        elif parameter.name in ("job", "jobs"):
             names = project.job_names()
         else:
-            job = context.params.get("job") or next(iter(context.args), "")
+            job = context.params.get("job") or next(iter(context.params.get("jobs") or context.args), "")
             names = list(JobLoader(project.root).load(project.require_job(job)).nodes)
     except (BadRequest, InvalidProject):
         return []

@@ -11,9 +11,9 @@ from querylane_tui.core.wording import inert
 from querylane_tui.store.records import to_json
 
 COLOURS = {
-    **dict.fromkeys(["success", "valid"], "green"),
-    **dict.fromkeys(["failed", "stopped", "error", "interrupted"], "red"),
-    **dict.fromkeys(["warning", "stale", "cancelled"], "yellow"),
+    **dict.fromkeys(["success", "valid", "ok"], "green"),
+    **dict.fromkeys(["failed", "stopped", "error", "interrupted", "late"], "red"),
+    **dict.fromkeys(["warning", "warnings", "stale", "cancelled"], "yellow"),
     "running": "cyan",
 }
 

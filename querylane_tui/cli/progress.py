@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import click
 
@@ -12,33 +13,38 @@ from querylane_tui.core.wording import duration
 
 
 @contextmanager
-def progress() -> Iterator[Listener]:
+def progress() -> Iterator[Callable[[str], Listener]]:
+    """Yields a function that gives the listener for a run. Among several runs, each has a prefix for its nodes' names."""
     running: dict[str, float] = {}
     done = 0
     total = 0
     day = ""
     live = sys.stderr.isatty()
 
-    def listen(event: Event) -> None:
+    def listen(prefix: str, event: Event) -> None:
         nonlocal done, total, running, day
         match event:  # `running` is replaced, not changed: the display reads it from another thread
             case DayStarted():
                 day = f"{event.day}, day {event.number:,} of {event.total:,}"
+                done = 0
+                total = 0
                 if not live:
                     click.echo(day, err=True)
             case RunStarted():
-                done = 0
-                total = len(event.nodes)
+                total += len(event.nodes)
             case NodeStarted():
-                running = running | {event.node: time.monotonic()}
+                running = running | {prefix + event.node: time.monotonic()}
             case NodeFinished():
-                running = {name: since for name, since in running.items() if name != event.node}
+                running = {name: since for name, since in running.items() if name != prefix + event.node}
                 done += 1
                 if not live:
-                    click.echo(f"[{done}/{total}] {event.node}: {event.report.status}", err=True)
+                    click.echo(f"[{done}/{total}] {prefix}{event.node}: {event.report.status}", err=True)
+
+    def listener_for(prefix: str) -> Listener:
+        return partial(listen, prefix)
 
     if not live:
-        yield listen
+        yield listener_for
         return
     from rich.console import Console, Group
     from rich.live import Live
@@ -57,4 +63,4 @@ def progress() -> Iterator[Listener]:
     with Live(
         console=Console(stderr=True), get_renderable=draw, transient=True, refresh_per_second=8, redirect_stdout=False
     ):
-        yield listen
+        yield listener_for

@@ -13,7 +13,6 @@ from querylane_tui.cli.options import (
     current_project,
     environment_option,
     folder_option,
-    job_argument,
     json_option,
 )
 
@@ -44,8 +43,9 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
         raise click.BadParameter(str(error)) from None
 
 
-@click.command("run", short_help="Run a job, or a part of it.")
-@job_argument
+@click.command("run", short_help="Run jobs, or a part of one.")
+@click.argument("jobs", nargs=-1, metavar="JOB...", shell_complete=complete)
+@click.option("--all", "every_job", is_flag=True, help="Every job, in order of need.")
 @click.option(
     "-s",
     "--select",
@@ -82,7 +82,8 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
 @json_option
 @folder_option
 def command(
-    job: str,
+    jobs: tuple[str, ...],
+    every_job: bool,
     select: tuple[str, ...],
     stale: bool,
     debug: bool,
@@ -101,10 +102,14 @@ def command(
 
     Ancestors without a valid result join a partial run, so no check can be skipped.
 
+    Several jobs go in order of need, side by side where they can. One that doesn't succeed blocks those that need it.
+
     \b
     Examples:
       querylane-tui run orders
       querylane-tui run orders -s paid+            paid and all that reads it
+      querylane-tui run +report                    report, after the jobs that it needs
+      querylane-tui run orders+                    orders, and then the jobs that need it
       querylane-tui run orders --env prod --var minimum=500
       querylane-tui run orders --date 2026-01-01..2026-01-31
     """
@@ -115,9 +120,15 @@ def command(
     from querylane_tui.cli.summary import print_backfill, print_run
     from querylane_tui.core.run.request import RunRequest
 
+    if bool(jobs) == every_job:
+        raise click.UsageError("Name the jobs to run, or give --all.")
+    is_one_job = len(jobs) == 1 and "+" not in jobs[0]
+    if select and not is_one_job:
+        raise click.UsageError("-s selects the nodes of one job.")
+    job = jobs[0] if is_one_job else " ".join(jobs) or "all"
     # Replace the last report first, so that a run that is refused or killed doesn't leave it standing.
     if junit:
-        write_report(junit, job, None)
+        write_report(junit, job, [(job, None)])
     project = current_project()
     redact = project.environment(environment).redactor
     request = RunRequest(
@@ -134,6 +145,10 @@ def command(
         again=again,
         requeue=requeue,
     )
+    if not is_one_job:
+        from querylane_tui.cli.many import run_jobs
+
+        return _leaving_if_cancelled(run_jobs(project, jobs, request, junit, as_json=as_json))
     try:
         runs, backfill = asyncio.run(_run(project, request))
     except Exception as error:
@@ -144,7 +159,10 @@ def command(
     elif backfill and backfill.remaining:
         code = failures.CANCELLED
     if junit:
-        write_report(junit, job, runs[-1] if runs else None, had_nothing_to_do=not runs and not code)
+        outcomes: list[tuple[str, Run | None]] = [(job, run) for run in runs[-1:]]
+        if code and not runs:
+            outcomes.append((job, None))
+        write_report(junit, job, outcomes)
     try:
         if as_json:
             print_json(runs if backfill else runs[0])
@@ -154,6 +172,10 @@ def command(
             print_run(runs[0])
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the run went
+    return _leaving_if_cancelled(code)
+
+
+def _leaving_if_cancelled(code: int) -> int:
     if code == failures.CANCELLED:  # don't wait for a query that ignores its interrupt
         sys.stdout.flush()
         os._exit(code)
@@ -171,7 +193,8 @@ async def _run(project: "Project", request: "RunRequest") -> tuple[list["Run"], 
     control = Control()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, control.cancel)
-    with Store(project.root) as store, progress() as listener:
+    with Store(project.root) as store, progress() as listener_for:
+        listener = listener_for("")
         if request.last_date:
             from querylane_tui.core.run.backfill import backfill
 

@@ -4,6 +4,7 @@ import click
 
 from querylane_tui.cli.options import current_project, folder_option, job_argument, json_option
 from querylane_tui.core.problems import BadRequest, InvalidProject
+from querylane_tui.core.wording import inert
 
 
 @click.command("schedule", short_help="Show when a job will run.")
@@ -49,14 +50,14 @@ def command(job: str, after: str | None, count: int, as_json: bool) -> None:
             start = datetime.now(UTC)
         if start.tzinfo is None:
             start = start.replace(tzinfo=rule.zone)
-        firings = [each.isoformat() for each in rule.firings(start, count)]
+        firings = [] if rule.after else [each.isoformat() for each in rule.firings(start, count)]
     except (ValueError, OverflowError, StopIteration):
         raise BadRequest("--after takes a time like 2027-01-04T06:00:00+01:00, with firings after it.") from None
     summary = rule.in_words()
     if not rule.enabled:
         summary += ". It is disabled, so these won't happen"
-    click.echo(summary, err=True)
+    click.echo(inert(summary), err=True)
     if as_json:
         print_json(firings)
-    else:
+    elif firings:
         click.echo("\n".join(firings))

@@ -2,19 +2,36 @@ from typing import TYPE_CHECKING
 
 import click
 
-from querylane_tui.cli.options import current_project, environment_option, folder_option, job_argument, json_option
+from querylane_tui.cli.failures import FAILED
+from querylane_tui.cli.options import (
+    current_project,
+    environment_option,
+    folder_option,
+    json_option,
+    optional_job_argument,
+)
 
 if TYPE_CHECKING:
+    from querylane_tui.core.project.project import Project
     from querylane_tui.core.run.staleness import NodeState
 
 
-@click.command("status", short_help="Show which results are valid, and why the others aren't.")
-@job_argument
+@click.command("status", short_help="Show how every job is doing, or which of one job's results are valid.")
+@optional_job_argument
+@click.option("--check", is_flag=True, help="Exit with 1 unless every job, or JOB, is ok or has only warnings.")
 @environment_option
 @json_option
 @folder_option
-def command(job: str, environment: str | None, as_json: bool) -> None:
-    """Show the state of each node of JOB.
+def command(job: str | None, check: bool, environment: str | None, as_json: bool) -> int:
+    """Show a line for each job, in the environment of its schedule unless --env names one.
+
+    \b
+    ok, warnings      its last run succeeded, and no node has failed since
+    failed, stopped   by an error, or by a check
+    late              a firing of its schedule didn't happen
+    never             it has yet to run
+
+    With JOB, show the state of each of its nodes.
 
     \b
     valid   its published result follows from the project as it is now
@@ -23,13 +40,28 @@ def command(job: str, environment: str | None, as_json: bool) -> None:
 
     `querylane-tui run JOB --stale` runs what isn't valid.
     """
+    project = current_project()
+    if job:
+        _print_nodes(project, job, environment, as_json=as_json)
+        if not check:
+            return 0
+    from querylane_tui.cli.health import health_of, print_health
+
+    health = health_of(project, job, environment)
+    if not job:
+        print_health(health, project.environment(environment).name, as_json=as_json)
+    if check and not all(each.is_well for each in health.values()):
+        return FAILED
+    return 0
+
+
+def _print_nodes(project: "Project", job: str, environment: str | None, *, as_json: bool) -> None:
     from querylane_tui.cli.output import print_json, print_table
     from querylane_tui.core.problems import InvalidProject
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.staleness import node_states
     from querylane_tui.store.state import Store
 
-    project = current_project()
     loaded = JobLoader(project.root).load(project.require_job(job))
     if loaded.problems:
         raise InvalidProject(*loaded.problems)

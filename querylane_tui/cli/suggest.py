@@ -27,7 +27,7 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     from querylane_tui.core.analysis.advice import NOTHING_TO_SUGGEST, suggestions
     from querylane_tui.core.analysis.trials import Trial
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.staleness import node_states
+    from querylane_tui.core.run.staleness import ProjectStates
     from querylane_tui.store.state import Store
 
     project = current_project()
@@ -40,9 +40,9 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
         raise BadRequest("A chart takes no checks.")
     with Store(project.root) as store:
         where = project.environment(environment)
-        found = suggestions(
-            Trial(Results(store.results, project)), chosen, node_states(loaded, where, store), where.redactor
-        )
+        states = ProjectStates(where, store)
+        readable = states.of(loaded) | states.read_by(loaded)
+        found = suggestions(Trial(Results(store.results, project)), chosen, readable, where.redactor)
     if as_json:
         print_json([{"check": each.table, "evidence": each.evidence} for each in found])
         return

@@ -12,7 +12,7 @@ from querylane_tui.store.records import NodeReport, Row, Run, to_json
 _LONGEST_SAMPLE = 200
 
 
-def print_run(run: Run) -> None:
+def print_run(run: Run, *, with_verdict: bool = True) -> None:
     width = max(map(len, run.nodes), default=0)
     for name, report in run.nodes.items():
         click.echo(_node_line(name.ljust(width), report))
@@ -27,7 +27,8 @@ def print_run(run: Run) -> None:
         click.echo()
     elif run.status == "success":
         click.echo("Nothing needed running.")
-    click.echo(_verdict(run))
+    if with_verdict:
+        click.echo(verdict(run))
 
 
 def print_backfill(runs: Sequence[Run], end: BackfillFinished) -> None:
@@ -71,7 +72,7 @@ def _print_next_steps(run: Run) -> None:
         click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
 
 
-def _verdict(run: Run) -> str:
+def verdict(run: Run) -> str:
     facts = [coloured(run.status, run.status), f"Warnings: {run.warnings}", run.environment, local_time(run.started_at)]
     if run.is_for_another_day:
         facts.insert(2, f"for {run.run_date}")

@@ -16,6 +16,7 @@ FILE = "settings.toml"
 
 class Notifications(Settings):
     scheduled_runs: bool = True
+    repeat: bool = True
     command: list[str] = Field(default_factory=list)
     urls: list[Name] = Field(default_factory=list)
 

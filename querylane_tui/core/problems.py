@@ -1,10 +1,13 @@
 """What is wrong with a project, and where."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
+
+_PASSING_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EBUSY, errno.ENOMEM}
 
 
 class Place(NamedTuple):
@@ -52,12 +55,27 @@ class NodeError(Exception):
         self.line = line
 
 
-class EngineLost(NodeError):
+class PassingTrouble(NodeError):
+    """A node failed of something outside that may pass by itself, so a later try is worthwhile."""
+
+
+class EngineLost(PassingTrouble):
     """The engine can't be reached, so nothing more can be learnt about the data."""
 
 
 class Cancelled(Exception):
     """The run was cancelled while this work was under way."""
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether an error, or what caused it, may pass by itself."""
+    while error:
+        if isinstance(error, PassingTrouble):
+            return True
+        if isinstance(error, OSError) and error.errno in _PASSING_ERRNOS:
+            return True
+        error = error.__cause__
+    return False
 
 
 @contextmanager

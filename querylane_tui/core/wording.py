@@ -39,6 +39,13 @@ def compact(number: int) -> str:
     return str(number)
 
 
+def rounded(value: float) -> str:
+    """Writes a measured number with the digits that matter."""
+    if 100 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
 def local_time(moment: str, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromisoformat(moment).astimezone().strftime(pattern)
 

@@ -1,5 +1,7 @@
 """What there is to say about a scheduled run. Its texts come from history, so they hold no secret."""
 
+import re
+
 from querylane_tui.core.wording import inert
 from querylane_tui.store.records import Run
 from querylane_tui.store.schedules import Notice
@@ -7,6 +9,7 @@ from querylane_tui.store.schedules import Notice
 STOPPED = "Scheduled run stopped by a result check"
 WARNED = "Scheduled run finished with check warnings: {}"
 FAILED = "Scheduled run failed"
+RECOVERED = "Scheduled run recovered"
 _LONGEST_CAUSE = 400
 
 
@@ -30,3 +33,21 @@ def notice_of(run: Run) -> Notice | None:
     if len(cause) > _LONGEST_CAUSE:
         cause = cause[:_LONGEST_CAUSE] + "…"
     return Notice(title, inert(f"{run.job}: {cause}"), run.job, run.id)
+
+
+def trouble_of(run: Run) -> str:
+    """Says what is wrong with a run, without the counts and values that differ from night to night."""
+    found: list[str] = []
+    for name, node in run.nodes.items():
+        gates = [check.title for check in node.checks if not check.passed]
+        gates += (f"Test {test.name}" for test in node.tests if not test.passed)
+        found += (f"{name}: {gate}" for gate in gates)
+        if node.error is not None and node.error not in node.failed_gates:
+            found.append(f"{name}: {_without_values(node.error)}")
+    if run.status == "success" and not found:
+        return ""
+    return "\n".join([run.status, _without_values(run.error or ""), *sorted(found)])
+
+
+def _without_values(error: str) -> str:
+    return re.sub(r"\d+(?:[,.]\d+)*|'[^']*'", "#", error.partition(" The reply:")[0])[:_LONGEST_CAUSE]

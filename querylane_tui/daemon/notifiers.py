@@ -42,13 +42,15 @@ class Notifiers:
         self._tasks: set[asyncio.Task[None]] = set()
         self._on_screen: dict[str, asyncio.Task[None]] = {}
 
-    def send(self, project: str, notice: Notice) -> bool:
-        """Starts the deliveries without waiting for them. Returns whether the user wants notifications."""
+    def settings(self) -> Notifications:
         try:
             self._settings = load_preferences().notifications
         except InvalidProject as invalid:
             self._say("error", f"{invalid} The last good settings stay.")
-        settings = self._settings
+        return self._settings
+
+    def send(self, project: str, notice: Notice, settings: Notifications) -> bool:
+        """Starts the deliveries without waiting for them. Returns whether the user wants notifications."""
         if not settings.scheduled_runs:
             return False
         if settings.command:

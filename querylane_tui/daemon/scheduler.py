@@ -1,48 +1,42 @@
-"""The daemon's process: fires jobs, follows their runs, and announces how they ended."""
+"""The daemon's process: watches the schedules, and hands what is due to the queue."""
 
 import asyncio
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.project.layout import PROJECT_FILE
 from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
-from querylane_tui.core.quantities import seconds_in
-from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
-from querylane_tui.core.run.process import RunProcess
-from querylane_tui.core.run.request import RunRequest
+from querylane_tui.core.run.following import end_of, runs_to_follow
 from querylane_tui.core.wording import counted
+from querylane_tui.daemon.announcer import Announcer
+from querylane_tui.daemon.firings import SECONDS_TO_OBEY, STDOUT, Firing, Firings
+from querylane_tui.daemon.heartbeat import Heartbeat
 from querylane_tui.daemon.missed_days import job_that_loads_by_date, missed_firings
-from querylane_tui.daemon.notices import FAILED, notice_of
-from querylane_tui.daemon.notifiers import Notifiers
-from querylane_tui.daemon.timetable import Timetable
+from querylane_tui.daemon.timetable import Timetable, stamp_of
 from querylane_tui.store.errors import StoreError
-from querylane_tui.store.records import Run, RunStatus
-from querylane_tui.store.retention import forget_old_runs
-from querylane_tui.store.schedules import Notice
 from querylane_tui.store.state import Store
 
-STDOUT = 1
 LOOK_EVERY_SECONDS = 1.0
 SECONDS_TO_FINISH = 5.0
 """How long runs may go on after SIGTERM. With the time to cancel them, it fits the ten seconds that a container gets."""
-SECONDS_TO_OBEY = 3.0
-"""How long a run has to end after a cancel or a timeout, before its process is killed."""
 
 
 class Daemon:
     def __init__(self, root: Path, store: Store) -> None:
+        self.announcer = Announcer(root, store)
         self._root = root
         self._store = store
         self._project = Project(root)
-        self._notifiers = Notifiers(root, self.say)
-        self._processes: dict[str, RunProcess] = {}
-        self._making_up: set[str] = set()
+        self._project_stamp: object = None
+        self._say = self.announcer.say
+        self._firings = Firings(self._project, store, self.announcer, self._fire_followers)
+        self._followers: dict[str, Schedule] = {}
         self._runs: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
 
@@ -52,163 +46,94 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         self._store.log.echo = STDOUT
         self._read_project()
-        self.say("info", "The daemon started")
-        self._announce_unseen_ends()
-        timetable = Timetable(self._root, self._store.schedules, self.fire, self.say)
+        self._say("info", "The daemon started")
+        self.announcer.announce_unseen_ends()
+        timetable = Timetable(self._root, self._store.schedules, self.fire, self._say)
+        self._followers = timetable.followers
+        heartbeat = Heartbeat(self._say)
         while not self._stopping.is_set() and self._store.is_in_place:
             try:
+                self._read_project()
                 timetable.refresh()
+                self._fire_followers()
+                heartbeat.beat(self._project)
             except (StoreError, OSError) as error:  # a full disk passes, and the schedules must outlast it
-                self.say("error", str(error))
+                self._say("error", str(error))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), LOOK_EVERY_SECONDS)
         timetable.stop()
         if not self._store.is_in_place:
             await self._give_up()
         await self._wind_down()
-        self.say("info", "The daemon stopped")
-
-    def say(self, level: str, message: str, **context: object) -> None:
-        if not self._store.is_in_place:  # writing would make the old folder again
-            return
-        with suppress(OSError):
-            self._store.log.write({"project": self._project.name, **context}, [{"level": level, "message": message}])
+        self._say("info", "The daemon stopped")
 
     def fire(self, job: str, rule: Schedule, due: datetime) -> "asyncio.Task[None]":
-        task = asyncio.create_task(self._guarded(job, self._run_what_is_due(job, rule, due)))
+        return self._begin(job, self._run_what_is_due(job, rule, due))
+
+    def _begin(self, job: str, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(self._guarded(job, work))
         self._runs.add(task)
         task.add_done_callback(self._runs.discard)
         return task
 
-    async def _guarded(self, job: str, run: Coroutine[Any, Any, None]) -> None:
+    async def _guarded(self, job: str, work: Coroutine[Any, Any, None]) -> None:
         try:
-            await run
+            await work
         except (StoreError, OSError) as error:  # history can't be written, so nothing else will tell
-            self.say("error", str(error), job=job)
-            self._notifiers.send(self._project.name, Notice(FAILED, f"{job}: {error}", job, 0))
+            self._say("error", str(error), job=job)
+            self.announcer.raise_alarm(job, f"{job}: {error}")
 
     async def _run_what_is_due(self, job: str, rule: Schedule, due: datetime) -> None:
         """Runs the firing, and before it each missed day of a job that loads by date."""
         self._read_project()
+        last = Firing(rule.day_of(due), due, datetime.now(UTC))
+        if job in self._firings.busy:
+            self._firings.skip(job, rule, last)
+            return
         known = self._store.schedules.all().get(job)
         since = datetime.fromisoformat(known.since) if known else due
-        if job in self._making_up:
-            self._announce(self._unstarted(job, rule, None, "skipped", f"{job} is still making up missed days."))
-            return
-        missed = []
-        if job not in self._processes:
-            missed = missed_firings(self._project, self._store, job, rule, since, due)
+        missed = missed_firings(self._project, self._store, job, rule, since, due)
+        firings = [last]
         if missed:
-            self.say("info", f"Making up {counted(len(missed), 'missed day')}, from {rule.day_of(missed[0])}", job=job)
-            self._making_up.add(job)
-        try:
-            for firing in [*missed, due]:
-                made_until = firing if missed else datetime.now(UTC)
-                self._remember(job, rule, made_until)
-                run = await self._run(job, rule, firing)
-                # A day that didn't get its turn stays missed, so that the next firing makes it up.
-                if run.status in ("skipped", "cancelled") and job_that_loads_by_date(self._project, job):
-                    if run.status == "skipped":
-                        self._remember(job, rule, since)
-                    return
-                since = made_until
-                if self._stopping.is_set():
-                    return
-        finally:
-            if missed:
-                self._making_up.discard(job)
+            self._say("info", f"Making up {counted(len(missed), 'missed day')}, from {rule.day_of(missed[0])}", job=job)
+            firings = [Firing(rule.day_of(each), each, each) for each in (*missed, due)]
+        self._firings.busy[job] = "about to run"
+        await self._firings.make(job, rule, firings, since)
 
-    def _remember(self, job: str, rule: Schedule, made_until: datetime) -> None:
-        self._store.schedules.remember(
-            job, rule.model_dump_json(exclude_none=True), made_until.astimezone(UTC).isoformat()
-        )
+    def _fire_followers(self, due: datetime | None = None) -> None:
+        """Starts each job whose `after` has come true. One that loads by date gets a run for each of its leaders' dates.
 
-    def _unstarted(self, job: str, rule: Schedule, branch: str | None, status: RunStatus, cause: str) -> Run:
-        environment = rule.environment or self._project.settings.default_environment
-        forget_old_runs(self._store.database, environment, job, self._project.settings.keep_runs)
-        return self._store.history.record_unstarted(job, environment, branch, status, cause)
-
-    async def _run(self, job: str, rule: Schedule, due: datetime) -> Run:
-        environment = rule.environment or self._project.settings.default_environment
-        branch = await asyncio.to_thread(self._project.branch)
-
-        unstarted = partial(self._unstarted, job, rule, branch)
-        if job in self._processes:
-            run = unstarted("skipped", f"{job} is already running in {environment}.")
-        elif rule.branch and rule.branch != branch:
-            run = unstarted(
-                "failed",
-                f"The schedule is for the branch {rule.branch}, and the project is on {branch or 'no branch'}.",
-            )
-        else:
-            timeout = seconds_in(rule.timeout) if rule.timeout else None
-            request = RunRequest(
-                job=job, environment=rule.environment, trigger="schedule", date=rule.day_of(due), timeout=timeout
-            )
-            started, end = await self._follow(request)
-            if isinstance(end, RunFinished):
-                run = end.run
-            elif started:
-                self._store.history.note_death(started, end.text)
-                run = self._store.history.run(started) or unstarted("failed", end.text)
-            else:
-                run = unstarted("skipped" if end.busy else "failed", end.text)
-        self._announce(run)
-        return run
-
-    async def _follow(self, request: RunRequest) -> tuple[int | None, RunFinished | RunRefused]:
-        process = RunProcess(self._root, log_to=STDOUT)
-        self._processes[request.job] = process
-        process.begin(request)
-        started = None
-        last_resort = None
-        try:
-            async for event in process.events():
-                if isinstance(event, RunStarted):
-                    started = event.run
-                    self.say("info", "The run started", job=request.job, run=started)
-                    if request.timeout:
-                        last_resort = asyncio.get_running_loop().call_later(
-                            request.timeout + SECONDS_TO_OBEY, process.kill
-                        )
-                elif isinstance(event, RunFinished | RunRefused):
-                    end = event
-            return started, end
-        finally:
-            del self._processes[request.job]
-            if last_resort:
-                last_resort.cancel()
-
-    def _announce(self, run: Run) -> None:
-        notice = notice_of(run)
-        if notice is None:
-            level = "info"
-        elif run.status == "success":
-            level = "warning"
-        else:
-            level = "error"
-        message = notice.body if notice else f"{run.job}: {run.error or run.status}"
-        self.say(level, message, job=run.job, run=run.id, status=run.status)
-        wanted = None
-        if notice and self._notifiers.send(self._project.name, notice):
-            wanted = notice
-        self._store.schedules.announce(run.job, run.id, wanted)
-
-    def _announce_unseen_ends(self) -> None:
-        """Announces how a run ended that outlived the last daemon, or died with it."""
-        for job, remembered in self._store.schedules.all().items():
-            scheduled = (
-                run
-                for run in self._store.history.runs(job)
-                if run.trigger == "schedule" and run.status not in ("skipped", "running")
-            )
-            last = next(scheduled, None)
-            if last and last.id > remembered.announced:
-                self._announce(self._store.history.run(last.id) or last)
+        `due` is the time of the firing that has just ended, if one has.
+        """
+        if not self._followers or self._stopping.is_set() or self._store.presence.has_a_sequence():
+            return
+        known = self._store.schedules.all()
+        for job, rule in self._followers.items():
+            if job in self._firings.busy or job not in known:
+                continue
+            since = datetime.fromisoformat(known[job].since)
+            environment = self._firings.environment_of(rule)
+            runs = runs_to_follow(self._store.history, job, rule.after or (), environment, since)
+            if not runs or self._store.history.is_running(job, environment):
+                continue
+            if not job_that_loads_by_date(self._project, job):
+                runs = runs[-1:]
+            last_of_each_day = {run.run_date or rule.day_of(end_of(run)): run for run in runs}
+            days = sorted(last_of_each_day, key=lambda day: end_of(last_of_each_day[day]))
+            # It takes its leader's place in the queue, which is ahead of the leader's next firing.
+            firings = [Firing(day, due or end_of(runs[-1]), end_of(last_of_each_day[day])) for day in days]
+            self._firings.busy[job] = "about to run"
+            self._begin(job, self._firings.make(job, rule, firings, since))
 
     def _read_project(self) -> None:
+        stamp = stamp_of(self._root / PROJECT_FILE)
+        if stamp == self._project_stamp:
+            return
+        self._project_stamp = stamp
         with suppress(InvalidProject):  # the run itself will say what is wrong
             self._project = load_project(self._root)
+        self.announcer.project_name = self._project.name
+        self._firings.adopt(self._project)
 
     async def _give_up(self) -> None:
         """Stops for good.
@@ -220,21 +145,21 @@ class Daemon:
             " Start it again where the project is now; missed runs are then made up."
         )
         job = next(iter(self._store.schedules.all()), "")
-        notice = Notice(FAILED, cause, job, 0)
-        self._notifiers.send(self._project.name, notice)
-        self._store.schedules.announce(job, 0, notice)
+        self._store.schedules.announce(job, 0, self.announcer.raise_alarm(job, cause))
         await self._wind_down()
         raise StoreError(cause)
 
     async def _wind_down(self) -> None:
+        self._stopping.set()
+        self._firings.stop()
         await self._wait_for_runs(SECONDS_TO_FINISH)
-        for process in self._processes.values():
+        for process in self._firings.processes.values():
             process.tell("cancel")
         await self._wait_for_runs(SECONDS_TO_OBEY)
-        for process in self._processes.values():
+        for process in self._firings.processes.values():
             process.kill()
         await self._wait_for_runs(1)
-        await self._notifiers.close()
+        await self.announcer.notifiers.close()
 
     async def _wait_for_runs(self, seconds: float) -> None:
         if self._runs:

@@ -22,6 +22,14 @@ CLOCK_SLACK = timedelta(minutes=5)
 """A clock that goes back by less is waited for, so that a small correction repeats no firing."""
 
 
+def stamp_of(path: Path) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
 class RuleTrigger(BaseTrigger):  # type: ignore[misc]
     """A schedule as a trigger.
 
@@ -43,6 +51,8 @@ class Timetable:
         self, root: Path, book: ScheduleBook, fire: Callable[[str, Schedule, datetime], object], say: Say
     ) -> None:
         self.rules: dict[str, Schedule] = {}
+        self.followers: dict[str, Schedule] = {}
+        """The schedules that have `after` in the place of a time."""
         self._root = root
         self._book = book
         self._fire = fire
@@ -54,7 +64,7 @@ class Timetable:
         self._scheduler.start()
 
     def refresh(self) -> None:
-        stamps = {job: self._stamp(job) for job in Project(self._root).job_names()}
+        stamps = {job: stamp_of(self._root / job_file(job)) for job in Project(self._root).job_names()}
         if stamps != self._stamps:
             remembered = self._book.all()
             for job in remembered.keys() - stamps.keys():
@@ -106,21 +116,19 @@ class Timetable:
         self._say("warning", "The clock has gone back, so the schedule counts from now", job=job)
         return rule.next_after(now)
 
-    def _stamp(self, job: str) -> object:
-        try:
-            status = os.stat(self._root / job_file(job))
-        except OSError:
-            return None
-        return status.st_mtime_ns, status.st_size, status.st_ino
-
     def _adopt(self, job: str, rule: Schedule | None, since: datetime | None) -> None:
         if self.rules.pop(job, None):
             self._scheduler.remove_job(job)
+        self.followers.pop(job, None)
         if rule is None or not rule.enabled:
             self._book.forget(job)
             return
         since = since or datetime.now(UTC)
         self._book.remember(job, rule.model_dump_json(exclude_none=True), since.isoformat())
+        if rule.after:
+            self.followers[job] = rule
+            self._say("info", rule.in_words(), job=job)
+            return
         self.rules[job] = rule
         due = self._unless_too_far(job, rule, rule.next_after(since))
         self._scheduler.add_job(self._firing(job, rule), RuleTrigger(rule), id=job, next_run_time=due.astimezone(UTC))

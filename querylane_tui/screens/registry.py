@@ -15,6 +15,7 @@ from querylane_tui.screens.features.nodes.inspecting import Inspecting
 from querylane_tui.screens.features.nodes.settings import NodeSettingsTab
 from querylane_tui.screens.features.nodes.templates import Templates
 from querylane_tui.screens.features.nodes.tree import Tree
+from querylane_tui.screens.features.overview.feature import Jobs
 from querylane_tui.screens.features.queries.feature import Queries
 from querylane_tui.screens.features.queries.nodes import NodesFromQueries
 from querylane_tui.screens.features.results.comparing import Comparing
@@ -42,6 +43,7 @@ FEATURES: list[type[Feature]] = [
     RunLog,
     Graph,
     RunHistory,
+    Jobs,
     Comparing,
     Lineage,
     Bookkeeping,

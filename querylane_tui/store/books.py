@@ -26,10 +26,14 @@ A_FILE = "the file "
 """The prefix of a batch's position that names its last file."""
 
 
+A_VERSION = "version"
+"""The kind of a watermark on another job's kept table. Its column is `job/node`, and its text the version's run."""
+
+
 class Watermark(Struct, frozen=True):
     column: str
     kind: str
-    """number, date, moment or text"""
+    """number, date, moment, text or A_VERSION"""
     text: str
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,7 +24,15 @@ from querylane_tui.store.records import (
     to_json,
 )
 
-_RUN = "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error, run_date"
+_RUN = (
+    "id, job, environment, branch, trigger, debug, status, warnings, started_at, finished_at, error, run_date, is_whole"
+)
+
+
+class PastReport(NamedTuple):
+    run: int
+    day: date
+    report: NodeReport
 
 
 class History:
@@ -42,13 +51,14 @@ class History:
         trigger: Trigger,
         debug: bool,
         run_date: date | None = None,
+        is_whole: bool = True,
     ) -> Iterator[int]:
         """Starts a run. It counts as alive for as long as this block, and its process, last."""
         with ExitStack() as alive:
             with self._database.writing() as db:
                 (run,) = db.execute(
-                    "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, scope, run_date)"
-                    " VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?) RETURNING id",
+                    "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, scope, run_date,"
+                    " is_whole) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?) RETURNING id",
                     (
                         job,
                         environment,
@@ -58,6 +68,7 @@ class History:
                         now(),
                         to_json(scope).decode(),
                         run_date and str(run_date),
+                        is_whole,
                     ),
                 ).fetchone()
                 # A run that was killed just after it ended leaves its lock file behind.
@@ -142,6 +153,23 @@ class History:
             )
             return [_run(row) for row in rows]
 
+    def is_running(self, job: str, environment: str) -> bool:
+        with self._database.reading() as db:
+            query = (
+                "SELECT id FROM runs INDEXED BY runs_in_flight WHERE status = 'running' AND job = ? AND environment = ?"
+            )
+            return any(is_held(self._heartbeat(run)) for (run,) in db.execute(query, (job, environment)))
+
+    def whole_runs(self, job: str, environment: str, limit: int = 1) -> list[Run]:
+        """Returns the runs of the whole job, the newest first. Debug runs and skipped firings are left out."""
+        with self._database.reading() as db:
+            rows = db.execute(
+                f"SELECT {_RUN} FROM runs WHERE job = ? AND environment = ? AND is_whole AND NOT debug"
+                " AND status <> 'skipped' ORDER BY id DESC LIMIT ?",
+                (job, environment, limit),
+            )
+            return [_run(row) for row in rows]
+
     def run(self, run: int, *, with_successes: bool = True) -> Run | None:
         """Returns a run with its nodes.
 
@@ -183,20 +211,22 @@ class History:
             return None
         return self.execution(row[0], node)
 
-    def reports(self, environment: str, job: str, node: str) -> Iterator[tuple[int, NodeReport]]:
-        """Yields a node's reports with their runs, the newest first. Debug runs are left out."""
-        before = 2**63 - 1
+    def reports(self, environment: str, job: str, node: str, up_to: int = 2**62) -> Iterator[PastReport]:
+        """Yields a node's reports, the newest first. Debug runs are left out."""
+        before = up_to + 1
         while True:
             with self._database.reading() as db:
                 page = db.execute(
-                    "SELECT id, report FROM runs CROSS JOIN executions e ON e.run = id AND node = ?"
+                    "SELECT id, coalesce(run_date, date(started_at)), report"
+                    " FROM runs CROSS JOIN executions e ON e.run = id AND node = ?"
                     " WHERE job = ? AND environment = ? AND id < ? AND NOT debug AND e.status IN ('success', 'failed')"
                     " ORDER BY id DESC LIMIT 20",
                     (node, job, environment, before),
                 ).fetchall()
             if not page:
                 return
-            yield from ((run, from_json(report, NodeReport)) for run, report in page)
+            for run, day, report in page:
+                yield PastReport(run, date.fromisoformat(day), from_json(report, NodeReport))
             before = page[-1]["id"]
 
     def publications(self, environment: str, job: str) -> dict[str, Publication]:

@@ -89,6 +89,14 @@ STEPS: list[list[str]] = [
         "CREATE TABLE identity (token TEXT NOT NULL)",
         "INSERT INTO identity VALUES (lower(hex(randomblob(4))))",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN is_whole INTEGER NOT NULL DEFAULT true",
+        "ALTER TABLE schedules ADD COLUMN trouble TEXT NOT NULL DEFAULT ''",
+        """CREATE TABLE pins (
+            environment TEXT NOT NULL, reader TEXT NOT NULL, run INTEGER NOT NULL, node TEXT NOT NULL,
+            PRIMARY KEY (environment, reader, run, node)
+        )""",
+    ],
 ]
 
 

@@ -6,13 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from querylane_tui.store.files import write_atomically
-from querylane_tui.store.locks import hold, is_held
+from querylane_tui.store.locks import hold, is_held, is_shared, share
 
 
 class Presence:
     def __init__(self, locks: Path) -> None:
         self._locks = locks
         self._daemon = locks / "daemon-alive"
+        self._sequence = locks / "sequence"
         self._request = locks / "open-run"
 
     @contextmanager
@@ -35,6 +36,16 @@ class Presence:
         if not is_held(self._daemon):
             return None
         return int(self._daemon.read_text() or 0) or None
+
+    @contextmanager
+    def as_a_sequence(self) -> Iterator[None]:
+        """Marks a stretch of runs by hand, in the middle of which the daemon starts no job that follows one of them."""
+        self._sequence.touch()
+        with share(self._sequence):
+            yield
+
+    def has_a_sequence(self) -> bool:
+        return self._sequence.exists() and is_shared(self._sequence)
 
     @contextmanager
     def as_an_app(self) -> Iterator[None]:

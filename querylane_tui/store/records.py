@@ -103,6 +103,18 @@ class TestResult(Struct):
         return f"Test {self.name} could not run"
 
 
+class Measurement(Struct):
+    """What a `usual` check measured, and what it expected."""
+
+    value: float
+    expected: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """The range, unless the check was still learning."""
+    is_a_new_level: bool = False
+    """Whether the value was outside the range, and later runs are to be judged by it."""
+
+
 class CheckResult(Struct):
     kind: str
     on_fail: str
@@ -118,6 +130,7 @@ class CheckResult(Struct):
     """Whether the check stops only because of a change, which `run --accept` takes as the new normal."""
     columns: list[str] = []
     """The columns of its failing rows that the check is about."""
+    measurement: Measurement | None = None
 
     @property
     def level(self) -> str:
@@ -169,6 +182,8 @@ class NodeReport(Struct, kw_only=True):
     owed: int = 0
     """The number of batches that an export or a kept table was still owed."""
     kept: TableChange | None = None
+    may_pass: bool = False
+    """Whether it failed only of trouble that may pass by itself, such as a server that is down."""
 
     @property
     def main_outputs(self) -> list[str]:
@@ -179,14 +194,20 @@ class NodeReport(Struct, kw_only=True):
         return any(check.stops for check in self.checks)
 
     @property
+    def was_refused_by_a_gate(self) -> bool:
+        levels = [each.level for each in self.tests] + [each.level for each in self.messages]
+        return self.stopped or "error" in levels
+
+    @property
     def failed_gates(self) -> list[str]:
         return [test.summary for test in self.tests if not test.passed] + [
             check.summary for check in self.checks if not check.passed
         ]
 
-    def fail(self, error: str, line: int | None = None) -> None:
+    def fail(self, error: str, line: int | None = None, *, may_pass: bool = False) -> None:
         """Keeps the first cause, as later ones often follow from it."""
         self.status = "failed"
+        self.may_pass = may_pass and (self.may_pass or self.error is None)
         if self.error is None:
             self.error = error
             self.error_line = line
@@ -207,6 +228,8 @@ class Run(Struct, kw_only=True):
     """Why the run ended, when no node is to blame."""
     run_date: date | None = None
     """The day that the run was for. Runs from before history recorded it have none."""
+    is_whole: bool = True
+    """Whether it was a run of the job, and not of selected nodes."""
     nodes: dict[str, NodeReport] = {}
 
     @property

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import ExitStack
 
-from querylane_tui.store.books import Books, Window
+from querylane_tui.store.books import A_VERSION, Books, Window
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.progress import NODE_TABLES
 from querylane_tui.store.state import Store
@@ -28,6 +28,10 @@ def rename_node(store: Store, job: str, old: str, new: str) -> bool:
                 for environment, books in every.items()
                 if _rename_in_history(db, (environment, job), old, new, always=old in books.tables)
             ]
+            db.execute(
+                "UPDATE watermarks SET field = ? WHERE kind = ? AND field = ?",
+                (f"{job}/{new}", A_VERSION, f"{job}/{old}"),
+            )
 
             for environment, books in moving.items():
                 _rename_in(books, old, new)
@@ -56,6 +60,10 @@ def rename_job(store: Store, old: str, new: str) -> bool:
                 if not link.exists():
                     os.link(file, link)
         with store.database.writing(flush=True) as db:
+            db.execute(
+                "UPDATE watermarks SET field = ? || substr(field, ?) WHERE kind = ? AND instr(field, ?) = 1",
+                (new, len(old) + 1, A_VERSION, f"{old}/"),
+            )
             for environment, books in every.items():
                 before = f"{environment}/{old}/"
                 after = f"{environment}/{new}/"

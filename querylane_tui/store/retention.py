@@ -4,6 +4,7 @@ import sqlite3
 
 from querylane_tui.store.books import Books, KeptTable
 from querylane_tui.store.database import Database
+from querylane_tui.store.pins import pinned
 from querylane_tui.store.records import Basis, Version, from_json, to_json
 
 REJECTED_RUNS_KEPT = 10
@@ -23,7 +24,8 @@ def release_results(database: Database, environment: str, job: str, books: Books
             " WHERE e.result IS NOT NULL AND r.environment = ? AND r.job = ?",
             (KEPT_MARK, environment, job),
         ).fetchall()
-        readable = _readable(rows, books)
+        held = pinned(db, environment)
+        readable = _readable(rows, books) | {row for row in rows if (row["run"], row["node"]) in held}
         needed = books.results() | {row["result"] for row in readable}
         segments = set()
         for row in rows:

@@ -17,6 +17,8 @@ class ScheduleState(Struct):
     """Firings after this moment haven't been made."""
     announced: int
     """The last scheduled run whose end was seen."""
+    trouble: str = ""
+    """What was wrong with that run, in a form that stays the same while the trouble does."""
 
 
 class Notice(Struct):
@@ -40,7 +42,7 @@ class ScheduleBook:
     def remember(self, job: str, rule: str, since: str) -> None:
         with self._database.writing(flush=True) as db:
             db.execute(
-                "INSERT INTO schedules VALUES (?, ?, ?, (SELECT coalesce(max(id), 0) FROM runs))"
+                "INSERT INTO schedules VALUES (?, ?, ?, (SELECT coalesce(max(id), 0) FROM runs), '')"
                 " ON CONFLICT DO UPDATE SET rule = excluded.rule, since = excluded.since",
                 (job, rule, since),
             )
@@ -49,9 +51,12 @@ class ScheduleBook:
         with self._database.writing() as db:
             db.execute("DELETE FROM schedules WHERE job = ?", (job,))
 
-    def announce(self, job: str, run: int, notice: Notice | None) -> None:
+    def announce(self, job: str, run: int, notice: Notice | None, trouble: str | None = None) -> None:
         with self._database.writing() as db:
-            db.execute("UPDATE schedules SET announced = max(announced, ?) WHERE job = ?", (run, job))
+            db.execute(
+                "UPDATE schedules SET announced = max(announced, ?), trouble = coalesce(?, trouble) WHERE job = ?",
+                (run, trouble, job),
+            )
             if notice:
                 added = "INSERT INTO inbox (sent_at, title, body, job, run) VALUES (?, ?, ?, ?, ?)"
                 last = db.execute(added, (now(), notice.title, notice.body, job, run)).lastrowid or 0

@@ -112,7 +112,7 @@ def _job_remark(view: JobView, snapshot: Snapshot) -> Text | None:
         run = view.last_run
         remark = text(status(run.status, f"{SYMBOLS[run.status]} #{run.id}"))
     rule = view.job.schedule
-    if rule and rule.enabled:
+    if rule and rule.has_coming_times:
         # Without a daemon the firing won't happen, so it is struck out.
         style = "dim" if snapshot.daemon else "yellow strike"
         due = coming_time(rule.next_after(snapshot.taken_at))
@@ -206,8 +206,9 @@ class NodeTree(Listing):
                     if right.plain.isalpha() and 0 < self.size.width < min(len(node.name), 12) + right.cell_len + 4:
                         right = Text()
                     inputs = ""
-                    if node.parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
-                        inputs = f" ← {', '.join(node.parents)}"
+                    parents = [*node.parents, *node.foreign_parents]
+                    if parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
+                        inputs = f" ← {', '.join(parents)}"
                     yield Entry(
                         text(" ", symbol, " ", named(node.name, node.script.file), (inputs, "dim")),
                         Item("node", name, node.name),

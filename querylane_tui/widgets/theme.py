@@ -11,11 +11,11 @@ LONGEST_SHOWN = 2000
 Part = str | tuple[str, str | Style] | Text
 
 STYLES = {
-    **dict.fromkeys(["success", "valid"], "green"),
-    **dict.fromkeys(["failed", "stopped", "error", "interrupted", "rejected"], "red"),
-    **dict.fromkeys(["warning", "stale", "cancelled", "paused"], "yellow"),
+    **dict.fromkeys(["success", "valid", "ok"], "green"),
+    **dict.fromkeys(["failed", "stopped", "error", "interrupted", "rejected", "late"], "red"),
+    **dict.fromkeys(["warning", "warnings", "stale", "cancelled", "paused"], "yellow"),
     **dict.fromkeys(["running", "info", "debug"], "cyan"),
-    **dict.fromkeys(["blocked", "skipped", "pending", "none", "note", "sql"], "dim"),
+    **dict.fromkeys(["blocked", "skipped", "pending", "none", "never", "note", "sql"], "dim"),
 }
 
 

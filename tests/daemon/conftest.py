@@ -48,7 +48,7 @@ def fire(box):
     async def once(due=None, **rule):
         daemon = Daemon(box.root, box.store)
         await daemon.fire("main", Schedule(every="1h", **rule), due or datetime.now(UTC))
-        await asyncio.gather(*daemon._notifiers._tasks)
+        await asyncio.gather(*daemon.announcer.notifiers._tasks)
         return box.store.history.runs()[0]
 
     return once

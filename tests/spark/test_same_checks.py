@@ -198,6 +198,7 @@ EXAMPLES = {
     "fresh": ({"field": "moment", "within": "5d"}, BAD),
     "row_change": ({"max": 1}, BAD),
     "same_columns": ({}, "SELECT 1 AS n"),
+    "usual": ({"metric": "max(if(n < 3, n, NULL)) / 2"}, "SELECT 5 AS n"),
 }
 
 

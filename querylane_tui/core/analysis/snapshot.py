@@ -17,7 +17,7 @@ from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
 from querylane_tui.core.queries.catalog import Catalog
 from querylane_tui.core.run.exports import plan_exports
-from querylane_tui.core.run.staleness import NodeState, node_states
+from querylane_tui.core.run.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import Column, Run
 from querylane_tui.store.state import Store
 
@@ -29,6 +29,12 @@ class JobView:
     last_run: Run | None
     problems: dict[str, list[Problem]]
     """The problems of each node."""
+    foreign: dict[str, NodeState] = field(default_factory=dict)
+    """The states of the other jobs' nodes that it reads, by `job/node`."""
+
+    @cached_property
+    def readable_states(self) -> dict[str, NodeState]:
+        return self.states | self.foreign
 
     @property
     def unmended_failure(self) -> tuple[str, int] | None:
@@ -62,6 +68,34 @@ class Snapshot:
     def catalog(self) -> Catalog:
         return Catalog({name: (view.job, view.states) for name, view in self.jobs.items()})
 
+    @cached_property
+    def states_by_path(self) -> dict[str, NodeState]:
+        """The state of every node, by `job/node`."""
+        return {f"{job}/{name}": state for job, view in self.jobs.items() for name, state in view.states.items()}
+
+    def readable_from(self, job: Job) -> dict[str, Source]:
+        """Returns the outputs of the other jobs that this one could read, by what an input or a `to` calls them."""
+        found = {}
+        for other in (view.job for view in self.jobs.values()):
+            is_below = other.name == job.name or any(each.name == job.name for each in other.needs())
+            if is_below or other.engine != job.engine:
+                continue
+            for node in other.nodes.values():
+                for reference, source in node.readable.items():
+                    found[f"{other.name}/{reference}"] = Source(f"{other.name}/{node.name}", source.output)
+        return found
+
+    def readers_of(self, job: str, node: str | None) -> list[str]:
+        """Returns the nodes of other jobs, as `job/node`, that read this node or, without one, any of this job."""
+        return [
+            f"{name}/{reader.name}"
+            for name, view in self.jobs.items()
+            for reader in view.job.nodes.values()
+            if any(
+                each == f"{job}/{node}" or (not node and each.startswith(f"{job}/")) for each in reader.foreign_parents
+            )
+        ]
+
     def linked_to(self, file: str) -> list[tuple[str, str]]:
         """Returns the (job, node) pairs whose code is in this file."""
         return [
@@ -84,6 +118,7 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
     snapshot.daemon = store.presence.daemon_pid()
     snapshot.unread = store.schedules.unread()
     loader = JobLoader(root)
+    states = ProjectStates(snapshot.environment, store)
     for name in project.job_names():
         job = loader.load(name)
         problems = {}
@@ -99,14 +134,14 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
         last_run = next((run for run in recent if run.status != "skipped"), None)
         if last_run:
             last_run = store.history.run(last_run.id, with_successes=False)
-        snapshot.jobs[name] = JobView(job, node_states(job, snapshot.environment, store), last_run, problems)
+        snapshot.jobs[name] = JobView(job, states.of(job), last_run, problems, states.read_by(job))
     return snapshot
 
 
 def input_columns(view: JobView, node: Node, *, only_valid: bool = False) -> dict[str, list[Column]]:
     found = {}
-    for name, (parent, output) in node.inputs.items():
-        state = view.states.get(parent)
+    for name, (parent, output) in node.all_inputs.items():
+        state = view.readable_states.get(parent)
         execution = state and (state.published or state.failure)
         if state and execution and output in execution.report.outputs and (state.state == "valid" or not only_valid):
             found[name] = execution.report.outputs[output].columns

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from querylane_tui.core.analysis.snapshot import JobView
+from querylane_tui.core.analysis.snapshot import Snapshot
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.gates.check import reasons_column
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
-from querylane_tui.core.project.job import Node
-from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.job import Node, reachable
+from querylane_tui.core.project.selection import in_order_of_need
+from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.core.sql.lineage import CannotTell, origins
 from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.statements import compile_block
@@ -54,15 +55,27 @@ class Hop:
 
 
 class Tracer:
-    def __init__(self, view: JobView, environment: Environment, around: str) -> None:
-        self._view = view
-        self._environment = environment
+    def __init__(self, snapshot: Snapshot, job: str, around: str) -> None:
+        """Here and in what it yields, a node of any job but `job` is called `job/node`."""
+        self._job = job
+        self._environment = snapshot.environment
         self._tables: dict[TableId, _Traced] = {}
-        below = view.job.descendants([around]) | {around}
-        needed = view.job.ancestors(below) | below
-        for node in view.job.nodes.values():
-            if node.name in needed:
-                self._trace(node)
+        self._nodes: dict[str, tuple[Node, NodeState]] = {}
+        parents: dict[str, list[str]] = {}
+        for owner in in_order_of_need(view.job for view in snapshot.jobs.values()):
+            for node in owner.nodes.values():
+                name = self._named(owner.name, node.name)
+                self._nodes[name] = node, snapshot.jobs[owner.name].states[node.name]
+                parents[name] = [self._named(owner.name, each.node) for each in node.all_inputs.values()]
+        children: dict[str, list[str]] = {name: [] for name in parents}
+        for name, above in parents.items():
+            for parent in above:
+                children[parent].append(name)
+        below = reachable(children, [around]) | {around}
+        needed = reachable(parents, below) | below
+        for name in self._nodes:
+            if name in needed:
+                self._trace(name)
         self._readers: dict[TableId, list[TableId]] = {}
         for table, traced in self._tables.items():
             for read in traced.reads:
@@ -101,6 +114,12 @@ class Tracer:
                     yield Hop(depth + 1, table[0], self._label(table), traced.line, f"Can't tell: {why}", False)
             seen.add(column_id)
 
+    def _named(self, owner: str, node: str) -> str:
+        """Returns the tracer's name for what the job `owner` calls `node`."""
+        if "/" not in node:
+            node = f"{owner}/{node}"
+        return node.removeprefix(f"{self._job}/")
+
     def _derivation(self, column_id: ColumnId) -> Derivation | None:
         if column_id.table in self._tables:
             return self._tables[column_id.table].columns.get(column_id.column)
@@ -114,9 +133,9 @@ class Tracer:
         )
 
     def _label(self, table: TableId) -> str:
-        node = self._view.job.nodes[table[0]]
+        node, _ = self._nodes[table[0]]
         if node.is_export or node.script.outputs == [table[1]]:
-            return node.name
+            return table[0]
         return ".".join(table)
 
     def _hop(self, depth: int, column_id: ColumnId) -> Hop:
@@ -132,51 +151,54 @@ class Tracer:
             remark = f"Can't tell all of: {derivation.remark}"
         return Hop(depth, column_id.table[0], label, derivation.line, remark, derivation.is_whole)
 
-    def _trace(self, node: Node) -> None:
-        state = self._view.states[node.name]
+    def _trace(self, path: str) -> None:
+        node, state = self._nodes[path]
+        owner = path.rpartition("/")[0] or self._job
         last = state.published
         if state.failure and state.failure.report.outputs:
             last = state.failure
         report = last.report if last else NodeReport()
-        tables: dict[str, TableId] = {name: (parent, output) for name, (parent, output) in node.inputs.items()}
+        tables: dict[str, TableId] = {
+            name: (self._named(owner, parent), output) for name, (parent, output) in node.all_inputs.items()
+        }
         for name, columns in report.sources.items():
             param = node.script.params.get(name)
             if param:
-                tables[name] = node.name, name
+                tables[name] = path, name
                 derivation = {
                     each.name: Derivation(param.line, remark=f"read from the {param.type}") for each in columns
                 }
-                self._tables[node.name, name] = _Traced(param.line, derivation)
+                self._tables[path, name] = _Traced(param.line, derivation)
         for block in (each for each in node.script.blocks if each.role in ("output", "write")):
             stored = report.outputs.get(block.name)
             traced = _Traced(block.line)
-            self._tables[node.name, block.name] = traced
+            self._tables[path, block.name] = traced
             names = [each.name for each in stored.columns] if stored else []
             try:
                 self._trace_block(node, block, tables, traced, names, is_current=state.state == "valid")
             except CannotTell as why:
                 traced.obstacle = str(why)
                 traced.columns = {name: Derivation(block.line) for name in names}
-            tables[block.name] = node.name, block.name
+            tables[block.name] = path, block.name
             if node.keep and block.name == node.kept_output:
-                self._add_what_keeping_adds(node, traced, names)
+                self._add_what_keeping_adds(path, node, traced, names)
         for rejected, output in node.rejected.items():
-            kept = self._tables.get((node.name, output))
+            kept = self._tables.get((path, output))
             if kept:
                 derivation = kept.columns | {
                     reasons_column(kept.columns): Derivation(kept.line, remark="added by quarantine")
                 }
-                self._tables[node.name, rejected] = _Traced(kept.line, derivation, kept.reads, kept.obstacle)
+                self._tables[path, rejected] = _Traced(kept.line, derivation, kept.reads, kept.obstacle)
 
-    def _add_what_keeping_adds(self, node: Node, table: _Traced, stored: list[str]) -> None:
+    def _add_what_keeping_adds(self, path: str, node: Node, table: _Traced, stored: list[str]) -> None:
         assert node.keep
         for name in stored:
             if node.keep.mode == "history" and name in (VALID_FROM, VALID_TO):
                 table.columns[name] = Derivation(table.line, remark="added by keep")
             table.columns.setdefault(name, Derivation(table.line, remark="kept from earlier rows", is_whole=False))
-        kept = node.name, node.kept_output
+        kept = path, node.kept_output
         passed_on = {name: Derivation(table.line, {ColumnId(kept, name)}) for name in table.columns}
-        self._tables[node.name, node.new_output] = _Traced(table.line, passed_on, {kept})
+        self._tables[path, node.new_output] = _Traced(table.line, passed_on, {kept})
 
     def _trace_block(
         self,

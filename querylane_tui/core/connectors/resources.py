@@ -17,7 +17,7 @@ from querylane_tui.core.connectors.resource_settings import (
     RequestSettings,
     TableSettings,
 )
-from querylane_tui.core.problems import NodeError, Place
+from querylane_tui.core.problems import PassingTrouble, Place
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class SourceFiles:
     def required(self) -> dict[str, FileStatus]:
         """The files to read. Raises NodeError if there are none."""
         if not self.listing:
-            raise NodeError(str(self.place().problem(self.missing())))
+            raise PassingTrouble(str(self.place().problem(self.missing())))
         return self.chosen or self.listing
 
     @property
@@ -84,7 +84,7 @@ class SourceFiles:
         for name, status in self.required.items():
             if self.filesystem.status(name) != status:
                 label = self.filesystem.label(name)
-                raise NodeError(f"{label} changed while it was being read. Run again when it is complete.")
+                raise PassingTrouble(f"{label} changed while it was being read. Run again when it is complete.")
 
 
 def canonical(url: str) -> str:

@@ -1,6 +1,6 @@
 """What the app does to a job's files. Each returns a Change that isn't applied yet, or raises BadRequest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,32 +60,53 @@ def delete_node(root: Path, job: Job, node: Node) -> Change:
     return change
 
 
-def rename_node(root: Path, job: Job, node: Node, name: str) -> Change:
+def rename_node(root: Path, job: Job, node: Node, name: str, every_job: Iterable[Job] = ()) -> Change:
     change = Change(root, f"rename {node.name}")
     if node.has_own_code:
         _create(change, node_file(job.name, name), change.read(node.script.file) or "")
         change.write(node.script.file, None)
+
+    def renamed(owner: Job, reference: str) -> str:
+        path, dot, output = reference.partition(".")
+        if path == f"{job.name}/{node.name}":
+            return f"{job.name}/{name}{dot}{output}"
+        if path == node.name and owner.name == job.name:
+            return name + dot + output
+        return reference
+
+    for each in {other.name: other for other in (*every_job, job)}.values():
+        _rewire(change, each, renamed)
     with change.toml(job.file.name) as toml:
-        for other in job.nodes.values():
-            for key, reference in (
-                dict(zip(other.script.inputs, other.script.inputs, strict=True)) | other.settings.inputs
-            ).items():
-                parent, dot, output = reference.partition(".")
-                if parent == node.name:
-                    toml.set(("nodes", other.name, "inputs", key), name + dot + output)
-            for index, check in enumerate(other.check_tables):
-                parent, dot, output = str(check.get("to", "") if isinstance(check, dict) else "").partition(".")
-                if parent == node.name:
-                    toml.set(("nodes", other.name, "checks", index, "to"), name + dot + output)
         for other in (other for other in job.nodes.values() if node.name in other.after):
             toml.set(("nodes", other.name, "after"), [name if each == node.name else each for each in other.after])
         toml.rename("nodes", node.name, name)
     return change
 
 
-def move_job(root: Path, job: str, name: str | None) -> Change:
-    """Renames a job or, without a name, deletes it. Files that aren't SQL or `job.toml` stay."""
+def _rewire(change: Change, job: Job, renamed: Callable[[Job, str], str]) -> None:
+    for node in job.nodes.values():
+        by_their_names = [(name, ("inputs", name)) for name in node.script.inputs if name not in node.settings.inputs]
+        for reference, key in (*by_their_names, *node.references()):
+            if renamed(job, reference) != reference:
+                with change.toml(job.file.name) as toml:
+                    toml.set(("nodes", node.name, *key), renamed(job, reference))
+
+
+def move_job(root: Path, job: str, name: str | None, every_job: Iterable[Job] = ()) -> Change:
+    """Renames a job, also where others name it or, without a name, deletes it. Files that aren't SQL or `job.toml` stay."""
     change = Change(root, f"{'rename' if name else 'delete'} job {job}")
+
+    def renamed(owner: Job, reference: str) -> str:
+        if reference.startswith(f"{job}/"):
+            return f"{name}{reference.removeprefix(job)}"
+        return reference
+
+    for other in every_job if name else ():
+        _rewire(change, other, renamed)
+        leaders = other.schedule.after if other.schedule else None
+        if leaders and job in leaders:
+            with change.toml(other.file.name) as toml:
+                toml.set(("schedule", "after"), [name if each == job else each for each in leaders])
     for path in [*sql_files(root / "jobs" / job).values(), root / job_file(job)]:
         old = path.relative_to(root).as_posix()
         text = change.read(old)

@@ -1,7 +1,7 @@
 """The SQL and the wiring of a new node that is made from a console query, or from a filter."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,19 +33,22 @@ class NewNode:
         """The node's table in `job.toml`."""
         return {key: value for key, value in (("inputs", self.inputs), ("params", self.params)) if value}
 
-    def input_for(self, job: Job, source: Source, wish: str) -> str:
-        """Declares an input, once, and returns its name."""
-        if source not in self._names:
+    def input_for(self, job: Job, source: Source, wish: str, *, is_foreign: bool = False) -> str:
+        """Declares an input of one of the job's outputs, once, and returns its name."""
+        key = job.name, source
+        if key not in self._names:
             readable = job.node(source.node).readable
             reference = next((name for name, each in readable.items() if each == source), None)
             if reference is None:
                 raise BadRequest(f"{source.node} no longer has the output {source.output}.")
             name = _free_name(wish, self._names.values())
-            self._names[source] = name
+            self._names[key] = name
+            if is_foreign:
+                reference = f"{job.name}/{reference}"
             self.directives.append(f"-- @input {name}")
             if name != reference:
                 self.inputs[name] = reference
-        return self._names[source]
+        return self._names[key]
 
     def param_for(self, connection: str) -> str:
         """Declares a connection parameter, once, and returns its name."""
@@ -59,8 +62,8 @@ class NewNode:
         return self._names[connection]
 
 
-def node_of_query(query: "ConsoleQuery", reads: "Reads", job: Job) -> NewNode:
-    """Raises BadRequest."""
+def node_of_query(query: "ConsoleQuery", reads: "Reads", job: Job, jobs: Mapping[str, Job]) -> NewNode:
+    """Returns a node for `job`. Raises BadRequest."""
     node = NewNode()
     if reads.connection:
         node.sql = f"-- @output {BARE_OUTPUT} on {node.param_for(reads.connection.name)}\n{query.sql}"
@@ -72,7 +75,9 @@ def node_of_query(query: "ConsoleQuery", reads: "Reads", job: Job) -> NewNode:
         first, *rest = table.tokens
         if table.path in reads.results:
             result = reads.results[table.path]
-            texts[id(first)] = _ref(node.input_for(job, Source(result.node, result.output), table.path[-1]))
+            source = Source(result.node, result.output)
+            name = node.input_for(jobs[result.job], source, table.path[-1], is_foreign=result.job != job.name)
+            texts[id(first)] = _ref(name)
             texts |= dict.fromkeys(map(id, rest), "")
         elif table.path in reads.tables:
             texts[id(first)] = _ref(node.param_for(reads.tables[table.path].connection.name))
@@ -80,12 +85,11 @@ def node_of_query(query: "ConsoleQuery", reads: "Reads", job: Job) -> NewNode:
     return node
 
 
-def job_read_by(reads: "Reads") -> str | None:
-    """Returns the job whose results the query reads. Raises BadRequest if there are several."""
-    jobs = sorted({table.job for table in reads.results.values()})
-    if len(jobs) > 1:
-        raise BadRequest(f"A node reads the nodes of its own job, and this query reads {' and '.join(jobs)}.")
-    return next(iter(jobs), None)
+def jobs_that_could_have(reads: "Reads", every_job: Sequence[Job]) -> list[Job]:
+    """Returns the jobs that could read what the query does without a cycle. If it reads any, they are among those."""
+    read = [job for job in every_job if any(table.job == job.name for table in reads.results.values())]
+    above = {other.name for job in read for other in job.needs()}
+    return [job for job in read or every_job if job.name not in above]
 
 
 def node_reading(job: Job, source: Source, condition: str = "") -> NewNode:

@@ -1,7 +1,7 @@
 """What the product knows about an engine before its library is imported."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -25,6 +25,8 @@ class EngineSetup:
     memory_limit: int | None
     answers: Path | None = None
     """The folder of results that no run has made, if the engine may reach those too."""
+    foreign: Collection[str] = ()
+    """The results of other jobs that the engine may reach."""
 
 
 class EngineType(ABC):

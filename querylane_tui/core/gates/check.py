@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field as Setting
@@ -17,6 +17,7 @@ from querylane_tui.core.settings import Name, Names, Settings
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.volatility import is_volatile
+from querylane_tui.store.history import PastReport
 from querylane_tui.store.records import Output
 
 FieldName = Annotated[Name, Setting(title="Field", description="A column, or a path such as address.city")]
@@ -51,6 +52,9 @@ class CheckContext:
     earlier: EarlierRows | None = None
     as_of: datetime | None = None
     """The start of the run date, if that day is past."""
+    run_date: date = field(default_factory=date.today)
+    past: Callable[[], Iterable[PastReport]] = tuple
+    """Returns the node's earlier reports, the newest first."""
 
     def gaps_in(self, check: "Check") -> list[str]:
         """Returns a complaint for each field with a gap that the check uses."""

@@ -1,8 +1,8 @@
 """Evaluates a node's checks. The checks of one table share one scan; failing rows are fetched only if there are any."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.engines.rows import CheckMismatch, Evidence, NotEvaluated, PathLeadsNowhere, Rows
@@ -20,10 +20,12 @@ from querylane_tui.core.gates.check import (
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.core.gates.presence import FieldPresence, lost_columns
+from querylane_tui.core.gates.usual import Usual
 from querylane_tui.core.problems import EngineLost, NodeError
 from querylane_tui.core.quantities import rows_allowed
 from querylane_tui.core.sql.paths import ValuePath, parse_path
 from querylane_tui.core.wording import counted
+from querylane_tui.store.history import PastReport
 from querylane_tui.store.records import CheckResult, NodeReport, Output, Provenance
 
 EVERY_ROW = "true"
@@ -80,6 +82,8 @@ class CheckRunner:
     inputs: Collection[str] = ()
     """The names of the tables that the session can read."""
     as_of: datetime | None = None
+    run_date: date = field(default_factory=date.today)
+    past: Callable[[], Iterable[PastReport]] = tuple
     kept: tuple[str, Sequence[str]] | None = None
     """An output whose rows are about to join its published ones, and the columns by which they replace those."""
     results: dict[int, CheckResult] = field(default_factory=dict)
@@ -182,6 +186,8 @@ class CheckRunner:
             gaps=_gaps_inside(provenance.gaps, path or ()),
             earlier=self._earlier_rows(table),
             as_of=self.as_of,
+            run_date=self.run_date,
+            past=self.past,
         )
         presence = FieldPresence(rows, provenance, bool(path), published.steady_fields.get(key, ()), published_rows)
         return _CheckedTable(key, rows, context, presence)
@@ -328,10 +334,15 @@ def _absence_result(
 
 def _table_result(check: TableCheck, checked_table: _CheckedTable, total: int) -> CheckResult:
     try:
-        result = _result(check, *check.judge(checked_table.rows, total, checked_table.context))
+        if isinstance(check, Usual):
+            passed, detail, measurement = check.measure(checked_table.rows, total, checked_table.context)
+            result = _result(check, passed, detail)
+            result.measurement = measurement
+        else:
+            result = _result(check, *check.judge(checked_table.rows, total, checked_table.context))
     except CheckMismatch as mismatch:
         return _result(check, False, str(mismatch), stops=True)
-    result.can_be_accepted = result.stops and isinstance(check, DriftCheck)
+    result.can_be_accepted = result.stops and (isinstance(check, DriftCheck) or result.measurement is not None)
     return result
 
 

@@ -23,6 +23,7 @@ from querylane_tui.core.gates.check import (
 )
 from querylane_tui.core.gates.conditions import Allowed, is_missing_from, is_one_of, is_outside
 from querylane_tui.core.gates.drift import Fresh, RowChange, SameColumns
+from querylane_tui.core.gates.usual import Usual
 from querylane_tui.core.settings import Name, Names
 from querylane_tui.core.sql.patterns import Pattern, translate
 from querylane_tui.core.wording import counted
@@ -266,4 +267,5 @@ CHECK_KINDS: dict[str, type[Check]] = {
     "fresh": Fresh,
     "row_change": RowChange,
     "same_columns": SameColumns,
+    "usual": Usual,
 }

@@ -1,6 +1,6 @@
 """A job: its nodes and the graph between them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from querylane_tui.core.project.models import Chart, Keep, NodeSettings
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile
+from querylane_tui.core.settings import Key
 from querylane_tui.core.sql.script import Script
 
 
@@ -21,7 +22,13 @@ class Source(NamedTuple):
     """The output that an input reads."""
 
     node: str
+    """A node of the same job, or `job/node` for one of another."""
     output: str
+
+    def split(self) -> tuple[str, "Source"]:
+        """Returns the other job's name, and the source as that job calls it."""
+        job, _, node = self.node.rpartition("/")
+        return job, Source(node, self.output)
 
 
 @dataclass
@@ -39,6 +46,15 @@ class Node:
     inputs: dict[str, Source] = field(default_factory=dict)
     referred: dict[str, Source] = field(default_factory=dict)
     """The output that each of the node's checks refers to, by the check's `to`."""
+    foreign_inputs: dict[str, Source] = field(default_factory=dict)
+    """The inputs that read other jobs. They aren't among `inputs`, so that the job's graph has only its own nodes."""
+    foreign_referred: dict[str, Source] = field(default_factory=dict)
+    followed: list[str] = field(default_factory=list)
+    """The foreign inputs that read a kept table's new rows. They get what it has gained since this node's last batch."""
+    reads_a_part: bool = False
+    """Whether a foreign input has only the rows that its job's last run read."""
+    reads_a_day: bool = False
+    """Whether a foreign input has the rows of one run date."""
     after: list[str] = field(default_factory=list)
     """The exports that this one waits for."""
     problems: list[Problem] = field(default_factory=list)
@@ -56,9 +72,13 @@ class Node:
         """Whether a run of the node reads only what is new."""
         return bool(self.tracked)
 
-    @cached_property
+    @property
     def tracked(self) -> list[str]:
-        """What the node keeps progress of: `parameter(column)` for a watermark, and the parameter's name for new files."""
+        """What the node keeps progress of: `parameter(column)` for a watermark, and a name for new files or rows."""
+        return [*self._tracked_params, *self.followed]
+
+    @cached_property
+    def _tracked_params(self) -> list[str]:
         found = []
         for name, param in self.script.params.items():
             given = self.settings.params.get(name, param.default)
@@ -100,7 +120,7 @@ class Node:
     @property
     def uses_run_date(self) -> bool:
         values = [self.settings.params.get(name, param.default) for name, param in self.script.params.items()]
-        return "run_date" in {*self.script.built_ins_used, *names_in(values)}
+        return self.reads_a_day or "run_date" in {*self.script.built_ins_used, *names_in(values)}
 
     @property
     def added_outputs(self) -> list[str]:
@@ -142,6 +162,29 @@ class Node:
         return list(dict.fromkeys([*self.read_nodes, *self.after]))
 
     @property
+    def all_inputs(self) -> dict[str, Source]:
+        return self.inputs | self.foreign_inputs
+
+    @property
+    def foreign_parents(self) -> list[str]:
+        """The nodes of other jobs that this one reads, as `job/node`."""
+        sources = (*self.foreign_inputs.values(), *self.foreign_referred.values())
+        return list(dict.fromkeys(source.node for source in sources))
+
+    def references(self) -> Iterator[tuple[str, Key]]:
+        """Yields each wired input and each check's `to` as it is written, with its key in the node's table."""
+        for name, reference in self.settings.inputs.items():
+            yield reference, ("inputs", name)
+        for index, check in enumerate(self.check_tables):
+            if isinstance(check, dict) and isinstance(check.get("to"), str):
+                yield check["to"], ("checks", index, "to")
+
+    def place_of_reading(self, parent: str) -> Place:
+        """Returns where the node names a node of another job."""
+        keys = (key for reference, key in self.references() if reference.partition(".")[0] == parent)
+        return self.place(*next(keys, ()))
+
+    @property
     def can_stop(self) -> bool:
         """Whether the node has a check, a test or a message that could keep the job's exports from being written."""
         blocks = [block for block in self.script.blocks if block.role in ("message", "test")]
@@ -170,7 +213,7 @@ class Node:
     def checked_sources(self) -> dict[str, Source]:
         """Where each table that the checks can read is stored."""
         if self.is_export:
-            return self.inputs
+            return self.all_inputs
         return {name: Source(self.name, name) for name in self.checkable}
 
     @property
@@ -209,6 +252,29 @@ class Job:
     engine_type: EngineType = LOCAL_ENGINE
     problems: list[Problem] = field(default_factory=list)
     """The problems that keep every node from running."""
+    upstream: dict[str, "Job"] = field(default_factory=dict, repr=False, compare=False)
+    """The jobs that this one reads, or is scheduled after. A link that closes a cycle is left out."""
+
+    def needs(self) -> list["Job"]:
+        """Returns the jobs upstream, near and far, each after those that it needs."""
+        ordered: dict[str, Job] = {}
+        pending = list(self.upstream.values())
+        while pending:
+            job = pending[-1]
+            missing = [each for name, each in job.upstream.items() if name not in ordered]
+            if missing:
+                pending += missing
+            else:
+                ordered[pending.pop().name] = job
+        return list(ordered.values())
+
+    @property
+    def timetable(self) -> Schedule | None:
+        """The schedule whose times start the job: its own, or that of the first job that it runs after."""
+        job: Job | None = self
+        while job and job.schedule and job.schedule.after:
+            job = job.upstream.get(job.schedule.after[0])
+        return job.schedule if job else None
 
     @property
     def all_problems(self) -> list[Problem]:
@@ -235,25 +301,34 @@ class Job:
         return self.nodes[name]
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
-        return _reachable(self.parents, names)
+        return reachable(self.parents, names)
 
     def descendants(self, names: Iterable[str]) -> set[str]:
-        return _reachable(self.children, names)
+        return reachable(self.children, names)
 
     def feeders(self, names: Iterable[str]) -> set[str]:
         """Returns the ancestors whose rows reach these nodes. Parents through `after` and `references` don't count."""
-        return _reachable(self._inputs, names)
+        return reachable(self._inputs, names)
 
     def batch_feeders(self, names: Iterable[str]) -> set[str]:
         """Returns the feeders through which a batch could reach these nodes, as far as the batch's own source."""
         inputs = {parent for name in names for parent in self._batch_inputs[name]}
-        return inputs | _reachable(self._inputs_up_to_sources, inputs)
+        return inputs | reachable(self._inputs_up_to_sources, inputs)
 
     def partial_feeders(self, names: Iterable[str]) -> set[str]:
         """Returns the feeders that aren't behind a kept table, and the kept nodes whose new rows are read."""
         inputs = {parent for name in names for parent in self._batch_inputs[name]}
         ends = {name: list[str]() for name, node in self.nodes.items() if node.keep}
-        return inputs | _reachable(self._batch_inputs | ends, inputs)
+        return inputs | reachable(self._batch_inputs | ends, inputs)
+
+    def makers_of(self, source: Source) -> list[Node]:
+        """Returns the nodes whose last run decides an output's rows. A whole kept table has none."""
+        if source.output in self.nodes[source.node].whole_outputs:
+            return []
+        return [self.nodes[name] for name in (source.node, *sorted(self.partial_feeders([source.node])))]
+
+    def is_of_one_day(self, source: Source) -> bool:
+        return any(maker.uses_run_date for maker in self.makers_of(source))
 
     def sources_taken_by(self, name: str) -> list[str]:
         """Returns the sources whose batches a kept table takes. That is the node itself, if it is incremental."""
@@ -299,7 +374,7 @@ class Job:
         return {name: [source.node for source in node.inputs.values()] for name, node in self.nodes.items()}
 
 
-def _reachable(edges: Mapping[str, list[str]], starts: Iterable[str]) -> set[str]:
+def reachable(edges: Mapping[str, list[str]], starts: Iterable[str]) -> set[str]:
     found: set[str] = set()
     pending = list(starts)
     while pending:

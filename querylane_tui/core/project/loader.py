@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
+from querylane_tui.core.project.linking import in_wiring_order, refuse_unknown_leaders
 from querylane_tui.core.project.models import Chart, JobSettings, Keep, NodeSettings
-from querylane_tui.core.project.project import load_project
+from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.project.wiring import wire
@@ -34,9 +35,29 @@ class JobLoader:
         self._root = root
         self._drafts = drafts or {}
         self._scripts: dict[tuple[Path, Dialect], Script] = {}
+        self._jobs: dict[str, Job] = {}
+        self._with_settings: set[str] = set()
+        self._wired: set[str] = set()
         self._templates = sql_files(BUILT_IN_TEMPLATES) | sql_files(root / "templates")
 
     def load(self, name: str) -> Job:
+        """Returns a job, linked to those that it needs. Each is read only once."""
+        if name in self._wired:
+            return self._jobs[name]
+
+        def read(other: str) -> Job | None:
+            if other not in self._jobs and (other == name or other in self._job_names):
+                self._jobs[other] = self._unwired(other)
+            return self._jobs.get(other)
+
+        for job in in_wiring_order(name, read, self._wired.__contains__):
+            refuse_unknown_leaders(job, self._job_names)
+            if job.name in self._with_settings:  # without them, every input would look unwired
+                wire(job, self._job_names)
+            self._wired.add(job.name)
+        return self._jobs[name]
+
+    def _unwired(self, name: str) -> Job:
         job = Job(name, TomlFile(job_file(name)))
         complaint = name_complaint("A job", name)
         if complaint:
@@ -50,9 +71,13 @@ class JobLoader:
             return job
         for node in nodes:
             job.nodes[node] = self._node(job, node, (tables or {}).get(node, {}), files)
-        if tables is not None:  # without the settings, every input would look unwired
-            wire(job)
+        if tables is not None:
+            self._with_settings.add(name)
         return job
+
+    @cached_property
+    def _job_names(self) -> list[str]:
+        return Project(self._root).job_names()
 
     def template(self, name: str, dialect: Dialect = DUCKDB) -> Script:
         return self.script(self._templates[name], dialect)

@@ -7,13 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from querylane_tui.core.connectors.connections import ConnectionValue
 from querylane_tui.core.connectors.write_modes import Mode, WriteMode
-from querylane_tui.core.quantities import bytes_in
+from querylane_tui.core.quantities import Duration, bytes_in
 from querylane_tui.core.settings import Name, Names, Settings
 from querylane_tui.core.sql.paths import PathText
 
 TomlTable = dict[str, Any]
 DEFAULT_ENVIRONMENT = "dev"
+LEAST_MEMORY = 500 * 10**6
 
 
 class EnvironmentSettings(Settings):
@@ -26,12 +28,16 @@ class ProjectSettings(EnvironmentSettings):
     default_environment: Name = DEFAULT_ENVIRONMENT
     environments: dict[str, TomlTable] = Field(default_factory=dict)
     memory_limit: str | None = None
+    memory_budget: str | None = None
+    runs_at_once: Annotated[int, Field(ge=1, le=1000)] | None = None
+    heartbeat: ConnectionValue = None
+    heartbeat_every: Duration = "1m"
     keep_runs: Annotated[int, Field(ge=1, le=10**9)] = 5000
 
-    @field_validator("memory_limit")
+    @field_validator("memory_limit", "memory_budget")
     @classmethod
     def _is_enough(cls, size: str) -> str:
-        if bytes_in(size) < 500 * 10**6:
+        if bytes_in(size) < LEAST_MEMORY:
             raise ValueError("A run needs at least 500MB.")
         return size
 
@@ -85,3 +91,8 @@ class NodeSettings(Settings):
     shared: bool = False
     chart: TomlTable | None = None
     keep: TomlTable | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    """A description of each column that has one."""
+
+    def description_of(self, column: str) -> str:
+        return next((text for name, text in self.columns.items() if name.lower() == column.lower()), "")

@@ -105,18 +105,12 @@ class Project:
         return environment
 
     def environment_variables(self) -> list[str]:
-        """Returns the process's environment variables that a connection reads, in any of the project's environments."""
+        """Returns the process's environment variables that the project reads, in any of the project's environments."""
         settings = (
             each for name in self.overrides for each in self._connection_settings(self.environment(name)).values()
         )
-        return sorted(
-            {
-                value.name
-                for each in settings
-                for _, value in each.entries()
-                if isinstance(value, Indirect) and value.source == "env"
-            }
-        )
+        values = [self.settings.heartbeat, *(value for each in settings for _, value in each.entries())]
+        return sorted({value.name for value in values if isinstance(value, Indirect) and value.source == "env"})
 
     def connection_tables(self, environment: str) -> dict[str, TomlTable]:
         return _merged(self.settings.connections, self.overrides[environment].connections)

@@ -1,6 +1,6 @@
 """A project's stored results, on whichever engine their rows are."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,14 +21,25 @@ class Results:
     folder: Path
     project: Project = field(compare=False)
 
-    def engine(self, connection: Connection | None, scratch: Path, job_results: Path | None = None) -> Engine:
-        """Opens the engine on this connection, or the local one. Without `job_results`, it can read any result."""
+    def engine(
+        self,
+        connection: Connection | None,
+        scratch: Path,
+        job_results: Path | None = None,
+        *,
+        foreign: Collection[str] = (),
+        memory_limit: int | None = None,
+    ) -> Engine:
+        """Opens the engine on this connection, or the local one.
+
+        It can read `job_results` and the `foreign` results of other jobs or, without `job_results`, any result.
+        """
         type: EngineType = LOCAL_ENGINE
         if connection:
             type = engines_by_connection_type()[connection.type.name]
-        limit = self.project.settings.memory_bytes
+        limit = memory_limit or self.project.settings.memory_bytes
         if job_results:
-            setup = EngineSetup(self.folder, job_results, scratch, limit)
+            setup = EngineSetup(self.folder, job_results, scratch, limit, foreign=foreign)
         else:
             setup = EngineSetup(self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH)
         return type.open(connection, setup)

@@ -9,8 +9,11 @@ from pydantic import Field, field_validator, model_validator
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.project.local_zone import local_zone
 from querylane_tui.core.quantities import TIME_UNITS, Duration, seconds_in
-from querylane_tui.core.settings import Name, Settings
+from querylane_tui.core.settings import Name, Names, Settings
 
+_FIRST_DELAY = "5s"
+_BACKOFF = 4
+_LONGEST_DELAY_SECONDS = 3600
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -27,10 +30,18 @@ class Schedule(Settings):
         Name | None, Field(title="Cron", description="minute hour day month weekday, such as 0 6 * * 1-5")
     ] = None
     every: Annotated[Duration | None, Field(title="Or every", description="Such as 15m, 2h or 1d")] = None
+    after: Annotated[Names | None, Field(title="Or after", description="Jobs that must all have succeeded")] = None
     timezone: Annotated[Name | None, Field(title="Time zone", description="By default, the machine's")] = None
     environment: Annotated[Name | None, Field(title="Environment", description="By default, the project's")] = None
     branch: Annotated[Name | None, Field(title="Git branch", description="On any other, the run fails")] = None
     timeout: Annotated[Duration | None, Field(title="Timeout", description="Such as 30m")] = None
+    retries: Annotated[
+        int | None,
+        Field(title="Retries", description="For trouble that may pass, such as a server that is down", ge=0, le=100),
+    ] = None
+    retry_delay: Annotated[
+        Duration | None, Field(title="First retry in", description=f"By default {_FIRST_DELAY}. Later ones wait longer")
+    ] = None
     enabled: Annotated[bool, Field(title="Enabled")] = True
 
     @field_validator("cron")
@@ -57,8 +68,8 @@ class Schedule(Settings):
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if (self.cron is None) == (self.every is None):
-            raise ValueError("Give either 'cron' or 'every'.")
+        if [self.cron, self.every, self.after].count(None) != 2:
+            raise ValueError("Give one of 'cron', 'every' and 'after'.")
         return self
 
     @property
@@ -69,7 +80,17 @@ class Schedule(Settings):
 
     @property
     def timing(self) -> tuple[object, ...]:
-        return self.cron, self.every, self.timezone, self.enabled
+        return self.cron, self.every, self.after, self.timezone, self.enabled
+
+    @property
+    def has_coming_times(self) -> bool:
+        return self.enabled and not self.after
+
+    def retry_delays(self) -> list[int]:
+        """Returns the seconds to wait before each retry."""
+        first = seconds_in(self.retry_delay or _FIRST_DELAY)
+        longest = max(first, _LONGEST_DELAY_SECONDS)
+        return [min(first * _BACKOFF**number, longest) for number in range(self.retries or 0)]
 
     def next_after(self, moment: datetime) -> datetime:
         from cronsim import CronSim
@@ -101,6 +122,8 @@ class Schedule(Settings):
     def in_words(self) -> str:
         from cronsim import CronSim
 
+        if self.after:
+            return f"After {' and '.join(self.after)}"
         if self.every:
             number = int(self.every.strip()[:-1])
             unit = TIME_UNITS[self.every.strip()[-1]][0]

@@ -1,19 +1,25 @@
 """Connects inputs to outputs, and puts a job's nodes in run order."""
 
 import heapq
+from collections.abc import Sequence
 
 from querylane_tui.core.gates.checks import References
 from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.job import Job, Node, Source
+from querylane_tui.core.project.linking import note_what_is_read, why_not_readable
 from querylane_tui.core.project.models import Keep
 
+_Sources = tuple[dict[str, Source], dict[str, Source]]
+"""Where to enter a source of the node's own job, and one of another."""
 
-def wire(job: Job) -> None:
+
+def wire(job: Job, job_names: Sequence[str]) -> None:
+    """The jobs upstream must have been wired."""
     broken = {name for name, node in job.nodes.items() if node.problems}
     for node in job.nodes.values():
         for name, line in node.script.inputs.items():
             wired = node.settings.inputs.get(name)
-            complaint = _connect(job, node, node.inputs, name, wired or name, broken)
+            complaint = _connect(job, node, (node.inputs, node.foreign_inputs), name, wired or name, job_names, broken)
             if complaint and node.name not in broken:
                 if not wired and name not in job.nodes:
                     complaint += f' Wire the input in job.toml: inputs = {{ {name} = "node" }}.'
@@ -25,10 +31,13 @@ def wire(job: Job) -> None:
         if node.name not in broken:
             _order(job, node, broken)
             for index, check in _references(node):
-                complaint = _connect(job, node, node.referred, check.to, check.to, broken)
+                complaint = _connect(
+                    job, node, (node.referred, node.foreign_referred), check.to, check.to, job_names, broken
+                )
                 if complaint:
                     node.problems.append(node.place("checks", index, "to").problem(complaint))
     _sort(job)
+    note_what_is_read(job)
     for node in job.nodes.values():
         for index, check in _references(node):
             source = node.referred.get(check.to)
@@ -71,25 +80,48 @@ def _references(node: Node) -> list[tuple[int, References]]:
 
 
 def _connect(
-    job: Job, node: Node, sources: dict[str, Source], name: str, reference: str, broken: set[str]
+    job: Job, node: Node, sources: _Sources, name: str, reference: str, job_names: Sequence[str], broken: set[str]
 ) -> str | None:
-    parent_name, _, output = reference.partition(".")
-    parent = job.nodes.get(parent_name)
+    own, foreign = sources
+    owner, slash, rest = reference.removeprefix(f"{job.name}/").partition("/")
+    if not slash:
+        parent_name, _, output = owner.partition(".")
+        parent = job.nodes.get(parent_name)
+        if parent is None:
+            complaint = unknown("node", parent_name, (other for other in job.nodes if other != node.name))
+            if output and parent_name in job_names:
+                complaint += f" A node of another job is written {parent_name}/{output}."
+            return complaint
+        own[name] = Source(parent_name, output or next(iter(parent.script.outputs), ""))
+        return _why_no_output(parent, parent_name, output, is_broken=parent_name in broken)
+    if owner not in job_names:
+        return unknown("job", owner, (other for other in job_names if other != job.name))
+    other = job.upstream.get(owner)
+    if other is None:  # it closes a cycle, which has been reported
+        return None
+    parent_name, _, output = rest.partition(".")
+    parent = other.nodes.get(parent_name)
+    if parent is None and other.problems:
+        return f"The job {owner} has a problem at {other.problems[0].file}:{other.problems[0].line}."
     if parent is None:
-        return unknown("node", parent_name, (other for other in job.nodes if other != node.name))
+        return unknown(f"node of {owner}", parent_name, other.nodes)
+    label = f"{owner}/{parent_name}"
+    foreign[name] = Source(label, output or next(iter(parent.script.outputs), ""))
+    is_broken = bool(parent.problems or other.problems)
+    return why_not_readable(job, other) or _why_no_output(parent, label, output, is_broken=is_broken)
+
+
+def _why_no_output(parent: Node, label: str, output: str, *, is_broken: bool) -> str | None:
     outputs = parent.script.outputs
-    sources[name] = Source(parent_name, output or next(iter(outputs), ""))
     if parent.is_export:
-        return f"'{parent_name}' is an export, which has no output to read."
-    if parent_name in broken:
+        return f"'{label}' is an export, which has no output to read."
+    if is_broken:
         return None
     known = [*outputs, *parent.added_outputs]
     if output and output not in known:
         return unknown("output", output, known)
     if not output and len(outputs) > 1:
-        return (
-            f"'{parent_name}' has several outputs. Name one: {', '.join(f'{parent_name}.{each}' for each in outputs)}."
-        )
+        return f"'{label}' has several outputs. Name one: {', '.join(f'{label}.{each}' for each in outputs)}."
     return None
 
 

@@ -113,14 +113,14 @@ class Preview(Question):
         node = task.node
         needed = {name for step in task.steps for name in step.query.tables}
         results = {}
-        for name, source in (node.inputs | node.referred).items():
+        for name, source in (node.all_inputs | node.referred | node.foreign_referred).items():
             published = self._states.get(source.node, NodeState("none")).published
             if published and published.result and source.output in published.report.outputs:
                 results[source.node] = published
             elif name in needed or node.checks:
                 raise NodeError(f"{source.node} has no published rows for it to read. Run {source.node} first.")
         last = self._states.get(node.name, NodeState("none")).published if compares else None
-        inputs, context = inputs_and_context(job, node, self.environment, results, last)
+        inputs, context = inputs_and_context(job, node, self.environment, results, last, self._store.history)
         context = replace(context, redact=self.environment.redactor)
         with self._engine(job.engine_type, task.arguments.engine) as (engine, result):
             evaluation = _Evaluation(task, inputs, result, engine, lambda origin, lines: None, context)
@@ -130,7 +130,9 @@ class Preview(Question):
         return Execution(NO_RUN, evaluation.report, Basis(), evaluation.result)
 
     def _cautions(self, node: Node) -> list[str]:
-        states = {name: self._states[name] for name in node.read_nodes if name in self._states}
+        states = {
+            name: self._states[name] for name in (*node.read_nodes, *node.foreign_parents) if name in self._states
+        }
         cautions = [f"{name} is stale. {state.reason}." for name, state in states.items() if state.state == "stale"]
         if node.keep:
             cautions.append("These are a run's rows, without those of the kept table.")

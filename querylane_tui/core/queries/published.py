@@ -11,14 +11,15 @@ from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.queries.catalog import Catalog
 from querylane_tui.core.queries.console import ConsoleQuery, ConsoleQuestion
 from querylane_tui.core.queries.interrupting import interruptibly
-from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.run.staleness import ProjectStates
 from querylane_tui.store.state import Store
 
 
 def catalog_of(environment: Environment, store: Store) -> Catalog:
     loader = JobLoader(environment.project.root)
     jobs = map(loader.load, environment.project.job_names())
-    return Catalog({job.name: (job, node_states(job, environment, store)) for job in jobs})
+    states = ProjectStates(environment, store)
+    return Catalog({job.name: (job, states.of(job)) for job in jobs})
 
 
 @contextmanager

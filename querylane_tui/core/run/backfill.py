@@ -27,6 +27,17 @@ async def backfill(
         raise BadRequest("A backfill runs each day whole, so it doesn't take --stale.")
     every = list(each_day(request.date, request.last_date))
     days = _days_to_run(project, store, request, every)
+    with store.presence.as_a_sequence():
+        runs = await _run_days(project, store, request, days, listener, control)
+    succeeded = sum(run.status == "success" for run in runs)
+    end = BackfillFinished(succeeded, len(every) - len(days), days[succeeded:])
+    listener(end)
+    return runs, end
+
+
+async def _run_days(
+    project: Project, store: Store, request: RunRequest, days: list[date], listener: Listener, control: Control
+) -> list[Run]:
     runs: list[Run] = []
     for number, day in enumerate(days, 1):
         if control.cancelled.is_set():
@@ -39,10 +50,7 @@ async def backfill(
         runs.append(await run_job(project, store, of_the_day, listener, control))
         if runs[-1].status != "success":
             break
-    succeeded = sum(run.status == "success" for run in runs)
-    end = BackfillFinished(succeeded, len(every) - len(days), days[succeeded:])
-    listener(end)
-    return runs, end
+    return runs
 
 
 def _days_to_run(project: Project, store: Store, request: RunRequest, days: list[date]) -> list[date]:

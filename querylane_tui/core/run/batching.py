@@ -12,6 +12,7 @@ from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.job import Job, node_of
 from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.incremental.followed import followed_tables
 from querylane_tui.core.run.incremental.read import PriorProgress
 from querylane_tui.core.run.plan import overrides_of
 from querylane_tui.core.run.restoring import anew_table
@@ -31,8 +32,9 @@ def prior_progress(context: RunContext, name: str) -> PriorProgress:
     if not bookkeeper.job.nodes[name].is_incremental:
         return PriorProgress()
     keys = list(_declared_keys(bookkeeper.job, name))
+    followed = followed_tables(context.plan, bookkeeper, bookkeeper.job.nodes[name])
     if context.plan.request.reset:
-        return PriorProgress(keys=keys)
+        return PriorProgress(keys=keys, followed=followed)
     kinds = {account.kind for account in bookkeeper.books.accounts.values() if name in account.sources}
     source_state = bookkeeper.books.source_states.get(name)
     return PriorProgress(
@@ -42,6 +44,7 @@ def prior_progress(context: RunContext, name: str) -> PriorProgress:
         partial(bookkeeper.progress.samples_of, name),
         keys,
         only_upserts=kinds == {"upsert"},
+        followed=followed,
     )
 
 

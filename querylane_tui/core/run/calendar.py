@@ -1,10 +1,10 @@
 """Which run dates a job has loaded, and which are missing."""
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 
 from querylane_tui.core.books.days import ONE_DAY, WHOLE_JOB, each_day, has_day, was_over_by, with_days
-from querylane_tui.core.project.days import JUST_BEFORE, start_of
+from querylane_tui.core.project.days import JUST_BEFORE
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.project import Project
@@ -51,7 +51,7 @@ def missing_days(project: Project, job: Job, environment: str, books: Books) -> 
     last = max(days[-1][1] for days in [*loaded.values(), books.days.get(WHOLE_JOB, [])] if days)
     first = min(days[0][0] for days in loaded.values())
     expected = each_day(first, last)
-    if job.schedule:
+    if job.schedule and job.timetable:
         if job.schedule.enabled and environment == (job.schedule.environment or project.settings.default_environment):
             last = max(last, job.schedule.day_of(datetime.now(UTC)) - ONE_DAY)
         expected = firing_days(job, first, last)
@@ -72,10 +72,13 @@ def _lacks(job: Job, books: Books, name: str, day: date) -> bool:
 
 def firing_days(job: Job, first: date, last: date) -> Iterator[date]:
     """Yields the days of this stretch on which the job's schedule fires."""
-    assert job.schedule
+    rule = job.timetable
+    assert rule
     day = first
     while day <= last:
-        day = job.schedule.day_of(job.schedule.next_after(start_of(job, day) - JUST_BEFORE))
+        day = max(
+            day, rule.day_of(rule.next_after(datetime.combine(day, time(), rule.zone).astimezone(UTC) - JUST_BEFORE))
+        )
         if day <= last:
             yield day
         day += ONE_DAY

@@ -16,6 +16,7 @@ from querylane_tui.core.run.plan import RunPlan
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.restoring import Restoration
+from querylane_tui.store.history import History
 from querylane_tui.store.records import Execution
 from querylane_tui.store.state import Store
 
@@ -61,7 +62,9 @@ class RunContext:
         last = None
         if node.is_source or node.checks or node.keep:
             last = self.store.history.published(environment.name, job.name, node.name)
-        inputs, context = inputs_and_context(job, node, environment, results, last)
+        read = {name: results[name] for name in node.read_nodes if name in results}
+        read |= {name: self.plan.foreign[name] for name in node.foreign_parents if name in self.plan.foreign}
+        inputs, context = inputs_and_context(job, node, environment, read, last, self.store.history)
         for name, source in _sources_by_input(node).items():
             if name in inputs and source in tables:
                 inputs[name] = tables[source]
@@ -78,7 +81,12 @@ class RunContext:
 
 
 def inputs_and_context(
-    job: Job, node: Node, environment: Environment, results: Mapping[str, Execution], last: Execution | None
+    job: Job,
+    node: Node,
+    environment: Environment,
+    results: Mapping[str, Execution],
+    last: Execution | None,
+    history: History,
 ) -> tuple[dict[str, StoredTable], NodeContext]:
     """`results` has the executions of the nodes that it reads, and `last` its own published one."""
     inputs = {}
@@ -98,8 +106,11 @@ def inputs_and_context(
         redact=str,
         provenance=provenance,
         as_of=start_if_past(job, environment.run_date),
+        run_date=environment.run_date,
+        past=partial(history.reports, environment.name, job.name, node.name),
     )
 
 
 def _sources_by_input(node: Node) -> dict[str, Source]:
-    return node.inputs | {referred_table(to): source for to, source in node.referred.items()}
+    referred = node.referred | node.foreign_referred
+    return node.all_inputs | {referred_table(to): source for to, source in referred.items()}

@@ -16,9 +16,10 @@ from querylane_tui.core.project.arguments import resolve_arguments, value_of
 from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.exports import plan_exports
+from querylane_tui.core.run.incremental.followed import stored_version
 from querylane_tui.core.run.incremental.lookback import is_after
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Batch, LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
+from querylane_tui.store.books import A_VERSION, Batch, LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
 from querylane_tui.store.state import Store
 
 
@@ -52,7 +53,18 @@ def set_progress(bookkeeper: Bookkeeper, target: str, value: str) -> str:
     tracked = node.tracked[params.index(param)]
     source_state.params = sorted({*source_state.params, tracked})
     source_state.is_set_by_hand = True
-    if node.script.params[param].type == "watermark":
+    if param in node.followed:
+        label = node.foreign_inputs[param].node
+        if not (value.isdecimal() and len(value) < 18 and stored_version(bookkeeper, label, int(value))):
+            raise BadRequest(
+                f"{label} has no version of run {value}. `querylane-tui state {label.partition('/')[0]}` lists them."
+            )
+        before = bookkeeper.watermarks.get(name, {}).get(param)
+        if before and before.column == label and int(before.text) > int(value):
+            source_state.params.remove(tracked)
+        new_progress = NewProgress(watermarks={param: Watermark(label, A_VERSION, str(int(value)))})
+        said = f"The next run of {name} reads what {label} has gained since run {value}."
+    elif node.script.params[param].type == "watermark":
         before = bookkeeper.watermarks.get(name, {}).get(param)
         mark = _watermark(node, param, value, before)
         source_state.windows.pop(param, None)

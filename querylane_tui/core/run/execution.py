@@ -1,11 +1,11 @@
 """One node's work: outputs, then messages and tests, then checks. It blocks, so the runner gives it a thread."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
@@ -14,7 +14,7 @@ from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test
 from querylane_tui.core.local.names import position_of
-from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, unknown
+from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, may_pass, unknown
 from querylane_tui.core.run.incremental.new_files import NothingToRead
 from querylane_tui.core.run.incremental.read import IncrementalRead, PriorProgress
 from querylane_tui.core.run.preparation import Task
@@ -22,6 +22,7 @@ from querylane_tui.core.run.provenance import provenance_of
 from querylane_tui.core.run.restoring import Restoration
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import as_list
+from querylane_tui.store.history import PastReport
 from querylane_tui.store.records import CheckResult, Message, NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class NodeContext:
     """What is known about the columns of the node's inputs."""
     as_of: datetime | None = None
     """The start of the run date, if that day is past."""
+    run_date: date = field(default_factory=date.today)
+    past: Callable[[], Iterable[PastReport]] = tuple
+    """Returns the node's earlier reports, the newest first."""
     joins_its_table: bool = False
     """Whether the rows of the kept output are to join its published ones."""
     loaded: PriorProgress = field(default_factory=PriorProgress)
@@ -118,6 +122,8 @@ class NodeExecution:
             provenance=self.provenance,
             inputs=self.inputs,
             as_of=context.as_of,
+            run_date=context.run_date,
+            past=context.past,
         )
         # A table with history has every key's earlier rows, so its new ones are compared only once they are in it.
         if context.joins_its_table and node.keep and node.keep.mode != "history":
@@ -159,9 +165,9 @@ class NodeExecution:
             self._fail(error)
         except OSError as error:
             if error.filename:
-                self.report.fail(f"{error.strerror}: {error.filename}")
+                self.report.fail(f"{error.strerror}: {error.filename}", may_pass=may_pass(error))
             else:
-                self.report.fail(str(error))
+                self.report.fail(str(error), may_pass=may_pass(error))
         except NothingToRead as why:
             self.skip(f"Nothing to read. {why}")
         except Cancelled:
@@ -178,14 +184,15 @@ class NodeExecution:
             if step.block.role != "output":
                 text = f"{step.block.title}: {text}"
         if line and script.file and not isinstance(error, EngineLost):
-            self.report.fail(f"{script.file}:{line}: {text}", line)
+            self.report.fail(f"{script.file}:{line}: {text}", line, may_pass=may_pass(error))
         else:
-            self.report.fail(text)
+            self.report.fail(text, may_pass=may_pass(error))
 
     def _compute(self, session: Session, runner: CheckRunner) -> bool:
         step = None
         try:
             if self._context.restoration is None:
+                self.incremental.provide_new_rows(session, accepts_a_loss=self._context.accept_changes)
                 self._confirm_columns(session)
             for step in self._task.steps:
                 if step.block.role == "output":

@@ -9,7 +9,7 @@ from querylane_tui.core.books.payloads import Payload, Turn, repeats_within, tur
 from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.problems import Cancelled, NodeError, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.batching import are_todays, withheld_today, would_reach
@@ -255,7 +255,7 @@ class ExportWriter:
         skip = self._bookkeeper.commands.state(f"skip {export}")
         if title and skip not in complaint:
             complaint = f"{complaint.removesuffix('.')}. To give up those rows, {skip}."
-        report.fail(complaint)
+        report.fail(complaint, may_pass=may_pass(error))
         return _Failed()
 
     def _conclude(self, name: str) -> None:

@@ -273,7 +273,9 @@ class GraphRun:
                 basis.parents[parent] = self._recorder.run
             elif parent in self._results:
                 basis.parents[parent] = self._results[parent].run
-        if "run_date" in task.arguments.today:
+        for parent in task.node.foreign_parents:
+            basis.parents[parent] = self._plan.foreign[parent].run
+        if "run_date" in task.arguments.today or task.node.reads_a_day:
             basis.run_date = self._plan.environment.run_date
         return basis
 

@@ -1,7 +1,7 @@
 """Turns a request into a plan: the nodes to run, each compiled and inspected. Nothing has run yet."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.books.journal import RunFlags
@@ -10,10 +10,11 @@ from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.exports import Exports
+from querylane_tui.core.run.foreign import ForeignReader
 from querylane_tui.core.run.preparation import Task, prepare_all
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.scope import scope_of
-from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.run.staleness import ProjectStates
 from querylane_tui.core.run.table_guards import refuse_losing_tables
 from querylane_tui.store.records import Execution
 
@@ -32,6 +33,8 @@ class RunPlan:
     request: RunRequest
     rebuilt: Collection[str] = ()
     """The kept tables that start anew."""
+    foreign: Mapping[str, Execution] = field(default_factory=dict)
+    """The other jobs' executions that the run reads, by `job/node`."""
 
     @property
     def is_whole_job(self) -> bool:
@@ -41,9 +44,13 @@ class RunPlan:
     def flags(self) -> RunFlags:
         request = self.request
         is_a_firing = request.trigger == "schedule"
-        names_its_date = request.date is not None and not is_a_firing
         return RunFlags(
-            request.again, request.accept, request.reset, is_a_firing, names_its_date, request.is_a_day_of_a_backfill
+            request.again,
+            request.accept,
+            request.reset,
+            is_a_firing,
+            request.names_its_date,
+            request.is_a_day_of_a_backfill,
         )
 
 
@@ -51,24 +58,42 @@ def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> R
     """Plans a run of the bookkeeper's job. Raises BadRequest or InvalidProject."""
     job = bookkeeper.job
     environment = bookkeeper.environment
+    store = bookkeeper.store
+    every_state = ProjectStates(environment, store)
     states = {}
     if request.select or request.stale_only:
-        states = node_states(job, environment, bookkeeper.store, for_its_date=True)
+        states = every_state.for_a_run(job)
     published = {name: state.published for name, state in states.items() if state.published}
     untaken = {name for name, execution in published.items() if not bookkeeper.is_taken(name, execution.result)}
     scope = scope_of(job, request, states, exports.workbooks, untaken)
 
     writing = set(scope.nodes) - scope.only_checked
     problems = [problem for name, problem in exports.problems if name in writing]
+    foreign = ForeignReader(job, environment, every_state, store.history, request.names_its_date).results_for(
+        scope.nodes
+    )
+    problems += foreign.problems
     watermarks = {}
     if not request.reset:
         watermarks = {name: bookkeeper.starts(name) for name in scope.nodes}
     tasks = prepare_all(job, scope.nodes, environment, watermarks, problems)
     declared = environment.project.environment(request.environment).variables
-    _refuse_unused(request.variables, declared, tasks.values())
+    if not request.is_one_of_many:
+        used = (name for task in tasks.values() for name in task.arguments.variables)
+        refuse_unused_variables(request.variables, {*declared, *used})
 
     outside_the_run = {name: execution for name, execution in published.items() if name not in tasks}
-    plan = RunPlan(job, environment, tasks, outside_the_run, exports, scope.only_checked, request, scope.rebuilt)
+    plan = RunPlan(
+        job,
+        environment,
+        tasks,
+        outside_the_run,
+        exports,
+        scope.only_checked,
+        request,
+        scope.rebuilt,
+        foreign.executions,
+    )
     refuse_losing_tables(job, bookkeeper, scope, request)
     can_move_progress = plan.is_whole_job or any(task.node.is_export or task.node.keep for task in tasks.values())
     if can_move_progress:
@@ -97,9 +122,8 @@ def _refuse_one_off_variables(request: RunRequest, bookkeeper: Bookkeeper, scope
             refuse_other_choice(name, last_overrides, overrides_of(request, bookkeeper, name))
 
 
-def _refuse_unused(given: Iterable[str], declared: Mapping[str, object], tasks: Iterable[Task]) -> None:
+def refuse_unused_variables(given: Iterable[str], known: Collection[str]) -> None:
     """Refuses a `--var` that nothing uses, since a mistyped one would run the job with the usual value."""
-    known = {*declared, *(name for task in tasks for name in task.arguments.variables)}
     for name in given:
         if name not in known:
             raise BadRequest(unknown("variable", name, sorted(known)))

@@ -1,6 +1,6 @@
 """Takes nodes as far as they go without running: values resolved, SQL compiled and inspected."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -169,6 +169,7 @@ def find_problems(job: Job, environment: Environment, *, look_outside: bool = Tr
                 unknown("environment", wanted, environment.project.overrides)
             )
         )
+    problems += _leaders_elsewhere(job, environment)
     # Without the job's settings, every parameter would look unset.
     if job.problems:
         return redacted([*problems, *job.all_problems], environment)
@@ -179,6 +180,21 @@ def find_problems(job: Job, environment: Environment, *, look_outside: bool = Tr
             if look_outside:
                 problems += task.missing_things
     return redacted(problems, environment)
+
+
+def _leaders_elsewhere(job: Job, environment: Environment) -> Iterator[Problem]:
+    """Finds a job in `after` that is scheduled in another environment, where its runs wouldn't start this one."""
+    if job.schedule is None:
+        return
+    default = environment.project.settings.default_environment
+    ours = job.schedule.environment or default
+    for name in job.schedule.after or ():
+        schedule = job.upstream[name].schedule if name in job.upstream else None
+        if schedule and (schedule.environment or default) != ours:
+            complaint = (
+                f"{name} is scheduled in {schedule.environment or default}, and this waits for its runs in {ours}."
+            )
+            yield job.file.place("schedule", "after").problem(f"{complaint} Give both the same `environment`.")
 
 
 def redacted(problems: Iterable[Problem], environment: Environment) -> list[Problem]:

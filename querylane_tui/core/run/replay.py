@@ -10,6 +10,7 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck, Fresh
+from querylane_tui.core.gates.usual import Usual
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node, Source, node_of
@@ -194,7 +195,7 @@ class Replay:
 
         One that compares with today doesn't. Nor does one that counts a night's rows, unless these are one night's.
         """
-        if isinstance(check, Fresh | DriftCheck):
+        if isinstance(check, Fresh | DriftCheck | Usual):
             return False
         is_one_night = len({batch.run for batch in self._batches}) == 1 and self._is_a_whole_read
         return is_one_night or isinstance(check, RowCheck | FieldsPresent)

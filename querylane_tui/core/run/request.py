@@ -31,6 +31,14 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     again: bool = False
     requeue: bool = False
     timeout: float | None = None
+    memory_limit: int | None = None
+    """The run's share of a memory budget, in bytes."""
+    is_one_of_many: bool = False
+    """Whether other jobs run with the same variables, so that this one needn't use them all."""
+
+    @property
+    def names_its_date(self) -> bool:
+        return self.date is not None and self.trigger != "schedule"
 
 
 def parse_days(text: str) -> tuple[datetime.date, datetime.date | None]:

@@ -16,12 +16,14 @@ from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener, RunStarted
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.graph import GraphRun
+from querylane_tui.core.run.incremental.followed import foreign_results
 from querylane_tui.core.run.plan import RunPlan, plan_run
 from querylane_tui.core.run.preparation import redacted
 from querylane_tui.core.run.recorder import Recorder
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.scope import selected_nodes
 from querylane_tui.core.wording import duration
+from querylane_tui.store.pins import pin, unpin
 from querylane_tui.store.records import Run
 from querylane_tui.store.state import Store
 
@@ -32,18 +34,22 @@ async def run_job(
     request: RunRequest,
     listener: Listener = lambda event: None,
     control: Control | None = None,
+    loader: JobLoader | None = None,
 ) -> Run:
-    """Plans a run, carries it out, and returns its record.
+    """Plans a run, carries it out, and returns its record. Runs that share a `loader` read each file once.
 
     Raises BadRequest, InvalidProject or AlreadyRunning if nothing ran, and StoreError if history can't be written.
     """
     environment = project.environment(request.environment, request.variables, request.date)
-    job = _load_job(environment, request.job)
+    job = _load_job(environment, request.job, loader or JobLoader(project.root))
     with store.claim(environment.name, job.name) as scratch:
         store.history.mark_interrupted()
         exports = plan_exports(job, environment)
         bookkeeper = Bookkeeper(job, environment, exports.workbooks, store)
         plan = plan_run(request, exports, bookkeeper)
+        # Another job may have replaced a result since the plan found it.
+        while plan.foreign and not pin(store.database, environment.name, job.name, plan.foreign):
+            plan = plan_run(request, exports, bookkeeper)
         branch = project.branch()
         scope = list(plan.tasks)
         with store.history.running(
@@ -54,15 +60,15 @@ async def run_job(
             trigger=request.trigger,
             debug=request.debug,
             run_date=environment.run_date,
+            is_whole=bool(scope) and not request.select,
         ) as run:
             recorder = Recorder(store, environment, job.name, run, branch, listener)
             listener(RunStarted(run, scope))
             return await _carry_out(plan, bookkeeper, recorder, scratch, control or Control())
 
 
-def _load_job(environment: Environment, name: str) -> Job:
-    project = environment.project
-    job = JobLoader(project.root).load(project.require_job(name))
+def _load_job(environment: Environment, name: str, loader: JobLoader) -> Job:
+    job = loader.load(environment.project.require_job(name))
     if job.problems:
         raise InvalidProject(*redacted(job.all_problems, environment))
     if not job.nodes:
@@ -78,7 +84,9 @@ async def _carry_out(plan: RunPlan, bookkeeper: Bookkeeper, recorder: Recorder, 
     try:
         connection = plan.environment.engine(plan.job.engine)
         job_results = store.results_of(plan.environment.name, plan.job.name)
-        with _deadline(request.timeout, control), closing(results.engine(connection, scratch, job_results)) as engine:
+        foreign = foreign_results(plan, bookkeeper)
+        engine = results.engine(connection, scratch, job_results, foreign=foreign, memory_limit=request.memory_limit)
+        with _deadline(request.timeout, control), closing(engine):
             graph = GraphRun(RunContext(plan, engine, store, recorder, bookkeeper), control)
             status = await graph.run()
     except asyncio.CancelledError:
@@ -95,6 +103,8 @@ async def _carry_out(plan: RunPlan, bookkeeper: Bookkeeper, recorder: Recorder, 
         if status == "success" and plan.is_whole_job:
             finished_reading = graph.read_to_the_end()
         bookkeeper.close(finished_reading)
+    if plan.foreign:
+        unpin(store.database, plan.environment.name, plan.job.name)
     await _remove_old_results(plan, store, results, recorder, control)
 
     if status == "cancelled" and control.expired:

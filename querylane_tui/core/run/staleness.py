@@ -76,29 +76,62 @@ def _digest(part: object, key: bytes) -> str | None:
     return hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
 
 
-def node_states(
-    job: Job, environment: Environment, store: Store, *, for_its_date: bool = False
-) -> dict[str, NodeState]:
-    """Returns each node's state.
+class ProjectStates:
+    """The states of nodes in any job. Those of each job are worked out once, so they don't change between uses."""
 
-    A result made for another day is valid, unless a run for the environment's date is about to build on it.
-    """
-    publications = store.history.publications(environment.name, job.name)
-    books = store.progress(environment.name, job.name).books()
-    states: dict[str, NodeState] = {}
-    for name, node in job.nodes.items():
-        publication = publications.get(name, Publication())
-        published = publication.published
-        failure = publication.failure
-        reason = _own_reason(job, node, publication, environment, store) or _inherited_reason(node, published, states)
-        if not reason and for_its_date and published and published.basis.run_date not in (None, environment.run_date):
-            reason = f"It was made for {published.basis.run_date}"
-        owed = sum(batch.size for batch in books.owed_to(name))
-        if owed and not failure:
-            reason = f"It is owed {counted(owed, 'row')}"
-        state: State = "none" if published is None else "stale" if reason else "valid"
-        states[name] = NodeState(state, reason, published, failure, owed, books.quarantined_at(name))
-    return states
+    def __init__(self, environment: Environment, store: Store) -> None:
+        self._environment = environment
+        self._store = store
+        self._by_job: dict[str, dict[str, NodeState]] = {}
+
+    def of(self, job: Job) -> dict[str, NodeState]:
+        if job.name not in self._by_job:
+            self._by_job[job.name] = self._states(job, self.read_by(job), for_its_date=False)
+        return self._by_job[job.name]
+
+    def for_a_run(self, job: Job) -> dict[str, NodeState]:
+        """A result made for another day is valid, unless a run for the environment's date is about to build on it."""
+        return self._states(job, self.read_by(job), for_its_date=True)
+
+    def read_by(self, job: Job) -> dict[str, NodeState]:
+        """Returns the states of the other jobs' nodes that this job reads, by `job/node`."""
+        names = [name for node in job.nodes.values() for name in node.foreign_parents]
+        if any(name.partition("/")[0] not in self._by_job for name in names):
+            for other in job.needs():
+                self.of(other)
+        found = {}
+        for name in names:
+            other_name, _, node = name.partition("/")
+            found[name] = self._by_job[other_name][node]
+        return found
+
+    def _states(self, job: Job, foreign: Mapping[str, NodeState], *, for_its_date: bool) -> dict[str, NodeState]:
+        environment = self._environment
+        store = self._store
+        publications = store.history.publications(environment.name, job.name)
+        books = store.progress(environment.name, job.name).books()
+        states: dict[str, NodeState] = {}
+        known = {**foreign}
+        for name, node in job.nodes.items():
+            publication = publications.get(name, Publication())
+            published = publication.published
+            failure = publication.failure
+            reason = _own_reason(job, node, publication, environment, store)
+            reason = reason or _inherited_reason(node, published, known)
+            made_for = published.basis.run_date if published else None
+            if not reason and for_its_date and made_for not in (None, environment.run_date):
+                reason = f"It was made for {made_for}"
+            owed = sum(batch.size for batch in books.owed_to(name))
+            if owed and not failure:
+                reason = f"It is owed {counted(owed, 'row')}"
+            state: State = "none" if published is None else "stale" if reason else "valid"
+            states[name] = NodeState(state, reason, published, failure, owed, books.quarantined_at(name))
+            known[name] = states[name]
+        return states
+
+
+def node_states(job: Job, environment: Environment, store: Store) -> dict[str, NodeState]:
+    return ProjectStates(environment, store).of(job)
 
 
 def _own_reason(job: Job, node: Node, publication: Publication, environment: Environment, store: Store) -> str | None:
@@ -126,7 +159,7 @@ def _own_reason(job: Job, node: Node, publication: Publication, environment: Env
 def _inherited_reason(node: Node, published: Execution | None, states: Mapping[str, NodeState]) -> str | None:
     if published is None:
         return None
-    for parent in node.parents:
+    for parent in (*node.parents, *node.foreign_parents):
         state = states.get(parent)
         if state is None or state.published is None:
             return f"{parent} has no result"

@@ -65,9 +65,8 @@ class Lineage(Feature):
         footer={"checks": 60, "columns": 20, "log": 50},
     )
     async def trace(self) -> None:
-        view = self.state.view
-        environment = self.state.snapshot.environment
-        assert view
+        snapshot = self.state.snapshot
+        job = self.job.name
         options = self._options()
         if len(options) == 1:
             chosen = options[0].value
@@ -80,7 +79,7 @@ class Lineage(Feature):
         def work() -> tuple[list["Hop"], list["Hop"]]:
             from querylane_tui.core.analysis.tracing import ColumnId, Tracer
 
-            tracer = Tracer(view, environment, source.node)
+            tracer = Tracer(snapshot, job, source.node)
             start = ColumnId(source, column)
             return list(tracer.upstream(start)), list(tracer.downstream(start))
 
@@ -89,7 +88,8 @@ class Lineage(Feature):
             return
         hop = await self.shell.ask(LineageDialog(*found[0]))
         if hop:
-            await open_line(self.state, self.shell, LogLine("", hop.label, hop.node, line=hop.line))
+            owner, _, node = hop.node.rpartition("/")
+            await open_line(self.state, self.shell, LogLine("", hop.label, node, line=hop.line), owner or job)
 
     def _options(self) -> list[Option]:
         """Offers the columns of the check or the column under the cursor, or else all the node's columns."""

@@ -9,6 +9,7 @@ from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.widgets.bars import Hint
 
 _KEY_NAMES = {
+    "circumflex_accent": "^",
     "question_mark": "?",
     "colon": ":",
     "comma": ",",

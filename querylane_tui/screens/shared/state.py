@@ -320,7 +320,7 @@ class WorkspaceState(Observable):
     def checkable_tables(self) -> dict[str, tuple[StoredTable, list[str]]]:
         """Returns the last rows and the columns of each table that the selected node's checks can read."""
         assert self.view and self.node
-        tables = last_tables(self.view.states, self.node.checked_sources)
+        tables = last_tables(self.view.readable_states, self.node.checked_sources)
         answer = self.answer
         if answer and not answer.is_partial and answer.table in self.node.checkable:
             columns = answer.execution.report.outputs[answer.table].columns

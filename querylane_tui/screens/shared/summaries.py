@@ -8,7 +8,7 @@ from rich.text import Text
 from querylane_tui.core.analysis.trends import Trend
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.queries.answer import Answer
-from querylane_tui.core.wording import age, duration, local_time
+from querylane_tui.core.wording import age, duration, local_time, rounded
 from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
 from querylane_tui.store.records import Run
 from querylane_tui.widgets.listing import Entry
@@ -32,6 +32,13 @@ def sparkline(trend: Trend) -> Text:
         else:
             line.append(bar, "red")
     return line
+
+
+def usual_range(trend: Trend) -> Text:
+    if trend.usual_range is None:
+        return Text()
+    low, high = map(rounded, trend.usual_range)
+    return text((f" · usually {low} to {high}", "dim"))
 
 
 def failing_since(trend: Trend | None) -> Text:
@@ -116,7 +123,9 @@ def _answer_caption(state: WorkspaceState, answer: Answer, table: ResultTable | 
 
 def schedule_in_words(schedule: Schedule) -> Text:
     coming = "Disabled"
-    if schedule.enabled:
+    if schedule.enabled and schedule.after:
+        coming = "Each time that the whole of it has succeeded, by a schedule or by hand"
+    elif schedule.enabled:
         coming = "Next: " + " · ".join(map(_firing_time, schedule.firings(datetime.now(UTC), 3)))
     return text(status("info", schedule.in_words()), "\n", (coming, "dim"), lines=True)
 

@@ -187,7 +187,9 @@ def test_a_node_that_is_made_of_a_query_has_its_rows(box, ask, kept, text):
         db.execute("CREATE TABLE t AS SELECT 2 AS id")
     environment = box.project.environment()
     query = ConsoleQuery.whole(text)
-    node = node_of_query(query, resolve(query, catalog_of(environment, box.store), environment), box.job)
+    node = node_of_query(
+        query, resolve(query, catalog_of(environment, box.store), environment), box.job, {"main": box.job}
+    )
     box.add("made", node.code, **node.table)
     box.succeed()
     assert kept.table("made") == ask(text) != []

@@ -21,11 +21,17 @@ FROM {{ small }} WHERE id = 0
 """
 
 
-def preview(box, node, code=None, at=None, first_rows=1000):
+def preview(box, node, code=None, at=None, first_rows=1000, states=None):
     cursor = Cursor(code.index(at), code.index(at)) if at else None
     drafts = {f"jobs/main/{node}.sql": code} if code else {}
     question = Preview(
-        "main", node, cursor, drafts=drafts, states=box.states(), environment=box.project.environment(), store=box.store
+        "main",
+        node,
+        cursor,
+        drafts=drafts,
+        states=states or box.states(),
+        environment=box.project.environment(),
+        store=box.store,
     )
     with closing(question):
         answer = question.ask(first_rows)

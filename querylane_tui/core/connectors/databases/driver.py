@@ -13,7 +13,7 @@ from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.local.casts import survives
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import Columns
-from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.problems import NodeError, PassingTrouble, unknown
 from querylane_tui.core.sql.quoting import Scalar, identifier
 from querylane_tui.store.records import Column
 
@@ -108,7 +108,13 @@ class Driver:
                 yield
         except self.errors as error:
             cursor.check_cancelled()
-            raise NodeError(f"{self.name}: {self.explain(error)}") from error
+            kind = PassingTrouble if self.may_pass(error) else NodeError
+            raise kind(f"{self.name}: {self.explain(error)}") from error
+
+    @staticmethod
+    def may_pass(error: Exception) -> bool:
+        """Whether one of the library's errors may pass by itself, as an outage or a lock does."""
+        return False
 
     @staticmethod
     def explain(error: Exception) -> str:

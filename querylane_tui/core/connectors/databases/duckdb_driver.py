@@ -47,6 +47,10 @@ class DuckFile(Driver):
             self._db.execute("BEGIN")
 
     @staticmethod
+    def may_pass(error: Exception) -> bool:
+        return "Could not set lock" in str(error)
+
+    @staticmethod
     def explain(error: Exception) -> str:
         if isinstance(error, duckdb.Error):
             return explain(error)[0]

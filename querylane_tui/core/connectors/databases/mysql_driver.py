@@ -57,6 +57,8 @@ _INDEXED_CHARACTERS = 150
 _MOST_INDEXED_COLUMNS = 5
 _LONG_NUMBER = r"-?[0-9][0-9.]*[eE][-+]?[0-9]+|-?[0-9][0-9.]{15,}"
 _STRICT = "SET SESSION sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
+_PASSING_CODES = (1040, 1053, 1205, 1213, 1927, 2002, 2003, 2006, 2013)
+"""Too many connections, a shutdown, a lock, a deadlock, and a connection that is refused or lost."""
 
 
 class MySql(Driver):
@@ -87,6 +89,10 @@ class MySql(Driver):
         if not self._catalog.logs_statements():
             self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self.execute("START TRANSACTION")
+
+    @staticmethod
+    def may_pass(error: Exception) -> bool:
+        return isinstance(error, pymysql.Error) and bool(error.args) and error.args[0] in _PASSING_CODES
 
     @staticmethod
     def explain(error: Exception) -> str:

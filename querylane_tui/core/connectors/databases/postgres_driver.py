@@ -59,6 +59,8 @@ _TYPE = """WITH RECURSIVE chain AS (
 _MOST_BYTES = {"name": 63, "char": 1}
 """The types that cut longer text short without an error."""
 _SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex"
+_PASSING_STATES = ("08", "40", "53", "55P03", "57")
+"""A lost connection, a deadlock, a lack of resources, a lock, and a timeout or a shutdown."""
 
 
 class Postgres(Driver):
@@ -87,6 +89,15 @@ class Postgres(Driver):
         self._catalog = PostgresCatalog(self._db)
         self.search_path = self._catalog.search_path()
         self._types: dict[int, tuple[str, bool, int]] = {}
+
+    @staticmethod
+    def may_pass(error: Exception) -> bool:
+        if not isinstance(error, psycopg.OperationalError):
+            return False
+        if error.sqlstate:
+            return error.sqlstate.startswith(_PASSING_STATES)
+        # A refused login has no code, only the server's words.
+        return not any(words in str(error) for words in ("authentication", "password", "does not exist", "certificate"))
 
     @staticmethod
     def explain(error: Exception) -> str:

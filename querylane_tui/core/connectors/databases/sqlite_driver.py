@@ -74,6 +74,10 @@ class Sqlite(Driver):
     placeholder = "?"
     search_path = ("main",)
 
+    @staticmethod
+    def may_pass(error: Exception) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL)
+
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
         path = file_of(connection, writable=writable)

@@ -17,7 +17,7 @@ from querylane_tui.core.connectors.http.proxies import proxy_for
 from querylane_tui.core.connectors.http.replies import Reply, reported_error
 from querylane_tui.core.connectors.resources import Request
 from querylane_tui.core.connectors.tls import context_trusting
-from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.problems import Cancelled, NodeError, PassingTrouble
 from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.sql.paths import parse_path
 
@@ -30,11 +30,11 @@ _LONGEST_EXCERPT = 200
 _PASSING_TROUBLE = {408, 429, 500, 502, 503, 504}
 
 
-class MayHaveLanded(NodeError):
+class MayHaveLanded(PassingTrouble):
     """A write got no answer that says it was refused."""
 
 
-class _WorthRetrying(NodeError):
+class _WorthRetrying(PassingTrouble):
     def __init__(self, text: str, retry_after: float | None = None) -> None:
         super().__init__(text)
         self.retry_after = retry_after
@@ -143,6 +143,8 @@ class Client:
             return _WorthRetrying(text, retry_after)
         if self._writes and reply.status >= 500 and not is_throttled:
             return MayHaveLanded(text)
+        if may_pass or reply.status >= 500:
+            return PassingTrouble(text)
         return NodeError(text)
 
     def probe(self) -> str:

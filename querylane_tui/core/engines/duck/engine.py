@@ -31,7 +31,11 @@ class DuckEngine:
     def __init__(self, setup: EngineSetup) -> None:
         self._results = setup.results
         self._scratch = setup.scratch
-        self._shared = open_instance(setup.scratch / "spill", folders=filter(None, [setup.own_results, setup.answers]))
+        self._shared = open_instance(
+            setup.scratch / "spill",
+            folders=filter(None, [setup.own_results, setup.answers]),
+            files=[file for result in setup.foreign for file in files_of(setup.results / result)],
+        )
         self._shared_attachments = Attachments(self._shared)
         self._budget = memory.budget_of(setup.memory_limit or memory.default_limit(self._shared))
         self._share = self._budget

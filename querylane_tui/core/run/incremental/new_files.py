@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.rows import Rows
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import PassingTrouble
 from querylane_tui.core.run.incremental.fingerprints import fingerprint
 from querylane_tui.store.books import LoadedFile, Sample
 
@@ -24,7 +24,7 @@ def choose_files(source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) ->
     if not found:
         if source.may_be_missing:
             raise NothingToRead(f"No file matches {settings.path}.")
-        raise NodeError(str(source.place().problem(source.missing())))
+        raise PassingTrouble(str(source.place().problem(source.missing())))
     names = list(found)
     touched = []
     if settings.only == "newest":

@@ -8,12 +8,13 @@ from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.incremental.fingerprints import steady_columns, why_not_row_by_row
 from querylane_tui.core.run.incremental.new_files import choose_files, corrected_files, take_sample
+from querylane_tui.core.run.incremental.new_rows import FollowedTable, NewRows
 from querylane_tui.core.run.incremental.overlap import edited_table, unsure_table
 from querylane_tui.core.run.incremental.watermarks import WatermarkTracker, seen_table
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import A_FILE, LoadedFile, NewProgress, Sample, Watermark, Window
+from querylane_tui.store.books import A_FILE, A_VERSION, LoadedFile, NewProgress, Sample, Watermark, Window
 from querylane_tui.store.records import NodeReport
 
 _FILES_NAMED = 5
@@ -31,6 +32,7 @@ class PriorProgress:
     """The column lists that the job declares to be the key of the node's rows."""
     only_upserts: bool = False
     """Whether all the node's exports are upserts, to which an edit and a new row are the same."""
+    followed: dict[str, FollowedTable] = field(default_factory=dict)
 
 
 class IncrementalRead:
@@ -64,7 +66,17 @@ class IncrementalRead:
     @property
     def inputs(self) -> dict[str, StoredTable]:
         windows = self._loaded.windows.items()
-        return {seen_table(name): StoredTable(each.seen, seen_table(name)) for name, each in windows if each.seen}
+        tables = {seen_table(name): StoredTable(each.seen, seen_table(name)) for name, each in windows if each.seen}
+        # A session that has resources can reach only the files of its inputs.
+        for name, followed in self._loaded.followed.items():
+            tables[f"#now:{name}"] = followed.table
+            tables[f"#had:{name}"] = followed.had or followed.table
+        return tables
+
+    def provide_new_rows(self, session: Session, *, accepts_a_loss: bool) -> None:
+        """Gives each input that follows another job's table the rows that are new to this node. Raises NodeError."""
+        for name, followed in self._loaded.followed.items():
+            NewRows(session, self._task.node.script.dialect, followed).provide(name, accepts_a_loss=accepts_a_loss)
 
     def choose_files(self) -> list[str]:
         """Chooses the files that this run reads. Returns notes for the Log. Raises NothingToRead or NodeError."""
@@ -131,6 +143,9 @@ class IncrementalRead:
             reached = mark or self._loaded.watermarks.get(name)
             if reached:
                 positions.append(f"{name} = {reached.text}")
+        for name, followed in self._loaded.followed.items():
+            self.new_progress.watermarks[name] = Watermark(followed.label, A_VERSION, str(followed.run))
+            positions.append(f"{name} = {followed.run}")
         self.position = ", ".join(positions) or self.position
 
     def _warn_of_renamed_files(self, param: str, source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> None:

@@ -245,6 +245,8 @@ class KeptExecution(NodeExecution):
     def _can_run(self, step: Step) -> bool:
         resources = self._task.arguments.resources
         names = step.query.tables | step.query.files
+        if not names.isdisjoint(self._node.followed):
+            raise NodeError("It reads both the kept table and another job's new rows. Make it in a node below.")
         reads_files = any(isinstance(resources.get(name), SourceFiles) for name in names)
         lacks_an_input = any(name in self._node.inputs and name not in self.inputs for name in names)
         return not lacks_an_input and not (reads_files and self.intake.today is None)

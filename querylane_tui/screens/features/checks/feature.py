@@ -108,7 +108,7 @@ class Checks(Feature):
         title = f"Checks that hold for {node.name}"
         redact = state.snapshot.environment.redactor
         found = await wait_for_trial(
-            state, self.shell, title, lambda trial: suggestions(trial, node, view.states, redact)
+            state, self.shell, title, lambda trial: suggestions(trial, node, view.readable_states, redact)
         )
         if found is None:
             return
@@ -180,4 +180,7 @@ class Checks(Feature):
         barred = self.job.descendants([self.node.name]) | {self.node.name}
         others = (node for name, node in self.job.nodes.items() if name not in barred)
         sources = {name: source for node in others for name, source in node.readable.items()}
-        return {name: table for name, (table, _) in last_tables(self.state.view.states, sources).items()}
+        snapshot = self.state.snapshot
+        sources |= snapshot.readable_from(self.job)
+        states = self.state.view.states | snapshot.states_by_path
+        return {name: table for name, (table, _) in last_tables(states, sources).items()}

@@ -9,7 +9,7 @@ from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.naming import ask_name, free_name
 from querylane_tui.screens.shared.needs import A_NODE, A_NODE_OR_JOB
 from querylane_tui.screens.shared.requests import DeleteConnection
-from querylane_tui.screens.shared.saving import save_job
+from querylane_tui.screens.shared.saving import save_drafts, save_job
 from querylane_tui.store.renaming import rename_job, rename_node
 from querylane_tui.widgets.node_tree import Item
 
@@ -53,14 +53,18 @@ class Changing(Feature):
             new = await ask_name(self.shell, "job", old, state.snapshot.jobs)
         if not new or not await save_job(state, self.shell, item):
             return
+        below = [view.job for view in state.snapshot.jobs.values() if item.job in view.job.upstream]
+        if not await save_drafts(state, self.shell, [each.file.name for each in below]):
+            return
         job = state.job_at(item)
+        every_job = [view.job for view in state.snapshot.jobs.values()]
         if is_a_node:
             move_books = partial(rename_node, state.store, job.name)
-            change = edits.rename_node(state.root, job, state.node_at(item), new)
+            change = edits.rename_node(state.root, job, state.node_at(item), new, every_job)
             renamed = Item("node", job.name, new)
         else:
             move_books = partial(rename_job, state.store)
-            change = edits.move_job(state.root, old, new)
+            change = edits.move_job(state.root, old, new, every_job)
             renamed = Item("job", new)
         # The books go with the name, or everything would be loaded again.
         move_books(old, new)
@@ -88,10 +92,10 @@ class Changing(Feature):
             return
         is_a_node = state.node is not None
         what = f"the job {self.job.name}"
-        readers = []
+        readers = state.snapshot.readers_of(self.job.name, item.name)
         if is_a_node:
             what = self.node.name
-            readers = self.job.children[what]
+            readers = [*self.job.children[what], *readers]
         if not await self._confirm_deleting(what, readers) or not await save_job(state, self.shell, item):
             return
         job = state.job_at(item)

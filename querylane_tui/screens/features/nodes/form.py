@@ -147,7 +147,10 @@ class NodeForm(TrialForm[NodeChoice]):
         if self._view and not self._is_new:
             below = self._view.job.descendants([self._node.name])
         others = [each for name, each in self._others.items() if name != self._node.name and name not in below]
-        return [name for each in others for name in each.readable]
+        own = [name for each in others for name in each.readable]
+        if self._view is None:
+            return own
+        return [*own, *self._snapshot.readable_from(self._view.job)]
 
     def _columns(self, input: str | None) -> list[str]:
         """Returns the last known columns of one input, or of them all."""
@@ -155,6 +158,7 @@ class NodeForm(TrialForm[NodeChoice]):
         for name in [input] if input else self._node.script.inputs:
             parent, _, output = self.texts[f"inputs.{name}"].strip().partition(".")
             state = self._view.states.get(parent) if self._view else None
+            state = state or self._snapshot.states_by_path.get(parent)
             execution = state and (state.published or state.failure)
             if not execution:
                 continue

@@ -14,7 +14,7 @@ from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.tabs import Tab
 from querylane_tui.widgets.graph_view import GraphView
 from querylane_tui.widgets.node_tree import Item, node_marks
-from querylane_tui.widgets.theme import text
+from querylane_tui.widgets.theme import Part, text
 
 
 class Graph(Feature):
@@ -27,7 +27,8 @@ class Graph(Feature):
 
     def on_message(self, message: Message) -> None:
         if isinstance(message, GraphView.Moved):
-            self.state.select(Item("node", self.state.selected.job, message.node))
+            job, _, node = message.node.rpartition("/")
+            self.state.select(Item("node", job or self.state.selected.job, node))
         elif isinstance(message, GraphView.Chosen):
             self.shell.show_tab("data")
 
@@ -46,8 +47,17 @@ class Graph(Feature):
         state = self.state
         view = state.view
         assert view
-        live = state.run_reports().get(view.job.name, {})
-        self.view.show(view.job.parents, lambda name: node_marks(view, view.job.nodes[name], live), state.selected.name)
+        live = state.run_reports()
+        views = state.snapshot.jobs
+
+        def marks(name: str) -> tuple[Part, Text]:
+            job, _, node = name.rpartition("/")
+            owner = views[job] if job else view
+            return node_marks(owner, owner.job.nodes[node], live.get(owner.job.name, {}))
+
+        parents: dict[str, list[str]] = {name: [] for name in view.foreign}
+        parents |= {name: [*node.parents, *node.foreign_parents] for name, node in view.job.nodes.items()}
+        self.view.show(parents, marks, state.selected.name)
         if state.node:
             return text((_facts(state.node), "dim"))
         return text((counted(len(view.job.nodes), "node"), "dim"))

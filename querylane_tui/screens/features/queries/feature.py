@@ -179,7 +179,8 @@ class Queries(Feature):
         job = self.job.name
 
         def new_question() -> Preview:
-            states = state.snapshot.jobs[job].states if job in state.snapshot.jobs else {}
+            own = state.snapshot.jobs[job].states if job in state.snapshot.jobs else {}
+            states = own | state.snapshot.states_by_path
             return preview(states=states, environment=state.snapshot.environment)
 
         return new_question

@@ -1,7 +1,7 @@
 """Makes a node of the console's query, or of the rows that the grid's condition leaves."""
 
 from querylane_tui.core.editing import edits
-from querylane_tui.core.editing.new_queries import NewNode, job_read_by, node_of_query, node_reading
+from querylane_tui.core.editing.new_queries import NewNode, jobs_that_could_have, node_of_query, node_reading
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Source
 from querylane_tui.screens.shared.actions import Action, Need
@@ -58,11 +58,11 @@ class NodesFromQueries(Feature):
         if condition and state.answer:
             query = ConsoleQuery.whole(state.answer.query).filtered(condition)
         reads = resolve(query, state.snapshot.catalog, state.snapshot.environment)
-        jobs = state.snapshot.jobs
-        name = job_read_by(reads)
-        if name is None and len(jobs) > 1:
-            name = await self.shell.ask(Picker("Add it to the job", [Option(each, each) for each in jobs]))
-            if name is None:
-                return None
-        job = next((view.job for key, view in jobs.items() if name in (None, key)), first_job())
-        return job, node_of_query(query, reads, job)
+        jobs = {name: view.job for name, view in state.snapshot.jobs.items()}
+        choices = jobs_that_could_have(reads, list(jobs.values())) or [first_job()]
+        job: Job | None = choices[0]
+        if len(choices) > 1:
+            job = await self.shell.ask(Picker("Add it to the job", [Option(each.name, each) for each in choices]))
+        if job is None:
+            return None
+        return job, node_of_query(query, reads, job, jobs)

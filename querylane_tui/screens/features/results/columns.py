@@ -1,6 +1,6 @@
 """The lines of the Columns tab."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
@@ -12,7 +12,9 @@ from querylane_tui.widgets.theme import text
 _STATISTICS = ("nulls", "distinct", "min", "max", "mean")
 
 
-def column_entries(columns: Sequence[tuple[str, str]], statistics: Page | None) -> list[Entry]:
+def column_entries(
+    columns: Sequence[tuple[str, str]], statistics: Page | None, describe: Callable[[str], str]
+) -> list[Entry]:
     """Returns a table with a heading, and a line for each column whose value is the column's position."""
     titles = ["column", "type"]
     rows = [[text(name), text((type.lower(), "cyan"))] for name, type in columns]
@@ -22,6 +24,10 @@ def column_entries(columns: Sequence[tuple[str, str]], statistics: Page | None) 
         widest = 24
         for row, values in zip(rows, statistics, strict=True):
             row.extend(text(value or "") for value in values)
+    elif any(describe(name) for name, _ in columns):
+        titles.append("description")
+        for row, (name, _) in zip(rows, columns, strict=True):
+            row.append(text(describe(name)))
     heading = [text((title, "bold")) for title in titles]
     first, *lines = table_lines(heading, rows, widest)
     entries = [Entry(first, lead=Text(), selectable=False)]

@@ -11,7 +11,7 @@ from rich.text import Text
 from textual.message import Message
 
 from querylane_tui.core.engines.base import LONGEST_CELL, Browser, StoredTable
-from querylane_tui.core.project.models import Chart
+from querylane_tui.core.project.models import Chart, NodeSettings
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.results.columns import column_entries
 from querylane_tui.screens.features.results.frequencies import FrequencyList
@@ -309,9 +309,10 @@ class Data(Feature):
         if not data.loaded:
             return [remark("Loading…" if data.source else "No result yet.")]
         subject, statistics = self.statistics
+        describe = (self.state.node.settings if self.state.node else NodeSettings()).description_of
         if subject != self._rows_in_view():
-            return column_entries(data.columns, None)
-        entries = column_entries(data.columns, statistics)
+            return column_entries(data.columns, None, describe)
+        entries = column_entries(data.columns, statistics, describe)
         coverage = self._filter_notice()
         if not data.selection_in_words:
             coverage = text((f"Of all {counted(data.grid.rows, 'row')}", "dim"))

@@ -8,7 +8,7 @@ from querylane_tui.core.analysis.snapshot import JobView
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.wording import local_time
 from querylane_tui.screens.shared.state import WorkspaceState
-from querylane_tui.screens.shared.summaries import failing_since, remark, run_entries, sparkline
+from querylane_tui.screens.shared.summaries import failing_since, remark, run_entries, sparkline, usual_range
 from querylane_tui.widgets.listing import Entry
 from querylane_tui.widgets.log_entries import LogLine, heading, line_entry, problem_entries, report_entries, sql_entries
 from querylane_tui.widgets.node_tree import CONNECTIONS
@@ -96,7 +96,7 @@ def _node_entries(state: WorkspaceState, node: str) -> Iterator[Entry]:
     if any(len(trend.points) > 1 for trend in trends.values()):
         yield heading("Trends, the latest run on the right")
         for title, trend in trends.items():
-            label = text(title, failing_since(trend))
+            label = text(title, usual_range(trend), failing_since(trend))
             yield Entry(label, LogLine("trend", title), sparkline(trend), Text(), selectable=False)
 
     for _, execution in latest_first:

@@ -1,5 +1,7 @@
 """Starting, following and ending runs."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import date, timedelta
 from typing import Any
 
@@ -57,6 +59,8 @@ class Running(Feature):
         self._process: RunProcess | None = None
         self._spare: RunProcess | None = None
         self._progress_is_due = False
+        self._later_jobs: Sequence[str] = ()
+        self._sequence = ExitStack()
 
     def headline(self) -> Text:
         state = self.state
@@ -85,6 +89,7 @@ class Running(Feature):
         self.shell.screen.set_timer(1, self._warm_up)
 
     def leave(self) -> None:
+        self._sequence.close()
         for process in (self._process, self._spare):
             if process:
                 process.leave()
@@ -106,6 +111,17 @@ class Running(Feature):
     @Action("run_job", "Run job", "everywhere", "f9", "R", _JOB_CAN_RUN, footer={"nodes": 70})
     async def run_job(self) -> None:
         await self._start()
+
+    @Action(
+        "run_with_needs",
+        "Run the job, after the jobs that it needs",
+        "outside",
+        "circumflex_accent",
+        needs=_JOB_CAN_RUN,
+    )
+    async def run_with_needs(self) -> None:
+        first, *later = (*self.job.needs(), self.job)
+        await self._start(first, then=[job.name for job in later])
 
     @Action("run_up_to", "Run up to here", "outside", "less_than_sign", needs=_NODE_CAN_RUN)
     async def run_up_to(self) -> None:
@@ -220,8 +236,11 @@ class Running(Feature):
             self._spare = RunProcess(self.state.root)
         return self._spare
 
-    async def _start(self, job: Job | None = None, **options: Any) -> None:
-        """Saves the job's unsaved text, and runs the job. `options` are fields of RunRequest."""
+    async def _start(self, job: Job | None = None, then: Sequence[str] = (), **options: Any) -> None:
+        """Saves the job's unsaved text, and runs the job. `options` are fields of RunRequest.
+
+        The jobs in `then` follow, for as long as each succeeds.
+        """
         state = self.state
         job = job or self.job
         files = [PROJECT_FILE, *files_of_job(job)]
@@ -232,6 +251,9 @@ class Running(Feature):
         self._process = process
         self._spare = None
         run = ActiveRun(RunRequest(job=job.name, environment=state.snapshot.environment.name, **options))
+        self._later_jobs = then
+        if then:
+            self._sequence.enter_context(state.store.presence.as_a_sequence())
         process.begin(run.request)
         state.run = run
         state.pinned = None
@@ -273,6 +295,7 @@ class Running(Feature):
             case RunFinished():
                 self._end()
                 self._finished(event.run)
+                self._go_on(event.run.status == "success")
             case BackfillFinished():
                 self._end()
                 self.shell.say(event.summary)
@@ -281,6 +304,15 @@ class Running(Feature):
             case RunRefused():
                 self._end()
                 self._refused(event, run.request.job)
+                self._go_on(False)
+
+    def _go_on(self, has_succeeded: bool) -> None:
+        later = self._later_jobs
+        self._later_jobs = ()
+        if has_succeeded and later:
+            self.shell.attempt(lambda: self._start(self.state.job_at(Item("job", later[0])), then=later[1:]))
+        else:
+            self._sequence.close()
 
     def _note_progress(self, run: ActiveRun, node: str, report: NodeReport) -> None:
         def redraw() -> None:

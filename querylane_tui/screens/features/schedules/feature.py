@@ -36,8 +36,9 @@ class Schedules(Feature):
         every = (view.job.schedule for view in snapshot.jobs.values())
         schedules = [each for each in every if each and each.enabled]
         parts = []
-        if snapshot.daemon and schedules:
-            coming = min((each.next_after(snapshot.taken_at) for each in schedules), key=datetime.timestamp)
+        times = [each.next_after(snapshot.taken_at) for each in schedules if each.has_coming_times]
+        if snapshot.daemon and times:
+            coming = min(times, key=datetime.timestamp)
             parts.append(text((f"daemon: next {coming_time(coming)}", "dim")))
         elif snapshot.daemon:
             parts.append(text(("daemon: idle", "dim")))

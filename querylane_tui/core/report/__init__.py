@@ -1,0 +1,1 @@
+"""One HTML page on a run, a job or the project."""

@@ -1,0 +1,96 @@
+"""The other jobs' results that a run reads: whether it may, and which versions they are."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from querylane_tui.core.problems import Problem
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.calendar import loaders_by_date
+from querylane_tui.core.run.staleness import NodeState, ProjectStates
+from querylane_tui.store.history import History
+from querylane_tui.store.records import Execution, Run
+
+
+@dataclass
+class ForeignResults:
+    executions: dict[str, Execution] = field(default_factory=dict)
+    """The published executions, by `job/node`."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass
+class ForeignReader:
+    job: Job
+    environment: Environment
+    states: ProjectStates
+    history: History
+    names_its_date: bool
+    _runs: dict[int, Run | None] = field(default_factory=dict)
+
+    def results_for(self, scope: Collection[str]) -> ForeignResults:
+        """The nodes above the scope count too, since an owed batch goes through them again."""
+        found = ForeignResults()
+        readers = [node for node in self.job.nodes.values() if node.foreign_parents]
+        if not readers:
+            return found
+        concerned = {*scope, *self.job.ancestors(scope)}
+        foreign = self.states.read_by(self.job)
+        for node in (each for each in readers if each.name in concerned and not each.problems):
+            for name in node.foreign_parents:
+                state = foreign[name]
+                complaint = next(self._complaints(node, name, state), None)
+                if complaint:
+                    found.problems.append(node.place_of_reading(name).problem(complaint))
+                elif state.published:
+                    found.executions[name] = state.published
+        return found
+
+    def _complaints(self, reader: Node, name: str, state: NodeState) -> Iterator[str]:
+        other_name, _, node = name.partition("/")
+        other = self.job.upstream[other_name]
+        environment = self.environment.name
+        command = f"querylane-tui run +{self.job.name} --env {environment}"
+        advice = f"Run both: {command}"
+        if state.published is None and state.failure is None:
+            if self.history.runs(other_name, environment, limit=1):
+                yield f"{name} has no result in {environment}. {advice}"
+            yield f"{other_name} has never run in {environment}, so {name} has no result there. {advice}"
+        if state.published is None or state.state != "valid":
+            yield f"{name} has no valid result. {state.reason}. {advice}"
+            return
+        run = self._run(state.published.run)
+        for complaint in self._open_gates(other, node, run):
+            yield f"{name} can't be read yet, since {complaint}. {advice}"
+        day = self.environment.run_date
+        if run and run.run_date not in (None, day) and self._needs_its_own_day(reader, name):
+            yield f"{name} has the rows of {run.run_date}, and this run is for {day}. {advice} --date {day}"
+
+    def _open_gates(self, other: Job, node: str, run: Run | None) -> Iterator[str]:
+        """Finds the nodes that judge the same rows, and that would keep an export of that job from writing them."""
+        states = self.states.of(other)
+        sources = {node, *other.ancestors([node])}
+        for name in sorted(other.descendants(sources) - sources):
+            gate = other.nodes[name]
+            failure = states[name].failure
+            if not gate.can_stop or (gate.is_export and not (failure and failure.report.was_refused_by_a_gate)):
+                continue
+            if failure:
+                yield f"{other.name}/{name} judges the same rows, and failed in run {failure.run}"
+            has_had_its_turn = run is not None and run.status == "success" and name in run.nodes
+            if states[name].state != "valid" and not has_had_its_turn:
+                yield f"{other.name}/{name} has yet to check the same rows"
+
+    def _needs_its_own_day(self, reader: Node, name: str) -> bool:
+        for key, source in reader.foreign_inputs.items():
+            other, own = source.split()
+            if source.node != name or key in reader.followed:
+                continue
+            if self.job.upstream[other].is_of_one_day(own):
+                return self.names_its_date or bool(loaders_by_date(self.job))
+        return False
+
+    def _run(self, id: int) -> Run | None:
+        if id not in self._runs:
+            self._runs[id] = self.history.run(id, with_successes=False)
+        return self._runs[id]

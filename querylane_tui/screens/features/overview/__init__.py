@@ -1,0 +1,1 @@
+"""All the jobs at once, and the report on them."""

@@ -1,0 +1,149 @@
+"""The daemon's queue, `after`, retries, notifications on change, and its heartbeat."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from querylane_tui.core.project.schedule import Schedule
+from querylane_tui.daemon.scheduler import Daemon
+from tests.sandbox import column, until
+from tests.servers import free_port
+
+READS = "-- @input source\nSELECT * FROM {{ source }}"
+UNIQUE = {"kind": "unique", "fields": ["x"]}
+HOURLY = Schedule(every="1h")
+
+
+def runs(box, job=None):
+    return box.store.history.runs(job)[::-1]
+
+
+def started_daemon(box, followers=1):
+    daemon = box.spawn("daemon")
+    until(lambda: len(box.store.schedules.all()) >= followers)
+    return daemon
+
+
+async def test_jobs_that_are_due_together_go_in_order_and_within_the_limits(box):
+    box.configure(runs_at_once=2, memory_budget="2GB")
+    names = [f"j{number}" for number in range(5)]
+    for name in names[1:]:
+        box.other(name).add("a", "SELECT current_setting('memory_limit') AS x")
+    box.other("j0").add("a", READS, inputs={"source": "j4/a"})
+    daemon = Daemon(box.root, box.store)
+    due = datetime.now(UTC)
+    await asyncio.gather(*(daemon.fire(name, HOURLY, due) for name in names))
+    every = runs(box)
+    assert [run.status for run in every] == ["success"] * 5
+    assert max(sum(other.started_at <= run.started_at < other.finished_at for other in every) for run in every) <= 2
+    assert box.other("j1").rows("a")[0]["x"].startswith("534.")
+
+
+def test_a_job_follows_once_all_its_leaders_have_succeeded(box):
+    one, two = box.other("one"), box.other("two")
+    one.add("a", column(1))
+    two.add("a", column(1, 1), checks=[UNIQUE])
+    box.job_settings["schedule"] = {"after": ["one", "two"]}
+    box.add("n", READS, inputs={"source": "one/a"})
+    witness = box.other("witness")
+    witness.job_settings["schedule"] = {"after": ["one"]}
+    witness.add("n", column(1))
+    started_daemon(box, 2)
+    two.run()
+    two.add("a", column(1))
+    two.succeed("a")
+    one.succeed()
+    until(lambda: [run.status for run in runs(box, "witness")] == ["success"])
+    assert runs(box, "main") == []
+    two.succeed()
+    until(lambda: [(run.status, run.trigger) for run in runs(box, "main")] == [("success", "schedule")])
+    # A run of them all by hand leaves the daemon nothing to do.
+    assert box.command("run", "+main").returncode == 0
+    until(lambda: [run.status for run in runs(box, "witness")] == ["success"] * 2)
+    assert [run.trigger for run in runs(box, "main")] == ["schedule", "manual"]
+
+
+def test_missed_days_are_made_up_through_a_follower_day_by_day(box):
+    up = box.other("up")
+    up.job_settings["schedule"] = {"cron": "0 0 * * *", "timezone": "UTC"}
+    up.add("day", "SELECT {{ run_date }} AS x")
+    up.add("table", READS, inputs={"source": "day"}, keep={"mode": "append"})
+    box.job_settings["schedule"] = {"after": ["up"]}
+    box.add("n", READS, inputs={"source": "up/day"}, keep={"mode": "append"})
+    today = datetime.now(UTC)
+    for job in (up, box):
+        rule = job.job.schedule.model_dump_json(exclude_none=True)
+        box.store.schedules.remember(job.name, rule, (today - timedelta(days=3)).isoformat())
+    box.spawn("daemon")
+    until(lambda: len([run for run in runs(box, "main") if run.finished_at]) == 3, 60)
+    assert [row["x"] for row in box.rows("n", "result")] == [str(today.date() - timedelta(back)) for back in (2, 1, 0)]
+
+
+async def test_a_late_file_is_tried_again_for_the_same_date_without_a_word(box, fire, pager):
+    box.add("it", template="read_file", params={"path": "late.csv"})
+    firing = asyncio.ensure_future(
+        fire(datetime(2026, 3, 1, 12, tzinfo=UTC), retries=5, retry_delay="1s", timezone="UTC")
+    )
+    await asyncio.to_thread(until, lambda: [run for run in runs(box) if run.status == "failed"])
+    box.file("late.csv", "x\n1\n")
+    assert (await firing).status == "success"
+    assert ({str(run.run_date) for run in runs(box)}, pager.received) == ({"2026-03-01"}, [])
+
+
+async def test_only_the_last_attempt_notifies(box, fire, pager):
+    box.configure(connections={"db": {"type": "postgres", "host": "127.0.0.1", "port": free_port()}})
+    box.add("it", template="read_table", params={"table": {"connection": "db", "name": "t"}})
+    last = await fire(retries=1, retry_delay="1s")
+    assert (len(runs(box)), [each["run"] for each in pager.received]) == (2, [last.id])
+
+
+@pytest.mark.parametrize(
+    "sql, checks",
+    [("SELECT nope", []), ("SELEC", []), (column(1, 1), [UNIQUE]), ("SELECT 1;\n-- @test t\nSELECT 1", [])],
+)
+async def test_a_check_or_bad_sql_is_not_tried_again(box, fire, sql, checks):
+    box.add("late", template="read_file", params={"path": "late.csv"})
+    box.add("it", sql, checks=checks)
+    await fire(retries=3, retry_delay="1s")
+    assert len(runs(box)) == 1
+
+
+def test_what_may_pass_is_told_from_what_will_not(box):
+    box.configure(connections={"db": {"type": "sqlite", "path": "a.db"}})
+    with closing(sqlite3.connect(box.root / "a.db")) as db:
+        db.execute("CREATE TABLE t (x)")
+    box.add("it", template="read_table", params={"table": {"connection": "db", "name": "nope"}})
+    assert not box.run().nodes["it"].may_pass
+    assert Schedule(every="1h", retries=7).retry_delays() == [5, 20, 80, 320, 1280, 3600, 3600]
+
+
+async def test_the_same_trouble_is_told_once_and_then_the_recovery(box, fire, pager):
+    pager.configure(repeat=False)
+    for sql in (
+        column(1, 1),
+        column(1, 1, 1),
+        "SELECT error('at 7') AS x",
+        "SELECT error('at 8') AS x",
+        column(1),
+        column(1),
+    ):
+        box.add("it", sql, checks=[UNIQUE])
+        await fire()
+    titles = ["Scheduled run stopped by a result check", "Scheduled run failed", "Scheduled run recovered"]
+    assert [each["title"] for each in pager.received] == titles
+
+
+def test_the_heartbeat_beats_and_its_url_stays_secret(box, site, monkeypatch):
+    monkeypatch.setenv("BEAT", f"{site.url}/ping/s3cret-key")
+    box.configure(heartbeat={"env": "BEAT"}, heartbeat_every="1s")
+    box.spawn("daemon")
+    until(lambda: len(site.received) >= 2)
+    assert "s3cret-key" not in json.dumps(box.logged())
+    assert box.project.environment_variables() == ["BEAT"]
+    box.configure(heartbeat=f"http://127.0.0.1:{free_port()}/s3cret-key", heartbeat_every="1s")
+    until(lambda: "ConnectError" in json.dumps(box.logged()))
+    assert "s3cret-key" not in json.dumps(box.logged())
