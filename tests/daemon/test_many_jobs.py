@@ -95,9 +95,10 @@ async def test_a_late_file_is_tried_again_for_the_same_date_without_a_word(box, 
 
 
 async def test_only_the_last_attempt_notifies(box, fire, pager):
-    box.configure(connections={"db": {"type": "postgres", "host": "127.0.0.1", "port": free_port()}})
+    box.configure(connections={"db": {"type": "postgres", "host": "127.0.0.1", "port": free_port(), "database": "d"}})
     box.add("it", template="read_table", params={"table": {"connection": "db", "name": "t"}})
     last = await fire(retries=1, retry_delay="1s")
+    assert "refused" in pager.received[0]["body"]
     assert (len(runs(box)), [each["run"] for each in pager.received]) == (2, [last.id])
 
 

@@ -119,6 +119,6 @@ class Delivery(ExitStack):
             if driver.has_refused(error):
                 for journal, _ in journals:
                     journal.refused()
-            raise NodeError(f"{driver.name}: The commit failed: {driver.explain(error)}") from error
+            raise driver.failure(f"{driver.name}: The commit failed", error) from error
         for journal, _ in journals:
             journal.landed()

@@ -1,7 +1,7 @@
 """The range in which a metric usually is, from its earlier values. Medians throughout, so a few odd days move nothing."""
 
-import sys
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date

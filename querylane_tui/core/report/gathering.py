@@ -71,6 +71,11 @@ class Page:
     """In order of need."""
     is_of_the_project: bool = False
 
+    @property
+    def linked_jobs(self) -> list[JobSection]:
+        needed = {name for job in self.jobs for name in job.parents}
+        return [job for job in self.jobs if job.parents or job.name in needed]
+
 
 def urgency(state: str) -> int:
     """Ranks a state, the worst first."""
@@ -107,8 +112,10 @@ def _of_a_run(job: Job, run: Run, store: Store) -> JobSection:
 
 def _of_a_job(job: Job, health: JobHealth, states: ProjectStates, store: Store) -> JobSection:
     nodes = []
+    blocked = job.descendants(name for name, state in states.of(job).items() if state.failure)
     for name, state in states.of(job).items():
-        section = NodeSection(name, _standing(state), job.nodes[name])
+        is_blocked = name in blocked and not state.failure
+        section = NodeSection(name, "blocked" if is_blocked else _standing(state), job.nodes[name])
         latest = state.failure or state.published
         if latest:
             section.report = latest.report

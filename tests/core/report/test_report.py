@@ -111,7 +111,7 @@ def test_it_fits_a_phone_and_prints(box, stopped, tmp_path):
     box.add(
         "wide",
         f"SELECT {', '.join(f'repeat(chr(88), 300) AS c{n}' for n in range(12))} FROM range(2)",
-        checks=[{"kind": "unique", "fields": ["c0"], "on_fail": "warn", "hint": "x" * 300}],
+        checks=[{"kind": "unique", "fields": [f"c{n}" for n in range(12)], "on_fail": "warn", "hint": "x" * 300}],
     )
     box.run("wide")
     (tmp_path / "report.html").write_text(Page(box).html)

@@ -33,4 +33,4 @@ def connect(connection: Connection, scratch: Path, *, writable: bool) -> "Driver
     try:
         return driver(connection, scratch, writable=writable)
     except failures as error:
-        raise NodeError(f"Can't connect to {connection.name}: {driver.explain(error)}") from error
+        raise driver.failure(f"Can't connect to {connection.name}", error) from error

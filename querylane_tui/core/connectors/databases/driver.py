@@ -108,8 +108,12 @@ class Driver:
                 yield
         except self.errors as error:
             cursor.check_cancelled()
-            kind = PassingTrouble if self.may_pass(error) else NodeError
-            raise kind(f"{self.name}: {self.explain(error)}") from error
+            raise self.failure(self.name, error) from error
+
+    @classmethod
+    def failure(cls, heading: str, error: Exception) -> NodeError:
+        kind = PassingTrouble if cls.may_pass(error) else NodeError
+        return kind(f"{heading}: {cls.explain(error)}")
 
     @staticmethod
     def may_pass(error: Exception) -> bool:
