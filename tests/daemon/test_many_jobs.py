@@ -148,3 +148,11 @@ def test_the_heartbeat_beats_and_its_url_stays_secret(box, site, monkeypatch):
     box.configure(heartbeat=f"http://127.0.0.1:{free_port()}/s3cret-key", heartbeat_every="1s")
     until(lambda: "ConnectError" in json.dumps(box.logged()))
     assert "s3cret-key" not in json.dumps(box.logged())
+
+
+def test_a_write_to_a_database_that_is_down_may_pass(box):
+    box.configure(connections={"db": {"type": "postgres", "host": "127.0.0.1", "port": free_port()}})
+    box.add("a", column(1))
+    table = {"connection": "db", "name": "t", "mode": "replace"}
+    box.add("out", template="write_table", inputs={"source": "a"}, params={"table": table})
+    assert box.run().nodes["out"].may_pass

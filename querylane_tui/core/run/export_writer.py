@@ -9,7 +9,7 @@ from querylane_tui.core.books.payloads import Payload, Turn, repeats_within, tur
 from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import Cancelled, NodeError, may_pass
+from querylane_tui.core.problems import Cancelled, NodeError, PassingTrouble, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.batching import are_todays, withheld_today, would_reach
@@ -142,7 +142,8 @@ class ExportWriter:
                             self._reports[write.export].notes += report.notes
                         raise self._failure(write.export, Cancelled())
                     if report.status == "failed":
-                        raise self._failure(write.export, NodeError(report.error or ""), write.payload)
+                        kind = PassingTrouble if report.may_pass else NodeError
+                        raise self._failure(write.export, kind(report.error or ""), write.payload)
                 delivery.finish()
         except (NodeError, OSError, Cancelled) as error:
             failures = [self._failure(write.export, error, write.payload) for write, _, _ in made]
