@@ -49,6 +49,8 @@ def run_jobs(project: Project, words: Sequence[str], request: RunRequest, junit:
             click.echo(f"{outcome.job} is blocked, since {outcome.blocked_by} didn't succeed.", err=True)
     if all(outcome.has_succeeded for outcome in outcomes):
         return 0
+    if request.last_date:
+        click.echo("The backfill ended there. Repeat the command, without --again or --reset, to go on.", err=True)
     if any(run.status == "stopped" for run in runs):
         return failures.STOPPED
     if control.cancelled.is_set():

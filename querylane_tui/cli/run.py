@@ -120,7 +120,9 @@ def command(
     from querylane_tui.cli.summary import print_backfill, print_run
     from querylane_tui.core.run.request import RunRequest
 
-    if bool(jobs) == every_job:
+    if jobs and every_job:
+        raise click.UsageError("--all runs every job, so it takes no names.")
+    if not jobs and not every_job:
         raise click.UsageError("Name the jobs to run, or give --all.")
     is_one_job = len(jobs) == 1 and "+" not in jobs[0]
     if select and not is_one_job:

@@ -69,7 +69,8 @@ def _print_next_steps(run: Run) -> None:
             target += f".{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
     if any(check.can_be_accepted for each in run.nodes.values() for check in each.checks):
-        click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment} --accept")
+        day = f" --date {run.run_date}" if run.is_for_another_day else ""
+        click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment}{day} --accept")
 
 
 def verdict(run: Run) -> str:

@@ -35,7 +35,7 @@ async def test_the_switch_for_scheduled_runs(opened):
     async with opened() as user:
         await user.press(",")
         await user.sees("Settings > Notifications", "Scheduled runs")
-        await user.press("right", "tab", "=pager -m 'two words'", "enter")
+        await user.press("right", "tab", "tab", "=pager -m 'two words'", "enter")
     settings = load_preferences().notifications
     assert (settings.scheduled_runs, settings.command) == (False, ["pager", "-m", "two words"])
 

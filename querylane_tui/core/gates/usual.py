@@ -54,7 +54,7 @@ class Usual(TableCheck):
         value = float(total) if self.metric == _ROW_COUNT else self._value(rows)
         if value is None:
             return False, "The metric has no value", None
-        past = list(_remembered(self._past(context)))
+        past = _before_later_levels(_remembered(self._past(context)), context.run_date)
         points = _on_the_latest_level(past)
         usual = usual_range(points, context.run_date)
         if usual is None:
@@ -116,6 +116,15 @@ def _remembered(past: Iterable[PastMeasurement]) -> Iterator[PastMeasurement]:
         if len(days) > DAYS_REMEMBERED:
             return
         yield day, measurement
+
+
+def _before_later_levels(past: Iterable[PastMeasurement], day: date) -> list[PastMeasurement]:
+    """Orders measurements by day, the latest first. A day that is run again is judged by the level of its own time."""
+    ordered = sorted(past, key=lambda each: each[0], reverse=True)
+    next_level = min(
+        (each for each, measurement in ordered if measurement.is_a_new_level and each > day), default=date.max
+    )
+    return [each for each in ordered if each[0] < next_level]
 
 
 def _on_the_latest_level(past: Iterable[PastMeasurement]) -> list[Point]:

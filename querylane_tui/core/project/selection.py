@@ -1,10 +1,13 @@
 """Which jobs a command names."""
 
+import re
 from collections.abc import Iterable, Sequence
 
+from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
+from querylane_tui.core.project.toml_file import read_text
 
 
 def selected_jobs(project: Project, loader: JobLoader, words: Sequence[str]) -> list[Job]:
@@ -22,9 +25,32 @@ def selected_jobs(project: Project, loader: JobLoader, words: Sequence[str]) -> 
         if word.startswith("+"):
             chosen += job.needs()
         if word.endswith("+"):
-            others = map(loader.load, project.job_names())
-            chosen += (other for other in others if any(each is job for each in other.needs()))
+            others = [loader.load(name) for name in project.job_names()]
+            chosen += _jobs_below(project, job, others)
     return in_order_of_need(chosen)
+
+
+def _jobs_below(project: Project, job: Job, others: Sequence[Job]) -> list[Job]:
+    below = {job.name: job}
+    pending = [job.name]
+    while pending:
+        name = pending.pop()
+        for other in others:
+            if other.name not in below and (name in other.upstream or _is_broken_and_names(project, other, name)):
+                below[other.name] = other
+                pending.append(other.name)
+    return [other for other in others if other.name in below]
+
+
+def _is_broken_and_names(project: Project, job: Job, other: str) -> bool:
+    """Settings with a mistake don't show what a job needs, and leaving it out would hide the mistake."""
+    if not job.all_problems:
+        return False
+    try:
+        text = read_text(project.root, job.file.name)
+    except InvalidProject:
+        return (project.root / job.file.name).exists()
+    return bool(re.search(rf"[\"']{re.escape(other)}[/\"']", text))
 
 
 def in_order_of_need(jobs: Iterable[Job]) -> list[Job]:

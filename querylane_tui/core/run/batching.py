@@ -45,7 +45,21 @@ def prior_progress(context: RunContext, name: str) -> PriorProgress:
         keys,
         only_upserts=kinds == {"upsert"},
         followed=followed,
+        undone_files=_undone_files(context, name),
+        takes_both_forms=context.plan.request.accept,
     )
+
+
+def _undone_files(context: RunContext, source: str) -> dict[str, str]:
+    books = context.bookkeeper.books
+    found: dict[str, str] = {}
+    for name, table in books.tables.items():
+        found = dict.fromkeys(table.sent_files, "") | found
+        taken = {id for version in table.versions for id in version.taken}
+        for batch in books.owed_to(name):
+            if batch.id in taken and batch.node == source:
+                found |= dict.fromkeys(batch.files, context.bookkeeper.commands.state(f"skip {name}"))
+    return found
 
 
 def warn_of_absent_exports(context: RunContext, name: str, execution: NodeExecution) -> None:

@@ -36,6 +36,9 @@ class ForeignReader:
             return found
         concerned = {*scope, *self.job.ancestors(scope)}
         foreign = self.states.read_by(self.job)
+        if any(state.state == "stale" for state in foreign.values()):
+            self.states = self.states.as_of_their_last_read()
+            foreign = self.states.read_by(self.job)
         for node in (each for each in readers if each.name in concerned and not each.problems):
             for name in node.foreign_parents:
                 state = foreign[name]
@@ -51,7 +54,7 @@ class ForeignReader:
         other = self.job.upstream[other_name]
         environment = self.environment.name
         command = f"querylane-tui run +{self.job.name} --env {environment}"
-        advice = f"Run both: {command}"
+        advice = f"Run it with the jobs that it needs: {command}"
         if state.published is None and state.failure is None:
             if self.history.runs(other_name, environment, limit=1):
                 yield f"{name} has no result in {environment}. {advice}"

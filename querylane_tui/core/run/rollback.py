@@ -9,6 +9,7 @@ from querylane_tui.core.books.days import in_words
 from querylane_tui.core.books.rollback import TableMove, roll_back
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.wording import counted
+from querylane_tui.store.books import A_VERSION
 
 
 def rollback(bookkeeper: Bookkeeper, run: int, *, forgets: bool = False, only_tells: bool = False) -> list[str]:
@@ -64,6 +65,21 @@ def _report_of(move: TableMove, bookkeeper: Bookkeeper) -> Iterator[str]:
         yield f"  These days are missing now, until you run them with --date: {in_words(move.days)}."
     for export, rows in move.delivered.items():
         yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. Going forward won't double them."
+    node = bookkeeper.job.nodes.get(move.node)
+    if move.delivered and node and node.keep and node.keep.key:
+        yield "  A row that comes back with other values goes out as a change, which an append adds beside the old one."
+    for reader in _readers_in_other_jobs(move, bookkeeper):
+        yield f"  Not taken back: {reader} has read later rows. If they don't come back, it stops and asks."
+
+
+def _readers_in_other_jobs(move: TableMove, bookkeeper: Bookkeeper) -> Iterator[str]:
+    environment = bookkeeper.environment
+    label = f"{bookkeeper.job.name}/{move.node}"
+    undone = {str(version.run) for version in move.undone}
+    for job in environment.project.job_names():
+        for node, marks in bookkeeper.store.progress(environment.name, job).watermarks().items():
+            if any(mark.kind == A_VERSION and mark.column == label and mark.text in undone for mark in marks.values()):
+                yield f"{job}/{node}"
 
 
 def _other_exports(bookkeeper: Bookkeeper, moves: Sequence[TableMove], run: int) -> list[str]:

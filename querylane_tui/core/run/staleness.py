@@ -79,10 +79,15 @@ def _digest(part: object, key: bytes) -> str | None:
 class ProjectStates:
     """The states of nodes in any job. Those of each job are worked out once, so they don't change between uses."""
 
-    def __init__(self, environment: Environment, store: Store) -> None:
+    def __init__(self, environment: Environment, store: Store, *, minds_new_files: bool = True) -> None:
         self._environment = environment
         self._store = store
+        self._minds_new_files = minds_new_files
         self._by_job: dict[str, dict[str, NodeState]] = {}
+
+    def as_of_their_last_read(self) -> "ProjectStates":
+        """Returns the states in which a file that waits to be loaded outdates nothing, as a new row in a database doesn't."""
+        return ProjectStates(self._environment, self._store, minds_new_files=False)
 
     def of(self, job: Job) -> dict[str, NodeState]:
         if job.name not in self._by_job:
@@ -116,7 +121,8 @@ class ProjectStates:
             publication = publications.get(name, Publication())
             published = publication.published
             failure = publication.failure
-            reason = _own_reason(job, node, publication, environment, store)
+            minds_files = self._minds_new_files or not _reads_only_new_files(node, environment)
+            reason = _own_reason(job, node, publication, environment, store, minds_files=minds_files)
             reason = reason or _inherited_reason(node, published, known)
             made_for = published.basis.run_date if published else None
             if not reason and for_its_date and made_for not in (None, environment.run_date):
@@ -134,7 +140,16 @@ def node_states(job: Job, environment: Environment, store: Store) -> dict[str, N
     return ProjectStates(environment, store).of(job)
 
 
-def _own_reason(job: Job, node: Node, publication: Publication, environment: Environment, store: Store) -> str | None:
+def _reads_only_new_files(node: Node, environment: Environment) -> bool:
+    if not node.is_incremental:
+        return False
+    resources = resolve_arguments(node, environment).resources.values()
+    return all(each.settings.only == "new" for each in resources if isinstance(each, SourceFiles))
+
+
+def _own_reason(
+    job: Job, node: Node, publication: Publication, environment: Environment, store: Store, *, minds_files: bool
+) -> str | None:
     published = publication.published
     failure = publication.failure
     if failure:
@@ -146,7 +161,7 @@ def _own_reason(job: Job, node: Node, publication: Publication, environment: Env
     if problems:
         return f"It has a problem at {problems[0].file}:{problems[0].line}"
     for name, digest in digests_of(node, arguments, store.digest_key).items():
-        if digest is not None and digest != published.basis.digests.get(name, ""):
+        if digest not in (None, published.basis.digests.get(name, "")) and (minds_files or name != "files"):
             return _CHANGES[name]
     version = published.basis.version
     if version and not all((store.results / each).exists() for each in version.results(published.result or "")):

@@ -87,3 +87,14 @@ def test_false_alarms_are_rare_and_a_halving_is_caught(shape):
     _, settled = mistakes(shape, seeds=range(5))
     assert settled.false_alarms < settled.days / 100
     assert settled.misses == 0
+
+
+def test_an_old_day_is_judged_by_the_level_of_its_time(night):
+    for day in range(9):
+        night(day, 1000)
+    night(9, 3000, accept=True)
+    for day in range(10, 14):
+        night(day, 3000)
+    assert all(night(day, 1000, again=True).passed for day in range(9))
+    assert not night(8, 3000, again=True).passed
+    assert night(14, 3000).passed

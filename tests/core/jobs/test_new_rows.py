@@ -183,3 +183,53 @@ def test_rows_that_only_a_last_run_has_are_not_delivered_by_another_job(box):
     assert "main/n has only the rows of its last run" in last.problems()[0]
     box.add("n", checks=[{"kind": "references", "fields": ["x"], "to": "up/clean"}])
     assert "older keys aren't there" in box.problems()[0]
+
+
+def shop_with_files(box, path="drop/*.csv"):
+    box.add("t", template="read_file", params={"path": {"path": path, "only": "new"}}, keep=KEEPS["append"])
+    return box
+
+
+def roll_back(box, run):
+    with corrections.opened_books(box.job, box.project.environment(), box.store) as bookkeeper:
+        return "\n".join(rollback(bookkeeper, run))
+
+
+def test_a_file_that_waits_in_the_other_job_holds_nothing_up(box):
+    up = shop_with_files(box.other("up"))
+    box.add("new", READS, inputs={"source": "up/t.result_new"})
+    box.add("got", READS, inputs={"source": "new"}, keep=KEEPS["append"])
+    box.file("drop/1.csv", "id\n1\n")
+    first = up.succeed().id
+    box.file("drop/2.csv", "id\n2\n")
+    box.succeed()
+    up.succeed()
+    box.succeed()
+    assert box.rows("got", "result") == [{"id": 1}, {"id": 2}]
+    assert "main/new has read later rows" in roll_back(up, first)
+
+
+def test_a_file_corrected_in_every_row_replaces_what_a_rollback_took_out(box):
+    shop_with_files(box).file("drop/1.csv", "id,v\n1,1\n")
+    first = box.succeed().id
+    box.file("drop/2.csv", "id,v\n21,9\n22,9\n")
+    box.succeed()
+    roll_back(box, first)
+    box.file("drop/2.csv", "id,v\n21,7\n22,7\n")
+    box.succeed()
+    assert [row["v"] for row in box.rows("t", "result")] == [1, 7, 7]
+
+
+@pytest.mark.parametrize("is_a_correction, values", [(True, [1, 7]), (False, [1, 9, 7])])
+def test_under_a_name_that_every_delivery_has_the_user_decides(box, is_a_correction, values):
+    shop_with_files(box, "today.csv").file("today.csv", "id,v\n1,1\n")
+    first = box.succeed().id
+    box.file("today.csv", "id,v\n2,9\n")
+    box.succeed()
+    roll_back(box, first)
+    box.file("today.csv", "id,v\n2,7\n")
+    assert "has changed in every row since a rollback" in box.run().nodes["t"].error
+    if is_a_correction:
+        assert box.command("state", "main", "skip", "t").returncode == 0
+    box.succeed(accept=not is_a_correction)
+    assert [row["v"] for row in box.rows("t", "result")] == values

@@ -142,3 +142,12 @@ async def test_a_job_waits_for_what_it_needs_and_that_for_it_to_take_its_inputs(
 def test_a_memory_limit_is_each_runs_share():
     limits = Limits.of(ProjectSettings(memory_limit="2GB", memory_budget="5GB", runs_at_once=8))
     assert limits == Limits(8, 5 * GB, 2 * GB, 2 * GB)
+
+
+@pytest.mark.parametrize("mistake", ["badkey = 1", "not TOML"])
+def test_a_broken_job_below_is_not_left_out_in_silence(box, jobs, mistake):
+    settings = box.root / "jobs/middle/job.toml"
+    settings.write_text(settings.read_text().replace("[nodes.a", f"[nodes.a]\n{mistake}\n[nodes.a", 1))
+    code, names, said = ran(box, "z_first+")
+    assert (code, names) == (1, ["z_first"])
+    assert "middle didn't start" in said and "last is blocked" in said

@@ -1,6 +1,6 @@
 """What one execution of a node reads that is new, and how far that brings the node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -33,6 +33,10 @@ class PriorProgress:
     only_upserts: bool = False
     """Whether all the node's exports are upserts, to which an edit and a new row are the same."""
     followed: dict[str, FollowedTable] = field(default_factory=dict)
+    undone_files: Mapping[str, str] = field(default_factory=dict)
+    """The files whose rows a rollback took out, each with the command that gives them up if a table is still owed them."""
+    takes_both_forms: bool = False
+    """Whether the user has said that such a file, if all its rows have changed, is a new delivery."""
 
 
 class IncrementalRead:
@@ -169,6 +173,7 @@ class IncrementalRead:
         # The sums of a corrected file differ from the old ones, although most of its rows don't.
         has_its_rows = why_not_row_by_row(step.block) is None
         self.corrected += corrected_files(rows if has_its_rows else None, self._reused[param], self._loaded.samples)
+        self._recognise_undone_files(param)
         if has_its_rows:
             sample, sampled = take_sample(rows, columns, total, sizes)
             self.new_progress.samples.append(sample)
@@ -176,3 +181,21 @@ class IncrementalRead:
                 LoadedFile(each.name, each.digest, each.stamp, each.name in sampled)
                 for each in self.new_progress.files[param]
             ]
+
+    def _recognise_undone_files(self, param: str) -> None:
+        """A rollback is the time to correct a file, and a correction may change every row. Raises NodeError."""
+        undone = self._loaded.undone_files
+        changed = [name for name in self._reused[param] if name in undone and name not in self.corrected]
+        if not changed:
+            return
+        contents = {(name, digest) for name, digest, _ in self._loaded.files(param)}
+        names = {name for name, _ in contents}
+        names_are_reused = len(names) == 1 or any(sum(each == name for each, _ in contents) > 1 for name in changed)
+        for name in changed:
+            if not names_are_reused:
+                self.corrected.append(name)
+            elif undone[name] and not self._loaded.takes_both_forms:
+                raise NodeError(
+                    f"{name} has changed in every row since a rollback took it out. If it is a new delivery, run with"
+                    f" --accept, which loads both. If it is a correction, give up the old rows first: {undone[name]}."
+                )
