@@ -18,6 +18,7 @@ SUITES = (
     "app",
     "writing",
     "jobs",
+    "projects",
     "usual",
     "spark",
 )

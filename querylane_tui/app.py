@@ -141,7 +141,7 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
             workspace.say(f"Your unsaved text is back, marked *: {', '.join(unsaved)}")
         if self._run:
             workspace.attempt(partial(workspace.request, OpenRun(self._run)))
-        elif self._path.is_file() and self._path.suffix not in (".sql", ".toml"):
+        elif self._path.is_file() and self._path.suffix not in (".sql", ".py", ".toml"):
             path = os.path.relpath(self._path, workspace.state.root)
             workspace.attempt(partial(workspace.request, AddLinkedNode("read_file", {"path": path})))
         self.keys.ready.set()

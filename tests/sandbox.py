@@ -140,6 +140,9 @@ class Sandbox:
     def states(self, environment=None):
         return node_states(self.job, self.project.environment(environment), self.store)
 
+    def standings(self):
+        return {name: state.state for name, state in self.states().items()}
+
     def reasons(self):
         return {name: state.reason or state.state for name, state in self.states().items()}
 

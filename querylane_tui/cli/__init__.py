@@ -14,7 +14,9 @@ COMMANDS = (
     "demo",
     "init",
     "open",
+    "import-dbt",
     "validate",
+    "test",
     "run",
     "status",
     "state",
@@ -40,7 +42,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:

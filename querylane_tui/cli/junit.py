@@ -1,12 +1,17 @@
-"""A run as the JUnit XML that CI services show: a suite for each node, and a case for it and each of its gates."""
+"""The JUnit XML that CI services show: a suite for each node, with a case for it and each gate, or for each example."""
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from querylane_tui.store.files import write_atomically
 from querylane_tui.store.records import CheckResult, NodeReport, Run, TestResult, to_json
+
+if TYPE_CHECKING:
+    from querylane_tui.core.examples.running import Outcome
 
 _NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
@@ -22,6 +27,31 @@ def write_report(path: Path, title: str, outcomes: Sequence[tuple[str, Run | Non
         if cause:
             suite = SubElement(root, "testsuite", name=job)
             SubElement(_case(suite, "Run"), "error", message=cause)
+    _write(path, root)
+
+
+def write_examples(path: Path, outcomes: "Sequence[Outcome] | None") -> None:
+    """Writes a suite for each node. Without outcomes, it says that the examples didn't start or didn't end."""
+    root = Element("testsuites", name="examples")
+    if outcomes is None:
+        suite = SubElement(root, "testsuite", name="examples")
+        SubElement(_case(suite, "Run"), "error", message="The examples didn't start, or didn't end. See the output.")
+    for name, own in groupby(outcomes or (), lambda each: f"{each.example.job.name}.{each.example.node.name}"):
+        suite = SubElement(root, "testsuite", name=name)
+        for outcome in own:
+            case = _case(suite, outcome.example.settings.name)
+            place = outcome.example.place()
+            case.attrib |= {"time": str(outcome.seconds), "file": place.file, "line": str(place.line)}
+            lines = [" | ".join(row) for each in outcome.differences for row in (each.head, *each.rows)]
+            if outcome.error:
+                SubElement(case, "error", message=outcome.error).text = "\n".join(outcome.notes)
+            elif outcome.differences:
+                summary = " ".join(each.summary for each in outcome.differences)
+                SubElement(case, "failure", message=summary).text = "\n".join([*lines, *outcome.notes])
+    _write(path, root)
+
+
+def _write(path: Path, root: Element) -> None:
     for each in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             each.set(total, str(len(each.findall(f".//{tag}"))))

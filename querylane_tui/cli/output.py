@@ -12,8 +12,8 @@ from querylane_tui.store.records import to_json
 
 COLOURS = {
     **dict.fromkeys(["success", "valid", "ok"], "green"),
-    **dict.fromkeys(["failed", "stopped", "error", "interrupted", "late"], "red"),
-    **dict.fromkeys(["warning", "warnings", "stale", "cancelled"], "yellow"),
+    **dict.fromkeys(["failed", "stopped", "error", "interrupted", "late", "missing"], "red"),
+    **dict.fromkeys(["warning", "warnings", "stale", "cancelled", "extra"], "yellow"),
     "running": "cyan",
 }
 

@@ -52,7 +52,8 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
     multiple=True,
     metavar="NODE",
     shell_complete=complete,
-    help="Only this node. +NODE adds its ancestors, NODE+ its descendants. Repeatable.",
+    help="Only this node, or those of a pattern ('stg_*'), a tag:NAME or a subfolder/."
+    " +NODE adds its ancestors, NODE+ its descendants. Repeatable.",
 )
 @click.option("--stale", is_flag=True, help="Only the nodes that have no valid result.")
 @click.option("--debug", is_flag=True, help="Evaluate everything, but publish nothing and write no export.")

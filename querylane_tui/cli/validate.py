@@ -8,7 +8,7 @@ from querylane_tui.cli.options import (
     json_option,
     optional_job_argument,
 )
-from querylane_tui.core.problems import InvalidProject, Problem
+from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.wording import counted, inert
 
 
@@ -20,41 +20,25 @@ from querylane_tui.core.wording import counted, inert
 @folder_option
 def command(job: str | None, code_only: bool, environment: str | None, as_json: bool) -> int:
     """Check JOB, or the whole project: settings, directives, SQL syntax, the access contract,
-    wiring, and that source files and secrets are there.
+    wiring, examples, and that source files and secrets are there. Each node's SQL and checks are
+    tried against the columns that local files, published results and examples show.
 
     Prints each problem as file:line: text, and exits with 2 if there is any.
     """
     from querylane_tui.cli.output import print_json
+    from querylane_tui.core.analysis.validating import Validation, validate
 
     try:
-        problems = _problems(job, environment, look_outside=not code_only)
+        found = validate(current_project().environment(environment), job, look_outside=not code_only)
     except InvalidProject as invalid:
-        problems = invalid.problems
+        found = Validation(invalid.problems)
     if as_json:
-        print_json(problems)
+        print_json(found.problems)
     else:
-        click.echo(inert("\n".join(map(str, problems)), lines=True) or "No problems.")
-    if problems:
-        click.echo(counted(len(problems), "problem"), err=True)
+        click.echo(inert("\n".join(map(str, found.problems)), lines=True) or "No problems.")
+    for remark in found.remarks:
+        click.echo(inert(remark), err=True)
+    if found.problems:
+        click.echo(counted(len(found.problems), "problem"), err=True)
         return BAD_USAGE
     return 0
-
-
-def _problems(job: str | None, environment: str | None, *, look_outside: bool) -> list[Problem]:
-    from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.preparation import find_problems, redacted
-
-    project = current_project()
-    chosen = project.environment(environment)
-    loader = JobLoader(project.root)
-    problems = []
-    names = [project.require_job(job)] if job else project.job_names()
-    for name in names:
-        problems += find_problems(loader.load(name), chosen, look_outside=look_outside)
-    if not job:
-        for name in project.overrides:
-            project.environment(name)  # raises for a mistake in its connections
-        problems += [problem for script in loader.unused_templates() for problem in script.problems]
-        if look_outside:
-            problems += [problem for broken in chosen.broken.values() for problem in broken]
-    return redacted(problems, chosen)

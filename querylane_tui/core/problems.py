@@ -55,6 +55,14 @@ class NodeError(Exception):
         self.line = line
 
 
+class MacroError(NodeError):
+    """The cause is in a macro's file."""
+
+    def __init__(self, macro: str, problem: Problem) -> None:
+        super().__init__(f"In {macro}(), at {problem}")
+        self.problem = problem
+
+
 class PassingTrouble(NodeError):
     """A node failed of something outside that may pass by itself, so a later try is worthwhile."""
 

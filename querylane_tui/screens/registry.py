@@ -4,6 +4,7 @@ from querylane_tui.screens.features.checks.feature import Checks
 from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.features.connections.feature import Connections
 from querylane_tui.screens.features.connections.schemas import Schemas
+from querylane_tui.screens.features.examples import Examples
 from querylane_tui.screens.features.help import Help
 from querylane_tui.screens.features.history.feature import RunHistory
 from querylane_tui.screens.features.kept.feature import KeptTables
@@ -34,6 +35,7 @@ FEATURES: list[type[Feature]] = [
     CodeEditor,
     Queries,
     NodesFromQueries,
+    Examples,
     Searching,
     Schedules,
     Running,

@@ -17,6 +17,7 @@ from querylane_tui.core.editing.completion import Completion, Vocabulary, comple
 from querylane_tui.core.problems import Problem
 from querylane_tui.widgets.bars import Line
 from querylane_tui.widgets.editor import Editor
+from querylane_tui.widgets.highlighting import language_of
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.theme import status, text
 
@@ -71,7 +72,7 @@ class CodeView(Vertical, can_focus=True):
         if not same_file or code != editor.text:
             self._selections[self.file] = editor.selection
             self.file = file
-            editor.is_toml = (file or "").endswith(".toml")
+            editor.language_name = language_of(file or "")
             self.problems = ()
             with editor.prevent(TextArea.Changed):
                 if same_file and not read_only:  # as an edit, so that undo brings the old text back
@@ -141,7 +142,7 @@ class CodeView(Vertical, can_focus=True):
     def suggest(self, *, asked: bool = False) -> None:
         editor = self.editor
         box = self._suggestions
-        if editor.is_toml:
+        if editor.language_name != "sql":
             box.display = False
             return
         self._typed, found = complete(
@@ -153,7 +154,9 @@ class CodeView(Vertical, can_focus=True):
             entries = [Entry(text(" ", each.label), each, text((each.detail[:44], "dim"), " ")) for each in found]
             box.show(entries)
             box.styles.height = min(len(found), _SUGGESTIONS_SHOWN)
-            box.styles.width = min(max(each.text.cell_len + len(each.right or "") for each in entries) + 4, 62)
+            # A list gives at most two thirds of its width to the details.
+            widths = (max(each.text.cell_len, len(each.right or "") // 2) + len(each.right or "") for each in entries)
+            box.styles.width = min(max(widths) + 4, 62)
             x, y = editor.cursor_screen_offset - self.content_region.offset
             box.styles.offset = (max(x - self._typed - 1, 0), y + 1)
 

@@ -1,4 +1,4 @@
-"""The text area for SQL and TOML."""
+"""The text area for SQL, Python and TOML."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar
@@ -14,7 +14,7 @@ from textual.strip import Strip
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.core.wording import inert
-from querylane_tui.widgets.highlighting import Spans, spans_of
+from querylane_tui.widgets.highlighting import Language, Spans, spans_of
 from querylane_tui.widgets.textual_internals import SelfColouringTextArea
 
 
@@ -27,7 +27,7 @@ class Editor(SelfColouringTextArea):
     Editor:ansi .text-area--selection { background: ansi_default; text-style: underline bold; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+home", "jump(False)"), Binding("ctrl+end", "jump(True)")]
-    is_toml = False
+    language_name: Language = "sql"
     dialect = DUCKDB
     _spans: Spans | None = None
     _marked: Mapping[int, range] = {}
@@ -79,10 +79,11 @@ class Editor(SelfColouringTextArea):
         if last > first and end == 0:
             last -= 1
         lines = self.document.lines[first : last + 1]
-        sign = "#" if self.is_toml else "--"
-        # A directive starts with `--` too, but isn't commented out yet.
+        sign = "--" if self.language_name == "sql" else "#"
+        # A directive starts with the sign too, but isn't commented out yet.
         if all(
-            (line.lstrip().startswith(sign) and not line.lstrip("- ").startswith("@")) or line.startswith("-- -- ")
+            (line.lstrip().startswith(sign) and not line.lstrip("-# ").startswith("@"))
+            or line.startswith(f"{sign} {sign} ")
             for line in lines
             if line.strip()
         ):
@@ -93,7 +94,7 @@ class Editor(SelfColouringTextArea):
 
     def get_line(self, line_index: int) -> Text:
         if self._spans is None:
-            self._spans = spans_of(self.text, self.dialect, toml=self.is_toml)
+            self._spans = spans_of(self.text, self.dialect, self.language_name)
         line = Text("\t".join(map(inert, self.document.get_line(line_index).split("\t"))), end="", no_wrap=True)
         for start, end, style in self._spans.get(line_index, ()):
             line.stylize(style, start, end)

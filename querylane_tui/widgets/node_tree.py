@@ -1,6 +1,7 @@
 """The tree of jobs, nodes and templates."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -23,16 +24,18 @@ SYMBOLS = STATUS_SYMBOLS | {"valid": "✓", "stale": "↻", "none": "○", "erro
 
 
 class Item(NamedTuple):
-    kind: Literal["job", "node", "template", "connection", "group", "project", "console"]
+    kind: Literal["job", "node", "template", "macros", "connection", "group", "project", "console"]
     job: str | None = None
     name: str | None = None
 
     @property
     def parent(self) -> "Item":
-        return {"node": Item("job", self.job), "template": TEMPLATES, "connection": CONNECTIONS}.get(self.kind, self)
+        parents = {"node": Item("job", self.job), "template": TEMPLATES, "macros": MACROS, "connection": CONNECTIONS}
+        return parents.get(self.kind, self)
 
 
 TEMPLATES = Item("group", name="Templates")
+MACROS = Item("group", name="Macros")
 CONNECTIONS = Item("group", name="Connections")
 PROJECT = Item("project")
 CONSOLE = Item("console")
@@ -46,8 +49,18 @@ class Detail(NamedTuple):
     column: str | None = None
 
 
-def item_of(value: Item | Detail) -> Item:
-    return value.owner if isinstance(value, Detail) else value
+class Folder(NamedTuple):
+    """A subfolder of a job."""
+
+    owner: Item
+    path: str
+
+
+Line = Item | Detail | Folder
+
+
+def item_of(value: Line) -> Item:
+    return value if isinstance(value, Item) else value.owner
 
 
 def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tuple[Part, Text]:
@@ -129,8 +142,8 @@ class NodeTree(Listing):
 
     def __init__(self) -> None:
         super().__init__(id="nodes")
-        self.opened: set[Item | Detail] = set()
-        """The nodes, connections and tables whose insides are shown."""
+        self.opened: set[Line] = set()
+        """The folders, nodes, connections and tables whose insides are shown."""
         self.schemas: Mapping[str, Mapping[tuple[str, ...], Sequence[Column]]] = {}
         self.folded: set[Item] = set()
         self.filter = ""
@@ -144,6 +157,9 @@ class NodeTree(Listing):
         self._source = snapshot, live, unsaved
         if selected.parent != selected:
             self.folded.discard(selected.parent)
+        folder = _folder_of(selected, snapshot)
+        if folder:
+            self.opened.add(folder)
         entries = list(self._entries(snapshot, live, unsaved))
         places = {entry.value: index for index, entry in enumerate(entries)}
         stays = self.value in places and item_of(self.value) == selected
@@ -158,11 +174,13 @@ class NodeTree(Listing):
         value = self.value
         if not (self._source and value):
             return
-        above = _above(value)
-        if above == value:
+        above = _above(value, self._source[0])
+        if isinstance(value, Item) and above == value:
             (self.folded.add if folded else self.folded.discard)(value)
         elif not folded:
-            if isinstance(value, Item) or (value.column is None and value.owner.kind == "connection"):
+            if isinstance(value, Folder):
+                self.opened.add(value)
+            elif isinstance(value, Item) or (value.column is None and value.owner.kind == "connection"):
                 self.opened.add(value)
                 self.post_message(self.Opened(value))
         elif value in self.opened:
@@ -199,22 +217,21 @@ class NodeTree(Listing):
             job = Item("job", name)
             remark = invalid if view.job.problems else _job_remark(view, snapshot)
             yield heading(job, named(name, view.job.file.name), remark)
-            for node in view.job.nodes.values():
-                if wanted(job, node.name):
-                    symbol, right = node_marks(view, node, live.get(name, {}))
-                    # Where there isn't room for both, the name matters more than a word that repeats the symbol.
-                    if right.plain.isalpha() and 0 < self.size.width < min(len(node.name), 12) + right.cell_len + 4:
-                        right = Text()
-                    inputs = ""
-                    parents = [*node.parents, *node.foreign_parents]
-                    if parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
-                        inputs = f" ← {', '.join(parents)}"
-                    yield Entry(
-                        text(" ", symbol, " ", named(node.name, node.script.file), (inputs, "dim")),
-                        Item("node", name, node.name),
-                        right,
-                    )
-                    yield from self._outputs(Item("node", name, node.name), view.states[node.name])
+            reports = live.get(name, {})
+            for path, nodes in _by_folder(node for node in view.job.nodes.values() if wanted(job, node.name)):
+                is_open = not path or bool(self.filter) or Folder(job, path) in self.opened
+                if path:
+                    right = None if is_open else _folder_remark(view, nodes, reports)
+                    yield Entry(text(" ▾ " if is_open else " ▸ ", f"{path}/"), Folder(job, path), right)
+                for node in nodes if is_open else ():
+                    yield from self._node(view, node, named(node.name, node.script.file), reports)
+        if snapshot.macro_files:
+            yield heading(MACROS, "Macros")
+        for file in snapshot.macro_files:
+            name = file.partition("/")[2].rpartition(".")[0]
+            if wanted(MACROS, name):
+                is_broken = any(problem.file == file for problem in snapshot.project.macros.problems)
+                yield Entry(text("   ", named(name, file)), Item("macros", name=file), invalid if is_broken else None)
         if snapshot.templates:
             yield heading(TEMPLATES, "Templates")
         for name in snapshot.templates:
@@ -238,6 +255,20 @@ class NodeTree(Listing):
         yield Entry(
             text("≡ ", (named("Project", PROJECT_FILE), "bold")), PROJECT, invalid if snapshot.problems else None
         )
+
+    def _node(self, view: JobView, node: Node, label: str, live: Mapping[str, NodeReport]) -> Iterator[Entry]:
+        symbol, right = node_marks(view, node, live)
+        indent = "  " if node.folder else " "
+        # Where there isn't room for both, the name matters more than a word that repeats the symbol.
+        if right.plain.isalpha() and 0 < self.size.width < min(len(node.name), 12) + right.cell_len + len(indent) + 3:
+            right = Text()
+        inputs = ""
+        parents = [*node.parents, *node.foreign_parents]
+        if parents and self.size.width >= _WIDE_ENOUGH_FOR_INPUTS:
+            inputs = f" ← {', '.join(parents)}"
+        item = Item("node", view.job.name, node.name)
+        yield Entry(text(indent, symbol, " ", label, (inputs, "dim")), item, right)
+        yield from self._outputs(item, view.states[node.name])
 
     def _outputs(self, item: Item, state: NodeState) -> Iterator[Entry]:
         if item not in self.opened:
@@ -265,10 +296,35 @@ class NodeTree(Listing):
                 yield from _columns(table, columns)
 
 
-def _above(value: Item | Detail) -> Item | Detail:
+def _by_folder(nodes: Iterable[Node]) -> Iterator[tuple[str, list[Node]]]:
+    """Keeps the run order, except that the nodes of a subfolder stand together, where the first of them would."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node in nodes:
+        groups.setdefault((node.folder, "" if node.folder else node.name), []).append(node)
+    return ((folder, group) for (folder, _), group in groups.items())
+
+
+def _folder_of(item: Item, snapshot: Snapshot) -> Folder | None:
+    view = snapshot.jobs.get(item.job or "")
+    node = view and view.job.nodes.get(item.name or "")
+    if node and node.folder:
+        return Folder(item.parent, node.folder)
+    return None
+
+
+def _folder_remark(view: JobView, nodes: Sequence[Node], live: Mapping[str, NodeReport]) -> Text:
+    """Returns the symbol that most needs attention among a folded folder's nodes, and how many have it."""
+    symbols = Counter(text(node_marks(view, node, live)[0]).plain for node in nodes)
+    for meaning in ("error", "failed", "running", "blocked", "stale", "none", "valid"):
+        if symbols[SYMBOLS[meaning]]:
+            return text(status(meaning, f"{SYMBOLS[meaning]} {symbols[SYMBOLS[meaning]]:,}"))
+    return Text()
+
+
+def _above(value: Line, snapshot: Snapshot) -> Line:
     if isinstance(value, Item):
-        return value.parent
-    if value.column is None:
+        return _folder_of(value, snapshot) or value.parent
+    if isinstance(value, Folder) or value.column is None:
         return value.owner
     return value._replace(column=None)
 

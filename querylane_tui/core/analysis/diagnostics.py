@@ -5,11 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot, input_columns
+from querylane_tui.core.analysis.validating import problems_of_macros
 from querylane_tui.core.engines.base import Inspector
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
-from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.problems import InvalidProject, MacroError, NodeError, Problem
 from querylane_tui.core.project.job import Job, Node
-from querylane_tui.core.project.layout import PROJECT_FILE
+from querylane_tui.core.project.layout import MACROS, PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, load_project
 from querylane_tui.core.queries.console import ConsoleQuery, resolve
@@ -32,7 +33,7 @@ class Analysis:
 def analyse(snapshot: Snapshot, drafts: Mapping[str, str], file: str, job: str | None, node: str | None) -> Analysis:
     """Analyses `file`: as this node's code, as this job's settings, or by itself."""
     root = snapshot.project.root
-    environment = snapshot.environment
+    environment = snapshot.environment.with_drafts(drafts)
     if file == PROJECT_FILE:
         try:
             project = load_project(root, drafts.get(file))
@@ -49,7 +50,9 @@ def analyse(snapshot: Snapshot, drafts: Mapping[str, str], file: str, job: str |
     with closing(inspector):
         analysis = Analysis()
         analysis.functions, analysis.reserved = inspector.vocabulary()
-        if loaded is None:
+        if file.startswith(f"{MACROS}/"):
+            analysis.problems = [each for each in problems_of_macros(environment.project) if each.file == file]
+        elif loaded is None:
             analysis.problems = loader.script(root / file).problems
         elif node not in loaded.nodes or loaded.problems:
             analysis.problems = find_problems(loaded, environment, look_outside=False)
@@ -63,12 +66,18 @@ def analyse(snapshot: Snapshot, drafts: Mapping[str, str], file: str, job: str |
 
 def _look_at(task: Task, view: JobView, inspector: Inspector, analysis: Analysis) -> None:
     analysis.problems = task.problems + task.missing_things
-    analysis.compiled = "\n\n".join(f"-- {step.block.title}\n{step.query.sql};" for step in task.steps)
+    queries = [step for step in task.steps if not step.block.is_python]
+    analysis.compiled = "\n\n".join(f"-- {step.block.title}\n{step.query.sql};" for step in queries)
     analysis.columns = input_columns(view, task.node)
     trusted = input_columns(view, task.node, only_valid=True)
     if task.problems:
         return
-    for step, found in inspector.bind(task.steps, trusted):
+    try:
+        bound = list(inspector.bind(task.steps, trusted, task.arguments.macros))
+    except MacroError as error:
+        analysis.problems.append(error.problem)
+        return
+    for step, found in bound:
         if isinstance(found, NodeError):
             analysis.problems.append(task.node.place_in_code(found.line or step.block.line).problem(str(found)))
         elif step.block.role == "output":
@@ -92,11 +101,11 @@ def analyse_console(snapshot: Snapshot, text: str, cursor: Cursor, file: str) ->
         query = ConsoleQuery.at(text, Cursor(cursor.start, cursor.start), takes_ctes=False)
         try:
             reads = resolve(query, snapshot.catalog, environment)
+            columns = {reads.names[path]: table.columns for path, table in reads.results.items()}
+            bound = inspector.bind([reads.step], columns, reads.macros)
+            errors += [found for _, found in bound if isinstance(found, NodeError)]
         except NodeError as error:
             errors.append(error)
-        else:
-            columns = {reads.names[path]: table.columns for path, table in reads.results.items()}
-            errors += [found for _, found in inspector.bind([reads.step], columns) if isinstance(found, NodeError)]
     problems = [Problem(file, error.line or query.tokens[0].line, str(error)) for error in errors]
     analysis.problems = redacted(problems, environment)
     return analysis

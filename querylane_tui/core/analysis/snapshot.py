@@ -12,7 +12,7 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import InvalidProject, Problem
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job, Node, Source
-from querylane_tui.core.project.layout import PROJECT_FILE, sql_files
+from querylane_tui.core.project.layout import MACROS, PROJECT_FILE, macro_files, sql_files
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
 from querylane_tui.core.queries.catalog import Catalog
@@ -57,6 +57,7 @@ class Snapshot:
     """The problems of `querylane.toml`."""
     jobs: dict[str, JobView] = field(default_factory=dict)
     templates: list[str] = field(default_factory=list)
+    macro_files: list[str] = field(default_factory=list)
     branch: str | None = None
     daemon: int | None = None
     """The daemon's process id, if it is running."""
@@ -114,6 +115,7 @@ def take_snapshot(root: Path, environment: str | None, store: Store) -> Snapshot
         project = Project(root)
         snapshot = Snapshot(project, project.environment(), invalid.problems)
     snapshot.templates = list(sql_files(root / "templates"))
+    snapshot.macro_files = macro_files(root)
     snapshot.branch = project.branch()
     snapshot.daemon = store.presence.daemon_pid()
     snapshot.unread = store.schedules.unread()
@@ -168,6 +170,7 @@ def signature(root: Path, store: Store, sources: list[SourceFiles]) -> tuple[obj
         root / PROJECT_FILE,
         root / ".git/HEAD",
         *_files_in(root / "templates"),
+        *_files_in(root / MACROS),
         *_files_in(root / "jobs"),
     ]
     data = [(name, status) for source in sources for name, status in source.scan().items()]

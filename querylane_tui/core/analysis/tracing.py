@@ -221,6 +221,8 @@ class Tracer:
             step = compile_block(node.script, block, arguments.values | arguments.today)
         except NodeError as error:
             raise CannotTell("the node has a problem") from error
+        if block.is_python:
+            raise CannotTell("it is Python")
         if step.native:
             raise CannotTell(f"it runs on {block.connection}")
         known = {name: list(self._tables[table].columns) for name, table in used.items() if table in self._tables}

@@ -19,9 +19,12 @@ from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.check_runner import CheckRunner, referred_table
 from querylane_tui.core.gates.checks import References
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
+from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.results import Results
+from querylane_tui.core.sql.macros import Macro, calls_in
 from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import CheckResult, Column
 
@@ -40,6 +43,10 @@ class Preview:
     columns: list[Column]
     rows: list[Cells]
     notes: list[str]
+
+
+def macros_of(check: Check, project: Project) -> list[Macro]:
+    return project.macros.behind(name for sql in check.expressions.values() for name in calls_in(scan(sql)))
 
 
 class Trial:
@@ -72,7 +79,8 @@ class Trial:
         referred = {}
         if isinstance(check, References):
             referred = {referred_table(check.to): others[check.to]}
-        with self._session(SessionScope({"rows": table} | referred)) as session:
+        macros = macros_of(check, self._results.project) if check else []
+        with self._session(SessionScope({"rows": table} | referred, macros=macros)) as session:
             trial = CheckTrial()
             try:
                 rows = session.rows("rows", parse_path(rows_from) if rows_from else None)

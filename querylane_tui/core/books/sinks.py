@@ -19,7 +19,7 @@ from querylane_tui.core.connectors.resources import (
 )
 from querylane_tui.core.connectors.write_modes import WriteMode
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.sql.statements import compile_block
@@ -33,7 +33,8 @@ class Target:
     """Where one write goes on one date."""
 
     param: str
-    resource: Resource
+    resource: Resource | None
+    """It is None where a Python function sends the rows, to a place that only it knows."""
     table: tuple[str, ...]
     address: str
     """Text that is equal for two targets which are the same. It may hold a secret."""
@@ -49,7 +50,7 @@ class Target:
             return kind_of_mode(self.resource.settings)
         if isinstance(self.resource, Connection):
             return "append"
-        if isinstance(self.resource, Request):
+        if self.resource is None or isinstance(self.resource, Request):
             return "request"
         return "whole"
 
@@ -90,7 +91,9 @@ def targets_of(node: Node, environment: Environment) -> list[Target]:
             step = compile_block(node.script, block, arguments.values | arguments.today)
         except NodeError:
             return []
-        assert step.target
+        if step.target is None:
+            targets.append(Target("run", None, (), _address_of_a_function(arguments)))
+            continue
         resource = arguments.resources[step.target]
         if isinstance(resource, DatabaseTable):
             table = tuple(name_parts(resource.settings.name))
@@ -156,7 +159,7 @@ def _sinks(node: Node, environment: Environment, sources: Mapping[str, set[str]]
         says_shared = False
         if isinstance(target.resource, Connection):
             name += f":{target.table[-1]}"
-        else:
+        elif target.resource:
             says_shared = getattr(target.resource.settings, "shared", False)
         taken.append(name)
         if taken.count(name) > 1:
@@ -194,6 +197,12 @@ def _address_of(resource: Resource, table: tuple[str, ...], root: Path) -> str:
     else:
         server = [connection.get(setting) or "" for setting in ("host", "port", "database", "url")]
     return repr((connection.type.name, server, [part.lower() for part in table]))
+
+
+def _address_of_a_function(arguments: Arguments) -> str:
+    """Only what the function is given can make it send to one place in this environment, and to another in that."""
+    connections = sorted((name, sorted(each.values.items())) for name, each in arguments.connections.items())
+    return repr((connections, sorted(arguments.variables.items()), arguments.today.get("environment")))
 
 
 def _from_root(address: str, root: Path) -> str:

@@ -34,6 +34,10 @@ class SourceFiles:
     def pattern(self) -> str:
         return self.filesystem.expand(self.settings.path)
 
+    @property
+    def is_a_glob(self) -> bool:
+        return bool(re.search(r"[*?[]", self.settings.path))
+
     def scan(self) -> dict[str, FileStatus]:
         return self.filesystem.matching(self.pattern)
 

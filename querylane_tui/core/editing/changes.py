@@ -66,9 +66,9 @@ class Change:
                 write_atomically(path, _in_the_style_of(path, text))
                 continue
             path.unlink(missing_ok=True)
-            with suppress(OSError):
-                if path.parent.parent == self.root / "jobs":
-                    path.parent.rmdir()
+            with suppress(OSError):  # a folder that isn't empty stays
+                for folder in Path(name).parents[:-2]:
+                    (self.root / folder).rmdir()
 
     def inverse(self) -> "Change":
         undo = Change(self.root, self.summary)

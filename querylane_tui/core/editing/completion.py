@@ -8,6 +8,7 @@ from querylane_tui.core.editing.query_scope import QueryScope, Tables
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import DIRECTIVES, parse_script
 from querylane_tui.core.sql.keywords import KEYWORDS
+from querylane_tui.core.sql.macros import Macro
 from querylane_tui.core.sql.node_kinds import NODE_KINDS
 from querylane_tui.core.sql.parameters import PARAM_TYPES
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
@@ -39,6 +40,9 @@ class Vocabulary:
     functions: Sequence[str] = ()
     reserved: Sequence[str] = ()
     is_console: bool = False
+    macros: Sequence[Macro] = ()
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """Those of the tables' columns, by the column's name in lower case."""
 
 
 def complete(
@@ -75,6 +79,7 @@ def complete(
         return _matching(typed, _columns(scope.columns_of(qualifier), known, dialect))
     found = list(_columns(scope.columns(), known, dialect))
     found += [Completion(alias, "table", f"{_spelled(alias, known, dialect)}.") for alias in scope.aliases()]
+    found += _macros(known, as_tables=False)
     if len(typed) > 1 or asked:
         for word in sorted(KEYWORDS, key=lambda word: (len(word), word)):
             found.append(Completion(word, "", word.lower() if typed.islower() else word))
@@ -116,6 +121,7 @@ def _tables(
     if not qualifier and not known.is_console:
         refs = _refs(text, known, dialect, "{{ ", " }}")
         yield from (each for each in refs if each.label not in BUILT_IN_NAMES)
+        yield from _macros(known, as_tables=True)
         return
     start = tuple(map(str.lower, qualifier))
     for path, columns in known.tables.items():
@@ -126,11 +132,19 @@ def _tables(
     if not qualifier:
         for name in known.connections:
             yield Completion(name, "connection", f"{_spelled(name, known, dialect)}.")
+        yield from _macros(known, as_tables=True)
+
+
+def _macros(known: Vocabulary, *, as_tables: bool) -> Iterator[Completion]:
+    for macro in known.macros:
+        if macro.is_table == as_tables:
+            yield Completion(macro.name, f"macro {macro.signature}", f"{DUCKDB.readable_name(macro.name)}(")
 
 
 def _columns(columns: Iterable[Column], known: Vocabulary, dialect: Dialect) -> Iterator[Completion]:
     for column in columns:
-        yield Completion(column.name, column.type.lower(), _spelled(column.name, known, dialect))
+        detail = filter(None, [column.type.lower(), known.descriptions.get(column.name.lower())])
+        yield Completion(column.name, " · ".join(detail), _spelled(column.name, known, dialect))
 
 
 def _in_a_directive(line: str, known: Vocabulary) -> tuple[int, list[Completion]]:

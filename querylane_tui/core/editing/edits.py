@@ -1,7 +1,7 @@
 """What the app does to a job's files. Each returns a Change that isn't applied yet, or raises BadRequest."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from querylane_tui.core.editing.changes import Change, ChangedOutside
@@ -9,12 +9,16 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import (
     BUILT_IN_TEMPLATES,
+    MACROS,
+    examples_file,
+    files_under,
     job_file,
     name_complaint,
     node_file,
     sql_files,
     template_file,
 )
+from querylane_tui.core.sql.dialect import DUCKDB
 
 
 def new_name_complaint(what: str, name: str, taken: Mapping[str, Any] | list[str]) -> str | None:
@@ -29,10 +33,13 @@ def add_job(root: Path, name: str) -> Change:
     return change
 
 
-def add_node(root: Path, job: str, name: str, settings: Mapping[str, Any], sql: str | None = None) -> Change:
+def add_node(
+    root: Path, job: str, name: str, settings: Mapping[str, Any], code: str | None = None, file: str | None = None
+) -> Change:
+    """Without `file`, the code is SQL, and goes into the job's own folder."""
     change = Change(root, f"add {name}")
-    if sql is not None:
-        _create(change, node_file(job, name), sql)
+    if code is not None:
+        _create(change, file or node_file(job, name), code)
     with change.toml(job_file(job)) as toml:
         if toml.get(("nodes", name)) is not None:
             raise ChangedOutside(job_file(job))
@@ -42,17 +49,27 @@ def add_node(root: Path, job: str, name: str, settings: Mapping[str, Any], sql: 
     return change
 
 
+def add_macro(root: Path, name: str) -> Change:
+    change = Change(root, f"add the macro {name}")
+    _create(change, f"{MACROS}/{name}.sql", f"CREATE MACRO {DUCKDB.readable_name(name)}(value) AS value;\n")
+    return change
+
+
 def duplicate_node(root: Path, job: Job, node: Node, name: str) -> Change:
-    sql = None
-    if node.has_own_code:
-        sql = Change(root).read(node.script.file)
-    return add_node(root, job.name, name, node.table, sql)
+    if not node.has_own_code:
+        return add_node(root, job.name, name, node.table)
+    return add_node(root, job.name, name, node.table, Change(root).read(node.script.file), _file_beside(node, name))
+
+
+def _file_beside(node: Node, name: str) -> str:
+    return PurePosixPath(node.script.file).with_stem(name).as_posix()
 
 
 def delete_node(root: Path, job: Job, node: Node) -> Change:
     change = Change(root, f"delete {node.name}")
     if node.has_own_code:
         change.write(node.script.file, None)
+    _move(change, examples_file(job.name, node.name), None)
     with change.toml(job.file.name) as toml:
         toml.remove(("nodes", node.name))
     if len(job.nodes) == 1:
@@ -63,8 +80,8 @@ def delete_node(root: Path, job: Job, node: Node) -> Change:
 def rename_node(root: Path, job: Job, node: Node, name: str, every_job: Iterable[Job] = ()) -> Change:
     change = Change(root, f"rename {node.name}")
     if node.has_own_code:
-        _create(change, node_file(job.name, name), change.read(node.script.file) or "")
-        change.write(node.script.file, None)
+        _move(change, node.script.file, _file_beside(node, name))
+    _move(change, examples_file(job.name, node.name), examples_file(job.name, name))
 
     def renamed(owner: Job, reference: str) -> str:
         path, dot, output = reference.partition(".")
@@ -93,7 +110,7 @@ def _rewire(change: Change, job: Job, renamed: Callable[[Job, str], str]) -> Non
 
 
 def move_job(root: Path, job: str, name: str | None, every_job: Iterable[Job] = ()) -> Change:
-    """Renames a job, also where others name it or, without a name, deletes it. Files that aren't SQL or `job.toml` stay."""
+    """Renames a job, also where others name it or, without a name, deletes it. Data files stay."""
     change = Change(root, f"{'rename' if name else 'delete'} job {job}")
 
     def renamed(owner: Job, reference: str) -> str:
@@ -107,12 +124,14 @@ def move_job(root: Path, job: str, name: str | None, every_job: Iterable[Job] = 
         if leaders and job in leaders:
             with change.toml(other.file.name) as toml:
                 toml.set(("schedule", "after"), [name if each == job else each for each in leaders])
-    for path in [*sql_files(root / "jobs" / job).values(), root / job_file(job)]:
-        old = path.relative_to(root).as_posix()
-        text = change.read(old)
-        if name and text is not None:
-            _create(change, f"jobs/{name}/{path.name}", text)
-        change.write(old, None)
+    own_files = {
+        "jobs": [*files_under(root / "jobs" / job, [".sql", ".py"]), root / job_file(job)],
+        "tests": list(files_under(root / "tests" / job, [".toml"])),
+    }
+    for top, paths in own_files.items():
+        for path in paths:
+            inside = path.relative_to(root / top / job).as_posix()
+            _move(change, f"{top}/{job}/{inside}", name and f"{top}/{name}/{inside}")
     return change
 
 
@@ -207,3 +226,13 @@ def _create(change: Change, name: str, text: str) -> None:
     if change.read(name) is not None:
         raise BadRequest(f"{name} is already there.")
     change.write(name, text)
+
+
+def _move(change: Change, old: str, new: str | None) -> None:
+    """Moves a file, if it is there. Without a new name, it deletes the file."""
+    text = change.read(old)
+    if text is None:
+        return
+    if new:
+        _create(change, new, text)
+    change.write(old, None)

@@ -31,3 +31,16 @@ def write_demo(root: Path) -> bool:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes((DEMO / name).read_bytes())
     return True
+
+
+def write_workflow(root: Path) -> Path:
+    """Adds a GitHub Actions workflow to the repository that the project is in, and returns its path. Raises BadRequest."""
+    root = root.resolve()
+    repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    path = repository / ".github/workflows/querylane.yml"
+    if path.exists():
+        raise BadRequest(f"{path} is already there.")
+    folder = json.dumps(root.relative_to(repository).as_posix(), ensure_ascii=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text((PACKAGE_DATA / "ci.yml").read_text().replace("FOLDER", folder), encoding="utf-8")
+    return path

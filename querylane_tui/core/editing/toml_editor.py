@@ -75,7 +75,7 @@ class TomlEditor:
                 position = self._sections.index(below[0])
             else:
                 position = len(self._sections)
-            section = self._insert(position, table, f"[{_dotted(table)}]")
+            section = self._insert(position, table, f"[{dotted(table)}]")
         document = tomlkit.parse(_with_one_line_end(section.body))
         container: Any = document
         inside = key[len(section.table) :]
@@ -106,8 +106,8 @@ class TomlEditor:
             position = self._sections.index(relatives[-1]) + 1
         else:
             position = len(self._sections)
-        added = self._insert(position, key, f"[[{_dotted(key)}]]")
-        self._store(added, "".join(f"{_dotted((name,))} = {_as_toml(value)}\n" for name, value in table.items()))
+        added = self._insert(position, key, f"[[{dotted(key)}]]")
+        self._store(added, "".join(f"{dotted((name,))} = {as_toml(value)}\n" for name, value in table.items()))
 
     def remove(self, key: Key) -> None:
         if self.get(key) is None:
@@ -135,7 +135,7 @@ class TomlEditor:
             return
         for section in self._sections_under(key):
             header = rf"""(?m)^(\s*\[+\s*["']?{table}["']?\s*\.\s*)(["']?){re.escape(old)}\2"""
-            section.head = re.sub(header, lambda match: match[1] + _dotted((new,)), section.head)
+            section.head = re.sub(header, lambda match: match[1] + dotted((new,)), section.head)
         self._load("".join(each.head + each.body for each in self._sections))
 
     def _load(self, text: str) -> None:
@@ -205,21 +205,23 @@ def _inside(container: Any, key: Key) -> Any:
     return container
 
 
-def _dotted(key: Key) -> str:
+def dotted(key: Key) -> str:
     return ".".join(tomlkit.key(str(part)).as_string() for part in key)
 
 
 def _item(value: Any) -> Item:
-    return tomlkit.value(_as_toml(value))
+    return tomlkit.value(as_toml(value))
 
 
-def _as_toml(value: Any) -> str:
+def as_toml(value: Any) -> str:
     if isinstance(value, dict):
         if value:
-            return "{ " + ", ".join(f"{_dotted((key,))} = {_as_toml(item)}" for key, item in value.items()) + " }"
+            return "{ " + ", ".join(f"{dotted((key,))} = {as_toml(item)}" for key, item in value.items()) + " }"
         return "{}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_as_toml, value)) + "]"
+        return "[" + ", ".join(map(as_toml, value)) + "]"
+    if isinstance(value, Decimal) and not value.is_finite():
+        return str(float(value))
     if isinstance(value, Decimal):
         return format(value, "f")
     if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():

@@ -1,6 +1,6 @@
 """What the runner, the gates and the app ask of an engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +11,10 @@ from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.engines.arrangement import Arrangement
 from querylane_tui.core.engines.rows import Evidence, Rows
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import NodeError, Problem
+from querylane_tui.core.python.call import Call
 from querylane_tui.core.sql.compiler import Query, Step
+from querylane_tui.core.sql.macros import Macro
 from querylane_tui.core.sql.paths import ValuePath
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.quoting import Scalar
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 Cells = tuple[str | None, ...]
 LONGEST_CELL = 120
+IN_MEMORY = ":memory:"
+"""The name of a result that ends with its session."""
 
 
 class StoredTable(NamedTuple):
@@ -78,18 +82,39 @@ class SessionScope:
     """
     provenance: dict[str, Provenance] = field(default_factory=dict)
     """What is known about the columns of each file and request. The session adds each as it reads it."""
+    macros: Sequence[Macro] = ()
+    call: Call | None = None
+    """For a Python node, its function and the values for it."""
+    on_message: Callable[[str, str, int], None] = lambda level, text, line: None
+    """Takes each message of a Python node."""
+    given: Mapping[str, str] = field(default_factory=dict)
+    """A query of DuckDB's for each input or resource whose rows are made up, as in an example."""
+
+
+class Binder(Protocol):
+    """Tries one node's queries on empty tables, without running them. Methods raise NodeError."""
+
+    def declare(self, name: str, columns: Sequence[Column]) -> None: ...
+    def columns_of(self, query: Query) -> list[Column]: ...
+    def rows(self, name: str) -> Rows: ...
+
+
+NewBinder = Callable[[Sequence[Macro]], AbstractContextManager[Binder]]
 
 
 class Inspector(Protocol):
     """Judges a job without running it or reaching anything. Methods raise NodeError for what is refused."""
 
     def inspect_step(self, step: Step, resources: Mapping[str, Resource]) -> None: ...
+    def inspect_macro(self, macro: Macro) -> None:
+        """Queries may call a macro once it has come through. An error's line is in the macro's file."""
+
     def inspect_expression(self, expression: str) -> None: ...
     def inspect_pattern(self, pattern: Pattern) -> None: ...
     def inspect_resource(self, resource: Resource) -> None: ...
     def inspect_engine(self, connection: Connection) -> None: ...
     def bind(
-        self, steps: Sequence[Step], inputs: Mapping[str, list[Column]]
+        self, steps: Sequence[Step], inputs: Mapping[str, list[Column]], macros: Sequence[Macro]
     ) -> Iterator[tuple[Step, list[Column] | NodeError]]:
         """Yields the columns of each step that can be worked out from the inputs' columns, or why the step doesn't fit
         them.
@@ -102,6 +127,24 @@ class Inspector(Protocol):
         """Returns the engine's functions, the shortest first, and its reserved words."""
 
     def close(self) -> None: ...
+
+
+def macro_problems(macros: Iterable[Macro], inspector: Inspector) -> list[Problem]:
+    """Inspects macros in the order of `Macros.behind`, leaving out those that call a broken one."""
+    problems = []
+    broken: set[str] = set()
+    for macro in macros:
+        found = list(macro.problems)
+        is_on_sound_ground = broken.isdisjoint(macro.calls)
+        try:
+            if is_on_sound_ground and not found:
+                inspector.inspect_macro(macro)
+        except NodeError as error:
+            found.append(Problem(macro.place.file, error.line or macro.place.line, str(error)))
+        if found or not is_on_sound_ground:
+            broken.add(macro.name)
+        problems += found
+    return problems
 
 
 class Session(Protocol):

@@ -30,13 +30,13 @@ def run_message_block(session: Session, step: Step, report: NodeReport, log: Log
         taken = 0
         try:
             for level, text in batch:
-                _take(level, text, report, block.line)
+                take_message(level, text, report, block.line)
                 taken += 1
         finally:
             log(block.origin, batch[:taken])
 
 
-def _take(level: Any, text: Any, report: NodeReport, line: int) -> None:
+def take_message(level: Any, text: Any, report: NodeReport, line: int) -> None:
     if level not in LEVELS:
         raise NodeError(f"level must be 'info', 'warning' or 'error', not {_shown(level)}", line)
     if not isinstance(text, str):

@@ -2,7 +2,8 @@
 
 import threading
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -20,6 +21,13 @@ def files_of(database: Path) -> list[Path]:
     return [Path(f"{database}{suffix}") for suffix in ("", ".wal", ".wal.checkpoint", ".wal.recovery")]
 
 
+def attach_new(path: Path, alias: str) -> str:
+    """Returns the statement that opens a result for writing."""
+    # No write-ahead log: a file that isn't finished is never published.
+    options = f"TYPE duckdb, BLOCK_SIZE {_BLOCK_BYTES}, RECOVERY_MODE 'no_wal_writes'"
+    return f"ATTACH {literal(str(path))} AS {alias} ({options})"
+
+
 class Attachments:
     """Attaches a file for as long as some session uses it, so a large job doesn't hold a file for each node."""
 
@@ -35,7 +43,7 @@ class Attachments:
         with self._lock:
             if path not in self._aliases:
                 try:
-                    self._aliases[path] = self._attach(path, "READ_ONLY")
+                    self._aliases[path] = self._attach_to_read(path)
                 except NodeError as error:
                     raise NodeError(f"A stored result can't be read; run its node again. {error}") from error
             self._users[path] += 1
@@ -48,8 +56,27 @@ class Attachments:
                 self.detach(self._aliases.pop(path))
 
     def create(self, path: Path) -> str:
-        # No write-ahead log: a file that isn't finished is never published.
-        return self._attach(path, f"BLOCK_SIZE {_BLOCK_BYTES}, RECOVERY_MODE 'no_wal_writes'")
+        alias = self._new_alias()
+        self._run(attach_new(path, alias))
+        return alias
+
+    def create_in_memory(self) -> str:
+        alias = self._new_alias()
+        self._run(f"ATTACH ':memory:' AS {alias}")
+        return alias
+
+    @contextmanager
+    def lent(self, path: Path, alias: str) -> Iterator[None]:
+        """Lets go of an unfinished result while another process writes to it. After an error the result is empty."""
+        self.detach(alias, finish=True)
+        try:
+            yield
+        except BaseException:
+            for file in files_of(path):
+                file.unlink(missing_ok=True)
+            raise
+        finally:
+            self._run(attach_new(path, alias))
 
     def detach(self, alias: str, *, finish: bool = False) -> None:
         # DETACH checkpoints too, but keeps quiet when that fails.
@@ -58,10 +85,13 @@ class Attachments:
         else:
             self._run(f"DETACH {alias}")
 
-    def _attach(self, path: Path, options: str) -> str:
-        alias = f'"#result{next(self._numbers)}"'
-        self._run(f"ATTACH {literal(str(path))} AS {alias} (TYPE duckdb, {options})")
+    def _attach_to_read(self, path: Path) -> str:
+        alias = self._new_alias()
+        self._run(f"ATTACH {literal(str(path))} AS {alias} (TYPE duckdb, READ_ONLY)")
         return alias
+
+    def _new_alias(self) -> str:
+        return f'"#result{next(self._numbers)}"'
 
     def _run(self, sql: str) -> None:
         # Use a new cursor, which nothing interrupts, because cleaning up must work in a cancelled run too.

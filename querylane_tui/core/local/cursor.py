@@ -13,11 +13,13 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.local.memory import allowance, limit_instance
 from querylane_tui.core.local.spares import new_instance
-from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.problems import Cancelled, MacroError, NodeError, Problem
 from querylane_tui.core.sql.compiler import Query
-from querylane_tui.core.sql.quoting import literal
+from querylane_tui.core.sql.macros import Macro
+from querylane_tui.core.sql.quoting import identifier, literal
 
 BATCH_ROWS = 10_000
+_FIRST_MACRO_POSITION = 100_000
 _MORE_ROOM = "Raise memory_limit in querylane.toml, and see that the disk has room to spill."
 _DAMAGED = (
     "A file is damaged. If it is a stored result, run its node again."
@@ -64,6 +66,25 @@ class Cursor:
         self.cancelled = cancelled or threading.Event()
         self._closing = threading.Lock()
         self._closed = False
+        self._macros: dict[range, Macro] = {}
+
+    def define(self, macros: Iterable[Macro]) -> None:
+        """Makes macros, for this cursor only.
+
+        An error's position may be in the query or in the statement that made a macro. So each of those statements is
+        moved to positions of its own.
+        """
+        for macro in macros:
+            start = max((positions.stop for positions in self._macros), default=_FIRST_MACRO_POSITION)
+            head = " " * start + f"CREATE TEMP MACRO {identifier(macro.name)}"
+            first = len(head.encode())
+            self._macros[range(first, first + len(macro.definition.sql.encode()))] = macro
+            try:
+                self.run(head + macro.definition.sql)
+            except MacroError:
+                raise
+            except NodeError as error:
+                raise MacroError(macro.name, macro.place.problem(str(error))) from error
 
     def run(self, sql: str, parameters: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
         with self.explaining():
@@ -139,6 +160,10 @@ class Cursor:
         except duckdb.Error as error:
             self.check_cancelled()
             text, position = explain(error)
+            for positions, macro in self._macros.items():
+                if position is not None and position in positions:
+                    at = macro.definition.line_at(position - positions.start)
+                    raise MacroError(macro.name, Problem(macro.place.file, at, text)) from error
             line = None
             if query and position is not None:
                 line = query.line_at(position - len(prefix.encode()))

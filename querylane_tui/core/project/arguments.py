@@ -15,6 +15,7 @@ from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.placeholders import fill_resource
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.resolving import ResourceContext, resolve_resource
+from querylane_tui.core.sql.macros import Macro, Macros, calls_in
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
@@ -48,6 +49,7 @@ class Arguments:
     """The variables that the values came from."""
     connections: dict[str, Connection] = field(default_factory=dict)
     engine: Connection | None = None
+    macros: list[Macro] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     missing_secrets: list[Problem] = field(default_factory=list)
 
@@ -75,7 +77,28 @@ def resolve_arguments(
             arguments.problems.append(place_of(node, param).problem(f"Parameter '{param.name}': {error}"))
     for name in arguments.connections:
         arguments.missing_secrets += environment.broken.get(name, [])
+    if environment.project.macros.by_name:
+        _add_macros(node, environment.project.macros, arguments)
     return arguments
+
+
+def _add_macros(node: Node, macros: Macros, arguments: Arguments) -> None:
+    expressions = [sql for check in node.checks for sql in check.expressions.values()]
+    expressions += [value for name, value in arguments.values.items() if node.script.params[name].type == "expression"]
+    queries = [block.tokens for block in node.script.blocks if not block.connection]
+    queries += [list(node.script.dialect.scan(sql)) for sql in expressions]
+    calls = {name for tokens in queries for name in calls_in(tokens)}
+    arguments.macros = macros.behind(calls)
+    if node.engine and arguments.macros:
+        macro = macros.by_name[min(calls & macros.by_name.keys())]
+        uses = (
+            token.line for block in node.script.blocks for token in block.tokens if token.text.lower() == macro.name
+        )
+        line = next(uses, None)
+        place = node.place_in_code(line) if line else node.place()
+        complaint = f"{macro.name}() is a DuckDB macro, at {macro.place}, and this job runs on {node.engine}."
+        arguments.problems.append(place.problem(complaint))
+    arguments.problems += [problem for macro in arguments.macros for problem in macro.problems]
 
 
 def value_of(mark: Watermark) -> Any:

@@ -134,6 +134,13 @@ class Node:
         return self.script.file.startswith("jobs/")
 
     @property
+    def folder(self) -> str:
+        """The subfolder of the job that has the node's file, if it is in one."""
+        if not self.has_own_code:
+            return ""
+        return "/".join(self.script.file.split("/")[2:-1])
+
+    @property
     def table(self) -> dict[str, Any]:
         """The node's table in `job.toml`, as it is written."""
         tables = self.job_file.data.get("nodes")
@@ -193,6 +200,7 @@ class Node:
             any(block.severity == "error" for block in blocks)
             or any(check.can_stop for check in self.checks)
             or has_unreadable_checks
+            or bool(self.script.program and self.script.program.emits_messages)
             or bool(self.script.problems)
         )
 
@@ -252,6 +260,8 @@ class Job:
     engine_type: EngineType = LOCAL_ENGINE
     problems: list[Problem] = field(default_factory=list)
     """The problems that keep every node from running."""
+    modules: list[str] = field(default_factory=list)
+    """The Python files in the job's folder that aren't nodes."""
     upstream: dict[str, "Job"] = field(default_factory=dict, repr=False, compare=False)
     """The jobs that this one reads, or is scheduled after. A link that closes a cycle is left out."""
 

@@ -1,11 +1,14 @@
 """Where things are in a project folder."""
 
+import os
 import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from querylane_tui.core.problems import BadRequest
 
 PROJECT_FILE = "querylane.toml"
+MACROS = "macros"
 PACKAGE_DATA = Path(__file__).parents[2] / "data"
 BUILT_IN_TEMPLATES = PACKAGE_DATA / "templates"
 
@@ -39,8 +42,12 @@ def job_file(job: str) -> str:
     return f"jobs/{job}/job.toml"
 
 
-def node_file(job: str, node: str) -> str:
-    return f"jobs/{job}/{node}.sql"
+def node_file(job: str, node: str, suffix: str = ".sql") -> str:
+    return f"jobs/{job}/{node}{suffix}"
+
+
+def examples_file(job: str, node: str) -> str:
+    return f"tests/{job}/{node}.toml"
 
 
 def template_file(template: str) -> str:
@@ -54,3 +61,25 @@ def sql_files(folder: Path) -> dict[str, Path]:
 
 def template_names(root: Path) -> list[str]:
     return list(sql_files(root / "templates") | sql_files(BUILT_IN_TEMPLATES))
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    """Yields the files with these suffixes at any depth, in a steady order.
+
+    It passes over hidden names, folders that start with `_`, and virtual environments.
+    """
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        address = os.path.realpath(parent)
+        if address in seen or "pyvenv.cfg" in files:
+            folders.clear()
+            continue
+        seen.add(address)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "_")))
+        for name in sorted(files):
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
+                yield Path(parent, name)
+
+
+def macro_files(root: Path) -> list[str]:
+    return [path.relative_to(root).as_posix() for path in files_under(root / MACROS, [".sql"])]

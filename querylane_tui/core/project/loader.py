@@ -13,13 +13,21 @@ from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import InvalidProject, Problem, nearest, unknown
 from querylane_tui.core.project.job import Job, Node
-from querylane_tui.core.project.layout import BUILT_IN_TEMPLATES, job_file, name_complaint, node_file, sql_files
+from querylane_tui.core.project.layout import (
+    BUILT_IN_TEMPLATES,
+    files_under,
+    job_file,
+    name_complaint,
+    node_file,
+    sql_files,
+)
 from querylane_tui.core.project.linking import in_wiring_order, refuse_unknown_leaders
 from querylane_tui.core.project.models import Chart, JobSettings, Keep, NodeSettings
 from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.project.wiring import wire
+from querylane_tui.core.python.parsing import is_python, looks_like_a_node, parse_python
 from querylane_tui.core.settings import parse, parse_variant
 from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.directives import parse_script
@@ -64,7 +72,7 @@ class JobLoader:
             job.problems.append(Problem(f"jobs/{name}", 1, complaint))
             return job
         tables = self.read_settings(job)
-        files = sql_files(self._root / "jobs" / name)
+        files = self._node_files(job)
         nodes = dict.fromkeys([*(tables or {}), *files])
         if len(nodes) > MOST_NODES:
             job.problems.append(Problem(f"jobs/{name}", 1, f"A job may have at most {MOST_NODES:,} nodes. Split it."))
@@ -74,6 +82,26 @@ class JobLoader:
         if tables is not None:
             self._with_settings.add(name)
         return job
+
+    def _node_files(self, job: Job) -> dict[str, Path]:
+        """Returns the file of each node that has one, by the node's name."""
+        files: dict[str, Path] = {}
+        for path in files_under(self._root / "jobs" / job.name, [".sql", ".py"]):
+            name = path.relative_to(self._root).as_posix()
+            if is_python(name) and not self._is_a_python_node(name):
+                job.modules.append(name)
+            elif files.setdefault(path.stem, path) != path:
+                first = files[path.stem].relative_to(self._root).as_posix()
+                job.problems.append(Problem(name, 1, f"{first} is the node '{path.stem}' too. Rename one of them."))
+        return files
+
+    def _is_a_python_node(self, name: str) -> bool:
+        if Path(name).stem.startswith("_"):
+            return False
+        try:
+            return looks_like_a_node(self._read(name))
+        except InvalidProject:
+            return True  # so that the reason why it can't be read is reported
 
     @cached_property
     def _job_names(self) -> list[str]:
@@ -90,10 +118,20 @@ class JobLoader:
             else:
                 name = path.relative_to(self._root).as_posix()
                 try:
-                    self._scripts[key] = parse_script(self._read(name), name, dialect)
+                    self._scripts[key] = self._parse(name, dialect)
                 except InvalidProject as invalid:
                     self._scripts[key] = Script(name, problems=invalid.problems)
         return self._scripts[key]
+
+    def _parse(self, name: str, dialect: Dialect) -> Script:
+        if is_python(name):
+            return parse_python(self._read(name), name, self._text_if_there)
+        return parse_script(self._read(name), name, dialect)
+
+    def _text_if_there(self, name: str) -> str | None:
+        if not (self._root / name).is_file():
+            return None
+        return self._read(name)
 
     def unused_templates(self) -> list[Script]:
         """Returns the templates that no job has asked for so far."""
@@ -163,13 +201,16 @@ class JobLoader:
                 if check:
                     node.checks.append(check)
         node.problems += node.script.problems
+        if job.engine and is_python(node.script.file):
+            complaint = f"A Python node runs on this machine, and this job on {job.engine}. Put it in a job of its own."
+            node.problems.append(node.place_in_code(1).problem(complaint))
         if not node.problems:
             _match_settings_to_code(node)
         return node
 
     def _find_code(self, job: Job, node: Node, files: Mapping[str, Path]) -> None:
         settings = node.settings
-        own_file = node_file(job.name, node.name)
+        own_file = node.script.file or node_file(job.name, node.name)
         origins = {own_file: node.name in files, "a template": settings.template, "a chart": settings.chart is not None}
         given = [origin for origin, present in origins.items() if present]
         if len(given) > 1:

@@ -83,6 +83,7 @@ class Keep(WriteMode):
 
 class NodeSettings(Settings):
     template: Name | None = None
+    tags: Names | None = None
     inputs: dict[str, Name] = Field(default_factory=dict)
     params: TomlTable = Field(default_factory=dict)
     checks: list[Any] = Field(default_factory=list)

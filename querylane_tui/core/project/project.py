@@ -3,9 +3,9 @@
 import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ from querylane_tui.core.connectors.connections import Connection, ConnectionSett
 from querylane_tui.core.engines.registry import engines_by_connection_type
 from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
 from querylane_tui.core.project.connection_types import parse_connection, resolve_connection
-from querylane_tui.core.project.layout import PROJECT_FILE, name_complaint
+from querylane_tui.core.project.layout import PROJECT_FILE, macro_files, name_complaint
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT, EnvironmentSettings, ProjectSettings, TomlTable
 from querylane_tui.core.project.toml_file import TomlFile, read_text
 from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.settings import InvalidSettings, keyed, parse
+from querylane_tui.core.sql.macros import Macros
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,9 @@ class Environment:
     @property
     def redactor(self) -> Redactor:
         return Redactor(secret for connection in self.connections.values() for secret in connection.secrets)
+
+    def with_drafts(self, drafts: Mapping[str, str]) -> "Environment":
+        return replace(self, project=replace(self.project, drafts=drafts))
 
     def engine(self, name: str | None) -> Connection | None:
         """Returns the connection that a job's `engine` names. Raises ValueError."""
@@ -65,10 +69,25 @@ class Project:
     overrides: Mapping[str, EnvironmentSettings] = field(
         default_factory=lambda: {DEFAULT_ENVIRONMENT: EnvironmentSettings()}
     )
+    drafts: Mapping[str, str] = field(default_factory=dict)
+    """The text to use in place of macro files, by their path in the project."""
 
     @property
     def name(self) -> str:
         return self.settings.name or self.root.name
+
+    @cached_property
+    def macros(self) -> Macros:
+        texts = {}
+        unreadable = []
+        for name in macro_files(self.root):
+            try:
+                texts[name] = self.drafts[name] if name in self.drafts else read_text(self.root, name)
+            except InvalidProject as invalid:
+                unreadable += invalid.problems
+        macros = Macros(texts)
+        macros.loose_problems += unreadable
+        return macros
 
     def job_names(self) -> list[str]:
         folders = (path for path in self.root.glob("jobs/*") if path.is_dir())

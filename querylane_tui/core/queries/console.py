@@ -19,6 +19,7 @@ from querylane_tui.core.queries.answer import NO_RUN, Answer
 from querylane_tui.core.queries.catalog import Catalog, PublishedTable
 from querylane_tui.core.queries.question import Question, limited
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.macros import Macro, calls_in
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.sql.scanner import Token, scan
 from querylane_tui.core.sql.script import BARE_OUTPUT, Block, Script
@@ -87,6 +88,7 @@ class Reads:
     results: dict[TablePath, PublishedTable] = field(default_factory=dict)
     tables: dict[TablePath, DatabaseTable] = field(default_factory=dict)
     connection: Connection | None = None
+    macros: Sequence[Macro] = ()
 
     @property
     def names(self) -> dict[TablePath, str]:
@@ -105,8 +107,9 @@ def resolve(query: ConsoleQuery, catalog: Catalog, environment: Environment) -> 
     if query.connection is not None:
         connection = _database(query.connection, environment)
         return Reads(compile_block(script, block, values), connection=connection)
-    reads = Reads(compile_block(script, block, values))
-    for path, line in LOCAL_ENGINE.tables_read_by(reads.step.query):
+    macros = environment.project.macros.behind(calls_in(query.tokens))
+    reads = Reads(compile_block(script, block, values), macros=macros)
+    for path, line in LOCAL_ENGINE.tables_read_by(reads.step.query, macros):
         try:
             _look_up(path, reads, catalog, environment)
         except NodeError as error:
@@ -176,7 +179,7 @@ class ConsoleQuestion(Question):
             query = limited(query, first_rows)
         with (
             self._engine(LOCAL_ENGINE, None) as (engine, result),
-            engine.session(SessionScope(inputs, result, resources)) as session,
+            engine.session(SessionScope(inputs, result, resources, macros=reads.macros)) as session,
         ):
             output = session.compute(replace(reads.step, query=query))
         report = NodeReport(status="success", started_at=now(), outputs={BARE_OUTPUT: output}, notes=session.notes)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import MACROS
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.answer import NO_RUN, Answer
@@ -22,8 +23,8 @@ from querylane_tui.store.records import Basis, Execution
 from querylane_tui.store.state import Store
 
 
-class _Evaluation(NodeExecution):
-    """Leaves out the work on watermarks and loaded files, since a preview loads nothing."""
+class Evaluation(NodeExecution):
+    """Leaves out the work on watermarks and loaded files, for a try that loads nothing."""
 
     def _compute_output(self, step: Step, session: Session) -> None:
         self.report.outputs[step.block.name] = session.compute(step)
@@ -45,7 +46,7 @@ class Preview(Question):
         store: Store,
     ) -> None:
         """Without a cursor, it shows the node's last output."""
-        super().__init__(environment, store)
+        super().__init__(environment.with_drafts(drafts), store)
         self._job = job
         self._name = node
         self._cursor = cursor
@@ -57,17 +58,19 @@ class Preview(Question):
         node = job.node(self._name)
         for problem in (*job.problems, *node.problems):
             raise NodeError(problem.text, problem.line if problem.file == node.script.file else None)
+        if node.script.program and node.is_export:
+            raise NodeError("A Python export can't be previewed, since calling it would send its rows.")
         block, title = self._block_to_show(node)
         has_gates = not title and bool(node.checks or len(node.script.blocks) > 1)
-        # A source would fetch its rows twice, and a cluster keeps no order under a LIMIT.
-        if node.is_source or job.engine:
+        # A source would fetch its rows twice, as would Python, and a cluster keeps no order under a LIMIT.
+        if node.is_source or node.script.program or job.engine:
             first_rows = None
         if first_rows is None and not title:
             task = self._task(replace(node, keep=None))
         else:
             task = self._task(_reduced_to(block, node))
-        task.steps = [_as_an_output(step) for step in task.steps]
-        name = _output_name(block)
+        task.steps = [as_an_output(step) for step in task.steps]
+        name = output_name(block)
         if first_rows is not None:
             task.steps[-1] = replace(task.steps[-1], query=limited(task.steps[-1].query, first_rows))
         execution = self._evaluate(job, task, compares=node.keep is None)
@@ -88,7 +91,7 @@ class Preview(Question):
         """Returns the block and, unless it is one of the node's own outputs or writes, what to call it."""
         blocks = node.script.blocks
         block = [each for each in blocks if each.role in ("output", "write")][-1]
-        if self._cursor is None:
+        if self._cursor is None or block.is_python:
             return block, ""
         begun = [each for each in blocks if each.tokens[0].start <= self._cursor.start]
         if begun:
@@ -105,6 +108,8 @@ class Preview(Question):
         with closing(node.inspector()) as inspector:
             task = prepare(node, self.environment, inspector, watermarks)
         for problem in (*task.problems, *task.arguments.missing_secrets):
+            if problem.file.startswith(f"{MACROS}/"):
+                raise NodeError(str(problem))
             raise NodeError(problem.text, problem.line if problem.file == node.script.file else None)
         return task
 
@@ -123,7 +128,7 @@ class Preview(Question):
         inputs, context = inputs_and_context(job, node, self.environment, results, last, self._store.history)
         context = replace(context, redact=self.environment.redactor)
         with self._engine(job.engine_type, task.arguments.engine) as (engine, result):
-            evaluation = _Evaluation(task, inputs, result, engine, lambda origin, lines: None, context)
+            evaluation = Evaluation(task, inputs, result, engine, lambda origin, lines: None, context)
             evaluation.evaluate()
         if evaluation.report.status == "cancelled":
             raise Cancelled
@@ -152,14 +157,14 @@ def _reduced_to(block: Block, node: Node) -> Node:
     return replace(node, script=replace(node.script, blocks=blocks), keep=None, checks=[], referred={})
 
 
-def _as_an_output(step: Step) -> Step:
+def as_an_output(step: Step) -> Step:
     """Turns a write into an output of the rows that it would write."""
     if step.block.role != "write":
         return step
-    return Step(replace(step.block, role="output", name=_output_name(step.block)), step.query)
+    return Step(replace(step.block, role="output", name=output_name(step.block)), step.query)
 
 
-def _output_name(block: Block) -> str:
+def output_name(block: Block) -> str:
     if block.role == "write":
         return f"{block.name} to write"
     return block.name

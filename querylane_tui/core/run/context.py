@@ -60,7 +60,7 @@ class RunContext:
         environment = self.plan.environment
         # Only some nodes compare with the last run, and looking that up costs a query.
         last = None
-        if node.is_source or node.checks or node.keep:
+        if node.is_source or node.checks or node.keep or node.script.program:
             last = self.store.history.published(environment.name, job.name, node.name)
         read = {name: results[name] for name in node.read_nodes if name in results}
         read |= {name: self.plan.foreign[name] for name in node.foreign_parents if name in self.plan.foreign}

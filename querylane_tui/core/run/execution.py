@@ -4,15 +4,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, by_table
-from querylane_tui.core.gates.messages import Log, run_message_block, run_test
+from querylane_tui.core.gates.messages import Log, run_message_block, run_test, take_message
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, may_pass, unknown
 from querylane_tui.core.run.incremental.new_files import NothingToRead
@@ -100,7 +101,9 @@ class NodeExecution:
         if reads_outside:
             resources = self._task.arguments.resources
             file_notes = self.incremental.choose_files()
-        work = SessionScope(self.inputs, self._result_name, resources, self.report.sources, self.provenance)
+        work = self._scope(resources)
+        if not node.is_export:
+            work = replace(work, call=self._task.call)
         with self._engine.session(work) as session:
             self.report.notes = session.notes
             self.report.notes += file_notes
@@ -109,6 +112,21 @@ class NodeExecution:
                 self._finish_incremental_read(session)
                 self._run_blocks(session)
                 self._run_checks(runner)
+
+    def _scope(self, resources: Mapping[str, Resource]) -> SessionScope:
+        return SessionScope(
+            self.inputs,
+            self._result_name,
+            resources,
+            self.report.sources,
+            self.provenance,
+            self._task.arguments.macros,
+            on_message=self._take_message,
+        )
+
+    def _take_message(self, level: str, text: str, line: int) -> None:
+        take_message(level, text, self.report, line)
+        self._log("message:python", [(level, text)])
 
     def _check_runner(self, session: Session) -> CheckRunner:
         node = self._task.node
@@ -136,14 +154,22 @@ class NodeExecution:
         self.report.status = "running"
         self.report.statements += (statement_of(steps[number]) for number in journals)
         with self._timed():
-            with self._engine.session(SessionScope(self.inputs, None, self._task.arguments.resources)) as session:
+            work = replace(self._scope(self._task.arguments.resources), result=None, call=self._task.call)
+            with self._engine.session(work) as session:
                 try:
                     for number, journal in journals.items():
                         session.write(steps[number], delivery, journal)
                 except Cancelled:
                     self.report.notes += [note for note in session.notes if note.startswith("Cancelled")]
                     raise
-            self.report.status = "success"
+                except NodeError as error:
+                    if self._task.call:
+                        self.report.notes += session.notes
+                        self._fail(error, steps[0])
+                        return
+                    raise
+            if self.report.status == "running":
+                self.report.status = "success"
             self.written = session.notes
 
     def warn(self, text: str) -> None:
@@ -181,7 +207,7 @@ class NodeExecution:
         line = error.line
         if step:
             line = line or step.block.line
-            if step.block.role != "output":
+            if step.block.role != "output" and not step.block.is_python:
                 text = f"{step.block.title}: {text}"
         if line and script.file and not isinstance(error, EngineLost):
             self.report.fail(f"{script.file}:{line}: {text}", line, may_pass=may_pass(error))
@@ -290,4 +316,4 @@ class NodeExecution:
 
 
 def statement_of(step: Step) -> Statement:
-    return Statement(step.block.origin, step.block.line, step.query.sql)
+    return Statement(step.block.origin, step.block.line, step.query.sql or "-- run() in Python")

@@ -47,7 +47,8 @@ def plan_exports(job: Job, environment: Environment) -> Exports:
     for name in names:
         for target in resources.get(name, {}).values():
             connection = database_of(target)
-            if connection and connection.is_database:
+            # A Python export opens its connections by itself, so it has no part in our transaction.
+            if connection and connection.is_database and not job.nodes[name].script.program:
                 by_database.setdefault(connection.name, []).append(name)
             elif isinstance(target, Destination) and target.settings.sheet:
                 by_workbook.setdefault(target.address, []).append(name)

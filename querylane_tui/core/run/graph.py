@@ -47,7 +47,7 @@ class GraphRun:
         self._control = control
         self._thread_count = min(PARALLEL_NODES, self._engine.nodes_at_once)
         self._threads = ThreadPoolExecutor(self._thread_count, "node")
-        self._unfinished_sources = {name for name, task in self._tasks.items() if task.node.is_source}
+        self._unfinished_sources = {name for name, task in self._tasks.items() if task.node.is_source or task.call}
         self._batch_takers = {sink.export for sink in self._bookkeeper.sinks if sink.sources}
         self._results = dict(plan.published)
         """The execution of each node that its children read."""

@@ -9,12 +9,13 @@ from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
 from querylane_tui.core.connectors.formats.registry import format_of, unclear_format
 from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
-from querylane_tui.core.engines.base import Inspector
+from querylane_tui.core.engines.base import Inspector, macro_problems
 from querylane_tui.core.gates.check import Check
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem, unknown
 from querylane_tui.core.project.arguments import Arguments, place_of, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.python.call import Call
 from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.statements import compile_block
@@ -33,6 +34,7 @@ class Task:
     problems: list[Problem] = field(default_factory=list)
     left_out_checks: frozenset[int] = frozenset()
     """The numbers, from 1, of the node's checks that this task doesn't evaluate."""
+    call: Call | None = None
 
     @property
     def missing_things(self) -> list[Problem]:
@@ -77,6 +79,10 @@ def prepare(
         return Task(node, problems=list(node.problems))
     arguments = resolve_arguments(node, environment, watermarks)
     task = Task(node, arguments, problems=list(arguments.problems))
+    if node.script.program:
+        task.call = Call(environment.project.root, node.script.program, arguments.values | arguments.today)
+    if not task.problems:
+        task.problems += macro_problems(arguments.macros, inspector)
     if not task.problems:
         _compile(task, inspector)
     for index, check in enumerate(node.checks):
@@ -124,6 +130,8 @@ def _complaint(inspect: Callable[[T], None], subject: T) -> str:
 def _check_targets(step: Step, arguments: Arguments) -> None:
     """Refuses now what would otherwise fail only after an earlier export has been written."""
     target = arguments.resources.get(step.target or "")
+    if step.block.is_python:
+        return
     if isinstance(target, Destination):
         has_a_format_option = step.options is not None and "format" in step.options.sql.lower()
         if not format_of(target.name) and not has_a_format_option:
@@ -161,6 +169,10 @@ def prepare_all(
 
 
 def find_problems(job: Job, environment: Environment, *, look_outside: bool = True) -> list[Problem]:
+    return problems_and_tasks(job, environment, look_outside=look_outside)[0]
+
+
+def problems_and_tasks(job: Job, environment: Environment, *, look_outside: bool) -> tuple[list[Problem], list[Task]]:
     problems = job.problems + [problem for _, problem in plan_exports(job, environment).problems]
     wanted = job.schedule.environment if job.schedule else None
     if wanted and wanted not in environment.project.overrides:
@@ -172,14 +184,14 @@ def find_problems(job: Job, environment: Environment, *, look_outside: bool = Tr
     problems += _leaders_elsewhere(job, environment)
     # Without the job's settings, every parameter would look unset.
     if job.problems:
-        return redacted([*problems, *job.all_problems], environment)
+        return redacted([*problems, *job.all_problems], environment), []
     with closing(job.inspector()) as inspector:
-        for node in job.nodes.values():
-            task = prepare(node, environment, inspector)
-            problems += task.problems
-            if look_outside:
-                problems += task.missing_things
-    return redacted(problems, environment)
+        tasks = [prepare(node, environment, inspector) for node in job.nodes.values()]
+    for task in tasks:
+        problems += task.problems
+        if look_outside:
+            problems += task.missing_things
+    return redacted(problems, environment), tasks
 
 
 def _leaders_elsewhere(job: Job, environment: Environment) -> Iterator[Problem]:

@@ -27,7 +27,8 @@ def provenance_of(
         return None
     code = [token for token in step.block.tokens if token.is_code]
     from_json = len(read) == len(names) and not step.query.remote and all(each.from_json for each in read.values())
-    keys_are_columns = from_json and all(each.keys_are_columns for each in read.values()) and _passes_columns_on(code)
+    from_json = from_json and not step.block.is_python
+    keys_are_columns = from_json and all(each.keys_are_columns for each in read.values()) and passes_columns_on(code)
     filled_in = _filled_in(code)
     gaps = {}
     for name, provenance in read.items():
@@ -42,7 +43,7 @@ def provenance_of(
     return None
 
 
-def _passes_columns_on(code: Sequence[Token]) -> bool:
+def passes_columns_on(code: Sequence[Token]) -> bool:
     """Whether the data, and not the query, decides which columns there are."""
     words = [token.keyword for token in code]
     has_a_star = any(word == "*" and before in _BEFORE_A_STAR for before, word in pairwise(words))

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
+from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.staleness import NodeState
@@ -14,13 +16,33 @@ def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:
         return set(job.nodes)
     selected = set()
     for word in select:
-        name = job.node(word.strip("+")).name
-        selected.add(name)
+        names = _named_by(word.strip("+"), job)
+        selected.update(names)
         if word.startswith("+"):
-            selected |= job.ancestors([name])
+            selected |= job.ancestors(names)
         if word.endswith("+"):
-            selected |= job.descendants([name])
+            selected |= job.descendants(names)
     return selected
+
+
+def _named_by(word: str, job: Job) -> list[str]:
+    """Takes a node's name, a pattern, `tag:NAME`, or a subfolder with its slash. Raises BadRequest if none fits."""
+    nodes = job.nodes.values()
+    if word.startswith("tag:"):
+        tag = word.removeprefix("tag:")
+        names = [node.name for node in nodes if tag in (node.settings.tags or ())]
+        complaint = unknown("tag", tag, sorted({each for node in nodes for each in node.settings.tags or ()}))
+    elif word.endswith("/"):
+        names = [node.name for node in nodes if f"{node.folder}/".startswith(word)]
+        complaint = unknown("folder", word, sorted({f"{node.folder}/" for node in nodes if node.folder}))
+    elif any(sign in word for sign in "*?["):
+        names = [node.name for node in nodes if fnmatchcase(node.name, word)]
+        complaint = f"No node of {job.name} matches '{word}'."
+    else:
+        return [job.node(word).name]
+    if not names:
+        raise BadRequest(complaint)
+    return names
 
 
 @dataclass(frozen=True)

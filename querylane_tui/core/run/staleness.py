@@ -19,6 +19,7 @@ READ_WHOLE_UP_TO = 8 * 2**20
 _CHANGES = {
     "engine": "It ran on another engine",
     "code": "Its code changed",
+    "macros": "A macro that it uses changed",
     "inputs": "Its inputs were rewired",
     "variables": "A variable that it uses changed",
     "parameters": "Its parameters changed",
@@ -65,7 +66,8 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
         parts["files"] = [_file_marks(source) for source in sources]
     digests: dict[str, str | None] = {"engine": node.engine or ""}
     digests |= {name: _digest(part, key) for name, part in parts.items()}
-    # This is empty without `keep`, as it is for a result that has no such digest.
+    # These are empty where they don't apply, as they are for a result that has no such digest.
+    digests["macros"] = _digest([macro.code for macro in arguments.macros], key) if arguments.macros else ""
     digests["keep"] = _digest(node.keep.model_dump(exclude_defaults=True), key) if node.keep else ""
     return digests
 

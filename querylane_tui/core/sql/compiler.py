@@ -9,7 +9,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.core.sql.quoting import literal
-from querylane_tui.core.sql.scanner import Token
+from querylane_tui.core.sql.scanner import Token, scan
 from querylane_tui.core.sql.script import Block, Script
 
 _A_REF = "{{}}"
@@ -50,6 +50,13 @@ class Step:
     """The columns that an INSERT lists. It is None for BY NAME."""
     native: Sequence[tuple[str, Any]] = ()
     """The pieces of a query that runs on a connection: its text, names and values."""
+
+    @property
+    def needs_data_for_its_columns(self) -> bool:
+        query = self.query
+        if self.block.is_python or self.native or query.files or query.remote or query.as_catalogs:
+            return True
+        return "PIVOT" in query.sql.upper() and any(token.keyword.startswith("PIVOT") for token in scan(query.sql))
 
 
 @dataclass

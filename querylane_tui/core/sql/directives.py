@@ -38,7 +38,7 @@ def parse_script(text: str, file: str, dialect: Dialect = DUCKDB) -> Script:
         previous = token
         if match and alone:
             try:
-                block = _apply(script, match[1], match[2], token.line, declared) or block
+                block = apply_directive(script, match[1], match[2], token.line, declared) or block
             except ValueError as error:
                 script.complain(token.line, str(error))
             if match[1] in ("label", "description"):
@@ -55,14 +55,14 @@ def parse_script(text: str, file: str, dialect: Dialect = DUCKDB) -> Script:
     # After a misread directive, further complaints would only follow from the first.
     if not script.problems:
         _settle_blocks(script, bare)
-        _check_declarations(script)
+        check_declarations(script)
     if not script.problems:
         for block in script.blocks:
             _check_refs(script, block)
     return script
 
 
-def _apply(script: Script, directive: str, rest: str, line: int, declared: dict[str, int]) -> Block | None:
+def apply_directive(script: Script, directive: str, rest: str, line: int, declared: dict[str, int]) -> Block | None:
     """Takes one directive into the script. Returns the block that it starts, if any."""
 
     def declare(name: str, namespace: str = "") -> str:
@@ -159,7 +159,7 @@ def _starts_its_line(previous: Token | None) -> bool:
     return previous.kind == "space" and (previous.start == 0 or "\n" in previous.text)
 
 
-def _check_declarations(script: Script) -> None:
+def check_declarations(script: Script) -> None:
     connections = [param.name for param in script.params.values() if param.type == "connection"]
     for block in script.blocks:
         if block.connection and not script.kind.reads_outside:

@@ -1,4 +1,4 @@
-"""A node's SQL file, as its directives describe it."""
+"""A node's file, as its directives describe it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +27,8 @@ class Block:
     connection: str | None = None
     """For an output that runs in a database's own dialect, the parameter that names the connection."""
     tokens: list[Token] = field(default_factory=list)
+    is_python: bool = False
+    """Whether the node's function makes these rows. The tokens are then a ref for each name that it is given."""
 
     @property
     def origin(self) -> str:
@@ -39,6 +41,20 @@ class Block:
         if self.role == "write":
             return "The write"
         return f"{self.role.capitalize()} {self.name}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """The code of a Python node."""
+
+    file: str
+    text: str
+    line: int
+    """That of `def run`."""
+    arguments: tuple[str, ...]
+    """The names that `run` is given."""
+    outputs: tuple[str, ...]
+    emits_messages: bool
 
 
 @dataclass
@@ -55,6 +71,9 @@ class Script:
     code: str = ""
     """The text without its label and description. A result is stale when this changes."""
     problems: list[Problem] = field(default_factory=list)
+    program: Program | None = None
+    modules: dict[str, str] = field(default_factory=dict)
+    """For a Python node, the text of each file of the project that it imports, by its path."""
 
     @property
     def outputs(self) -> list[str]:

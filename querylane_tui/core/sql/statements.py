@@ -22,6 +22,8 @@ _USAGE = (
 
 def compile_block(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
     """Turns a block into a step that an engine can run. Raises NodeError."""
+    if block.is_python:
+        return _python(script, block)
     if block.connection:
         return _native(script, block, values)
     if block.role != "write":
@@ -50,6 +52,15 @@ def bind_native(step: Step, placeholder: str, quote: Callable[[str], str]) -> tu
     if bound and placeholder == "%s":
         text = text.replace("%", "%%")
     return text.replace(_MARK, placeholder), bound
+
+
+def _python(script: Script, block: Block) -> Step:
+    """Returns a step without SQL, whose query only says what the function is given."""
+    types = {name: param.type for name, param in script.params.items()}
+    fetched = [name for name, type in types.items() if type in ("request", "table")]
+    files = [name for name, type in types.items() if type == "file"]
+    target = next((name for name, type in types.items() if type == "destination"), None)
+    return Step(block, Query("", (block.line,), frozenset([*script.inputs, *fetched]), frozenset(files)), target)
 
 
 def _top_level(tokens: Sequence[Token]) -> list[int]:

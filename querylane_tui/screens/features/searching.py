@@ -42,4 +42,5 @@ class Searching(Feature):
                 if node.has_own_code:
                     files[node.script.file] = Item("node", name, node.name)
             files[view.job.file.name] = Item("job", name)
+        files |= {file: Item("macros", name=file) for file in snapshot.macro_files}
         return files | {template_file(name): Item("template", name=name) for name in snapshot.templates}

@@ -22,7 +22,7 @@ from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.screens.shared.observable import Observable
 from querylane_tui.store.records import CheckResult, Column, Execution, NodeReport, Run, TestResult
 from querylane_tui.store.state import Store
-from querylane_tui.widgets.node_tree import CONSOLE, PROJECT, TEMPLATES, Item
+from querylane_tui.widgets.node_tree import CONSOLE, MACROS, PROJECT, TEMPLATES, Item
 
 if TYPE_CHECKING:
     from querylane_tui.core.queries.question import Question
@@ -170,6 +170,8 @@ class WorkspaceState(Observable):
             return self.view.job.file.name
         if self.selected.kind == "template":
             return template_file(self.selected.name or "")
+        if self.selected.kind == "macros":
+            return self.selected.name
         if self.selected == PROJECT:
             return PROJECT_FILE
         return None
@@ -227,12 +229,15 @@ class WorkspaceState(Observable):
         self.snapshot = snapshot
         item = self.selected
         templates = [TEMPLATES.name, *snapshot.templates] if snapshot.templates else []
+        macros = [MACROS.name, *snapshot.macro_files] if snapshot.macro_files else []
         if item.job and not self.view:
             self.selected = PROJECT
             self.start_at(None)
         elif item.kind == "node" and not self.node:
             self.select(item.parent)
-        elif item.parent == TEMPLATES and item.name not in templates:
+        elif (item.parent == TEMPLATES and item.name not in templates) or (
+            item.parent == MACROS and item.name not in macros
+        ):
             self.select(PROJECT)
         elif item.kind == "connection" and item.name not in snapshot.environment.connections:
             self.select(item.parent)

@@ -18,6 +18,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.access import HOW_TO_READ_FILES, HOW_TO_WRITE, undeclared_function, undeclared_table
 from querylane_tui.core.sql.compiler import Query, Step, query_around
 from querylane_tui.core.sql.dialect import DUCKDB, FILE_FUNCTIONS
+from querylane_tui.core.sql.macros import Macro, taken
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.scanner import nesting, scan
 
@@ -42,14 +43,37 @@ class DuckInspector:
     def __init__(self) -> None:
         self._parser = parsing_instance().cursor()
         self._accepted: set[Query] = set()
+        self._macros: set[str] = set()
         # DuckDB takes expressions 1,000 deep, which is several times that in JSON.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
 
     def inspect_step(self, step: Step, resources: Mapping[str, Resource]) -> None:
-        if not step.native:
+        if not (step.native or step.block.is_python):
             self.inspect(step.query)
         if step.options:
             self.inspect_options(step.options)
+
+    def inspect_macro(self, macro: Macro) -> None:
+        if macro.name in self._macros:
+            return
+        if self._is_built_in(macro.name):
+            raise NodeError(taken(macro.name), macro.place.line)
+        for query in macro.queries():
+            self.inspect(query)
+        self._macros.add(macro.name)
+
+    def _is_built_in(self, function: str) -> bool:
+        try:
+            # Without quotes, a word of the grammar, such as `coalesce`, shows too.
+            self._parser.execute(f"DESCRIBE SELECT {DUCKDB.readable_name(function)}()")
+        except duckdb.Error as error:
+            return not isinstance(error, duckdb.CatalogException)
+        return True
+
+    def _is_a_table_macro(self, tree: Tree) -> bool:
+        return (
+            tree.get("type") == "TABLE_FUNCTION" and tree["function"].get("function_name", "").lower() in self._macros
+        )
 
     def inspect_options(self, options: Query) -> None:
         self.inspect(Query(f"WITH rows AS (COPY (SELECT 1) TO 'x' ({options.sql})) SELECT 1", options.lines), copy=True)
@@ -63,7 +87,7 @@ class DuckInspector:
         if len(parsed["statements"]) != 1:
             raise NodeError("A block holds one statement.", query.lines[0])
         for tree, ctes in _walk(parsed["statements"][0]):
-            if copy and tree.get("type") == "COPY_QUERY_NODE":
+            if (copy and tree.get("type") == "COPY_QUERY_NODE") or self._is_a_table_macro(tree):
                 continue
             complaint = _judge(tree, ctes, query)
             if complaint:
@@ -82,7 +106,7 @@ class DuckInspector:
         found = []
         for tree, ctes in _walk(parsed["statements"][0]):
             complaint = _judge(tree, ctes, query)
-            if complaint is None:
+            if complaint is None or self._is_a_table_macro(tree):
                 continue
             line = query.line_at(tree.get("query_location") or _first_location(tree))
             path = _table_of(tree)

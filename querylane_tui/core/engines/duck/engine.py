@@ -12,7 +12,7 @@ import duckdb
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
-from querylane_tui.core.engines.base import SessionScope
+from querylane_tui.core.engines.base import IN_MEMORY, SessionScope
 from querylane_tui.core.engines.duck.session import DuckSession
 from querylane_tui.core.engines.engine_type import EngineSetup
 from querylane_tui.core.local import memory
@@ -51,7 +51,7 @@ class DuckEngine:
         with ExitStack() as cleanup:
             instance = self._shared
             attachments = self._shared_attachments
-            if work.resources:
+            if work.resources or work.call:
                 scratch.mkdir()
                 cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
                 cleanup.callback(memory.allowance.reset, memory.allowance.set(self._share // _instances_of(work)))
@@ -62,6 +62,7 @@ class DuckEngine:
             cleanup.callback(self._cursors.discard, cursor)
             session = DuckSession(cursor, attachments, work, self._results, scratch, cleanup)
             try:
+                cursor.define(work.macros)
                 yield session
                 session.confirm_sources()
             except BaseException:
@@ -71,7 +72,9 @@ class DuckEngine:
                         attachments.detach(session.own)
                 raise
             cursor.close()
-            if session.own and work.result:
+            if session.own and work.result == IN_MEMORY:
+                attachments.detach(session.own)
+            elif session.own and work.result:
                 attachments.detach(session.own, finish=True)
                 sync(self._results / work.result)
                 sync((self._results / work.result).parent)
@@ -118,7 +121,7 @@ class DuckEngine:
 
 
 def _instances_of(work: SessionScope) -> int:
-    """Counts the DuckDB instances that a node needs: its own, and one for each DuckDB file that it connects to."""
+    """Counts the DuckDB instances that a node needs: its own, its Python's, and one for each DuckDB file."""
     connections = filter(None, map(database_of, work.resources.values()))
     embedded = {each.name for each in connections if isinstance(each.type, DatabaseType) and each.type.runs_in_process}
-    return 1 + len(embedded)
+    return 1 + bool(work.call) + len(embedded)

@@ -1,15 +1,17 @@
 """Declares DuckDB, the engine of a job that names no other."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.engines.base import Browser, Inspector, StoredTable
+from querylane_tui.core.engines.base import Browser, Inspector, NewBinder, StoredTable, macro_problems
 from querylane_tui.core.engines.engine_type import EngineSetup, EngineType, FindConnection
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.macros import Macro
 
 if TYPE_CHECKING:
     import duckdb
@@ -44,12 +46,19 @@ class DuckType(EngineType):
         access.parsing_instance()
         keep_spares(instances)
 
-    def tables_read_by(self, query: Query) -> list[tuple[tuple[str, ...], int]]:
+    def tables_read_by(self, query: Query, macros: Sequence[Macro]) -> list[tuple[tuple[str, ...], int]]:
         """Returns the name and line of each table in a query that does nothing but read them. Raises NodeError."""
         from querylane_tui.core.engines.duck.access import DuckInspector
 
         with closing(DuckInspector()) as inspector:
+            for problem in macro_problems(macros, inspector):
+                raise NodeError(str(problem))
             return inspector.tables_read_by(query)
+
+    def binders(self) -> AbstractContextManager[NewBinder]:
+        from querylane_tui.core.engines.duck.binding import binders
+
+        return binders()
 
     def reader_on(self, connection: "duckdb.DuckDBPyConnection") -> Callable[[Path, StoredTable], str]:
         """Returns a function that opens a stored table on this connection, and gives a query of its rows."""

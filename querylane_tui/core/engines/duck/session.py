@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.engines.base import Numbered, SessionScope, StoredTable
+from querylane_tui.core.engines.base import IN_MEMORY, Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.binding import in_schema
 from querylane_tui.core.engines.duck.external_io import ExternalIO
 from querylane_tui.core.engines.duck.places import numbered
@@ -30,6 +30,9 @@ from querylane_tui.core.sql.paths import ValuePath
 from querylane_tui.core.sql.quoting import Scalar, identifier, node_table
 from querylane_tui.store.records import Column, Output
 
+if TYPE_CHECKING:
+    from querylane_tui.core.engines.duck.python_io import PythonIO
+
 _numbers = count()
 
 
@@ -44,8 +47,12 @@ class DuckSession:
         cleanup: ExitStack,
     ) -> None:
         self.notes: list[str] = []
-        self.own = attachments.create(results / work.result) if work.result else None
-        """The alias of the result file that this session writes."""
+        self.own: str | None = None
+        """The alias of the result that this session writes."""
+        if work.result == IN_MEMORY:
+            self.own = attachments.create_in_memory()
+        elif work.result:
+            self.own = attachments.create(results / work.result)
         self.cursor = cursor
         self._attachments = attachments
         self._work = work
@@ -55,7 +62,9 @@ class DuckSession:
         self._large: set[str] = set()
         self._views: set[str] = set()
         self._inputs = dict(work.inputs)
-        self._staged: dict[str, str] = {}
+        self._staged = {name: f"({select})" for name, select in work.given.items()}
+        self._scratch = scratch
+        self._has_called_python = False
         self._numbered: dict[StoredTable, Numbered] = {}
         self.external = ExternalIO(cursor, work, scratch, self.notes, cleanup)
 
@@ -65,7 +74,9 @@ class DuckSession:
     def compute(self, step: Step) -> Output:
         name = step.block.name
         started = time.monotonic()
-        if step.native:
+        if step.block.is_python:
+            rows = self._take_from_python(step)
+        elif step.native:
             (rows,) = self.cursor.one(f"CREATE TABLE {self._own(name)} AS {self.external.select_native(step)}")
         else:
             rows = self._store(name, step.query)
@@ -143,14 +154,50 @@ class DuckSession:
         return stored
 
     def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
-        self._provide(step.query)
-        self.external.write(step, delivery, journal)
+        if step.block.is_python:
+            self._python().write(step, delivery, journal)
+        else:
+            self._provide(step.query)
+            self.external.write(step, delivery, journal)
         self.cursor.check_cancelled()
 
     def confirm_sources(self) -> None:
         for resource in self._work.resources.values():
             if isinstance(resource, SourceFiles):
                 resource.confirm_unchanged()
+
+    def _take_from_python(self, step: Step) -> int:
+        """One call makes all the node's outputs."""
+        from querylane_tui.core.engines.duck.python_io import columns_key
+
+        assert self.own and self._work.result
+        if not self._has_called_python:
+            self._has_called_python = True
+            self._python().compute(step, self._results / self._work.result, self.own)
+        self._work.columns[columns_key(step.block.name)] = self._note_columns(step.block.name)
+        return int(self.cursor.one(f"SELECT count(*) FROM {self._own(step.block.name)}")[0])
+
+    def _python(self) -> "PythonIO":
+        from querylane_tui.core.engines.duck.python_io import PythonIO
+
+        def stored_at(name: str) -> tuple[str, str] | None:
+            table = self._inputs.get(name)
+            if table is None or table.version or name in self._staged or table.result == self._work.result:
+                return None
+            return str(self._results / table.result), table.name
+
+        assert self._work.call
+        return PythonIO(
+            self._work.call,
+            self._work,
+            self.cursor,
+            self._attachments,
+            self.external,
+            self._scratch,
+            self.notes,
+            self._table,
+            stored_at,
+        )
 
     def _own(self, name: str) -> str:
         return f"{self.own}.{identifier(name)}"

@@ -22,6 +22,7 @@ from querylane_tui.core.engines.spark.patterns import portable
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.access import HOW_TO_READ_FILES, HOW_TO_WRITE, undeclared_function, undeclared_table
 from querylane_tui.core.sql.compiler import Query, Step, query_around
+from querylane_tui.core.sql.macros import Macro
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.statements import bind_native
 from querylane_tui.store.records import Column
@@ -53,6 +54,9 @@ class SparkInspector:
         if step.options:
             with closing(DuckInspector()) as local:
                 local.inspect_options(step.options)
+
+    def inspect_macro(self, macro: Macro) -> None:
+        raise NodeError(f"{macro.name}() is a DuckDB macro, and this job runs on {self._engine}.")
 
     def inspect_expression(self, expression: str) -> None:
         inspect(query_around(expression, SPARK))
@@ -89,7 +93,7 @@ class SparkInspector:
                 raise NodeError(f"The url of {connection.name} must look like sc://host:15002.")
 
     def bind(
-        self, steps: Sequence[Step], inputs: Mapping[str, list[Column]]
+        self, steps: Sequence[Step], inputs: Mapping[str, list[Column]], macros: Sequence[Macro]
     ) -> Iterator[tuple[Step, list[Column] | NodeError]]:
         """Yields nothing. Only the cluster could tell the columns, and it isn't asked at each keystroke."""
         return iter(())

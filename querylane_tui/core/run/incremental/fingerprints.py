@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.engines.values import Value
+from querylane_tui.core.sql.macros import Macro, with_bodies
 from querylane_tui.core.sql.scanner import Token, nesting, scan
 from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.volatility import CLOCKS, VOLATILE_FUNCTIONS
@@ -25,11 +26,11 @@ def fingerprint(rows: Rows, columns: Sequence[str]) -> str:
     return f"""md5(concat({", ".join(["''", *parts])}))"""
 
 
-def steady_columns(rows: Rows, block: Block) -> list[str]:
+def steady_columns(rows: Rows, block: Block, macros: Sequence[Macro]) -> list[str]:
     """Returns the columns that are the same each time a row is read: all but those that the query fills from the clock
     or by chance.
     """
-    code = [token for token in block.tokens if token.is_code]
+    code = [token for token in with_bodies(block.tokens, macros) if token.is_code]
     volatile = set()
     for index, token in enumerate(code[:-1]):
         ends_an_item = code[index + 1].keyword in (",", "FROM") and token.kind in ("word", "quoted")
@@ -44,14 +45,17 @@ def steady_columns(rows: Rows, block: Block) -> list[str]:
     return [
         name
         for name in rows.values()
-        if name.lower() not in volatile and unnamed.isdisjoint(token.text.upper() for token in scan(name))
+        if name.lower() not in volatile
+        and unnamed.isdisjoint(token.text.upper() for token in with_bodies(scan(name), macros))
     ]
 
 
-def why_not_row_by_row(block: Block) -> str | None:
+def why_not_row_by_row(block: Block, macros: Sequence[Macro]) -> str | None:
     """Says whether the query limits or sums up its rows. Such a query gives different rows when it reads a few more."""
+    if block.is_python:
+        return "comes from Python, and the parameter sets no `lookback`"
     depth = 0
-    code = [token for token in block.tokens if token.is_code]
+    code = [token for token in with_bodies(block.tokens, macros) if token.is_code]
     for token, following in zip(code, [*code[1:], None], strict=True):
         depth += nesting(token)
         after = following.keyword if following else ""

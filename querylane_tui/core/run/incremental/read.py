@@ -169,9 +169,9 @@ class IncrementalRead:
         sizes = self._new_files.pop(param)
         total = self._report.outputs[step.block.name].rows
         rows = session.rows(step.block.name, None)
-        columns = steady_columns(rows, step.block)
+        columns = steady_columns(rows, step.block, self._task.arguments.macros)
         # The sums of a corrected file differ from the old ones, although most of its rows don't.
-        has_its_rows = why_not_row_by_row(step.block) is None
+        has_its_rows = why_not_row_by_row(step.block, self._task.arguments.macros) is None
         self.corrected += corrected_files(rows if has_its_rows else None, self._reused[param], self._loaded.samples)
         self._recognise_undone_files(param)
         if has_its_rows:

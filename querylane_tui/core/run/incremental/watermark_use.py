@@ -76,7 +76,10 @@ class WatermarkUse:
         names = {token.name for token in block.tokens if token.kind == "ref"}
         if sum(param.name in names for param in self._watermarks()) > 1:
             return "has another watermark too"
-        return why_not_row_by_row(block)
+        # Only its author knows whether a Python function gives the same rows when it is asked for a few more.
+        if block.is_python and self._param.lookback:
+            return None
+        return why_not_row_by_row(block, self._task.arguments.macros)
 
     def is_plain(self, output: str) -> bool:
         """Whether every row of the output has the column at or after the value that the query was given."""
@@ -84,7 +87,11 @@ class WatermarkUse:
         comparison = self._comparison(output)
         has_other_ways = any(token.keyword in ("OR", "UNION", "LEFT", "FULL") for token in block.tokens)
         is_its_column = comparison is not None and comparison[0] == self._column
-        return is_its_column and not has_other_ways and why_not_row_by_row(block) != AGGREGATES
+        return (
+            is_its_column
+            and not has_other_ways
+            and why_not_row_by_row(block, self._task.arguments.macros) != AGGREGATES
+        )
 
     def is_compared(self, output: str) -> bool:
         """Whether the query has `column > {{ since }}`, with no arithmetic on either side."""

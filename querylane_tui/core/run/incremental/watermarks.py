@@ -82,7 +82,7 @@ class WatermarkTracker:
             return
         self.output = name
         identity = self._identity(session, names)
-        steady = steady_columns(session.rows(name, None), step.block)
+        steady = steady_columns(session.rows(name, None), step.block, self._task.arguments.macros)
         self._row_identity = RowIdentity(names[position], identity, steady, is_a_sure_key(identity, self._keys))
         if not read.rows or self._use.no_lookback_reason(name, is_deduplicated=True) == ONLY_A_LABEL:
             return

@@ -1,7 +1,8 @@
 """Spares a kept table's old rows the checks that they have passed, wherever that gives the same verdict."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+import secrets
+from collections.abc import Collection, Mapping, Sequence
 
 from querylane_tui.core.engines.segments import Matching
 from querylane_tui.core.gates.check import Check, RowCheck
@@ -10,14 +11,27 @@ from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.kept.draft import DraftTable
+from querylane_tui.core.sql.macros import Macro, with_bodies
+from querylane_tui.core.sql.scanner import scan
+from querylane_tui.core.sql.volatility import is_volatile
 from querylane_tui.core.wording import counted
 
 _PLAIN_FAMILIES = {"number", "moment", "varchar", "uuid", "boolean"}
 """The values that a join takes for equal exactly when a Unique check does."""
 
 
-def digest_of(check: Check, key: bytes) -> str:
+def digest_of(check: Check, key: bytes, macros: Sequence[Macro]) -> str:
+    """Returns text that is equal for two checks which give the same rows the same verdict."""
     settings = check.model_dump_json(exclude={"hint", "on_fail", "tolerance"})
+    for sql in check.expressions.values():
+        tokens = list(scan(sql))
+        expanded = with_bodies(tokens, macros)
+        if expanded == tokens:
+            continue
+        settings += repr([macro.code for macro in macros])
+        # A macro that reads the clock may give another verdict at any time.
+        if is_volatile(" ".join(token.text for token in expanded if token.is_code)):
+            settings += secrets.token_hex()
     return hashlib.blake2b(settings.encode(), key=key, digest_size=8).hexdigest()
 
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from querylane_tui.core.books.days import ONE_DAY, next_valid_from
 from querylane_tui.core.books.journal import BookJournal, new_attempt
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.engines.base import Session, SessionScope, StoredTable
+from querylane_tui.core.engines.base import Session, StoredTable
+from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.check_runner import CheckRunner, published_table
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.days import time_of_reading
@@ -99,8 +100,7 @@ class KeptExecution(NodeExecution):
         reachable = [self.base, undone, *(StoredTable(lot.execution.result or "", "") for lot in lots)]
         reachable += self._readers.tables.values()
         self.inputs |= {f"#reachable:{n}": table for n, table in enumerate(reachable) if table}
-        work = SessionScope(self.inputs, self._result_name, resources, self.report.sources, self.provenance)
-        with self._engine.session(work) as session:
+        with self._engine.session(self._scope(resources)) as session:
             earlier_checks = gather_reports(self.report, lots, session, self._node.script.dialect)
             table = self._fill_the_table(session, undone)
             runner = self._check_runner(session)
@@ -254,18 +254,20 @@ class KeptExecution(NodeExecution):
     def _judge(self, table: DraftTable, runner: CheckRunner) -> None:
         node = self._node
         checks = self._checks.get(node.kept_output, {})
-        key = self._run.store.digest_key
         new_row_checks = NewRowChecks(node, table, runner, self.report.outputs[node.new_output].rows)
         if self.base and self.base.version and not node.settings.rows_from:
             table.session.bind("#base", self.base)
             has_its_columns = (
                 table.session.rows("#base", None).layout() == self.report.outputs[node.kept_output].columns
             )
-            proven = [n for n, check in checks.items() if digest_of(check, key) in self.base.version.proven]
+            proven = [n for n, check in checks.items() if self._digest_of(check) in self.base.version.proven]
             if has_its_columns:
                 new_row_checks.pass_where_proven(checks, proven)
         new_row_checks.stop_where_quarantine_missed()
         self._run_checks(runner)
+
+    def _digest_of(self, check: Check) -> str:
+        return digest_of(check, self._run.store.digest_key, self._task.arguments.macros)
 
     def _finish(self, table: DraftTable) -> None:
         """Tidies a table that has come through, and notes what it is made of."""
@@ -276,10 +278,9 @@ class KeptExecution(NodeExecution):
         merged = to_merge(table.version.segments)
         if merged and report.kept and not request.debug:
             table.rewrite(merged)
-        key = self._run.store.digest_key
         results = self.check_results
         proven = tuple(
-            digest_of(check, key)
+            self._digest_of(check)
             for n, check in self._checks.get(self._node.kept_output, {}).items()
             if results[n].passed and not results[n].failing_rows
         )

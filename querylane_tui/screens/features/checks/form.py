@@ -5,7 +5,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.engines.base import Inspector, StoredTable
+from querylane_tui.core.analysis.trials import macros_of
+from querylane_tui.core.engines.base import Inspector, StoredTable, macro_problems
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.project.job import Node
@@ -173,6 +174,8 @@ class CheckForm(TrialForm[CheckChoice]):
 
     def _refuse_what_cannot_run(self, check: Check) -> None:
         self._inspector = self._inspector or self._node.inspector()
+        for problem in macro_problems(macros_of(check, self._results.project), self._inspector):
+            raise InvalidSettings({(next(iter(check.expressions)),): str(problem)})
         for key, complaint in check_complaints(check, self._inspector).items():
             raise InvalidSettings({(key,): complaint})
 

@@ -164,7 +164,7 @@ class CodeEditor(Feature):
 
         editor = self.view.editor
         node = self.state.node
-        format = format_statements if self.state.is_in_console else format_node
+        format = format_statements if self.state.is_in_console or self.state.selected.kind == "macros" else format_node
         with closing(node.inspector() if node else LOCAL_ENGINE.inspector(None)) as inspector:
             formatted = format(editor.text, editor.dialect, inspector)
         if formatted.text != editor.text:
@@ -326,6 +326,8 @@ class CodeEditor(Feature):
         if draft.file.startswith("templates/"):
             nodes = counted(len(snapshot.linked_to(draft.file)), "node")
             return text(status("info", f"A template: an edit reaches {nodes}."))
+        if self.state.selected.kind == "macros":
+            return text(status("info", "An edit makes stale the nodes that use the macro."))
         if not snapshot.jobs:
             return text(
                 status(
@@ -377,7 +379,7 @@ class CodeEditor(Feature):
         if item.kind == "template":
             # A template is judged as the first node that links to it would run it.
             job, node = next(iter(snapshot.linked_to(file or "")), (None, None))
-        elif file is None or file.endswith(".sql"):
+        elif item.kind == "node" and not (file or "").endswith(".toml"):
             node = item.name
 
         def work() -> "Analysis":

@@ -32,7 +32,26 @@ def vocabulary_of(state: WorkspaceState) -> Vocabulary:
                 connections[name] = given
     for name, connection in connections.items():
         tables |= {(name, *path): columns for path, columns in state.schemas.get(connection, {}).items()}
-    return Vocabulary(tables, nodes, connections, is_console=state.is_in_console)
+    macros = [] if state.node and state.node.engine else list(state.snapshot.project.macros.by_name.values())
+    return Vocabulary(
+        tables, nodes, connections, is_console=state.is_in_console, macros=macros, descriptions=_descriptions(state)
+    )
+
+
+def _descriptions(state: WorkspaceState) -> dict[str, str]:
+    """Takes them from a node's inputs or, in the console, from every node. A name that two describe otherwise has none."""
+    nodes = {
+        f"{job}/{name}": node for job, view in state.snapshot.jobs.items() for name, node in view.job.nodes.items()
+    }
+    if state.view and state.node:
+        sources = [source.node for source in state.node.all_inputs.values()]
+        labels = [name if "/" in name else f"{state.view.job.name}/{name}" for name in sources]
+        nodes = {label: nodes[label] for label in labels if label in nodes}
+    texts: dict[str, set[str]] = {}
+    for node in nodes.values():
+        for name, description in node.settings.columns.items():
+            texts.setdefault(name.lower(), set()).add(" ".join(description.split()))
+    return {name: found.pop() for name, found in texts.items() if len(found) == 1}
 
 
 def schema_options(known: Vocabulary) -> Iterator[Option]:

@@ -6,6 +6,7 @@ from typing import Any
 from querylane_tui.core.editing import edits
 from querylane_tui.core.editing.new_queries import NewNode, node_reading
 from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.layout import node_file
 from querylane_tui.core.project.loader import chart_script
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
@@ -46,6 +47,10 @@ class Adding(Feature):
         match await self.shell.ask(picker):
             case "sql":
                 await self._add_query(parent)
+            case "python":
+                await self._add_python(parent)
+            case "macro":
+                await self._add_macro()
             case "chart":
                 await self._add_configured("Add chart", "chart", chart_script(["x"]), {"chart": {}}, parent)
             case "connection":
@@ -73,6 +78,7 @@ class Adding(Feature):
 
     def _options(self, parent: str | None) -> list[Option]:
         no_parent = None if parent else "select a node with rows first"
+        job = self._target_job()
         own_templates = [name for name in self.state.snapshot.templates if name not in _USUAL_NAMES]
         return [
             Option("Read a file", "read_file", "CSV, JSON, Parquet, Excel"),
@@ -83,8 +89,10 @@ class Adding(Feature):
             Option("Export to a database table", "write_table", f"writes {parent}", no_parent),
             Option("Export to an HTTP API", "write_http", f"sends {parent}", no_parent),
             Option("Chart", "chart", f"draws {parent}", no_parent),
+            Option("Python", "python", "for what SQL can't do", "only on this machine" if job.engine else None),
             *(Option(f"Template {name}", name, load_template(self.state, name).description) for name in own_templates),
             Option("Connection", "connection", "a database, an API or a folder"),
+            Option("Macro", "macro", "SQL that every node can call"),
         ]
 
     def _usual_params(self, template: str, parent: str | None) -> dict[str, object] | None:
@@ -123,6 +131,27 @@ class Adding(Feature):
                 node = node_reading(job, job.nodes[parent.partition(".")[0]].readable[parent])
             change = edits.add_node(self.state.root, job.name, name, node.table, node.code)
             self.state.apply(change, Item("node", job.name, name))
+            await self.shell.request(GoToLine(None))
+
+    async def _add_python(self, parent: str | None) -> None:
+        job = self._target_job()
+        name = await ask_name(self.shell, "node", free_name("python", job.nodes), job.nodes)
+        if not name:
+            return
+        code = 'def run():\n    return [{"id": 1}]\n'
+        table = {}
+        if parent:
+            code = "# @input rows\ndef run(rows):\n    return rows\n"
+            table = {"inputs": {"rows": parent}}
+        change = edits.add_node(self.state.root, job.name, name, table, code, node_file(job.name, name, ".py"))
+        self.state.apply(change, Item("node", job.name, name))
+        await self.shell.request(GoToLine(None))
+
+    async def _add_macro(self) -> None:
+        name = await ask_name(self.shell, "macro", "", self.state.snapshot.project.macros.by_name)
+        if name:
+            change = edits.add_macro(self.state.root, name)
+            self.state.apply(change, Item("macros", name=next(iter(change.after))))
             await self.shell.request(GoToLine(None))
 
     async def _add_linked(

@@ -5,6 +5,7 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import template_file, template_names
 from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.python.parsing import is_python
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.script import Script
 from querylane_tui.screens.features.nodes.form import NodeForm
@@ -40,6 +41,8 @@ class Templates(Feature):
         node = state.node_at(item)
         if node.chart:
             raise BadRequest("A chart has no code to share.")
+        if not template and is_python(node.script.file):
+            raise BadRequest("A template is SQL. To share Python, put it in a module, and import that.")
         if template:
             await self._link_to(job, node, template)
         else:

@@ -12,7 +12,7 @@ from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.tabs import Tab
 from querylane_tui.widgets.listing import Listing
-from querylane_tui.widgets.node_tree import CONNECTIONS, Detail, Item, NodeTree, item_of
+from querylane_tui.widgets.node_tree import CONNECTIONS, Detail, Folder, Item, NodeTree, item_of
 from querylane_tui.widgets.theme import status, text
 
 _MOST_JOBS_UNFOLDED = 3
@@ -88,6 +88,8 @@ class Tree(Feature):
     def _enter_label(self) -> str:
         if isinstance(self.view.value, Detail):
             return "Query"
+        if isinstance(self.view.value, Folder):
+            return "Fold" if self.view.value in self.view.opened else "Open"
         if self.state.just_stopped:
             return "Failing rows"
         return ""
@@ -108,6 +110,8 @@ class Tree(Feature):
         failing = state.failing_rows() if state.just_stopped else None
         if isinstance(event.value, Detail):
             await self.shell.request(OpenQuery(self._query_of(event.value)))
+        elif isinstance(event.value, Folder):
+            self.view.action_fold(event.value in self.view.opened)
         elif event.on_the_right and state.view:
             await self.shell.request(ShowWarnings())
         elif failing:

@@ -1,0 +1,1 @@
+"""Makes a project of a dbt project's compiled manifest."""

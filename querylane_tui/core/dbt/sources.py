@@ -1,0 +1,104 @@
+"""Seeds and sources, as nodes that read a file or a table."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import duckdb
+
+from querylane_tui.core.dbt.manifest import DbtNode
+from querylane_tui.core.dbt.plan import Plan, PlannedNode, plain_name
+from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES
+from querylane_tui.core.sql.dialect import DUCKDB
+from querylane_tui.core.sql.scanner import scan
+
+
+@dataclass
+class SourceMaker:
+    plan: Plan
+    dbt_folder: Path
+    target: Path
+
+    def seed(self, node: PlannedNode) -> None:
+        seed = node.origin
+        file = self._seed_file(seed)
+        if file is None:
+            self.plan.leave(node, "its file isn't there.")
+            return
+        path = f"seeds/{node.name}.csv"
+        self.plan.seeds[path] = file
+        settings: dict[str, Any] = {"path": path}
+        if seed.config.get("delimiter") not in (None, ","):
+            settings["delimiter"] = seed.config["delimiter"]
+        types = self._built_types(seed)
+        if not types:
+            self.plan.remark(
+                seed, "isn't in dbt's database, so its types are inferred anew, and may differ from dbt's."
+            )
+        types = types or seed.config.get("column_types") or {}
+        if types:
+            settings["types"] = types
+        _read(node, "path", "file", settings)
+
+    def source(self, node: PlannedNode) -> None:
+        source = node.origin
+        tokens = [token for token in scan(source.relation_name or "") if token.is_code]
+        if any((limit or {}).get("count") for limit in (source.freshness or {}).values() if isinstance(limit, dict)):
+            self.plan.remark(source, "has a freshness rule. The check `fresh` does that.")
+        if len(tokens) == 1 and tokens[0].kind == "string" and "://" not in tokens[0].text:
+            path = tokens[0].text[1:-1].replace("''", "'")
+            _read(node, "path", "file", {"path": self._from_the_target(self.dbt_folder / os.path.expanduser(path))})
+        elif tokens and all(token.kind in ("word", "quoted") or token.text == "." for token in tokens):
+            name = ".".join(DUCKDB.readable_name(part) for part in (source.schema, source.table_name) if part)
+            _read(node, "table", "table", {"connection": self._connection(source), "name": name})
+        else:
+            # The location isn't copied, since a URL may hold a key.
+            _read(node, "path", "file", {"path": "…"})
+            self.plan.leave(node, "its external_location is more than a file's path.")
+
+    def _connection(self, source: DbtNode) -> str:
+        name = plain_name(source.database or "warehouse")
+        if name in self.plan.connections:
+            return name
+        file = self._database_file(source)
+        path: str | dict[str, str] = {"env": f"{name.upper()}_PATH"}
+        if file:
+            path = self._from_the_target(file)
+        else:
+            self.plan.remark(source, f"is in the database {name}. Set its connection in querylane.toml.")
+        self.plan.connections[name] = {"type": "duckdb", "path": path}
+        return name
+
+    def _seed_file(self, seed: DbtNode) -> Path | None:
+        path = PurePosixPath(seed.original_file_path.replace("\\", "/"))
+        if path.is_absolute() or ".." in path.parts or not re.fullmatch(r"[\w-]*", seed.package_name):
+            return None
+        places = (self.dbt_folder / "dbt_packages" / seed.package_name / path, self.dbt_folder / path)
+        return next((place for place in places if place.is_file()), None)
+
+    def _database_file(self, node: DbtNode) -> Path | None:
+        """dbt-duckdb calls a database by the name of its file."""
+        files = (*self.dbt_folder.glob("*"), *self.dbt_folder.glob("*/*"))
+        return next((each for each in files if each.stem == node.database and each.suffix in DATABASE_SUFFIXES), None)
+
+    def _built_types(self, seed: DbtNode) -> dict[str, str]:
+        """Returns the types that dbt gave the seed, on which the types of every model below it depend."""
+        file = self._database_file(seed)
+        query = "SELECT column_name, data_type FROM duckdb_columns() WHERE schema_name = ? AND table_name = ?"
+        if file:
+            config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+            with suppress(duckdb.Error), duckdb.connect(file, read_only=True, config=config) as database:
+                return dict(database.execute(query, [seed.schema, seed.table_name]).fetchall())
+        return {}
+
+    def _from_the_target(self, path: Path) -> str:
+        return os.path.relpath(path, self.target)
+
+
+def _read(node: PlannedNode, param: str, type: str, settings: dict[str, Any]) -> None:
+    node.directives += ["kind source", f"param {param}: {type}"]
+    node.code = f"SELECT * FROM {{{{ {param} }}}}"
+    node.table["params"] = {param: settings}
