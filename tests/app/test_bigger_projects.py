@@ -40,5 +40,5 @@ async def test_a_python_node_is_added_previewed_and_recorded(opened, box):
         await user.press("backspace", "=.filter('x > 1')", "ctrl+s", "f6")
         await user.sees("preview")
         await user.press("escape", "equals_sign")
-        await user.sees("Recorded 1 row from its inputs")
+        await user.sees("Recorded 1 row in")
     assert box.command("test").stdout == "1 example passed.\n"

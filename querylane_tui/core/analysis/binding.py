@@ -3,24 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 
 from querylane_tui.core.analysis.known_columns import ColumnFinder, Known, Unknown, from_examples
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.base import Binder, NewBinder
 from querylane_tui.core.engines.rows import CheckMismatch, Rows
-from querylane_tui.core.examples.given import Added, add_missing_columns, missing_column
+from querylane_tui.core.examples.given import Added, add_missing_columns, missing_column, near_miss, not_named_in
 from querylane_tui.core.examples.reading import Example
 from querylane_tui.core.gates.check import Check, RowCheck, reasons_column
 from querylane_tui.core.gates.checks import References
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import MacroError, NodeError, Problem, unknown
 from querylane_tui.core.project.job import Job, Source
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.provenance import passes_columns_on
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.store.records import Column
-
-_NEARLY_THE_SAME = 0.8
 
 
 @dataclass
@@ -50,7 +48,7 @@ class ProjectBinder:
                 binding.doubt = f"Only {job.engine} could bind them"
             elif not task.problems:
                 self._bind(binding, job, own_examples)
-            findings.problems += binding.problems
+            findings.problems += binding.problems + binding.example_problems
             if binding.doubt and not binding.problems:
                 findings.unchecked.setdefault(binding.doubt, []).append(label)
             for name in (*node.script.outputs, *node.added_outputs):
@@ -70,6 +68,8 @@ class ProjectBinder:
         for name in {name for step in task.steps for name in step.query.tables} & node.script.params.keys():
             binding.tables[name] = self._finder.of_resource(job, task, name)
         for name, found in binding.tables.items():
+            if isinstance(found, Known) and found.is_all and not found.is_from_json:
+                binding.example_problems += _given_but_not_there(examples, name, found)
             if isinstance(found, Unknown):
                 binding.tables[name] = from_examples(examples, name, found.why) or found
         try:
@@ -91,6 +91,7 @@ class _NodeBinding:
     """The node's inputs, resources and outputs."""
     referred: dict[str, Known | Unknown] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    example_problems: list[Problem] = field(default_factory=list)
     doubt: str = ""
     """Why something wasn't tried, or only against some of its columns."""
     _declared: dict[str, list[Column]] = field(default_factory=dict)
@@ -166,8 +167,9 @@ class _NodeBinding:
         return Known(found, is_all, is_guessed, is_from_json, doubt if is_guessed or not is_all else "")
 
     def _blame_near_misses(self, step: Step, added: Added, known: Mapping[str, Known]) -> None:
+        unused = not_named_in(step.block.tokens, [each for table in known.values() for each in table.names])
         for name in (name for names in added.values() for name in names):
-            complaint = _near_miss(name, [each for table in known.values() for each in table.names])
+            complaint = _about_a_near_miss(name, unused)
             if complaint:
                 lines = (each.line for each in step.block.tokens if each.text.strip('"').lower() == name.lower())
                 self.problems.append(self.task.node.place_in_code(next(lines, step.block.line)).problem(complaint))
@@ -211,7 +213,7 @@ class _NodeBinding:
         # In JSON, a key that no row has today isn't a mistake.
         if table.is_all and not table.is_from_json:
             yield unknown("column", path, table.names)
-        elif complaint := _near_miss(path, table.names):
+        elif complaint := _about_a_near_miss(path, table.names):
             yield complaint
         else:
             self.doubt = self.doubt or table.doubt
@@ -233,12 +235,13 @@ class _NodeBinding:
                     yield key, f"{key}: {' '.join(str(error).split())}"
 
 
-def _near_miss(name: str, known: Sequence[str]) -> str | None:
-    """Where only some columns are known, a name that is nearly one of them is taken for a slip. `line2` isn't."""
-    others = {
-        each.lower(): each for each in known if re.sub(r"\d", "", each.lower()) != re.sub(r"\d", "", name.lower())
-    }
-    alike = [each for each in others if abs(len(each) - len(name)) <= 1]
-    for meant in get_close_matches(name.lower(), alike, n=1, cutoff=_NEARLY_THE_SAME):
-        return f"Unknown column '{name}'. Did you mean '{others[meant]}'? If both are columns, give both in an example."
-    return None
+def _about_a_near_miss(name: str, known: Sequence[str]) -> str | None:
+    meant = near_miss(name, known)
+    return meant and f"Unknown column '{name}'. Did you mean '{meant}'? If both are columns, give both in an example."
+
+
+def _given_but_not_there(examples: Sequence[Example], table: str, known: Known) -> Iterator[Problem]:
+    for example in examples:
+        for index, row in enumerate(example.settings.given.get(table, ())):
+            for name in (name for name in row if position_of(name, known.names) is None):
+                yield example.place("given", table, index, name).problem(unknown("column", name, known.names))

@@ -9,11 +9,14 @@ from typing import Any
 
 import duckdb
 
+from querylane_tui.core.connectors.formats.registry import format_of
 from querylane_tui.core.dbt.manifest import DbtNode
 from querylane_tui.core.dbt.plan import Plan, PlannedNode, plain_name
 from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.scanner import scan
+
+_DUCKDB_READERS = {"csv": "read_csv", "tsv": "read_csv", "json": "read_json", "jsonl": "read_json"}
 
 
 @dataclass
@@ -30,7 +33,14 @@ class SourceMaker:
             return
         path = f"seeds/{node.name}.csv"
         self.plan.seeds[path] = file
-        settings: dict[str, Any] = {"path": path}
+        # dbt takes every line after the first for a row, and the word null for a null.
+        settings: dict[str, Any] = {
+            "path": path,
+            "skip": 0,
+            "header": True,
+            "totals": "keep",
+            "null": ["null", "NULL", "Null"],
+        }
         if seed.config.get("delimiter") not in (None, ","):
             settings["delimiter"] = seed.config["delimiter"]
         types = self._built_types(seed)
@@ -51,6 +61,10 @@ class SourceMaker:
         if len(tokens) == 1 and tokens[0].kind == "string" and "://" not in tokens[0].text:
             path = tokens[0].text[1:-1].replace("''", "'")
             _read(node, "path", "file", {"path": self._from_the_target(self.dbt_folder / os.path.expanduser(path))})
+            # dbt leaves the file to DuckDB's own reader, whose types differ from ours.
+            reader = _DUCKDB_READERS.get(format_of(path) or "")
+            if reader:
+                node.code = f"SELECT * FROM {reader}({{{{ path }}}})"
         elif tokens and all(token.kind in ("word", "quoted") or token.text == "." for token in tokens):
             name = ".".join(DUCKDB.readable_name(part) for part in (source.schema, source.table_name) if part)
             _read(node, "table", "table", {"connection": self._connection(source), "name": name})

@@ -51,7 +51,11 @@ def add_node(
 
 def add_macro(root: Path, name: str) -> Change:
     change = Change(root, f"add the macro {name}")
-    _create(change, f"{MACROS}/{name}.sql", f"CREATE MACRO {DUCKDB.readable_name(name)}(value) AS value;\n")
+    _create(
+        change,
+        f"{MACROS}/{name}.sql",
+        f"CREATE MACRO {DUCKDB.readable_name(name.replace('-', '_'))}(value) AS value;\n",
+    )
     return change
 
 

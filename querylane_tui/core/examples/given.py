@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any
 
 import duckdb
@@ -15,9 +16,12 @@ from querylane_tui.core.local.objects import Misfit, Shape, json_of
 from querylane_tui.core.local.values import type_named
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.core.sql.scanner import Token
+from querylane_tui.core.sql.structure import unquoted
 from querylane_tui.store.records import Column, to_json
 
 NULL_TYPE = '"NULL"'
+_NEARLY_THE_SAME = 0.8
 _MISSING = re.compile(
     r'Referenced column "(.+?)" (?:was )?not found'
     r'|"[^"]+" does not have a column named "(.+?)"'
@@ -132,3 +136,19 @@ def add_missing_columns(columns: Mapping[str, Collection[str]], attempt: Callabl
 def _what_is_missed(error: str | None) -> str:
     match = _MISSING.search(error or "")
     return match[0] if match else ""
+
+
+def near_miss(name: str, known: Sequence[str]) -> str | None:
+    """Where only some columns are known, a name that is nearly one of them is taken for a slip. `line2` isn't."""
+
+    def letters(word: str) -> str:
+        return re.sub(r"\d", "", word.lower())
+
+    alike = {each.lower(): each for each in known if letters(each) != letters(name) and abs(len(each) - len(name)) <= 1}
+    return next((alike[each] for each in get_close_matches(name.lower(), alike, n=1, cutoff=_NEARLY_THE_SAME)), None)
+
+
+def not_named_in(tokens: Iterable[Token], columns: Sequence[str]) -> list[str]:
+    """A query that names both `amount` and `amounts` means both."""
+    named = {unquoted(token).lower() for token in tokens}
+    return [name for name in columns if name.lower() not in named]

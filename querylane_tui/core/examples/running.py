@@ -18,6 +18,8 @@ from querylane_tui.core.examples.given import (
     NULL_TYPE,
     Added,
     add_missing_columns,
+    near_miss,
+    not_named_in,
 )
 from querylane_tui.core.examples.preparing import ReadyExample
 from querylane_tui.core.examples.reading import A_MESSAGE, Example
@@ -79,12 +81,18 @@ class ExampleRunner:
             nonlocal report
             outcome.differences = []
             report = self._evaluate(ready, added, read)
-            return None if ready.task.call or report.stopped else report.error
+            return None if report.stopped else report.error
 
         columns = {name: [column.name for column in table.columns] for name, table in ready.tables.items()}
         added = add_missing_columns(columns, attempt)
         _judge(outcome, report)
         nulls = [name for names in added.values() for name in names]
+        tokens = [token for step in ready.task.steps for token in step.block.tokens]
+        unused = not_named_in(tokens, [name for names in columns.values() for name in names])
+        for name in () if ready.task.call else nulls:
+            slip = near_miss(name, unused)
+            if slip:
+                outcome.error = f"The node reads {name}, and the rows give {slip}. If both are columns, give both."
         if nulls:
             outcome.notes.append(f"No given row has {', '.join(nulls)}, so that was null.")
         if NULL_TYPE in (outcome.error or ""):

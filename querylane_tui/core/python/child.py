@@ -81,6 +81,8 @@ def _work(order: Order, report: Report) -> None:
     if order.message_argument:
         arguments[order.message_argument] = message
     run = _load(order).run
+    if not order.outputs and inspect.isgeneratorfunction(run):
+        raise WrongResult("run() yields, so calling it would do nothing. An export returns nothing.")
     report("calling")
     returned = run(**arguments)
     if inspect.iscoroutine(returned):
@@ -103,7 +105,7 @@ def _load(order: Order) -> Any:
 
 
 def _report_exception(error: BaseException, order: Order, report: Report) -> None:
-    ours = str(Path(__file__).parent)
+    ours = tuple(str(Path(file).parent) + os.sep for file in (__file__, duckdb.__file__))
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     text = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, SystemExit):
@@ -111,7 +113,7 @@ def _report_exception(error: BaseException, order: Order, report: Report) -> Non
     elif isinstance(error, duckdb.Error):
         text = str(error).partition("\n\nLINE ")[0]  # its excerpt of the query could cut a secret in two
     elif isinstance(error, ModuleNotFoundError):
-        text += f". It runs in {sys.prefix}. Install the package there, or in a .venv in the project's folder."
+        text += ". Install the package in a .venv in the project's folder."
     # Where the error is in a module of the project, or in a library, that place is worth a note.
     for frame in frames[1:] if frames and frames[-1].filename != order.file else ():
         file = frame.filename.removeprefix(f"{os.getcwd()}/")

@@ -1,8 +1,8 @@
 """Stores what a Python node returns. This runs in the node's own process."""
 
 import glob
-import inspect
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,6 @@ class WrongResult(Exception):
 def store(returned: Any, order: Order, connection: duckdb.DuckDBPyConnection) -> None:
     """Raises WrongResult, or whatever computing the rows raises."""
     if not order.outputs:
-        if inspect.isgenerator(returned):
-            raise WrongResult("run() yields, so none of its code has run. An export returns nothing.")
         return
     tables = _by_output(returned, order.outputs)
     for name in order.outputs:
@@ -64,6 +62,7 @@ def _as_a_relation(
         return rows
     if "pandas" in libraries and hasattr(rows, "columns"):
         connection.execute(f"SET pandas_analyze_sample = {max(len(rows), 1)}")  # or it types a column by a sample
+        _refuse_mixed_columns(rows)
         # A named index, as `groupby` leaves, is data that DuckDB would drop.
         named = [level for level in rows.index.names if level is not None and level not in rows.columns]
         return connection.from_df(rows.reset_index(named) if named else rows)
@@ -74,6 +73,19 @@ def _as_a_relation(
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise WrongResult(f"is {_kind_of(rows)}. It must be {_KINDS}.")
     return _from_dicts(rows, Path(order.scratch, f"{name}.jsonl"), order.last_columns.get(name, {}), connection)
+
+
+def _refuse_mixed_columns(frame: Any) -> None:
+    """DuckDB would turn a column of several kinds of object into text or floats."""
+    infer_kind = sys.modules["pandas"].api.types.infer_dtype
+    for name, column in frame.items():
+        if column.dtype == object and infer_kind(column).startswith("mixed"):
+            shape = Shape(str(name))
+            try:
+                for value in column.dropna():
+                    json_of(value, shape)
+            except Misfit as misfit:
+                raise WrongResult(f"can't be stored unchanged: {misfit}") from None
 
 
 class _Stream:

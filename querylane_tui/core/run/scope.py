@@ -38,6 +38,8 @@ def _named_by(word: str, job: Job) -> list[str]:
     elif any(sign in word for sign in "*?["):
         names = [node.name for node in nodes if fnmatchcase(node.name, word)]
         complaint = f"No node of {job.name} matches '{word}'."
+    elif word not in job.nodes and any(f"{node.folder}/".startswith(f"{word}/") for node in nodes):
+        raise BadRequest(f"Unknown node '{word}'. For the subfolder, write {word}/.")
     else:
         return [job.node(word).name]
     if not names:

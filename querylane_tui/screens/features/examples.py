@@ -49,7 +49,5 @@ class Examples(Feature):
 
         recording = await asyncio.to_thread(work)
         state.apply(recording.change)
-        given = "its inputs" if recording.is_of_all_rows else f"the first {GIVEN_ROWS} rows of each input"
-        self.shell.say(
-            f"Recorded {counted(recording.rows, 'row')} from {given} in {file}. {state.key('undo')} undoes it."
-        )
+        given = "" if recording.is_of_all_rows else f" from the first {GIVEN_ROWS} rows of each input"
+        self.shell.say(f"Recorded {counted(recording.rows, 'row')}{given} in {file}. {state.key('undo')} undoes it.")

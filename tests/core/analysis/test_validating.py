@@ -72,7 +72,7 @@ def test_examples_stand_in_for_data_in_ci(box, csv):
     box.file(
         "tests/main/b.toml", "[[example]]\nname = 'x'\ngiven.a = [{ id = 1, amount = 2, line1 = '' }]\nexpect = []\n"
     )
-    box.add("b", "-- @input a\nSELECT id, amount, line2, lower(not_given) AS more FROM {{ a }}")
+    box.add("b", "-- @input a\nSELECT id, amount, amounts, line2, lower(not_given) AS more FROM {{ a }}")
     box.add("c", "-- @input b\nSELECT more FROM {{ b }}")
     assert found(box, look_outside=False)[0] == []
     box.add("c", "-- @input b\nSELECT total FROM {{ b }}")

@@ -190,3 +190,13 @@ def test_nothing_is_overwritten_and_an_uncompiled_model_is_refused(dbt):
     dbt.add("model", "a")
     with pytest.raises(InvalidProject, match="a isn't compiled"):
         dbt.run_import()
+
+
+def test_files_are_read_as_dbt_read_them(dbt):
+    (dbt.folder / "seeds/people.csv").write_text("id,name\n1,null\n2,NA\n")
+    (dbt.folder / "prices.csv").write_text("price,flag\n0.1,yes\n")
+    dbt.add("source", "prices", relation_name="'prices.csv'")
+    box, _ = dbt.imported()
+    run = box.succeed()
+    assert [row["name"] for row in box.rows("people")] == [None, "NA"]
+    assert [each.type for each in run.nodes["prices"].outputs["result"].columns] == ["DOUBLE", "BOOLEAN"]

@@ -188,3 +188,16 @@ def test_a_recorded_example_passes_until_the_code_changes(box):
     box.add("it", "SELECT random() AS x")
     with pytest.raises(BadRequest, match="would fail at once"):
         record(box)
+
+
+def test_a_misspelt_given_column_doesnt_pass_for_a_null(box):
+    outcome = tried(box, READS + " WHERE status = 'paid'", "given.a = [{ stauts = 'refunded' }]\nexpect = []")
+    assert "reads status, and the rows give stauts" in outcome.error
+    box.file("absent.csv", "id,status\n")
+    assert "it.toml:3: Unknown column 'stauts'" in box.command("validate").stdout
+
+
+def test_a_python_node_gets_nulls_too(box):
+    box.file("jobs/main/p.py", "# @input a\ndef run(a):\n    return a.select('id, note')")
+    write(box, "given.a = [{ id = 1 }]\nexpect = [{ id = 1, note = {} }]", "p")
+    assert outcomes(box)[0].passed

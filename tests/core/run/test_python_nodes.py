@@ -116,6 +116,12 @@ def test_tables_of_other_libraries(box, expression):
     assert box.rows("it") == [{"k": "a", "n": 1}]
 
 
+def test_a_pandas_column_of_mixed_objects_is_refused(box):
+    pytest.importorskip("pandas")
+    frame = "pandas.DataFrame({'a': pandas.Series([2**60 + 1, 0.5], dtype=object)})"
+    assert "too large to be one" in returning(box, frame, "import pandas").error
+
+
 def test_outputs_parameters_messages_and_prints(box):
     box.add("a", column(1, 2, 2))
     code = """

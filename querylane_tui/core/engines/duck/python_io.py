@@ -64,7 +64,13 @@ class PythonIO:
             return
         tables = [DuckRows(self.cursor, self.source_of(name), ()) for name in sorted(step.query.tables)]
         total = sum(rows.total() for rows in tables)
-        if journal.admit(total, lambda: " ".join(rows.digest() for rows in tables)):
+        if not journal.admit(total, lambda: " ".join(rows.digest() for rows in tables)):
+            return
+        if journal.needs_a_ledger and not total:
+            journal.begin()
+            journal.landed()
+            self.notes.append("There were no new rows, so run() wasn't called.")
+        else:
             self._send(step, journal)
             self.notes.append(f"Handed {counted(total, 'row')} to run().")
 

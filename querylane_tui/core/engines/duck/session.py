@@ -175,7 +175,12 @@ class DuckSession:
             self._has_called_python = True
             self._python().compute(step, self._results / self._work.result, self.own)
         self._work.columns[columns_key(step.block.name)] = self._note_columns(step.block.name)
-        return int(self.cursor.one(f"SELECT count(*) FROM {self._own(step.block.name)}")[0])
+        (rows,) = self.cursor.one(f"SELECT count(*) FROM {self._own(step.block.name)}")
+        if not rows and self.columns(step.block.name) == ["value"]:
+            self.notes.append(
+                "It has never returned a row, so its columns aren't known. An empty relation would show them."
+            )
+        return int(rows)
 
     def _python(self) -> "PythonIO":
         from querylane_tui.core.engines.duck.python_io import PythonIO

@@ -92,7 +92,7 @@ class Adding(Feature):
             Option("Python", "python", "for what SQL can't do", "only on this machine" if job.engine else None),
             *(Option(f"Template {name}", name, load_template(self.state, name).description) for name in own_templates),
             Option("Connection", "connection", "a database, an API or a folder"),
-            Option("Macro", "macro", "SQL that every node can call"),
+            Option("Macro", "macro", "SQL that every query can call"),
         ]
 
     def _usual_params(self, template: str, parent: str | None) -> dict[str, object] | None:
