@@ -5,7 +5,7 @@ READY := .venv/.ready
 SAIL := .venv/.sail
 SPARK := .venv/peers/spark
 
-.PHONY: demo test sail test-spark test-mysql test-zones versions faults lint installs bench docs pins
+.PHONY: demo test sail test-spark test-mysql test-ceph test-zones versions faults lint installs bench docs pins
 
 demo: $(READY)
 	$(BIN)/querylane-tui demo demo
@@ -20,6 +20,9 @@ test-spark: $(SAIL) $(SPARK)/.ready
 
 test-mysql: $(READY)
 	MYSQLD="$(or $(MYSQLD),mysqld)" $(BIN)/pytest tests/core/connectors/test_database*.py -k mysql
+
+test-ceph: $(READY)
+	scripts/try-ceph.sh
 
 # One zone east of UTC and off the hour, and one west with daylight saving.
 test-zones: $(READY)

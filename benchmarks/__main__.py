@@ -11,6 +11,7 @@ SUITES = (
     "growth",
     "checks",
     "connectors",
+    "places",
     "daily",
     "kept",
     "released",

@@ -56,7 +56,8 @@ def csv(folder):
     report("Python memory for 10 times the CSV", peaks[1], peaks[0], "against", 2, "MB")
 
 
-def postgres(folder, settings):
+def psql_on(settings, folder):
+    """Returns a function that makes a measurement of one command."""
     login = {
         "PGHOST": "127.0.0.1",
         "PGPORT": str(settings["port"]),
@@ -68,6 +69,11 @@ def postgres(folder, settings):
     def psql(command):
         return process(servers.program("psql"), "-v", "ON_ERROR_STOP=1", "-c", command, cwd=folder, env=login)
 
+    return psql
+
+
+def postgres(folder, settings):
+    psql = psql_on(settings, folder)
     peaks = []
     for rows in (200_000, 2_000_000):
         psql(

@@ -5,7 +5,15 @@ from hypothesis import HealthCheck, settings
 
 from tests.sandbox import LONG_RUN, Sandbox
 
-pytest_plugins = ["tests.clusters", "tests.databases", "tests.kept", "tests.pilot", "tests.shop", "tests.web"]
+pytest_plugins = [
+    "tests.clusters",
+    "tests.databases",
+    "tests.file_servers",
+    "tests.kept",
+    "tests.pilot",
+    "tests.shop",
+    "tests.web",
+]
 
 settings.register_profile(
     "seeded",

@@ -89,7 +89,7 @@ def _open(
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.staleness import node_states
+    from querylane_tui.core.run.staleness import ProjectStates
 
     chosen = project.environment(environment)
     loaded = JobLoader(project.root).load(project.require_job(job))
@@ -102,7 +102,7 @@ def _published(project: "Project", store: "Store", environment: str | None, job:
         else:
             advice = f"Run it: querylane-tui run {job}"
         raise BadRequest(f"{node} has no published result in {chosen.name}. {advice}")
-    state = node_states(loaded, chosen, store).get(node)
+    state = ProjectStates(chosen, store).of(loaded).get(node)
     if state is None or state.state == "stale":
         if state:
             reason = state.reason

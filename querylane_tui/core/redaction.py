@@ -2,7 +2,9 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from querylane_tui.store.records import NodeReport
@@ -11,18 +13,29 @@ MASK = "***"
 _REVEALING_LENGTH = 8
 
 
+_late_secrets: frozenset[str] = frozenset()
+_adding = threading.Lock()
+
+
+def keep_secret(*secrets: str) -> None:
+    """Has every Redactor of this process mask these too. It is for what a command or a token server has just given."""
+    global _late_secrets
+    with _adding:
+        _late_secrets |= set(secrets)
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        longest_first = sorted({secret for secret in secrets if secret.strip()}, key=len, reverse=True)
-        patterns = [_text_pattern(secret) for secret in longest_first]
-        for secret in longest_first:
-            if len(secret) > _REVEALING_LENGTH:
-                patterns += _shortened_patterns(secret)
-        self._pattern = re.compile("|".join(patterns)) if patterns else None
+        self._secrets = frozenset(secrets)
+
+    @property
+    def _pattern(self) -> re.Pattern[str] | None:
+        return _pattern_of(self._secrets, _late_secrets)
 
     def __call__(self, text: str) -> str:
-        if self._pattern:
-            return self._pattern.sub(MASK, text)
+        pattern = self._pattern
+        if pattern:
+            return pattern.sub(MASK, text)
         return text
 
     def value(self, value: Any) -> Any:
@@ -64,6 +77,16 @@ class Redactor:
             check.columns = self.value(check.columns)
 
 
+@lru_cache(maxsize=32)
+def _pattern_of(own: frozenset[str], late: frozenset[str]) -> re.Pattern[str] | None:
+    longest_first = sorted((secret for secret in own | late if secret.strip()), key=len, reverse=True)
+    patterns = [_text_pattern(secret) for secret in longest_first]
+    for secret in longest_first:
+        if len(secret) > _REVEALING_LENGTH:
+            patterns += _shortened_patterns(secret)
+    return re.compile("|".join(patterns)) if patterns else None
+
+
 def _shortened_patterns(secret: str) -> list[str]:
     """Matches what is left of a secret after an engine's error message has cut it short with `...`."""
     start = _text_pattern(secret[:_REVEALING_LENGTH])
@@ -90,7 +113,13 @@ def _character_pattern(character: str) -> str:
         json.dumps(character, ensure_ascii=False)[1:-1],
         {" ": "+", "/": "\\/", "'": "''"}.get(character, character),
     }
-    choices = [f"(?i:{re.escape(form)})" for form in encoded] + [
-        re.escape(form) for form in sorted(plain, key=len, reverse=True)
-    ]
+    choices = [f"(?i:{_at_any_depth(form)})" for form in encoded]
+    choices += map(_at_any_depth, sorted(plain, key=len, reverse=True))
     return f"(?:{'|'.join(choices)})"
+
+
+def _at_any_depth(form: str) -> str:
+    """Matches an escape also where it was escaped again, as when a server quotes our JSON or URL inside its own."""
+    if form == "%" or form == "\\":
+        return re.escape(form)
+    return re.escape(form).replace("\\\\", "\\\\{1,8}").replace("%", "%(?:25){0,2}")

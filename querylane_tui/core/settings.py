@@ -85,7 +85,7 @@ def parse(model: type[S], data: Any) -> S:
         return model.model_validate(data)
     except ValidationError as invalid:
         errors = invalid.errors()
-    keys = list(model.model_fields)
+    keys = _keys_at(model, ())
     meant = {nearest(str(error["loc"][-1]), keys) for error in errors if error["type"] == "extra_forbidden"}
     complaints: dict[Key, str] = {}
     for error in errors:
@@ -130,7 +130,7 @@ def _keys_at(model: type[Settings], location: Key) -> list[str]:
             for each in (annotation, *get_args(annotation))
             if isinstance(each, type) and issubclass(each, Settings)
         )
-    return list(model.model_fields)
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _explain(error: ErrorDetails, model: type[Settings]) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from querylane_tui.core.connectors.connections import Indirect
+from querylane_tui.core.connectors.indirect import Indirect
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.quantities import seconds_in
 from querylane_tui.daemon.timetable import Say
@@ -29,7 +29,8 @@ class Heartbeat:
 
     async def _logged(self, project: Project, url: str | Indirect) -> None:
         try:
-            trouble = await _trouble_calling(url.read(project.root) if isinstance(url, Indirect) else url)
+            address = await asyncio.to_thread(url.read, project.root) if isinstance(url, Indirect) else url
+            trouble = await _trouble_calling(address)
         except ValueError as error:
             trouble = str(error)
         if trouble and trouble != self._trouble:

@@ -70,3 +70,18 @@ async def test_exports_to_a_table_and_an_api_are_added_by_form(opened, box, sqli
         )
         await user.run()
         assert (sqlite("SELECT id FROM it"), site.bodies) == ([(1,)], [[{"id": 1}]])
+
+
+async def test_a_buckets_files_are_browsed_and_read(opened, box, s3):
+    for name in ("in/a.csv", "in/b.csv", "top.json"):
+        s3.put(name, "id\n1\n")
+    async with opened() as user:
+        await user.press("1", "home", "down", "b")
+        await user.sees("drop: /", "in/", "top.json")
+        await user.press("enter")
+        await user.sees("drop: /in/", "*.csv", "2 files")
+        await user.press("down", "enter")
+        await user.sees("Add node: read_file", "in/*.csv")
+        await user.press("enter")
+        await user.run()
+    assert len(box.rows("files")) == 2

@@ -15,7 +15,7 @@ class Lines(FileFormat):
         for file in files.files:
             path = literal(str(files.as_text(file).path))
             columns = r"unnest(regexp_extract_all(content, '[^\r\n]+')) AS line"
-            if files.adds_filename:
+            if files.filename:
                 columns += f", {literal(file.name)} AS filename"
             selects.append(f"SELECT {columns} FROM read_text({path})")
         files.note_read(["lines"])

@@ -50,7 +50,7 @@ class MemoryFiles(FileSystem):
         return io.BytesIO(self._files[name])
 
     @contextmanager
-    def replacing(self, name, draft):
+    def replacing(self, name, draft, check_cancelled):
         draft.parent.mkdir(parents=True, exist_ok=True)
         yield
         self._files[name] = draft.read_bytes()

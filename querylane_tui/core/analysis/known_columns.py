@@ -71,7 +71,7 @@ class ColumnFinder:
         resource = task.arguments.resources[name]
         label = f"{job.name}/{task.node.name}"
         why = f"Only a run shows the columns of {label}"
-        if not isinstance(resource, SourceFiles):
+        if not isinstance(resource, SourceFiles) or resource.filesystem.is_remote:
             return Unknown(why)
         if not self._reads_files or not resource.listing or not resource.local_paths:
             return Unknown(f"The file of {label} wasn't read")

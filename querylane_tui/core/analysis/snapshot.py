@@ -173,7 +173,7 @@ def signature(root: Path, store: Store, sources: list[SourceFiles]) -> tuple[obj
         *_files_in(root / MACROS),
         *_files_in(root / "jobs"),
     ]
-    data = [(name, status) for source in sources for name, status in source.scan().items()]
+    data = [(name, status) for source in sources for name, status in source.watch().items()]
     return store.database.version(), store.presence.daemon_pid(), [*map(_mark, files)], hash(tuple(data))
 
 

@@ -134,6 +134,13 @@ class Trial:
             except driver.errors as error:
                 raise NodeError(driver.explain(error)) from error
 
+    def children(self, connection: Connection, folder: str) -> list[str]:
+        assert isinstance(connection.type, FileSystemType)
+        try:
+            return connection.type.open(connection).children(folder)
+        except OSError as error:
+            raise NodeError(f"{connection.name}: Can't list {folder or 'its folder'}: {error.strerror}.") from error
+
     def reach(self, connection: Connection) -> str:
         """Tests a connection, and says what was found at the other end. It changes nothing there."""
         for cause in connection.unreadable.values():

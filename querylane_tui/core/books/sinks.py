@@ -52,6 +52,8 @@ class Target:
             return "append"
         if self.resource is None or isinstance(self.resource, Request):
             return "request"
+        if isinstance(self.resource, Destination) and self.resource.settings.partition_by:
+            return "groups"
         return "whole"
 
 

@@ -2,54 +2,28 @@
 
 import os
 import re
+import threading
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, ClassVar
-from urllib.parse import unquote
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import quote, unquote
 
-from pydantic import PlainValidator
+from pydantic import PlainValidator, model_validator
 
-from querylane_tui.core.connectors.credentials import credential_in, keys_in, login_in
-from querylane_tui.core.problems import unknown
-from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.connectors.credentials import basic_login, credential_in, keys_in, login_in
+from querylane_tui.core.connectors.indirect import Indirect, parse_value
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.redaction import Redactor, keep_secret
 from querylane_tui.core.settings import Key, Settings
 
-NEVER_SECRET = ("host", "port", "database", "user")
-ALWAYS_SECRET = ("password", "token")
-
-
-@dataclass(frozen=True)
-class Indirect:
-    """A value that is kept outside the project's files: `{ env = "NAME" }` or `{ file = "path" }`."""
-
-    source: str
-    name: str
-
-    def read(self, root: Path) -> str:
-        """Reads the value. Raises ValueError."""
-        if self.source == "env":
-            if self.name not in os.environ:
-                raise ValueError(f"The environment variable {self.name} isn't set.")
-            return os.environ[self.name]
-        try:
-            return (root / os.path.expanduser(self.name)).read_text(encoding="utf-8-sig").rstrip("\n")
-        except (OSError, ValueError) as error:
-            raise ValueError(f"Can't read {self.name}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
-
-
-def parse_value(value: object) -> str | Indirect:
-    if isinstance(value, str):
-        return value
-    expected = 'Expected text in quotes, { env = "NAME" } or { file = "path" }.'
-    if not isinstance(value, dict) or len(value) != 1:
-        raise ValueError(expected)
-    [(source, name)] = value.items()
-    if not isinstance(name, str):
-        raise ValueError(expected)
-    if source not in ("env", "file"):
-        raise ValueError(unknown("key", source, ("env", "file")))
-    return Indirect(source, name)
+NEVER_SECRET = ("host", "port", "database", "user", "bucket", "region")
+ALWAYS_SECRET = ("password", "token", "secret_key", "session_token")
+_FROM_A_COMMAND = (*ALWAYS_SECRET, "url", "user", "access_key", "key", "headers", "secrets", "oauth")
+"""The keys that aren't needed until the connection is used."""
+_NOT_SECRET_IN_OAUTH = ("scope", "audience")
+_OPEN_FOR_SECONDS = 300
 
 
 ConnectionValue = Annotated[str | Indirect | None, PlainValidator(parse_value)]
@@ -58,12 +32,23 @@ ConnectionValue = Annotated[str | Indirect | None, PlainValidator(parse_value)]
 class ConnectionSettings(Settings):
     type: str
 
-    def entries(self) -> Iterator[tuple[Key, "str | Indirect"]]:
+    @model_validator(mode="after")
+    def _runs_commands_only_for_secrets(self) -> Self:
+        for key, value in self.entries():
+            if isinstance(value, Indirect) and value.source == "command" and key[0] not in _FROM_A_COMMAND:
+                raise ValueError(f"'{key[0]}' can't come from a command, which runs only when the connection is used.")
+        return self
+
+    def entries(self) -> Iterator[tuple[Key, str | Indirect]]:
         for name, value in self:
-            if isinstance(value, dict):
-                yield from (((name, key), item) for key, item in value.items())
+            if isinstance(value, dict | Settings):
+                yield from (((name, key), item) for key, item in dict(value).items() if item is not None)
             elif value is not None:
                 yield (name,), value
+
+    def completed(self, values: Mapping[Key, str]) -> Mapping[Key, str]:
+        """Returns the values with those that follow from them, such as the parts of a URL. Raises ValueError."""
+        return values
 
 
 @dataclass(frozen=True)
@@ -78,32 +63,70 @@ class ConnectionType:
 
 @dataclass(frozen=True, repr=False)
 class Connection:
-    """A connection whose indirect values have been read."""
+    """A connection whose variables and files have been read. Its commands run only in `opened`."""
 
     name: str
     type: ConnectionType
     root: Path
     values: Mapping[Key, str]
+    """For a command that hasn't run, this has text that stands for the command."""
     secrets: frozenset[str]
     unreadable: Mapping[Key, str]
     """Why each missing value is missing."""
+    waits_for: ConnectionSettings | None = None
+    """The settings, if they have commands that haven't run."""
+    memory: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What the nodes that use the connection share, such as a token."""
+    turn: threading.RLock = field(default_factory=threading.RLock, compare=False)
+    """Held to change `memory`."""
 
     @classmethod
-    def resolve(cls, name: str, type: ConnectionType, settings: ConnectionSettings, root: Path) -> "Connection":
+    def resolve(
+        cls, name: str, type: ConnectionType, settings: ConnectionSettings, root: Path, *, runs_commands: bool = False
+    ) -> "Connection":
         values: dict[Key, str] = {}
         unreadable: dict[Key, str] = {}
         secrets: set[str] = set()
+        waiting = set()
         for key, value in settings.entries():
             try:
-                text = value.read(root) if isinstance(value, Indirect) else value
+                if isinstance(value, Indirect) and value.source == "command" and not runs_commands:
+                    value.program(root)
+                    values[key] = repr(value)
+                    waiting.add(key)
+                    continue
+                values[key] = value.read(root) if isinstance(value, Indirect) else value
             except ValueError as error:
                 unreadable[key] = str(error)
                 continue
-            values[key] = text
-            if key[0] in ALWAYS_SECRET or (isinstance(value, Indirect) and key[0] not in NEVER_SECRET):
-                secrets |= {text, text.strip(), *_other_forms(key, text, root)}
-            secrets |= _credentials_inside(key, text)
-        return cls(name, type, root, values, frozenset(secrets), unreadable)
+            secrets |= _secrets_in(key, values[key], root, is_indirect=isinstance(value, Indirect))
+        if ("url",) not in waiting:
+            try:
+                values = dict(settings.completed(values))
+            except ValueError as error:
+                unreadable["url",] = str(error)
+        if ("password",) in values.keys() - waiting:
+            secrets.add(values["password",])
+        if "request" in type.resource_types and values.keys() & {("user",), ("password",)}:
+            user, password = (values.get((key,), "") for key in ("user", "password"))
+            secrets |= login_in(f"http://{quote(user, safe='')}:{quote(password, safe='')}@host")
+        return cls(name, type, root, values, frozenset(secrets), unreadable, settings if waiting else None)
+
+    def opened(self) -> "Connection":
+        """Returns the connection with what its commands give. Raises NodeError."""
+        if self.waits_for is None:
+            return self
+        with self.turn:
+            opened, at = self.memory.get("opened", (None, 0))
+            # What a command gives may be a token that expires.
+            if opened is None or time.monotonic() - at > _OPEN_FOR_SECONDS:
+                opened = self.resolve(self.name, self.type, self.waits_for, self.root, runs_commands=True)
+                keep_secret(*opened.secrets)
+                for key, cause in opened.unreadable.items():
+                    raise NodeError(f"Connection {self.name}, {key[-1]}: {cause}")
+                self.memory["opened"] = opened, time.monotonic()
+        assert isinstance(opened, Connection)
+        return opened
 
     @property
     def is_database(self) -> bool:
@@ -121,13 +144,19 @@ class Connection:
             return None
         return _absolute(self.root, text)
 
+    def table(self, name: str) -> dict[str, str]:
+        """Returns a setting that has several values, such as `headers`."""
+        return {str(key[1]): value for key, value in self.values.items() if key[0] == name and key[1:]}
+
     @property
     def headers(self) -> dict[str, str]:
         token = self.get("token")
-        bearer = {}
+        login = {}
         if token:
-            bearer = {"Authorization": f"Bearer {token.strip()}"}
-        return bearer | {str(key[1]): value.strip() for key, value in self.values.items() if key[0] == "headers"}
+            login = {"Authorization": f"Bearer {token.strip()}"}
+        elif self.get("user") is not None or self.get("password") is not None:
+            login = {"Authorization": basic_login(self.get("user") or "", self.get("password") or "")}
+        return login | {name: value.strip() for name, value in self.table("headers").items()}
 
 
 def holds_a_secret(key: Key, text: str) -> bool:
@@ -137,7 +166,19 @@ def holds_a_secret(key: Key, text: str) -> bool:
     if key[0] == "url":
         after_scheme = text.partition("://")[2]
         return bool(re.search(r"[@?]|token=|/[^/]*[\w-]{20}", after_scheme))
-    return key[0] in ALWAYS_SECRET
+    return _is_always_secret(key) or "PRIVATE KEY" in text
+
+
+def _is_always_secret(key: Key) -> bool:
+    return key[0] in (*ALWAYS_SECRET, "secrets") or key == ("oauth", "client_secret")
+
+
+def _secrets_in(key: Key, text: str, root: Path, *, is_indirect: bool) -> set[str]:
+    is_public = key[0] in NEVER_SECRET or (key[0] == "oauth" and key[1] in _NOT_SECRET_IN_OAUTH)
+    found = _credentials_inside(key, text)
+    if _is_always_secret(key) or (is_indirect and not is_public):
+        found |= {text, text.strip(), *_other_forms(key, text, root)}
+    return found
 
 
 def _absolute(root: Path, path: str) -> str:

@@ -50,3 +50,8 @@ def credential_in(authorization: str) -> set[str]:
         with suppress(ValueError):
             found.add(base64.b64decode(credential).decode().partition(":")[2])
     return found - {""}
+
+
+def basic_login(user: str, password: str) -> str:
+    """Returns the value of an Authorization header."""
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()

@@ -1,20 +1,29 @@
 """Writes that take effect together, or not at all."""
 
+import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.database_type import connect
+from querylane_tui.core.connectors.filesystems.base import CheckCancelled
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import EngineLost, NodeError
+from querylane_tui.core.problems import Cancelled, EngineLost, NodeError
 from querylane_tui.store.locks import taking_turns
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.databases.driver import Driver
     from querylane_tui.core.connectors.formats.workbook_writing import Workbook
+
+
+class _File(NamedTuple):
+    destination: Destination
+    replacement: ExitStack
+    """Closing it puts the draft in the file's place."""
+    journals: list[Journal]
 
 
 class Delivery(ExitStack):
@@ -23,13 +32,13 @@ class Delivery(ExitStack):
     `finish` closes the workbooks, commits, and puts the files in place. Leaving the block undoes the rest.
     """
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, check_cancelled: CheckCancelled) -> None:
         super().__init__()
         self._scratch = scratch
         self._drivers: dict[str, Driver] = {}
         self._workbooks: dict[str, Workbook] = {}
-        self._drafts = self.enter_context(ExitStack())
-        self._files: list[tuple[Journal, Destination, Path]] = []
+        self._check_cancelled = check_cancelled
+        self._files: dict[Path, _File] = {}
         self._tables: list[tuple[Journal, str, bool]] = []
         self._last_steps: list[tuple[Journal, str, Callable[[], None]]] = []
 
@@ -37,14 +46,22 @@ class Delivery(ExitStack):
         """Returns the path at which to write the destination's new content."""
         name = destination.settings.path
         draft = destination.draft_in(self._scratch)
+        replacement = self.enter_context(ExitStack())
         try:
-            self._drafts.enter_context(destination.filesystem.replacing(destination.name, draft))
+            replacement.enter_context(destination.filesystem.replacing(destination.name, draft, self._check_cancelled))
         except (FileExistsError, NotADirectoryError) as error:
             raise NodeError(f"Can't write {name}: a file stands where a folder is needed.") from error
         except OSError as error:
             raise NodeError(f"Can't write {name}: {error.strerror}.") from error
-        self._files.append((journal, destination, draft))
+        self._files[draft] = _File(destination, replacement, [journal])
         return draft
+
+    def room_for(self, destination: Destination) -> Path:
+        """Returns a folder for the files of a partitioned destination, which lasts as long as the block."""
+        folder = destination.draft_in(self._scratch).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        self.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def workbook(self, destination: Destination, journal: Journal) -> "Workbook":
         """Returns the destination's workbook, which the exports that write its sheets share."""
@@ -52,7 +69,7 @@ class Delivery(ExitStack):
 
         address = destination.address
         if address in self._workbooks:
-            self._files.append((journal, destination, self._workbooks[address].path))
+            self._files[self._workbooks[address].path].journals.append(journal)
         else:
             self._workbooks[address] = Workbook(self.draft(destination, journal), self._scratch)
         return self._workbooks[address]
@@ -83,13 +100,24 @@ class Delivery(ExitStack):
         self._take_last_steps()
         for name, driver in self._drivers.items():
             self._commit(name, driver)
-        for journal, destination, draft in self._files:
-            journal.begin(draft=destination.filesystem.draft_fingerprint(draft))
+        for draft, file in self._files.items():
+            self._put_in_place(draft, file)
+
+    def _put_in_place(self, draft: Path, file: _File) -> None:
+        fingerprint = file.destination.filesystem.draft_fingerprint(draft)
+        for journal in file.journals:
+            journal.begin(draft=fingerprint)
         try:
-            self._drafts.close()
-        finally:
-            for journal, destination, _ in self._files:
-                journal.look_at(destination.fingerprint())
+            file.replacement.close()
+        except (NodeError, OSError, Cancelled):
+            # If the server can't be asked either, the next run asks it.
+            with suppress(NodeError):
+                found = file.destination.fingerprint()
+                for journal in file.journals:
+                    journal.look_at(found)
+            raise
+        for journal in file.journals:
+            journal.landed()
 
     def _take_last_steps(self) -> None:
         written: list[str] = []

@@ -18,7 +18,7 @@ from querylane_tui.store.files import draft_of, replacing
 def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: Delivery, journal: Journal) -> list[str]:
     """Writes the step's rows to the destination's draft. Returns notes for the Log."""
     name = destination.settings.path
-    options = _parse_options(step.options)
+    options = parse_options(step.options)
     by_suffix = format_of(name)
     if by_suffix and FORMATS[by_suffix].has_sheets:
         return _write_sheet(cursor, step.query, options, destination, delivery, journal)
@@ -84,7 +84,7 @@ def _take_format(path: Path, options: dict[str, str]) -> str | None:
     return given
 
 
-def _parse_options(options: Query | None) -> dict[str, str]:
+def parse_options(options: Query | None) -> dict[str, str]:
     """Returns the SQL of each COPY option's value, by the option's name in upper case."""
     if options is None:
         return {}

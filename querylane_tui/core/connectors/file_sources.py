@@ -3,12 +3,11 @@
 import re
 from functools import cached_property
 from itertools import count
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from querylane_tui.core.connectors.formats.file_set import DataFile, FileSet
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
-from querylane_tui.core.connectors.formats.text import copy_stream
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.resources import SourceFiles, plain_path
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import one_of
@@ -16,7 +15,9 @@ from querylane_tui.store.records import Provenance
 
 
 class FileReader:
-    def __init__(self, cursor: Cursor, source: SourceFiles, scratch: Path, notes: list[str]) -> None:
+    def __init__(
+        self, cursor: Cursor, source: SourceFiles, scratch: Path, notes: list[str], *, filename_as: str = "filename"
+    ) -> None:
         self.provenance = Provenance()
         """What is known about the columns, once the files have been read."""
         self._cursor = cursor
@@ -24,6 +25,7 @@ class FileReader:
         self._settings = source.settings
         self._scratch = scratch
         self._notes = notes
+        self._filename = filename_as if source.settings.filename else None
         self._numbers = count()
         self._names = list(source.required)
 
@@ -44,7 +46,7 @@ class FileReader:
         if len({FORMATS[name].family for name in formats}) > 1:
             raise NodeError(f"{settings.path} matches files of different formats: {', '.join(formats)}.")
         file_set = FileSet(
-            settings.path, files, settings, settings.filename, self._cursor, self._new_scratch_file, self._notes
+            settings.path, files, settings, self._filename, self._cursor, self._new_scratch_file, self._notes
         )
         select = FORMATS[formats[0]].read(file_set)
         self.provenance = file_set.provenance
@@ -53,20 +55,19 @@ class FileReader:
     @cached_property
     def _paths(self) -> dict[str, Path]:
         """Where DuckDB can read each file, by the name that the user knows."""
-        return {self._source.filesystem.label(name): self._reachable(name) for name in self._names}
+        source = self._source
+        paths = {name: source.filesystem.local_path(name) or source.copies.get(name) for name in self._names}
+        elsewhere = [name for name, path in paths.items() if path is None]
+        copies = source.download(elsewhere, self._new_scratch_file(), self._cursor.check_cancelled) if elsewhere else {}
+        return {source.filesystem.label(name): self._reachable(path or copies[name]) for name, path in paths.items()}
 
-    def _reachable(self, name: str) -> Path:
-        filesystem = self._source.filesystem
-        path = filesystem.local_path(name)
+    def _reachable(self, path: Path) -> Path:
         # DuckDB takes any path with `[`, `*` or `?` for a glob, so such a file gets a link with a plain name.
-        if path and not re.search(r"[\[*?]", str(path)):
+        if not re.search(r"[\[*?]", str(path)):
             return path
-        stand_in = self._new_scratch_file().with_suffix(re.sub(r"[^\w.]", "", PurePath(name).suffix))
-        if path:
-            stand_in.symlink_to(path)
-        else:
-            with filesystem.open(name) as original, stand_in.open("wb") as copy:
-                copy_stream(original, copy, self._cursor.check_cancelled)
+        stand_in = self._new_scratch_file() / plain_path(path.as_posix())
+        stand_in.parent.mkdir(parents=True)
+        stand_in.symlink_to(path)
         return stand_in
 
     def _new_scratch_file(self) -> Path:

@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
+from querylane_tui.core.connectors.indirect import is_indirect
 from querylane_tui.core.connectors.write_modes import WriteMode
 from querylane_tui.core.settings import Name, Names, OneOf, Settings
-from querylane_tui.core.sql.paths import PathText
+from querylane_tui.core.sql.paths import PathFromEitherEnd, PathText, parse_path
 
 _Shared = Annotated[bool, Field(title="Shared", description="Other environments write there too")]
 
@@ -67,10 +68,39 @@ class DestinationSettings(Settings):
     overwrite: Annotated[bool, Field(title="Overwrite", description="Delete what the folder holds, and then write")] = (
         False
     )
+    partition_by: Annotated[
+        Names | None, Field(title="Partition by", description="The path is then a folder, with one for each value")
+    ] = None
+    format: Annotated[str | None, OneOf(FORMATS.keys), Field(title="Format", description="By default, Parquet")] = None
+    only_new: Annotated[
+        bool, Field(title="Only new rows", description="Each batch has all the rows of its partitions")
+    ] = False
     shared: _Shared = False
+
+    @property
+    def partition_file(self) -> str:
+        """The name of the one file in each partition."""
+        format = FORMATS[self.format or format_of(self.path) or "parquet"]
+        is_zipped = self.path.lower().endswith(".gz")
+        return f"data{format.suffixes[0]}{'.gz' if is_zipped else ''}"
+
+    def why_not_below(self, source: str) -> str | None:
+        if not self.partition_by or self.only_new:
+            return None
+        return (
+            f"{source} reads only new rows, so replacing a partition would drop its earlier ones. Export a table that"
+            " keeps them. If each batch has all the rows of its partitions, set only_new = true."
+        )
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
+        for name in ("format", "only_new"):
+            if name in self.model_fields_set and not self.partition_by:
+                raise ValueError(
+                    f"'{name}' is for a destination with 'partition_by'. A file's suffix gives its format."
+                )
+        if self.partition_by and FORMATS[format_of(self.partition_file) or ""].has_sheets:
+            raise ValueError("Partitions can't be workbooks.")
         format = format_of(self.path)
         if format and FORMATS[format].is_compressed and self.path.lower().endswith(".gz"):
             raise ValueError(f"A {format} file is compressed already. Leave out the .gz.")
@@ -81,6 +111,10 @@ class DestinationSettings(Settings):
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
         names = {"path", "connection", "shared"}
+        if typed["path"] and "." not in typed["path"].rpartition("/")[2]:
+            names.add("partition_by")
+        if typed["partition_by"]:
+            names |= {"format", "only_new"}
         if "://" in typed["path"] or typed["overwrite"] == "true":
             names.add("overwrite")
         if _has_sheets(typed["path"]):
@@ -89,8 +123,9 @@ class DestinationSettings(Settings):
 
 
 class PageCursor(Settings):
-    path: PathText
+    path: PathFromEitherEnd
     param: Name
+    place: Annotated[Literal["query", "body"], Field(alias="in")] = "query"
 
 
 def _in_upper_case(method: object) -> object:
@@ -99,12 +134,14 @@ def _in_upper_case(method: object) -> object:
     return method
 
 
+_HOW_TO_SEND_A_SECRET = "Put a secret in the connection's `secrets`, and write {{ secret.NAME }} here."
 _Plain = str | int | bool | Decimal
 _Upper = BeforeValidator(_in_upper_case)
 _FOR_WRITING = {"batch", "each", "shared"}
 AS_FOR_FILES = FORMATS["csv"].read_options
 """The settings of a request that say how its replies are read."""
-_FOR_READING = {"select", "next", "page", "offset", "cursor", "body", "max_pages", *AS_FOR_FILES}
+_FOR_PAGING = {"next", "page", "offset", "cursor", "more", "max_pages"}
+_FOR_READING = {"select", "body", "format", "sheet", "for_each", "at_once", "if_missing", *_FOR_PAGING, *AS_FOR_FILES}
 
 
 class RequestSettings(Settings):
@@ -126,7 +163,18 @@ class RequestSettings(Settings):
     cursor: Annotated[
         PageCursor | None, Field(title="Cursor", description="Such as path = meta.next, param = after")
     ] = None
+    more: Annotated[PathText | None, Field(title="Has more", description="The path of a flag in the reply")] = None
     body: Annotated[Any, Field(title="Body", description="JSON")] = None
+    format: Annotated[
+        str | None,
+        OneOf(FORMATS.keys),
+        Field(title="Format", description="By default, from the content type or the name"),
+    ] = None
+    per_second: Annotated[int | Decimal | None, Field(title="Requests a second", description="At most", gt=0)] = None
+    for_each: Name | None = None
+    at_once: Annotated[int, Field(ge=1, le=32)] = 4
+    if_missing: Literal["fail", "skip"] = "fail"
+    sheet: Name | None = None
     batch: Annotated[int, Field(title="Rows a request", ge=1)] = 500
     each: Annotated[bool, Field(title="One object a row", description="As a chat webhook wants")] = False
     errors_are_data: Annotated[
@@ -154,16 +202,25 @@ class RequestSettings(Settings):
         source = next(_indirect_values(body), None)
         if source:
             raise ValueError(
-                f"A body can't take {{ {source} = … }}, which would be sent as it is written. Put the secret in the"
-                " connection's token, headers or url. If the API really wants that key, write the body as JSON text."
+                f"A body can't take {{ {source} = … }}, which would be sent as it is written. {_HOW_TO_SEND_A_SECRET}"
+                " If the API really wants that key, write the body as JSON text."
             )
         return body
+
+    @field_validator("query", "headers", mode="before")
+    @classmethod
+    def _hold_no_secret(cls, table: Any) -> Any:
+        if isinstance(table, dict) and any(map(is_indirect, table.values())):
+            raise ValueError(_HOW_TO_SEND_A_SECRET)
+        return table
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         paging = [name for name in ("next", "page", "offset", "cursor") if getattr(self, name)]
         if len(paging) > 1:
             raise ValueError(f"Choose one of {' and '.join(map(repr, paging))}.")
+        if self.cursor and self.cursor.place == "body":
+            parse_path(self.cursor.param)
         return self
 
     @classmethod
@@ -192,6 +249,9 @@ class _TableAddress(Settings):
 
 
 class TableSettings(WriteMode, _TableAddress):
+    new_columns: Annotated[
+        Literal["fail", "add"], Field(title="New columns", description="Those that the table lacks")
+    ] = "fail"
     shared: _Shared = False
 
     @field_validator("name")
@@ -206,7 +266,7 @@ class TableSettings(WriteMode, _TableAddress):
     def unused_in(cls, *, is_export: bool) -> set[str]:
         if is_export:
             return set()
-        return {*WriteMode.model_fields, "shared"}
+        return {*WriteMode.model_fields, "new_columns", "shared"}
 
 
 def name_parts(name: str) -> list[str]:

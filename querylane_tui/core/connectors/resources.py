@@ -3,14 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from querylane_tui.core.connectors import listings
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.filesystems.base import FileStatus, FileSystem
+from querylane_tui.core.connectors.filesystems.base import CheckCancelled, FileStatus, FileSystem, changed_while_read
+from querylane_tui.core.connectors.filesystems.remote import ServerFiles
 from querylane_tui.core.connectors.resource_settings import (
     DestinationSettings,
     FileSettings,
@@ -29,6 +34,8 @@ class SourceFiles:
     place: Callable[[], Place]
     chosen: dict[str, FileStatus] = field(default_factory=dict)
     """The files that this run reads, if it doesn't read them all."""
+    copies: dict[str, Path] = field(default_factory=dict)
+    """The files of a server that are on this machine already."""
 
     @property
     def pattern(self) -> str:
@@ -40,6 +47,39 @@ class SourceFiles:
 
     def scan(self) -> dict[str, FileStatus]:
         return self.filesystem.matching(self.pattern)
+
+    @property
+    def can_be_listed_unasked(self) -> bool:
+        """Only a run, or something else that the user asks for, runs the command of a secret."""
+        connection = self.filesystem.connection if isinstance(self.filesystem, ServerFiles) else None
+        return connection is None or not (connection.waits_for or connection.unreadable)
+
+    def watch(self) -> dict[str, FileStatus]:
+        """Returns the files without waiting for a server, whose listing may then be a minute old."""
+        if not self.filesystem.is_remote:
+            return self.scan()
+        return listings.watch(self.filesystem.address(self.pattern), self.scan) if self.can_be_listed_unasked else {}
+
+    def recall_listing(self, since: datetime) -> bool:
+        """Takes what `watch` has seen since that moment as the listing. Returns whether there is any."""
+        listing = listings.listed_since(self.filesystem.address(self.pattern), since)
+        if listing is not None:
+            self.__dict__["listing"] = listing
+        return listing is not None
+
+    def download(self, names: Sequence[str], folder: Path, check_cancelled: CheckCancelled) -> dict[str, Path]:
+        """Copies files into a folder. Raises NodeError, OSError or Cancelled."""
+        paths = {name: folder / str(number) / plain_path(name) for number, name in enumerate(names)}
+
+        def copy(name: str) -> None:
+            check_cancelled()
+            paths[name].parent.mkdir(parents=True)
+            with paths[name].open("wb") as file:
+                self.filesystem.download(name, self.listing[name], file, check_cancelled)
+
+        with ThreadPoolExecutor(self.filesystem.downloads_at_once) as threads:
+            list(threads.map(copy, names))
+        return paths
 
     @cached_property
     def listing(self) -> dict[str, FileStatus]:
@@ -85,10 +125,19 @@ class SourceFiles:
 
     def confirm_unchanged(self) -> None:
         """Raises NodeError if a file has changed. Each is read more than once, and every pass must see the same bytes."""
+        if self.filesystem.is_remote:  # its copies can't change, and each download has checked its own
+            return
         for name, status in self.required.items():
             if self.filesystem.status(name) != status:
-                label = self.filesystem.label(name)
-                raise PassingTrouble(f"{label} changed while it was being read. Run again when it is complete.")
+                raise changed_while_read(self.filesystem.label(name))
+
+
+def plain_path(name: str) -> Path:
+    """Returns where a copy goes. It keeps the name's end and its Hive-style folders, which readers go by."""
+    *folders, file = name.split("/")
+    parts = [*(each for each in folders if "=" in each), file if file.strip(".") else "file"]
+    # DuckDB would take these signs for a glob, and it decodes them in a folder's value.
+    return Path(*(re.sub(r"[][*?\\\0]", lambda sign: f"%{ord(sign[0]):02X}", part)[-200:] for part in parts))
 
 
 def canonical(url: str) -> str:
@@ -125,6 +174,8 @@ class Destination:
         """Returns the draft's path. It is chosen once, because the engine is given access to it before the write."""
         if scratch not in self._drafts:
             self._drafts[scratch] = self.filesystem.new_draft(self.name, scratch)
+            if self.settings.partition_by:  # their folders aren't known yet, so they are all made in this one
+                self._drafts[scratch] = scratch / f"partitions-{secrets.token_hex(4)}" / self.settings.partition_file
         return self._drafts[scratch]
 
 
@@ -132,6 +183,8 @@ class Destination:
 class Request:
     settings: RequestSettings
     connection: Connection | None
+    for_each: str | None = None
+    """The input for each of whose rows it is made."""
 
 
 @dataclass(frozen=True)

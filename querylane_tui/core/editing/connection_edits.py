@@ -21,8 +21,8 @@ def save_connection(environment: Environment, name: str, table: Mapping[str, Any
     only_here = bool(override) and name not in project.settings.connections
 
     def hidden(key: Key, value: Any) -> Any:
-        if isinstance(value, dict) and key == ("headers",):
-            return {header: hidden((*key, header), item) for header, item in value.items()}
+        if isinstance(value, dict) and key in (("headers",), ("secrets",), ("oauth",)):
+            return {name: hidden((*key, name), item) for name, item in value.items()}
         if not isinstance(value, str) or not holds_a_secret(key, value):
             return value
         file = f"{STATE_FOLDER}/secrets/{secrets.token_hex(6)}"

@@ -102,6 +102,13 @@ class Binder(Protocol):
 NewBinder = Callable[[Sequence[Macro]], AbstractContextManager[Binder]]
 
 
+class Staging(NamedTuple):
+    """Room on this machine for files that a node fetches before its session begins."""
+
+    new_folder: Callable[[], Path]
+    check_cancelled: Callable[[], None]
+
+
 class Inspector(Protocol):
     """Judges a job without running it or reaching anything. Methods raise NodeError for what is refused."""
 
@@ -219,6 +226,9 @@ class Engine(Protocol):
 
     def discard(self, result: str) -> None:
         """Deletes an unpublished result now, to free space for the history write."""
+
+    def staging(self) -> AbstractContextManager[Staging]:
+        """Its folders are deleted when the block ends."""
 
     def delivery(self) -> "Delivery": ...
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.connectors.resources import Resource, SourceFiles
 from querylane_tui.core.examples.given import GivenTable, given_table
 from querylane_tui.core.examples.reading import Example
 from querylane_tui.core.gates.check import Check
@@ -36,7 +36,7 @@ def make_ready(example: Example, environment: Environment) -> ReadyExample:
     task.steps = [as_an_output(step) for step in task.steps]
     # Of all that is outside, an example reads only a file that it names itself.
     resources = task.arguments.resources.items()
-    fixtures = {name: each for name, each in resources if isinstance(each, SourceFiles) and name in settings.params}
+    fixtures = {name: each for name, each in resources if _is_a_local_file(each) and name in settings.params}
     for complaint in _what_it_would_reach(task, {*settings.given, *fixtures}, set(fixtures)):
         raise InvalidProject(example.place().problem(complaint))
     task.arguments.resources = dict(fixtures)
@@ -47,6 +47,10 @@ def make_ready(example: Example, environment: Environment) -> ReadyExample:
         except NodeError as error:
             raise InvalidProject(example.place("given", name).problem(f"given.{name}: {error}")) from None
     return ReadyExample(example, task, tables)
+
+
+def _is_a_local_file(resource: Resource) -> bool:
+    return isinstance(resource, SourceFiles) and not resource.filesystem.is_remote
 
 
 def _at_its_param(example: Example, problem: Problem) -> Problem:

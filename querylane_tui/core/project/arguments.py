@@ -152,7 +152,9 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
         table = fill_resource(param.type, value, lookup)
         place = partial(place_of, node, param)
         engine = environment.engine(node.engine)
-        context = ResourceContext(environment.project.root, node.is_export, engine, connect, place)
+        context = ResourceContext(
+            environment.project.root, node.is_export, engine, connect, place, list(node.script.inputs)
+        )
         arguments.resources[param.name] = resolve_resource(param.type, table, context)
 
 

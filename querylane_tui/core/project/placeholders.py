@@ -1,13 +1,13 @@
 """`{{ run_date:%Y%m%d }}`, `{{ var.region }}` and the like, inside a path, a URL or another setting."""
 
 import glob
-import json
 import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
+
+from querylane_tui.core.connectors.http.blanks import KINDS, blank, in_json_text, url_segment
 
 Lookup = Callable[[str], Any]
 """Returns the value of a name. Raises ValueError."""
@@ -22,10 +22,21 @@ def fill_resource(type: str, value: Any, lookup: Lookup) -> dict[str, Any]:
     main = {"request": "url", "table": "name"}.get(type, "path")
     escapes: dict[str, Callable[[str], str]] = {
         "path": _glob_segment if type == "file" else _one_segment,
-        "url": _url_segment,
+        "url": url_segment,
         "name": _one_word,
-        "body": lambda text: json.dumps(text)[1:-1],
+        "body": in_json_text,
     }
+
+    def replacement(match: re.Match[str], escape: Callable[[str], str]) -> str:
+        kind, dot, _ = match[1].partition(".")
+        if type == "request" and dot and kind in KINDS:
+            if match[2]:
+                raise ValueError(f"{match[0]} takes no format. Make the text in the node that has the rows.")
+            return blank(match[1])
+        text = _text(match, lookup, escape)
+        if "\0" in text:
+            raise ValueError(f"{match[0]} holds a NUL character.")
+        return text
 
     def filled(item: Any, escape: Callable[[str], str]) -> Any:
         if isinstance(item, dict):
@@ -33,7 +44,7 @@ def fill_resource(type: str, value: Any, lookup: Lookup) -> dict[str, Any]:
         if isinstance(item, list):
             return [filled(inner, str) for inner in item]
         if isinstance(item, str):
-            return _PLACEHOLDER.sub(lambda match: _text(match, lookup, escape), item)
+            return _PLACEHOLDER.sub(lambda match: replacement(match, escape), item)
         return item
 
     table = {main: value} if isinstance(value, str) else value
@@ -79,13 +90,6 @@ def _one_segment(text: str) -> str:
 
 def _glob_segment(text: str) -> str:
     return glob.escape(_one_segment(text))
-
-
-def _url_segment(text: str) -> str:
-    # Quoting leaves dots alone, so these two must be refused.
-    if text in (".", ".."):
-        _one_segment(text)
-    return quote(text, safe="")
 
 
 def _one_word(text: str) -> str:

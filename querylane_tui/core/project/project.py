@@ -9,7 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from querylane_tui.core.connectors.connections import Connection, ConnectionSettings, Indirect
+from querylane_tui.core.connectors.connections import Connection, ConnectionSettings
+from querylane_tui.core.connectors.indirect import Indirect, is_indirect
 from querylane_tui.core.engines.registry import engines_by_connection_type
 from querylane_tui.core.problems import BadRequest, InvalidProject, Place, Problem, unknown
 from querylane_tui.core.project.connection_types import parse_connection, resolve_connection
@@ -174,14 +175,11 @@ def load_project(root: Path, text: str | None = None) -> Project:
 
 
 def _merged(base: TomlTable, override: TomlTable) -> TomlTable:
-    """Merges two tables key by key, except that `{ env = … }` and `{ file = … }` are single values."""
+    """Merges two tables key by key, except that `{ env = … }` and its like are single values."""
     merged = dict(base)
     for key, value in override.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
-        indirect = (
-            both_tables and set(value) <= {"env", "file"} and all(isinstance(item, str) for item in value.values())
-        )
-        if both_tables and not (value and indirect):
+        if both_tables and not is_indirect(value) and not is_indirect(base[key]):
             merged[key] = _merged(base[key], value)
         else:
             merged[key] = value

@@ -1,13 +1,14 @@
 """Turns the value of a `file`, `destination`, `request` or `table` parameter into a resource."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.filesystems.base import FileSystem, FileSystemType
 from querylane_tui.core.connectors.filesystems.folder import LocalFolder
+from querylane_tui.core.connectors.http.blanks import blanks_in
 from querylane_tui.core.connectors.resource_settings import (
     RESOURCE_MODELS,
     DestinationSettings,
@@ -24,7 +25,7 @@ from querylane_tui.core.connectors.resources import (
     Resource,
     SourceFiles,
 )
-from querylane_tui.core.problems import Place
+from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.connection_types import connection_types_for
 from querylane_tui.core.settings import InvalidSettings, parse
 
@@ -39,6 +40,7 @@ class ResourceContext:
     find_connection: Callable[[str | None], Connection | None]
     """Returns the connection of that name or, without a name, the one that the parameter declares."""
     place: Callable[[], Place]
+    inputs: Sequence[str] = ()
 
 
 def resolve_resource(type: str, table: dict[str, object], context: ResourceContext) -> Resource:
@@ -62,12 +64,37 @@ def resolve_resource(type: str, table: dict[str, object], context: ResourceConte
     if isinstance(settings, RequestSettings):
         if not connection and not settings.url.lower().startswith(("http://", "https://")):
             raise _invalid("url", "Give a whole URL, from http:// or https://, or name a connection.")
-        return Request(settings, connection)
+        _refuse_unknown_secrets(settings, connection)
+        return Request(settings, connection, _input_of_its_rows(settings, context))
     if isinstance(settings, TableSettings):
         if not connection:
             raise _invalid("connection", "The key 'connection' is missing.")
         return DatabaseTable(settings, connection)
     return _files(settings, connection, context)
+
+
+def _refuse_unknown_secrets(settings: RequestSettings, connection: Connection | None) -> None:
+    keys = [*connection.values, *connection.unreadable] if connection else []
+    known = [str(key[1]) for key in keys if key[0] == "secrets"]
+    for name in blanks_in(settings, "secret"):
+        if name not in known:
+            raise ValueError(f"{unknown('secret', name, known)} A request takes those in its connection's `secrets`.")
+
+
+def _input_of_its_rows(settings: RequestSettings, context: ResourceContext) -> str | None:
+    if not blanks_in(settings, "row"):
+        for key in sorted(settings.model_fields_set & {"for_each", "at_once", "if_missing"}):
+            raise _invalid(key, f"'{key}' is for a request that has a {{{{ row.COLUMN }}}} in it.")
+        return None
+    if context.is_export or context.engine or not context.inputs:
+        raise ValueError(
+            "{{ row.… }} is for a source that has an input, as read_http_for_each does, in a job on this machine."
+        )
+    if settings.for_each is None and len(context.inputs) > 1:
+        raise _invalid("for_each", f"Say whose rows it is for, with 'for_each': {', '.join(context.inputs)}.")
+    if settings.for_each not in (None, *context.inputs):
+        raise _invalid("for_each", unknown("input", settings.for_each or "", context.inputs))
+    return settings.for_each or context.inputs[0]
 
 
 def _files(
@@ -78,9 +105,14 @@ def _files(
     url = _url_of(settings.path, connection)
     if url:
         if not context.engine:
-            raise _invalid("path", "Only a job with an `engine` takes a URL here. For a web address, use a request.")
+            advice = "For S3 or SFTP, name a connection, and for a web address, use a request."
+            raise _invalid("path", f"Only a job with an `engine` takes a URL here. {advice}")
         if isinstance(settings, FileSettings):
             return RemoteFiles(settings, url)
+        if settings.partition_by:
+            raise _invalid(
+                "partition_by", "The cluster doesn't write partitions to a URL. Use a folder or an s3 connection."
+            )
         return RemoteFolder(settings, url)
     if "overwrite" in settings.model_fields_set:
         raise _invalid("overwrite", "'overwrite' is for a URL. A file on this machine is always replaced.")
@@ -89,6 +121,8 @@ def _files(
     if connection:
         assert isinstance(connection.type, FileSystemType)
         filesystem = connection.type.open(connection)
+    if filesystem.is_remote and ".." in settings.path.split("/"):
+        raise _invalid("path", "A path on a server can't hold `..`. Change the connection's `root`.")
     if isinstance(settings, FileSettings):
         return SourceFiles(settings, filesystem, context.place)
     return Destination(settings, filesystem)

@@ -221,4 +221,6 @@ def _files(node: Node, param: str, pattern: str, environment: Environment) -> li
         names = [name for name in listing if name <= pattern.removeprefix(UP_TO)]
     if not names or not isinstance(source, SourceFiles):
         raise BadRequest(unknown("file", pattern, list(listing)[-20:]))
-    return [LoadedFile(name, source.filesystem.digest(name), listing[name].stamp) for name in names]
+    # A server's files aren't downloaded just for this. If one is touched later, it counts as changed.
+    digest = (lambda name: "") if source.filesystem.is_remote else source.filesystem.digest
+    return [LoadedFile(name, digest(name), listing[name].stamp) for name in names]

@@ -9,8 +9,8 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
-from querylane_tui.core.connectors.resources import Resource
-from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
+from querylane_tui.core.connectors.resources import Resource, SourceFiles
+from querylane_tui.core.engines.base import Engine, Session, SessionScope, Staging, StoredTable
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test, take_message
@@ -93,6 +93,15 @@ class NodeExecution:
             self._engine.discard(self._result_name)
 
     def _run_session(self) -> None:
+        try:
+            with self._engine.staging() as staging:
+                self._run_with(staging)
+        finally:
+            for resource in self._task.arguments.resources.values():
+                if isinstance(resource, SourceFiles):
+                    resource.copies.clear()
+
+    def _run_with(self, staging: Staging) -> None:
         node = self._task.node
         context = self._context
         resources = {}
@@ -100,7 +109,7 @@ class NodeExecution:
         reads_outside = not node.is_export and not context.restoration
         if reads_outside:
             resources = self._task.arguments.resources
-            file_notes = self.incremental.choose_files()
+            file_notes = self.incremental.choose_files(staging)
         work = self._scope(resources)
         if not node.is_export:
             work = replace(work, call=self._task.call)

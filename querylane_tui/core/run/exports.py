@@ -101,6 +101,8 @@ def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -
     for name, own in resources.items():
         for param, target in own.items():
             sources = job.sources_of(name)
+            if sources and isinstance(target, Destination) and (complaint := target.settings.why_not_below(sources[0])):
+                yield name, job.nodes[name].place("params", param).problem(complaint)
             if not isinstance(target, DatabaseTable) or not sources:
                 continue
             roots = [each for each in job.feeders([name]) if not job.nodes[each].inputs]

@@ -59,7 +59,7 @@ def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> R
     job = bookkeeper.job
     environment = bookkeeper.environment
     store = bookkeeper.store
-    every_state = ProjectStates(environment, store)
+    every_state = ProjectStates(environment, store, asks_for=job.name)
     states = {}
     if request.select or request.stale_only:
         states = every_state.for_a_run(job)

@@ -45,7 +45,7 @@ class Task:
         return [
             source.place().problem(source.missing())
             for source in sources
-            if not (source.listing or source.may_be_missing)
+            if not (source.filesystem.is_remote or source.listing or source.may_be_missing)
         ]
 
     def before_keeping(self) -> "Task":
@@ -130,9 +130,12 @@ def _complaint(inspect: Callable[[T], None], subject: T) -> str:
 def _check_targets(step: Step, arguments: Arguments) -> None:
     """Refuses now what would otherwise fail only after an earlier export has been written."""
     target = arguments.resources.get(step.target or "")
+    is_partitioned = isinstance(target, Destination) and bool(target.settings.partition_by)
+    if step.block.is_python and is_partitioned:
+        raise NodeError("A Python export writes one file, so its destination takes no `partition_by`.")
     if step.block.is_python:
         return
-    if isinstance(target, Destination):
+    if isinstance(target, Destination) and not is_partitioned:
         has_a_format_option = step.options is not None and "format" in step.options.sql.lower()
         if not format_of(target.name) and not has_a_format_option:
             raise NodeError(unclear_format(target.settings.path))

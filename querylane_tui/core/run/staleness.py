@@ -3,17 +3,21 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Literal
 
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import Execution, Publication
+from querylane_tui.store.records import Execution, Publication, now
 from querylane_tui.store.state import Store
 
 State = Literal["valid", "stale", "none"]
+_Files = Literal["ignored", "recalled", "asked", "needed"]
+"""How to learn of a server's files. Only where they are needed, for a run, may that run a secret's command."""
 READ_WHOLE_UP_TO = 8 * 2**20
 """Source files up to this total are compared by content, larger ones by size and time."""
 _CHANGES = {
@@ -41,7 +45,7 @@ class NodeState:
     """The rows that were quarantined at this node, and that the user has yet to requeue or forget."""
 
 
-def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | None]:
+def digests_of(node: Node, arguments: Arguments, key: bytes, *, with_files: bool = True) -> dict[str, str | None]:
     """Returns a digest of each thing that a node's result depends on.
 
     One is None if it can't be known here, such as a secret that only the scheduler has.
@@ -63,6 +67,7 @@ def digests_of(node: Node, arguments: Arguments, key: bytes) -> dict[str, str | 
     }
     if not arguments.missing_secrets:
         parts["connections"] = connections
+    if with_files and not arguments.missing_secrets:
         parts["files"] = [_file_marks(source) for source in sources]
     digests: dict[str, str | None] = {"engine": node.engine or ""}
     digests |= {name: _digest(part, key) for name, part in parts.items()}
@@ -81,7 +86,11 @@ def _digest(part: object, key: bytes) -> str | None:
 class ProjectStates:
     """The states of nodes in any job. Those of each job are worked out once, so they don't change between uses."""
 
-    def __init__(self, environment: Environment, store: Store, *, minds_new_files: bool = True) -> None:
+    def __init__(
+        self, environment: Environment, store: Store, *, asks_for: str = "", minds_new_files: bool = True
+    ) -> None:
+        """Servers are asked for the files of only the job `asks_for`. For other jobs, what the app has seen of them counts."""
+        self._asks_for = asks_for
         self._environment = environment
         self._store = store
         self._minds_new_files = minds_new_files
@@ -124,7 +133,10 @@ class ProjectStates:
             published = publication.published
             failure = publication.failure
             minds_files = self._minds_new_files or not _reads_only_new_files(node, environment)
-            reason = _own_reason(job, node, publication, environment, store, minds_files=minds_files)
+            files: _Files = "recalled" if minds_files else "ignored"
+            if job.name == self._asks_for:
+                files = "needed" if for_its_date else "asked"
+            reason = _own_reason(job, node, publication, environment, store, files)
             reason = reason or _inherited_reason(node, published, known)
             made_for = published.basis.run_date if published else None
             if not reason and for_its_date and made_for not in (None, environment.run_date):
@@ -139,7 +151,7 @@ class ProjectStates:
 
 
 def node_states(job: Job, environment: Environment, store: Store) -> dict[str, NodeState]:
-    return ProjectStates(environment, store).of(job)
+    return ProjectStates(environment, store, asks_for=job.name).of(job)
 
 
 def _reads_only_new_files(node: Node, environment: Environment) -> bool:
@@ -150,7 +162,7 @@ def _reads_only_new_files(node: Node, environment: Environment) -> bool:
 
 
 def _own_reason(
-    job: Job, node: Node, publication: Publication, environment: Environment, store: Store, *, minds_files: bool
+    job: Job, node: Node, publication: Publication, environment: Environment, store: Store, files: _Files
 ) -> str | None:
     published = publication.published
     failure = publication.failure
@@ -162,8 +174,12 @@ def _own_reason(
     problems = job.problems or node.problems or arguments.problems
     if problems:
         return f"It has a problem at {problems[0].file}:{problems[0].line}"
-    for name, digest in digests_of(node, arguments, store.digest_key).items():
-        if digest not in (None, published.basis.digests.get(name, "")) and (minds_files or name != "files"):
+    try:
+        with_files = files != "ignored" and _list_files(arguments, published, files)
+    except NodeError as error:
+        return environment.redactor(str(error).rstrip("."))
+    for name, digest in digests_of(node, arguments, store.digest_key, with_files=with_files).items():
+        if digest not in (None, published.basis.digests.get(name, "")):
             return _CHANGES[name]
     version = published.basis.version
     if version and not all((store.results / each).exists() for each in version.results(published.result or "")):
@@ -171,6 +187,21 @@ def _own_reason(
     if not node.is_export and not (published.result and (store.results / published.result).exists()):
         return "Its result file is missing"
     return None
+
+
+def _list_files(arguments: Arguments, published: Execution, files: _Files) -> bool:
+    """Returns whether the node's files on servers are known. Raises NodeError."""
+    sources = [
+        each for each in arguments.resources.values() if isinstance(each, SourceFiles) and each.filesystem.is_remote
+    ]
+    for source in sources:
+        if arguments.missing_secrets:
+            return False
+        if files == "needed" or (files == "asked" and source.can_be_listed_unasked):
+            _ = source.listing
+        elif not source.recall_listing(datetime.fromisoformat(published.report.started_at or now())):
+            return False
+    return True
 
 
 def _inherited_reason(node: Node, published: Execution | None, states: Mapping[str, NodeState]) -> str | None:
@@ -198,8 +229,15 @@ def _ordered(value: object) -> object:
 
 def _file_marks(source: SourceFiles) -> object:
     """Returns what stands for a source's files: their content if they are small, or else their size and time."""
-    found = source.listing
-    if source.settings.only or sum(status.size for status in found.values()) > READ_WHOLE_UP_TO:
+    try:
+        found = source.listing
+    except NodeError:
+        return "unreadable"
+    if (
+        source.settings.only
+        or source.filesystem.is_remote
+        or sum(status.size for status in found.values()) > READ_WHOLE_UP_TO
+    ):
         return [f"{name} {status.size} {status.modified_ns}" for name, status in found.items()]
     marks = []
     try:

@@ -93,7 +93,8 @@ def _copy(script: Script, block: Block, values: Mapping[str, Any]) -> Step:
         if target.type != "destination":
             raise NodeError(f"COPY to a {target.type} takes no options; its settings are in the parameter.", token.line)
         if token.keyword in _SPLITTING_OPTIONS:
-            raise NodeError(f"{token.keyword} isn't allowed: an export is one file that appears whole.", token.line)
+            advice = "an export is one file that appears whole. For folders, give the destination `partition_by`."
+            raise NodeError(f"{token.keyword} isn't allowed: {advice}", token.line)
     # Whichever engine makes the rows, the options are those of the writer on this machine.
     settings = None
     if options:

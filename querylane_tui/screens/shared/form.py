@@ -82,6 +82,16 @@ class Form(Dialog[T]):
     def on_unmount(self) -> None:
         self.background.close()
 
+    def rearrange(self, fields: Sequence[FormField]) -> None:
+        """Puts these fields last, in this order and under these labels. What was typed in them stays."""
+        box = self.query_one(VerticalScroll)
+        for each in fields:
+            row = self.rows.pop(each.name)
+            self.rows[each.name] = row
+            row.describe(each.label, each.help)
+            if row is not box.children[-1]:
+                box.move_child(row, after=box.children[-1])
+
     def on_form_row_changed(self) -> None:
         self._is_closing = False
         shown = self.relevant()

@@ -29,6 +29,7 @@ def connect(connection: Connection, scratch: Path, *, writable: bool) -> "Driver
     assert isinstance(connection.type, DatabaseType)
     with needing_extra(connection.type.name):
         driver = connection.type.load_driver()
+    connection = connection.opened()
     failures: tuple[type[Exception], ...] = (*driver.errors, NodeError, OSError)
     try:
         return driver(connection, scratch, writable=writable)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases.narrowing import Family, Part
 from querylane_tui.core.local.casts import survives
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import Columns
@@ -157,6 +158,19 @@ class Driver:
     def create(self, table: TableName, columns: Sequence[tuple[str, DuckDBPyType]], key: Sequence[str]) -> None:
         self.execute(self.definition(table, columns, key))
 
+    def schemas(self) -> list[str] | None:
+        """Returns None for a database in which no schema can be made."""
+        return None
+
+    def create_schema(self, name: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.quote(name)}")
+
+    def add_column(self, table: TableName, name: str, type: DuckDBPyType) -> None:
+        self.execute(self.addition(table, name, type))
+
+    def addition(self, table: TableName, name: str, type: DuckDBPyType) -> str:
+        return f"ALTER TABLE {self.quote_table(table)} ADD COLUMN {self.quote(name)} {self.type_for(type, 0)}"
+
     def definition(self, table: TableName, columns: Columns, key: Sequence[str]) -> str:
         parts = []
         for name, type in columns:
@@ -261,6 +275,17 @@ class Driver:
 
     def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
         return self.fetch(f"SELECT * FROM {self.quote_table(table)}", (), cursor, file)
+
+    def comparable_columns(self, table: TableName) -> dict[str, Family | None]:
+        """Returns the columns of `SELECT *`. Without any, only whole tables are fetched."""
+        return {}
+
+    def fetch_part(self, table: TableName, part: Part, cursor: Cursor, file: Path) -> Fetched:
+        return self.fetch(self.select_of(table, part), part.parameters, cursor, file)
+
+    def select_of(self, table: TableName, part: Part, values: Sequence[str] = ()) -> str:
+        name = self.beside_parameters(self.quote_table(table)) if part.parameters else self.quote_table(table)
+        return f"SELECT {', '.join(values or map(self.quote, part.columns))} FROM {name}{part.where}"
 
     def target_columns(self, table: TableName) -> list[TargetColumn]:
         raise NotImplementedError

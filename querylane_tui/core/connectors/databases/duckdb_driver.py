@@ -10,6 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import Driver, Fetched, Load, TableName, TargetColumn, file_of
+from querylane_tui.core.connectors.databases.narrowing import Family
 from querylane_tui.core.local.attachments import files_of
 from querylane_tui.core.local.cursor import Cursor, explain, open_instance
 from querylane_tui.core.local.values import LISTS, decimal_size, members
@@ -25,6 +26,13 @@ SELECT column_name, regexp_extract(column_default, '^nextval\(''(.*)''\)$', 1) A
 FROM duckdb_columns() AS c JOIN duckdb_sequences() AS s USING (database_name)
 WHERE c.schema_name = ? AND table_name = ? AND increment_by > 0 AND database_name = current_database()
     AND name IN (sequence_name, s.schema_name || '.' || sequence_name)"""
+_FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(["SMALLINT", "INTEGER", "BIGINT"], "number"),
+    **dict.fromkeys(["DATE", "TIMESTAMP"], "moment"),
+    "TIMESTAMP WITH TIME ZONE": "instant",
+    "VARCHAR": "text",
+    "BOOLEAN": "boolean",
+}
 
 
 class DuckFile(Driver):
@@ -72,6 +80,15 @@ class DuckFile(Driver):
         relation = self._db.sql(f"FROM {self.quote_table(table)}")
         return [
             TargetColumn(name, str(type), type) for name, type in zip(relation.columns, relation.types, strict=True)
+        ]
+
+    def comparable_columns(self, table: TableName) -> dict[str, Family | None]:
+        return {each.name: _FAMILIES.get(each.declared) for each in self.target_columns(table)}
+
+    def schemas(self) -> list[str]:
+        return [
+            name
+            for (name,) in self.ask("SELECT schema_name FROM duckdb_schemas() WHERE database_name = current_database()")
         ]
 
     def type_for(self, type: DuckDBPyType, key_columns: int) -> str:

@@ -38,6 +38,7 @@ from querylane_tui.core.connectors.databases.mysql_types import (
     new_column_type,
     widened,
 )
+from querylane_tui.core.connectors.databases.narrowing import Family, Part
 from querylane_tui.core.connectors.databases.spool import (
     spool_source,
     typed_select,
@@ -52,6 +53,13 @@ from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.core.sql.scanner import nesting, scan
 
 _A_YEAR = 365 * 86400
+_ALTER_SECONDS = 60
+_FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(["tinyint", "smallint", "mediumint", "int", "bigint", "decimal"], "number"),
+    **dict.fromkeys(["varchar", "text", "mediumtext"], "text"),
+    **dict.fromkeys(["date", "datetime"], "moment"),
+    "timestamp": "instant",
+}
 _NUMBERED = "BIGINT UNSIGNED NOT NULL AUTO_INCREMENT"
 _INDEXED_CHARACTERS = 150
 _MOST_INDEXED_COLUMNS = 5
@@ -129,6 +137,17 @@ class MySql(Driver):
             rows.close()
         picked = ", ".join(widened(self.quote(field.name), field) for field in fields)
         with self._streaming(f"SELECT {picked} FROM {self.quote_table(table)}", ()) as (rows, _):
+            return self._spool(rows, fields, cursor, file)
+
+    def comparable_columns(self, table: TableName) -> dict[str, Family | None]:
+        columns = self._catalog.columns(table)
+        return {name: _FAMILIES.get(kind) for name, _, kind, *_, extra in columns if "INVISIBLE" not in extra}
+
+    def fetch_part(self, table: TableName, part: Part, cursor: Cursor, file: Path) -> Fetched:
+        with self._streaming(f"{self.select_of(table, Part(part.columns))} LIMIT 0", ()) as (rows, fields):
+            rows.close()
+        select = self.select_of(table, part, [widened(self.quote(field.name), field) for field in fields])
+        with self._streaming(select, [_bound(each) for each in part.parameters]) as (rows, _):
             return self._spool(rows, fields, cursor, file)
 
     @contextmanager
@@ -212,6 +231,19 @@ class MySql(Driver):
             definition = f"{definition[:-1]}, querylane_row_id {_NUMBERED} INVISIBLE PRIMARY KEY)"
         self._execute_elsewhere(f"{definition} ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE {collation}")
         self._created.append(table)
+
+    def schemas(self) -> list[str]:
+        return [name for (name,) in self._rows("SELECT schema_name FROM information_schema.schemata")]
+
+    def create_schema(self, name: str) -> None:
+        self._execute_elsewhere(f"CREATE DATABASE IF NOT EXISTS {self.quote(name)} CHARACTER SET utf8mb4")
+
+    def add_column(self, table: TableName, name: str, type: DuckDBPyType) -> None:
+        """Adds it on another connection, as `create` does. It stays, and is null, if the rows don't follow."""
+        with closing(self._open()) as other, other.cursor() as rows:
+            # If our own transaction has touched the table, the wait would never end.
+            rows.execute(f"SET lock_wait_timeout = {_ALTER_SECONDS}")
+            rows.execute(self.addition(table, name, type))
 
     def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[TargetColumn]) -> None:
         # A server may require a primary key of every table. Without an index, an UPDATE compares each row with each.

@@ -12,6 +12,7 @@ from typing import IO, Any
 import psycopg
 from duckdb.sqltypes import DuckDBPyType
 from psycopg import pq
+from psycopg.conninfo import make_conninfo
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.driver import (
@@ -23,6 +24,7 @@ from querylane_tui.core.connectors.databases.driver import (
     TableName,
     TargetColumn,
 )
+from querylane_tui.core.connectors.databases.narrowing import Family
 from querylane_tui.core.connectors.databases.postgres_catalog import PostgresCatalog
 from querylane_tui.core.connectors.databases.postgres_types import (
     array_conversion,
@@ -56,6 +58,13 @@ _TYPE = """WITH RECURSIVE chain AS (
     UNION ALL SELECT t.oid, t.typname, t.typbasetype, greatest(t.typtypmod, c.typtypmod), c.is_array OR t.typcategory = 'A', t.typelem
     FROM chain c JOIN pg_type t ON t.oid = CASE WHEN c.typbasetype <> 0 THEN c.typbasetype WHEN c.is_array THEN c.typelem END
 ) SELECT typname, is_array, typtypmod FROM chain WHERE typbasetype = 0 ORDER BY typname LIKE '\\_%%' LIMIT 1"""
+_FAMILIES: dict[str, Family] = {
+    **dict.fromkeys(["int2", "int4", "int8", "numeric"], "number"),
+    **dict.fromkeys(["text", "varchar"], "text"),
+    **dict.fromkeys(["date", "timestamp"], "moment"),
+    "timestamptz": "instant",
+    "bool": "boolean",
+}
 _MOST_BYTES = {"name": 63, "char": 1}
 """The types that cut longer text short without an error."""
 _SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex"
@@ -71,15 +80,9 @@ class Postgres(Driver):
         super().__init__(connection, scratch, writable=writable)
         settings: dict[str, Any] = {key: connection.get(key) for key in ("host", "port", "user", "password", "sslmode")}
         settings |= {key: connection.path(key) for key in ("sslrootcert", "sslcert", "sslkey")}
-        self._db = psycopg.connect(
-            **settings,
-            dbname=connection.get("database"),
-            connect_timeout=CONNECT_SECONDS,
-            client_encoding="utf8",
-            application_name="querylane-tui",
-            keepalives_idle=60,
-            prepare_threshold=None,
-        )
+        settings |= {"connect_timeout": CONNECT_SECONDS, "application_name": "querylane-tui", "keepalives_idle": 60}
+        settings |= connection.table("parameters") | {"dbname": connection.get("database"), "client_encoding": "utf8"}
+        self._db = psycopg.connect(make_conninfo(**settings), prepare_threshold=None)
         if not writable:  # and one snapshot, so that a node's queries agree with each other
             self._db.read_only = True
             self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -162,6 +165,18 @@ class Postgres(Driver):
             type = DuckDBPyType(duckdb_type) if duckdb_type else None
             target_columns.append(TargetColumn(column, declared, type, length, precision, is_computed, is_fixed))
         return target_columns
+
+    def comparable_columns(self, table: TableName) -> dict[str, Family | None]:
+        found: dict[str, Family | None] = {}
+        for column, oid, own_modifier, *_ in self._catalog.columns(self.quote_table(table)):
+            name, is_array, modifier = self._kind(oid, own_modifier)
+            # We read a `numeric` that has no size as a double, if its values are too wide for a decimal.
+            is_unsized = name == "numeric" and not duckdb_name_of(name, modifier)
+            found[column] = None if is_array or is_unsized else _FAMILIES.get(name)
+        return found
+
+    def schemas(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT nspname FROM pg_namespace")]
 
     def holds(self, value: str, type: DuckDBPyType, target: TargetColumn) -> str:
         if target.declared in _MOST_BYTES:

@@ -1,22 +1,22 @@
 """The settings of database connections."""
 
 import os
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, PlainValidator, model_validator
 
-from querylane_tui.core.connectors.connections import ConnectionSettings, ConnectionValue, Indirect, parse_value
+from querylane_tui.core.connectors.connections import ConnectionSettings, ConnectionValue
+from querylane_tui.core.connectors.indirect import Indirect, parse_port, parse_value
 from querylane_tui.core.problems import unknown
+from querylane_tui.core.settings import Key
 
 TLS_MODES = ("disable", "prefer", "require", "verify-ca", "verify-full")
-
-
-def _port(value: object) -> str | Indirect:
-    if isinstance(value, dict):
-        return parse_value(value)
-    if not (str(value).isdecimal() and 0 < int(str(value)) < 65536):
-        raise ValueError("Expected a number from 1 to 65535.")
-    return str(value)
+_MYSQL_TLS_MODES = dict(
+    zip(("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"), TLS_MODES, strict=True)
+)
+_OTHER_NAMES = {"dbname": "database", "ssl-mode": "sslmode", "ssl-ca": "sslrootcert", "ssl_ca": "sslrootcert"}
 
 
 def _tls_mode(value: object) -> str | Indirect:
@@ -26,10 +26,14 @@ def _tls_mode(value: object) -> str | Indirect:
 
 
 class Server(ConnectionSettings):
+    schemes: ClassVar[tuple[str, ...]] = ("mysql", "mariadb")
+    takes_other_parameters: ClassVar[bool] = False
+    """Whether a URL's query may have more than our own keys, for the driver to judge."""
+
     host: Annotated[ConnectionValue, Field(title="Host", description="By default, localhost; or a socket's path")] = (
         "localhost"
     )
-    port: Annotated[str | Indirect | None, PlainValidator(_port), Field(title="Port")] = None
+    port: Annotated[str | Indirect | None, PlainValidator(parse_port), Field(title="Port")] = None
     database: Annotated[ConnectionValue, Field(title="Database")] = None
     user: Annotated[ConnectionValue, Field(title="User")] = None
     password: Annotated[ConnectionValue, Field(title="Password")] = None
@@ -39,6 +43,42 @@ class Server(ConnectionSettings):
     sslrootcert: Annotated[ConnectionValue, Field(title="CA file")] = None
     sslcert: Annotated[ConnectionValue, Field(title="Certificate file")] = None
     sslkey: Annotated[ConnectionValue, Field(title="Key file")] = None
+    url: Annotated[ConnectionValue, Field(title="URL", description="In place of the above, which outrank it")] = None
+
+    def completed(self, values: Mapping[Key, str]) -> Mapping[Key, str]:
+        if ("url",) not in values:
+            return values
+        usual = {key: text for key, text in values.items() if key[0] not in self.model_fields_set}
+        own = {key: text for key, text in values.items() if key not in usual and key != ("url",)}
+        return usual | self._parts_of(values["url",].strip()) | own
+
+    def _parts_of(self, url: str) -> dict[Key, str]:
+        """No complaint quotes the URL, since the part that is wrong may be the password."""
+        complaint = f"Write it as {self.schemes[0]}://user:password@host:port/database, with @ / ? # in a password as %40 %2F %3F %23."
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+        except ValueError:
+            raise ValueError(complaint) from None
+        # SQLAlchemy's URLs name a driver after a plus.
+        if parts.scheme.partition("+")[0] not in self.schemes or "#" in url or "@" in parts.path:
+            raise ValueError(complaint)
+        named = {"host": parts.hostname, "port": port, "user": parts.username, "password": parts.password}
+        named["database"] = parts.path.removeprefix("/")
+        found: dict[Key, str] = {(name,): unquote(str(part)) for name, part in named.items() if part}
+        for name, _, value in (pair.partition("=") for pair in parts.query.split("&") if pair):
+            name = _OTHER_NAMES.get(name, name)
+            if name in type(self).model_fields.keys() - {"type", "url"}:
+                found[name,] = _MYSQL_TLS_MODES.get(value, unquote(value)) if name == "sslmode" else unquote(value)
+            elif "@" in f"{name}{value}":
+                raise ValueError(complaint)
+            elif self.takes_other_parameters:
+                found["parameters", name] = unquote(value)
+            elif name != "charset":  # it is always UTF-8
+                raise ValueError(f"Its query has {name}, which isn't a setting here.")
+        _tls_mode(found.get(("sslmode",), TLS_MODES[0]))
+        parse_port(found.get(("port",), 1))
+        return found
 
 
 def _postgres_host() -> str | None:
@@ -54,6 +94,9 @@ def _postgres_host() -> str | None:
 
 
 class PostgresServer(Server):
+    schemes = ("postgresql", "postgres")
+    takes_other_parameters = True
+
     host: Annotated[
         ConnectionValue,
         Field(

@@ -21,6 +21,7 @@ from querylane_tui.core.connectors.databases.driver import (
     TargetColumn,
     file_of,
 )
+from querylane_tui.core.connectors.databases.narrowing import Family, Part
 from querylane_tui.core.connectors.databases.spool import (
     ANY_NUMBER,
     BYTES,
@@ -97,6 +98,14 @@ class Sqlite(Driver):
     def fetch_table(self, table: TableName, cursor: Cursor, file: Path) -> Fetched:
         declared = [target.declared for target in self.target_columns(table)]
         return self._fetch(f"SELECT * FROM {self.quote_table(table)}", (), declared, cursor, file)
+
+    def comparable_columns(self, table: TableName) -> dict[str, Family | None]:
+        """No filter goes to SQLite, since a column's type follows from all its values."""
+        return {target.name: None for target in self.target_columns(table)}
+
+    def fetch_part(self, table: TableName, part: Part, cursor: Cursor, file: Path) -> Fetched:
+        declared = [target.declared for target in self.target_columns(table) if target.name in part.columns]
+        return self._fetch(self.select_of(table, part), (), declared, cursor, file)
 
     def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         return self._fetch(sql, list(map(_bound, parameters)), self._declared_in(sql), cursor, file)

@@ -36,6 +36,7 @@ class Insertion:
     """For SQL's own INSERT, the columns that it lists. An empty list means all of the table's."""
     by: Sequence[str] = ()
     deletes: bool = False
+    adds_columns: bool = False
 
     def positions(self, names: Sequence[str], known: Sequence[str], table: str) -> list[int]:
         """Returns the position among the table's columns of each of the query's columns. Raises NodeError."""
@@ -47,7 +48,11 @@ class Insertion:
             raise NodeError(
                 f"The query has {counted(len(names), 'column')} for {len(wanted)} of {table}. List the columns, or add BY NAME."
             )
-        return [_position(name, known, table) for name in wanted]
+        advice = ' To have it added, set new_columns = "add".' if self.creates and not self.adds_columns else ""
+        return [_position(name, known, table, advice) for name in wanted]
+
+    def columns_to_add(self, names: Sequence[str], known: Sequence[str]) -> list[str]:
+        return [name for name in names if self.adds_columns and position_of(name, known) is None]
 
     def key_among(self, names: Sequence[str]) -> list[str]:
         return [names[_position(name, names, "key")] for name in self.key]
@@ -91,6 +96,7 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
             creates=True,
             by=settings.by or (),
             deletes=settings.deletes,
+            adds_columns=settings.new_columns == "add",
         )
     assert isinstance(target, Connection)
     return target, Insertion(step.table, by_position=step.columns)
@@ -118,8 +124,18 @@ def write_table(
         else:
             found = driver.require(insertion.table)
         table = found or driver.qualify(insertion.table)
+        changes: list[str] = []
         if not found:
+            table = _in_a_schema_that_exists(driver, table, changes)
             driver.create(table, columns, [*key, VALID_FROM] if moment else key)
+        elif insertion.adds_columns:
+            known = [target.name for target in driver.target_columns(table)]
+            # A table that lacks the key, or the columns of a history, isn't the table that was meant.
+            essential = [*key, *insertion.by_among(names), *([VALID_FROM, VALID_TO] if moment else [])]
+            insertion.positions(essential, known, str(table))
+            for name in insertion.columns_to_add(names, known):
+                driver.add_column(table, name, dict(columns)[name])
+                changes.append(f"Added the column {name} to {table}.")
         target_columns = _target_columns_for(driver, table, insertion, names)
         values = [
             (column_sql(name), type, target) for (name, type), target in zip(columns, target_columns, strict=True)
@@ -150,7 +166,22 @@ def write_table(
         else:
             upsert_rows(driver, table, load, key_columns)
         remarks = driver.finish_table(table, target_columns)
-    return Written([insertion.note(count, str(table), driver.name, is_new=not found), *remarks], in_ledger)
+    return Written([insertion.note(count, str(table), driver.name, is_new=not found), *changes, *remarks], in_ledger)
+
+
+def _in_a_schema_that_exists(driver: Driver, table: TableName, notes: list[str]) -> TableName:
+    """Creates a new table's schema if there is none of that name, in any letter case."""
+    schemas = driver.schemas()
+    if schemas is None or not table.schema:
+        return table
+    position = position_of(table.schema, schemas)
+    if position is not None:
+        return table._replace(schema=schemas[position])
+    # Two runs may each come to create it, for another table.
+    driver.take_turn(TableName(table.schema, ""))
+    driver.create_schema(table.schema)
+    notes.append(f"Created the schema {table.schema}.")
+    return table
 
 
 def _append(driver: Driver, table: TableName, load: Load, journal: Journal) -> bool:
@@ -195,10 +226,10 @@ def _target_columns_for(
     return target_columns
 
 
-def _position(name: str, names: Sequence[str], where: str) -> int:
+def _position(name: str, names: Sequence[str], where: str, advice: str = "") -> int:
     position = position_of(name, names)
     if position is None:
-        raise NodeError(f"{where}: {unknown('column', name, names)}")
+        raise NodeError(f"{where}: {unknown('column', name, names)}{advice}")
     return position
 
 

@@ -1,5 +1,6 @@
 """What sources and exports ask of a file system."""
 
+import glob
 import hashlib
 import secrets
 from abc import ABC, abstractmethod
@@ -8,12 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import BinaryIO, ClassVar, NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionType
+from querylane_tui.core.problems import PassingTrouble
 
 MISSING = "missing"
 """The fingerprint of a file that isn't there."""
+CHUNK_BYTES = 2**20
+CheckCancelled = Callable[[], None]
 
 
 class FileStatus(NamedTuple):
@@ -32,6 +36,12 @@ class FileSystem(ABC):
 
     The methods that aren't abstract suit files on another machine, which pass through the scratch folder.
     """
+
+    is_remote: ClassVar[bool] = False
+    """Whether it is on a server. It is then asked only when the user wants that, and may raise NodeError too."""
+    downloads_at_once: ClassVar[int] = 1
+    has_content_versions: ClassVar[bool] = False
+    """Whether a file that has the same version again surely has the same content."""
 
     @property
     @abstractmethod
@@ -61,8 +71,20 @@ class FileSystem(ABC):
     def open(self, name: str) -> BufferedIOBase: ...
 
     @abstractmethod
-    def replacing(self, name: str, draft: Path) -> AbstractContextManager[object]:
+    def replacing(self, name: str, draft: Path, check_cancelled: CheckCancelled) -> AbstractContextManager[object]:
         """Makes the draft's folder. If the block then succeeds, the draft takes the file's place in one step."""
+
+    def children(self, folder: str) -> list[str]:
+        """Returns the names in a folder, in order. `folder` is empty or ends in a slash, and so do the names of folders."""
+        inside = (name.removeprefix(folder).partition("/") for name in self.matching(f"{glob.escape(folder)}**"))
+        return sorted({name + slash for name, slash, _ in inside})
+
+    def download(self, name: str, status: FileStatus, target: BinaryIO, check_cancelled: CheckCancelled) -> None:
+        """Copies a file, which must still be as it was listed."""
+        with self.open(name) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                check_cancelled()
+                target.write(chunk)
 
     def expand(self, path: str) -> str:
         """Turns a `path` setting into a name or a pattern."""
@@ -83,7 +105,7 @@ class FileSystem(ABC):
     def draft_fingerprint(self, draft: Path) -> str:
         """Returns what `fingerprint` will give once the draft has replaced its file."""
         with draft.open("rb") as file:
-            return _digest(file)
+            return digest_of(file)
 
     def fingerprint(self, name: str) -> str:
         """Identifies the file, so that a later run can tell whether a killed run's draft replaced it."""
@@ -93,7 +115,7 @@ class FileSystem(ABC):
 
     def digest(self, name: str) -> str:
         with self.open(name) as file:
-            return _digest(file)
+            return digest_of(file)
 
 
 @dataclass(frozen=True)
@@ -104,5 +126,9 @@ class FileSystemType(ConnectionType):
     """Makes the file system without reaching it, since projects are also loaded offline."""
 
 
-def _digest(file: BufferedIOBase) -> str:
+def changed_while_read(name: str) -> PassingTrouble:
+    return PassingTrouble(f"{name} changed while it was being read. Run again when it is complete.")
+
+
+def digest_of(file: BufferedIOBase) -> str:
     return hashlib.file_digest(file, "blake2b").hexdigest()[:32]

@@ -12,7 +12,13 @@ from typing import Annotated
 from pydantic import Field
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionSettings, ConnectionValue
-from querylane_tui.core.connectors.filesystems.base import MISSING, FileStatus, FileSystem, FileSystemType
+from querylane_tui.core.connectors.filesystems.base import (
+    MISSING,
+    CheckCancelled,
+    FileStatus,
+    FileSystem,
+    FileSystemType,
+)
 from querylane_tui.store.files import draft_of, replacing
 
 
@@ -62,10 +68,14 @@ class LocalFolder(FileSystem):
     def count_entries(self) -> int:
         return len(os.listdir(self._path))
 
+    def children(self, folder: str) -> list[str]:
+        with os.scandir(self._path / folder) as entries:
+            return sorted(f"{each.name}/" if each.is_dir() else each.name for each in entries)
+
     def open(self, name: str) -> BufferedIOBase:
         return (self._path / name).open("rb")
 
-    def replacing(self, name: str, draft: Path) -> AbstractContextManager[object]:
+    def replacing(self, name: str, draft: Path, check_cancelled: CheckCancelled) -> AbstractContextManager[object]:
         path = self._path / name
         if path.exists() and not path.is_file():
             raise OSError(errno.EINVAL, "it isn't a regular file")

@@ -54,7 +54,7 @@ def read_documents(files: FileSet) -> str:
     files.provenance = Provenance(from_json=True, keys_are_columns=True)
     if len(documents) > 1:
         files.provenance.gaps = gaps_among(table.fields_by_file())
-    select = table.select(files.options.types, filename=files.adds_filename)
+    select = table.select(files.options.types, filename=files.filename)
     files.notes += table.notes
     return select
 
@@ -133,7 +133,7 @@ class DocumentTable:
         structures = self._cursor.run(f"SELECT file, json_group_structure(plain) FROM {objects} GROUP BY file")
         return {file: list(_paths(json.loads(structure))) for file, structure in structures}
 
-    def select(self, types: Mapping[str, str], *, filename: bool) -> str:
+    def select(self, types: Mapping[str, str], *, filename: str | None) -> str:
         """Returns a query of the typed rows, with a column for each key."""
         structure, has_rows = self._structure()
         names = unique_names(list(structure))
@@ -154,7 +154,7 @@ class DocumentTable:
             values[name] = declared_cast(self._cursor, self._table, name, values.get(name, "NULL::VARCHAR"), type)
         picked = [f"{value} AS {identifier(name)}" for name, value in values.items()] or ["NULL::VARCHAR AS value"]
         if filename:
-            picked.append(filename_column("file", values))
+            picked.append(filename_column("file", filename, values))
         return f"SELECT {', '.join(picked)} FROM {self._table}"
 
     def _structure(self) -> tuple[dict[str, Structure], bool]:

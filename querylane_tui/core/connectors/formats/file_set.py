@@ -29,8 +29,8 @@ class FileSet:
     """The path or glob, as the user wrote it."""
     files: Sequence[DataFile]
     options: ReadOptions
-    adds_filename: bool
-    """Whether the rows get a `filename` column."""
+    filename: str | None
+    """The name of a column that gives each row's file, if the rows get one."""
     cursor: Cursor
     new_scratch_file: Callable[[], Path]
     notes: list[str]

@@ -8,6 +8,7 @@ from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, header_position, is_data
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import identifier
 
 SAMPLE_ROWS = 200
 LONGEST_PREAMBLE = 2000
@@ -68,8 +69,8 @@ def _named(name: str, cells: TextRow, above: int, *, is_a_row: bool = True) -> H
     return Header(tuple(names), unnamed, above, is_a_row)
 
 
-def filename_column(value: str, names: Iterable[str]) -> str:
+def filename_column(value: str, name: str, names: Iterable[str]) -> str:
     """Returns the `filename` item of a select list. Raises NodeError if the data has such a column."""
-    if "filename" in map(str.lower, names):
-        raise NodeError("The data has a column called filename, which `filename = true` would hide.")
-    return f"{value} AS filename"
+    if name in map(str.lower, names):
+        raise NodeError(f"The data has a column called {name}, which `filename = true` would hide.")
+    return f"{value} AS {identifier(name)}"

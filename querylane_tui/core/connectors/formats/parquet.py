@@ -30,8 +30,8 @@ def read_parquet(files: FileSet) -> str:
             raise NodeError(f"types: {unknown('column', name, values)}")
         values[name] = declared_cast(cursor, source, name, values[name], type)
     picked = [f"{value} AS {identifier(name)}" for name, value in values.items()]
-    if files.adds_filename:
-        picked.append(filename_column(f"{literal(list(paths))}[file_index::BIGINT + 1]", values))
+    if files.filename:
+        picked.append(filename_column(f"{literal(list(paths))}[file_index::BIGINT + 1]", files.filename, values))
 
     files.note_read(["Parquet"])
     if len(paths) > 1:

@@ -84,6 +84,7 @@ class Parquet(FileFormat):
     name = "parquet"
     suffixes = (".parquet", ".pq")
     read_options = frozenset({"types"})
+    content_types = ("parquet",)
     is_compressed = True
 
     def read(self, files: "FileSet") -> str:
@@ -101,6 +102,7 @@ class Excel(_SheetFormat):
     name = "xlsx"
     suffixes = (".xlsx", ".xlsm")
     read_options = _SHEET_OPTIONS | {"sheet"}
+    content_types = ("spreadsheetml",)
     is_compressed = True
     has_sheets = True
 

@@ -39,7 +39,7 @@ def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
     if files.options.totals != "keep":
         sheets = [without_totals(sheet, files.new_scratch_file, files.cursor.check_cancelled) for sheet in sheets]
     try:
-        table = SheetTable(files.cursor, sheets, files.options, filename=files.adds_filename)
+        table = SheetTable(files.cursor, sheets, files.options, filename=files.filename)
         select = table.select()
     except NodeError as error:
         raise NodeError(f"{files.pattern}: {error}") from error.__cause__

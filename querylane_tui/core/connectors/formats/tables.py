@@ -25,9 +25,9 @@ class SheetTable:
     Sheets with one delimiter share their conventions, so a European file can lie beside an American one.
     """
 
-    def __init__(self, cursor: Cursor, sheets: Sequence[Sheet], settings: ReadOptions, *, filename: bool) -> None:
+    def __init__(self, cursor: Cursor, sheets: Sequence[Sheet], settings: ReadOptions, *, filename: str | None) -> None:
         self.notes: list[str] = []
-        self._adds_filename = filename
+        self._filename = filename
         self._cursor = cursor
         self._settings = settings
         self._runs = [list(run) for _, run in groupby(sheets, _layout)]
@@ -54,8 +54,8 @@ class SheetTable:
                 value = declared_cast(self._cursor, f"({rows})", name, value, self._settings.types[name])
             if filled or key in named:
                 picked.append(f"{value} AS {identifier(name)}")
-        if self._adds_filename:
-            picked.append(filename_column("filename", self._names))
+        if self._filename:
+            picked.append(filename_column("filename", self._filename, self._names))
         return f"SELECT {', '.join(picked)} FROM ({rows})"
 
     def _texts(self, run: Sequence[Sheet]) -> str:
@@ -159,7 +159,7 @@ class SheetTable:
             column = columns[key]
             value = column.typed(column.sql) if column.seen else "NULL"
             values.append(f"{value} AS {self._ids[key]}")
-        if self._adds_filename:
+        if self._filename:
             values.append(f"{literal([sheet.name for sheet in run])}[file_index::BIGINT + 1] AS filename")
         filled = f"coalesce({', '.join(f'texts.{self._ids[key]}' for key in keys)}) IS NOT NULL"
         if any(columns[key].original for key in keys):  # where a space stands for nothing, a row of them is empty

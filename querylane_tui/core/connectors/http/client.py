@@ -7,14 +7,19 @@ import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Self
+from typing import Any, Self
 
 import httpx
 from socksio import SOCKSError
 
+from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.credentials import credential_in, keys_in, login_in
+from querylane_tui.core.connectors.http.blanks import as_written, blanks_in, filled
+from querylane_tui.core.connectors.http.oauth import access_token
+from querylane_tui.core.connectors.http.pacing import Pace
 from querylane_tui.core.connectors.http.proxies import proxy_for
-from querylane_tui.core.connectors.http.replies import Reply, reported_error
+from querylane_tui.core.connectors.http.replies import Refusal, Reply, reported_error
+from querylane_tui.core.connectors.resource_settings import RequestSettings
 from querylane_tui.core.connectors.resources import Request
 from querylane_tui.core.connectors.tls import context_trusting
 from querylane_tui.core.problems import Cancelled, NodeError, PassingTrouble
@@ -43,42 +48,57 @@ class _WorthRetrying(PassingTrouble):
 class Client:
     """Sends the requests of one `request` value. Methods block, and raise NodeError or Cancelled."""
 
-    def __init__(self, request: Request, cancelled: threading.Event, *, writes: bool) -> None:
+    def __init__(self, request: Request, cancelled: threading.Event, *, writes: bool, pace: Pace | None = None) -> None:
+        """A request that is made for each row needs `aim` before each."""
         settings = request.settings
-        connection = request.connection
-        usual_method = "POST" if writes or settings.body is not None else "GET"
+        connection = request.connection and request.connection.opened()
+        usual_method = "POST" if writes or settings.body is not None or _pages_in_its_body(settings) else "GET"
         self.method = settings.method or usual_method
-        # Show the URL as the user wrote it, without any login. A connection's own address may be a secret.
-        shown = [re.sub(r"://[^/]*@", "://", settings.url.partition("?")[0])]
-        if connection:
-            shown.append(connection.name)
-        self.title = f"{self.method} " + " on ".join(filter(None, shown))
-        self._settings = settings
-        self._cancelled = cancelled
-        self._writes = writes
         self.idempotency_key: str | None = None
         """The key for the next request, unless its settings have their own."""
-        self._has_connection = connection is not None
+        self.title = self._title_of(settings, connection)
+        self.settings = settings
+        """With the blanks filled in."""
+        self.has_a_secret_body = bool(blanks_in(settings, "secret", ("body",)))
+        self._request = request
+        self._connection = connection
+        self._cancelled = cancelled
+        self._writes = writes
+        self._pace = pace or Pace(float(settings.per_second or 0), cancelled)
+        self._token: str | None = None
         try:
-            if connection:
-                self._home = httpx.URL(connection.get("url") or "")
-                self.first = self._address(settings.url)
-            else:
-                self._home = httpx.URL(settings.url)
-                self.first = self._home
+            self._home_headers = httpx.Headers(connection.headers if connection else {}, encoding="utf-8")
+            authority = connection and connection.path("sslrootcert")
+            self._trusted = context_trusting(authority) if authority else httpx.create_ssl_context()
+        except OSError as error:
+            raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error
+        if not request.for_each:
+            self.aim({})
+        self._by_proxy: dict[str | None, httpx.AsyncClient] = {}
+        self._loop = asyncio.Runner()
+
+    def aim(self, row: Mapping[str, Any]) -> None:
+        """Fills in the request's blanks, from this row and from the connection's secrets."""
+        connection = self._connection
+        written = self._request.settings
+        values = {f"row.{name}": value for name, value in row.items()}
+        values |= {
+            f"secret.{name}": value for name, value in (connection.table("secrets") if connection else {}).items()
+        }
+        self.title = self._title_of(written, connection)
+        if row:
+            self.title += f" for {', '.join(f'{name} = {value}' for name, value in row.items())}"
+        try:
+            self.settings = settings = filled(written, values)
+            self._home = httpx.URL((connection.get("url") or "") if connection else settings.url)
+            self.first = self._address(settings.url) if connection else self._home
             if settings.query:
                 self.first = self.first.copy_merge_params({key: _plain(value) for key, value in settings.query.items()})
             self._own_headers = httpx.Headers(settings.headers, encoding="utf-8")
-            self._home_headers = httpx.Headers(connection.headers if connection else {}, encoding="utf-8")
-            authority = connection and connection.path("sslrootcert")
-            if authority:
-                self._trusted = context_trusting(authority)
-            else:
-                self._trusted = httpx.create_ssl_context()
-        except OSError as error:
-            raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error
         except (httpx.InvalidURL, ValueError) as error:
             raise NodeError(f"{self.title}: {error}") from error
+        if blanks_in(written, "secret") and _origin(self.first) != _origin(self._home):
+            raise NodeError(f"{self.title}: A connection's secrets go only to its own server.")
         secrets = {
             *(connection.secrets if connection else ()),
             *credential_in(self._own_headers.get("authorization", "")),
@@ -86,8 +106,13 @@ class Client:
         for url in map(str, (self._home, self.first)):
             secrets |= login_in(url) | keys_in(url, is_secret=False)
         self._redact = Redactor(secrets)
-        self._by_proxy: dict[str | None, httpx.AsyncClient] = {}
-        self._loop = asyncio.Runner()
+
+    def _title_of(self, settings: RequestSettings, connection: Connection | None) -> str:
+        # Show the URL as the user wrote it, without any login. A connection's own address may be a secret.
+        shown = [re.sub(r"://[^/]*@", "://", as_written(settings.url).partition("?")[0])]
+        if connection:
+            shown.append(connection.name)
+        return f"{self.method} " + " on ".join(filter(None, shown))
 
     def __enter__(self) -> Self:
         return self
@@ -103,23 +128,49 @@ class Client:
             try:
                 return self._send_once(url, body)
             except _WorthRetrying as failure:
-                seconds = pause if failure.retry_after is None else failure.retry_after
-            if self._cancelled.wait(seconds):
-                raise Cancelled
+                self._pace.hold(pause if failure.retry_after is None else failure.retry_after)
         return self._send_once(url, body)
 
     def _send_once(self, url: httpx.URL, body: bytes | None) -> Reply:
         try:
-            reply = self._follow(url, body)
+            reply = self._logged_in(url, body)
         except _TROUBLE as error:
             raise self._no_reply(error) from error
         if reply.status < 300 or (self._writes and reply.status == 303):
             return reply
         raise self._bad_status(reply)
 
+    def _logged_in(self, url: httpx.URL, body: bytes | None) -> Reply:
+        self._pace.wait()
+        if not (self._connection and self._connection.table("oauth")):
+            return self._follow(url, body)
+        self._token = access_token(self._connection, self._post_to_the_token_server)
+        reply = self._follow(url, body)
+        # A server may end a token early. It hasn't acted on the request then, so even a write can be sent again.
+        if reply.status == 401 and _origin(reply.url) == _origin(self._home):
+            self._token = access_token(self._connection, self._post_to_the_token_server, refused=self._token)
+            self._pace.wait()
+            return self._follow(url, body)
+        return reply
+
+    def _post_to_the_token_server(self, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        assert self._connection
+        settings = RequestSettings(
+            url=url.strip(), method="POST", headers=dict(headers), query={}, timeout=self.settings.timeout
+        )
+        with Client(Request(settings, None), self._cancelled, writes=False) as client:
+            client.title = f"Asking for a token for {self._connection.name}"
+            client.has_a_secret_body = True
+            client._trusted = self._trusted
+            client._redact = self._redact
+            try:
+                return client.send(client.first, body)
+            except _WorthRetrying as failure:  # it has had its tries
+                raise PassingTrouble(str(failure)) from None
+
     def _no_reply(self, error: Exception) -> NodeError:
         if isinstance(error, TimeoutError):
-            cause = f"No complete reply within {self._settings.timeout} s"
+            cause = f"No complete reply within {self.settings.timeout} s"
         else:
             cause = _cause(error)
         text = f"{self.title}: {cause}."
@@ -145,7 +196,7 @@ class Client:
             return MayHaveLanded(text)
         if may_pass or reply.status >= 500:
             return PassingTrouble(text)
-        return NodeError(text)
+        return Refusal(text, reply.status)
 
     def probe(self) -> str:
         """Tests the connection with one GET.
@@ -153,7 +204,7 @@ class Client:
         An API's own address often has nothing to give, so only a refusal of our credentials is a failure.
         """
         try:
-            reply = self._follow(self.first, None)
+            reply = self._logged_in(self.first, None)
         except _TROUBLE as error:
             raise NodeError(f"{_cause(error)}.") from error
         answer = f"The server answered {reply.status} {httpx.codes.get_reason_phrase(reply.status)}."
@@ -169,13 +220,13 @@ class Client:
 
     def refuse_reported_error(self, document: object) -> None:
         """Raises NodeError if the reply's JSON reports an error. A status of 200 doesn't mean success to every API."""
-        if self._settings.errors_are_data:
+        if self.settings.errors_are_data:
             return
         error = reported_error(document)
         if error is None:
             return
         key, details = error
-        if self._settings.select and key == parse_path(self._settings.select)[0]:
+        if self.settings.select and key == parse_path(self.settings.select)[0]:
             return
         said = self._shortened(json.dumps(details, ensure_ascii=False))
         text = f"{self.title}: The reply reports an error: {said} If `{key}` is only data here, set `errors_are_data` to true."
@@ -220,7 +271,7 @@ class Client:
 
     async def _unless_cancelled(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
         exchange = asyncio.ensure_future(
-            asyncio.wait_for(self._exchange(method, url, body), float(self._settings.timeout))
+            asyncio.wait_for(self._exchange(method, url, body), float(self.settings.timeout))
         )
         while not exchange.done():
             await asyncio.wait([exchange], timeout=0.05)
@@ -238,6 +289,10 @@ class Client:
         if self.idempotency_key:
             headers["Idempotency-Key"] = self.idempotency_key
         at_home = _origin(url) == _origin(self._home)
+        if body is not None and self.has_a_secret_body and not at_home:
+            raise NodeError(f"{self.title}: It leads to another server, which the secret in its body doesn't go to.")
+        if at_home and self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
         if at_home:
             headers.update(self._home_headers)
         if _origin(url) == _origin(self.first):
@@ -247,7 +302,7 @@ class Client:
         missing = {
             key: value
             for key, value in self._home.params.items()
-            if at_home and self._has_connection and key not in url.params
+            if at_home and self._connection and key not in url.params
         }
         if missing:
             url = url.copy_merge_params(missing)
@@ -257,9 +312,9 @@ class Client:
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk
-                if len(received) > self._settings.max_megabytes * 2**20:
+                if len(received) > self.settings.max_megabytes * 2**20:
                     raise NodeError(
-                        f"{self.title}: The reply is larger than {self._settings.max_megabytes} MB. Page it, or raise `max_megabytes`."
+                        f"{self.title}: The reply is larger than {self.settings.max_megabytes} MB. Page it, or raise `max_megabytes`."
                     )
             return Reply(url, response.status_code, response.headers, bytes(received), response.charset_encoding)
 
@@ -274,6 +329,10 @@ class Client:
         except ValueError as error:
             raise NodeError(f"{self.title}: {error}.") from error
         return self._by_proxy[proxy]
+
+
+def _pages_in_its_body(settings: RequestSettings) -> bool:
+    return settings.cursor is not None and settings.cursor.place == "body"
 
 
 def _plain(value: object) -> str | list[str]:

@@ -5,8 +5,11 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from email.message import Message
 
 import httpx
+
+from querylane_tui.core.problems import NodeError
 
 # RFC 8288: a target in angle brackets, then parameters, whose quoted values may hold any character.
 _PARAMETER = re.compile(r"""\s*;\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,]*))?""")
@@ -15,6 +18,14 @@ _GRAPHQL = {"data", "errors", "extensions"}
 _NUMBER = re.compile(r"-?[\d.]+(?:[eE][-+]?\d+)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
 """For each of these labels, the wider encoding that servers really send and browsers read."""
+
+
+class Refusal(NodeError):
+    """The server answered with a status that another try wouldn't change."""
+
+    def __init__(self, text: str, status: int) -> None:
+        super().__init__(text)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,13 @@ class Reply:
             if relations and "next" in relations[0].strip("\"' ").lower().split():
                 return link[1].strip()
         return None
+
+    @property
+    def file_name(self) -> str:
+        """The name that the server gives the download, or else the last part of its URL."""
+        header = Message()
+        header["content-disposition"] = self.headers.get("content-disposition", "")
+        return header.get_filename() or self.url.path.rpartition("/")[2]
 
     @property
     def document(self) -> object:

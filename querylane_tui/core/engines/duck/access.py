@@ -143,15 +143,16 @@ class DuckInspector:
         self._parser.close()
 
     def _parse_any(self, sql: str) -> Tree:
-        parsed = self._parse(sql)
+        parsed = syntax_tree_of(self._parser, sql)
         if parsed.get("error_type") == "not implemented":
-            return self._parse(_pivots_as_selects(sql))
+            return syntax_tree_of(self._parser, _pivots_as_selects(sql))
         return parsed
 
-    def _parse(self, sql: str) -> Tree:
-        serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
-        [(text,)] = self._parser.execute(serialize, [sql]).fetchall()
-        return dict(json.loads(text))
+
+def syntax_tree_of(parser: duckdb.DuckDBPyConnection, sql: str) -> Tree:
+    serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
+    [(text,)] = parser.execute(serialize, [sql]).fetchall()
+    return dict(json.loads(text))
 
 
 def _refusal(query: Query, parsed: Tree) -> NodeError:

@@ -12,13 +12,13 @@ import duckdb
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
-from querylane_tui.core.engines.base import IN_MEMORY, SessionScope
+from querylane_tui.core.engines.base import IN_MEMORY, SessionScope, Staging
 from querylane_tui.core.engines.duck.session import DuckSession
 from querylane_tui.core.engines.engine_type import EngineSetup
 from querylane_tui.core.local import memory
 from querylane_tui.core.local.attachments import Attachments, files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.store.files import sync
 
 
@@ -89,8 +89,18 @@ class DuckEngine:
         for file in files_of(self._results / result):
             file.unlink(missing_ok=True)
 
+    @contextmanager
+    def staging(self) -> Iterator[Staging]:
+        def new_folder() -> Path:
+            folder = self._scratch / f"staged-{next(self._numbers)}"
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            return folder
+
+        with ExitStack() as cleanup:
+            yield Staging(new_folder, self._check_cancelled)
+
     def delivery(self) -> Delivery:
-        return Delivery(self._scratch)
+        return Delivery(self._scratch, self._check_cancelled)
 
     @contextmanager
     def local_cursor(self) -> Iterator[Cursor]:
@@ -106,6 +116,10 @@ class DuckEngine:
         if not self._cursors:  # closing would wait for a query that ignores its interrupt
             self._shared.close()
 
+    def _check_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
+
     def _own_instance(self, work: SessionScope, scratch: Path) -> duckdb.DuckDBPyConnection:
         results = [result for table in work.inputs.values() for result in table.results]
         if work.result:
@@ -114,7 +128,7 @@ class DuckEngine:
         folders = [scratch]
         for resource in work.resources.values():
             if isinstance(resource, SourceFiles):
-                files += resource.local_paths
+                files += [*resource.local_paths, *resource.copies.values()]
             elif isinstance(resource, Destination):
                 folders.append(resource.draft_in(self._scratch).parent)
         return open_instance(scratch / "spill", folders=folders, files=files)

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.database_type import connect
+from querylane_tui.core.connectors.databases.narrowing import Need, part_for
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.file_exports import write_file
 from querylane_tui.core.connectors.file_sources import FileReader
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.partitions import write_partitions
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, SourceFiles
 from querylane_tui.core.connectors.steady_types import with_last_types
 from querylane_tui.core.engines.base import SessionScope
+from querylane_tui.core.engines.duck.needs import need_of
 from querylane_tui.core.engines.duck.rows import DuckRows
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
@@ -26,6 +29,7 @@ from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.statements import bind_native
+from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Column, Provenance
 
 if TYPE_CHECKING:
@@ -38,8 +42,18 @@ class ExternalIO:
     The HTTP and database modules are imported only by a node that needs them.
     """
 
-    def __init__(self, cursor: Cursor, work: SessionScope, scratch: Path, notes: list[str], cleanup: ExitStack) -> None:
+    def __init__(
+        self,
+        cursor: Cursor,
+        work: SessionScope,
+        scratch: Path,
+        notes: list[str],
+        cleanup: ExitStack,
+        source_of: Callable[[str], str],
+    ) -> None:
+        """`source_of` returns what follows FROM for one of the node's inputs."""
         resources = work.resources
+        self._source_of = source_of
         self._columns = work.columns
         self.files = {
             name: FileReader(cursor, each, scratch / name, notes)
@@ -53,18 +67,21 @@ class ExternalIO:
         self._notes = notes
         self._cleanup = cleanup
         self._drivers: dict[str, Driver] = {}
-        self._mirrored: set[tuple[str, ...]] = set()
+        self._fetched: dict[str, dict[Need, str]] = {}
         self._numbers = count()
 
     def select(self, name: str) -> str:
         """Returns a query of a resource's rows."""
         resource = self._resources[name]
         if isinstance(resource, DatabaseTable):
-            return self._table(resource.connection, name_parts(resource.settings.name))
+            return self._table(resource.connection, name_parts(resource.settings.name), Need())
         if isinstance(resource, Request):
             from querylane_tui.core.connectors.http.reading import read_request
 
-            select, self._provenance[name] = read_request(self._cursor, resource, self._new_scratch_file(), self._notes)
+            rows = self._source_of(resource.for_each) if resource.for_each else None
+            select, self._provenance[name] = read_request(
+                self._cursor, resource, self._new_scratch_file(), self._notes, rows
+            )
         else:
             assert isinstance(resource, SourceFiles)
             select = self.files[name].select()
@@ -137,22 +154,29 @@ class ExternalIO:
         with driver.working(self._cursor):
             return bool(driver.ask(*bind_native(step, driver.placeholder, driver.quote)))
 
-    def mirror(self, param: str, table: Sequence[str]) -> None:
-        """Makes `{{ param }}.schema.table` exist in DuckDB."""
-        key = param, *map(str.lower, ["main", *table][-2:])
-        if key not in self._mirrored:
-            self._mirrored.add(key)
-            rows = self._table(self._connection(param), table)
-            name = [DUCKDB.catalog(param), *map(identifier, table)]
-            self._cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {name[0]}")
-            if len(table) > 1:
-                self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
-            self._cursor.run(f"CREATE VIEW {'.'.join(name)} AS {rows}")
+    def mirror(self, param: str, table: Sequence[str], query: Query) -> None:
+        """Makes `{{ param }}.schema.table` exist in DuckDB, with what this query needs of it."""
+        name = [DUCKDB.catalog(param), *map(identifier, table)]
+        # Two spellings of one table are one view, which must then serve both.
+        spellings = [each for other, each in query.remote if other == param and each[-1].lower() == table[-1].lower()]
+        need = need_of(query.sql, [f"@{param}", *table]) if len(spellings) == 1 else Need()
+        rows = self._table(self._connection(param), table, need)
+        self._cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {name[0]}")
+        if len(table) > 1:
+            self._cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(name[:2])}")
+        self._cursor.run(f"CREATE OR REPLACE VIEW {'.'.join(name)} AS {rows}")
+
+    def select_for(self, name: str, query: Query, path: Sequence[str]) -> str | None:
+        """If the resource is a database's table, returns a query of what this query needs of it."""
+        resource = self._resources.get(name)
+        if not isinstance(resource, DatabaseTable):
+            return None
+        return self._table(resource.connection, name_parts(resource.settings.name), need_of(query.sql, path))
 
     def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
         cursor = self._cursor
         target = self._resources[step.target or ""]
-        if isinstance(target, Destination):
+        if isinstance(target, Destination) and not target.settings.partition_by:
             self._notes += write_file(cursor, step, target, delivery, journal)
             return
         # Compute all the rows first, so that a query which fails late hasn't sent its early rows.
@@ -160,6 +184,9 @@ class ExternalIO:
         cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
         (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
         if not journal.admit(total, DuckRows(cursor, rows, ()).digest):
+            return
+        if isinstance(target, Destination):
+            self._notes += write_partitions(cursor, step, rows, target, delivery, journal)
             return
         if isinstance(target, Request):
             from querylane_tui.core.connectors.http.writing import send_rows
@@ -179,11 +206,23 @@ class ExternalIO:
         assert isinstance(connection, Connection)
         return connection
 
-    def _table(self, connection: Connection, parts: Sequence[str]) -> str:
-        def fetch(driver: "Driver") -> "Fetched":
-            return driver.fetch_table(driver.require(parts), self._cursor, self._new_scratch_file())
+    def _table(self, connection: Connection, parts: Sequence[str], need: Need) -> str:
+        key = f"table:{connection.name}.{'.'.join(parts)}"
+        fetched = self._fetched.setdefault(key, {})
 
-        return self._fetch(f"table:{connection.name}.{'.'.join(parts)}", connection, fetch)
+        def fetch(driver: "Driver") -> "Fetched":
+            table = driver.require(parts)
+            columns = {} if need == Need() else driver.comparable_columns(table)
+            part = part_for(need, columns, driver.quote, driver.placeholder)
+            if part is None:
+                return driver.fetch_table(table, self._cursor, self._new_scratch_file())
+            where = part.where.replace(driver.placeholder, "…").replace(" WHERE", ", where")
+            self._notes.append(f"Fetched {len(part.columns):,} of {counted(len(columns), 'column')} of {table}{where}.")
+            return driver.fetch_part(table, part, self._cursor, self._new_scratch_file())
+
+        if Need() not in fetched and need not in fetched:
+            fetched[need] = self._fetch(key, connection, fetch)
+        return fetched.get(need) or fetched[Need()]
 
     def _fetch(self, key: str, connection: Connection, fetch: Callable[["Driver"], "Fetched"]) -> str:
         """Fetches rows from a database, and remembers their columns under `key`."""
@@ -192,7 +231,9 @@ class ExternalIO:
             select, inferred = fetch(driver)
         if inferred:
             select = with_last_types(self._cursor, select, self._columns.get(key, []), inferred)
-            self._columns[key] = self._layout(select)
+            # Another of the node's queries may have fetched other columns of the table.
+            every = {column.name: column for column in (*self._columns.get(key, []), *self._layout(select))}
+            self._columns[key] = list(every.values())
         return select
 
     def _driver(self, connection: Connection) -> "Driver":

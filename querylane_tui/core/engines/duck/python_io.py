@@ -142,7 +142,7 @@ class PythonIO:
     def _value(self, name: str) -> Any:
         resource = self.work.resources.get(name)
         if isinstance(resource, Connection):
-            return _settings_of(resource)
+            return _settings_of(resource.opened())
         if not isinstance(resource, SourceFiles):
             return self.call.values[name]
         paths = [Path(path) for path in self.external.files[name].paths_by_name().values()]

@@ -66,7 +66,7 @@ class DuckSession:
         self._scratch = scratch
         self._has_called_python = False
         self._numbered: dict[StoredTable, Numbered] = {}
-        self.external = ExternalIO(cursor, work, scratch, self.notes, cleanup)
+        self.external = ExternalIO(cursor, work, scratch, self.notes, cleanup, self._table)
 
     def columns(self, table: str) -> list[str]:
         return [name for name, _ in self.cursor.describe(f"FROM {self._table(table)}")]
@@ -257,16 +257,22 @@ class DuckSession:
     def _provide(self, query: Query) -> None:
         """Makes the tables that the query names exist. Nothing is opened or read until some query needs it."""
         for name in sorted(query.tables - self._views):
-            self.cursor.run(f"CREATE TEMP VIEW {node_table(name)} AS FROM {self._table(name)}")
-            self._views.add(name)
+            part = None if name in self._staged else self.external.select_for(name, query, ["temp", name])
+            self.cursor.run(f"CREATE OR REPLACE TEMP VIEW {node_table(name)} AS {part or f'FROM {self._table(name)}'}")
+            if part is None:  # the next query may need another part
+                self._views.add(name)
         for (schema, called), name in sorted(query.as_schemas):
             in_schema(self.cursor, schema, called, self._table(name))
         for path, name in sorted(query.as_catalogs):
             self.cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {identifier(path[0])}")
             if len(path) > 2:
                 self.cursor.run(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(map(identifier, path[:2]))}")
-            self.cursor.run(f"CREATE VIEW IF NOT EXISTS {'.'.join(map(identifier, path))} AS FROM {self._table(name)}")
+            spellings = [other for other, _ in query.as_catalogs if other[-1].lower() == path[-1].lower()]
+            part = self.external.select_for(name, query, path) if len(spellings) == 1 else None
+            self.cursor.run(
+                f"CREATE VIEW IF NOT EXISTS {'.'.join(map(identifier, path))} AS {part or f'FROM {self._table(name)}'}"
+            )
         for connection, table in sorted(query.remote):
-            self.external.mirror(connection, table)
+            self.external.mirror(connection, table, query)
         for name in query.files:
             self.external.hand_over(name)

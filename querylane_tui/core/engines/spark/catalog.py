@@ -99,6 +99,8 @@ def plan_insertion(
         )
     schema = new.get(table.lower()) or cluster.frame(f"SELECT * FROM {required_table(cluster, insertion.table)}").schema
     table_columns = columns_of(schema)
+    for name in insertion.columns_to_add(names, [name for name, _ in table_columns]):
+        raise NodeError(f"{shown} has no column {name}, and the cluster's tables aren't altered. Add it there.")
     targets = [
         table_columns[position] for position in insertion.positions(names, [name for name, _ in table_columns], shown)
     ]

@@ -214,7 +214,7 @@ class Cluster:
             return self._spark
 
     def _new_session(self) -> SparkSession:
-        connection = self._connection
+        connection = self._connection.opened()
         for cause in connection.unreadable.values():
             raise EngineLost(f"Can't connect to {self.name}: {cause}")
         for name in ("pyspark.sql.connect.logging", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):

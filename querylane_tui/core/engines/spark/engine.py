@@ -8,7 +8,7 @@ from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.engines.base import SessionScope, StoredTable
+from querylane_tui.core.engines.base import SessionScope, Staging, StoredTable
 from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.engines.spark.catalog import NewTables
 from querylane_tui.core.engines.spark.cluster import Cluster
@@ -75,6 +75,9 @@ class SparkEngine:
 
     def discard(self, result: str) -> None:
         """Leaves the result to retention, which has its receipt, since the cluster may be what failed."""
+
+    def staging(self) -> AbstractContextManager[Staging]:
+        return self._local.staging()
 
     def delivery(self) -> Delivery:
         return self._local.delivery()

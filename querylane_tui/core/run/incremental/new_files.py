@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from querylane_tui.core.connectors.filesystems.base import digest_of
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.problems import PassingTrouble
 from querylane_tui.core.run.incremental.fingerprints import fingerprint
@@ -17,7 +19,9 @@ class NothingToRead(Exception):
     """A source has nothing new. It and the nodes below it are skipped, and the run can still succeed."""
 
 
-def choose_files(source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) -> list[LoadedFile]:
+def choose_files(
+    source: SourceFiles, loaded: Sequence[tuple[str, str, str]], staging: Staging | None = None
+) -> list[LoadedFile]:
     """Sets `source.chosen`, and returns the files to record as loaded. Raises NothingToRead or NodeError."""
     settings = source.settings
     found = source.listing
@@ -33,14 +37,25 @@ def choose_files(source: SourceFiles, loaded: Sequence[tuple[str, str, str]]) ->
         stamps = {(name, stamp) for name, _, stamp in loaded}
         contents = {(name, digest) for name, digest, _ in loaded}
         # A file with a known stamp needn't be read. One that was only touched still has a known digest.
-        for name, status in found.items():
-            if (name, status.stamp) not in stamps:
-                touched.append(LoadedFile(name, source.filesystem.digest(name), status.stamp))
+        unknown = [name for name, status in found.items() if (name, status.stamp) not in stamps]
+        if source.filesystem.has_content_versions:
+            versions = {(name, stamp.split(" ", 2)[-1]) for name, stamp in stamps}
+            unknown = [name for name in unknown if (name, found[name].version) not in versions]
+        if staging and source.filesystem.is_remote:
+            source.copies.update(source.download(unknown, staging.new_folder(), staging.check_cancelled))
+        touched = [LoadedFile(name, _digest(source, name), found[name].stamp) for name in unknown]
         names = [each.name for each in touched if (each.name, each.digest) not in contents]
         if not names:
             raise NothingToRead(f"Every file that matches {settings.path} has been loaded.")
     source.chosen.update({name: found[name] for name in names})
     return touched
+
+
+def _digest(source: SourceFiles, name: str) -> str:
+    if name not in source.copies:
+        return source.filesystem.digest(name)
+    with source.copies[name].open("rb") as copy:
+        return digest_of(copy)
 
 
 def take_sample(rows: Rows, columns: Sequence[str], total: int, sizes: dict[str, int]) -> tuple[Sample, set[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.engines.base import Session, StoredTable
+from querylane_tui.core.engines.base import Session, Staging, StoredTable
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.incremental.fingerprints import steady_columns, why_not_row_by_row
 from querylane_tui.core.run.incremental.new_files import choose_files, corrected_files, take_sample
@@ -82,21 +82,21 @@ class IncrementalRead:
         for name, followed in self._loaded.followed.items():
             NewRows(session, self._task.node.script.dialect, followed).provide(name, accepts_a_loss=accepts_a_loss)
 
-    def choose_files(self) -> list[str]:
+    def choose_files(self, staging: Staging) -> list[str]:
         """Chooses the files that this run reads. Returns notes for the Log. Raises NothingToRead or NodeError."""
         notes = []
         for param, source in self._task.arguments.resources.items():
             if not isinstance(source, SourceFiles):
                 continue
             if source.settings.only == "new":
-                notes.append(self._choose_new_files(param, source))
+                notes.append(self._choose_new_files(param, source, staging))
             else:
                 self.new_progress.files[param] = choose_files(source, ())
         return notes
 
-    def _choose_new_files(self, param: str, source: SourceFiles) -> str:
+    def _choose_new_files(self, param: str, source: SourceFiles, staging: Staging) -> str:
         loaded = self._loaded.files(param)
-        self.new_progress.files[param] = choose_files(source, loaded)
+        self.new_progress.files[param] = choose_files(source, loaded, staging)
         sizes = {name: status.size for name, status in source.chosen.items()}
         self._new_files[param] = sizes
         self._reused[param] = sorted(sizes.keys() & {name for name, _, _ in loaded})

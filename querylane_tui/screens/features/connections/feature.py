@@ -1,11 +1,17 @@
 """The actions on connections."""
 
+import glob
+from collections import Counter
+from pathlib import PurePath
+
 from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.formats.registry import format_of
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.editing.connection_edits import delete_connection, save_connection
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.connection_types import connection_types_for
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.connections.form import ConnectionForm, connection_trial
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Option, Picker
@@ -35,7 +41,7 @@ class Connections(Feature):
 
     @Action(
         "browse",
-        "Browse a database's tables",
+        "Browse a connection's tables or files",
         "outside",
         "b",
         short="Browse",
@@ -43,6 +49,11 @@ class Connections(Feature):
         offered_when=lambda state: state.selected.kind == "connection",
     )
     async def browse(self) -> None:
+        item = self.state.selected
+        connection = self._environment.connections.get(item.name or "") if item.kind == "connection" else None
+        if connection and "file" in connection.type.resource_types:
+            self._list_folder(connection, "")
+            return
         name = self._selected_database() or await self._pick_database()
         if name is None:
             return
@@ -74,6 +85,8 @@ class Connections(Feature):
         self.state.apply(save_connection(self._environment, name, table), Item("connection", name=name))
         if table["type"] in connection_types_for("table"):
             self.shell.say(f"Saved {name}. b browses its tables.")
+        elif table["type"] in connection_types_for("file"):
+            self.shell.say(f"Saved {name}. b browses its files.")
         else:
             self.shell.say(f"Saved {name}.")
 
@@ -114,3 +127,37 @@ class Connections(Feature):
             self.state.start_at(None)
         params = {"table": {"name": table, "connection": connection}}
         await self.shell.request(AddLinkedNode("read_table", params, name_parts(table)[-1]))
+
+    def _list_folder(self, connection: Connection, folder: str) -> None:
+        shell = self.shell
+        environment = self._environment
+        if connection.name in environment.broken:
+            raise BadRequest(str(environment.broken[connection.name][0]))
+        shell.say(f"Asking {connection.name} for its files…")
+        self._background.forget()
+        self._background.do(
+            lambda: connection_trial(environment).children(connection, folder),
+            lambda names: shell.attempt(lambda: self._pick_file(connection, folder, names)),
+            lambda error: shell.complain(environment.redactor(error)),
+        )
+
+    async def _pick_file(self, connection: Connection, folder: str, names: list[str]) -> None:
+        self.shell.say(None)
+        options = [Option("../", folder[: folder.rfind("/", 0, -1) + 1], "back")] if folder else []
+        visible = [name for name in names if not name.startswith(".")]
+        for suffix, count in Counter(PurePath(name).suffix for name in visible if format_of(name)).items():
+            if count > 1:
+                options.append(Option(f"*{suffix}", f"{glob.escape(folder)}*{suffix}", counted(count, "file")))
+        options += [Option(name, folder + name) for name in sorted(visible, key=lambda name: not name.endswith("/"))]
+        if not options:
+            self.shell.say(f"{connection.name} has no files.")
+            return
+        path = await self.shell.ask(Picker(f"{connection.name}: /{folder}", options))
+        if path is None:
+            return
+        if not path or path.endswith("/"):
+            self._list_folder(connection, path)
+            return
+        if self.state.view is None:
+            self.state.start_at(None)
+        await self.shell.request(AddLinkedNode("read_file", {"path": {"path": path, "connection": connection.name}}))

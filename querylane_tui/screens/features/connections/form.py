@@ -1,13 +1,17 @@
 """The form for a connection."""
 
 import re
+import shlex
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual.binding import Binding, BindingType
 
 from querylane_tui.core.connectors.connections import ALWAYS_SECRET
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
+from querylane_tui.core.connectors.indirect import is_indirect
 from querylane_tui.core.editing.edits import new_name_complaint
 from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES, nearby_files
 from querylane_tui.core.project.connection_types import (
@@ -26,8 +30,10 @@ if TYPE_CHECKING:
     from querylane_tui.core.analysis.trials import Trial
 
 
-_INDIRECT = re.compile(r"(env|file):\s*(.+)")
-_SECRET_HELP = "env:NAME, file:PATH, or the secret itself, which is then kept in .querylane and out of git"
+_INDIRECT = re.compile(r"(env|file|command):\s*(.+)")
+_SECRET_HELP = (
+    "env:NAME, file:PATH, command:WORDS, or the secret itself, which is then kept in .querylane and out of git"
+)
 
 
 def connection_trial(environment: Environment) -> "Trial":
@@ -39,8 +45,9 @@ def connection_trial(environment: Environment) -> "Trial":
 def _typed(value: Any) -> Any:
     """Writes `{ env = "X" }` as the form shows it, which is `env:X`."""
     if isinstance(value, dict):
-        if list(value) in (["env"], ["file"]):
-            return ":".join(*value.items())
+        if is_indirect(value):
+            [(source, given)] = value.items()
+            return f"{source}:{shlex.join(given) if source == 'command' else given}"
         return {key: _typed(item) for key, item in value.items()}
     return value
 
@@ -51,6 +58,9 @@ def _stored(value: Any) -> Any:
     match = None
     if isinstance(value, str):
         match = _INDIRECT.fullmatch(value.strip())
+    if match and match[1] == "command":
+        with suppress(ValueError):  # with an open quote, it is still being typed
+            return {"command": shlex.split(match[2])}
     if match:
         return {match[1]: match[2]}
     return value
@@ -65,24 +75,32 @@ class ConnectionForm(Form[tuple[str, dict[str, Any]]]):
         self._existing = name
         self._before = environment.project.connection_tables(environment.name).get(name or "", {})
         self._own = {type: fields_of(each.settings, _typed(self._before)) for type, each in connection_types().items()}
-        settings = {each.name: each for fields in self._own.values() for each in fields}
-        for key in ALWAYS_SECRET:
-            settings[key].hidden_text = not isinstance(self._before.get(key), dict)
-            settings[key].help = _SECRET_HELP
-        settings["path"].suggest = self._databases_nearby
-        settings["path"].is_path = True
+        self._arranged_for: str | None = None
+        all_fields = [each for fields in self._own.values() for each in fields]
+        for each in all_fields:
+            if each.name in ALWAYS_SECRET:
+                each.hidden_text = not isinstance(self._before.get(each.name), dict)
+                each.help = _SECRET_HELP
+            if each.name == "path":
+                each.suggest = self._databases_nearby
+                each.is_path = True
         types = FormField(
             "type", "Type", self._before.get("type", "postgres"), choices={type: type for type in connection_types()}
         )
         fields = [types]
         if not name:
             fields.append(FormField("name", "Name", help="What nodes will call it"))
-        fields += sorted(settings.values(), key=lambda each: each.name.startswith("ssl"))
+        # Types share the row of a key that they have in common.
+        fields += {each.name: replace(each) for each in all_fields}.values()
         title = f"Connection {name}" if name else "Add connection"
         super().__init__(title, fields, self._choice)
 
     def relevant(self) -> Collection[str]:
-        return {"type", "name", *(each.name for each in self._own[self.texts["type"]])}
+        type = self.texts["type"]
+        if type != self._arranged_for:
+            self._arranged_for = type
+            self.rearrange(self._own[type])
+        return {"type", "name", *(each.name for each in self._own[type])}
 
     def look_ahead(self, result: object) -> None:
         self.background.forget()

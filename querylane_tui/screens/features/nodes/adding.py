@@ -25,6 +25,7 @@ from querylane_tui.widgets.node_tree import Item
 _USUAL_NAMES = {
     "read_file": "data",
     "read_http": "api",
+    "read_http_for_each": "details",
     "read_table": "rows",
     "write_file": "export",
     "write_http": "send",
@@ -85,6 +86,7 @@ class Adding(Feature):
             Option("SQL query", "sql", f"reads {parent}" if parent else "blank"),
             Option("Read a database table", "read_table", "PostgreSQL, MySQL, SQLite, DuckDB"),
             Option("Read an HTTP API", "read_http"),
+            Option("Read an HTTP API for each row", "read_http_for_each", f"of {parent}", no_parent),
             Option("Export to a file", "write_file", f"writes {parent}", no_parent),
             Option("Export to a database table", "write_table", f"writes {parent}", no_parent),
             Option("Export to an HTTP API", "write_http", f"sends {parent}", no_parent),

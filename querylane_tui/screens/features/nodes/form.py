@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,16 +123,18 @@ class NodeForm(TrialForm[NodeChoice]):
             return
         path = next(row.text for key, row in self.rows.items() if key.endswith(".path"))
         wish = Path(path).name.split(".")[0] if format_of(path) else self._node.name
-        name.field.text = free_name(wish, self._others)
+        name.field.text = free_name(wish.strip("*?") or "files", self._others)
         name.fill(name.field.text)
 
     def _files_to_preview(self, choice: NodeChoice) -> SourceFiles | None:
-        """Only files are previewed, because no request or query may be sent unasked."""
+        """Only files on this machine are previewed, because nothing may be sent to a server unasked."""
         if not self._node.is_source:
             return None
         node = replace(self._node, settings=NodeSettings(params=choice.table.get("params") or {}))
         resources = resolve_arguments(node, self._snapshot.environment).resources.values()
-        return next((each for each in resources if isinstance(each, SourceFiles)), None)
+        return next(
+            (each for each in resources if isinstance(each, SourceFiles) and not each.filesystem.is_remote), None
+        )
 
     def _show_obstacle(self, error: str) -> None:
         """Shows why a file can't be previewed.
@@ -212,14 +215,19 @@ class NodeForm(TrialForm[NodeChoice]):
             setting = field.name.removeprefix(f"{key}.")
             if setting == "connection":
                 field.suggest = lambda typed: self._connections_for(key)
-            elif setting == "key":
+            elif setting in ("key", "partition_by"):
                 field.suggest = lambda typed: self._columns(None)
             elif setting == "path" and param.type == "file":
-                field.suggest = lambda typed: nearby_files(self._snapshot.project.root, typed)
+                field.suggest = partial(self._files_nearby, key)
                 field.is_path = True
             if setting == main and len(self._node.script.params) > 1:
                 field.label = param.name
             yield field
+
+    def _files_nearby(self, prefix: str, typed: str) -> list[str]:
+        if self.texts[f"{prefix}.connection"].strip():
+            return []
+        return nearby_files(self._snapshot.project.root, typed)
 
     def _suggester(self, param: Param) -> Callable[[str], Sequence[str]]:
         environment = self._snapshot.environment

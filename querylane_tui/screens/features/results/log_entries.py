@@ -62,7 +62,7 @@ def _connection_entries(state: WorkspaceState) -> Iterator[Entry]:
     if state.selected == CONNECTIONS:
         yield remark("Enter adds a connection.")
     else:
-        yield remark("Enter edits and tests it. b browses a database's tables.")
+        yield remark("Enter edits and tests it. b browses its tables or files.")
 
 
 def _job_entries(state: WorkspaceState, view: JobView) -> Iterator[Entry]:

@@ -1,0 +1,132 @@
+"""One reply, read as far as paging needs."""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
+from querylane_tui.core.connectors.http.client import Client
+from querylane_tui.core.connectors.http.replies import Reply
+from querylane_tui.core.connectors.resource_settings import RequestSettings
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.paths import parse_path
+
+MISSING = object()
+_GZIP = b"\x1f\x8b"
+
+
+class Number(str):
+    """A number of a reply, as it is written there."""
+
+
+@dataclass(frozen=True)
+class Page:
+    number: int
+    reply: Reply
+    format: str
+    content: bytes
+    encoding: str | None
+    document: object = None
+    rows: list[object] | None = None
+    """The rows of a JSON page. Other formats aren't parsed until they are saved."""
+
+    @property
+    def is_zipped(self) -> bool:
+        return self.content.startswith(_GZIP)
+
+
+def read_page(client: Client, reply: Reply, number: int) -> Page:
+    settings = client.settings
+    format = settings.format or _format_of(reply)
+    if FORMATS[format].is_compressed or reply.body.startswith(_GZIP):
+        _refuse_an_error_in_place_of_a_file(client, reply)
+        return Page(number, reply, format, reply.body, None if FORMATS[format].is_compressed else settings.encoding)
+    content, encoding = _in_utf8(client, reply, settings.encoding)
+    if format != "json":
+        _refuse_an_error_in_place_of_a_file(client, reply)
+        return Page(number, reply, format, content, encoding)
+    document = _parse(client, reply, content)
+    client.refuse_reported_error(document)
+    rows = _rows_of(client, reply, document, settings)
+    return Page(number, reply, format, content or b"[]", encoding, document, rows)
+
+
+def as_json(value: Any) -> str:
+    """Writes a parsed reply, or a part of one, with every number as it came."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}:{as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_json, value))}]"
+    if isinstance(value, Number | Decimal):
+        return str(value)
+    return json.dumps(value, default=str)
+
+
+def _format_of(reply: Reply) -> str:
+    content_type = reply.headers.get("content-type", "").lower()
+    for name, each in FORMATS.items():
+        if any(part in content_type for part in each.content_types):
+            return name
+    by_name = format_of(reply.file_name) or "json"
+    # An API's address may end in anything, and a login page may stand where a file should.
+    is_no_table = "json" in content_type or "html" in content_type or reply.body.lstrip().startswith((b"[{", b"{"))
+    if is_no_table and FORMATS[by_name].family != "json":
+        return "json"
+    return by_name
+
+
+def _refuse_an_error_in_place_of_a_file(client: Client, reply: Reply) -> None:
+    """An error is short, and may come under the content type that the rows would have had."""
+    if reply.body[:200].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise NodeError(f"{client.title}: Expected a file, but the reply is HTML.{client.excerpt(reply)}")
+    if len(reply.body) < 2**16:
+        client.refuse_reported_error(reply.document)
+
+
+def _in_utf8(client: Client, reply: Reply, named: str | None) -> tuple[bytes, str | None]:
+    """Returns the body as UTF-8, and its encoding. That is None if neither the request nor the reply names one."""
+    encoding = named or reply.encoding
+    if encoding is None:
+        return reply.body, None
+    try:
+        return reply.body.decode(encoding).removeprefix("\ufeff").encode(), "utf_8"
+    except (UnicodeError, LookupError):
+        raise NodeError(f"{client.title}: The reply isn't {encoding} text throughout. Set `encoding`.") from None
+
+
+def _parse(client: Client, reply: Reply, content: bytes) -> Any:
+    try:
+        return json.loads(content or "[]", parse_float=Number, parse_int=Number)
+    except UnicodeError:
+        raise NodeError(f"{client.title}: The reply isn't UTF-8, and doesn't say what it is. Set `encoding`.") from None
+    except (ValueError, RecursionError):
+        if reply.body.lstrip().startswith(b"<"):
+            what = "HTML"
+        else:
+            what = "cut short or isn't JSON"
+        raise NodeError(f"{client.title}: Expected JSON, but the reply is {what}.{client.excerpt(reply)}") from None
+
+
+def value_at(document: Any, path: str | None) -> Any:
+    if isinstance(document, dict) and path in document:  # such as `@odata.nextLink`
+        return document[path]
+    try:
+        for step in parse_path(path, from_either_end=True) if path else ():
+            document = None if document is None else document[step]
+    except (KeyError, IndexError, TypeError):
+        return MISSING
+    return document
+
+
+def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSettings) -> Any:
+    rows = value_at(document, settings.select) if reply.body else []
+    if rows is MISSING:
+        raise NodeError(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
+    if (settings.page or settings.offset) and not isinstance(rows, list | None):
+        raise NodeError(f"{client.title}: To tell an empty page, `select` must lead to the list of rows.")
+    if isinstance(rows, list):
+        return rows
+    if rows is None:
+        return []
+    return [rows]

@@ -1,0 +1,182 @@
+"""Follows a request from its first page to its last. An end that can't be told from a loss of rows is an error."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import httpx
+
+from querylane_tui.core.connectors.http.client import Client
+from querylane_tui.core.connectors.http.pages import MISSING, Number, Page, as_json, read_page, value_at
+from querylane_tui.core.connectors.http.replies import Refusal
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.paths import parse_path
+from querylane_tui.store.records import to_json
+
+_NOTHING = (MISSING, None, "", False)
+_FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
+
+
+class _Ask(NamedTuple):
+    url: httpx.URL
+    body: bytes | None
+
+
+class Pager:
+    """Its methods raise NodeError or Cancelled."""
+
+    def __init__(self, client: Client, notes: list[str]) -> None:
+        self._client = client
+        self._settings = client.settings
+        self._notes = notes
+        self._counter = self._settings.page or self._settings.offset
+        self._token: Any = None
+        """The cursor of the latest request."""
+        self._is_by_the_last_row = self._settings.cursor is not None and "[-" in self._settings.cursor.path
+
+    def pages(self) -> Iterator[Page]:
+        ask: _Ask | None = self._first()
+        asked: set[_Ask] = set()
+        seen: dict[bytes, int] = {}
+        last: Page | None = None
+        while ask:
+            page = self._fetch(ask, last)
+            if page is None or self._is_a_repeat(page, seen, cursor_stayed=ask in asked):
+                return
+            asked.add(ask)
+            following = self._following(ask, page)
+            # A scroll's cursor stays while its rows move on. Any other way back would repeat rows.
+            if following in asked and not (following == ask and self._settings.cursor):
+                raise self._error(f"Page {page.number} leads back to an earlier one.")
+            if following and page.number == self._settings.max_pages:
+                raise self._error(f"Page {page.number} isn't the last. Raise `max_pages` if that is right.")
+            yield self._without_overlap(page, last)
+            ask = following
+            last = page
+
+    def _first(self) -> _Ask:
+        url = self._client.first
+        if self._counter:
+            url = url.copy_set_param(self._counter, url.params.get(self._counter, "1" if self._settings.page else "0"))
+        body = self._settings.body
+        if body is None and self._settings.cursor and self._settings.cursor.place == "body":
+            body = {}
+        if body is None:
+            return _Ask(url, None)
+        return _Ask(url, body.encode() if isinstance(body, str) else to_json(body))
+
+    def _fetch(self, ask: _Ask, last: Page | None) -> Page | None:
+        """Returns None for a 404 after the last page. For a token or a link, it more likely means that one has expired."""
+        try:
+            reply = self._client.send(*ask)
+        except Refusal as refusal:
+            may_be_the_end = (self._counter or self._is_by_the_last_row) and not self._settings.more
+            if refusal.status == 404 and last and may_be_the_end:
+                return None
+            if last:
+                raise NodeError(f"{str(refusal).rstrip('.')}. That was page {last.number + 1}.") from None
+            raise
+        return read_page(self._client, reply, last.number + 1 if last else 1)
+
+    def _is_a_repeat(self, page: Page, seen: dict[bytes, int], *, cursor_stayed: bool) -> bool:
+        """Whether a cursor that stays has given the last page once more. Any other repeat is an error."""
+        cursor = self._settings.cursor
+        parameter = cursor.param if cursor else self._counter
+        if not (parameter and page.rows):
+            return False
+        first = seen.setdefault(hashlib.sha256(repr(page.rows).encode()).digest(), page.number)
+        if first == page.number:
+            return False
+        if cursor_stayed and 1 < first == page.number - 1 and not self._settings.more:
+            return True
+        # Pages of equal rows may be right, as long as a token moves on.
+        if cursor and not cursor_stayed and not self._is_by_the_last_row and self._cursor_moves(page):
+            return False
+        raise self._error(f"Page {page.number} repeats an earlier one. Is `{parameter}` the right parameter?")
+
+    def _cursor_moves(self, page: Page) -> bool:
+        assert self._settings.cursor
+        return bool(value_at(page.document, self._settings.cursor.path) != self._token)
+
+    def _without_overlap(self, page: Page, last: Page | None) -> Page:
+        """Some APIs start a page with the row whose id they were given."""
+        if not (self._is_by_the_last_row and last and last.rows and page.rows and page.rows[0] == last.rows[-1]):
+            return page
+        document = json.loads(page.content, parse_float=Number, parse_int=Number)
+        rows = value_at(document, self._settings.select)
+        del rows[0]
+        return replace(page, content=as_json(document).encode(), rows=rows)
+
+    def _following(self, ask: _Ask, page: Page) -> _Ask | None:
+        has_more = self._has_more(page)
+        if has_more is False:
+            return None
+        following = (
+            self._by_counter(ask, page, has_more) if self._counter else self._by_link_or_cursor(ask, page, has_more)
+        )
+        if has_more and following is None:
+            raise self._error(f"Page {page.number} says that there is more, and not where. Check `cursor` or `next`.")
+        return following
+
+    def _has_more(self, page: Page) -> bool | None:
+        if not self._settings.more:
+            return None
+        flag = value_at(page.document, self._settings.more)
+        if flag is MISSING and page.rows == []:
+            return False
+        if str(flag).lower() not in _FLAGS:
+            raise self._error(f"Page {page.number} has no true or false at {self._settings.more}.")
+        return _FLAGS[str(flag).lower()]
+
+    def _by_counter(self, ask: _Ask, page: Page, has_more: bool | None) -> _Ask | None:
+        assert self._counter
+        reached = ask.url.params[self._counter]
+        if not reached.isdecimal() or page.rows is None:
+            raise self._error(f"Counting pages needs JSON replies, and a whole number in `{self._counter}`.")
+        if not page.rows and not (has_more and self._settings.page):
+            return None
+        step = 1 if self._settings.page else len(page.rows)
+        return ask._replace(url=ask.url.copy_set_param(self._counter, int(reached) + step))
+
+    def _by_link_or_cursor(self, ask: _Ask, page: Page, has_more: bool | None) -> _Ask | None:
+        cursor = self._settings.cursor
+        path = cursor.path if cursor else self._settings.next
+        found = value_at(page.document, path) if path else page.reply.next_link
+        if found is MISSING and self._is_by_the_last_row and page.rows:
+            raise self._error(f"Page {page.number} has rows, and nothing at {path}.")
+        if found is MISSING and page.number == 1 and not self._is_by_the_last_row:
+            self._notes.append(f"The reply has no {path}, so it was taken as the only page.")
+        if found in _NOTHING:
+            return None
+        if cursor:
+            following = self._with_cursor(found)
+            has_ended = following == ask and (not page.rows or self._is_by_the_last_row)
+            return None if has_ended else following
+        try:
+            return ask._replace(url=page.reply.url.join(found))
+        except (httpx.InvalidURL, TypeError):
+            raise self._error(f"What is at {path or 'the Link header'} isn't a URL.") from None
+
+    def _with_cursor(self, token: Any) -> _Ask:
+        cursor = self._settings.cursor
+        assert cursor
+        self._token = token
+        first = self._first()
+        if cursor.place == "query":
+            text = token if isinstance(token, str) else as_json(token)
+            return first._replace(url=first.url.copy_set_param(cursor.param, str(text)))
+        try:
+            body = json.loads(first.body or b"{}", parse_float=Number, parse_int=Number)
+            *parents, last = parse_path(cursor.param)
+            holder = body
+            for step in parents:
+                holder = holder[step] if isinstance(step, int) else holder.setdefault(step, {})
+            holder[last] = token
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise self._error(f"The body isn't a JSON object that can take the cursor at {cursor.param}.") from None
+        return first._replace(body=as_json(body).encode())
+
+    def _error(self, text: str) -> NodeError:
+        return NodeError(f"{self._client.title}: {text}")
