@@ -9,6 +9,7 @@ from pathlib import Path
 SUITES = (
     "pipelines",
     "growth",
+    "shapes",
     "checks",
     "connectors",
     "places",

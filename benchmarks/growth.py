@@ -1,14 +1,12 @@
 """Ten times the work, against the work."""
 
-import os
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 
 from benchmarks import workloads
 from benchmarks.app import first_frame
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, with_peak_memory
 
 
 def compare(what, measure, small, large, target, rounds=1):
@@ -28,7 +26,14 @@ def nodes(folder, data):
     projects = [workloads.write_project(folder / f"{chains}", workloads.many(chains), data) for chains in (10, 100)]
     compare("2,000 nodes, run", command("run", "bench"), *projects, 10)
     compare("2,000 nodes, status", command("status", "bench"), *projects, 10, 3)
-    compare("2,000 nodes, the app's first frame", opening, *projects, None, 3)
+    compare("2,000 nodes, the app's first frame", opening, *projects, 1.3, 5)
+    compare(
+        "2,000 nodes, until the app takes keys",
+        lambda each: first_frame([COMMAND], each, "Run job"),
+        *projects,
+        None,
+        5,
+    )
 
 
 def rows(folder):
@@ -40,11 +45,8 @@ def rows(folder):
     )
     compare("50M rows", command("run", "bench"), small, large, 10)
     (large / "querylane.toml").write_text('memory_limit = "2GB"')
-    child = subprocess.Popen([COMMAND, "run", "bench"], cwd=large, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, child.returncode, usage = os.wait4(child.pid, 0)
-    if child.returncode:
-        sys.exit("50M rows failed under memory_limit")
-    report("50M rows, peak memory", usage.ru_maxrss * 1024 / 10**9, 2, "memory_limit", 1, "GB")
+    done = subprocess.run(with_peak_memory(COMMAND, "run", "bench"), cwd=large, capture_output=True, check=True)
+    report("50M rows, peak memory", int(done.stdout) / 10**9, 2, "memory_limit", 1, "GB")
 
 
 def history(folder, data):

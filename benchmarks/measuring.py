@@ -43,3 +43,15 @@ def alternate(measurements, rounds=5):
 def report(what, ours, theirs, against, target=None, unit="s"):
     verdict = "" if target is None else f"  target {target:.2f}: {'met' if ours / theirs <= target else 'MISSED'}"
     print(f"  {what}: {ours:.4g} {unit}, {against} {theirs:.4g} {unit}, ratio {ours / theirs:.2f}{verdict}", flush=True)
+
+
+def with_peak_memory(*command):
+    """Returns a command that runs this one, and then prints its peak resident bytes.
+
+    A child starts with its parent's peak, so the parent must be a small one.
+    """
+    launcher = (
+        "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:], stdout=sys.stderr);"
+        " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024); sys.exit(code)"
+    )
+    return [sys.executable, "-S", "-c", launcher, *map(str, command)]

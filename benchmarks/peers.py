@@ -1,10 +1,30 @@
 """The benchmark pipelines as dbt and SQLMesh projects. Each stores every node and evaluates every check."""
 
 import json
+import subprocess
+import sysconfig
+from pathlib import Path
 
+import _duckdb
+
+from benchmarks.measuring import peer, process
 from benchmarks.workloads import violations, write_files
 
 _DBT_TESTS = {"not_empty": "not_null", "unique": "unique"}
+
+
+def dbt2():
+    """Returns a function that makes a measurement of dbt 2, on the very DuckDB that we use.
+
+    dbt 2 loads a libduckdb.so, and an empty library that links to the Python module and to libpython serves as one.
+    """
+    folder = peer("dbt2", "--only-binary", ":all:", "dbt-core==2.0.0a4")
+    libpython = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+    link = ["cc", "-shared", "-x", "c", "/dev/null", "-x", "none", "-Wl,--no-as-needed", _duckdb.__file__, libpython]
+    subprocess.run([*link, "-o", folder / "libduckdb.so"], check=True)
+    libraries = {"LD_LIBRARY_PATH": f"{folder}:{libpython.parent}:{Path(_duckdb.__file__).parent}"}
+    offline = ("--no-send-anonymous-usage-stats", "--no-version-check")
+    return lambda *arguments, cwd: process(folder / "dbt", *arguments, *offline, cwd=cwd, env=libraries)
 
 
 def write_dbt(folder, stages, data):

@@ -102,10 +102,11 @@ def write_script(folder, stages, data):
         statements.append(f"CREATE TABLE {stage.name} AS {stage.query.format(stage.parent or repr(str(data)))}")
         statements += [f"SELECT count(*) FROM ({violations(check, stage.name)})" for check in stage.checks]
     script = f"""
-import os, duckdb
-if os.path.exists("lake.duckdb"):
-    os.remove("lake.duckdb")
-with duckdb.connect("lake.duckdb") as database:
+import os, sys, duckdb
+[path] = sys.argv[1:] or ["lake.duckdb"]
+if os.path.exists(path):
+    os.remove(path)
+with duckdb.connect(path) as database:
     for statement in {statements!r}:
         database.execute(statement).fetchall()
 """

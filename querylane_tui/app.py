@@ -21,6 +21,7 @@ from querylane_tui.core.preferences import FILE, Preferences, load_preferences
 from querylane_tui.core.problems import BadRequest, InvalidProject, unknown
 from querylane_tui.core.project.layout import find_root
 from querylane_tui.core.wording import counted, inert
+from querylane_tui.screens.opening import LARGE_FROM_FILES, OpeningScreen, node_files
 from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.requests import AddLinkedNode, OpenRun
 from querylane_tui.screens.shared.state import WorkspaceState
@@ -57,7 +58,12 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
             self.register_theme(theme)
         self.theme = self._first_theme()
         root = find_root(self._path)
-        self._state = self._open_project(root) if root else None
+        self._root = root
+        self._files = node_files(root) if root else {}
+        is_large = sum(map(len, self._files.values())) >= LARGE_FROM_FILES
+        self._state = self._open_project(root) if root and not is_large else None
+        self.refusal: Exception | None = None
+        """Why a large project couldn't be opened, once the app had started."""
 
     async def on_mount(self) -> None:
         self.run_worker(self.keys.serve(), group="keys")
@@ -67,6 +73,10 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
             loop.add_signal_handler(signal.SIGTERM, self.exit)
         if self._state:
             self._show(self._state)
+        elif self._root:
+            screen = OpeningScreen(self._root.name, self._files)
+            await self.push_screen(screen)
+            screen.call_after_refresh(self.run_worker, self._open_large_project(self._root))
         else:
             self.run_worker(self._welcome())
 
@@ -125,6 +135,18 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
             self._job = run.job
         state.start_at(self._job)
         return state
+
+    async def _open_large_project(self, root: Path) -> None:
+        """Keys that are pressed meanwhile wait in their queue."""
+        try:
+            state = await asyncio.to_thread(self._open_project, root)
+        except EXPECTED as error:
+            self.refusal = error
+            self.exit()
+            return
+        with self.batch_update():
+            self.pop_screen()
+            self._show(state)
 
     def _show(self, state: WorkspaceState) -> None:
         self.keys.ready.clear()
@@ -196,6 +218,8 @@ def _preferences() -> tuple[Preferences, str | None]:
 def launch(path: Path, *, job: str | None = None, run: int | None = None, environment: str | None = None) -> None:
     app = QuerylaneApp(path, job=job, run=run, environment=environment)
     farewell = [app.run()]
+    if app.refusal:
+        raise app.refusal
     if app.workspace:
         state = app.workspace.state
         if state.run:

@@ -1,9 +1,11 @@
 """The `querylane-tui` command. Each subcommand is a module, imported only when it is used."""
 
+import atexit
 import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -102,12 +104,25 @@ def cli(context: click.Context, folder: Path | None, job: str | None, run: int |
 
 
 def main() -> None:
+    code: int | None = 1
+    # This runs after every other exit handler. Taking the interpreter and DuckDB apart would only cost time.
+    atexit.register(lambda: _leave(code or 0))
     gc.set_threshold(50_000)  # starting makes many objects and little garbage
     try:
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         code = cli.main(prog_name="querylane-tui", standalone_mode=False)
         sys.stdout.flush()
+    except SystemExit as leaving:
+        code = leaving.code if isinstance(leaving.code, int | None) else 1
+        raise
     except (Exception, KeyboardInterrupt) as error:
         code = exit_code_of(error)
     sys.exit(code or 0)
+
+
+def _leave(code: int) -> None:
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -114,9 +115,13 @@ def command(
       querylane-tui run orders --env prod --var minimum=500
       querylane-tui run orders --date 2026-01-01..2026-01-31
     """
+    from querylane_tui.core.local.spares import prepare_in_background
+
+    prepare_in_background()
+    gc.set_threshold(250_000)  # a short run then ends before its first collection
+
     import asyncio
 
-    from querylane_tui.cli.junit import write_report
     from querylane_tui.cli.output import print_json
     from querylane_tui.cli.summary import print_backfill, print_run
     from querylane_tui.core.run.request import RunRequest
@@ -131,6 +136,8 @@ def command(
     job = jobs[0] if is_one_job else " ".join(jobs) or "all"
     # Replace the last report first, so that a run that is refused or killed doesn't leave it standing.
     if junit:
+        from querylane_tui.cli.junit import write_report
+
         write_report(junit, job, [(job, None)])
     project = current_project()
     redact = project.environment(environment).redactor

@@ -193,6 +193,9 @@ class Grid(ScrollView, can_focus=True):
         line.rstrip_end(width)
         return draw(self, fitted(line, width), style)
 
+    def on_resize(self) -> None:
+        self._reveal_column()
+
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         self.refresh()
@@ -246,7 +249,8 @@ class Grid(ScrollView, can_focus=True):
         def span(columns: Sequence[int]) -> int:
             return sum(self._widths[column] + _GAP for column in columns)
 
-        if self._order and self.column not in self._pinned:
+        # Until it has been laid out, it has no width, and nothing would seem to fit.
+        if self._order and self.column not in self._pinned and self.size.width:
             room = self.scrollable_content_region.width - self._gutter - span(self._pinned)
             position = self._order.index(self.column)
             leftmost = position

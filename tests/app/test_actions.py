@@ -60,6 +60,7 @@ async def test_each_action_changes_what_the_user_sees(opened, box, id):
     box.add("c", "SELECT 1 AS never_run")
     async with opened(size=(120, 40)) as user:
         state = user.workspace.state
+        await user.sees("item 2")
         await user.press(*LEAD_UP.get(id, []))
         if ACTIONS[id].scope in user.workspace.panes.tabs:
             user.workspace.show_tab(ACTIONS[id].scope)

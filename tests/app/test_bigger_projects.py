@@ -1,5 +1,11 @@
 """Subfolders, macros, Python nodes and examples in the app."""
 
+import threading
+
+from textual import events
+
+from querylane_tui import app
+from tests.pilot import User
 from tests.sandbox import column
 
 
@@ -42,3 +48,20 @@ async def test_a_python_node_is_added_previewed_and_recorded(opened, box):
         await user.press("escape", "equals_sign")
         await user.sees("Recorded 1 row in")
     assert box.command("test").stdout == "1 example passed.\n"
+
+
+async def test_a_large_project_is_read_behind_its_first_frame_and_keys_wait(box, monkeypatch):
+    monkeypatch.setattr(app, "LARGE_FROM_FILES", 2)
+    for name in ("first", "second"):
+        box.add(name, f"SELECT '{name} code'")
+    may_read = threading.Event()
+    open_project = app.QuerylaneApp._open_project
+    monkeypatch.setattr(app.QuerylaneApp, "_open_project", lambda *given: may_read.wait() and open_project(*given))
+    async with app.QuerylaneApp(box.root).run_test() as pilot:
+        user = User(pilot)
+        try:
+            await user.sees("second", "Reading 2 files")
+            pilot.app.post_message(events.Key("down", None))
+        finally:
+            may_read.set()
+        await user.sees("second code")

@@ -1,8 +1,8 @@
-import os
 import subprocess
 
 import pytest
 
+from benchmarks.measuring import with_peak_memory
 from querylane_tui.core.project.loader import MOST_NODES
 from querylane_tui.core.project.toml_file import LARGEST_FILE
 from tests.sandbox import COMMAND
@@ -48,10 +48,8 @@ def test_sources_and_transforms_keep_to_one_memory_limit_by_spilling(box):
     unique = [{"kind": "unique", "fields": ["id"]}]
     box.add("source", f'-- @kind source\n-- @param f: file = "one.csv"\n{wide}, {{{{ f }}}}', checks=unique)
     box.add("transform", wide, checks=unique)
-    child = subprocess.Popen([*COMMAND, "run", "main"], cwd=box.root)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    assert status == 0 and usage.ru_maxrss * 1024 < 500 * 10**6
+    done = subprocess.run(with_peak_memory(*COMMAND, "run", "main"), cwd=box.root, capture_output=True, check=True)
+    assert int(done.stdout) < 500 * 10**6
 
 
 def test_work_that_cannot_spill_names_the_setting(box):

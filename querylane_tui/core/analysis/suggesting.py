@@ -17,6 +17,8 @@ FEWEST_ROWS = 30
 FEWEST_OF_A_VALUE = 5
 MOST_VALUES = 12
 _FIRST_ROWS = 100_000
+_COUNTED_AT_ONCE = 10
+"""Each count of distinct values takes some megabytes, however few the rows."""
 _NAME_OF_A_KEY = re.compile(r"(?i:(?:^|[\W_])(?:id|key|code|no|number|sku|uuid|email))$|[a-z]I[dD]$")
 
 
@@ -65,10 +67,12 @@ def _keys_and_sets(rows: Rows, values: dict[str, Value], filled: dict[str, int],
         for name, value in values.items()
         if value.is_whole or value.family in ("varchar", "enum", "uuid", "moment")
     }
-    if not plain:
-        return
-    distinct = ", ".join(f"count(DISTINCT {value.sql})" for value in plain.values())
-    [at_first] = rows.ask(f"SELECT {distinct} FROM {rows.first(_FIRST_ROWS)}")
+    counts_sql = [f"count(DISTINCT {value.sql})" for value in plain.values()]
+    first_rows = rows.first(_FIRST_ROWS) if total > _FIRST_ROWS else rows.source
+    at_first: list[int] = []
+    for start in range(0, len(counts_sql), _COUNTED_AT_ONCE):
+        together = ", ".join(counts_sql[start : start + _COUNTED_AT_ONCE])
+        at_first += rows.ask(f"SELECT {together} FROM {first_rows}")[0]
     for (name, value), seen in zip(plain.items(), at_first, strict=True):
         # A few dozen amounts or times differ by chance.
         is_a_day = value.family == "moment" and value.is_whole

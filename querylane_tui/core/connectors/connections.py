@@ -105,6 +105,8 @@ class Connection:
                 values = dict(settings.completed(values))
             except ValueError as error:
                 unreadable["url",] = str(error)
+                # What looks like its password may be one letter of it, and masks would show which.
+                secrets -= login_in(values["url",])
         if ("password",) in values.keys() - waiting:
             secrets.add(values["password",])
         if "request" in type.resource_types and values.keys() & {("user",), ("password",)}:

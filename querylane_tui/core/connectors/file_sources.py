@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from querylane_tui.core.connectors.formats.file_set import DataFile, FileSet
+from querylane_tui.core.connectors.formats.folders import keys_under_wildcards, with_folder_columns
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
 from querylane_tui.core.connectors.resources import SourceFiles, plain_path
 from querylane_tui.core.local.cursor import Cursor
@@ -45,10 +46,16 @@ class FileReader:
         formats = sorted({file.format for file in files})
         if len({FORMATS[name].family for name in formats}) > 1:
             raise NodeError(f"{settings.path} matches files of different formats: {', '.join(formats)}.")
+        keys = []
+        if formats != ["parquet"] and self._source.is_a_glob:
+            keys = keys_under_wildcards(self._source.pattern, self._names)
+        filename = self._filename or ("#file" if keys else None)
         file_set = FileSet(
-            settings.path, files, settings, self._filename, self._cursor, self._new_scratch_file, self._notes
+            settings.path, files, settings, filename, self._cursor, self._new_scratch_file, self._notes, keys
         )
         select = FORMATS[formats[0]].read(file_set)
+        if keys:
+            select = with_folder_columns(file_set, select, keys, keeps_filename=bool(self._filename))
         self.provenance = file_set.provenance
         return select
 

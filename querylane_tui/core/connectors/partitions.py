@@ -14,6 +14,7 @@ from urllib.parse import quote
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.file_exports import parse_options
 from querylane_tui.core.connectors.filesystems.base import CheckCancelled
+from querylane_tui.core.connectors.formats.folders import NULL_FOLDER
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Destination
@@ -26,7 +27,6 @@ from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.wording import counted
 
 MOST_PARTITIONS = 10_000
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_FOLDER = 255
 _SORTED = 'temp."#partitions"'
 
@@ -89,7 +89,7 @@ def _sort_into_partitions(cursor: Cursor, rows: str, keys: Sequence[str]) -> lis
 
 
 def _folder(key: str, value: str | None) -> str:
-    name = f"{quote(key, safe='')}={_NULL if value is None else quote(value, safe='')}"
+    name = f"{quote(key, safe='')}={NULL_FOLDER if value is None else quote(value, safe='')}"
     if len(name) > _LONGEST_FOLDER:
         raise NodeError(f"A value of {key} is too long for a folder's name.")
     return name

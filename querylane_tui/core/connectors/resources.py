@@ -108,7 +108,7 @@ class SourceFiles:
         """Returns the complaint for when no file matches."""
         path = self.settings.path
         if self.filesystem.is_folder(self.pattern):
-            return f"{path} is a folder. Name a file, or use a glob such as {path.rstrip('/')}/*.csv."
+            return f"{path} is a folder. Name a file, or use a glob such as {path.rstrip('/')}/*.csv or {path.rstrip('/')}/**/*.parquet."
         return f"No file matches {path} in {self.filesystem.root}."
 
     @property

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Cells = tuple[str | None, ...]
 LONGEST_CELL = 120
+SMALL_BELOW_ROWS = 100_000
+"""DuckDB scans fewer rows than this on one thread in any case."""
 IN_MEMORY = ":memory:"
 """The name of a result that ends with its session."""
 
@@ -89,6 +91,8 @@ class SessionScope:
     """Takes each message of a Python node."""
     given: Mapping[str, str] = field(default_factory=dict)
     """A query of DuckDB's for each input or resource whose rows are made up, as in an example."""
+    is_small: bool = False
+    """Whether its queries are expected to have too few rows to gain from more threads."""
 
 
 class Binder(Protocol):

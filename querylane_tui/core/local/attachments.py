@@ -3,15 +3,16 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import duckdb
 
-from querylane_tui.core.local.cursor import explain
+from querylane_tui.core.local.cursor import Cursor, explain
+from querylane_tui.core.local.open_files import room_for_results
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import literal
+from querylane_tui.core.sql.quoting import identifier, literal
 
 _BLOCK_BYTES = 128 * 1024
 
@@ -45,6 +46,8 @@ class Attachments:
                 try:
                     self._aliases[path] = self._attach_to_read(path)
                 except NodeError as error:
+                    if "Too many open files" in str(error):
+                        raise NodeError("Too many files are open. Raise the limit with `ulimit -n`.") from error
                     raise NodeError(f"A stored result can't be read; run its node again. {error}") from error
             self._users[path] += 1
             return self._aliases[path]
@@ -54,6 +57,23 @@ class Attachments:
             self._users[path] -= 1
             if not self._users[path]:
                 self.detach(self._aliases.pop(path))
+
+    def table(self, cursor: Cursor, path: Path, name: str, cleanup: ExitStack) -> str:
+        """Returns the SQL of a table in a finished result, which the cursor can read until the cleanup.
+
+        If too many files are open, it is a copy.
+        """
+        is_copied = len(self._aliases) >= room_for_results() and path not in self._aliases
+        table = f"{self.read(path)}.{identifier(name)}"
+        if not is_copied:
+            cleanup.callback(self.release, path)
+            return table
+        copy = f"temp.{identifier(f'#{path}#{name}')}"
+        try:
+            cursor.run(f"CREATE TEMP TABLE IF NOT EXISTS {copy} AS FROM {table}")
+        finally:
+            self.release(path)
+        return copy
 
     def create(self, path: Path) -> str:
         alias = self._new_alias()

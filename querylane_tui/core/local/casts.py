@@ -7,7 +7,16 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.local.cursor import Cursor
-from querylane_tui.core.local.values import FLOATS, INSTANTS, LISTS, NUMBERS, kind_of, member_sql, members
+from querylane_tui.core.local.values import (
+    DEEPEST_LAMBDA,
+    FLOATS,
+    INSTANTS,
+    LISTS,
+    NUMBERS,
+    kind_of,
+    member_sql,
+    members,
+)
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 
@@ -20,7 +29,7 @@ def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int 
     cast = f"TRY_CAST({value} AS {target})"
     if source == target or source.id == "null" or (kind_of(target) == "varchar" and source.id != "blob"):
         return "true"
-    if source.id in LISTS and target.id in LISTS:
+    if source.id in LISTS and target.id in LISTS and depth < DEEPEST_LAMBDA:
         item = f"item{depth}"
         each = survives(item, members(source)[0][1], members(target)[0][1], depth + 1)
         return f"len(list_filter({value}, lambda {item}: {item} IS NOT NULL AND NOT coalesce({each}, false))) = 0"

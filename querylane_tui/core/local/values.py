@@ -20,6 +20,8 @@ FLOATS = frozenset({"float", "double"})
 NUMBERS = INTEGERS | FLOATS | {"decimal"}
 INSTANTS = frozenset({"timestamp with time zone", "timestamptz_ns"})
 LISTS = frozenset({"list", "array"})
+DEEPEST_LAMBDA = 10
+"""DuckDB's time and memory double with each lambda inside another."""
 _PARSING = threading.Lock()
 _NESTED = LISTS | {"struct", "tuple", "map"}
 _JSON_STRINGS = r'"(?:[^"\\]|\\.)*"'
@@ -93,22 +95,26 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     """Returns SQL for the value as JSON text. A null becomes the text `null`."""
     kind = kind_of(type)
     item = f"item{depth}"
-    if kind in ("json", "variant", "union"):
+    is_too_deep = depth == DEEPEST_LAMBDA and (kind in LISTS or kind == "map")
+    if is_too_deep:
+        json = _with_quoted_nans(f"CAST(to_json({value}) AS VARCHAR)")
+    elif kind in ("json", "variant", "union"):
         if kind != "json":
             text = f"CAST(to_json({value}) AS VARCHAR)"
         else:
             text = _minified(value)
         # DuckDB's JSON may hold NaN; such a document is given as a string.
         lax = f"regexp_matches({text}, '(?i)nan|inf') AND regexp_matches(regexp_replace({text}, '{_JSON_STRINGS}', '', 'g'), '(?i)nan|inf')"
-        json = f"CASE WHEN {lax} THEN {_string(text)} ELSE {text} END"
+        # The first branch keeps DuckDB from sharing the repeated parts, which costs the square of their number.
+        json = f"CASE WHEN {value} IS NULL THEN NULL WHEN {lax} THEN {_string(text)} ELSE {text} END"
     elif kind in LISTS:
         each = json_sql(item, members(type)[0][1], depth + 1)
-        json = f"'[' || array_to_string(list_transform({value}, lambda {item}: {each}), ',') || ']'"
+        json = joined_sql(value, item, each, "[]")
     elif kind == "map":
         (_, keys), (_, values) = members(type)
         key = _string(text_sql(f"{item}['key']", keys))
         entry = json_sql(f"{item}['value']", values, depth + 1)
-        json = f"'{{' || array_to_string(list_transform(map_entries({value}), lambda {item}: {key} || ':' || {entry}), ',') || '}}'"
+        json = joined_sql(f"map_entries({value})", item, f"{key} || ':' || {entry}", "{}")
     elif kind in ("struct", "tuple"):
         fields = [(name, json_sql(member_sql(value, type, n), of, depth)) for n, (name, of) in enumerate(members(type))]
         if kind == "struct":
@@ -123,6 +129,15 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     else:
         json = _string(text_sql(value, type))
     return f"coalesce({json}, 'null')"
+
+
+def joined_sql(values: str, item: str, text: str, brackets: str) -> str:
+    """Returns SQL for the texts of a list's items, with commas between them and in brackets. A null stays NULL.
+
+    `array_to_string` is a macro that repeats its argument, which would double the SQL at each level of nesting.
+    """
+    joined = f"list_aggr(list_transform({values}, lambda {item}: {text}), 'string_agg', ',')"
+    return f"CASE WHEN {values} IS NOT NULL THEN concat('{brackets[0]}', {joined}, '{brackets[1]}') END"
 
 
 def row_json_sql(columns: Columns) -> str:
@@ -140,6 +155,12 @@ def column_sql(name: str) -> str:
     The alias keeps a lambda variable or a keyword from being taken for it.
     """
     return f'"#".{identifier(name)}'
+
+
+def _with_quoted_nans(json: str) -> str:
+    last = " NaN"  # a last match, so that no search starts inside a string
+    up_to_nan = literal(f'(?s)((?:{_JSON_STRINGS}|[^"])*?)(NaN|-?Infinity)')
+    return f"""left(regexp_replace({json} || '{last}', {up_to_nan}, '\\1"\\2"', 'g'), -{len(last) + 2})"""
 
 
 def _minified(value: str) -> str:

@@ -123,6 +123,8 @@ def _files(
         filesystem = connection.type.open(connection)
     if filesystem.is_remote and ".." in settings.path.split("/"):
         raise _invalid("path", "A path on a server can't hold `..`. Change the connection's `root`.")
+    if filesystem.is_remote and settings.path.startswith("/") and connection and connection.get("root"):
+        raise _invalid("path", "A path on a server starts at the connection's `root`, so it can't start with /.")
     if isinstance(settings, FileSettings):
         return SourceFiles(settings, filesystem, context.place)
     return Destination(settings, filesystem)

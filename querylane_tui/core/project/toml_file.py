@@ -1,7 +1,6 @@
 """A project's text files, and the line of every key in a TOML one."""
 
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +8,8 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+import tomli
 
 from querylane_tui.core.problems import InvalidProject, Place, Problem
 from querylane_tui.core.settings import InvalidSettings, Key, keyed
@@ -44,7 +45,7 @@ class TomlFile:
     def parse(cls, name: str, text: str) -> "TomlFile":
         """Parses a file's text. Raises InvalidProject."""
         try:
-            return cls(name, text, tomllib.loads(text, parse_float=Decimal))
+            return cls(name, text, tomli.loads(text, parse_float=Decimal))
         except RecursionError:
             raise InvalidProject(Problem(name, 1, "Not valid TOML: values are nested too deeply.")) from None
         except ValueError as error:
@@ -125,7 +126,7 @@ class KeyFinder:
         while self._token not in ("=", "]", ""):
             part = self._advance()
             if part != ".":
-                parts.append(tomllib.loads(f"key = {part}")["key"] if part[0] in "\"'" else part)
+                parts.append(tomli.loads(f"key = {part}")["key"] if part[0] in "\"'" else part)
         return parts
 
     def _note(self, key: Key) -> Key:

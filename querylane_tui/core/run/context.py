@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from querylane_tui.core.books.bookkeeper import Bookkeeper
-from querylane_tui.core.engines.base import Engine, StoredTable
+from querylane_tui.core.engines.base import SMALL_BELOW_ROWS, Engine, StoredTable
 from querylane_tui.core.gates.check_runner import published_table, referred_table
 from querylane_tui.core.project.days import start_if_past
 from querylane_tui.core.project.job import Job, Node, Source
@@ -91,16 +91,19 @@ def inputs_and_context(
     """`results` has the executions of the nodes that it reads, and `last` its own published one."""
     inputs = {}
     provenance = {}
+    sizes = []
     for name, source in _sources_by_input(node).items():
         if source.node not in results:
             continue
         inputs[name] = StoredTable.of(results[source.node], source.output)
         stored = results[source.node].report.outputs.get(source.output)
+        sizes.append(stored.rows if stored else SMALL_BELOW_ROWS)
         if stored and stored.provenance:
             provenance[name] = stored.provenance
     if last and last.result and last.result.endswith(job.engine_type.suffix):
         inputs |= {published_table(output): StoredTable.of(last, output) for output in last.report.outputs}
     return inputs, NodeContext(
+        is_small=bool(sizes) and sum(sizes) < SMALL_BELOW_ROWS and not node.keep,
         published=last.report if last else None,
         accept_changes=False,
         redact=str,

@@ -45,6 +45,7 @@ class NodeContext:
     run_date: date = field(default_factory=date.today)
     past: Callable[[], Iterable[PastReport]] = tuple
     """Returns the node's earlier reports, the newest first."""
+    is_small: bool = False
     joins_its_table: bool = False
     """Whether the rows of the kept output are to join its published ones."""
     loaded: PriorProgress = field(default_factory=PriorProgress)
@@ -131,6 +132,7 @@ class NodeExecution:
             self.provenance,
             self._task.arguments.macros,
             on_message=self._take_message,
+            is_small=self._context.is_small,
         )
 
     def _take_message(self, level: str, text: str, line: int) -> None:

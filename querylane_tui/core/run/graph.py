@@ -17,7 +17,6 @@ from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
 from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.export_writer import ExportWriter
 from querylane_tui.core.run.ordering import blocking_export, idle_nodes, waves, write_priority
 from querylane_tui.core.run.preparation import Task
 from querylane_tui.core.run.staleness import digests_of
@@ -29,7 +28,8 @@ if TYPE_CHECKING:
     from querylane_tui.core.run.kept.execution import KeptExecution
 
 T = TypeVar("T")
-PARALLEL_NODES = min((os.cpu_count() or 1) + 1, 8)
+PARALLEL_NODES = min((os.cpu_count() or 1) + 3, 8)
+"""More than there are cores, since a small node spends a third of its time waiting for the disk."""
 PATIENCE_SECONDS = 0.6
 """How long a cancelled run waits for a query that ignores its interrupt."""
 
@@ -320,6 +320,10 @@ class GraphRun:
         executions = {name: execution for name, (execution, _) in self._started.items()}
         self._is_writing = True
         self._enter_batches()
+        if not self._plan.exports.groups:
+            return
+        from querylane_tui.core.run.export_writer import ExportWriter
+
         writer = ExportWriter(self._context, dict(self._results))
         groups = self._plan.exports.groups
         for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):

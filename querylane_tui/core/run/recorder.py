@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
+from querylane_tui.core.run.shortening import shorten
 from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Execution, Run, RunStatus
 from querylane_tui.store.state import Store
@@ -39,6 +40,7 @@ class Recorder:
     def record(self, node: str, execution: Execution, commit: Callable[[ExtraWrite], None] | None = None) -> None:
         """Records an execution. If `commit` is given, that makes the write as part of its own transaction."""
         self.redact.report(execution.report)
+        shorten(execution.report)
         if commit:
             commit(lambda db: self._history.record_in(db, node, execution))
         else:
@@ -52,6 +54,7 @@ class Recorder:
         if copies > 1:
             name = f"{name}-{copies}"
         self.redact.report(execution.report)
+        shorten(execution.report)
         self._history.record(name, execution, publishes=False)
         return name
 

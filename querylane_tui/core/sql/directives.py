@@ -34,7 +34,7 @@ def parse_script(text: str, file: str, dialect: Dialect = DUCKDB) -> Script:
     previous: Token | None = None
     for token in dialect.scan(text):
         match = _directive_in(token)
-        alone = _starts_its_line(previous)
+        alone = match and _starts_its_line(previous)
         previous = token
         if match and alone:
             try:
@@ -138,7 +138,7 @@ def _settle_blocks(script: Script, bare: Block) -> None:
             script.complain(block.line, complaint)
             continue
         block.tokens = block.tokens[code[0] : code[-1] + 1]
-        end = next((index for index, token in enumerate(block.tokens) if token.keyword == ";"), None)
+        end = next((index for index, token in enumerate(block.tokens) if token.text == ";"), None)
         if end is not None:
             second = next(token for token in block.tokens[end:] if token.is_code and token.text != ";")
             script.complain(

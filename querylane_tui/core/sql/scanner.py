@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 TokenKind = Literal[
     "space", "comment", "block_comment", "string", "quoted", "ref", "word", "number", "symbol", "unclosed"
@@ -71,7 +71,7 @@ def scan(sql: str, lexicon: re.Pattern[str] = _DUCKDB, *, is_native: bool = Fals
     position = 0
     line = 1
     while match := lexicon.match(sql, position):
-        kind = cast(TokenKind, match.lastgroup)
+        kind: TokenKind = match.lastgroup  # type: ignore[assignment]
         end = match.end()
         if kind == "block_comment":
             kind, end = _block_comment(sql, position)

@@ -290,3 +290,18 @@ def test_a_download_takes_its_format_from_the_setting_the_type_or_the_name(box, 
         assert box.rows("it") == [{"zip": "007"}]
     site.in_turn((200, b"<!DOCTYPE html><title>Log in", {}))
     assert "HTML" in read(box, site, url=site.url + "/a.csv").error
+
+
+def test_a_wrong_cursor_path_is_told_from_a_last_page(box, site):
+    cursor = {"path": "meta.next", "param": "after"}
+    site.answer = lambda request: {"data": [{"id": 1}], "meta": {"next_cursor": "b"}}
+    assert "`next_cursor` shows that there is more" in read(box, site, select="data", cursor=cursor).error
+    site.answer = lambda request: {"data": [{"id": 1}], "has_more": False, "meta": {"next_cursor": None}}
+    assert read(box, site, select="data", cursor=cursor).status == "success"
+
+
+def test_the_complaint_about_a_url_shows_no_letter_of_its_password(box, monkeypatch):
+    monkeypatch.setenv("DB", "postgres://me:p@ss#7@127.0.0.1/shop")
+    box.configure(connections={"db": {"type": "postgres", "url": {"env": "DB"}}})
+    box.add("it", template="read_table", params={"table": {"connection": "db", "name": "t"}})
+    assert "postgresql://user:password@host:port" in box.command("run", "main").stderr

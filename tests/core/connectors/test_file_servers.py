@@ -253,3 +253,19 @@ def test_a_secrets_command_runs_only_when_the_connection_is_used(box, s3):
     for command in (["validate"], ["status", "main"], ["show", "main", "rows"], ["sql", "FROM main.rows"]):
         assert box.command(*command).returncode == 0
     assert (box.root / "ran").read_text() == "x"
+
+
+def test_a_mistyped_root_is_neither_empty_nor_made(box, sftp):
+    sftp.configure(root=str(sftp.folder / "typo"))
+    sftp.read_node("*.csv", only="new", if_missing="skip")
+    assert "isn't on the server" in box.run().nodes["rows"].error
+    box.add("one", "SELECT 1 AS n")
+    sftp.export("one", "x.csv")
+    assert "isn't on the server" in box.run("one", "out").nodes["out"].error
+    assert not (sftp.folder / "typo").exists()
+
+
+def test_an_absolute_path_does_not_pass_the_root_by(box, remote):
+    remote.read_node("/etc/rows.csv")
+    with pytest.raises(InvalidProject, match="can't start with /"):
+        box.run()

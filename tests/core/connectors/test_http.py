@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from querylane_tui.core.connectors.http.pacing import Pace
 from querylane_tui.core.run.control import Control
 from tests.sandbox import until
 from tests.servers import make_certificate
@@ -113,12 +114,8 @@ def test_paging_that_never_ends_is_stopped(box, site):
 
 
 def test_a_read_is_retried_and_waits_as_it_is_told(box, site, monkeypatch):
-    waits, wait = [], threading.Event.wait
-    monkeypatch.setattr(
-        threading.Event,
-        "wait",
-        lambda event, seconds=None: waits.append(seconds) if seconds in (0, 7) else wait(event, seconds),
-    )
+    waits = []
+    monkeypatch.setattr(Pace, "hold", lambda pace, seconds: waits.append(seconds))
     site.in_turn(HANG_UP, (503, b""), (429, b"", {"Retry-After": "7"}), ITEMS)
     assert (get(box).error, waits) == (None, [0, 0, 7])
 

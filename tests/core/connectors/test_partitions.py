@@ -71,3 +71,22 @@ def test_new_rows_alone_do_not_replace_a_partition_unasked(box, folder):
     box.file("in/2.csv", "day,n\n2,2\n")
     box.succeed()
     assert folder.names() == ["sales/day=1/data.parquet", "sales/day=2/data.parquet"]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+def test_folders_give_their_columns_back_in_every_format(box, place, format):
+    box.add("rows", "FROM (VALUES (1, 'a/b+c', 7, 10), (2, NULL, 8, 11)) AS t(id, shop, day, zip)")
+    place.export("rows", "out", partition_by=["shop", "day", "zip"], format=format)
+    box.succeed()
+    box.add(
+        "back",
+        template="read_file",
+        params={"path": {"connection": "drop", "path": "out/**/data.*", "types": {"zip": "VARCHAR"}}},
+    )
+    place.read_node(f"out/*/day=7/*/*.{format}", "one_day", filename=True)
+    box.succeed("back", "one_day")
+    assert sorted(box.rows("back"), key=lambda row: row["id"]) == [
+        {"id": 1, "shop": "a/b+c", "day": 7, "zip": "10"},
+        {"id": 2, "shop": None, "day": 8, "zip": "11"},
+    ]
+    assert list(box.rows("one_day")[0]) == ["id", "shop", "zip", "filename"]

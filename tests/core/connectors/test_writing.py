@@ -1,5 +1,7 @@
+import gc
 import gzip
 import json
+import sys
 from decimal import Decimal
 
 import duckdb
@@ -102,10 +104,14 @@ def test_a_destination_that_would_lose_data_is_refused_before_the_run(box, desti
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
-def test_a_full_disk_fails_the_export_and_leaves_the_old_file(box, small_disk, suffix):
+def test_a_full_disk_fails_the_export_and_leaves_the_old_file(box, small_disk, suffix, monkeypatch):
     old = small_disk / f"x.{suffix}"
     old.write_text("old")
     box.add("rows", "SELECT md5(n::TEXT) AS x FROM range(100000) AS t(n)")
     box.export("out", "rows", str(old))
     assert "No space left" in box.run().nodes["out"].error
+    # XlsxWriter leaves its zip open, and it complains again when it is collected. That mustn't happen in another test.
+    with monkeypatch.context() as quiet:
+        quiet.setattr(sys, "unraisablehook", lambda complaint: None)
+        gc.collect()
     assert (old.read_text(), list(small_disk.iterdir())) == ("old", [old])

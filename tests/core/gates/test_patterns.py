@@ -35,7 +35,7 @@ def test_patterns_mean_what_they_mean_in_javascript(box, pattern, good, bad):
         column(*(literal(text).replace("\r", "' || chr(13) || '") for text in good + bad)),
         {"kind": "matches_pattern", "field": "x", "pattern": pattern},
     )
-    assert sorted(row["x"] for row in check.samples) == sorted(bad)
+    assert sorted(row["x"] for row in box.rows("it", check.evidence)) == sorted(bad)
 
 
 @pytest.mark.parametrize(

@@ -203,6 +203,10 @@ class Driver:
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         return f"INSERT INTO {table} ({', '.join(columns)}) {select}"
 
+    def unmatched(self, table: str, staged: str, matching: str, key: str) -> str:
+        """Returns what follows FROM in a query of the staged rows `s` that match no row `t` of the table just now."""
+        return f"{staged} AS s LEFT JOIN {table} AS t ON {matching} WHERE t.{key} IS NULL"
+
     def delete_unless(self, table: str, condition: str) -> str:
         """Returns a DELETE of the rows that fail the condition, in which the table is called `t`."""
         return f"DELETE FROM {table} AS t WHERE NOT {condition}"

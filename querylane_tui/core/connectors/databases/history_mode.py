@@ -34,10 +34,10 @@ class HistoryMerge(Merge):
         driver = self._driver
         self._close(self._staged, f"{self._matching} AND {self._differs()}")
         names = self._quoted(self._target_columns[:-1])
-        opening = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched}"
+        opening = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched()}"
         driver.execute(driver.insert_from(self._table, names, opening))
         if driver.is_filtered(self._name):
-            for row in driver.ask(f"SELECT {self._key_of('s')} FROM {self._unmatched} LIMIT 1"):
+            for row in driver.ask(f"SELECT {self._key_of('s')} FROM {self._unmatched()} LIMIT 1"):
                 raise NodeError(
                     f"The row whose {self._shown(row)} isn't in {self._name} once it is written,"
                     " so each run would add it again."

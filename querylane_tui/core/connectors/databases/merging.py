@@ -107,9 +107,6 @@ class Merge:
         self._references = references
         self._matching = matching or " AND ".join(f"t.{name} = s.{name}" for name in self._key_names)
         self._pairs = f"{self._table} AS t JOIN {self._staged} AS s ON {self._matching}"
-        self._unmatched = (
-            f"{self._staged} AS s LEFT JOIN {self._table} AS t ON {self._matching} WHERE t.{self._key_names[0]} IS NULL"
-        )
         driver.stage(self._staged, self._table, self._quoted(self._target_columns), key)
         driver.load(self._staged, load)
         self._refuse_keys_taken_for_one()
@@ -136,14 +133,17 @@ class Merge:
             if done < int(due):
                 raise NodeError(f"{driver.name} doesn't let this user update every row of {self._name} that it sees.")
         names = self._quoted([target for target in self._target_columns if not target.is_computed])
-        new_rows = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched}"
+        new_rows = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched()}"
         driver.execute(driver.insert_from(self._table, names, new_rows))
         if is_filtered or any(target.is_computed for target in self._key):
-            for row in driver.ask(f"SELECT {self._key_of('s')} FROM {self._unmatched} LIMIT 1"):
+            for row in driver.ask(f"SELECT {self._key_of('s')} FROM {self._unmatched()} LIMIT 1"):
                 raise NodeError(
                     f"The row whose {self._shown(row)} isn't in {self._name} once it is written,"
                     " so each run would add it again."
                 )
+
+    def _unmatched(self) -> str:
+        return self._driver.unmatched(self._table, self._staged, self._matching, self._key_names[0])
 
     def _refuse_keys_taken_for_one(self) -> None:
         """Refuses keys that a collation takes for one, such as `abc` and `ABC`.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import secrets
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -91,8 +92,6 @@ class MySql(Driver):
 
     def _begin_writing(self) -> None:
         self.execute(_STRICT)
-        if self._is_mariadb:  # else it joins tables that have no index row by row
-            self.execute("SET join_cache_level = 4")
         # A snapshot would hide a table that we create, and the rows of the run before ours.
         if not self._catalog.logs_statements():
             self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -252,13 +251,24 @@ class MySql(Driver):
         if indexed:
             parts.append(f"KEY ({', '.join(indexed[:_MOST_INDEXED_COLUMNS])})")
         select = f"SELECT {', '.join(columns)} FROM {table} LIMIT 0"
+        if self.ask("SELECT DATABASE()")[0][0] is None:  # a temporary table needs one
+            self._use_database_of(table)
         self.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) AS {select}")
+
+    def unmatched(self, table: str, staged: str, matching: str, key: str) -> str:
+        """An outer join would search the table for each staged row, and the table may have no index."""
+        matched = self.quote(f"querylane_{secrets.token_hex(4)}")
+        self.execute(
+            f"CREATE TEMPORARY TABLE {matched} (PRIMARY KEY (id)) AS"
+            f" SELECT DISTINCT s.querylane_staged_id + 0 AS id FROM {table} AS t JOIN {staged} AS s ON {matching}"
+        )
+        return f"{staged} AS s LEFT JOIN {matched} AS m ON m.id = s.querylane_staged_id WHERE m.id IS NULL"
 
     def differ(self, one: str, other: str) -> str:
         return f"CAST({one} AS BINARY) <> CAST({other} AS BINARY)"
 
     def delete_unless(self, table: str, condition: str) -> str:
-        self.execute(f"USE {table.rpartition('`.`')[0]}`")  # an alias is looked up in the current database
+        self._use_database_of(table)  # an alias is looked up in the current database
         return f"DELETE t FROM {table} AS t WHERE NOT {condition}"
 
     def delete(self, statement: str) -> None:
@@ -341,6 +351,9 @@ class MySql(Driver):
             with suppress(*self.errors):
                 self._execute_elsewhere(f"DROP TABLE {self.quote_table(table)}")
         self._disconnect()
+
+    def _use_database_of(self, table: str) -> None:
+        self.execute(f"USE {table.rpartition('`.`')[0]}`")
 
     def _disconnect(self) -> None:
         with suppress(*self.errors):

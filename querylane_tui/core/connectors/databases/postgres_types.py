@@ -5,7 +5,17 @@ from duckdb.sqltypes import DuckDBPyType
 from querylane_tui.core.connectors.databases.spool import ANY_NUMBER, BYTES, TEXT, Conversion, settle
 from querylane_tui.core.connectors.formats.spellings import VALUE
 from querylane_tui.core.local.cursor import Cursor
-from querylane_tui.core.local.values import FLOATS, INSTANTS, INTEGERS, LISTS, json_sql, kind_of, members, text_sql
+from querylane_tui.core.local.values import (
+    FLOATS,
+    INSTANTS,
+    INTEGERS,
+    LISTS,
+    joined_sql,
+    json_sql,
+    kind_of,
+    members,
+    text_sql,
+)
 
 _DUCKDB_TYPES = {
     "bool": "BOOLEAN",
@@ -140,9 +150,7 @@ def as_copied(value: str, type: DuckDBPyType, duckdb_type: DuckDBPyType | None, 
             quoted = text
         else:
             quoted = rf"""'"' || replace(replace({text}, '\', '\\'), '"', '\"') || '"'"""
-        return (
-            f"'{{' || array_to_string(list_transform({value}, lambda {item}: coalesce({quoted}, 'NULL')), ',') || '}}'"
-        )
+        return joined_sql(value, item, f"coalesce({quoted}, 'NULL')", "{}")
     if duckdb_type and kind_of(duckdb_type) == "json" and type.id != "varchar":
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
     is_nan = nan_condition(value, type)

@@ -82,6 +82,8 @@ class SftpFolder(ServerFiles):
     def status(self, name: str) -> FileStatus | None:
         with self._asking(f"look at {name}") as sftp:
             facts = _facts(sftp, self._path(name))
+            if facts is None:
+                self._require_root(sftp)
         return _status(facts) if facts and stat.S_ISREG(facts.st_mode or 0) else None
 
     def download(self, name: str, status: FileStatus, target: BinaryIO, check_cancelled: CheckCancelled) -> None:
@@ -105,6 +107,7 @@ class SftpFolder(ServerFiles):
         unfinished = posixpath.join(folder, f".{file[:100]}.querylane-{secrets.token_hex(4)}")
         try:
             with self._asking(f"write {name}") as sftp:
+                self._require_root(sftp)
                 _make_folders(sftp, folder)
                 old = _facts(sftp, path)
                 if old and not stat.S_ISREG(old.st_mode or 0):
@@ -124,6 +127,7 @@ class SftpFolder(ServerFiles):
         try:
             entries = sftp.listdir_attr(self._path(folder))
         except FileNotFoundError:
+            self._require_root(sftp)
             return
         for entry in (each for each in entries if "/" not in each.filename):
             facts: SFTPAttributes | None = entry
@@ -131,6 +135,11 @@ class SftpFolder(ServerFiles):
                 facts = _facts(sftp, self._path(folder + entry.filename))
             if facts:
                 yield entry.filename, facts
+
+    def _require_root(self, sftp: "SFTPClient") -> None:
+        """With a mistyped root, every night would find nothing to read, and write where nobody looks."""
+        if _facts(sftp, self._root) is None:
+            raise NodeError(f"{self.connection.name}: Its `root`, {self._root}, isn't on the server.")
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name)

@@ -167,4 +167,8 @@ def _private_key(connection: Connection) -> paramiko.PKey | None:
     for kind in _KEY_TYPES:
         with suppress(paramiko.SSHException, ValueError, IndexError):
             return kind.from_private_key(io.StringIO(f"{text.strip()}\n"), connection.get("password"))
+    if "PRIVATE KEY" not in text:
+        raise ValueError("`key` isn't a private key. A file that ends in .pub is the public one.")
+    if connection.get("password") is None:
+        raise ValueError("`key` needs its passphrase as `password`, or isn't in OpenSSH's format.")
     raise ValueError("`key` isn't a private key in OpenSSH's format, or `password` isn't its passphrase.")

@@ -12,12 +12,11 @@ from typing import Any
 from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, later_header
-from querylane_tui.core.connectors.formats.text import TextFile, copy_stream
+from querylane_tui.core.connectors.formats.text import LONGEST_ROW, TextFile, copy_stream
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-LONGEST_ROW = 32 * 2**20
 csv.field_size_limit(LONGEST_ROW)
 
 
@@ -39,6 +38,8 @@ class Sheet:
     duration_columns: frozenset[str] = frozenset()
     """The columns in which the file itself marks `26:30:00` as a length of time."""
     notes: tuple[str, ...] = ()
+    left_out_rows: int = 0
+    """The empty rows of the original that `path` lacks."""
 
 
 class _StrayQuote(NodeError):
@@ -117,10 +118,29 @@ class DelimitedFile:
         quoting: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=self._spaced, quoting=quoting, strict=strict)
 
+    def _rows(self, lines: Iterable[str], delimiter: str) -> Iterator[TextRow]:
+        """Yields the first rows: as many as fit in the room of the longest one, and at least two."""
+        in_this_row = in_all = 0
+
+        def measured() -> Iterator[str]:
+            nonlocal in_this_row
+            for line in lines:
+                in_this_row += len(line)
+                if in_this_row > LONGEST_ROW:
+                    raise csv.Error
+                yield line
+
+        for number, row in enumerate(self._reader(measured(), delimiter), 1):
+            yield row
+            in_all += in_this_row
+            in_this_row = 0
+            if in_all > LONGEST_ROW and number > self._skip + 1:
+                return
+
     def _sample(self, delimiter: str) -> list[TextRow]:
         with self._text.open() as file:
             try:
-                return sample_of(self._reader(file, delimiter), self._skip)
+                return sample_of(self._rows(self._text.lines(file), delimiter), self._skip)
             except csv.Error:
                 raise NodeError(
                     f"{self._text.name} has a row of more than {LONGEST_ROW >> 20} MB, or a quote that is never closed."
@@ -144,7 +164,7 @@ class DelimitedFile:
                 yield last
 
         with self._text.open() as file:
-            source = lines(file)
+            source = lines(self._text.lines(file))
             if self._padded and self._quotes is not False:
                 body = _without_padding(source, self._delimiter)
             else:
@@ -168,6 +188,9 @@ class DelimitedFile:
             except csv.Error as error:
                 place = f"{name}:{above.line_num + line + 1}"
                 advice = "If quotes are plain text here, set `quotes` to false."
+                if "field limit" in str(error):
+                    too_long = f"This row has more than {LONGEST_ROW >> 20} MB, or a quote is never closed."
+                    raise NodeError(f"{place}: {too_long}") from None
                 if "end of data" in str(error):
                     raise NodeError(f"{place}: A quote is never closed, or the file is cut short. {advice}") from None
                 raise _StrayQuote(f"{place}: Text follows a closing quote. {advice}") from None

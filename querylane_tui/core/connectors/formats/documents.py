@@ -4,18 +4,19 @@ import codecs
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from querylane_tui.core.connectors.formats.conventions import is_dotted, refuse_doubtful_years
 from querylane_tui.core.connectors.formats.file_set import FileSet
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.header import MOST_COLUMNS, filename_column
+from querylane_tui.core.connectors.formats.json_shapes import Structure, column_shapes, paths_in, with_text_leaves
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
 from querylane_tui.core.connectors.formats.repeated_keys import rename_repeated_keys
+from querylane_tui.core.connectors.formats.selection import copy_selected_array
 from querylane_tui.core.connectors.formats.spellings import JSON_NUMBERS, date_spellings
 from querylane_tui.core.connectors.formats.text import TextFile, copy_stream
 from querylane_tui.core.local.casts import declared_cast
@@ -23,17 +24,15 @@ from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.local.values import json_member_sql
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.paths import parse_path
+from querylane_tui.core.sql.paths import ValuePath, parse_path
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.store.records import Provenance
 
-DEEPEST_TYPED = 20
-MOST_NESTED_KEYS = 500
 DEEPEST = 500
 _LARGEST_ELEMENT = 32 * 2**20
+_LARGEST_DOCUMENT = 256 * 2**20
+_LARGEST_SELECTED_FROM = 2**30
 _LONG_NUMBER = r"-?[0-9][0-9.]{16,}(?:[eE][-+]?[0-9]+)?"
-Structure = Any
-"""The shape of JSON as `json_group_structure` gives it: a dict, a list of one shape, or the name of a type."""
 
 
 @dataclass(frozen=True)
@@ -42,21 +41,41 @@ class Document:
     path: Path
     format: str
     largest: int
+    is_selected: bool = False
+    """Whether the file holds just the array that `select` names."""
 
 
 def read_documents(files: FileSet) -> str:
     documents = [
-        prepare(files.as_text(file), file.format == "jsonl", files.new_scratch_file(), files.cursor.check_cancelled)
+        prepare(
+            files.as_text(file, has_lines=file.format == "jsonl"),
+            file.format == "jsonl",
+            files.new_scratch_file(),
+            files.cursor.check_cancelled,
+        )
         for file in files.files
     ]
+    if files.options.select:
+        documents = [_selected(each, parse_path(files.options.select), files) for each in documents]
     table = DocumentTable(files.cursor, documents, files.options)
     files.note_read([f"{document.text.encoding} JSON" for document in documents])
     files.provenance = Provenance(from_json=True, keys_are_columns=True)
     if len(documents) > 1:
         files.provenance.gaps = gaps_among(table.fields_by_file())
-    select = table.select(files.options.types, filename=files.filename)
+    select = table.select(files)
     files.notes += table.notes
     return select
+
+
+def _selected(document: Document, path: ValuePath, files: FileSet) -> Document:
+    files.cursor.check_cancelled()
+    if document.format != "unstructured" or document.path.stat().st_size > _LARGEST_SELECTED_FROM:
+        return document
+    copy = files.new_scratch_file()
+    longest = copy_selected_array(document.path, path, copy)
+    if longest is None:
+        return document
+    return Document(document.text, copy, "array", max(longest + 1, _LARGEST_ELEMENT), is_selected=True)
 
 
 def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callable[[], None]) -> Document:
@@ -82,7 +101,21 @@ def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callabl
     if is_lines:
         return Document(text, path, "newline_delimited", _LARGEST_ELEMENT)
     largest = max(size + 1, _LARGEST_ELEMENT)
-    return Document(text, path, "unstructured", min(largest, 2**30))
+    return Document(text, path, "unstructured", min(largest, _LARGEST_DOCUMENT))
+
+
+def _refuse_a_huge_document(document: Document) -> None:
+    """DuckDB would fill its whole buffer first."""
+    if document.format != "unstructured" or document.path.stat().st_size <= document.largest:
+        return
+    with document.path.open("rb") as file:
+        if not any(b"\n" in file.read(2**20) for _ in range(document.largest >> 20)):
+            raise NodeError(_too_large(document))
+
+
+def _too_large(document: Document) -> str:
+    advice = " If its rows are inside it, name them with `select`." if document.format == "unstructured" else ""
+    return f"{document.text.name} has a row of more than {document.largest >> 20:,} MB.{advice}"
 
 
 def _complaint(text: TextFile, is_lines: bool) -> str | None:
@@ -90,7 +123,7 @@ def _complaint(text: TextFile, is_lines: bool) -> str | None:
     if text.path.stat().st_size > _LARGEST_ELEMENT and not is_lines:
         return None
     with text.open() as file:
-        for number, part in enumerate(file if is_lines else [file.read()]):
+        for number, part in enumerate(text.lines(file) if is_lines else [file.read()]):
             try:
                 if part.strip() or not is_lines:
                     json.loads(part, parse_int=str)
@@ -124,20 +157,20 @@ class DocumentTable:
         self._load(documents)
         self.notes += rename_repeated_keys(cursor, self._table)
         self._protect_long_numbers()
-        if settings.select:
+        if settings.select and not all(document.is_selected for document in documents):
             self._narrow(settings.select)
 
     def fields_by_file(self) -> dict[str, list[str]]:
         """Returns the keys, and the paths inside them, of each file that has rows. Call it before `select`."""
-        objects = f"{self._table} WHERE starts_with(ltrim(plain), '{{')"
-        structures = self._cursor.run(f"SELECT file, json_group_structure(plain) FROM {objects} GROUP BY file")
-        return {file: list(_paths(json.loads(structure))) for file, structure in structures}
+        examples = _one_of_each_shape(self._table, "starts_with(ltrim(plain), '{')")
+        structures = self._cursor.run(f"SELECT file, json_group_structure(plain) FROM {examples} GROUP BY file")
+        return {file: list(paths_in(json.loads(structure))) for file, structure in structures}
 
-    def select(self, types: Mapping[str, str], *, filename: str | None) -> str:
+    def select(self, files: FileSet) -> str:
         """Returns a query of the typed rows, with a column for each key."""
         structure, has_rows = self._structure()
         names = unique_names(list(structure))
-        shapes = {key: _simplified(shape, 1) for key, shape in structure.items()}
+        shapes = column_shapes(structure)
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]
         builders = [
@@ -146,21 +179,21 @@ class DocumentTable:
         ]
         self._prove_leaves()
         values = {name: build(column) for name, build, column in zip(names, builders, columns, strict=True)}
-        for name, type in types.items():
+        for name, type in files.options_for(names).types.items():
             if has_rows and name not in values:
                 self.notes.append(f"No object has the key {name}, which `types` names, so its column is null.")
             if structure.get(name) == "VARCHAR" and type.upper() in ("VARCHAR", "TEXT", "STRING"):
                 values[name] = columns[names.index(name)]
             values[name] = declared_cast(self._cursor, self._table, name, values.get(name, "NULL::VARCHAR"), type)
         picked = [f"{value} AS {identifier(name)}" for name, value in values.items()] or ["NULL::VARCHAR AS value"]
-        if filename:
-            picked.append(filename_column("file", filename, values))
+        if files.filename:
+            picked.append(filename_column("file", files.filename, values))
         return f"SELECT {', '.join(picked)} FROM {self._table}"
 
     def _structure(self) -> tuple[dict[str, Structure], bool]:
         """Returns the shape of each key's values, and whether there are any rows."""
         found, rows = self._cursor.one(
-            f"SELECT json_group_structure({_as_object('plain')}), count(*) FROM {self._table}"
+            f"SELECT json_group_structure({_as_object('plain')}), count(*) FROM {_one_of_each_shape(self._table)}"
         )
         if not rows:
             return {}, False
@@ -174,7 +207,7 @@ class DocumentTable:
     def _split_into_columns(self, shapes: Mapping[str, Structure], names: Sequence[str]) -> None:
         """Replaces the table of documents with one whose columns `c0`, `c1` and so on hold each key's text."""
         # `from_json` ignores case, so the keys that had to be renamed are taken out one by one.
-        together = {key: _as_text(shapes[key]) for key, name in zip(shapes, names, strict=True) if key == name}
+        together = {key: with_text_leaves(shapes[key]) for key, name in zip(shapes, names, strict=True) if key == name}
         parsed = "NULL"
         if together:
             parsed = f"from_json(doc, {literal(json.dumps(together))})"
@@ -184,9 +217,7 @@ class DocumentTable:
                 value = f"struct_extract(parsed, {literal(key)})"
             else:
                 pointer = "/" + key.replace("~", "~0").replace("/", "~1")
-                value = (
-                    f"from_json(json_extract(doc, {literal(pointer)}), {literal(json.dumps(_as_text(shapes[key])))})"
-                )
+                value = f"from_json(json_extract(doc, {literal(pointer)}), {literal(json.dumps(with_text_leaves(shapes[key])))})"
             columns.append(f"{value} AS c{number}")
         documents = f"SELECT {_as_object('coalesce(exact, plain)')} AS doc, file FROM {self._table}"
         self._replace(f"SELECT {', '.join(columns)} FROM (SELECT doc, file, {parsed} AS parsed FROM ({documents}))")
@@ -203,16 +234,20 @@ class DocumentTable:
                 refuse_doubtful_years(self._cursor, source, leaf, self._settings)
 
     def _load(self, documents: Sequence[Document]) -> None:
-        self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON, file VARCHAR)")
+        self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON, file VARCHAR, is_selected BOOLEAN)")
         for document in documents:
+            _refuse_a_huge_document(document)
             options = f"format = '{document.format}', maximum_object_size = {document.largest}, compression = 'none'"
             try:
                 objects = f"read_json_objects({literal(str(document.path))}, {options})"
                 self._cursor.run(
-                    f"INSERT INTO {self._table} SELECT json, NULL, {literal(document.text.name)} FROM {objects}"
+                    f"INSERT INTO {self._table} SELECT json, NULL, {literal(document.text.name)}, {document.is_selected}"
+                    f" FROM {objects}"
                 )
             except NodeError as error:
                 complaint = _complaint(document.text, document.format == "newline_delimited")
+                if not complaint and "maximum_object_size" in str(error):
+                    complaint = _too_large(document)
                 raise NodeError(complaint or str(error).replace(str(document.path), document.text.name)) from error
         outside_strings = r"""regexp_replace(plain, '"(?:[^"\\]|\\.)*"|[^][{}"]', '', 'g')"""
         if self._cursor.run(
@@ -243,13 +278,15 @@ class DocumentTable:
             # A null `exact` must give no item: unnests side by side are as long as the longest.
             found = inside(column)
             elements = f"WHEN json_type({found}) = 'ARRAY' THEN json_extract({found}, '$[*]')"
-            return f"unnest(CASE {elements} WHEN {found} IS NOT NULL THEN [{found}] END)"
+            return (
+                f"unnest(CASE WHEN is_selected THEN [{column}] {elements} WHEN {found} IS NOT NULL THEN [{found}] END)"
+            )
 
-        if self._cursor.run(f"FROM {self._table} WHERE {inside('plain')} IS NULL LIMIT 1"):
+        if self._cursor.run(f"FROM {self._table} WHERE NOT is_selected AND {inside('plain')} IS NULL LIMIT 1"):
             raise NodeError(f"select: Path {select} is not in the JSON.")
         self._replace(
             f"SELECT {items('plain')} AS plain, {items('exact')} AS exact, file FROM {self._table}"
-            f" WHERE json_type({inside('plain')}) <> 'NULL'"
+            f" WHERE is_selected OR json_type({inside('plain')}) <> 'NULL'"
         )
 
     def _replace(self, select: str) -> None:
@@ -296,38 +333,15 @@ class DocumentTable:
         return typed
 
 
+def _one_of_each_shape(table: str, among: str = "true") -> str:
+    """Returns a query of each file's first document of each shape.
+
+    `json_group_structure` keeps all that it has parsed.
+    """
+    firsts = f"SELECT min(rowid) FROM {table} WHERE {among} GROUP BY file, json_structure(plain)"
+    return f"(SELECT plain, file FROM {table} WHERE rowid IN ({firsts}) ORDER BY rowid)"
+
+
 def _as_object(document: str) -> str:
     """Wraps a document that isn't an object, so that it becomes the column `value`."""
     return f"if(starts_with(ltrim({document}), '{{'), {document}, json_object('value', {document}))"
-
-
-def _simplified(shape: Structure, depth: int) -> Structure:
-    """Replaces with JSON the parts of a shape that a struct can't hold well."""
-    if isinstance(shape, str):
-        return shape
-    if depth > DEEPEST_TYPED:
-        return "JSON"
-    if isinstance(shape, list):
-        return [_simplified(shape[0], depth + 1)]
-    if len(shape) > MOST_NESTED_KEYS or unique_names(list(shape)) != list(shape):
-        return "JSON"
-    return {key: _simplified(each, depth + 1) for key, each in shape.items()}
-
-
-def _paths(shape: Structure) -> Iterator[str]:
-    if isinstance(shape, list):
-        yield from _paths(shape[0])
-    elif isinstance(shape, dict):
-        for key, inner in shape.items():
-            yield key
-            yield from (f"{key}.{path}" for path in _paths(inner))
-
-
-def _as_text(shape: Structure) -> Structure:
-    if isinstance(shape, list):
-        return [_as_text(shape[0])]
-    if isinstance(shape, dict):
-        return {key: _as_text(each) for key, each in shape.items()}
-    if shape in ("JSON", "BOOLEAN"):
-        return shape
-    return "VARCHAR"

@@ -1,13 +1,13 @@
 """The files that a format's reader is given, and what it reports about them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.options import ReadOptions
-from querylane_tui.core.connectors.formats.text import TextFile, as_utf8
+from querylane_tui.core.connectors.formats.text import TextFile, as_utf8, unzip
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import Provenance
@@ -35,12 +35,23 @@ class FileSet:
     new_scratch_file: Callable[[], Path]
     notes: list[str]
     """The node's notes for the Log, which the reader adds to."""
+    folder_keys: Sequence[str] = ()
+    """The columns that Hive-style folders will add, and which `types` may name."""
     provenance: Provenance = field(default_factory=Provenance)
 
-    def as_text(self, file: DataFile) -> TextFile:
+    def as_text(self, file: DataFile, *, has_lines: bool = True) -> TextFile:
         """Returns the file as UTF-8. Raises NodeError."""
-        copy = self.new_scratch_file()
-        return as_utf8(file.name, file.path, self.options.encoding, copy, self.cursor.check_cancelled)
+        path = file.path
+        if file.name.lower().endswith(".gz"):
+            path = self.new_scratch_file()
+            unzip(file.name, file.path, path, self.cursor.check_cancelled, has_lines=has_lines)
+        return as_utf8(file.name, path, self.options.encoding, self.new_scratch_file(), self.cursor.check_cancelled)
+
+    def options_for(self, columns: Iterable[str]) -> ReadOptions:
+        """Returns the options without the `types` of columns that only folders give."""
+        from_folders = set(self.folder_keys) - set(columns)
+        types = {name: type for name, type in self.options.types.items() if name not in from_folders}
+        return self.options.model_copy(update={"types": types})
 
     def note_read(self, descriptions: Sequence[str]) -> None:
         """Says in the Log how the files were read, from a description of each."""

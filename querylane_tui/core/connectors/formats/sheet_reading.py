@@ -39,7 +39,12 @@ def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
     if files.options.totals != "keep":
         sheets = [without_totals(sheet, files.new_scratch_file, files.cursor.check_cancelled) for sheet in sheets]
     try:
-        table = SheetTable(files.cursor, sheets, files.options, filename=files.filename)
+        table = SheetTable(
+            files.cursor,
+            sheets,
+            files.options_for(name for each in sheets for name in each.header.names),
+            filename=files.filename,
+        )
         select = table.select()
     except NodeError as error:
         raise NodeError(f"{files.pattern}: {error}") from error.__cause__

@@ -114,6 +114,7 @@ class SheetTable:
         )
         columns |= self._prove_undecorated(source, columns)
         settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter)
+        empty_rows += sum(sheet.left_out_rows for run in runs for sheet in run)
         if empty_rows:
             self.notes.append(f"Left out {counted(empty_rows, 'empty row')}.")
         for key, column in columns.items():

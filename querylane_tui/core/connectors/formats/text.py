@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, AnyStr
@@ -15,6 +15,7 @@ from querylane_tui.core.problems import NodeError
 if TYPE_CHECKING:
     from _typeshed import SupportsRead
 
+LONGEST_ROW = 32 * 2**20
 _CHUNK = 2**20
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 _LATIN_OR_ASIAN = ["cp1252", "cp1250", "iso8859_2", "cp1254", "cp1257", "gb18030", "big5", "cp932", "cp949"]
@@ -40,6 +41,17 @@ class TextFile:
         """Opens the file. Bad bytes pass as lone surrogates, so that the reader can give their line."""
         return self.path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
 
+    def lines(self, file: IO[str]) -> Iterator[str]:
+        """Yields the lines of the open file, and never holds more of one than a row may have. Raises NodeError."""
+        while line := file.readline(LONGEST_ROW + 1):
+            if len(line) > LONGEST_ROW:
+                raise too_long(self.name)
+            yield line
+
+
+def too_long(name: str) -> NodeError:
+    return NodeError(f"{name} has a row of more than {LONGEST_ROW >> 20} MB.")
+
 
 def copy_stream(source: "SupportsRead[AnyStr]", target: IO[AnyStr], check_cancelled: Callable[[], None]) -> None:
     """Copies a stream in pieces, so that a cancelled run needn't wait for the end."""
@@ -48,13 +60,27 @@ def copy_stream(source: "SupportsRead[AnyStr]", target: IO[AnyStr], check_cancel
         target.write(chunk)
 
 
+def unzip(name: str, path: Path, copy: Path, check_cancelled: Callable[[], None], *, has_lines: bool) -> None:
+    """A file whose rows are lines is refused as soon as one is too long, before it can fill the disk."""
+    in_this_line = 0
+    try:
+        with gzip.open(path) as file, copy.open("wb") as target:
+            while chunk := file.read(_CHUNK):
+                check_cancelled()
+                target.write(chunk)
+                in_this_line = 0 if b"\n" in chunk or b"\r" in chunk else in_this_line + len(chunk)
+                if has_lines and in_this_line > LONGEST_ROW:
+                    raise too_long(name)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise NodeError(f"{name} is cut short or isn't gzip: {error}") from None
+
+
 def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cancelled: Callable[[], None]) -> TextFile:
     """Returns the file itself if it is plain UTF-8, and otherwise a copy that is."""
-    zipped = name.lower().endswith(".gz")
     try:
-        with gzip.open(path) if zipped else path.open("rb") as file:
+        with path.open("rb") as file:
             encoding = encoding or _encoding_of(name, file, check_cancelled)
-            if encoding == "utf_8" and not zipped:
+            if encoding == "utf_8":
                 return TextFile(name, path)
             file.seek(0)
             with copy.open("w", encoding="utf-8", newline="") as target:
@@ -63,8 +89,6 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
         raise NodeError(
             f"{name} isn't {_ENCODINGS.get(encoding or '', encoding)} text throughout. Set `encoding`."
         ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise NodeError(f"{name} is cut short or isn't gzip: {error}") from None
     return TextFile(name, copy, _ENCODINGS.get(encoding, encoding))
 
 

@@ -57,17 +57,31 @@ class _Line:
 def _last_row(path: Path, delimiter: str) -> _Line | None:
     """Returns the last line that has several values. Empty rows and footnotes may follow it."""
     end = path.stat().st_size
-    with path.open("rb") as file:
-        file.seek(max(end - _TAIL_BYTES, 0))
-        lines = file.read().splitlines(keepends=True)[1:]  # the first is the header, or only part of a line
-    for line in reversed(lines):
-        if line.count(b'"') % 2:  # it is part of a value that spans lines
-            return None
-        cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
-        if sum(bool(cell.strip()) for cell in cells) > 1:
-            return _Line(cells, end - len(line), end)
+    footnotes = 0
+    filler = f"{delimiter} \r\n".encode()
+    for line in _lines_from_the_end(path):
+        if line.strip(filler):
+            footnotes += len(line)
+            if line.count(b'"') % 2 or footnotes > _TAIL_BYTES:  # an odd quote is part of a value that spans lines
+                return None
+            cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
+            if sum(bool(cell.strip()) for cell in cells) > 1:
+                return _Line(cells, end - len(line), end)
         end -= len(line)
     return None
+
+
+def _lines_from_the_end(path: Path) -> Iterator[bytes]:
+    """Stops before the header, or before a very long line."""
+    end = path.stat().st_size
+    with path.open("rb") as file:
+        while True:
+            start = file.seek(max(end - _TAIL_BYTES, 0))
+            lines = file.read(end - start).splitlines(keepends=True)[1:]  # the first is the header, or a part of a line
+            yield from reversed(lines)
+            end -= sum(map(len, lines))
+            if not (start and lines):
+                return
 
 
 def _copy_without(path: Path, copy: Path, line: _Line) -> None:

@@ -44,6 +44,11 @@ def padded(number: int, format: str) -> str:
     return digits[:-places] + "".join(next(rest) if character == "0" else character for character in format)
 
 
+def part_of_sheet(path: Path, sheet: str) -> str:
+    with zipfile.ZipFile(path) as book:
+        return _Parts(book).of_sheet(sheet)
+
+
 def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[], None]) -> Markup:
     markup = Markup()
     with zipfile.ZipFile(path) as book:

@@ -1,12 +1,13 @@
 """A sheet of an Excel workbook, as columns of text."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, is_zipfile
 
@@ -21,12 +22,15 @@ from python_calamine import (
 )
 
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
-from querylane_tui.core.connectors.formats.header import find_header, sample_of
+from querylane_tui.core.connectors.formats.header import LONGEST_PREAMBLE, Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow
-from querylane_tui.core.connectors.formats.workbook_markup import Markup, padded, read_markup, repack
+from querylane_tui.core.connectors.formats.workbook_gaps import close_gaps, extent_of, original_columns
+from querylane_tui.core.connectors.formats.workbook_markup import Markup, padded, part_of_sheet, read_markup, repack
+from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError, unknown
 
+_MOST_EMPTY_CELLS = 10_000_000
 _DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, ParseError, KeyError, StopIteration)
 
 
@@ -40,21 +44,14 @@ class WorkbookFile:
         check_cancelled: Callable[[], None],
     ) -> None:
         try:
-            try:
-                sheet, others = _open(name, path, settings.sheet)
-            except ZipError:
-                repacked = new_scratch_file().with_suffix(".xlsx")
-                repack(path, repacked, check_cancelled)
-                sheet, others = _open(name, repacked, settings.sheet)
-            # An older Excel's file, named as a newer one's, is no zip.
-            if is_zipfile(path):
-                markup = read_markup(name, path, sheet.name, check_cancelled)
-            else:
-                markup = Markup()
+            book = _Book(name, path, settings.skip or 0, new_scratch_file, check_cancelled)
+            (sheet, markup_file, closed_rows, moved_columns), others = book.choose(settings.sheet)
+            markup = read_markup(name, markup_file, sheet.name, check_cancelled) if markup_file else Markup()
         except _DAMAGE as error:
             raise NodeError(f"{name} is cut short, has a password, or isn't an Excel workbook: {error}") from None
         texts = (list(map(_text, row)) for row in _rows(sheet, markup))
         header = find_header(name, sample_of(texts, settings.skip), settings, width=sheet.width)
+        header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
         kinds: list[set[type]] = [set() for _ in range(sheet.width)]
 
         def body() -> Iterator[TextRow]:
@@ -82,6 +79,7 @@ class WorkbookFile:
             ),
             duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
             notes=tuple(markup.notes),
+            left_out_rows=closed_rows,
         )
 
     def as_it_is(self) -> Sheet:
@@ -90,9 +88,93 @@ class WorkbookFile:
     tidied = as_it_is
 
 
-def _open(name: str, path: Path, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
-    with CalamineWorkbook.from_path(path) as workbook:
-        return _choose(name, workbook, wanted)
+class _Loaded(NamedTuple):
+    sheet: CalamineSheet
+    markup_file: Path | None
+    """The zip that it was read from. An older Excel's file, named as a newer one's, is no zip."""
+    closed_rows: int = 0
+    moved_columns: Mapping[int, int] = {}
+
+
+class _Book:
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        skip: int,
+        new_scratch_file: Callable[[], Path],
+        check_cancelled: Callable[[], None],
+    ) -> None:
+        self._name = name
+        self._path = path
+        self._skip = skip
+        self._new_scratch_file = new_scratch_file
+        self._check_cancelled = check_cancelled
+
+    def choose(self, wanted: str | None) -> tuple[_Loaded, list[str]]:
+        """Returns the sheet to read, and the names of the others."""
+        try:
+            return self._choose(wanted)
+        except ZipError:
+            repacked = self._new_scratch_file().with_suffix(".xlsx")
+            repack(self._path, repacked, self._check_cancelled)
+            self._path = repacked
+            return self._choose(wanted)
+
+    def _choose(self, wanted: str | None) -> tuple[_Loaded, list[str]]:
+        with CalamineWorkbook.from_path(self._path) as workbook:
+            load = partial(self._load, workbook)
+            if wanted:
+                match = [each for each in workbook.sheet_names if each.lower() == wanted.lower()]
+                if not match:
+                    raise NodeError(f"{self._name}: {unknown('sheet', wanted, workbook.sheet_names)}")
+                return load(match[0]), []
+            names = [
+                each.name
+                for each in workbook.sheets_metadata
+                if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+            ]
+            filled = (each for each in map(load, names) if each.sheet.height)
+            first = next(filled, None)
+            if first is None:
+                raise NodeError(f"{self._name} is empty.")
+            if not _is_a_table(first.sheet) and any(_is_a_table(other.sheet) for other in filled):
+                raise NodeError(
+                    f"The first sheet of {self._name} looks like notes. Set `sheet` to one of: {', '.join(names)}."
+                )
+            return first, [each for each in names if each != first.sheet.name]
+
+    def _load(self, workbook: CalamineWorkbook, name: str) -> _Loaded:
+        if not is_zipfile(self._path):
+            return _Loaded(workbook.get_sheet_by_name(name, load_merged_cells=False), None)
+        part = part_of_sheet(self._path, name)
+        extent = extent_of(self._path, part, self._check_cancelled)
+        if not extent.is_mostly_empty:
+            return _Loaded(workbook.get_sheet_by_name(name, load_merged_cells=False), self._path)
+        copy = self._new_scratch_file().with_suffix(".xlsx")
+        closed_rows = close_gaps(self._path, part, extent, copy, self._skip + LONGEST_PREAMBLE, self._check_cancelled)
+        closed = extent_of(copy, part, self._check_cancelled)
+        if closed.area > max(_MOST_EMPTY_CELLS, 1000 * closed.cells):
+            raise NodeError(f"The cells of {name} in {self._name} are scattered too thinly to be a table.")
+        with CalamineWorkbook.from_path(copy) as nearer:
+            return _Loaded(
+                nearer.get_sheet_by_name(name, load_merged_cells=False), copy, closed_rows, original_columns(extent)
+            )
+
+
+def _named_by_original_places(header: Header, left: int, moved_columns: Mapping[int, int]) -> Header:
+    """A column without a name is called after its position, which mustn't depend on the gaps that were closed."""
+    numbered = {f"column{new - left + 1}": f"column{old - left + 1}" for new, old in moved_columns.items()}
+    names = [
+        numbered.get(name, name) if name in header.unnamed or not header.is_a_row else name for name in header.names
+    ]
+    names = unique_names(names)
+    unnamed = {new for old, new in zip(header.names, names, strict=True) if old in header.unnamed}
+    return replace(header, names=tuple(names), unnamed=frozenset(unnamed))
+
+
+def _is_a_table(sheet: CalamineSheet) -> bool:
+    return sheet.width > 1 and sheet.height > 1
 
 
 def _rows(sheet: CalamineSheet, markup: Markup) -> Iterator[list[object]]:
@@ -114,27 +196,6 @@ def _with_padding(cell: object, format: str | None) -> object:
     if cell >= 0 and cell == int(cell):
         return padded(int(cell), format)
     return cell
-
-
-def _choose(name: str, workbook: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
-    load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
-    if wanted:
-        match = [each for each in workbook.sheet_names if each.lower() == wanted.lower()]
-        if not match:
-            raise NodeError(f"{name}: {unknown('sheet', wanted, workbook.sheet_names)}")
-        return load(match[0]), []
-    names = [
-        each.name
-        for each in workbook.sheets_metadata
-        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
-    ]
-    filled = (sheet for sheet in map(load, names) if sheet.height)
-    first = next(filled, None)
-    if first is None:
-        raise NodeError(f"{name} is empty.")
-    if (first.width == 1 or first.height == 1) and any(other.width > 1 and other.height > 1 for other in filled):
-        raise NodeError(f"The first sheet of {name} looks like notes. Set `sheet` to one of: {', '.join(names)}.")
-    return first, [each for each in names if each != first.name]
 
 
 def _text(cell: object) -> str:

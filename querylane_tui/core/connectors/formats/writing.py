@@ -7,6 +7,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import (
+    DEEPEST_LAMBDA,
     LISTS,
     Columns,
     column_sql,
@@ -83,6 +84,8 @@ def _for_parquet(value: str, type: DuckDBPyType, name: str, depth: int = 0) -> s
     """
     if not re.search("HUGEINT|INTERVAL|TIME WITH TIME ZONE", str(type)):
         return value
+    if depth > DEEPEST_LAMBDA:
+        raise NodeError(f"Column {name} is nested too deeply to be checked for Parquet. Cast it to JSON.")
     kind = kind_of(type)
     item = f"item{depth}"
     refusal = f"error({literal(f'Column {name} has ')} || CAST({value} AS VARCHAR) || ', which Parquet would change. Cast it to text.')"

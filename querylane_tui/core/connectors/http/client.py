@@ -349,7 +349,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, httpx.LocalProtocolError):  # its text quotes the header
-        return "A header holds a line break or another character that can't be sent"
+        return "The token or a header holds a line break, as a command's second line would, or another character that can't be sent"
     if isinstance(error, httpx.ProxyError | SOCKSError):
         return f"The proxy didn't connect us: {str(error).rstrip('.')}"
     # httpx wraps the system's error, which says more.

@@ -84,7 +84,9 @@ class RowRequests:
             notes.append(
                 f"No request was made for {counted(self._without_a_value, 'row')} without {' or '.join(self._columns)}."
             )
-        if missing:
+        if missing and len(missing) == self._total:
+            notes.append(f"Not one of {counted(self._total, 'request')} found anything. Is the URL right?")
+        elif missing:
             notes.append(f"{counted(len(missing), 'request')} found nothing.")
         return notes
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.store.records import to_json
 
 _NOTHING = (MISSING, None, "", False)
+_POINTS_ONWARD = re.compile(r"(?i)(has|is)?[-_]?(next|more)[-_]?(page)?[-_]?(cursor|token|url|uri|link)?")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 
@@ -147,6 +149,7 @@ class Pager:
         if found is MISSING and self._is_by_the_last_row and page.rows:
             raise self._error(f"Page {page.number} has rows, and nothing at {path}.")
         if found is MISSING and page.number == 1 and not self._is_by_the_last_row:
+            self._refuse_a_sign_of_more(page, path or "")
             self._notes.append(f"The reply has no {path}, so it was taken as the only page.")
         if found in _NOTHING:
             return None
@@ -158,6 +161,13 @@ class Pager:
             return ask._replace(url=page.reply.url.join(found))
         except (httpx.InvalidURL, TypeError):
             raise self._error(f"What is at {path or 'the Link header'} isn't a URL.") from None
+
+    def _refuse_a_sign_of_more(self, page: Page, path: str) -> None:
+        """A last page may lack the path. One that points onward under another name shows that the path is wrong."""
+        for holder in (page.document, value_at(page.document, path.rpartition(".")[0] or None)):
+            for key, value in holder.items() if isinstance(holder, dict) else ():
+                if _POINTS_ONWARD.fullmatch(key) and value and _FLAGS.get(str(value).lower(), True):
+                    raise self._error(f"Page 1 has nothing at {path}, but its `{key}` shows that there is more.")
 
     def _with_cursor(self, token: Any) -> _Ask:
         cursor = self._settings.cursor

@@ -14,6 +14,7 @@ import duckdb
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.resources import Resource
 from querylane_tui.core.engines.duck import binding
+from querylane_tui.core.local.spares import new_instance
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.access import HOW_TO_READ_FILES, HOW_TO_WRITE, undeclared_function, undeclared_table
 from querylane_tui.core.sql.compiler import Query, Step, query_around
@@ -36,7 +37,9 @@ Tree = dict[str, Any]
 @cache
 def parsing_instance() -> duckdb.DuckDBPyConnection:
     """Returns the process's one instance for parsing, which runs no user's SQL."""
-    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+    instance = new_instance()
+    instance.execute("SET enable_external_access = false; SET threads = 1")
+    return instance
 
 
 class DuckInspector:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from querylane_tui.core.connectors.databases.database_type import DatabaseType
-from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.resources import Destination, SourceFiles, database_of
 from querylane_tui.core.engines.base import IN_MEMORY, SessionScope, Staging
 from querylane_tui.core.engines.duck.session import DuckSession
@@ -20,6 +20,10 @@ from querylane_tui.core.local.attachments import Attachments, files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.store.files import sync
+from querylane_tui.store.flushing import Flusher
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.delivery import Delivery
 
 
 class DuckEngine:
@@ -41,9 +45,14 @@ class DuckEngine:
         self._share = self._budget
         self.nodes_at_once = memory.nodes_at_once(self._budget)
         memory.limit_instance(self._shared, self._budget, with_threads=True)
+        # Small nodes side by side are quicker if each stays on its own thread.
+        [(self._unused_threads,)] = self._shared.execute("SELECT current_setting('threads')").fetchall()
+        self._shared.execute("SET threads = 1")
+        self._widening = threading.Lock()
         self._cancelled = threading.Event()
         self._cursors: set[Cursor] = set()
         self._numbers = count()
+        self._flusher = Flusher()
 
     @contextmanager
     def session(self, work: SessionScope) -> Iterator[DuckSession]:
@@ -57,10 +66,16 @@ class DuckEngine:
                 cleanup.callback(memory.allowance.reset, memory.allowance.set(self._share // _instances_of(work)))
                 instance = cleanup.enter_context(self._own_instance(work, scratch))
                 attachments = Attachments(instance)
+            elif not work.is_small:
+                self._use_every_thread()
+            if work.result and work.result != IN_MEMORY:
+                cleanup.enter_context(self._flusher.watching(self._results / work.result))
             cursor = Cursor(instance, self._cancelled)
             self._cursors.add(cursor)
             cleanup.callback(self._cursors.discard, cursor)
             session = DuckSession(cursor, attachments, work, self._results, scratch, cleanup)
+            if instance is self._shared:
+                session.on_large_output = self._use_every_thread
             try:
                 cursor.define(work.macros)
                 yield session
@@ -99,7 +114,9 @@ class DuckEngine:
         with ExitStack() as cleanup:
             yield Staging(new_folder, self._check_cancelled)
 
-    def delivery(self) -> Delivery:
+    def delivery(self) -> "Delivery":
+        from querylane_tui.core.connectors.delivery import Delivery
+
         return Delivery(self._scratch, self._check_cancelled)
 
     @contextmanager
@@ -113,8 +130,17 @@ class DuckEngine:
             cursor.interrupt()
 
     def close(self) -> None:
+        self._flusher.close()
         if not self._cursors:  # closing would wait for a query that ignores its interrupt
             self._shared.close()
+
+    def _use_every_thread(self) -> None:
+        """Adding the first workers is safe while queries run. Taking any away would wait for them, so we never do."""
+        with self._widening:
+            if self._unused_threads:
+                with self._shared.cursor() as cursor:
+                    cursor.execute(f"SET threads = {self._unused_threads}")
+                self._unused_threads = 0
 
     def _check_cancelled(self) -> None:
         if self._cancelled.is_set():

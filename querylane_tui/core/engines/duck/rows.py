@@ -25,7 +25,10 @@ from querylane_tui.store.records import Column
 DOCUMENT = "#json"
 """The name of the only column, where each row is a JSON object."""
 LARGE_FROM_ROWS = 200_000
+_INTEGER_KEYS = ("INTEGER", "BIGINT")
 _MOST_BITS = 2**28
+_TALLIES_A_SCAN = 200
+"""DuckDB compares each aggregate of a query with every other."""
 _temporary_names = (f'"#t{number}"' for number in count())
 
 
@@ -42,11 +45,13 @@ class DuckRows(Rows):
         self.cursor = cursor
         self.columns = columns
         self.table = table
-        self.is_large = False
-        """Whether the table is so large that an extra query which may save work is worth its own cost."""
+        self.expected_count: int | None = None
+        """About how many rows there are, if that is known. It decides only which SQL is quickest."""
         self.everything = "*"
         """The select list of the table's columns, without those that `marked` added."""
         self._keep = keep
+        self._disproofs: dict[str, str] = {}
+        """For a costly condition, a cheap aggregate that is true only if no row meets it."""
 
     def values(self) -> dict[str, DuckValue]:
         return {name: DuckValue.of(column_sql(name), type) for name, type in self.columns if name != DOCUMENT}
@@ -128,13 +133,20 @@ class DuckRows(Rows):
         return rows, marks
 
     def shares(self, fields: Sequence[Value], among: str) -> str:
-        if self.is_large and any(map(self._never_repeats, fields)):
+        is_large = (self.expected_count or 0) >= LARGE_FROM_ROWS
+        if is_large and any(map(self._never_repeats, fields)):
             return "false"
         keys = [field.key for field in fields]
         repeated = (
             f"SELECT {_as_one(keys)} FROM {self.source} WHERE {among} GROUP BY {', '.join(keys)} HAVING count(*) > 1"
         )
-        return f"{_as_one(keys)} IN ({repeated})"
+        condition = f"{_as_one(keys)} IN ({repeated})"
+        if self.expected_count and not is_large and len(fields) == 1 and fields[0].type_name in _INTEGER_KEYS:
+            # Keys whose last bits differ are different. Most ids are close enough together for those to differ.
+            mask = 2 ** (self.expected_count.bit_length() + 3) - 1
+            bits = f"bitstring_agg(CAST({fields[0].sql} & {mask} AS INTEGER), 0, {mask})"
+            self._disproofs[condition] = f"bit_count({bits}) = count({fields[0].sql})"
+        return condition
 
     def matches(self, field: Value, pattern: Pattern) -> str:
         if pattern.re2 is None:
@@ -160,9 +172,29 @@ class DuckRows(Rows):
         return Newest(text, age or 0, ahead or 0)
 
     def count(self, conditions: Sequence[str]) -> list[int]:
-        tallies = ("count(*)" if each == "true" else f"count_if({each})" for each in conditions)
-        counts = self.cursor.one(f"SELECT {', '.join(tallies)} FROM {self.source}")
-        return [number or 0 for number in counts]
+        """It first tries each costly condition as false, in the same scan as its disproof."""
+        costly = [each for each in self._disproofs if any(each in condition for condition in conditions)]
+        hopeful = list(conditions)
+        for each in costly:
+            hopeful = [condition.replace(each, "false") for condition in hopeful]
+        answers = self._aggregates([*map(_tally, hopeful), *(self._disproofs[each] for each in costly)])
+        counts = answers[: len(conditions)]
+        for each, is_disproved in zip(costly, answers[len(conditions) :], strict=True):
+            if not is_disproved:
+                del self._disproofs[each]
+                affected = [n for n, condition in enumerate(conditions) if each in condition]
+                for n, number in zip(
+                    affected, self._aggregates([_tally(conditions[n]) for n in affected]), strict=True
+                ):
+                    counts[n] = number
+        return counts
+
+    def _aggregates(self, wanted: Sequence[str]) -> list[int]:
+        answers: list[int | None] = []
+        for start in range(0, len(wanted), _TALLIES_A_SCAN):
+            together = ", ".join(wanted[start : start + _TALLIES_A_SCAN])
+            answers += self.cursor.one(f"SELECT {together} FROM {self.source}")
+        return [answer or 0 for answer in answers]
 
     def keep(self, name: str, condition: str) -> Evidence:
         assert self._keep
@@ -205,7 +237,7 @@ class DuckRows(Rows):
 
         Returns False if unsure.
         """
-        if value.type_name not in ("INTEGER", "BIGINT"):
+        if value.type_name not in _INTEGER_KEYS:
             return False
         low, high, filled = self.cursor.one(
             f"SELECT min({value.sql}), max({value.sql}), count({value.sql}) FROM {self.source}"
@@ -219,6 +251,10 @@ class DuckRows(Rows):
         table = f"temp.{next(_temporary_names)}"
         self.cursor.run(f"CREATE TEMP TABLE {table} AS {select}")
         return DuckRows(self.cursor, table, self.cursor.describe(f"FROM {table}"), self._keep)
+
+
+def _tally(condition: str) -> str:
+    return "count(*)" if condition == "true" else f"count_if({condition})"
 
 
 def _struct_shape(type: DuckDBPyType) -> object:

@@ -16,7 +16,7 @@ from querylane_tui.core.local.values import (
     text_sql,
 )
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import Scalar, literal
+from querylane_tui.core.sql.quoting import Scalar, identifier, literal
 from querylane_tui.store.records import Row, from_json
 
 
@@ -26,9 +26,17 @@ def samples_of(cursor: Cursor, table: str) -> list[Row]:
         row = json_sql(column_sql(DOCUMENT), columns[0][1])
     else:
         row = row_json_sql(columns)
-    return [
-        from_json(text, Row) for (text,) in cursor.run(f'SELECT {row} FROM (FROM {table} LIMIT {SAMPLE_ROWS}) AS "#"')
+    cells = [
+        f"{_start_of(column_sql(name))} AS {identifier(name)}" if kind_of(type) == "varchar" else column_sql(name)
+        for name, type in columns
     ]
+    first_rows = f'SELECT {", ".join(cells)} FROM {table} AS "#" LIMIT {SAMPLE_ROWS}'
+    return [from_json(text, Row) for (text,) in cursor.run(f'SELECT {row} FROM ({first_rows}) AS "#"')]
+
+
+def _start_of(text: str) -> str:
+    """Keeps far more than history does, which cuts a value only after its secrets are masked."""
+    return f"left({text}, 100_000)"
 
 
 def greatest_of(

@@ -1,26 +1,26 @@
 """One node's queries."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.engines.base import IN_MEMORY, Numbered, SessionScope, StoredTable
+from querylane_tui.core.engines.base import IN_MEMORY, SMALL_BELOW_ROWS, Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.binding import in_schema
-from querylane_tui.core.engines.duck.external_io import ExternalIO
 from querylane_tui.core.engines.duck.places import numbered
-from querylane_tui.core.engines.duck.rows import LARGE_FROM_ROWS, DuckRows
+from querylane_tui.core.engines.duck.rows import DuckRows
 from querylane_tui.core.engines.duck.samples import greatest_of, samples_of
 from querylane_tui.core.engines.rows import Evidence, Rows
 from querylane_tui.core.engines.segments import VersionRows
 from querylane_tui.core.local.attachments import Attachments
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.names import position_of
+from querylane_tui.core.local.open_files import room_for_results
 from querylane_tui.core.local.values import (
     Columns,
 )
@@ -31,6 +31,8 @@ from querylane_tui.core.sql.quoting import Scalar, identifier, node_table
 from querylane_tui.store.records import Column, Output
 
 if TYPE_CHECKING:
+    from querylane_tui.core.connectors.delivery import Delivery
+    from querylane_tui.core.engines.duck.external_io import ExternalIO
     from querylane_tui.core.engines.duck.python_io import PythonIO
 
 _numbers = count()
@@ -54,19 +56,25 @@ class DuckSession:
         elif work.result:
             self.own = attachments.create(results / work.result)
         self.cursor = cursor
+        self.on_large_output: Callable[[], None] = lambda: None
         self._attachments = attachments
         self._work = work
         self._results = results
         self._cleanup = cleanup
         self._outputs: dict[str, Columns] = {}
-        self._large: set[str] = set()
+        self._row_counts: dict[str, int] = {}
         self._views: set[str] = set()
         self._inputs = dict(work.inputs)
         self._staged = {name: f"({select})" for name, select in work.given.items()}
         self._scratch = scratch
         self._has_called_python = False
         self._numbered: dict[StoredTable, Numbered] = {}
-        self.external = ExternalIO(cursor, work, scratch, self.notes, cleanup, self._table)
+
+    @cached_property
+    def external(self) -> "ExternalIO":
+        from querylane_tui.core.engines.duck.external_io import ExternalIO
+
+        return ExternalIO(self.cursor, self._work, self._scratch, self.notes, self._cleanup, self._table)
 
     def columns(self, table: str) -> list[str]:
         return [name for name, _ in self.cursor.describe(f"FROM {self._table(table)}")]
@@ -82,8 +90,9 @@ class DuckSession:
             rows = self._store(name, step.query)
             if step.query.files:
                 self.external.trace_own_readers(step.query)
-        if rows >= LARGE_FROM_ROWS:
-            self._large.add(name)
+        self._row_counts[name] = rows
+        if rows >= SMALL_BELOW_ROWS:
+            self.on_large_output()
         return Output(rows, self._note_columns(name), round(time.monotonic() - started, 3))
 
     def finds_rows(self, step: Step) -> bool:
@@ -153,7 +162,7 @@ class DuckSession:
             self.cursor.run(f"DROP TABLE {rows.table}")
         return stored
 
-    def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
+    def write(self, step: Step, delivery: "Delivery", journal: Journal) -> None:
         if step.block.is_python:
             self._python().write(step, delivery, journal)
         else:
@@ -185,10 +194,15 @@ class DuckSession:
     def _python(self) -> "PythonIO":
         from querylane_tui.core.engines.duck.python_io import PythonIO
 
+        results_given: set[str] = set()
+
         def stored_at(name: str) -> tuple[str, str] | None:
             table = self._inputs.get(name)
             if table is None or table.version or name in self._staged or table.result == self._work.result:
                 return None
+            if len(results_given) >= room_for_results() and table.result not in results_given:
+                return None
+            results_given.add(table.result)
             return str(self._results / table.result), table.name
 
         assert self._work.call
@@ -211,7 +225,7 @@ class DuckSession:
         source = self._table(table)
         columns = self._outputs.get(table) or self.cursor.describe(f"FROM {source}")
         rows = DuckRows(self.cursor, source, columns, self._keep)
-        rows.is_large = table in self._large
+        rows.expected_count = self._row_counts.get(table)
         return rows
 
     def _note_columns(self, output: str) -> list[Column]:
@@ -250,14 +264,13 @@ class DuckSession:
     def _stored(self, table: StoredTable) -> str:
         if table.result == self._work.result:
             return self._own(table.name)
-        alias = self._attachments.read(self._results / table.result)
-        self._cleanup.callback(self._attachments.release, self._results / table.result)
-        return f"{alias}.{identifier(table.name)}"
+        return self._attachments.table(self.cursor, self._results / table.result, table.name, self._cleanup)
 
     def _provide(self, query: Query) -> None:
         """Makes the tables that the query names exist. Nothing is opened or read until some query needs it."""
         for name in sorted(query.tables - self._views):
-            part = None if name in self._staged else self.external.select_for(name, query, ["temp", name])
+            is_outside = name in self._work.resources and name not in self._staged
+            part = self.external.select_for(name, query, ["temp", name]) if is_outside else None
             self.cursor.run(f"CREATE OR REPLACE TEMP VIEW {node_table(name)} AS {part or f'FROM {self._table(name)}'}")
             if part is None:  # the next query may need another part
                 self._views.add(name)

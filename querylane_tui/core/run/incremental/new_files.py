@@ -27,7 +27,7 @@ def choose_files(
     found = source.listing
     if not found:
         if source.may_be_missing:
-            raise NothingToRead(f"No file matches {settings.path}.")
+            raise NothingToRead(f"No file matches {settings.path} in {source.filesystem.root}.")
         raise PassingTrouble(str(source.place().problem(source.missing())))
     names = list(found)
     touched = []
