@@ -8,7 +8,6 @@ from benchmarks import workloads
 from benchmarks.measuring import COMMAND, alternate, process, report
 from querylane_tui.core.analysis.trials import Trial
 from querylane_tui.core.engines.base import SessionScope, StoredTable
-from querylane_tui.core.engines.duck.engine import DuckEngine
 from querylane_tui.core.gates.check_runner import CheckRunner
 from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.project.project import Project
@@ -47,8 +46,10 @@ def main(folder):
     failing = [f"{field} NOT BETWEEN {low!r} AND {high!r}" for field, low, high in RANGES]
     failing += [f"NOT ({sql})" for sql in CONDITIONS]
 
+    results = Results(file.parent, Project(folder))
+
     def judge():
-        engine = DuckEngine(file.parent, file.parent, folder)
+        engine = results.engine(None, folder, file.parent)
         with engine.session(SessionScope({"rows": table})) as session:
             (judging := CheckRunner(session)).judge("rows", checks)
         engine.close()
@@ -64,6 +65,6 @@ def main(folder):
     counting = f"SELECT {', '.join(f'count_if({each})' for each in failing)} FROM result"
     times = alternate({"ours": timed(judge), "theirs": by_hand(counting)})
     report("ten row checks", times["ours"], times["theirs"], "one query", 1.2)
-    suggesting = timed(lambda: Trial(Results(file.parent, Project(folder))).suggest(table, None))
+    suggesting = timed(lambda: Trial(results).suggest(table, None))
     times = alternate({"ours": suggesting, "theirs": by_hand("SUMMARIZE result")}, 3)
     report("suggestions", times["ours"], times["theirs"], "SUMMARIZE", 2)

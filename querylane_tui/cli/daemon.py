@@ -1,3 +1,4 @@
+import gc
 from datetime import UTC, datetime
 
 import click
@@ -23,6 +24,7 @@ def command(context: click.Context) -> None:
         from querylane_tui.daemon.scheduler import Daemon
         from querylane_tui.store.state import Store
 
+        gc.set_threshold(700)  # Python's default, since the one for short commands would let garbage pile up
         root = project_root()
         with Store(root) as store, store.presence.as_the_daemon():
             asyncio.run(Daemon(root, store).serve())

@@ -1,12 +1,13 @@
 """Links between jobs: the order in which to wire them, and what one may read of another."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.job import Job, Node, Source
 
-Link = tuple[str, Place]
-"""How a job depends on another, as a verb, and where that is written."""
+Link = tuple[str, Callable[[], Place]]
+"""How a job depends on another, as a verb, and how to find where that is written. Finding it scans the file."""
 
 
 def links_of(job: Job) -> dict[str, Link]:
@@ -16,10 +17,10 @@ def links_of(job: Job) -> dict[str, Link]:
         for reference, key in node.references():
             other, slash, _ = reference.partition("/")
             if slash and other != job.name and other not in links:
-                links[other] = "reads", node.place(*key)
+                links[other] = "reads", partial(node.place, *key)
     if job.schedule:
         for other in job.schedule.after or ():
-            links.setdefault(other, ("runs after", job.file.place("schedule", "after")))
+            links.setdefault(other, ("runs after", partial(job.file.place, "schedule", "after")))
     return links
 
 
@@ -51,8 +52,8 @@ def _report_cycle(cycle: Sequence[Job]) -> None:
     cycle = [*cycle[start:], *cycle[:start]]
     links = [links_of(job)[other.name] for job, other in zip(cycle, [*cycle[1:], cycle[0]], strict=True)]
     chain = "".join(f"{job.name} {verb} " for job, (verb, _) in zip(cycle, links, strict=True))
-    for job, (_, place) in zip(cycle, links, strict=True):
-        job.problems.append(place.problem(f"These jobs form a cycle: {chain}{cycle[0].name}."))
+    for job, (_, find_place) in zip(cycle, links, strict=True):
+        job.problems.append(find_place().problem(f"These jobs form a cycle: {chain}{cycle[0].name}."))
 
 
 def refuse_unknown_leaders(job: Job, names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from datetime import date
 from msgspec.structs import replace
 
 from querylane_tui.core.books.days import each_day
+from querylane_tui.core.local.spares import prepare_in_background
 from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job
@@ -118,6 +119,7 @@ class JobSequence:
             if self._control.cancelled.is_set():
                 return JobOutcome(name)
             request = replace(request, memory_limit=turn.memory)
+            prepare_in_background()  # for the next job, whose start would otherwise hold up the running ones
             try:
                 run = await run_job(
                     self._project, self._store, request, self._listener_for(name), self._control, self._loader

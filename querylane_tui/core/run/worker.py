@@ -12,6 +12,7 @@ from pathlib import Path
 
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import BadRequest, InvalidProject
+from querylane_tui.core.project.models import JobSettings, NodeSettings, ProjectSettings
 from querylane_tui.core.project.project import load_project
 from querylane_tui.core.run.backfill import backfill
 from querylane_tui.core.run.control import Control
@@ -26,8 +27,8 @@ from querylane_tui.store.state import Store
 def main() -> None:
     os.nice(10)  # Whoever is typing in the app comes first.
     LOCAL_ENGINE.warm_up(instances=1)
-    with suppress(InvalidProject, OSError):  # the first reading builds the models, and the run will read it again
-        load_project(Path(sys.argv[1]))
+    for model in (ProjectSettings, JobSettings, NodeSettings):  # which are otherwise built at their first use
+        model.model_rebuild()
     request = sys.stdin.buffer.readline()
     if request:
         with ThreadPoolExecutor(1) as writer:  # a parent that isn't reading must not hold the run up
