@@ -16,7 +16,7 @@ from querylane_tui.core.run.queue import Limits, RunQueue, Turn
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.wording import duration
 from querylane_tui.daemon.announcer import Announcer
-from querylane_tui.daemon.missed_days import job_that_loads_by_date
+from querylane_tui.daemon.missed_days import job_that_loads_by_date, jobs_in_step_with
 from querylane_tui.store.records import Run, RunStatus
 from querylane_tui.store.retention import forget_old_runs
 from querylane_tui.store.state import Store
@@ -72,9 +72,10 @@ class Firings:
         """Runs the firings in order. `since` is what the schedule counts from until then."""
         try:
             needs = {other.name for other in JobLoader(self._project.root).load(job).needs()}
+            in_step_with = jobs_in_step_with(self._project, job) if len(firings) > 1 else set()
             for firing in firings:
                 self.busy[job] = "still waiting for its turn"
-                with self._queue.place(job, needs, firing.due.timestamp()) as turn:
+                with self._queue.place(job, needs, firing.due.timestamp(), in_step_with) as turn:
                     run = await self._attempts(rule, firing, turn)
                     if run is None:
                         return

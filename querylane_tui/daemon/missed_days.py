@@ -36,3 +36,17 @@ def job_that_loads_by_date(project: Project, name: str) -> Job | None:
     if job.schedule and loaders_by_date(job):
         return job
     return None
+
+
+def jobs_in_step_with(project: Project, name: str) -> set[str]:
+    """Returns the jobs that need this one, and all that they need.
+
+    They must be done with a missed day before this job goes on to the next, which replaces that day's rows.
+    """
+    loader = JobLoader(project.root)
+    found: set[str] = set()
+    for job in map(loader.load, project.job_names()):
+        needs = {other.name for other in job.needs()}
+        if name in needs:
+            found |= {job.name, *needs}
+    return found - {name}

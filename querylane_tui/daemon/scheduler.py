@@ -111,6 +111,9 @@ class Daemon:
         for job, rule in self._followers.items():
             if job in self._firings.busy or job not in known:
                 continue
+            # History shows a run's end before its process is gone, and only that brings the firing's `due` here.
+            if any(leader in self._firings.processes for leader in rule.after or ()):
+                continue
             since = datetime.fromisoformat(known[job].since)
             environment = self._firings.environment_of(rule)
             runs = runs_to_follow(self._store.history, job, rule.after or (), environment, since)

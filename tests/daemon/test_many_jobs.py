@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -16,6 +17,7 @@ from tests.servers import free_port
 READS = "-- @input source\nSELECT * FROM {{ source }}"
 UNIQUE = {"kind": "unique", "fields": ["x"]}
 HOURLY = Schedule(every="1h")
+EACH_MIDNIGHT = {"cron": "0 0 * * *", "timezone": "UTC"}
 
 
 def runs(box, job=None):
@@ -26,6 +28,21 @@ def started_daemon(box, followers=1):
     daemon = box.spawn("daemon")
     until(lambda: len(box.store.schedules.all()) >= followers)
     return daemon
+
+
+def loading_each_midnight(job):
+    job.job_settings["schedule"] = EACH_MIDNIGHT
+    job.add("day", "SELECT {{ run_date }} AS x")
+    job.add("table", READS, inputs={"source": "day"}, keep={"mode": "append"})
+
+
+def miss_three_days(*jobs):
+    """Returns the days."""
+    now = datetime.now(UTC)
+    for job in jobs:
+        rule = job.job.schedule.model_dump_json(exclude_none=True)
+        job.store.schedules.remember(job.name, rule, (now - timedelta(days=3)).isoformat())
+    return [str(now.date() - timedelta(back)) for back in (2, 1, 0)]
 
 
 async def test_jobs_that_are_due_together_go_in_order_and_within_the_limits(box):
@@ -67,20 +84,42 @@ def test_a_job_follows_once_all_its_leaders_have_succeeded(box):
     assert [run.trigger for run in runs(box, "main")] == ["schedule", "manual"]
 
 
-def test_missed_days_are_made_up_through_a_follower_day_by_day(box):
+@pytest.mark.parametrize(
+    ("slow", "schedule"),
+    [
+        ("main", {"after": ["up", "side"]}),
+        ("side", {"after": ["up", "side"]}),
+        ("main", EACH_MIDNIGHT),
+    ],
+)
+def test_missed_days_are_made_up_in_step_with_the_jobs_that_read_them(box, slow, schedule):
+    up, side = box.other("up"), box.other("side")
+    loading_each_midnight(up)
+    loading_each_midnight(side)
+    box.job_settings["schedule"] = schedule
+    both = "-- @input one\n-- @input two\nFROM {{ one }} JOIN {{ two }} USING (x)"
+    box.add("n", both, inputs={"one": "up/day", "two": "side/day"}, keep={"mode": "append"})
+    {"main": box, "side": side}[slow].add("slow", "SELECT sleep_ms(2500) IS NULL AS x")
+    days = miss_three_days(up, side, box)
+    box.spawn("daemon")
+    until(lambda: len([run for run in runs(box, "main") if run.finished_at]) == 3, 120)
+    assert [row["x"] for row in box.rows("n", "result")] == days
+
+
+async def test_a_follower_keeps_its_place_whenever_the_daemon_looks(box, monkeypatch):
+    monkeypatch.setattr("querylane_tui.daemon.scheduler.LOOK_EVERY_SECONDS", 0.001)
     up = box.other("up")
-    up.job_settings["schedule"] = {"cron": "0 0 * * *", "timezone": "UTC"}
-    up.add("day", "SELECT {{ run_date }} AS x")
-    up.add("table", READS, inputs={"source": "day"}, keep={"mode": "append"})
+    loading_each_midnight(up)
     box.job_settings["schedule"] = {"after": ["up"]}
     box.add("n", READS, inputs={"source": "up/day"}, keep={"mode": "append"})
-    today = datetime.now(UTC)
-    for job in (up, box):
-        rule = job.job.schedule.model_dump_json(exclude_none=True)
-        box.store.schedules.remember(job.name, rule, (today - timedelta(days=3)).isoformat())
-    box.spawn("daemon")
-    until(lambda: len([run for run in runs(box, "main") if run.finished_at]) == 3, 60)
-    assert [row["x"] for row in box.rows("n", "result")] == [str(today.date() - timedelta(back)) for back in (2, 1, 0)]
+    days = miss_three_days(up, box)
+    serving = asyncio.ensure_future(Daemon(box.root, box.store).serve())
+    async with asyncio.timeout(120):
+        while len([run for run in runs(box, "main") if run.finished_at]) < 3:
+            await asyncio.sleep(0.05)
+    signal.raise_signal(signal.SIGTERM)
+    await serving
+    assert [row["x"] for row in box.rows("n", "result")] == days
 
 
 async def test_a_late_file_is_tried_again_for_the_same_date_without_a_word(box, fire, pager):

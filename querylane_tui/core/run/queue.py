@@ -50,6 +50,8 @@ class Turn:
     due: float
     needs: Collection[str]
     """The jobs upstream, near and far."""
+    in_step_with: Collection[str] = ()
+    """The jobs whose runs that were due earlier must end before this one starts."""
     memory: int = 0
     """The run's share, while it has its turn."""
     has_its_inputs: bool = False
@@ -74,9 +76,11 @@ class RunQueue:
         self._timer: asyncio.TimerHandle | None = None
 
     @contextmanager
-    def place(self, job: str, needs: Collection[str], due: float = 0) -> Iterator[Turn]:
+    def place(
+        self, job: str, needs: Collection[str], due: float = 0, in_step_with: Collection[str] = ()
+    ) -> Iterator[Turn]:
         """Holds a run's place in the order. It can take several turns there, one for each attempt."""
-        turn = Turn(job, due, needs)
+        turn = Turn(job, due, needs, in_step_with)
         self._turns.append(turn)
         try:
             yield turn
@@ -122,6 +126,8 @@ class RunQueue:
 
     def _is_free(self, turn: Turn) -> bool:
         for other in self._turns:
+            if other.job in turn.in_step_with and other.due < turn.due:
+                return False
             is_ahead = bool(other.memory) or other.rank < turn.rank
             if is_ahead and other.job in turn.needs:
                 return False
