@@ -109,9 +109,8 @@ def _missing_days(store: "Store", jobs: set[tuple[str, str]]) -> list[str]:
         return []
     lines = []
     for name, environment in sorted(jobs):
-        books = store.progress(environment, name).books()
-        if books.days and name in project.job_names():
-            missing = missing_days(project, JobLoader(project.root).load(name), environment, books)
+        if store.progress(environment, name).books().days and name in project.job_names():
+            missing = missing_days(project, JobLoader(project.root).load(name), environment, store)
             if missing:
                 lines.append(f"\nMissing days of {name} in {environment}: {in_words(missing)}")
                 stretch = f"{missing[0][0]}..{missing[-1][1]}"

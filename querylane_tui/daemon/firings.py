@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
@@ -25,6 +25,7 @@ STDOUT = 1
 SECONDS_TO_OBEY = 3.0
 """How long a run has to end after a cancel or a timeout, before its process is killed."""
 _GATHERING_SECONDS = 0.05
+_LATE_AFTER = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,16 @@ class Firings:
         # Its day stays missed if the job loads by date, and so does a firing that hasn't had its turn.
         if job in self.processes and not job_that_loads_by_date(self._project, job):
             self._remember(job, rule, firing.made_until)
-        self._announcer.announce(self._unstarted(job, rule, None, "skipped", f"{job} is {self.busy[job]}."))
+        self._announcer.announce(self._unstarted(job, rule, firing.day, None, "skipped", f"{job} is {self.busy[job]}."))
 
     async def make(self, job: str, rule: Schedule, firings: Sequence[Firing], since: datetime) -> None:
         """Runs the firings in order. `since` is what the schedule counts from until then."""
         try:
             needs = {other.name for other in JobLoader(self._project.root).load(job).needs()}
-            in_step_with = jobs_in_step_with(self._project, job) if len(firings) > 1 else set()
+            in_step_with: set[str] = set()
+            is_catching_up = len(firings) > 1 or firings[0].due < datetime.now(UTC) - _LATE_AFTER
+            if is_catching_up and job_that_loads_by_date(self._project, job):
+                in_step_with = jobs_in_step_with(self._project, job)
             for firing in firings:
                 self.busy[job] = "still waiting for its turn"
                 with self._queue.place(job, needs, firing.due.timestamp(), in_step_with) as turn:
@@ -137,7 +141,7 @@ class Firings:
         branch = await asyncio.to_thread(self._project.branch)
         if rule.branch and rule.branch != branch:
             cause = f"The schedule is for the branch {rule.branch}, and the project is on {branch or 'no branch'}."
-            return self._unstarted(job, rule, branch, "failed", cause)
+            return self._unstarted(job, rule, day, branch, "failed", cause)
         request = RunRequest(
             job=job,
             environment=rule.environment,
@@ -151,8 +155,8 @@ class Firings:
             return end.run
         if started:
             self._store.history.note_death(started, end.text)
-            return self._store.history.run(started) or self._unstarted(job, rule, branch, "failed", end.text)
-        return self._unstarted(job, rule, branch, "skipped" if end.busy else "failed", end.text)
+            return self._store.history.run(started) or self._unstarted(job, rule, day, branch, "failed", end.text)
+        return self._unstarted(job, rule, day, branch, "skipped" if end.busy else "failed", end.text)
 
     async def _follow(self, request: RunRequest, turn: Turn) -> tuple[int | None, RunFinished | RunRefused]:
         process = RunProcess(self._project.root, log_to=STDOUT)
@@ -184,10 +188,10 @@ class Firings:
         rule_text = known.rule if known else rule.model_dump_json(exclude_none=True)
         self._store.schedules.remember(job, rule_text, made_until.astimezone(UTC).isoformat())
 
-    def _unstarted(self, job: str, rule: Schedule, branch: str | None, status: RunStatus, cause: str) -> Run:
+    def _unstarted(self, job: str, rule: Schedule, day: date, branch: str | None, status: RunStatus, cause: str) -> Run:
         environment = self.environment_of(rule)
         forget_old_runs(self._store.database, environment, job, self._project.settings.keep_runs)
-        return self._store.history.record_unstarted(job, environment, branch, status, cause)
+        return self._store.history.record_unstarted(job, environment, branch, status, cause, day)
 
 
 def _may_pass(run: Run) -> bool:

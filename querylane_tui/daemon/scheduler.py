@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.layout import PROJECT_FILE
+from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
-from querylane_tui.core.run.following import end_of, runs_to_follow
+from querylane_tui.core.run.following import end_of, place_in_the_day, runs_to_follow
 from querylane_tui.core.wording import counted
 from querylane_tui.daemon.announcer import Announcer
 from querylane_tui.daemon.firings import SECONDS_TO_OBEY, STDOUT, Firing, Firings
@@ -111,22 +113,27 @@ class Daemon:
         for job, rule in self._followers.items():
             if job in self._firings.busy or job not in known:
                 continue
-            # History shows a run's end before its process is gone, and only that brings the firing's `due` here.
-            if any(leader in self._firings.processes for leader in rule.after or ()):
-                continue
             since = datetime.fromisoformat(known[job].since)
             environment = self._firings.environment_of(rule)
-            runs = runs_to_follow(self._store.history, job, rule.after or (), environment, since)
+            runs = runs_to_follow(self._store, job, rule.after or (), environment, since, self._load)
             if not runs or self._store.history.is_running(job, environment):
                 continue
-            if not job_that_loads_by_date(self._project, job):
+            dated = job_that_loads_by_date(self._project, job)
+            if not dated:
                 runs = runs[-1:]
             last_of_each_day = {run.run_date or rule.day_of(end_of(run)): run for run in runs}
             days = sorted(last_of_each_day, key=lambda day: end_of(last_of_each_day[day]))
             # It takes its leader's place in the queue, which is ahead of the leader's next firing.
-            firings = [Firing(day, due or end_of(runs[-1]), end_of(last_of_each_day[day])) for day in days]
+            place = due or end_of(runs[-1])
+            firings = [
+                Firing(day, place_in_the_day(dated, day, place) if dated else place, end_of(last_of_each_day[day]))
+                for day in days
+            ]
             self._firings.busy[job] = "about to run"
             self._begin(job, self._firings.make(job, rule, firings, since))
+
+    def _load(self, job: str) -> Job:
+        return JobLoader(self._root).load(job)
 
     def _read_project(self) -> None:
         stamp = stamp_of(self._root / PROJECT_FILE)

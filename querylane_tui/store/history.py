@@ -124,13 +124,21 @@ class History:
             )
             also(db)
 
-    def record_unstarted(self, job: str, environment: str, branch: str | None, status: RunStatus, cause: str) -> Run:
+    def record_unstarted(
+        self,
+        job: str,
+        environment: str,
+        branch: str | None,
+        status: RunStatus,
+        cause: str,
+        run_date: date | None = None,
+    ) -> Run:
         """Records a firing that was skipped, or that failed before any node could run."""
         with self._database.writing() as db:
             added = db.execute(
-                "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, finished_at, error, scope)"
-                f" VALUES (?, ?, ?, 'schedule', false, ?, ?, ?, ?, '[]') RETURNING {_RUN}",
-                (job, environment, branch, status, now(), now(), cause),
+                "INSERT INTO runs (job, environment, branch, trigger, debug, status, started_at, finished_at, error, scope,"
+                f" run_date) VALUES (?, ?, ?, 'schedule', false, ?, ?, ?, ?, '[]', ?) RETURNING {_RUN}",
+                (job, environment, branch, status, now(), now(), cause, run_date and str(run_date)),
             )
             return _run(added.fetchall()[0])
 

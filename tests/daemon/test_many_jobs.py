@@ -5,7 +5,7 @@ import json
 import signal
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
@@ -103,6 +103,24 @@ def test_missed_days_are_made_up_in_step_with_the_jobs_that_read_them(box, slow,
     days = miss_three_days(up, side, box)
     box.spawn("daemon")
     until(lambda: len([run for run in runs(box, "main") if run.finished_at]) == 3, 120)
+    assert [row["x"] for row in box.rows("n", "result")] == days
+
+
+def test_a_restarted_daemon_lets_the_followers_catch_up_before_the_leader_goes_on(box):
+    up, middle = box.other("up"), box.other("middle")
+    loading_each_midnight(up)
+    middle.job_settings["schedule"] = {"after": ["up"]}
+    middle.add("day", READS, inputs={"source": "up/day"})
+    middle.add("table", READS, inputs={"source": "day"}, keep={"mode": "append"})
+    box.job_settings["schedule"] = {"after": ["up", "middle"]}
+    box.add("n", READS, inputs={"source": "middle/day"}, keep={"mode": "append"})
+    days = miss_three_days(up, middle, box)
+    # The last daemon got as far as the leader's second day, and only the third is left for it.
+    assert box.command("run", "+main", "--date", f"{days[0]}..{days[0]}").returncode == 0
+    up.succeed(date=date.fromisoformat(days[1]), trigger="schedule")
+    box.store.schedules.remember("up", box.store.schedules.all()["up"].rule, f"{days[1]}T00:00:00+00:00")
+    box.spawn("daemon")
+    until(lambda: [run for run in runs(box, "main") if run.finished_at and str(run.run_date) == days[2]], 120)
     assert [row["x"] for row in box.rows("n", "result")] == days
 
 

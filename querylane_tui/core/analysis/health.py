@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from querylane_tui.core.books.days import in_words
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
+from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.core.run.following import end_of, runs_to_follow
 from querylane_tui.core.wording import counted, local_time
 from querylane_tui.store.records import Publication, Run
@@ -18,6 +20,7 @@ State = Literal["ok", "warnings", "failed", "stopped", "late", "never"]
 RUNS_IN_THE_STRIP = 10
 STRIP_SYMBOLS = {"success": "✓", "warnings": "⚠", "stopped": "■", "running": "▶", "skipped": "–"}
 """Any other status is a failure."""
+_STRETCHES_NAMED = 3
 _GRACE = timedelta(seconds=2)
 _GRACE_IN_THE_QUEUE = timedelta(minutes=10)
 
@@ -113,6 +116,7 @@ class HealthReader:
             or self._failed_run(ended[:1], publications)
             or (rule and self._lateness(job, rule, environment, recent))
             or _never(publications, has_succeeded=bool(ended))
+            or self._gaps(job, environment)
             or _warnings(publications, health)
         )
         if finding:
@@ -138,6 +142,13 @@ class HealthReader:
             return _Finding(state, f"{undone[0]} hasn't run since run {run.id} {run.status}", undone[0], run.id)
         return _Finding(state, f"Run {run.id} was {run.status}", run=run.id)
 
+    def _gaps(self, job: Job, environment: str) -> _Finding | None:
+        missing = missing_days(self._project, job, environment, self._store)
+        if not missing:
+            return None
+        earlier = "… " if len(missing) > _STRETCHES_NAMED else ""
+        return _Finding("warnings", f"Missing days: {earlier}{in_words(missing[-_STRETCHES_NAMED:])}")
+
     def _lateness(self, job: Job, rule: Schedule, environment: str, recent: list[Run]) -> _Finding | None:
         if recent and recent[0].status == "skipped":
             return _Finding("late", f"A firing was skipped. {recent[0].error}", run=recent[0].id)
@@ -145,7 +156,7 @@ class HealthReader:
         if not rule.after:
             due = rule.next_after(since)
         else:
-            followed = runs_to_follow(self._store.history, job.name, rule.after, environment, since)
+            followed = runs_to_follow(self._store, job.name, rule.after, environment, since, lambda _: job)
             if not followed:
                 return self._waiting_in_vain(job, rule, environment)
             due = end_of(followed[-1])

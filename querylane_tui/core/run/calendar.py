@@ -9,6 +9,9 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.project import Project
 from querylane_tui.store.books import Books, Days
+from querylane_tui.store.state import Store
+
+_RUNS_LOOKED_AT = 100
 
 
 def loaders_by_date(job: Job) -> list[str]:
@@ -43,9 +46,20 @@ def is_loaded(job: Job, books: Books, day: date, selected: Collection[str]) -> b
     return bool(names) and not any(_lacks(job, books, name, day) for name in names)
 
 
-def missing_days(project: Project, job: Job, environment: str, books: Books) -> Days:
+def is_still_to_load(job: Job, books: Books, day: date) -> bool:
+    """Whether the job's schedule is meant to load this day, and it hasn't been loaded."""
+    if not (job.timetable and loaders_by_date(job) and any(firing_days(job, day, day))):
+        return False
+    return not is_loaded(job, books, day, job.nodes)
+
+
+def missing_days(project: Project, job: Job, environment: str, store: Store) -> Days:
     """Returns the days that some table lacks, between its first day and the job's last."""
-    loaded = {name: books.days[name] for name in loaders_by_date(job) if books.days.get(name)}
+    loaders = loaders_by_date(job)
+    if not loaders:
+        return []
+    books = store.progress(environment, job.name).books()
+    loaded = {name: books.days[name] for name in loaders if books.days.get(name)}
     if not loaded:
         return []
     last = max(days[-1][1] for days in [*loaded.values(), books.days.get(WHOLE_JOB, [])] if days)
@@ -53,7 +67,8 @@ def missing_days(project: Project, job: Job, environment: str, books: Books) -> 
     expected = each_day(first, last)
     if job.schedule and job.timetable:
         if job.schedule.enabled and environment == (job.schedule.environment or project.settings.default_environment):
-            last = max(last, job.schedule.day_of(datetime.now(UTC)) - ONE_DAY)
+            today = job.schedule.day_of(datetime.now(UTC))
+            last = max(last, today if _has_fired_for(job, environment, store, today) else today - ONE_DAY)
         expected = firing_days(job, first, last)
     missing = (
         day
@@ -61,6 +76,11 @@ def missing_days(project: Project, job: Job, environment: str, books: Books) -> 
         if any(days[0][0] < day and _lacks(job, books, name, day) for name, days in loaded.items())
     )
     return with_days([], missing)
+
+
+def _has_fired_for(job: Job, environment: str, store: Store, day: date) -> bool:
+    runs = store.history.whole_runs(job.name, environment, _RUNS_LOOKED_AT)
+    return any(run.trigger == "schedule" and run.run_date == day and run.status != "running" for run in runs)
 
 
 def _lacks(job: Job, books: Books, name: str, day: date) -> bool:

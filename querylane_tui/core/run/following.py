@@ -1,28 +1,70 @@
 """When a schedule with `after` is due."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, time
 
-from querylane_tui.store.history import History
+from querylane_tui.core.books.days import ONE_DAY
+from querylane_tui.core.project.days import JUST_BEFORE
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.run.calendar import is_loaded, is_still_to_load, loaders_by_date
 from querylane_tui.store.records import Run
+from querylane_tui.store.state import Store
 
 _MOST_RUNS_FOLLOWED = 1000
 
 
-def runs_to_follow(history: History, job: str, leaders: Sequence[str], environment: str, since: datetime) -> list[Run]:
-    """Returns the leaders' successful runs since then, the oldest first, once the last run of each is one of them."""
-    for own in history.whole_runs(job, environment):
+def runs_to_follow(
+    store: Store, name: str, leaders: Sequence[str], environment: str, since: datetime, load: Callable[[str], Job]
+) -> list[Run]:
+    """Returns the leaders' successful runs since then that the job is due for, the oldest first.
+
+    It is due once the last run of each leader is one of them. A job that loads by date is due for a day
+    only once every leader has that day, however long ago some of them loaded it.
+    """
+    history = store.history
+    own_runs = history.whole_runs(name, environment)
+    for own in own_runs:
         # A run by hand has done what the firing would.
         if own.trigger == "manual":
             since = max(since, datetime.fromisoformat(own.started_at))
 
-    def is_new(run: Run) -> bool:
-        return run.status == "success" and end_of(run) > since
-
-    if not all(any(map(is_new, history.whole_runs(leader, environment))) for leader in leaders):
+    latest = [run for leader in leaders for run in history.whole_runs(leader, environment) if run.status == "success"]
+    earlier = [run for run in latest if end_of(run) <= since]
+    if len(latest) < len(leaders) or len(earlier) == len(leaders):
         return []
-    runs = (run for leader in leaders for run in history.whole_runs(leader, environment, _MOST_RUNS_FOLLOWED))
-    return sorted(filter(is_new, runs), key=end_of)
+    every_run = (run for leader in leaders for run in history.whole_runs(leader, environment, _MOST_RUNS_FOLLOWED))
+    runs = [run for run in every_run if run.status == "success" and end_of(run) > since]
+    runs.sort(key=end_of)
+    if earlier:  # history rules out most, which spares the daemon reading the job every second
+        done = {own.run_date for own in own_runs if own.status == "success"}
+        runs = [run for run in runs if run.run_date not in done and _have_reached(earlier, run.run_date)]
+    if not runs:
+        return []
+    job = load(name)
+    if not loaders_by_date(job):
+        return [] if earlier else runs
+
+    books = store.progress(environment, name).books()
+    upstream = [job.upstream[leader] for leader in leaders if leader in job.upstream]
+    books_of = {leader.name: store.progress(environment, leader.name).books() for leader in upstream}
+
+    def is_due(day: date) -> bool:
+        if earlier and is_loaded(job, books, day, job.nodes):
+            return False
+        return not any(is_still_to_load(leader, books_of[leader.name], day) for leader in upstream)
+
+    return [run for run in runs if run.run_date is None or is_due(run.run_date)]
+
+
+def _have_reached(runs: Sequence[Run], day: date | None) -> bool:
+    return day is not None and all(run.run_date is not None and run.run_date >= day for run in runs)
+
+
+def place_in_the_day(job: Job, day: date, due: datetime) -> datetime:
+    """Returns a time that puts a follower's run for this day ahead of its leaders' firings of later days."""
+    if not job.timetable or day == date.max:
+        return due
+    return min(due, datetime.combine(day + ONE_DAY, time(), job.timetable.zone).astimezone(UTC) - JUST_BEFORE)
 
 
 def end_of(run: Run) -> datetime:

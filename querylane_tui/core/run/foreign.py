@@ -2,14 +2,18 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
+from querylane_tui.core.books.days import has_day
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.calendar import loaders_by_date
+from querylane_tui.core.run.calendar import loaders_by_date, missing_days
+from querylane_tui.core.run.foreign_advice import advice_for_a_day, advice_for_a_result, command_that_loads
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.staleness import NodeState, ProjectStates
-from querylane_tui.store.history import History
 from querylane_tui.store.records import Execution, Run
+from querylane_tui.store.state import Store
 
 
 @dataclass
@@ -24,8 +28,8 @@ class ForeignReader:
     job: Job
     environment: Environment
     states: ProjectStates
-    history: History
-    names_its_date: bool
+    store: Store
+    request: RunRequest
     _runs: dict[int, Run | None] = field(default_factory=dict)
 
     def results_for(self, scope: Collection[str]) -> ForeignResults:
@@ -53,21 +57,35 @@ class ForeignReader:
         other_name, _, node = name.partition("/")
         other = self.job.upstream[other_name]
         environment = self.environment.name
-        command = f"querylane-tui run +{self.job.name} --env {environment}"
-        advice = f"Run it with the jobs that it needs: {command}"
+        advice = partial(advice_for_a_result, self.job, other, self.environment, self.store)
         if state.published is None and state.failure is None:
-            if self.history.runs(other_name, environment, limit=1):
-                yield f"{name} has no result in {environment}. {advice}"
-            yield f"{other_name} has never run in {environment}, so {name} has no result there. {advice}"
+            if self.store.history.runs(other_name, environment, limit=1):
+                yield f"{name} has no result in {environment}. {advice()}"
+            yield f"{other_name} has never run in {environment}, so {name} has no result there. {advice()}"
         if state.published is None or state.state != "valid":
-            yield f"{name} has no valid result. {state.reason}. {advice}"
+            yield f"{name} has no valid result. {state.reason}. {advice()}"
             return
         run = self._run(state.published.run)
         for complaint in self._open_gates(other, node, run):
-            yield f"{name} can't be read yet, since {complaint}. {advice}"
+            yield f"{name} can't be read yet, since {complaint}. {advice()}"
         day = self.environment.run_date
         if run and run.run_date not in (None, day) and self._needs_its_own_day(reader, name):
-            yield f"{name} has the rows of {run.run_date}, and this run is for {day}. {advice} --date {day}"
+            mismatch = f"{name} has the rows of {run.run_date}, and this run is for {day}."
+            yield f"{mismatch} {advice_for_a_day(self.job, self.environment)}"
+        if self._would_load_a_gap(reader, name):
+            command = command_that_loads(self.job, environment, day)
+            yield f"{name} lacks {day}. Load it there too: {command}. To go on without those rows, add --accept."
+
+    def _would_load_a_gap(self, reader: Node, name: str) -> bool:
+        """Whether this job would count its day as loaded, from a table that is known to miss that day."""
+        other_name, _, node = name.partition("/")
+        other = self.job.upstream[other_name]
+        if self.request.accept or node not in loaders_by_date(other) or not loaders_by_date(self.job):
+            return False
+        if all(key in reader.followed for key, source in reader.foreign_inputs.items() if source.node == name):
+            return False
+        environment = self.environment
+        return has_day(missing_days(environment.project, other, environment.name, self.store), environment.run_date)
 
     def _open_gates(self, other: Job, node: str, run: Run | None) -> Iterator[str]:
         """Finds the nodes that judge the same rows, and that would keep an export of that job from writing them."""
@@ -90,10 +108,10 @@ class ForeignReader:
             if source.node != name or key in reader.followed:
                 continue
             if self.job.upstream[other].is_of_one_day(own):
-                return self.names_its_date or bool(loaders_by_date(self.job))
+                return self.request.names_its_date or bool(loaders_by_date(self.job))
         return False
 
     def _run(self, id: int) -> Run | None:
         if id not in self._runs:
-            self._runs[id] = self.history.run(id, with_successes=False)
+            self._runs[id] = self.store.history.run(id, with_successes=False)
         return self._runs[id]

@@ -69,9 +69,7 @@ def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> R
 
     writing = set(scope.nodes) - scope.only_checked
     problems = [problem for name, problem in exports.problems if name in writing]
-    foreign = ForeignReader(job, environment, every_state, store.history, request.names_its_date).results_for(
-        scope.nodes
-    )
+    foreign = ForeignReader(job, environment, every_state, store, request).results_for(scope.nodes)
     problems += foreign.problems
     watermarks = {}
     if not request.reset:

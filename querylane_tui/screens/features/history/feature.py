@@ -98,8 +98,7 @@ class RunHistory(Feature):
         if state.view is None:
             return None
         environment = state.snapshot.environment.name
-        books = state.store.progress(environment, self.job.name).books()
-        missing = missing_days(state.snapshot.project, self.job, environment, books)
+        missing = missing_days(state.snapshot.project, self.job, environment, state.store)
         if not missing:
             return None
         latest = in_words(missing[-_STRETCHES_NAMED:])

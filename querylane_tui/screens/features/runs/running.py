@@ -190,8 +190,7 @@ class Running(Feature):
         state = self.state
         item = state.selected
         snapshot = state.snapshot
-        books = state.store.progress(snapshot.environment.name, self.job.name).books()
-        missing = missing_days(snapshot.project, self.job, snapshot.environment.name, books)
+        missing = missing_days(snapshot.project, self.job, snapshot.environment.name, state.store)
         proposal = str(date.today() - timedelta(days=1))
         if missing:
             proposal = f"{missing[0][0]}..{missing[-1][1]}"
