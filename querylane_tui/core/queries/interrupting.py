@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
+_SECONDS_PER_WAIT = 0.02
 
 
 def interruptibly(work: Callable[[], T], interrupt: Callable[[], object]) -> T:
@@ -12,10 +13,13 @@ def interruptibly(work: Callable[[], T], interrupt: Callable[[], object]) -> T:
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(work)
         try:
+            # A signal that comes just before a wait doesn't end it, and is heard only afterwards.
+            while not running.done():
+                wait([running], timeout=_SECONDS_PER_WAIT)
             return running.result()
         except KeyboardInterrupt:
             # An interrupt that comes between two queries is lost.
             while not running.done():
                 interrupt()
-                wait([running], timeout=0.02)
+                wait([running], timeout=_SECONDS_PER_WAIT)
             raise
