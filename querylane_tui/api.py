@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
 from types import TracebackType
@@ -17,6 +17,7 @@ from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError
 from querylane_tui.core.project.layout import require_root
 from querylane_tui.core.project.project import Environment, load_project
 from querylane_tui.core.project.results import Results
+from querylane_tui.core.queries.interrupting import interruptibly
 from querylane_tui.core.queries.published import answer_to, catalog_of
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.request import RunRequest
@@ -87,15 +88,12 @@ class Project:
             with asyncio.Runner(loop_factory=lambda: loop) as runner, Store(self.root) as store:
                 return runner.run(run_job(load_project(self.root), store, request, control=control))
 
+        def cancel() -> None:
+            with suppress(RuntimeError):  # the run is over, and its loop closed
+                loop.call_soon_threadsafe(control.cancel)
+
         # The run gets a thread and a loop of its own, since a notebook's thread has a loop running already.
-        with ThreadPoolExecutor(1) as thread:
-            running = thread.submit(work)
-            try:
-                return running.result()
-            except KeyboardInterrupt:
-                if not running.done():
-                    loop.call_soon_threadsafe(control.cancel)
-                raise
+        return interruptibly(work, cancel)
 
     def table(self, job: str, node: str) -> duckdb.DuckDBPyRelation:
         """Returns a node's published rows, without copying them. For one of several outputs, write `node.output`.
