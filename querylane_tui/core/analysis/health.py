@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from querylane_tui.core.books.days import in_words
+from querylane_tui.core.books.days import latest_in_words
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
@@ -146,8 +146,7 @@ class HealthReader:
         missing = missing_days(self._project, job, environment, self._store)
         if not missing:
             return None
-        earlier = "… " if len(missing) > _STRETCHES_NAMED else ""
-        return _Finding("warnings", f"Missing days: {earlier}{in_words(missing[-_STRETCHES_NAMED:])}")
+        return _Finding("warnings", f"Missing days: {latest_in_words(missing, _STRETCHES_NAMED)}")
 
     def _lateness(self, job: Job, rule: Schedule, environment: str, recent: list[Run]) -> _Finding | None:
         if recent and recent[0].status == "skipped":

@@ -48,6 +48,13 @@ def in_words(days: Days) -> str:
     return ", ".join(str(first) if first == last else f"{first}..{last}" for first, last in days)
 
 
+def latest_in_words(days: Days, most: int) -> str:
+    """Writes only the last so many stretches, to fit on a line."""
+    if len(days) > most:
+        return f"… {in_words(days[-most:])}"
+    return in_words(days)
+
+
 def was_over_by(job: Job, day: date, moment: datetime | None) -> bool:
     return moment is not None and day < date.max and not is_today(job, day) and start_of(job, day + ONE_DAY) <= moment
 

@@ -320,12 +320,12 @@ class GraphRun:
         executions = {name: execution for name, (execution, _) in self._started.items()}
         self._is_writing = True
         self._enter_batches()
-        if not self._plan.exports.groups:
+        groups = self._plan.exports.groups
+        if not groups:
             return
         from querylane_tui.core.run.export_writer import ExportWriter
 
         writer = ExportWriter(self._context, dict(self._results))
-        groups = self._plan.exports.groups
         for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):
             names = list(filter(self._is_to_write, group))
             if not names or self._control.cancelled.is_set() or self._hold_back(names):

@@ -1,4 +1,4 @@
-"""Logins, paging and downloads. Each paging mock follows the documentation of the API that it is named for."""
+"""Logins, paging and downloads. Each paging mock imitates the API that it is named for."""
 
 import base64
 import gzip

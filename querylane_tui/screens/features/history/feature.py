@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from querylane_tui.core.books.days import in_words
+from querylane_tui.core.books.days import latest_in_words
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.screens.features.history.dialog import HistoryScreen
@@ -101,9 +101,7 @@ class RunHistory(Feature):
         missing = missing_days(state.snapshot.project, self.job, environment, state.store)
         if not missing:
             return None
-        latest = in_words(missing[-_STRETCHES_NAMED:])
-        if len(missing) > _STRETCHES_NAMED:
-            latest = f"… {latest}"
+        latest = latest_in_words(missing, _STRETCHES_NAMED)
         return text(
             status("warning", f"Missing days of {self.job.name}: {latest}"),
             (f" · Esc, then {state.key('run_for_date')}, loads them", "dim"),
