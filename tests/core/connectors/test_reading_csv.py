@@ -242,3 +242,14 @@ def test_a_doubtful_reading_is_refused(box, content, settings, cause):
 def test_a_setting_that_would_be_ignored_is_refused(box):
     box.add("it", template="read_file", params={"path": {"path": "a.json", "null": ["NA"]}})
     assert "'null' has no effect on a json file" in box.problems()[0]
+
+
+@pytest.mark.parametrize("inside", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("above", ["", "Report\n\n"])
+def test_a_line_break_in_the_first_row_need_not_be_the_files_own(box, inside, end, above):
+    above = above.replace("\n", end)
+    rows = box.read("a.csv", f'{above}id,"Net{inside}amount"{end}1,5{end}2,6{end}')
+    assert [list(row.values()) for row in rows] == [[1, 5], [2, 6]]
+    rows = box.read("a.csv", f'1,"two{inside}lines"{end}2,one{end}', header=False)
+    assert [list(row.values()) for row in rows] == [[1, f"two{inside}lines"], [2, "one"]]

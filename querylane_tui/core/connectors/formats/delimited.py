@@ -75,14 +75,17 @@ class DelimitedFile:
         self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
         rows = self._sample(self._delimiter)
         self._header = find_header(text.name, rows, settings)
-        rest = [cell for cell in rows[self._header.above][1:] if cell]
+        first_row = rows[self._header.above]
+        self._is_wrapped = any("\n" in cell or "\r" in cell for cell in first_row)
+        rest = [cell for cell in first_row[1:] if cell]
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
             self._header = find_header(text.name, self._sample(self._delimiter), settings)
 
     def as_it_is(self) -> Sheet:
         """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""
-        if self._spaced or self._quotes is False:
+        # DuckDB takes the line end from the first line, even from inside quotes, and may then find no row at all.
+        if self._spaced or self._quotes is False or self._is_wrapped:
             return self.tidied()
         path = self._text.path
         if self._header.above:
