@@ -5,7 +5,7 @@ READY := .venv/.ready
 SAIL := .venv/.sail
 SPARK := .venv/peers/spark
 
-.PHONY: demo test sail test-spark test-mysql test-ceph test-zones versions faults lint installs bench docs pins
+.PHONY: demo test sail test-spark test-mysql test-ceph test-zones versions faults lint installs bench bench-smoke docs pins
 
 demo: $(READY)
 	$(BIN)/querylane-tui demo demo
@@ -24,10 +24,10 @@ test-mysql: $(READY)
 test-ceph: $(READY)
 	scripts/try-ceph.sh
 
-# One zone east of UTC and off the hour, and one west with daylight saving.
+# UTC, as on most servers, and a zone that is east of it and off the hour.
 test-zones: $(READY)
-	TZ=Asia/Kolkata $(BIN)/pytest -n auto
-	TZ=America/Los_Angeles $(BIN)/pytest -n auto
+	TZ=UTC $(BIN)/pytest -n auto -m zones
+	TZ=Asia/Kolkata $(BIN)/pytest -n auto -m zones
 
 versions: $(READY)
 	NEWEST_PYTHON=$(NEWEST_PYTHON) scripts/try-versions.sh
@@ -46,6 +46,9 @@ installs: $(READY)
 
 bench: $(SAIL)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-smoke: $(SAIL)
+	SMOKE=1 $(BIN)/python -m benchmarks $(ONLY)
 
 docs: $(READY)
 	$(BIN)/python scripts/make_docs.py

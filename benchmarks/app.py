@@ -14,8 +14,9 @@ from statistics import median
 import duckdb
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, peer, process, report
+from benchmarks.measuring import COMMAND, IS_SMOKE, alternate, peer, process, report, size
 
+BIG_ROWS = size(10_000_000, 2000)
 END, F9 = b"\x1b[F", b"\x1b[20~"
 
 
@@ -68,7 +69,7 @@ def browse(project, rows):
     opening, jumping = [], []
     with closing(Terminal([COMMAND], project)) as terminal:
         terminal.rest(3)
-        for _ in range(9):
+        for _ in range(size(9, 1)):
             terminal.press(b"1\x1b[H").rest(0.5)
             opening.append(terminal.press(b"j").seconds_until("@example"))
             terminal.press(b"3").rest(0.5)
@@ -100,14 +101,20 @@ def typing(project):
 def main(folder):
     projects = {}
     for name, stages, rows in (
-        ("many", workloads.many(), 10_000),
+        ("many", workloads.many(size(10, 1)), 10_000),
         ("small", workloads.big(), 1000),
-        ("big", workloads.big(), 10_000_000),
+        ("big", workloads.big(), BIG_ROWS),
     ):
         projects[name] = workloads.write_project(
             folder / name, stages, workloads.write_orders(folder / f"{name}.parquet", rows)
         )
         process(COMMAND, "run", "bench", cwd=projects[name])()
+    small, big = browse(projects["small"], 1000), browse(projects["big"], BIG_ROWS)
+    report("opening 10M rows", big[0], small[0], "1,000 rows", 2)
+    report("jumping to the end of 10M rows", big[1], small[1], "1,000 rows", 2)
+    # The rest needs a peer, and a run that lasts.
+    if IS_SMOKE:
+        return
     harlequin = [peer("harlequin", "harlequin") / "harlequin"]
     times = alternate(
         {
@@ -117,8 +124,5 @@ def main(folder):
         9,
     )
     report("first frame, 200 nodes", times["ours"], times["theirs"], "Harlequin", 0.85)
-    small, big = browse(projects["small"], 1000), browse(projects["big"], 10_000_000)
-    report("opening 10M rows", big[0], small[0], "1,000 rows", 2)
-    report("jumping to the end of 10M rows", big[1], small[1], "1,000 rows", 2)
     idle, busy = typing(projects["big"])
     report("typing during a 10M-row run", busy, idle, "idle", 2)

@@ -5,7 +5,7 @@ import time
 import duckdb
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 from querylane_tui.core.analysis.trials import Trial
 from querylane_tui.core.engines.base import SessionScope, StoredTable
 from querylane_tui.core.gates.check_runner import CheckRunner
@@ -35,7 +35,7 @@ def timed(work):
 
 
 def main(folder):
-    data = workloads.write_orders(folder / "orders.parquet", 10_000_000)
+    data = workloads.write_orders(folder / "orders.parquet", size(10_000_000, 1000))
     project = workloads.write_project(folder, [workloads.Stage("orders", None, "FROM {}")], data)
     process(COMMAND, "run", "bench", cwd=project)()
     [file] = project.glob(".querylane/results/dev/bench/*")

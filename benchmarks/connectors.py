@@ -7,7 +7,7 @@ import duckdb
 import tomlkit
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 from tests import servers
 
 _COLUMNS = "id bigint, customer_id int, email text, status text, sku text, amount numeric(10, 2), placed date"
@@ -44,7 +44,7 @@ def python_megabytes(folder, *arguments):
 
 def csv(folder):
     peaks = []
-    for rows in (300_000, 3_000_000):
+    for rows in size((300_000, 3_000_000), (1000, 10_000)):
         home = project(folder / f"csv{rows}", {"orders": {"template": "read_file", "params": {"path": "orders.csv"}}})
         workloads.write_orders(home / "orders.csv", rows)
         peaks.append(python_megabytes(home))
@@ -75,7 +75,7 @@ def psql_on(settings, folder):
 def postgres(folder, settings):
     psql = psql_on(settings, folder)
     peaks = []
-    for rows in (200_000, 2_000_000):
+    for rows in size((200_000, 2_000_000), (100, 1000)):
         psql(
             f"DROP TABLE IF EXISTS orders, copied; CREATE TABLE orders ({_COLUMNS}); CREATE TABLE copied (LIKE orders)"
         )()

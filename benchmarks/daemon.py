@@ -9,9 +9,11 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.app import Terminal
-from benchmarks.measuring import COMMAND, report
+from benchmarks.measuring import COMMAND, report, size
 
-RUNS = 1000
+RUNS = size(1000, 4)
+EARLY_RUNS = size(50, 2)
+IDLE_SECONDS = size(20, 1)
 
 
 def megabytes(pid):
@@ -32,7 +34,7 @@ def main(folder):
         while runs:
             runs -= json.loads(daemon.stdout.readline()).get("status") in ("success", "failed")
         schedule('cron = "@yearly"')
-        time.sleep(4)
+        time.sleep(size(4, 2))
         return megabytes(daemon.pid), len(os.listdir(f"/proc/{daemon.pid}/fd"))
 
     settings = '[notifications]\ncommand = ["true"]'
@@ -47,10 +49,10 @@ def main(folder):
     try:
         time.sleep(3)
         before = processor_seconds(daemon.pid)
-        time.sleep(20)
-        report("idle, processor time", processor_seconds(daemon.pid) - before, 20, "in", 0.01)
+        time.sleep(IDLE_SECONDS)
+        report("idle, processor time", processor_seconds(daemon.pid) - before, IDLE_SECONDS, "in", 0.01)
         report("idle, memory", megabytes(daemon.pid), app, "the app at its first frame", 1, "MB")
-        early, late = rest_after(50), rest_after(RUNS - 50)
+        early, late = rest_after(EARLY_RUNS), rest_after(RUNS - EARLY_RUNS)
         report(f"memory after {RUNS:,} runs", late[0], early[0], "after 50", 1.02, "MB")
         report(f"open files after {RUNS:,} runs", late[1], early[1], "after 50", 1, "files")
     finally:

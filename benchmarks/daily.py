@@ -3,7 +3,7 @@
 from itertools import count
 
 from benchmarks.connectors import project
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 
 
 def main(folder):
@@ -25,7 +25,7 @@ def main(folder):
 
     busy, fresh = project(folder / "busy", nodes), project(folder / "fresh", nodes)
     measurements = {"busy": tonight(busy, alone=False), "fresh": tonight(fresh, alone=True)}
-    for _ in range(10_000):
+    for _ in range(size(10_000, 10)):
         arrive(busy)
     print(f"  loading 10,000 files at once: {process(COMMAND, 'run', 'bench', cwd=busy)():.1f} s")
     times = alternate(measurements, 9)

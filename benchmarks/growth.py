@@ -6,7 +6,7 @@ from contextlib import closing
 
 from benchmarks import workloads
 from benchmarks.app import first_frame
-from benchmarks.measuring import COMMAND, alternate, process, report, with_peak_memory
+from benchmarks.measuring import COMMAND, alternate, process, report, size, with_peak_memory
 
 
 def compare(what, measure, small, large, target, rounds=1):
@@ -23,7 +23,10 @@ def opening(project):
 
 
 def nodes(folder, data):
-    projects = [workloads.write_project(folder / f"{chains}", workloads.many(chains), data) for chains in (10, 100)]
+    projects = [
+        workloads.write_project(folder / f"{chains}", workloads.many(chains), data)
+        for chains in size((10, 100), (1, 2))
+    ]
     compare("2,000 nodes, run", command("run", "bench"), *projects, 10)
     compare("2,000 nodes, status", command("status", "bench"), *projects, 10, 3)
     compare("2,000 nodes, the app's first frame", opening, *projects, 1.3, 5)
@@ -41,7 +44,7 @@ def rows(folder):
         workloads.write_project(
             folder / f"{count}", workloads.big(), workloads.write_orders(folder / f"{count}.parquet", count)
         )
-        for count in (5_000_000, 50_000_000)
+        for count in size((5_000_000, 50_000_000), (100, 1000))
     )
     compare("50M rows", command("run", "bench"), small, large, 10)
     (large / "querylane.toml").write_text('memory_limit = "2GB"')
@@ -62,7 +65,7 @@ def history(folder, data):
             )
         return project
 
-    projects = with_runs(10_000), with_runs(100_000)
+    projects = with_runs(size(10_000, 10)), with_runs(size(100_000, 100))
     compare("100,000 runs in history, run", command("run", "bench"), *projects, 1.5, 3)
     compare("100,000 runs in history, history", command("history"), *projects, 1.5, 3)
     compare("100,000 runs in history, the app's first frame", opening, *projects, 1.5, 3)
@@ -73,7 +76,7 @@ def messages(folder):
         sql = f"SELECT 1;\n-- @message\nSELECT 'warning' AS level, 'Row ' || n AS message FROM range({count}) AS t(n)"
         return workloads.write_files(folder / f"{count}", {"querylane.toml": "", "jobs/bench/it.sql": sql})
 
-    compare("1M messages", command("run", "bench"), with_messages(100_000), with_messages(1_000_000), 10)
+    compare("1M messages", command("run", "bench"), *map(with_messages, size((100_000, 1_000_000), (10, 100))), 10)
 
 
 def main(folder):

@@ -6,12 +6,12 @@ from contextlib import closing
 import tomlkit
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 
 
-def in_jobs(folder, stages, data, size):
+def in_jobs(folder, stages, data, nodes_a_job):
     """Writes the stages as jobs of so many nodes, which read each other where the stages do."""
-    job_of = {stage.name: f"job{number // size:03}" for number, stage in enumerate(stages)}
+    job_of = {stage.name: f"job{number // nodes_a_job:03}" for number, stage in enumerate(stages)}
     files = {"querylane.toml": "keep_runs = 1_000_000"}
     tables = {job: {} for job in job_of.values()}
     for stage in stages:
@@ -36,12 +36,12 @@ def with_history(project, runs_a_job):
 
 def main(folder):
     data = workloads.write_orders(folder / "orders.parquet", 10_000)
-    one, twenty = (in_jobs(folder / f"of{size}", workloads.many(), data, size) for size in (200, 10))
+    one, twenty = (in_jobs(folder / f"of{nodes}", workloads.many(size(10, 1)), data, nodes) for nodes in (200, 10))
     times = alternate({each: process(COMMAND, "run", "--all", cwd=each) for each in (one, twenty)})
     report("run --all, 20 jobs of 10 nodes", times[twenty], times[one], "one job of 200", 1.3)
 
-    few = with_history(in_jobs(folder / "few", workloads.many()[:5], data, 5), 1000)
-    hundred = with_history(in_jobs(folder / "hundred", workloads.many(25), data, 5), 1000)
+    few = with_history(in_jobs(folder / "few", workloads.many()[:5], data, 5), size(1000, 10))
+    hundred = with_history(in_jobs(folder / "hundred", workloads.many(size(25, 1)), data, 5), size(1000, 10))
     times = alternate({each: process(COMMAND, "status", cwd=each) for each in (few, hundred)}, 9)
     report("status, 100 jobs of 5 nodes with 100,000 runs", times[hundred], times[few], "one such job", 2)
 

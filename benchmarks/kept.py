@@ -8,10 +8,11 @@ import duckdb
 
 from benchmarks import workloads
 from benchmarks.connectors import project
-from benchmarks.measuring import COMMAND, alternate, peer, process, report
+from benchmarks.measuring import COMMAND, IS_SMOKE, alternate, peer, process, report, size
 from querylane_tui.store.state import Store
 
-NIGHT_ROWS = 20_000
+NIGHT_ROWS = size(20_000, 20)
+NIGHTS = size(365, 3)
 FIRST_DAY = date(2025, 1, 1)
 KEPT = {
     "keep": {"mode": "upsert", "key": ["id"]},
@@ -71,17 +72,19 @@ def write_dbt(folder):
 
 
 def upserts(folder):
-    dbt = peer("dbt", "dbt-core<1.12", "dbt-duckdb") / "dbt"
     nodes = {"orders": {"template": "read_file", "params": {"path": "tonight.parquet"}, **KEPT}}
     run = (COMMAND, "run", "bench")
     measurements = {
-        "large": nightly(project(folder / "large", nodes), 10_000_000, run),
-        "small": nightly(project(folder / "small", nodes), 100_000, run),
-        "dbt": nightly(write_dbt(folder / "dbt"), 10_000_000, (dbt, "build")),
+        "large": nightly(project(folder / "large", nodes), size(10_000_000, 1000), run),
+        "small": nightly(project(folder / "small", nodes), size(100_000, 100), run),
     }
+    if not IS_SMOKE:
+        dbt = peer("dbt", "dbt-core<1.12", "dbt-duckdb") / "dbt"
+        measurements["dbt"] = nightly(write_dbt(folder / "dbt"), 10_000_000, (dbt, "build"))
     times = alternate(measurements, 9)
     report("20,000 rows into 10M", times["large"], times["small"], "into 100,000", 1.5)
-    report("20,000 rows into 10M", times["large"], times["dbt"], "dbt's incremental model", 0.2)
+    if "dbt" in times:
+        report("20,000 rows into 10M", times["large"], times["dbt"], "dbt's incremental model", 0.2)
 
 
 def megabytes(home):
@@ -92,7 +95,7 @@ def summary_alone(home):
     """Makes a measurement of the summary's own query, as its run reports it."""
 
     def measure():
-        process(COMMAND, "run", "bench", "-s", "summary", "--date", FIRST_DAY + timedelta(365), cwd=home)()
+        process(COMMAND, "run", "bench", "-s", "summary", "--date", FIRST_DAY + timedelta(NIGHTS), cwd=home)()
         with Store(home) as store:
             return store.history.publications("dev", "bench")["summary"].published.report.seconds
 
@@ -102,8 +105,8 @@ def summary_alone(home):
 def a_year(folder):
     grown = project(folder / "grown", {"orders": KEPT})
     night = f"({{{{ run_date }}}} - DATE '{FIRST_DAY}')"
-    workloads.write_files(grown, {"jobs/bench/orders.sql": rows_of_night(night, 1_000_000)})
-    last = FIRST_DAY + timedelta(365)
+    workloads.write_files(grown, {"jobs/bench/orders.sql": rows_of_night(night, size(1_000_000, 1000))})
+    last = FIRST_DAY + timedelta(NIGHTS)
     seconds = process(COMMAND, "run", "bench", "--date", f"{FIRST_DAY}..{last}", cwd=grown)()
     print(f"  a backfill of 365 nights: {seconds:.0f} s")
 

@@ -7,6 +7,12 @@ from statistics import median
 
 COMMAND = str(Path(sys.executable).with_name("querylane-tui"))
 PEERS = Path(__file__).parents[1] / ".venv" / "peers"
+IS_SMOKE = bool(os.environ.get("SMOKE"))
+"""`make bench-smoke`: tiny inputs, one round and no peers. It shows that the suites run, and its figures mean nothing."""
+
+
+def size(full, tiny):
+    return tiny if IS_SMOKE else full
 
 
 def peer(name, *requirements):
@@ -36,6 +42,8 @@ def process(*command, cwd=None, env=None):
 
 def alternate(measurements, rounds=5):
     """The median of each, taken in turns after one round of warming up."""
+    if IS_SMOKE:
+        return {name: measure() for name, measure in measurements.items()}
     taken = [{name: measure() for name, measure in measurements.items()} for _ in range(rounds + 1)][1:]
     return {name: median(each[name] for each in taken) for name in measurements}
 

@@ -5,10 +5,10 @@ import sys
 import duckdb
 
 from benchmarks import peers, workloads
-from benchmarks.measuring import COMMAND, alternate, peer, process, report
+from benchmarks.measuring import COMMAND, IS_SMOKE, alternate, peer, process, report, size
 
 ROUNDS = 3
-PIPELINES = (("many", workloads.many(), 10_000, 0.7), ("big", workloads.big(), 10_000_000, 0.55))
+PIPELINES = (("many", workloads.many(size(10, 1)), 10_000, 0.7), ("big", workloads.big(), size(10_000_000, 1000), 0.55))
 
 
 def results_of(project):
@@ -26,35 +26,54 @@ def fingerprint(file, table):
 
 def confirm_agreement(folder, stages):
     ours = {file.name.split("-")[1]: file for file in results_of(folder / "ours")}
+    lakes = list(folder.glob("*/lake.duckdb"))
     for stage in stages:
         expected = fingerprint(ours[stage.name], "result")
-        for tool, schema in (("bare", "main"), ("dbt", "main"), ("dbt2", "main"), ("sqlmesh", "bench")):
-            if fingerprint(folder / tool / "lake.duckdb", f"{schema}.{stage.name}") != expected:
-                sys.exit(f"{tool} has other rows in {stage.name}")
-    print(f"  all five agree on every row of {len(stages)} nodes")
+        for lake in lakes:
+            schema = "bench" if lake.parent.name == "sqlmesh" else "main"
+            if fingerprint(lake, f"{schema}.{stage.name}") != expected:
+                sys.exit(f"{lake.parent.name} has other rows in {stage.name}")
+    print(f"  all {len(lakes) + 1} agree on every row of {len(stages)} nodes")
+
+
+def in_peers(here, stages, data):
+    dbt = peer("dbt", "dbt-core<1.12", "dbt-duckdb") / "dbt"
+    sqlmesh = peer("sqlmesh", "sqlmesh") / "sqlmesh"
+    in_mesh = peers.write_sqlmesh(here / "sqlmesh", stages, data)
+    process(sqlmesh, "plan", "--auto-apply", "--no-prompts", cwd=in_mesh)()
+    restate = ("plan", "--auto-apply", "--no-prompts", "--restate-model", f"bench.{stages[0].name}")
+    return {
+        "dbt 2": peers.dbt2()("build", cwd=peers.write_dbt(here / "dbt2", stages, data)),
+        "dbt 1": process(dbt, "build", cwd=peers.write_dbt(here / "dbt", stages, data)),
+        "SQLMesh": process(sqlmesh, *restate, cwd=in_mesh),
+    }
+
+
+def one_node(here):
+    measurements = {
+        "ours": process(COMMAND, "run", "bench", "-s", "n0_10" if IS_SMOKE else "n5_10", cwd=here / "ours"),
+        "opening DuckDB": process(sys.executable, "-c", "import duckdb; duckdb.connect()"),
+    }
+    if not IS_SMOKE:
+        measurements["dbt 2"] = peers.dbt2()("build", "--select", "n5_10", cwd=here / "dbt2")
+    times = alternate(measurements, 5 * ROUNDS)
+    for other in list(times)[1:]:
+        report("one node of many", times["ours"], times[other], other, 0.5 if other == "dbt 2" else None)
 
 
 def main(folder):
-    dbt, sqlmesh = peer("dbt", "dbt-core<1.12", "dbt-duckdb") / "dbt", peer("sqlmesh", "sqlmesh") / "sqlmesh"
-    dbt2 = peers.dbt2()
     for name, stages, rows, target in PIPELINES:
         here = folder / name
         data = workloads.write_orders(here / "orders.parquet", rows)
         ours = workloads.write_project(here / "ours", stages, data)
         bare = workloads.write_script(here / "bare", stages, data)
-        in_dbt = peers.write_dbt(here / "dbt", stages, data)
-        in_dbt2 = peers.write_dbt(here / "dbt2", stages, data)
-        in_mesh = peers.write_sqlmesh(here / "sqlmesh", stages, data)
-        process(sqlmesh, "plan", "--auto-apply", "--no-prompts", cwd=in_mesh)()
-        restate = ("plan", "--auto-apply", "--no-prompts", "--restate-model", f"bench.{stages[0].name}")
         measurements = {
             "ours": process(COMMAND, "run", "bench", cwd=ours),
             "bare DuckDB": process(sys.executable, "script.py", cwd=bare),
             "bare DuckDB in memory": process(sys.executable, "script.py", ":memory:", cwd=bare),
-            "dbt 2": dbt2("build", cwd=in_dbt2),
-            "dbt 1": process(dbt, "build", cwd=in_dbt),
-            "SQLMesh": process(sqlmesh, *restate, cwd=in_mesh),
         }
+        if not IS_SMOKE:
+            measurements |= in_peers(here, stages, data)
         measurements["ours"]()
         first = megabytes(results_of(ours))
         times = alternate(measurements, ROUNDS)
@@ -65,13 +84,4 @@ def main(folder):
         report(f"{name}, stored", stored, megabytes([bare / "lake.duckdb"]), "bare DuckDB", 3, "MB")
         report(f"{name}, stored after {ROUNDS + 2} runs", stored, first, "after one", 1.02, "MB")
         if name == "many":
-            times = alternate(
-                {
-                    "ours": process(COMMAND, "run", "bench", "-s", "n5_10", cwd=ours),
-                    "dbt 2": dbt2("build", "--select", "n5_10", cwd=in_dbt2),
-                    "opening DuckDB": process(sys.executable, "-c", "import duckdb; duckdb.connect()"),
-                },
-                5 * ROUNDS,
-            )
-            report("one node of many", times["ours"], times["dbt 2"], "dbt 2", 0.5)
-            report("one node of many", times["ours"], times["opening DuckDB"], "opening DuckDB")
+            one_node(here)

@@ -6,7 +6,7 @@ from itertools import count
 
 from benchmarks import workloads
 from benchmarks.connectors import project, psql_on
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 from tests import servers
 from tests.file_servers import BucketPlace, Relay, s3_server
 
@@ -19,7 +19,7 @@ def reading(path, **settings):
 
 def big_file(folder, bucket, port):
     local = project(folder / "local", reading("orders.csv"))
-    workloads.write_orders(local / "orders.csv", 3_000_000)
+    workloads.write_orders(local / "orders.csv", size(3_000_000, 1000))
     bucket.put("orders.csv", (local / "orders.csv").read_bytes())
     url = bucket.client.generate_presigned_url("get_object", {"Bucket": bucket.bucket, "Key": "my root/orders.csv"})
     settings = bucket.settings | {"endpoint": f"http://127.0.0.1:{port}"}
@@ -31,9 +31,9 @@ def big_file(folder, bucket, port):
             "local": process(COMMAND, "run", "bench", cwd=local),
         }
     )
-    size = (local / "orders.csv").stat().st_size
+    megabytes = (local / "orders.csv").stat().st_size / 1e6
     plain = times["download"] + times["local"]
-    report(f"{size / 1e6:.0f} MB of CSV from S3", times["ours"], plain, "a download and our local read", 1.2)
+    report(f"{megabytes:.0f} MB of CSV from S3", times["ours"], plain, "a download and our local read", 1.2)
 
 
 def one_new_file(folder, bucket, relay):
@@ -43,7 +43,7 @@ def one_new_file(folder, bucket, relay):
         bucket.put(f"in/{next(numbers):06}.csv", "id,amount\n" + "1,2.50\n" * 100)
 
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(arrive, range(10_000)))
+        list(threads.map(arrive, range(size(10_000, 10))))
     home = project(folder / "drop", reading("in/*.csv", connection="drop", only="new"), {"drop": bucket.settings})
     run = process(COMMAND, "run", "bench", cwd=home)
     print(f"  loading 10,000 objects at once: {run():.1f} s")
@@ -60,7 +60,7 @@ def narrow_read(folder, settings):
     others = ", ".join(f"md5((i + {number})::text) AS c{number}" for number in range(37))
     psql(
         f"CREATE TABLE wide AS SELECT i AS id, i % 100 AS shop, i * 0.25 AS amount, {others}"
-        " FROM generate_series(1, 500000) AS i"
+        f" FROM generate_series(1, {size(500_000, 100)}) AS i"
     )()
     psql("VACUUM ANALYZE wide")()
     start = '-- @kind source\n-- @param db: connection = "db"\n'

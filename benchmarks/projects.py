@@ -1,7 +1,7 @@
 """Python nodes, examples and `validate`."""
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, process, report
+from benchmarks.measuring import COMMAND, alternate, process, report, size
 
 EXAMPLE = """[[example]]
 name = "adds one"
@@ -14,7 +14,7 @@ expect = [{ id = 1, amount = %s }, { id = 2, amount = %s }]
 
 
 def python_node(folder):
-    data = workloads.write_orders(folder / "large.parquet", 10_000_000)
+    data = workloads.write_orders(folder / "large.parquet", size(10_000_000, 1000))
     project = workloads.write_project(folder / "python", [workloads.Stage("rows", None, "FROM {}")], data)
     nodes = {
         "jobs/bench/in_sql.sql": "-- @input rows\nFROM {{ rows }}",
@@ -30,7 +30,7 @@ def python_node(folder):
 
 def main(folder):
     data = workloads.write_orders(folder / "orders.parquet", 10_000)
-    stages = workloads.many()
+    stages = workloads.many(size(10, 1))
     plain = workloads.write_project(folder / "many", stages, data)
     tested = workloads.write_project(folder / "tested", stages, data)
     amounts = {stage.name: (2.5, 3.25) if stage.parent else (1.5, 2.25) for stage in stages}

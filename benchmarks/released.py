@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.connectors import project
-from benchmarks.measuring import alternate, process, report
+from benchmarks.measuring import alternate, process, report, size
 
 RELEASED = "2077aba"
 REPOSITORY = Path(__file__).parents[1]
@@ -67,7 +67,7 @@ def main(folder):
         [sys.executable, "-m", "pip", "install", "--quiet", "--target", released, "charset-normalizer"], check=True
     )
     for from_files in (False, True):
-        for rows in (1000, 200_000):
+        for rows in size((1000, 200_000), (100,)):
             name = f"{rows:,} rows from {'a new file' if from_files else 'a watermark'}"
             versions = {"ours": REPOSITORY, "released": released}
             nights = {

@@ -12,7 +12,7 @@ import xlsxwriter
 
 from benchmarks import workloads
 from benchmarks.connectors import project
-from benchmarks.measuring import COMMAND, with_peak_memory
+from benchmarks.measuring import COMMAND, size, with_peak_memory
 from tests import servers
 
 MOST_MEGABYTES = 500
@@ -139,13 +139,13 @@ def cost(case):
 
 def measure(folder, shape, *more):
     figures = []
-    for scale in (1, 10):
+    for scale in size((1, 10), (1,)):
         case = shape(folder / f"{shape.__name__}{scale}", scale, *more)
         seconds, peak = cost(case)
         history = sum(file.stat().st_size for file in case.home.glob(".querylane/history.sqlite*")) / 10**6
         missed = "  MISSED" if scale == 1 and peak > MOST_MEGABYTES else ""
         figures.append(f"{seconds:.2f} s, {peak:.0f} MB, history {history:.1f} MB{missed}")
-    print(f"  {shape.__name__}: {figures[0]}; ten times larger: {figures[1]}", flush=True)
+    print(f"  {shape.__name__}: {'; ten times larger: '.join(figures)}", flush=True)
 
 
 SHAPES = (

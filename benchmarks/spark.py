@@ -7,7 +7,7 @@ import duckdb
 import tomlkit
 
 from benchmarks import workloads
-from benchmarks.measuring import COMMAND, alternate, peer, process, report
+from benchmarks.measuring import COMMAND, IS_SMOKE, alternate, peer, process, report, size
 from tests import clusters
 
 ROUNDS = 3
@@ -75,9 +75,12 @@ def peak_megabytes(project):
 
 
 def main(folder):
-    clusters.SPARK_SUBMIT = str(peer("spark", "pyspark>=4,<5") / "spark-submit")
-    small, large = (workloads.write_orders(folder / f"{rows}.parquet", rows) for rows in (1_000_000, 10_000_000))
-    for kind in ("sail", "spark"):
+    if not IS_SMOKE:
+        clusters.SPARK_SUBMIT = str(peer("spark", "pyspark>=4,<5") / "spark-submit")
+    small, large = (
+        workloads.write_orders(folder / f"{rows}.parquet", rows) for rows in size((1_000_000, 10_000_000), (100, 1000))
+    )
+    for kind in size(("sail", "spark"), ("sail",)):
         with clusters.serving(kind, here := folder / kind) as server:
             ours, theirs = project_on(server, here / "ours", large), script_on(server, here / "theirs", large)
             measurements = {

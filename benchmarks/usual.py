@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from benchmarks.measuring import size
 from querylane_tui.core.gates.usual_range import DAYS_REMEMBERED, usual_range
 
 DAYS = 200
@@ -69,5 +70,5 @@ def mistakes(shape, seeds):
 
 def main(folder):
     for shape in SHAPES:
-        early, settled = mistakes(shape, range(1000, 1100))
+        early, settled = mistakes(shape, range(1000, 1000 + size(100, 1)))
         print(f"  {shape.name}: {settled}; in weeks 2 and 3, {early}", flush=True)

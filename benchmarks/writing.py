@@ -8,7 +8,7 @@ import duckdb
 from benchmarks import workloads
 from benchmarks.app import Terminal
 from benchmarks.connectors import project
-from benchmarks.measuring import COMMAND, alternate, peer, process, report
+from benchmarks.measuring import COMMAND, IS_SMOKE, alternate, peer, process, report, size
 
 QUERY = "FROM {} SELECT id, email, amount, 'try' || 7 * 100"
 """Each try types a new last number, so that its rows can be told from those before."""
@@ -55,15 +55,19 @@ def main(folder):
         measurements = {}
         for name, opened, rows, key in (
             ("preview", in_our_editor, 1000, CTRL_J),
-            ("large preview", in_our_editor, 10_000_000, CTRL_J),
+            ("large preview", in_our_editor, size(10_000_000, 2000), CTRL_J),
             ("run", in_our_editor, 1000, CTRL_R),
             ("Harlequin", in_harlequin, 1000, CTRL_J),
             ("large Harlequin", in_harlequin, 10_000_000, CTRL_J),
         ):
+            if IS_SMOKE and opened is in_harlequin:
+                continue
             terminal = terminals.enter_context(closing(opened(folder / name.replace(" ", "_"), rows)))
             measurements[name] = tries(terminal, key, F2 if opened is in_harlequin else CTRL_END)
         times = alternate(measurements, 7)
+    report("preview on 10M rows", times["large preview"], times["preview"], "on 1,000", 2)
+    if IS_SMOKE:
+        return
     report("preview on 1,000 rows", times["preview"], times["Harlequin"], "Harlequin", 1)
     report("preview on 10M rows", times["large preview"], times["large Harlequin"], "Harlequin", 1)
-    report("preview on 10M rows", times["large preview"], times["preview"], "on 1,000", 2)
     report("the run key on 1,000 rows", times["run"], times["Harlequin"], "Harlequin", 1.3)

@@ -64,6 +64,7 @@ async def test_a_firing_during_a_manual_run_is_recorded_as_skipped(box, fire, pa
         assert ((await fire()).status, pager.received) == ("skipped", [])
 
 
+@pytest.mark.zones
 async def test_the_run_date_is_the_firings_day_in_its_zone(box, fire):
     box.configure(environments={"prod": {}})
     box.add("it", "SELECT {{ run_date }} AS day")

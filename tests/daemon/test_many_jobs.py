@@ -45,6 +45,7 @@ def miss_three_days(*jobs):
     return [str(now.date() - timedelta(back)) for back in (2, 1, 0)]
 
 
+@pytest.mark.zones
 async def test_jobs_that_are_due_together_go_in_order_and_within_the_limits(box):
     box.configure(runs_at_once=2, memory_budget="2GB")
     names = [f"j{number}" for number in range(5)]
@@ -140,6 +141,7 @@ async def test_a_follower_keeps_its_place_whenever_the_daemon_looks(box, monkeyp
     assert [row["x"] for row in box.rows("n", "result")] == days
 
 
+@pytest.mark.zones
 async def test_a_late_file_is_tried_again_for_the_same_date_without_a_word(box, fire, pager):
     box.add("it", template="read_file", params={"path": "late.csv"})
     firing = asyncio.ensure_future(

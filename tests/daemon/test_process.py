@@ -55,6 +55,7 @@ def test_a_job_that_stops_parsing_keeps_its_schedule_also_over_a_restart_and_spa
     assert "failed" not in statuses(box, "other")
 
 
+@pytest.mark.zones
 def test_missed_firings_are_made_up_once_with_the_date_of_the_last(box):
     yesterday = datetime.now(UTC) - timedelta(days=1)
     rule = {"cron": f"0 0 * * {yesterday.isoweekday()}", "timezone": "UTC"}
@@ -71,6 +72,7 @@ def test_missed_firings_are_made_up_once_with_the_date_of_the_last(box):
     assert (statuses(box), box.rows("it")) == (["success"], [{"day": str(yesterday.date())}])
 
 
+@pytest.mark.zones
 async def test_what_falls_due_while_the_machine_sleeps_fires_once_on_waking(box, monkeypatch):
     scheduled(box, "SELECT 1", every="1h")
     fired = asyncio.Queue()
@@ -115,6 +117,7 @@ def test_sigterm_lets_a_short_run_finish_and_cancels_a_long_one(box):
     assert [set(statuses(box, job)) - {"skipped"} for job in ("main", "short")] == [{"cancelled"}, {"success"}]
 
 
+@pytest.mark.zones
 def test_a_run_that_died_with_the_daemon_is_announced_by_the_next(box, pager):
     scheduled(box, "SELECT 1", cron="@yearly")
     box.store.schedules.remember("main", '{"cron": "@yearly"}', datetime.now(UTC).isoformat())
@@ -124,6 +127,7 @@ def test_a_run_that_died_with_the_daemon_is_announced_by_the_next(box, pager):
     assert until(lambda: pager.received)[0]["body"] == "main: The run was interrupted."
 
 
+@pytest.mark.zones
 def test_start_detaches_it_and_stop_ends_it(box):
     scheduled(box, "SELECT 1", cron="@yearly")
     try:
@@ -153,6 +157,7 @@ def test_a_unit_escapes_what_systemd_would_expand_and_an_agent_is_a_property_lis
     assert (agent["ProgramArguments"], agent["KeepAlive"]) == (daemon_command(root), True)
 
 
+@pytest.mark.zones
 def test_a_clock_that_was_ahead_before_a_restart_delays_nothing(box):
     scheduled(box, "SELECT 1")
     box.store.schedules.remember("main", '{"every": "1s"}', (datetime.now(UTC) + timedelta(days=1)).isoformat())
@@ -160,6 +165,7 @@ def test_a_clock_that_was_ahead_before_a_restart_delays_nothing(box):
     until(lambda: "success" in statuses(box))
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "readings, fired",
     [
@@ -204,6 +210,7 @@ def test_it_stops_aloud_when_its_project_is_renamed(box, pager):
     assert list(box.store.schedules.all()) == ["main"] and not box.root.exists()
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "zone, offsets",
     [

@@ -140,6 +140,7 @@ def test_old_results_wait_for_a_cluster_that_is_away(far, cluster, warehouse):
     assert not list((cluster.folder / warehouse.name).rglob("*.parquet"))
 
 
+@pytest.mark.zones
 async def test_a_scheduled_run_and_its_timeout(far):
     daemon = Daemon(far.root, far.store)
     for query, timeout in (("SELECT 1 AS id", "5m"), (NEVER_ENDS, "4s")):

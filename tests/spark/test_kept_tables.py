@@ -51,6 +51,7 @@ def test_batches_types_checks_and_an_export_of_the_new_rows(far):
     assert kept.table() == [(1, 5, None), (2, 2.5, "x"), (3, 1, "y")]
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("mode", ["replace", "history with deletes"])
 def test_write_table_merges_into_a_clusters_table(far, cluster, warehouse, tmp_path, mode):
     if cluster.kind == "spark":

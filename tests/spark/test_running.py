@@ -61,6 +61,7 @@ def test_a_bad_message_fails_the_node(far, query, complaint):
     assert far.reasons() == {"it": "Run 1 failed"}
 
 
+@pytest.mark.zones
 def test_values_stay_values(far):
     text = 'it\'s \\ "${env:HOME}" -- \n`é😀%_ \\u0041 ?'
     rows = far.result_of(
@@ -91,6 +92,7 @@ def test_values_stay_values(far):
     ]
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("rows", [1, 0])
 def test_types_and_odd_names_reach_the_next_node(far, rows):
     far.add(

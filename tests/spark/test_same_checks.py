@@ -212,6 +212,7 @@ def test_every_kind_passes_and_fails_alike(both, kind):
     assert not both.agree(bad, check)[0].passed
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("rows", [30, 0])
 def test_row_counts_and_fields_present(both, rows):
     counts = [{"kind": kind, "rows": n} for kind in ("min_rows", "max_rows") for n in (0, 29, 30, 31)]
@@ -389,6 +390,7 @@ def test_references(both):
     )
 
 
+@pytest.mark.zones
 def test_fresh(both):
     moment = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=2)
     query = f"SELECT {literal(moment)} AS instant, instant::TIMESTAMP AS plain, instant::DATE - 2 AS day, 'x' AS t, NULL::DATE AS never"
@@ -463,6 +465,7 @@ def test_map_values_a_microsecond_apart_differ(both):
     assert both.agree(query, {"kind": "unique", "fields": ["x"]})[0].passed
 
 
+@pytest.mark.zones
 def test_fresh_passes_over_an_infinite_date(both):
     both.give(
         "it",
@@ -472,6 +475,7 @@ def test_fresh_passes_over_an_infinite_date(both):
     assert len({box.succeed().nodes["it"].checks[0].detail for box in both.boxes}) == 1
 
 
+@pytest.mark.zones
 def test_the_hour_that_comes_twice(both):
     both.give("known", "SELECT TIMESTAMP '2026-11-01 01:30:00' AS x")
     checks = [

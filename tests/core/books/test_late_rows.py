@@ -38,6 +38,7 @@ def test_ties_and_late_rows_arrive_once(shop, operator, first, late, too_late, w
     assert night(shop) == night(shop) == []
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("type", ["TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_NS", "DATE"])
 def test_each_type_of_time(box, type):
     def read(*ids):
@@ -48,6 +49,7 @@ def test_each_type_of_time(box, type):
     assert [read(1), read(1, 2), read(1, 2)] == [[1], [2], []]
 
 
+@pytest.mark.zones
 def test_a_servers_own_times(box, server):
     zoned = "TIMESTAMPTZ" if server.type == "postgres" else "TIMESTAMP(6) NULL"
     server(f"CREATE TABLE t (id INT, changed {zoned})")
@@ -187,6 +189,7 @@ def test_a_first_column_that_may_be_no_key_is_not_trusted(shop):
     assert shop.box.succeed().warnings == 1
 
 
+@pytest.mark.zones
 def test_an_epoch_looks_back_and_stays_out_of_the_future(shop):
     query = "SELECT * FROM (SELECT id, amount AS changed_at FROM orders) WHERE changed_at > {{ since }}"
     shop.source(query, watermark="watermark(changed_at)", start="0")
@@ -197,6 +200,7 @@ def test_an_epoch_looks_back_and_stays_out_of_the_future(shop):
     assert night(shop) == [3]
 
 
+@pytest.mark.zones
 def test_the_watermark_passes_a_loaded_value_once_its_time_has_come(shop):
     soon = datetime.now(UTC) + timedelta(seconds=2)
     shop.add(1, at=f"{min(soon, soon.astimezone(), key=lambda each: each.replace(tzinfo=None)):%F %T}")
@@ -210,6 +214,7 @@ def test_a_full_limit_is_a_warning(shop):
     assert night(shop) == [1, 2] and "filled its LIMIT" in shop.warnings[0]
 
 
+@pytest.mark.zones
 def test_a_value_in_the_future_is_loaded_once_and_hides_nothing(shop):
     soon = datetime.now(UTC) + timedelta(hours=20)
     shop.add(1, at="2072-01-01 00:00:00"), shop.add(2, at=f"{soon:%F %T}")
@@ -246,6 +251,7 @@ def test_a_bad_lookback_is_a_problem(box, written):
     assert box.problems()[0].startswith("jobs/main/orders.sql:3")
 
 
+@pytest.mark.zones
 def test_another_time_zone_repeats_nothing(box, shop):
     box.add(
         "orders",

@@ -21,6 +21,7 @@ def test_nights_agree_with_the_model(db, mode):
     assert Counter(db(f"SELECT {listed} FROM t")) == Model(mode, nights).counted()
 
 
+@pytest.mark.zones
 def test_history_compares_every_type_and_leaves_no_gap(db):
     row = "SELECT 1 AS id, {} AS n, DATE '2026-01-02' AS day, [1, 2] AS list, {{a: 'x'}} AS nest, true AS flag, 0.1::DOUBLE AS f"
     for n in ("1.5", "1.50", "2.25", "2.25"):

@@ -10,6 +10,7 @@ NATIVE = SOURCE + "-- @output x on c\n"
 SINCE = SOURCE + "-- @param since: watermark({}) = {}\n-- @output x on c\n"
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/Los_Angeles"])
 def test_a_watermark_with_a_zone_reads_each_row_once(box, server, zone):
     server(f"CREATE TABLE t (id INT, seen {'TIMESTAMP NULL' if server.type == 'mysql' else 'TIMESTAMPTZ'})")

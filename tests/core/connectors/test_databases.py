@@ -66,6 +66,7 @@ def test_a_new_table_is_wide_enough_for_tomorrow(db):
     assert db.write("SELECT 9000000000 AS n, 123456.789 AS price, repeat('x', 70000) AS word").error is None
 
 
+@pytest.mark.zones
 def test_postgres_types(postgres):
     postgres(
         "CREATE TYPE mood AS ENUM ('ok')",
@@ -95,6 +96,7 @@ def test_postgres_types(postgres):
     assert list(zip(postgres.types(), row.values(), strict=True)) == list(cases.values())
 
 
+@pytest.mark.zones
 def test_mysql_types(box, mysql):
     cases = {
         ("BIGINT UNSIGNED", "18446744073709551615"): ("UBIGINT", 2**64 - 1),

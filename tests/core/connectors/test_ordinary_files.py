@@ -187,6 +187,7 @@ def test_padding_inside_quotes_is_kept(box):
     assert values(box, '"a\n"" , b" \t', '"x"\t')[1] == ['a\n" , b', "x"]
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "cells, type, nanoseconds",
     [
@@ -212,6 +213,7 @@ def test_times_with_a_zone(box, cells, type, nanoseconds):
     assert box.rows("below") == [{"n": 1772022896 * 10**9 + nanoseconds}]
 
 
+@pytest.mark.zones
 def test_a_time_with_seven_digits_is_never_rounded_by_a_database(db):
     assert db.write("SELECT '2026-02-25 12:34:56.5+01'::TIMESTAMPTZ_NS AS v").error is None
     error = db.write("SELECT '2026-02-25 12:34:56.0000007+01'::TIMESTAMPTZ_NS AS v").error

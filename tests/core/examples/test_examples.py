@@ -37,6 +37,7 @@ def tried(box, sql, text, **settings):
     return outcome
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "sql, expected, passes",
     [
@@ -171,6 +172,7 @@ def record(box):
     )
 
 
+@pytest.mark.zones
 def test_a_recorded_example_passes_until_the_code_changes(box):
     values = """i::INTEGER AS id, 1.50 AS price, 0.1::FLOAT AS f, NULL::DATE AS never, 'it''s "x"' AS t, [i, NULL] AS l,
         {'day': DATE '2026-01-01'} AS s, MAP {'k': 1} AS m, '{"a": [1.0]}'::JSON AS j, INTERVAL 1 HOUR AS span, 'inf'::DOUBLE AS d,

@@ -28,6 +28,7 @@ def test_between(box, values, bounds, failing):
     assert (found.failing_rows, found.passed) == (failing, not failing), found.detail
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "check, cause",
     [
@@ -57,6 +58,7 @@ def test_a_check_that_does_not_fit_the_data_fails_the_node(box, check, cause, on
     assert report.status == "failed" and cause in report.error
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "check, key, complaint",
     [
@@ -106,6 +108,7 @@ def test_references_makes_an_ancestor_and_a_null_there_hides_nothing(box):
     assert outcomes(box.run("it")) == {"known": "failed", "it": "blocked"}
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("values", [["NULL::DATE"], ["'infinity'::DATE", "'2001-01-01'"], ["NULL::VARCHAR"]])
 def test_fresh_needs_a_real_recent_value(box, values):
     assert not box.judged(column(*values), {"kind": "fresh", "field": "x", "within": "7d"})[0].passed
@@ -157,6 +160,7 @@ def test_same_columns_sees_inside_json_rows(box):
     assert judged('{"id": "x", "late": 1}') == "late was added; id was NUMBER and is JSON"
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize("key", ["TIMESTAMP '2026-07-01 00:00:00'", "DATE '2026-07-01'"])
 def test_references_takes_a_time_without_a_zone_as_this_machines(box, key):
     box.add("known", f"SELECT {key} AS x")
@@ -168,6 +172,7 @@ def test_references_takes_a_time_without_a_zone_as_this_machines(box, key):
     assert box.command("run", "main", env=os.environ | {"TZ": "America/New_York"}).returncode == 0
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "values, passes, said",
     [
@@ -193,6 +198,7 @@ def test_nan_is_empty_and_out_of_range(box, type):
     assert [result.failing_rows for result in results] == [1, 1]
 
 
+@pytest.mark.zones
 def test_fresh_fails_on_no_rows_even_if_their_columns_are_unknown(box):
     box.file("empty.json", "[]")
     check = {"kind": "fresh", "field": "at", "within": "1d", "on_fail": "warn"}

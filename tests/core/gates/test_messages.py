@@ -15,6 +15,7 @@ def test_only_level_and_message_matter(box):
     assert box.succeed().nodes["it"].messages == [Message("info", "hi")]
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "query, cause",
     [

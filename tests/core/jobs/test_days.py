@@ -87,6 +87,7 @@ def test_a_gap_is_a_warning_in_the_jobs_health(box, chain):
     assert (health.state, health.cause) == ("warnings", "Missing days: 2026-03-02..2026-03-03")
 
 
+@pytest.mark.zones
 def test_today_is_missing_once_its_firing_has_failed(box, chain):
     a, _, _ = chain
     a.job_settings["schedule"] = EACH_MIDNIGHT
@@ -98,6 +99,7 @@ def test_today_is_missing_once_its_firing_has_failed(box, chain):
     assert missing_days(box.project, a.job, "dev", box.store) == [(today, today)]
 
 
+@pytest.mark.zones
 def test_a_follower_is_due_for_a_day_once_every_leader_has_it(box, chain):
     a, b, c = chain
     for job, schedule in ((a, EACH_MIDNIGHT), (b, {"after": ["a"]}), (c, {"after": ["a", "b"]})):

@@ -5,6 +5,8 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from querylane_tui.core.analysis.health import project_health
 from querylane_tui.core.project.schedule import Schedule
 from tests.sandbox import column
@@ -53,6 +55,7 @@ def test_a_failed_node_that_was_deleted_no_longer_counts(box):
     assert health(box).state == "ok"
 
 
+@pytest.mark.zones
 def test_a_job_is_late_once_a_firing_has_not_happened(box):
     box.job_settings["schedule"] = {"every": "1h"}
     box.result_of("SELECT 1")
@@ -74,6 +77,7 @@ def test_a_job_is_late_while_it_waits_for_one_that_failed(box):
     assert (health(box).state, health(box).cause) == ("late", "It waits for up, whose run 2 didn't succeed")
 
 
+@pytest.mark.zones
 def test_the_command_looks_at_the_scheduled_environment(box):
     box.configure(environments={"prod": {}})
     box.job_settings["schedule"] = {"cron": "0 0 1 1 *", "environment": "prod", "timezone": "Pacific/Honolulu"}

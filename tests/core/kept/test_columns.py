@@ -39,6 +39,7 @@ def test_a_value_that_does_not_fit_fails_and_leaves_the_table(kept, first, secon
     assert kept.table() == before
 
 
+@pytest.mark.zones
 def test_a_new_column_is_null_in_older_rows_and_a_lost_one_fails(kept):
     kept.from_files(mode="history", key=["id"])
     first = kept.night("id,a\n1,x\n2,y\n")
@@ -85,6 +86,7 @@ def test_a_null_or_repeated_key_fails(kept, mode, rows, complaint):
     assert complaint in kept.bad_night(f"id,v\n{rows}\n")
 
 
+@pytest.mark.zones
 def test_history_of_past_days_starts_at_midnight_in_the_schedules_zone(box, kept):
     box.job_settings = {"schedule": {"cron": "0 6 * * *", "timezone": "Pacific/Auckland"}}
     box.add("t", "SELECT 1 AS id, {{ run_date }} AS v", keep={"mode": "history", "key": ["id"]})

@@ -147,6 +147,7 @@ def test_a_day_that_was_rolled_back_is_missing_and_is_not_sent_twice(box, kept, 
     assert ids(kept) == hook.ids == [1, 2, 3, 4]
 
 
+@pytest.mark.zones
 def test_an_append_without_batches_is_not_repeated_by_a_second_try_or_a_partial_run(box, kept):
     box.add("t", "SELECT 1 AS id", keep={"mode": "append"})
     box.add("below", "-- @input t\nSELECT error('no') FROM {{ t }}")

@@ -101,6 +101,7 @@ def test_a_check_beside_the_table_stops_it_in_a_whole_and_in_a_partial_run(box, 
     assert kept.table() == [(1,)]
 
 
+@pytest.mark.zones
 def test_fresh_notices_a_quiet_night_and_counts_from_a_past_run_date(box, kept):
     kept.from_files(checks=[{"kind": "fresh", "field": "day", "within": "1d"}], mode="append")
     kept.night("day\n2026-01-04\n", date=date(2026, 1, 5))

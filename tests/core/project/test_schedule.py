@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from querylane_tui.core.project.schedule import Schedule
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "rule, after, expected",
     [
@@ -26,6 +27,7 @@ def test_firings(rule, after, expected):
     assert [f"{each:%m-%d %H:%M%z}" for each in firings] == expected
 
 
+@pytest.mark.zones
 @given(
     st.sampled_from([{"cron": "30 1 * * *"}, {"cron": "30 2 * * *"}, {"cron": "*/20 * * * *"}, {"every": "7h"}]),
     st.sampled_from([datetime(2027, 11, 7, tzinfo=UTC), datetime(2027, 3, 14, tzinfo=UTC)]),
@@ -39,6 +41,7 @@ def test_around_a_change_of_clocks_firings_only_move_on_and_the_latest_is_found(
     assert schedule.latest_by(moment).timestamp() == max(each for each in firings if each <= moment.timestamp())
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "line, cause",
     [

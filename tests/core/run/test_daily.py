@@ -157,6 +157,7 @@ def test_the_newest_file_and_a_missing_folder(box):
     assert box.rows("files") == [{"id": 1, "filename": "in/a.json"}]
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "start, values",
     [
@@ -202,6 +203,7 @@ def test_an_empty_night_has_the_columns_of_the_night_before(box, name, full, emp
     assert box.rows("total") == [{"total": None}]
 
 
+@pytest.mark.zones
 def test_exports_to_one_database_share_a_transaction_in_their_order(box, db):
     db(
         "CREATE TABLE parent (id INT PRIMARY KEY)",

@@ -51,6 +51,7 @@ def test_every_type_comes_through_unchanged(box):
     assert box.rows("lost") == []
 
 
+@pytest.mark.zones
 def test_dicts_keep_their_values_whatever_the_first_rows_hold(box):
     rows = """[{"n": 1}] * 30000 + [{
         "n": Decimal("0.125"), "big": 2**70, "f": 0.1 + 0.2, "zip": "007", "day": "2026-01-01", "b": b"\\x00\\\\",
@@ -77,6 +78,7 @@ def test_dicts_keep_their_values_whatever_the_first_rows_hold(box):
     assert box.command("sql", f"SELECT count(*) AS n FROM main.it WHERE {same}", "--format", "csv").stdout == "n\n1\n"
 
 
+@pytest.mark.zones
 @pytest.mark.parametrize(
     "expression, complaint",
     [
