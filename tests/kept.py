@@ -2,8 +2,8 @@
 
 import pytest
 
-from querylane_tui.core.run.corrections import opened_books
-from querylane_tui.core.run.rollback import rollback
+from querylane_tui.core.run.state.corrections import opened_books
+from querylane_tui.core.run.state.rollback import rollback
 
 
 class Keeper:

@@ -19,10 +19,10 @@ from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import load_project
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.preparation import find_problems
+from querylane_tui.core.run.planning.preparation import find_problems
+from querylane_tui.core.run.planning.staleness import node_states
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
-from querylane_tui.core.run.staleness import node_states
 from querylane_tui.store.records import Row, from_json
 from querylane_tui.store.state import Store
 

@@ -14,7 +14,7 @@ def command(file: Path) -> None:
 
     Runs can go on meanwhile. The project's own files and its secrets aren't in it.
     """
-    from querylane_tui.core.run.verifying import verify_kept_tables
+    from querylane_tui.core.run.state.verifying import verify_kept_tables
     from querylane_tui.store.backup import snapshot_of, write_backup
     from querylane_tui.store.state import Store
 

@@ -17,7 +17,7 @@ from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.selection import selected_jobs
 from querylane_tui.core.run.control import Control
-from querylane_tui.core.run.many import JobOutcome, JobSequence
+from querylane_tui.core.run.many.jobs import JobOutcome, JobSequence
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.store.state import Store
 

@@ -18,8 +18,8 @@ def command(job: str, run: int, forget: bool, dry_run: bool, environment: str | 
     checks. What exports have written stays. `querylane-tui state JOB` lists the versions.
     """
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.corrections import opened_books
-    from querylane_tui.core.run.rollback import rollback
+    from querylane_tui.core.run.state.corrections import opened_books
+    from querylane_tui.core.run.state.rollback import rollback
     from querylane_tui.store.state import Store
 
     project = current_project()

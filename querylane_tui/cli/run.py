@@ -206,7 +206,7 @@ async def _run(project: "Project", request: "RunRequest") -> tuple[list["Run"], 
     with Store(project.root) as store, progress() as listener_for:
         listener = listener_for("")
         if request.last_date:
-            from querylane_tui.core.run.backfill import backfill
+            from querylane_tui.core.run.many.backfill import backfill
 
             return await backfill(project, store, request, listener, control)
         return [await run_job(project, store, request, listener, control)], None

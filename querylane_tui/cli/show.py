@@ -89,7 +89,7 @@ def _open(
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.staleness import ProjectStates
+    from querylane_tui.core.run.planning.staleness import ProjectStates
 
     chosen = project.environment(environment)
     loaded = JobLoader(project.root).load(project.require_job(job))

@@ -69,7 +69,7 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
 
 
 def _act(job: "Job", environment: "Environment", store: "Store", action: str, *arguments: str) -> str:
-    from querylane_tui.core.run import corrections
+    from querylane_tui.core.run.state import corrections
     from querylane_tui.store.renaming import rename_job, rename_node
 
     if action not in _ACTIONS:

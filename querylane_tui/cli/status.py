@@ -13,7 +13,7 @@ from querylane_tui.cli.options import (
 
 if TYPE_CHECKING:
     from querylane_tui.core.project.project import Project
-    from querylane_tui.core.run.staleness import NodeState
+    from querylane_tui.core.run.planning.staleness import NodeState
 
 
 @click.command("status", short_help="Show how every job is doing, or which of one job's results are valid.")
@@ -59,7 +59,7 @@ def _print_nodes(project: "Project", job: str, environment: str | None, *, as_js
     from querylane_tui.cli.output import print_json, print_table
     from querylane_tui.core.problems import InvalidProject
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.staleness import node_states
+    from querylane_tui.core.run.planning.staleness import node_states
     from querylane_tui.store.state import Store
 
     loaded = JobLoader(project.root).load(project.require_job(job))

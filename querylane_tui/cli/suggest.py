@@ -27,7 +27,7 @@ def command(job: str, node: str, environment: str | None, as_json: bool) -> None
     from querylane_tui.core.analysis.advice import NOTHING_TO_SUGGEST, suggestions
     from querylane_tui.core.analysis.trials import Trial
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.staleness import ProjectStates
+    from querylane_tui.core.run.planning.staleness import ProjectStates
     from querylane_tui.store.state import Store
 
     project = current_project()

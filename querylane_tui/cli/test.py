@@ -62,8 +62,8 @@ def _ready_examples(environment: "Environment", job: str | None, select: tuple[s
     from querylane_tui.core.examples.preparing import make_ready
     from querylane_tui.core.examples.reading import read_examples, stray_examples
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.preparation import redacted
-    from querylane_tui.core.run.scope import selected_nodes
+    from querylane_tui.core.run.planning.preparation import redacted
+    from querylane_tui.core.run.planning.scope import selected_nodes
 
     project = environment.project
     loader = JobLoader(project.root)

@@ -63,11 +63,11 @@ class MacroError(NodeError):
         self.problem = problem
 
 
-class PassingTrouble(NodeError):
+class TransientError(NodeError):
     """A node failed of something outside that may pass by itself, so a later try is worthwhile."""
 
 
-class EngineLost(PassingTrouble):
+class EngineLost(TransientError):
     """The engine can't be reached, so nothing more can be learnt about the data."""
 
 
@@ -78,7 +78,7 @@ class Cancelled(Exception):
 def may_pass(error: BaseException | None) -> bool:
     """Whether an error, or what caused it, may pass by itself."""
     while error:
-        if isinstance(error, PassingTrouble):
+        if isinstance(error, TransientError):
             return True
         if isinstance(error, OSError) and error.errno in _PASSING_ERRNOS:
             return True

@@ -11,8 +11,8 @@ from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.run.events import RunFinished, RunRefused, RunStarted
+from querylane_tui.core.run.many.queue import Limits, RunQueue, Turn
 from querylane_tui.core.run.process import RunProcess
-from querylane_tui.core.run.queue import Limits, RunQueue, Turn
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.wording import duration
 from querylane_tui.daemon.announcer import Announcer

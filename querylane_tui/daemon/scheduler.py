@@ -13,7 +13,7 @@ from querylane_tui.core.project.layout import PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project, load_project
 from querylane_tui.core.project.schedule import Schedule
-from querylane_tui.core.run.following import end_of, place_in_the_day, runs_to_follow
+from querylane_tui.core.run.many.following import end_of, place_in_the_day, runs_to_follow
 from querylane_tui.core.wording import counted
 from querylane_tui.daemon.announcer import Announcer
 from querylane_tui.daemon.firings import SECONDS_TO_OBEY, STDOUT, Firing, Firings

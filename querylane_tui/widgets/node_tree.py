@@ -12,7 +12,7 @@ from textual.message import Message
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
 from querylane_tui.store.records import Column, NodeReport
 from querylane_tui.widgets.grid import short_type

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from querylane_tui.core.run import corrections
+from querylane_tui.core.run.state import corrections
 from querylane_tui.store.renaming import rename_node
 from tests.databases import Database, on_server
 from tests.sandbox import LONG_RUN, Sandbox

@@ -13,7 +13,7 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.queries.answer import NO_RUN
 from querylane_tui.core.redaction import Redactor
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.store.records import Execution
 
 NOTHING_TO_SUGGEST = (

@@ -15,8 +15,8 @@ from querylane_tui.core.gates.checks import References
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import MacroError, NodeError, Problem, unknown
 from querylane_tui.core.project.job import Job, Source
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.provenance import passes_columns_on
+from querylane_tui.core.run.execution.provenance import passes_columns_on
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.store.records import Column
 

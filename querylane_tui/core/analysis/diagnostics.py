@@ -14,7 +14,7 @@ from querylane_tui.core.project.layout import MACROS, PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, load_project
 from querylane_tui.core.queries.console import ConsoleQuery, resolve
-from querylane_tui.core.run.preparation import Task, find_problems, prepare, redacted
+from querylane_tui.core.run.planning.preparation import Task, find_problems, prepare, redacted
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.structure import Cursor, statements_in
 from querylane_tui.store.records import Column

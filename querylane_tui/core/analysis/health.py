@@ -11,7 +11,7 @@ from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
 from querylane_tui.core.run.calendar import missing_days
-from querylane_tui.core.run.following import end_of, runs_to_follow
+from querylane_tui.core.run.many.following import end_of, runs_to_follow
 from querylane_tui.core.wording import counted, local_time
 from querylane_tui.store.records import Publication, Run
 from querylane_tui.store.state import Store

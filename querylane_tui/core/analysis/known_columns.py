@@ -16,8 +16,8 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.incremental.new_files import choose_files
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.staleness import NodeState, ProjectStates
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import Column, NodeReport, Provenance
 from querylane_tui.store.state import Store
 

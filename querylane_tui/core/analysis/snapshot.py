@@ -16,8 +16,8 @@ from querylane_tui.core.project.layout import MACROS, PROJECT_FILE, macro_files,
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project, load_project
 from querylane_tui.core.queries.catalog import Catalog
-from querylane_tui.core.run.exports import plan_exports
-from querylane_tui.core.run.staleness import NodeState, ProjectStates
+from querylane_tui.core.run.planning.exports import plan_exports
+from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import Column, Run
 from querylane_tui.store.state import Store
 

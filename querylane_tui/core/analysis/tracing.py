@@ -11,7 +11,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node, reachable
 from querylane_tui.core.project.selection import in_order_of_need
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.sql.lineage import CannotTell, origins
 from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.statements import compile_block

@@ -15,7 +15,7 @@ from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project
 from querylane_tui.core.project.selection import in_order_of_need
-from querylane_tui.core.run.preparation import problems_and_tasks, redacted
+from querylane_tui.core.run.planning.preparation import problems_and_tasks, redacted
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.state import STATE_FOLDER, Store
 

@@ -77,7 +77,7 @@ class Connection:
     """The settings, if they have commands that haven't run."""
     memory: dict[str, Any] = field(default_factory=dict, compare=False)
     """What the nodes that use the connection share, such as a token."""
-    turn: threading.RLock = field(default_factory=threading.RLock, compare=False)
+    lock: threading.RLock = field(default_factory=threading.RLock, compare=False)
     """Held to change `memory`."""
 
     @classmethod
@@ -118,7 +118,7 @@ class Connection:
         """Returns the connection with what its commands give. Raises NodeError."""
         if self.waits_for is None:
             return self
-        with self.turn:
+        with self.lock:
             opened, at = self.memory.get("opened", (None, 0))
             # What a command gives may be a token that expires.
             if opened is None or time.monotonic() - at > _OPEN_FOR_SECONDS:

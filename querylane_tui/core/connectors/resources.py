@@ -24,7 +24,7 @@ from querylane_tui.core.connectors.resource_settings import (
     RequestSettings,
     TableSettings,
 )
-from querylane_tui.core.problems import PassingTrouble, Place
+from querylane_tui.core.problems import Place, TransientError
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class SourceFiles:
     def required(self) -> dict[str, FileStatus]:
         """The files to read. Raises NodeError if there are none."""
         if not self.listing:
-            raise PassingTrouble(str(self.place().problem(self.missing())))
+            raise TransientError(str(self.place().problem(self.missing())))
         return self.chosen or self.listing
 
     @property

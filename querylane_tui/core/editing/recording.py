@@ -23,7 +23,7 @@ from querylane_tui.core.project.layout import examples_file
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.project.toml_file import TomlFile
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.store.records import NodeReport, to_json
 
 GIVEN_ROWS = 20

@@ -11,7 +11,7 @@ from querylane_tui.core.gates.check import Check
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.preview import as_an_output
-from querylane_tui.core.run.preparation import Task, prepare
+from querylane_tui.core.run.planning.preparation import Task, prepare
 
 
 @dataclass(frozen=True)

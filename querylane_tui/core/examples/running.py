@@ -28,7 +28,7 @@ from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.problems import Cancelled
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.execution import NodeContext
+from querylane_tui.core.run.execution.node import NodeContext
 from querylane_tui.store.records import NodeReport
 
 

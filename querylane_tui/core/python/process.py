@@ -14,7 +14,7 @@ from pathlib import Path
 
 import duckdb
 
-from querylane_tui.core.problems import NodeError, PassingTrouble
+from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.python.call import Order
 
 _PRINTED_BYTES = 64 * 1024
@@ -141,7 +141,7 @@ class NodeProcess:
                 case "failed":
                     self._failure = NodeError(text, line or None)
                 case "passing":
-                    self._failure = PassingTrouble(text, line or None)
+                    self._failure = TransientError(text, line or None)
                 case _:
                     self._on_message(kind, text, line)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.project.job import Job
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.store.records import Column, Execution
 
 

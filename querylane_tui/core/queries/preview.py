@@ -12,10 +12,10 @@ from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.answer import NO_RUN, Answer
 from querylane_tui.core.queries.question import Question, limited
-from querylane_tui.core.run.context import inputs_and_context
-from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.preparation import Task, prepare
-from querylane_tui.core.run.staleness import NodeState
+from querylane_tui.core.run.execution.context import inputs_and_context
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.planning.preparation import Task, prepare
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.structure import Cursor, part_at

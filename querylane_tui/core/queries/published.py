@@ -11,7 +11,7 @@ from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.queries.catalog import Catalog
 from querylane_tui.core.queries.console import ConsoleQuery, ConsoleQuestion
 from querylane_tui.core.queries.interrupting import interruptibly
-from querylane_tui.core.run.staleness import ProjectStates
+from querylane_tui.core.run.planning.staleness import ProjectStates
 from querylane_tui.store.state import Store
 
 

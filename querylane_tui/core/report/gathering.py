@@ -10,7 +10,7 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.selection import selected_jobs
-from querylane_tui.core.run.staleness import NodeState, ProjectStates
+from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import CheckResult, Measurement, NodeReport, Row, Run
 from querylane_tui.store.state import Store
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from querylane_tui.core.books.days import WHOLE_JOB
 from querylane_tui.core.books.environments import environment_conflict
 from querylane_tui.core.books.payloads import without_superseded
-from querylane_tui.core.run.batching import enter_batches, prior_progress, requeue, warn_of_absent_exports
-from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
-from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.ordering import blocking_export, idle_nodes, waves, write_priority
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.staleness import digests_of
+from querylane_tui.core.run.execution.batches import enter_batches, prior_progress, requeue, warn_of_absent_exports
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.planning.ordering import blocking_export, idle_nodes, waves, write_priority
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.staleness import digests_of
 from querylane_tui.core.wording import counted
 from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
@@ -323,7 +323,7 @@ class GraphRun:
         groups = self._plan.exports.groups
         if not groups:
             return
-        from querylane_tui.core.run.export_writer import ExportWriter
+        from querylane_tui.core.run.delivering.exports import ExportWriter
 
         writer = ExportWriter(self._context, dict(self._results))
         for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):

@@ -11,17 +11,17 @@ from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment, Project
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.context import RunContext
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener, RunStarted
-from querylane_tui.core.run.exports import plan_exports
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.recorder import Recorder
 from querylane_tui.core.run.graph import GraphRun
 from querylane_tui.core.run.incremental.followed import foreign_results
-from querylane_tui.core.run.plan import RunPlan, plan_run
-from querylane_tui.core.run.preparation import redacted
-from querylane_tui.core.run.recorder import Recorder
+from querylane_tui.core.run.planning.exports import plan_exports
+from querylane_tui.core.run.planning.plan import RunPlan, plan_run
+from querylane_tui.core.run.planning.preparation import redacted
+from querylane_tui.core.run.planning.scope import selected_nodes
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.scope import selected_nodes
 from querylane_tui.core.wording import duration
 from querylane_tui.store.pins import pin, unpin
 from querylane_tui.store.records import Run

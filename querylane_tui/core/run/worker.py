@@ -14,9 +14,9 @@ from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.project.models import JobSettings, NodeSettings, ProjectSettings
 from querylane_tui.core.project.project import load_project
-from querylane_tui.core.run.backfill import backfill
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Event, Listener, RunRefused
+from querylane_tui.core.run.many.backfill import backfill
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
 from querylane_tui.store.errors import AlreadyRunning, StoreError

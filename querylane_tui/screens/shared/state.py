@@ -17,8 +17,8 @@ from querylane_tui.core.project.results import Results
 from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.queries.history import ConsoleHistory
 from querylane_tui.core.run.events import DayStarted, RunPaused
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.staleness import NodeState
 from querylane_tui.screens.shared.observable import Observable
 from querylane_tui.store.records import CheckResult, Column, Execution, NodeReport, Run, TestResult
 from querylane_tui.store.state import Store

@@ -8,7 +8,7 @@ from querylane_tui.core.examples.preparing import make_ready
 from querylane_tui.core.examples.reading import read_examples
 from querylane_tui.core.examples.running import example_runner
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.run.staleness import node_states
+from querylane_tui.core.run.planning.staleness import node_states
 
 READS = "-- @input a\nSELECT * FROM {{ a }}"
 

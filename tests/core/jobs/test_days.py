@@ -8,7 +8,7 @@ import pytest
 from querylane_tui.core.analysis.health import project_health
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.run.calendar import missing_days
-from querylane_tui.core.run.following import runs_to_follow
+from querylane_tui.core.run.many.following import runs_to_follow
 
 APPEND = {"mode": "append"}
 COUNTS_ITS_DAY = (

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from querylane_tui.core.editing import edits
-from querylane_tui.core.run import corrections
-from querylane_tui.core.run.rollback import rollback
+from querylane_tui.core.run.state import corrections
+from querylane_tui.core.run.state.rollback import rollback
 from querylane_tui.store.renaming import rename_job, rename_node
 
 READS = "-- @input source\nSELECT * FROM {{ source }}"

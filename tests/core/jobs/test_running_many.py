@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from querylane_tui.core.project.models import ProjectSettings
-from querylane_tui.core.run.queue import Limits, RunQueue
+from querylane_tui.core.run.many.queue import Limits, RunQueue
 from tests.sandbox import NEVER_ENDS, column, until
 
 READS = "-- @input source\nSELECT * FROM {{ source }}"

@@ -4,7 +4,7 @@ import pytest
 
 from querylane_tui.core.editing import edits
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.run.scope import selected_nodes
+from querylane_tui.core.run.planning.scope import selected_nodes
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from querylane_tui.core.connectors.databases.narrowing import Family, Part
 from querylane_tui.core.local.casts import survives
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import Columns
-from querylane_tui.core.problems import NodeError, PassingTrouble, unknown
+from querylane_tui.core.problems import NodeError, TransientError, unknown
 from querylane_tui.core.sql.quoting import Scalar, identifier
 from querylane_tui.store.records import Column
 
@@ -113,7 +113,7 @@ class Driver:
 
     @classmethod
     def failure(cls, heading: str, error: Exception) -> NodeError:
-        kind = PassingTrouble if cls.may_pass(error) else NodeError
+        kind = TransientError if cls.may_pass(error) else NodeError
         return kind(f"{heading}: {cls.explain(error)}")
 
     @staticmethod

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO, ClassVar, NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionType
-from querylane_tui.core.problems import PassingTrouble
+from querylane_tui.core.problems import TransientError
 
 MISSING = "missing"
 """The fingerprint of a file that isn't there."""
@@ -126,8 +126,8 @@ class FileSystemType(ConnectionType):
     """Makes the file system without reaching it, since projects are also loaded offline."""
 
 
-def changed_while_read(name: str) -> PassingTrouble:
-    return PassingTrouble(f"{name} changed while it was being read. Run again when it is complete.")
+def changed_while_read(name: str) -> TransientError:
+    return TransientError(f"{name} changed while it was being read. Run again when it is complete.")
 
 
 def digest_of(file: BufferedIOBase) -> str:

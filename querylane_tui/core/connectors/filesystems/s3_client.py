@@ -12,7 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.problems import NodeError, PassingTrouble
+from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.redaction import keep_secret
 
 ATTEMPTS = 4
@@ -32,7 +32,7 @@ _PASSING = (
 
 
 def client_of(connection: Connection) -> Any:
-    with connection.turn:
+    with connection.lock:
         if "s3" not in connection.memory:
             connection.memory["s3"] = _new_client(connection)
         return connection.memory["s3"]
@@ -103,13 +103,13 @@ def explaining(heading: str) -> Iterator[None]:
         code = error.response["Error"].get("Code", "")
         cause = _ADVICE.get(code) or error.response["Error"].get("Message") or "The server refused"
         status = error.response["ResponseMetadata"].get("HTTPStatusCode", 0)
-        kind = PassingTrouble if status >= 500 or status in (408, 429) else NodeError
+        kind = TransientError if status >= 500 or status in (408, 429) else NodeError
         raise kind(f"{heading}: {cause.rstrip('.')} ({code}).") from None
     except exceptions.SSLError as error:
         raise NodeError(f"{heading}: {error}. For an authority of your own, set `sslrootcert`.") from None
     except exceptions.NoCredentialsError:
         raise NodeError(f"{heading}: There are no keys. Set `access_key` and `secret_key`.") from None
     except _PASSING as error:
-        raise PassingTrouble(f"{heading}: {str(error).rstrip('.')}.") from None
+        raise TransientError(f"{heading}: {str(error).rstrip('.')}.") from None
     except (exceptions.BotoCoreError, ValueError) as error:
         raise NodeError(f"{heading}: {' '.join(str(error).split()).rstrip('.')}.") from None

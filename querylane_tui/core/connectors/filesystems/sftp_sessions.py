@@ -13,7 +13,7 @@ import paramiko
 from paramiko.hostkeys import InvalidHostKey
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.problems import NodeError, PassingTrouble
+from querylane_tui.core.problems import NodeError, TransientError
 
 _CONNECT_SECONDS = 15
 _REPLY_SECONDS = 60
@@ -56,7 +56,7 @@ def session(connection: Connection, heading: str) -> Iterator[paramiko.SFTPClien
         is_lost = isinstance(error, _LOST) or not own.is_alive
         own.ssh.close()
         if isinstance(error, (*_LOST, OSError)) and is_lost:
-            raise PassingTrouble(f"{heading}: The connection was lost.") from error
+            raise TransientError(f"{heading}: The connection was lost.") from error
         if isinstance(error, OSError):
             raise NodeError(f"{heading}: {error.strerror or error}.") from error
         if isinstance(error, UnicodeError):
@@ -152,7 +152,7 @@ def _explained(error: Exception, heading: str, known_hosts: str, scan: str) -> N
             return NodeError(f"{heading}: {error}")
     if "No authentication methods" in str(error):
         return NodeError(f"{heading}: It needs a `password` or a `key`.")
-    return PassingTrouble(f"{heading}: {str(getattr(error, 'strerror', None) or error).rstrip('.') or 'It hung up'}.")
+    return TransientError(f"{heading}: {str(getattr(error, 'strerror', None) or error).rstrip('.') or 'It hung up'}.")
 
 
 def _load_host_keys(ssh: paramiko.SSHClient, file: str) -> None:

@@ -23,7 +23,7 @@ from querylane_tui.core.connectors.http.replies import Refusal, Reply, reported_
 from querylane_tui.core.connectors.resource_settings import RequestSettings
 from querylane_tui.core.connectors.resources import Request
 from querylane_tui.core.connectors.tls import context_trusting
-from querylane_tui.core.problems import Cancelled, NodeError, PassingTrouble
+from querylane_tui.core.problems import Cancelled, NodeError, TransientError
 from querylane_tui.core.redaction import Redactor
 from querylane_tui.core.sql.paths import parse_path
 
@@ -36,11 +36,11 @@ _LONGEST_EXCERPT = 200
 _PASSING_TROUBLE = {408, 429, 500, 502, 503, 504}
 
 
-class MayHaveLanded(PassingTrouble):
+class MayHaveLanded(TransientError):
     """A write got no answer that says it was refused."""
 
 
-class _WorthRetrying(PassingTrouble):
+class _WorthRetrying(TransientError):
     def __init__(self, text: str, retry_after: float | None = None, *, may_have_been_served: bool) -> None:
         super().__init__(text)
         self.may_have_been_served = may_have_been_served
@@ -170,7 +170,7 @@ class Client:
             try:
                 return client.send(client.first, body)
             except _WorthRetrying as failure:  # it has had its tries
-                raise PassingTrouble(str(failure)) from None
+                raise TransientError(str(failure)) from None
 
     def _no_reply(self, error: Exception) -> NodeError:
         if isinstance(error, TimeoutError):
@@ -199,7 +199,7 @@ class Client:
         if self._writes and reply.status >= 500 and not is_throttled:
             return MayHaveLanded(text)
         if may_pass or reply.status >= 500:
-            return PassingTrouble(text)
+            return TransientError(text)
         return Refusal(text, reply.status)
 
     def probe(self) -> str:

@@ -25,7 +25,7 @@ class _Token(NamedTuple):
 
 def access_token(connection: Connection, post: Post, refused: str | None = None) -> str:
     """Returns a token that isn't about to expire, and isn't the one that was just refused. Raises NodeError."""
-    with connection.turn:
+    with connection.lock:
         token: _Token | None = connection.memory.get("token")
         if token is None or token.text == refused or time.monotonic() >= token.renew_at:
             token = _new_token(connection, post)

@@ -12,7 +12,7 @@ from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.overlap import LastRowKey, pushed_over
 from querylane_tui.core.connectors.http.pages import MISSING, Number, Page, as_json, read_page, value_at, without_rows
 from querylane_tui.core.connectors.http.replies import Refusal
-from querylane_tui.core.problems import NodeError, PassingTrouble
+from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.store.records import to_json
 
@@ -21,7 +21,7 @@ _POINTS_ONWARD = re.compile(r"(?i)(has|is)?[-_]?(next|more)[-_]?(page)?[-_]?(cur
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 
-class LostPlace(PassingTrouble):
+class LostPlace(TransientError):
     """The server may have moved past a page that never arrived. Only starting again surely gives every row."""
 
 

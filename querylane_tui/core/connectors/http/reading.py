@@ -28,7 +28,7 @@ class _SavedPages:
     count: int = 0
     formats: set[str] = field(default_factory=set)
     encoding: str | None = None
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def fetch(self, client: Client, notes: list[str], prefix: str = "page") -> None:
         for _ in range(_RESTARTS):
@@ -46,7 +46,7 @@ class _SavedPages:
             count += 1
             if page.rows != []:
                 self._save(page, prefix)
-        with self.turn:
+        with self.lock:
             self.count += count
 
     def _save(self, page: Page, prefix: str) -> None:

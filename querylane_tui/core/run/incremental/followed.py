@@ -5,7 +5,7 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.linking import foreign_node
 from querylane_tui.core.run.incremental.new_rows import FollowedTable
-from querylane_tui.core.run.plan import RunPlan
+from querylane_tui.core.run.planning.plan import RunPlan
 from querylane_tui.store.books import A_VERSION
 from querylane_tui.store.records import Execution
 

@@ -6,7 +6,7 @@ from querylane_tui.core.connectors.filesystems.base import digest_of
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.engines.rows import Rows
-from querylane_tui.core.problems import PassingTrouble
+from querylane_tui.core.problems import TransientError
 from querylane_tui.core.run.incremental.fingerprints import fingerprint
 from querylane_tui.store.books import LoadedFile, Sample
 
@@ -28,7 +28,7 @@ def choose_files(
     if not found:
         if source.may_be_missing:
             raise NothingToRead(f"No file matches {settings.path} in {source.filesystem.root}.")
-        raise PassingTrouble(str(source.place().problem(source.missing())))
+        raise TransientError(str(source.place().problem(source.missing())))
     names = list(found)
     touched = []
     if settings.only == "newest":

@@ -12,7 +12,7 @@ from querylane_tui.core.run.incremental.new_files import choose_files, corrected
 from querylane_tui.core.run.incremental.new_rows import FollowedTable, NewRows
 from querylane_tui.core.run.incremental.overlap import edited_table, unsure_table
 from querylane_tui.core.run.incremental.watermarks import WatermarkTracker, seen_table
-from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import A_FILE, A_VERSION, LoadedFile, NewProgress, Sample, Watermark, Window

@@ -22,9 +22,9 @@ from querylane_tui.core.run.incremental.overlap import (
     edited_table,
     set_aside_up_to,
 )
-from querylane_tui.core.run.incremental.watermark_use import ONLY_A_LABEL, WatermarkUse
 from querylane_tui.core.run.incremental.watermark_values import is_ahead, refuse_text_out_of_order
-from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.watermark_use import ONLY_A_LABEL, WatermarkUse
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.wording import counted

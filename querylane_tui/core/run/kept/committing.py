@@ -2,13 +2,13 @@
 
 from querylane_tui.core.books.kept import add_version
 from querylane_tui.core.project.job import Node
-from querylane_tui.core.run.batching import (
+from querylane_tui.core.run.execution.batches import (
     enter_incremental_read,
     new_batch_of_the_run,
     quarantined_today,
     would_reach,
 )
-from querylane_tui.core.run.context import RunContext
+from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.kept.execution import KeptExecution
 from querylane_tui.store.books import Batch, KeptTable, KeptVersion, PassedOn, SourceState
 from querylane_tui.store.database import ExtraWrite

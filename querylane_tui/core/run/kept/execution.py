@@ -15,8 +15,8 @@ from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.check_runner import CheckRunner, published_table
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.days import time_of_reading
-from querylane_tui.core.run.context import RunContext
-from querylane_tui.core.run.execution import NodeExecution, statement_of
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution, statement_of
 from querylane_tui.core.run.kept.after_rollback import Readers, Resumption
 from querylane_tui.core.run.kept.checking import NewRowChecks, digest_of
 from querylane_tui.core.run.kept.draft import DraftTable
@@ -26,7 +26,7 @@ from querylane_tui.core.run.kept.merging import to_merge
 from querylane_tui.core.run.kept.modes import Merge
 from querylane_tui.core.run.kept.new_rows import NewRowTables, Part
 from querylane_tui.core.run.kept.reports import gather_reports
-from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import KeptTable

@@ -7,12 +7,18 @@ from datetime import date
 from querylane_tui.core.books.journal import BookJournal, new_attempt
 from querylane_tui.core.books.kept import payloads_for_a_table, refuse_repeats
 from querylane_tui.core.problems import Cancelled, NodeError
-from querylane_tui.core.run.batching import NewBatches, are_todays, batches_read, prior_progress, withheld_today
-from querylane_tui.core.run.context import RunContext
-from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.replay import Replay, RowsMustWait
-from querylane_tui.core.run.scope import selected_nodes
+from querylane_tui.core.run.execution.batches import (
+    NewBatches,
+    are_todays,
+    batches_read,
+    prior_progress,
+    withheld_today,
+)
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.replay import Replay, RowsMustWait
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.scope import selected_nodes
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import Batch, EmptiedDay, KeptTable, QuarantinedRows
 from querylane_tui.store.records import Execution

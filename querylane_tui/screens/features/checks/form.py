@@ -12,7 +12,7 @@ from querylane_tui.core.gates.checks import CHECK_KINDS
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.models import NodeSettings
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.preparation import check_complaints
+from querylane_tui.core.run.planning.preparation import check_complaints
 from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.screens.shared.form import Texts
 from querylane_tui.screens.shared.trial_form import TrialForm

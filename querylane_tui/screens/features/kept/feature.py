@@ -4,8 +4,8 @@ from querylane_tui.core.books.summary import TableState, TableVersion, table_sta
 from querylane_tui.core.editing import edits
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job
-from querylane_tui.core.run import corrections
-from querylane_tui.core.run.rollback import rollback
+from querylane_tui.core.run.state import corrections
+from querylane_tui.core.run.state.rollback import rollback
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.kept.form import KeepForm
 from querylane_tui.screens.shared.actions import Action, Need

@@ -7,7 +7,7 @@ from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.books.summary import Summary, summarise
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
-from querylane_tui.core.run import corrections
+from querylane_tui.core.run.state import corrections
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer

@@ -7,7 +7,7 @@ from dataclasses import replace
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.run.incremental.fingerprints import AGGREGATES, why_not_row_by_row
-from querylane_tui.core.run.preparation import Task
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token, scan

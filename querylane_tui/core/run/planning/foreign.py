@@ -10,9 +10,9 @@ from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.calendar import is_still_to_load, loaders_by_date, missing_days
-from querylane_tui.core.run.foreign_advice import advice_for_a_day, advice_for_a_result, command_that_loads
+from querylane_tui.core.run.planning.foreign_advice import advice_for_a_day, advice_for_a_result, command_that_loads
+from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import Execution, Run
 from querylane_tui.store.state import Store
 

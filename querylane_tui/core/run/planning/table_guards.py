@@ -3,8 +3,8 @@
 from querylane_tui.core.books.bookkeeper import Bookkeeper
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.run.planning.scope import Scope
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.scope import Scope
 from querylane_tui.store.books import KeptVersion
 
 

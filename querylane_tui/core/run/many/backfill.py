@@ -11,9 +11,9 @@ from querylane_tui.core.project.project import Project
 from querylane_tui.core.run.calendar import is_loaded
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import BackfillFinished, DayStarted, Listener
+from querylane_tui.core.run.planning.scope import selected_nodes
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
-from querylane_tui.core.run.scope import selected_nodes
 from querylane_tui.store.records import Run
 from querylane_tui.store.state import Store
 

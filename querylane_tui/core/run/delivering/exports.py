@@ -9,13 +9,13 @@ from querylane_tui.core.books.payloads import Payload, Turn, repeats_within, tur
 from querylane_tui.core.books.recovery import recover
 from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import Cancelled, NodeError, PassingTrouble, may_pass
+from querylane_tui.core.problems import Cancelled, NodeError, TransientError, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.batching import are_todays, withheld_today, would_reach
-from querylane_tui.core.run.context import RunContext
-from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.replay import Replay, RowsMustWait
+from querylane_tui.core.run.execution.batches import are_todays, withheld_today, would_reach
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.replay import Replay, RowsMustWait
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import Batch
 from querylane_tui.store.records import Execution, NodeReport, now
@@ -142,7 +142,7 @@ class ExportWriter:
                             self._reports[write.export].notes += report.notes
                         raise self._failure(write.export, Cancelled())
                     if report.status == "failed":
-                        kind = PassingTrouble if report.may_pass else NodeError
+                        kind = TransientError if report.may_pass else NodeError
                         raise self._failure(write.export, kind(report.error or ""), write.payload)
                 delivery.finish()
         except (NodeError, OSError, Cancelled) as error:

@@ -17,8 +17,8 @@ from querylane_tui.core.project.project import Project
 from querylane_tui.core.run.calendar import is_loaded
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener
-from querylane_tui.core.run.plan import refuse_unused_variables
-from querylane_tui.core.run.queue import Limits, RunQueue
+from querylane_tui.core.run.many.queue import Limits, RunQueue
+from querylane_tui.core.run.planning.plan import refuse_unused_variables
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.runner import run_job
 from querylane_tui.store.errors import AlreadyRunning, StoreError

@@ -9,13 +9,13 @@ from querylane_tui.core.books.variables import choosing_overrides, refuse_other_
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.exports import Exports
-from querylane_tui.core.run.foreign import ForeignReader
-from querylane_tui.core.run.preparation import Task, prepare_all
+from querylane_tui.core.run.planning.exports import Exports
+from querylane_tui.core.run.planning.foreign import ForeignReader
+from querylane_tui.core.run.planning.preparation import Task, prepare_all
+from querylane_tui.core.run.planning.scope import scope_of
+from querylane_tui.core.run.planning.staleness import ProjectStates
+from querylane_tui.core.run.planning.table_guards import refuse_losing_tables
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.scope import scope_of
-from querylane_tui.core.run.staleness import ProjectStates
-from querylane_tui.core.run.table_guards import refuse_losing_tables
 from querylane_tui.store.records import Execution
 
 

@@ -10,12 +10,12 @@ from querylane_tui.core.gates.check_runner import published_table, referred_tabl
 from querylane_tui.core.project.days import start_if_past
 from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.execution import NodeContext, NodeExecution
+from querylane_tui.core.run.execution.node import NodeContext, NodeExecution
+from querylane_tui.core.run.execution.recorder import Recorder
+from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.read import PriorProgress
-from querylane_tui.core.run.plan import RunPlan
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.recorder import Recorder
-from querylane_tui.core.run.restoring import Restoration
+from querylane_tui.core.run.planning.plan import RunPlan
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.store.history import History
 from querylane_tui.store.records import Execution
 from querylane_tui.store.state import Store

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
-from querylane_tui.core.run.shortening import shorten
+from querylane_tui.core.run.execution.shortening import shorten
 from querylane_tui.store.database import ExtraWrite
 from querylane_tui.store.records import Execution, Run, RunStatus
 from querylane_tui.store.state import Store

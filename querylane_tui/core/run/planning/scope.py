@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
+from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.run.request import RunRequest
-from querylane_tui.core.run.staleness import NodeState
 
 
 def selected_nodes(job: Job, select: tuple[str, ...]) -> set[str]:

@@ -16,11 +16,11 @@ from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test, take_message
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, may_pass, unknown
+from querylane_tui.core.run.execution.provenance import provenance_of
+from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.new_files import NothingToRead
 from querylane_tui.core.run.incremental.read import IncrementalRead, PriorProgress
-from querylane_tui.core.run.preparation import Task
-from querylane_tui.core.run.provenance import provenance_of
-from querylane_tui.core.run.restoring import Restoration
+from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.store.history import PastReport

@@ -9,7 +9,7 @@ from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
-from querylane_tui.core.run.incremental.watermark_use import reads_only
+from querylane_tui.core.run.planning.watermark_use import reads_only
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.store.books import Batch
 from querylane_tui.store.records import Output

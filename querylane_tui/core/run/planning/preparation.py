@@ -16,7 +16,7 @@ from querylane_tui.core.project.arguments import Arguments, place_of, resolve_ar
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.python.call import Call
-from querylane_tui.core.run.exports import plan_exports
+from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.statements import compile_block
 from querylane_tui.store.books import Watermark

@@ -15,9 +15,9 @@ from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
 from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.exports import plan_exports
 from querylane_tui.core.run.incremental.followed import stored_version
 from querylane_tui.core.run.incremental.lookback import is_after
+from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import A_VERSION, Batch, LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
 from querylane_tui.store.state import Store

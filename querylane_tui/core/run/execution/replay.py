@@ -14,11 +14,11 @@ from querylane_tui.core.gates.usual import Usual
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node, Source, node_of
-from querylane_tui.core.run.batching import quarantined_in
-from querylane_tui.core.run.context import RunContext
-from querylane_tui.core.run.execution import NodeExecution
-from querylane_tui.core.run.preparation import Task, prepare
-from querylane_tui.core.run.restoring import Restoration
+from querylane_tui.core.run.execution.batches import quarantined_in
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.restoring import Restoration
+from querylane_tui.core.run.planning.preparation import Task, prepare
 from querylane_tui.store.books import Batch, QuarantinedRows
 from querylane_tui.store.records import Basis, Execution, Segment, Version
 

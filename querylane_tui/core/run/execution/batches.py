@@ -10,12 +10,12 @@ from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.job import Job, node_of
-from querylane_tui.core.run.context import RunContext
-from querylane_tui.core.run.execution import NodeExecution
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.restoring import anew_table
 from querylane_tui.core.run.incremental.followed import followed_tables
 from querylane_tui.core.run.incremental.read import PriorProgress
-from querylane_tui.core.run.plan import overrides_of
-from querylane_tui.core.run.restoring import anew_table
+from querylane_tui.core.run.planning.plan import overrides_of
 from querylane_tui.core.wording import counted
 from querylane_tui.store.books import FILES_NAMED, Account, Batch, PendingProgress, QuarantinedRows, SourceState
 from querylane_tui.store.records import Execution

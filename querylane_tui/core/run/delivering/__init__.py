@@ -1,0 +1,1 @@
+"""Brings each destination the rows that it lacks."""

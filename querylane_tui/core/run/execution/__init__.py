@@ -1,0 +1,1 @@
+"""One node's work, on today's rows or on stored batches."""

@@ -1,0 +1,1 @@
+"""Running many jobs, and many days."""

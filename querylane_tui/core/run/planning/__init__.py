@@ -1,0 +1,1 @@
+"""What a run is to do. Nothing here reads rows or changes state."""
