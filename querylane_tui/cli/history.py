@@ -98,10 +98,10 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
 
 def _missing_days(store: "Store", jobs: set[tuple[str, str]]) -> list[str]:
     from querylane_tui.cli.options import current_project
-    from querylane_tui.core.books.days import in_words
+    from querylane_tui.core.delivery.calendar import missing_days
+    from querylane_tui.core.delivery.days import in_words
     from querylane_tui.core.problems import InvalidProject
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.calendar import missing_days
 
     try:
         project = current_project()
@@ -109,10 +109,11 @@ def _missing_days(store: "Store", jobs: set[tuple[str, str]]) -> list[str]:
         return []
     lines = []
     for name, environment in sorted(jobs):
-        if store.progress(environment, name).books().days and name in project.job_names():
+        if store.progress(environment, name).deliveries().has_days and name in project.job_names():
             missing = missing_days(project, JobLoader(project.root).load(name), environment, store)
             if missing:
                 lines.append(f"\nMissing days of {name} in {environment}: {in_words(missing)}")
                 stretch = f"{missing[0][0]}..{missing[-1][1]}"
                 lines.append(f"To load them: querylane-tui run {name} --env {environment} --date {stretch}")
+                lines.append(f"To give one up: querylane-tui state {name} --env {environment} skip DAY")
     return lines

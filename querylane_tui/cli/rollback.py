@@ -14,19 +14,19 @@ from querylane_tui.core.wording import inert
 def command(job: str, run: int, forget: bool, dry_run: bool, environment: str | None) -> None:
     """Return every kept table of JOB to what it was after RUN.
 
-    The batches that came later are owed to the tables again, so the next run takes them through today's code and
+    The batches that came later are pending for the tables again, so the next run takes them through today's code and
     checks. What exports have written stays. `querylane-tui state JOB` lists the versions.
     """
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.core.run.state.corrections import opened_books
+    from querylane_tui.core.run.state.corrections import opened_log
     from querylane_tui.core.run.state.rollback import rollback
     from querylane_tui.store.state import Store
 
     project = current_project()
     loaded = JobLoader(project.root).load(project.require_job(job))
     chosen = project.environment(environment)
-    with Store(project.root) as store, opened_books(loaded, chosen, store) as bookkeeper:
-        report = rollback(bookkeeper, run, forgets=forget, only_tells=dry_run)
+    with Store(project.root) as store, opened_log(loaded, chosen, store) as log:
+        report = rollback(log, run, forgets=forget, only_tells=dry_run)
     for line in report:
         click.echo(inert(line))
     if dry_run:

@@ -67,6 +67,7 @@ def _open(
     project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
 ) -> "Browser":
     from querylane_tui.core.engines.base import StoredTable
+    from querylane_tui.store.deliveries import QUARANTINE_MARK
 
     node, _, output = target.partition(".")
     if run is None:
@@ -80,6 +81,8 @@ def _open(
         )
     if execution.result is None:
         raise BadRequest(f"The rows of {node} in run {execution.run} are no longer kept.")
+    if QUARANTINE_MARK in execution.result and not (output in outputs and execution.report.outputs[output].quarantined):
+        raise BadRequest(f"Of {node} in run {execution.run}, only the quarantined rows are still kept.")
     if output and output not in outputs:
         raise BadRequest(unknown("output", output, outputs))
     if not output and len(execution.report.main_outputs) > 1:

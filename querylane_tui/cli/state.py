@@ -8,14 +8,15 @@ from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.wording import counted, inert
 
 if TYPE_CHECKING:
-    from querylane_tui.core.books.summary import Summary
+    from querylane_tui.core.delivery.summary import Summary
     from querylane_tui.core.project.job import Job
     from querylane_tui.core.project.project import Environment
     from querylane_tui.store.state import Store
 
 _ACTIONS = {
+    "choose": ("NODE CHOICE", [2]),
     "set": ("NODE VALUE", [2]),
-    "skip": ("EXPORT", [1]),
+    "skip": ("EXPORT, or DAY", [1]),
     "move": ("OLD NEW", [2]),
     "move-job": ("OLD", [1]),
     "forget": ("NODE", [1]),
@@ -25,27 +26,29 @@ _ACTIONS = {
 """For each action, the usage of its arguments and how many of them there may be."""
 
 
-@click.command("state", short_help="Show or correct what a job has loaded and owes.")
+@click.command("state", short_help="Show or correct what a job has delivered.")
 @job_argument
 @click.argument("words", nargs=-1, metavar="[ACTION ...]")
 @environment_option
 @json_option
 @folder_option
 def command(job: str, words: tuple[str, ...], environment: str | None, as_json: bool) -> None:
-    """Show JOB's watermarks, loaded files, debts, quarantined rows and kept tables, or change them.
+    """Show JOB's watermarks, loaded files, pending and quarantined rows and kept tables, or change them.
 
     \b
     Actions:
+      choose NODE CHOICE         take a choice, as the run that stopped has printed it
       set NODE VALUE             go on after this watermark, or count these files as loaded
-      skip EXPORT                give up its oldest debt, or count its unfinished write as made
+      skip EXPORT                give up its oldest pending batch, or count its unfinished write as made
+      skip DAY                   give up a missing day, or FIRST..LAST
       move OLD NEW               after renaming a node
       move-job OLD               after renaming the job OLD to JOB
-      forget NODE                a source's progress, a kept table's debts, or all about an export
+      forget NODE                a source's progress, a kept table's pending rows, or all about an export
       forget-quarantined [NODE]  the rows that wait for `run --requeue`
       drop NODE                  delete a kept table, with all its versions
     """
     from querylane_tui.cli.output import print_json
-    from querylane_tui.core.books.summary import summarise
+    from querylane_tui.core.delivery.summary import summarise
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.store.state import Store
 
@@ -63,13 +66,14 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
     if said:
         lines = [said]
     else:
-        lines = _lines(job, summary) or [f"{job} has loaded nothing and owes nothing in {chosen.name}."]
+        lines = _lines(job, summary) or [f"{job} has loaded nothing in {chosen.name}."]
     for line in lines:
         click.echo(inert(chosen.redactor(line)))
 
 
 def _act(job: "Job", environment: "Environment", store: "Store", action: str, *arguments: str) -> str:
     from querylane_tui.core.run.state import corrections
+    from querylane_tui.core.run.state.setting import set_progress
     from querylane_tui.store.renaming import rename_job, rename_node
 
     if action not in _ACTIONS:
@@ -92,16 +96,18 @@ def _act(job: "Job", environment: "Environment", store: "Store", action: str, *a
         if not rename_job(store, old, job.name):
             raise BadRequest(f"Nothing is stored for a job {old}.")
         return f"{job.name} goes on from where {old} was, in every environment."
-    with corrections.opened_books(job, environment, store) as bookkeeper:
+    with corrections.opened_log(job, environment, store) as log:
         if action == "set":
-            return corrections.set_progress(bookkeeper, *arguments)
+            return set_progress(log, *arguments)
+        if action == "choose":
+            return corrections.choose(log, *arguments)
         if action == "skip":
-            return corrections.skip(bookkeeper, *arguments)
+            return corrections.skip(log, *arguments)
         if action == "drop":
-            return corrections.drop(bookkeeper, *arguments)
+            return corrections.drop(log, *arguments)
         if action == "forget":
-            return corrections.forget(bookkeeper, *arguments)
-        return corrections.forget_quarantined(bookkeeper, next(iter(arguments), None))
+            return corrections.forget(log, *arguments)
+        return corrections.forget_quarantined(log, next(iter(arguments), None))
 
 
 def _lines(job: str, summary: "Summary") -> list[str]:
@@ -114,9 +120,11 @@ def _lines(job: str, summary: "Summary") -> list[str]:
     for loaded in summary.loaded_files:
         line = f"{loaded.node}.{loaded.parameter}: {counted(len(loaded.files), 'file')}, the last {loaded.files[-1]}"
         sections["Loaded files"].append(line)
-    for debt in summary.owed:
-        rows = counted(debt.rows, "row")
-        sections["Owed"].append(f"{debt.export}: {rows} of {debt.node}, {debt.kind} in run {debt.run} for {debt.date}")
+    for batch in summary.owed:
+        rows = counted(batch.rows, "row")
+        sections["Pending"].append(
+            f"{batch.export}: {rows} of {batch.node}, {batch.kind} in run {batch.run} for {batch.date}"
+        )
     for write in summary.unfinished:
         line = f"{write.export}: {counted(write.rows, 'row')} for {write.date}"
         if write.requests_accepted is not None:

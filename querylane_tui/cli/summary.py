@@ -1,5 +1,6 @@
 """A run, in words."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 import click
@@ -125,6 +126,10 @@ def _details(report: NodeReport) -> Iterator[str]:
                 yield from (f"{'':9}{sample}" for sample in _samples(check.samples[:2]))
     if report.error is not None and report.error not in said:
         yield line("error", report.error)
+    for choice in report.choices:
+        yield line("safe" if choice.safe else "choice", choice.effect)
+        if choice.command:
+            yield f"{'':11}{inert(shlex.join(['querylane-tui', *choice.command]))}"
 
 
 def _samples(rows: list[Row]) -> Iterator[str]:

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from querylane_tui.store.records import Choice
 
 _PASSING_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EBUSY, errno.ENOMEM}
 
@@ -55,6 +58,14 @@ class NodeError(Exception):
         self.line = line
 
 
+class NeedsChoice(NodeError):
+    """A node can't go on until the user has decided something."""
+
+    def __init__(self, text: str, choices: "list[Choice]") -> None:
+        super().__init__(text)
+        self.choices = choices
+
+
 class MacroError(NodeError):
     """The cause is in a macro's file."""
 
@@ -84,6 +95,15 @@ def may_pass(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+def choices_of(error: BaseException | None) -> "list[Choice]":
+    """Returns the choices of an error, or of what caused it."""
+    while error:
+        if isinstance(error, NeedsChoice):
+            return error.choices
+        error = error.__cause__
+    return []
 
 
 @contextmanager

@@ -57,6 +57,9 @@ class Redactor:
             return
         report.error = report.error and self(report.error)
         report.notes = [self(note) for note in report.notes]
+        for choice in report.choices:
+            choice.effect = self(choice.effect)
+            choice.command = choice.command and [self(word) for word in choice.command]
         for message in report.messages:
             message.message = self(message.message)
         for statement in report.statements:

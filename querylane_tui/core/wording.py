@@ -1,6 +1,6 @@
 """Numbers and times as people read them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 
@@ -97,3 +97,10 @@ STATUS_SYMBOLS = {
     "cancelled": "⊗",
     "interrupted": "↯",
 }
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{listed} and {len(names) - most:,} more"
+    return listed

@@ -1,14 +1,14 @@
 """The days that a schedule has missed, for a job that loads by date. Any other job makes up all of them in one run."""
 
-from datetime import datetime
+from datetime import date, datetime
 
-from querylane_tui.core.books.days import ONE_DAY
+from querylane_tui.core.delivery.calendar import failed_days, firing_days, is_loaded, loaders_by_date
+from querylane_tui.core.delivery.days import ONE_DAY
 from querylane_tui.core.project.days import JUST_BEFORE, start_of
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
-from querylane_tui.core.run.calendar import firing_days, is_loaded, loaders_by_date
 from querylane_tui.store.state import Store
 
 
@@ -20,14 +20,22 @@ def missed_firings(
     last = rule.day_of(due) - ONE_DAY
     if first > last or not makes_up_each_day(job):
         return []
-    books = store.progress(rule.environment or project.settings.default_environment, job.name).books()
+    facts = store.progress(rule.environment or project.settings.default_environment, job.name).deliveries()
     # The day on which the firings stopped has been loaded only in part. A later one may have been loaded by hand.
     days = (
         day
         for day in firing_days(job, first, last)
-        if day == rule.day_of(since) or not is_loaded(job, books, day, job.nodes)
+        if day == rule.day_of(since) or not is_loaded(job, facts, day, job.nodes)
     )
     return [rule.latest_by(start_of(job, day + ONE_DAY) - JUST_BEFORE) for day in days]
+
+
+def days_to_try_again(store: Store, job: Job, environment: str, before: date) -> list[date]:
+    """Returns the earlier days whose firing failed, for a job that loads by date."""
+    if not makes_up_each_day(job):
+        return []
+    facts = store.progress(environment, job.name).deliveries()
+    return [day for day in failed_days(job, environment, store, facts) if day < before]
 
 
 def makes_up_each_day(job: Job) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.problems import InvalidProject
+from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.layout import PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project, load_project
@@ -18,7 +19,7 @@ from querylane_tui.core.wording import counted
 from querylane_tui.daemon.announcer import Announcer
 from querylane_tui.daemon.firings import SECONDS_TO_OBEY, STDOUT, Firing, Firings
 from querylane_tui.daemon.heartbeat import Heartbeat
-from querylane_tui.daemon.missed_days import makes_up_each_day, missed_firings
+from querylane_tui.daemon.missed_days import days_to_try_again, makes_up_each_day, missed_firings
 from querylane_tui.daemon.timetable import Timetable, stamp_of
 from querylane_tui.store.errors import StoreError
 from querylane_tui.store.state import Store
@@ -102,7 +103,13 @@ class Daemon:
             )
             firings = [Firing(rule.day_of(each), each, each) for each in (*missed, due)]
         self._firings.busy[name] = "about to run"
-        await self._firings.make(job, rule, firings, since)
+        await self._firings.make(job, rule, self._after_failed_days(job, rule, firings, since), since)
+
+    def _after_failed_days(self, job: Job, rule: Schedule, firings: list[Firing], since: datetime) -> list[Firing]:
+        days = days_to_try_again(self._store, job, self._firings.environment_of(rule), firings[0].day)
+        if days:
+            self._say("info", f"Trying {counted(len(days), 'failed day')} again, from {days[0]}", job=job.name)
+        return [*(Firing(day, place_in_the_day(job, day, firings[0].due), since) for day in days), *firings]
 
     def _fire_followers(self, due: datetime | None = None) -> None:
         """Starts each job whose `after` has come true. One that loads by date gets a run for each of its leaders' dates.
@@ -134,7 +141,7 @@ class Daemon:
                 for day in days
             ]
             self._firings.busy[name] = "about to run"
-            self._begin(name, self._firings.make(job, rule, firings, since))
+            self._begin(name, self._firings.make(job, rule, self._after_failed_days(job, rule, firings, since), since))
 
     def _read_project(self) -> None:
         stamp = stamp_of(self._root / PROJECT_FILE)

@@ -22,7 +22,8 @@ from querylane_tui.screens.features.queries.nodes import NodesFromQueries
 from querylane_tui.screens.features.results.comparing import Comparing
 from querylane_tui.screens.features.results.data import Data
 from querylane_tui.screens.features.results.log import RunLog
-from querylane_tui.screens.features.runs.books import Bookkeeping
+from querylane_tui.screens.features.runs.choosing import Choosing
+from querylane_tui.screens.features.runs.deliveries import Deliveries
 from querylane_tui.screens.features.runs.running import Running
 from querylane_tui.screens.features.schedules.feature import Schedules
 from querylane_tui.screens.features.searching import Searching
@@ -48,7 +49,8 @@ FEATURES: list[type[Feature]] = [
     Jobs,
     Comparing,
     Lineage,
-    Bookkeeping,
+    Deliveries,
+    Choosing,
     KeptTables,
     Adding,
     Changing,

@@ -1,4 +1,4 @@
-"""A project's state in one file: history with its books, and the results that it points to."""
+"""A project's state in one file: history with its delivery logs, and the results that it points to."""
 
 import os
 import shutil
@@ -10,11 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from zlib import crc32
 
-from querylane_tui.store.books import Books
+from msgspec.structs import replace
+
+from querylane_tui.store.deliveries import LEDGER_SUFFIX
 from querylane_tui.store.errors import NewerState, StoreError
 from querylane_tui.store.files import draft_of, replacing, sync, write_atomically
 from querylane_tui.store.locks import hold
 from querylane_tui.store.migrations import migrate
+from querylane_tui.store.progress import read_deliveries, write_deliveries
 from querylane_tui.store.records import Basis, from_json
 from querylane_tui.store.retention import KEPT_MARK
 from querylane_tui.store.state import STATE_FOLDER, Store
@@ -90,7 +93,7 @@ def _restore(store: Store, archive: zipfile.ZipFile, folder: Path, *, replaces_n
         saved = cleanup.enter_context(closing(sqlite3.connect(archive.extract(HISTORY, folder), isolation_level=None)))
         migrate(saved)
         with store.database.reading() as db:
-            jobs = {tuple(row) for each in (db, saved) for row in each.execute("SELECT environment, job FROM books")}
+            jobs = _jobs(db) | _jobs(saved)
         for environment, job in sorted(jobs):
             cleanup.enter_context(store.claim(environment, job))
         with store.database.reading() as db:
@@ -109,6 +112,7 @@ def _restore(store: Store, archive: zipfile.ZipFile, folder: Path, *, replaces_n
         # History comes last, so that it never points to a file that isn't there.
         _put_back(store, archive, _needed_results(saved), folder)
         write_atomically(store.folder / _KEY, archive.read(_KEY))
+        _mark_as_restored(saved)
         store.database.replace_with(saved)
         (runs,) = saved.execute("SELECT count(*) FROM runs").fetchone()
     said = f"Restored the history of {runs:,} runs, with their results and kept tables."
@@ -126,10 +130,23 @@ def _newer_state(db: sqlite3.Connection, saved: sqlite3.Connection) -> str | Non
     unknown = [id for id, started in db.execute(runs) if (id, started) not in theirs and started >= oldest]
     if unknown:
         return "runs"
-    books = "SELECT environment, job, document FROM books"
-    if not set(map(tuple, db.execute(books))) <= set(saved.execute(books)):
+    records = "SELECT environment, job, kind, key, document FROM delivery_log WHERE kind <> 'job'"
+    if not set(map(tuple, db.execute(records))) <= set(saved.execute(records)):
         return "records of loaded rows"
     return None
+
+
+def _jobs(db: sqlite3.Connection) -> set[tuple[str, str]]:
+    return {tuple(row) for row in db.execute("SELECT DISTINCT environment, job FROM delivery_log")}
+
+
+def _mark_as_restored(saved: sqlite3.Connection) -> None:
+    """Destinations may have had more since the backup, which each job's next run must find out."""
+    for job in _jobs(saved):
+        before = read_deliveries(saved, *job)
+        after = before.copy()
+        after.job[""] = replace(before.whole_job, is_restored=True)
+        write_deliveries(saved, *job, before, after)
 
 
 def _needed_results(db: sqlite3.Connection) -> set[str]:
@@ -139,8 +156,9 @@ def _needed_results(db: sqlite3.Connection) -> set[str]:
         version = from_json(basis, Basis).version
         if version:
             needed |= version.results(result)
-    for (document,) in db.execute("SELECT document FROM books"):
-        needed |= from_json(document, Books).results()
+    for environment, job in _jobs(db):
+        log = read_deliveries(db, environment, job)
+        needed |= log.results() | {f"{environment}/{job}/{copy}" for copy in log.copies()}
     return needed
 
 
@@ -175,6 +193,9 @@ def _set_aside(store: Store) -> None:
     (aside / _KEY).write_bytes(store.digest_key)
     for result in needed:
         _link(store.results / result, aside / _RESULTS / result)
+    # These describe the newer kept tables, which the next run would otherwise take up again.
+    for ledger in store.results.glob(f"*/*/*{LEDGER_SUFFIX}"):
+        ledger.unlink()
 
 
 def _open_or_start_anew(root: Path) -> Store:

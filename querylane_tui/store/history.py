@@ -1,7 +1,7 @@
 """Runs, node executions, and the pointers that say which results are published."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
@@ -116,6 +116,29 @@ class History:
                 "INSERT INTO publications (environment, job, node, published_run) VALUES (?, ?, ?, ?)", (*key, run)
             )
 
+    def unpublish_others(self, db: sqlite3.Connection, environment: str, job: str, staying: Collection[str]) -> None:
+        """Lets go of the results of the job's nodes, apart from these."""
+        own = "environment = ? AND job = ?"
+        published = [node for (node,) in db.execute(f"SELECT node FROM publications WHERE {own}", (environment, job))]
+        for node in published:
+            if node not in staying:
+                self.point_at(db, environment, job, node, 0)
+
+    def forget_rows(self, db: sqlite3.Connection, environment: str, job: str, node: str) -> None:
+        """Takes a node's rows out of all its executions: the samples, and the results that they can be read from."""
+        own = "node = ? AND run IN (SELECT id FROM runs WHERE environment = ? AND job = ?)"
+        db.execute("PRAGMA secure_delete = ON")
+        for run, text in db.execute(
+            f"SELECT run, report FROM executions WHERE {own}", (node, environment, job)
+        ).fetchall():
+            report = from_json(text, NodeReport)
+            for test in report.tests:
+                test.samples = []
+            for check in report.checks:
+                check.samples = []
+            update = "UPDATE executions SET report = ?, result = NULL WHERE run = ? AND node = ?"
+            db.execute(update, (to_json(report), run, node))
+
     def finish(self, run: int, status: RunStatus, error: str | None = None, also: ExtraWrite = lambda db: None) -> None:
         """Ends a run. `also` makes further writes in the same transaction."""
         with self._database.writing(flush=True) as db:
@@ -160,6 +183,37 @@ class History:
                 f"SELECT {_RUN} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?", (*filters.values(), limit)
             )
             return [_run(row) for row in rows]
+
+    def last_run(self, job: str, environment: str, *, before: int = 0) -> int:
+        """Returns the id of the job's last run that had nodes and wasn't a debug run, or 0."""
+        with self._database.reading() as db:
+            query = (
+                "SELECT id FROM runs WHERE job = ? AND environment = ? AND id <> ? AND NOT debug AND scope <> '[]'"
+                " ORDER BY id DESC LIMIT 1"
+            )
+            row = db.execute(query, (job, environment, before)).fetchone()
+        return int(row[0]) if row else 0
+
+    def days_of_failed_firings(self, job: str, environment: str) -> list[date]:
+        """Returns the run dates, in order, whose last whole run was a scheduled one that didn't succeed."""
+        with self._database.reading() as db:
+            found = db.execute(
+                "SELECT run_date FROM runs WHERE job = ? AND environment = ? AND is_whole AND NOT debug"
+                " AND run_date IS NOT NULL GROUP BY run_date"
+                " HAVING max(iif(trigger = 'schedule' AND status IN ('failed', 'stopped', 'interrupted'), id, 0))"
+                " > max(iif(status = 'success', id, 0))",
+                (job, environment),
+            )
+            return [date.fromisoformat(day) for (day,) in found]
+
+    def run_of(self, result: str) -> int | None:
+        """Returns the run that has this result, if it is still kept."""
+        with self._database.reading() as db:
+            query = (
+                "SELECT run FROM executions INDEXED BY executions_with_results WHERE result IS NOT NULL AND result = ?"
+            )
+            row = db.execute(query, (result,)).fetchone()
+        return int(row[0]) if row else None
 
     def is_running(self, job: str, environment: str) -> bool:
         with self._database.reading() as db:

@@ -1,11 +1,21 @@
 """The history schema. Add a step at the end; a released step never changes."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from querylane_tui.store.errors import StoreError
 
-STEPS: list[list[str]] = [
+Change = str | Callable[[sqlite3.Connection], None]
+
+
+def _convert_books(db: sqlite3.Connection) -> None:
+    if db.execute("SELECT 1 FROM books").fetchone():
+        from querylane_tui.store.format_2 import convert_books
+
+        convert_books(db)
+
+
+STEPS: list[list[Change]] = [
     [
         """CREATE TABLE runs (
             id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -97,10 +107,25 @@ STEPS: list[list[str]] = [
             PRIMARY KEY (environment, reader, run, node)
         )""",
     ],
+    [
+        """CREATE TABLE delivery_log (
+            environment TEXT NOT NULL, job TEXT NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, document TEXT NOT NULL,
+            PRIMARY KEY (environment, job, kind, key)
+        )""",
+        "ALTER TABLE loaded_files ADD COLUMN batch TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE loaded_files ADD COLUMN day TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE loaded_files ADD COLUMN role TEXT NOT NULL DEFAULT 'new'",
+        "UPDATE loaded_files SET batch = coalesce(run, 0) || ':' || node, run = coalesce(run, 0)",
+        "CREATE INDEX loaded_files_by_digest ON loaded_files (environment, job, node, param, digest)",
+        "CREATE INDEX loaded_files_by_run ON loaded_files (environment, job, node, param, run)",
+        _convert_books,
+        "DROP TABLE books",
+        "DROP TABLE file_samples",
+    ],
 ]
 
 
-def migrate(db: sqlite3.Connection, steps: Sequence[Sequence[str]] = STEPS) -> None:
+def migrate(db: sqlite3.Connection, steps: Sequence[Sequence[Change]] = STEPS) -> None:
     """Brings the schema up to date. A step and its version number commit together."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > len(steps):
@@ -109,5 +134,8 @@ def migrate(db: sqlite3.Connection, steps: Sequence[Sequence[str]] = STEPS) -> N
         with db:
             db.execute("BEGIN IMMEDIATE")
             for statement in statements:
-                db.execute(statement)
+                if isinstance(statement, str):
+                    db.execute(statement)
+                else:
+                    statement(db)
             db.execute(f"PRAGMA user_version = {number}")

@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Mapping
 
-from querylane_tui.store.books import A_VERSION
 from querylane_tui.store.database import Database
+from querylane_tui.store.deliveries import A_VERSION
 from querylane_tui.store.records import Basis, Execution, from_json
 
 

@@ -1,5 +1,6 @@
 """What history holds. These shapes are also the `--json` output, so fields are added, never renamed."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
@@ -155,6 +156,16 @@ class Statement(Struct):
     sql: str
 
 
+class Choice(Struct):
+    """One way on, for a node that has stopped for a decision."""
+
+    command: list[str] | None
+    """The arguments of querylane-tui, or None if the step is by hand."""
+    effect: str
+    safe: bool
+    """Whether, by itself, it loses and repeats no row anywhere."""
+
+
 class NodeReport(Struct, kw_only=True):
     """One execution of one node."""
 
@@ -180,10 +191,11 @@ class NodeReport(Struct, kw_only=True):
     """For each kept message, the line of its block."""
     statements: list[Statement] = []
     owed: int = 0
-    """The number of batches that an export or a kept table was still owed."""
+    """The number of batches that an export or a kept table had yet to get. The name is that of its JSON key."""
     kept: TableChange | None = None
     may_pass: bool = False
     """Whether it failed only of trouble that may pass by itself, such as a server that is down."""
+    choices: list[Choice] = []
 
     @property
     def main_outputs(self) -> list[str]:
@@ -204,13 +216,25 @@ class NodeReport(Struct, kw_only=True):
             check.summary for check in self.checks if not check.passed
         ]
 
-    def fail(self, error: str, line: int | None = None, *, may_pass: bool = False) -> None:
+    def skip(self, why: str) -> None:
+        self.status = "skipped"
+        self.notes.append(why)
+
+    def warn(self, text: str) -> None:
+        self.warnings += 1
+        self.messages.append(Message("warning", text))
+        self.message_lines.append(0)  # it belongs to no line
+
+    def fail(
+        self, error: str, line: int | None = None, *, may_pass: bool = False, choices: Sequence[Choice] = ()
+    ) -> None:
         """Keeps the first cause, as later ones often follow from it."""
         self.status = "failed"
         self.may_pass = may_pass and (self.may_pass or self.error is None)
         if self.error is None:
             self.error = error
             self.error_line = line
+            self.choices = list(choices)
 
 
 class Run(Struct, kw_only=True):

@@ -2,8 +2,8 @@
 
 import sqlite3
 
-from querylane_tui.store.books import Books, KeptTable
 from querylane_tui.store.database import Database
+from querylane_tui.store.deliveries import QUARANTINE_MARK, Deliveries, KeptTable
 from querylane_tui.store.pins import pinned
 from querylane_tui.store.records import Basis, Version, from_json, to_json
 
@@ -13,7 +13,7 @@ KEPT_MARK = ".kept-"
 """Is in the name of each result that can hold rows of a kept table."""
 
 
-def release_results(database: Database, environment: str, job: str, books: Books) -> set[str]:
+def release_results(database: Database, environment: str, job: str, log: Deliveries) -> set[str]:
     """Forgets the results that nothing needs, and returns those that stay. Call it holding the job's lock."""
     with database.writing(flush=True) as db:
         rows = db.execute(
@@ -25,24 +25,34 @@ def release_results(database: Database, environment: str, job: str, books: Books
             (KEPT_MARK, environment, job),
         ).fetchall()
         held = pinned(db, environment)
-        readable = _readable(rows, books) | {row for row in rows if (row["run"], row["node"]) in held}
-        needed = books.results() | {row["result"] for row in readable}
+        readable = _readable(rows, log) | {row for row in rows if (row["run"], row["node"]) in held}
+        needed = log.results() | {row["result"] for row in readable}
+        quarantined = {(each.run, each.execution): each.result for each in log.quarantined.values()}
         segments = set()
         for row in rows:
             key = (row["run"], row["node"])
             basis = from_json(row["kept_basis"] or "{}", Basis)
             if row["result"] not in needed:
-                db.execute("UPDATE executions SET result = NULL WHERE run = ? AND node = ?", key)
+                # The run goes on showing its quarantined rows, from the small file that holds just those.
+                left = quarantined[key] if QUARANTINE_MARK in quarantined.get(key, "") else None
+                db.execute("UPDATE executions SET result = ? WHERE run = ? AND node = ?", (left, *key))
+                if left and basis.version:
+                    _expire(db, key, basis)
             elif basis.version and row in readable:
                 segments |= basis.version.results(row["result"])
             elif basis.version and basis.version.segments:
-                # The books need only this file's own tables, so the version that it was part of expires.
-                basis.version = Version(basis.version.output, ())
-                db.execute("UPDATE executions SET basis = ? WHERE run = ? AND node = ?", (to_json(basis), *key))
+                # The log needs only this file's own tables, so the version that it was part of expires.
+                _expire(db, key, basis)
     return needed | segments
 
 
-def _readable(rows: list[sqlite3.Row], books: Books) -> set[sqlite3.Row]:
+def _expire(db: sqlite3.Connection, key: tuple[int, str], basis: Basis) -> None:
+    assert basis.version
+    basis.version = Version(basis.version.output, ())
+    db.execute("UPDATE executions SET basis = ? WHERE run = ? AND node = ?", (to_json(basis), *key))
+
+
+def _readable(rows: list[sqlite3.Row], log: Deliveries) -> set[sqlite3.Row]:
     """Returns the executions whose rows stay for the user to look at."""
     debug = sorted({row["run"] for row in rows if row["debug"]})[-DEBUG_RUNS_KEPT:]
     rejected = sorted({row["run"] for row in rows if row["status"] == "failed" and not row["debug"]})
@@ -50,7 +60,7 @@ def _readable(rows: list[sqlite3.Row], books: Books) -> set[sqlite3.Row]:
     found = set()
     for row in rows:
         run = row["run"]
-        table = books.tables.get(row["node"], KeptTable())
+        table = log.tables.get(row["node"], KeptTable())
         is_recent = run in debug or (row["status"] == "failed" and run in rejected)
         # A table that was only tried would hold on to the segments of its day for as long as it stayed.
         if row["kept_basis"] and table.versions and run < table.versions[0].parent:

@@ -116,7 +116,9 @@ class Store:
 
     def sweep(self, environment: str, job: str, runs_kept: int) -> list[str]:
         """Forgets old runs. Returns the files that nothing needs: replaced results, and what killed runs left."""
-        kept = release_results(self.database, environment, job, self.progress(environment, job).books())
+        log = self.progress(environment, job).deliveries()
+        kept = release_results(self.database, environment, job, log)
+        kept.update(f"{environment}/{job}/{copy}" for copy in log.copies())
         kept.update(self.orphaned_segments(environment, job))
         forget_old_runs(self.database, environment, job, runs_kept)
         found = (f"{environment}/{job}/{path.name}" for path in self.results_of(environment, job).iterdir())

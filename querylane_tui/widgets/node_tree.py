@@ -93,8 +93,8 @@ def _latest_report(state: NodeState, live: NodeReport | None) -> NodeReport | No
 
 
 def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
-    if state.owed_rows and meaning != "running":
-        return text(status("warning", f"owed {compact(state.owed_rows)}"))
+    if state.pending_rows and meaning != "running":
+        return text(status("warning", f"pending {compact(state.pending_rows)}"))
     badge = Text()
     if state.waiting_rows:
         badge = text(status("warning", f"⚑ {compact(state.waiting_rows)}"))

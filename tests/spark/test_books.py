@@ -4,8 +4,8 @@ import secrets
 from datetime import date
 
 import pytest
-
 from querylane_tui.core.books.journal import BookJournal
+
 from tests.shop import Shop
 
 TEN = "2026-01-01 10:00:00"

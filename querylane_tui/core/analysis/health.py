@@ -6,17 +6,18 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from querylane_tui.core.books.days import latest_in_words
+from querylane_tui.core.delivery.calendar import missing_days
+from querylane_tui.core.delivery.days import latest_in_words
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.schedule import Schedule
-from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.core.run.many.following import end_of, runs_to_follow
 from querylane_tui.core.wording import counted, local_time
+from querylane_tui.store.deliveries import rows_in
 from querylane_tui.store.records import Publication, Run
 from querylane_tui.store.state import Store
 
-State = Literal["ok", "warnings", "failed", "stopped", "late", "never"]
+State = Literal["ok", "warnings", "failed", "stopped", "late", "stale", "never"]
 RUNS_IN_THE_STRIP = 10
 STRIP_SYMBOLS = {"success": "✓", "warnings": "⚠", "stopped": "■", "running": "▶", "skipped": "–"}
 """Any other status is a failure."""
@@ -54,7 +55,7 @@ class JobHealth(Struct, kw_only=True):
         if len(self.failing_checks) > 1:
             found.append(f"{len(self.failing_checks):,} checks fail")
         if self.owed_rows:
-            found.append(f"{counted(self.owed_rows, 'row')} owed")
+            found.append(f"{counted(self.owed_rows, 'row')} pending")
         if self.quarantined_rows:
             found.append(f"{counted(self.quarantined_rows, 'row')} quarantined")
         return found
@@ -74,6 +75,7 @@ class HealthReader:
         self._schedules = store.schedules.all()
         self._has_a_daemon = store.presence.daemon_pid() is not None
         self._now = datetime.now(UTC)
+        self._known: dict[tuple[str, str], JobHealth] = {}
 
     def usual_environment(self, job: Job) -> str:
         """Returns the environment of the job's schedule, or else the project's default."""
@@ -83,19 +85,24 @@ class HealthReader:
         return self._project.settings.default_environment
 
     def of(self, job: Job, environment: str) -> JobHealth:
+        if (job.name, environment) not in self._known:
+            self._known[job.name, environment] = self._read(job, environment)
+        return self._known[job.name, environment]
+
+    def _read(self, job: Job, environment: str) -> JobHealth:
         history = self._store.history
         recent = [run for run in history.runs(job.name, environment, 2 * RUNS_IN_THE_STRIP) if not run.debug]
         stored = history.publications(environment, job.name)
         publications = {name: stored.get(name, Publication()) for name in job.nodes}
-        books = self._store.progress(environment, job.name).books()
+        facts = self._store.progress(environment, job.name).deliveries()
         health = JobHealth(
             state="ok",
             environment=environment,
             running=any(run.status == "running" for run in recent),
             recent=[_outcome(run) for run in reversed(recent[:RUNS_IN_THE_STRIP])],
             failing_checks=_failing_checks(publications),
-            owed_rows=sum(batch.size for name in job.nodes for batch in books.owed_to(name)),
-            quarantined_rows=sum(each.rows for each in books.quarantined),
+            owed_rows=sum(rows_in(facts.pending_at(name)) for name in job.nodes),
+            quarantined_rows=sum(each.rows for each in facts.quarantined.values()),
         )
         ended = [run for run in history.whole_runs(job.name, environment, limit=2) if run.status != "running"]
         last = next(iter(ended), None) or next((run for run in recent if run.finished_at), None)
@@ -116,6 +123,7 @@ class HealthReader:
             or self._failed_run(ended[:1], publications)
             or (rule and self._lateness(job, rule, environment, recent))
             or _never(publications, has_succeeded=bool(ended))
+            or self._broken_input(job, environment)
             or self._gaps(job, environment)
             or _warnings(publications, health)
         )
@@ -142,11 +150,21 @@ class HealthReader:
             return _Finding(state, f"{undone[0]} hasn't run since run {run.id} {run.status}", undone[0], run.id)
         return _Finding(state, f"Run {run.id} was {run.status}", run=run.id)
 
+    def _broken_input(self, job: Job, environment: str) -> _Finding | None:
+        read = {name.partition("/")[0] for node in job.nodes.values() for name in node.foreign_parents}
+        for name in sorted(read & job.upstream.keys()):
+            other = self.of(job.upstream[name], environment)
+            if other.state in ("failed", "stopped", "stale"):
+                return _Finding(
+                    "stale", f"It reads {name}, which {'is' if other.state == 'stale' else 'has'} {other.state}"
+                )
+        return None
+
     def _gaps(self, job: Job, environment: str) -> _Finding | None:
         missing = missing_days(self._project, job, environment, self._store)
         if not missing:
             return None
-        return _Finding("warnings", f"Missing days: {latest_in_words(missing, _STRETCHES_NAMED)}")
+        return _Finding("late", f"Missing days: {latest_in_words(missing, _STRETCHES_NAMED)}")
 
     def _lateness(self, job: Job, rule: Schedule, environment: str, recent: list[Run]) -> _Finding | None:
         if recent and recent[0].status == "skipped":

@@ -15,7 +15,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
-from querylane_tui.core.run.incremental.new_files import choose_files
+from querylane_tui.core.run.incremental.new_files import choose_all
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import Column, NodeReport, Provenance
@@ -76,7 +76,7 @@ class ColumnFinder:
         if not self._reads_files or not resource.listing or not resource.local_paths:
             return Unknown(f"The file of {label} wasn't read")
         if resource.settings.only == "newest":
-            choose_files(resource, ())
+            choose_all(resource)
         text_files = [each for file, each in resource.required.items() if format_of(file) != "parquet"]
         if sum(status.size for status in text_files) > MOST_BYTES_READ:
             return Unknown(f"{label} reads more than {MOST_BYTES_READ // 10**6} MB")

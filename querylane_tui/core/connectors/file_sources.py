@@ -63,7 +63,7 @@ class FileReader:
     def _paths(self) -> dict[str, Path]:
         """Where DuckDB can read each file, by the name that the user knows."""
         source = self._source
-        paths = {name: source.filesystem.local_path(name) or source.copies.get(name) for name in self._names}
+        paths = {name: source.copies.get(name) or source.filesystem.local_path(name) for name in self._names}
         elsewhere = [name for name, path in paths.items() if path is None]
         copies = source.download(elsewhere, self._new_scratch_file(), self._cursor.check_cancelled) if elsewhere else {}
         return {source.filesystem.label(name): self._reachable(path or copies[name]) for name, path in paths.items()}

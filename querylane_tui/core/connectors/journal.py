@@ -1,15 +1,18 @@
-"""What a writer asks of the books, and tells them, around one write."""
+"""What a connector asks of the delivery log, and tells it, around one write."""
 
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+Action = Literal["write", "write_missing", "skip"]
+"""`write_missing` leaves out the rows that the destination has."""
+
 
 class LedgerEntry(NamedTuple):
-    """A row of a database's ledger: the last append of one export."""
+    """A row of a ledger: what one export has written to its table."""
 
     account: str
     project: str
@@ -20,37 +23,58 @@ class LedgerEntry(NamedTuple):
     """The table's name, which is the same on every date."""
     token: str
     writes: int
+    """It is PAGE for a row that only holds older files of another row."""
     reached: str
 
 
-class TableFacts(Struct, frozen=True):
-    """What a table can say before rows are appended to it."""
+PAGE = -1
+
+
+class Difference(NamedTuple):
+    """How some rows differ from those that a destination has had."""
+
+    missing: int
+    """The rows that it lacks."""
+    others: int
+    """Its rows that aren't among them."""
+
+
+class TableFacts(Struct, frozen=True, kw_only=True):
+    """What a table can say before it is written. Each function asks the database, and is called only if needed."""
 
     name: str
-    entries: Sequence[LedgerEntry] | None
+    exists: bool
+    entries: Sequence[LedgerEntry] | None = None
     """The ledger's rows, or None where there can be no ledger."""
     is_empty: Callable[[], bool]
-    has_some_of_the_rows: Callable[[], bool]
+    count: Callable[[], int]
+    has_some_of_the_rows: Callable[[], bool] = lambda: True
+    difference: Callable[[], Difference | None] = lambda: None
+    """Compares every row, unless the table can't be read."""
+    count_overwritten: Callable[[], int] = lambda: 0
+    """Returns how many of its rows an upsert would change."""
+
+
+class Offer(Struct, frozen=True):
+    """The rows of one write."""
+
+    rows: int
+    digest: Callable[[], str]
+    """Returns text that is equal for the same rows in any order."""
+    table: TableFacts | None = None
 
 
 class Journal(Protocol):
-    """Records one write in the books. Its methods raise NodeError for a write that must not be made."""
+    """Records one write in the delivery log."""
 
     token: str
-    needs_a_ledger: bool
+    takes_batches: bool
 
-    @property
-    def entry(self) -> LedgerEntry:
-        """The row that the ledger is to have once the rows are in."""
+    def admit(self, offer: Offer) -> Action:
+        """Says what to do with the rows. Raises NodeError for a write that must not be made."""
 
-    def admit(self, rows: int, digest: Callable[[], str], is_absent: Callable[[], bool] = ...) -> bool:
-        """Returns False if these rows were written already.
-
-        `digest` must not depend on their order. `is_absent` says that the table isn't there, and so has none of them.
-        """
-
-    def review(self, table: TableFacts) -> None:
-        """Refuses an append that would repeat or skip rows, judging by what the table says."""
+    def ledger_entries(self, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
+        """Returns the rows to put into a ledger that has these, in the write's own transaction."""
 
     def valid_from(self) -> datetime:
         """Returns the time from which the changes of a write in the mode `history` hold."""

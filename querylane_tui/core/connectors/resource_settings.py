@@ -32,9 +32,14 @@ class FileSettings(ReadOptions, _FileLocation):
     ] = None
     if_missing: Annotated[Literal["fail", "skip"], Field(title="With no file")] = "fail"
     filename: Annotated[bool, Field(title="Add a filename column")] = False
+    reused_names: Annotated[
+        bool, Field(title="Names are reused", description="New content under a loaded name is a new delivery")
+    ] = False
 
     @model_validator(mode="after")
     def _settings_fit_the_format(self) -> Self:
+        if self.reused_names and self.only != "new":
+            raise ValueError("""'reused_names' is for only = "new".""")
         format = self.format or format_of(self.path)
         if format:
             unused = (self.model_fields_set & ReadOptions.model_fields.keys()) - FORMATS[format].read_options
@@ -53,6 +58,8 @@ class FileSettings(ReadOptions, _FileLocation):
             names.add("format")
         if re.search(r"[*?{]", typed["path"]):
             names |= {"only", "if_missing", "filename"}
+        if typed.get("only") == "new":
+            names |= {"only", "reused_names"}
         return names
 
 
@@ -72,9 +79,9 @@ class DestinationSettings(Settings):
         Names | None, Field(title="Partition by", description="The path is then a folder, with one for each value")
     ] = None
     format: Annotated[str | None, OneOf(FORMATS.keys), Field(title="Format", description="By default, Parquet")] = None
-    only_new: Annotated[
-        bool, Field(title="Only new rows", description="Each batch has all the rows of its partitions")
-    ] = False
+    only_new: Annotated[bool, Field(title="Only new rows", description="It is meant to hold just the latest batch")] = (
+        False
+    )
     shared: _Shared = False
 
     @property
@@ -84,9 +91,14 @@ class DestinationSettings(Settings):
         is_zipped = self.path.lower().endswith(".gz")
         return f"data{format.suffixes[0]}{'.gz' if is_zipped else ''}"
 
-    def why_not_below(self, source: str) -> str | None:
-        if not self.partition_by or self.only_new:
+    def why_not_below(self, source: str, *, is_dated: bool) -> str | None:
+        if self.only_new or (is_dated and not self.partition_by):
             return None
+        if not self.partition_by:
+            return (
+                f"{source} reads only new rows, so each run would push the last one's rows out of this file."
+                " Put {{ run_date }} in its name. If it is to hold just the latest, set only_new = true."
+            )
         return (
             f"{source} reads only new rows, so replacing a partition would drop its earlier ones. Export a table that"
             " keeps them. If each batch has all the rows of its partitions, set only_new = true."
@@ -94,11 +106,8 @@ class DestinationSettings(Settings):
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
-        for name in ("format", "only_new"):
-            if name in self.model_fields_set and not self.partition_by:
-                raise ValueError(
-                    f"'{name}' is for a destination with 'partition_by'. A file's suffix gives its format."
-                )
+        if self.format and not self.partition_by:
+            raise ValueError("'format' is for a destination with 'partition_by'. A file's suffix gives its format.")
         if self.partition_by and FORMATS[format_of(self.partition_file) or ""].has_sheets:
             raise ValueError("Partitions can't be workbooks.")
         format = format_of(self.path)
@@ -110,11 +119,11 @@ class DestinationSettings(Settings):
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
-        names = {"path", "connection", "shared"}
+        names = {"path", "connection", "only_new", "shared"}
         if typed["path"] and "." not in typed["path"].rpartition("/")[2]:
             names.add("partition_by")
         if typed["partition_by"]:
-            names |= {"format", "only_new"}
+            names.add("format")
         if "://" in typed["path"] or typed["overwrite"] == "true":
             names.add("overwrite")
         if _has_sheets(typed["path"]):

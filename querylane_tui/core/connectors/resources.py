@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -37,7 +37,7 @@ class SourceFiles:
     chosen: dict[str, FileStatus] = field(default_factory=dict)
     """The files that this run reads, if it doesn't read them all."""
     copies: dict[str, Path] = field(default_factory=dict)
-    """The files of a server that are on this machine already."""
+    """The files that are read from a copy: a server's, and earlier forms of loaded ones."""
 
     @property
     def pattern(self) -> str:
@@ -46,6 +46,9 @@ class SourceFiles:
     @property
     def is_a_glob(self) -> bool:
         return bool(re.search(r"[*?[]", self.settings.path))
+
+    def with_chosen(self, chosen: dict[str, FileStatus]) -> "SourceFiles":
+        return replace(self, chosen=chosen)
 
     def scan(self) -> dict[str, FileStatus]:
         return self.filesystem.matching(self.pattern)
@@ -116,7 +119,7 @@ class SourceFiles:
     @property
     def required(self) -> dict[str, FileStatus]:
         """The files to read. Raises NodeError if there are none."""
-        if not self.listing:
+        if not self.chosen and not self.listing:
             raise TransientError(str(self.place().problem(self.missing())))
         return self.chosen or self.listing
 
@@ -130,7 +133,7 @@ class SourceFiles:
         if self.filesystem.is_remote:  # its copies can't change, and each download has checked its own
             return
         for name, status in self.required.items():
-            if self.filesystem.status(name) != status:
+            if name not in self.copies and self.filesystem.status(name) != status:
                 raise changed_while_read(self.filesystem.label(name))
 
 

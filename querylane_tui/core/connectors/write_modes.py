@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.settings import Names, Settings
+from querylane_tui.core.settings import Name, Names, Settings
 
 Mode = Literal["append", "replace", "upsert", "history"]
 VALID_FROM = "valid_from"
@@ -20,9 +20,8 @@ class WriteMode(Settings):
     deletes: Annotated[bool, Field(title="Deletes", description="A key that is no longer among the rows is closed")] = (
         False
     )
-    only_new: Annotated[
-        bool, Field(title="Only new rows", description="A replace is meant to leave just the latest batch")
-    ] = False
+    newest: Annotated[Name | None, Field(title="Newest", description="Of two rows, the one with more here wins")] = None
+    only_new: Annotated[bool, Field(title="Only new rows", description="Each batch has all that it replaces")] = False
 
     @model_validator(mode="after")
     def _has_the_settings_of_its_mode(self) -> Self:
@@ -33,15 +32,27 @@ class WriteMode(Settings):
             raise ValueError("""A 'key' is for mode = "upsert" or "history".""")
         if self.deletes and self.mode != "history":
             raise ValueError("""'deletes' is for mode = "history".""")
-        for name, is_set in (("by", self.by), ("only_new", self.only_new)):
-            if is_set and self.mode != "replace":
-                raise ValueError(f"""'{name}' is for mode = "replace".""")
+        if self.by and self.mode != "replace":
+            raise ValueError("""'by' is for mode = "replace".""")
+        if self.newest and self.mode != "upsert":
+            raise ValueError("""'newest' is for mode = "upsert".""")
+        if self.only_new and self.mode == "append":
+            raise ValueError("""'only_new' is for mode = "replace", "upsert" or "history".""")
         return self
 
-    def why_not_below(self, source: str) -> str | None:
-        """Says why the mode can't take the rows of an incremental source, if it can't."""
+    def why_not_below(self, source: str, aggregator: str | None) -> str | None:
+        """Says why the mode can't take the rows of an incremental source, if it can't.
+
+        `aggregator` is a node on the way that sums those rows up.
+        """
         if self.deletes:
             return f"{source} reads only new rows, so 'deletes' would close every other key."
+        if self.key and aggregator and not self.only_new:
+            return (
+                f"{source} reads only new rows, and {aggregator} aggregates them, so one batch's figures would replace"
+                f" those of all rows with that {', '.join(self.key)}. Give {source.partition('.')[0]} `keep`, and aggregate"
+                " the whole table. If each batch has all the rows for its keys, set only_new = true."
+            )
         if self.mode != "replace" or self.only_new:
             return None
         if self.by:
@@ -57,8 +68,12 @@ class WriteMode(Settings):
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
-        used = {"upsert": {"key"}, "history": {"key", "deletes"}, "replace": {"by", "only_new"}}
-        unused = {"key", "by", "deletes", "only_new"} - used.get(typed.get("mode", ""), set())
+        used = {
+            "upsert": {"key", "newest", "only_new"},
+            "history": {"key", "deletes", "only_new"},
+            "replace": {"by", "only_new"},
+        }
+        unused = {"key", "by", "deletes", "newest", "only_new"} - used.get(typed.get("mode", ""), set())
         return cls.model_fields.keys() - unused
 
 

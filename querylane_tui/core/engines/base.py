@@ -167,8 +167,8 @@ class Session(Protocol):
     def compute(self, step: Step) -> Output:
         """Runs an output's query, and stores its rows in the node's result."""
 
-    def finds_rows(self, step: Step) -> bool:
-        """Whether the query has any rows. They aren't kept."""
+    def stage_rows(self, name: str, step: Step) -> int:
+        """Runs an output's query, and holds its rows as `stage` does."""
 
     def columns_of(self, query: Query) -> list[str]: ...
     def stream(self, query: Query, positions: Sequence[int]) -> Iterator[list[tuple[Any, ...]]]:

@@ -12,26 +12,26 @@ from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, referred_table
 from querylane_tui.core.gates.checks import Condition, References
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.queries.preview import Evaluation
+from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.store.records import NodeReport
 
 Reader = Callable[[Session, NodeReport], None]
 """Looks at a node's outputs before they are gone."""
 
 
-class ExampleEvaluation(Evaluation):
+class ExampleEvaluation(NodeExecution):
     def use(self, ready: ReadyExample, added: Added, read: Reader) -> None:
         self._ready = ready
         self._added = added
         self._read = read
 
-    def _scope(self, resources: Mapping[str, Resource]) -> SessionScope:
+    def scope(self, resources: Mapping[str, Resource]) -> SessionScope:
         given = {name: table.select(self._added[name]) for name, table in self._ready.tables.items()}
         # A check may refer to a node that is given as an input.
         wired = {self._task.node.settings.inputs.get(name, name): select for name, select in given.items()}
         referred = {referred_table(name): select for name, select in (wired | given).items()}
         self._given = given | referred
-        return replace(super()._scope(resources), given=self._given)
+        return replace(super().scope(resources), given=self._given)
 
     def _confirm_columns(self, session: Session) -> None:
         for name, table in self._ready.tables.items():
@@ -45,16 +45,16 @@ class ExampleEvaluation(Evaluation):
         self._keep_fitting_checks(output, runner.session)
         super()._quarantine(output, runner)
 
-    def _run_checks(self, runner: CheckRunner) -> None:
+    def run_checks(self, runner: CheckRunner) -> None:
         if self._task.node.is_export:
-            for table in self._checks:
+            for table in self.checks:
                 self._keep_fitting_checks(table, runner.session)
-        super()._run_checks(runner)
+        super().run_checks(runner)
         self._read(runner.session, self.report)
 
     def _keep_fitting_checks(self, table: str, session: Session) -> None:
         """Leaves out the checks that a few sparse rows can't answer, unless the example expects one to fail."""
-        checks = self._checks.get(table, {})
+        checks = self.checks.get(table, {})
         if not checks:
             return
         rows = session.rows(table, None)

@@ -31,6 +31,7 @@ from querylane_tui.store.records import CheckResult, NodeReport, Output, Provena
 EVERY_ROW = "true"
 NO_ROW = "false"
 _QUARANTINED = ", quarantined"
+_FEW_ROWS = 9
 
 
 @dataclass
@@ -86,10 +87,16 @@ class CheckRunner:
     past: Callable[[], Iterable[PastReport]] = tuple
     kept: tuple[str, Sequence[str]] | None = None
     """An output whose rows are about to join its published ones, and the columns by which they replace those."""
+    is_a_batch: bool = False
     results: dict[int, CheckResult] = field(default_factory=dict)
     checked: dict[str, Output] = field(default_factory=dict)
     """What a later run's drift checks will compare with."""
     steady_fields: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def _always_tolerated(self) -> int:
+        """On a quiet night, one bad row can be most of a batch."""
+        return _FEW_ROWS if self.is_a_batch else 0
 
     def judge(self, table: str, checks: Mapping[int, Check]) -> None:
         try:
@@ -212,7 +219,7 @@ class CheckRunner:
                 if counts[plan.failing]:
                     evidence = checked_table.rows.keep(f"check:{n}", plan.failing)
                 result = _absence_result(check, plan, checked_table, total, evidence)
-                self.results[n] = result or _row_result(check, plan, counts, evidence)
+                self.results[n] = result or _row_result(check, plan, counts, evidence, self._always_tolerated)
             elif isinstance(check, TableCheck):
                 self.results[n] = _table_result(check, checked_table, total)
             if not isinstance(check, FieldsPresent):
@@ -232,7 +239,7 @@ class CheckRunner:
             return
         is_checked = " OR ".join(f"({plans[n].among} AND NOT {plans[n].skipped})" for n in failed)
         rejected, checked = rows.count([" OR ".join(plans[n].failing for n in failed), is_checked])
-        if rejected <= rows_allowed(QUARANTINE_TOLERANCE, checked):
+        if rejected <= rows_allowed(QUARANTINE_TOLERANCE, checked) or rejected <= self._always_tolerated:
             return
         for n in failed:
             result = self.results[n]
@@ -346,11 +353,15 @@ def _table_result(check: TableCheck, checked_table: _CheckedTable, total: int) -
     return result
 
 
-def _row_result(check: RowCheck, plan: _Plan, counts: Mapping[str, int], evidence: Evidence | None) -> CheckResult:
+def _row_result(
+    check: RowCheck, plan: _Plan, counts: Mapping[str, int], evidence: Evidence | None, always_tolerated: int
+) -> CheckResult:
     failing, skipped, among = (counts[condition] for condition in plan.conditions)
     if plan.obstacle:
         return _result(check, False, str(plan.obstacle), stops=isinstance(plan.obstacle, CheckMismatch) or None)
     is_tolerated = failing <= rows_allowed(check.allowance, among - skipped)
+    if check.on_fail == "quarantine" and check.tolerance is None and failing <= always_tolerated:
+        is_tolerated = True
     if failing:
         detail = f"{counted(failing, 'row')} {check.complaint}"
     else:

@@ -13,8 +13,10 @@ from querylane_tui.core.local.cursor import Cursor, explain
 from querylane_tui.core.local.open_files import room_for_results
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
+from querylane_tui.store.deliveries import QUARANTINE_MARK
 
 _BLOCK_BYTES = 128 * 1024
+_SMALLEST_BLOCK_BYTES = 16 * 1024
 
 
 def files_of(database: Path) -> list[Path]:
@@ -24,8 +26,10 @@ def files_of(database: Path) -> list[Path]:
 
 def attach_new(path: Path, alias: str) -> str:
     """Returns the statement that opens a result for writing."""
+    # Quarantined rows are few, and may wait for years.
+    block_bytes = _SMALLEST_BLOCK_BYTES if QUARANTINE_MARK in path.name else _BLOCK_BYTES
     # No write-ahead log: a file that isn't finished is never published.
-    options = f"TYPE duckdb, BLOCK_SIZE {_BLOCK_BYTES}, RECOVERY_MODE 'no_wal_writes'"
+    options = f"TYPE duckdb, BLOCK_SIZE {block_bytes}, RECOVERY_MODE 'no_wal_writes'"
     return f"ATTACH {literal(str(path))} AS {alias} ({options})"
 
 

@@ -19,7 +19,7 @@ from querylane_tui.core.sql.macros import Macro, Macros, calls_in
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.quoting import Scalar
 from querylane_tui.core.sql.script import BUILT_IN_NAMES
-from querylane_tui.store.books import Watermark
+from querylane_tui.store.deliveries import Watermark
 
 
 def _number(text: str) -> int | Decimal:

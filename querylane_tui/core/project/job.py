@@ -102,7 +102,7 @@ class Node:
 
     @property
     def new_rows(self) -> str:
-        """The name by which the books know the kept table's new rows, as a source of batches."""
+        """The name by which the delivery log knows the kept table's new rows, as a source of batches."""
         return f"{self.name}.{self.new_output}"
 
     @cached_property
@@ -365,6 +365,15 @@ class Job:
             elif parent.is_incremental:
                 found.add(parent.name)
         return sorted(found)
+
+    def batch_inputs_of(self, name: str) -> list[str]:
+        """Returns the names of the node's inputs that have only a batch's rows."""
+        found = []
+        for input, source in self.nodes[name].inputs.items():
+            parent = self.nodes[source.node]
+            if source.output not in parent.whole_outputs and (parent.keep or self.sources_taken_by(parent.name)):
+                found.append(input)
+        return found
 
     @cached_property
     def _inputs_up_to_sources(self) -> dict[str, list[str]]:

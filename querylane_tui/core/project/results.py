@@ -10,7 +10,7 @@ from querylane_tui.core.engines.engine_type import EngineSetup, EngineType
 from querylane_tui.core.engines.registry import LOCAL_ENGINE, REMOTE_ENGINES, engines_by_connection_type
 from querylane_tui.core.problems import BadRequest, NodeError
 from querylane_tui.core.project.project import Project
-from querylane_tui.store.books import OUTBOX_SUFFIX
+from querylane_tui.store.deliveries import LOADED_SUFFIX, OUTBOX_SUFFIX
 from querylane_tui.store.state import QUERY_SCRATCH
 
 
@@ -68,7 +68,7 @@ class Results:
         for result in results:
             engine = _engine_of(result)
             # Leave alone any file that we didn't write.
-            if engine.suffix in result.rpartition("/")[2] or result.endswith(OUTBOX_SUFFIX):
+            if engine.suffix in result.rpartition("/")[2] or result.endswith((OUTBOX_SUFFIX, LOADED_SUFFIX)):
                 by_engine.setdefault(engine, []).append(result)
         for engine, own in by_engine.items():
             engine.remove(self.folder, own, self.connection_of, is_cancelled)

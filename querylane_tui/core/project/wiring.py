@@ -7,7 +7,7 @@ from querylane_tui.core.gates.checks import References
 from querylane_tui.core.problems import Place, unknown
 from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.linking import note_what_is_read, why_not_readable
-from querylane_tui.core.project.models import Keep
+from querylane_tui.core.project.replacing import why_not_in_this_mode
 
 _Sources = tuple[dict[str, Source], dict[str, Source]]
 """Where to enter a source of the node's own job, and one of another."""
@@ -43,8 +43,8 @@ def wire(job: Job, job_names: Sequence[str]) -> None:
             source = node.referred.get(check.to)
             if source:
                 _refuse_a_part(job, node, source, node.place("checks", index, "to"))
-        if node.keep:
-            _refuse_a_mode_that_drops_rows(job, node, node.keep)
+        if node.keep and (complaint := why_not_in_this_mode(job, node.name, node.keep)):
+            node.problems.append(node.place("keep").problem(complaint))
 
 
 def _refuse_a_part(job: Job, node: Node, referred: Source, place: Place) -> None:
@@ -66,13 +66,6 @@ def _refuse_a_part(job: Job, node: Node, referred: Source, place: Place) -> None
         source = job.nodes[partial[0]]
         what = f"{source.new_rows} has" if source.keep else f"{source.name} reads"
         node.problems.append(place.problem(f"{what} only what is new, so older keys aren't there. {advice}"))
-
-
-def _refuse_a_mode_that_drops_rows(job: Job, node: Node, keep: Keep) -> None:
-    sources = job.sources_taken_by(node.name)
-    complaint = sources and keep.why_not_below(sources[0])
-    if complaint:
-        node.problems.append(node.place("keep").problem(complaint))
 
 
 def _references(node: Node) -> list[tuple[int, References]]:

@@ -20,6 +20,7 @@ from typing import Any, BinaryIO
 import duckdb
 
 from querylane_tui.core.python.call import Order
+from querylane_tui.core.python.contacts import contacts, is_a_failure_to_connect, watch_contacts
 from querylane_tui.core.python.results import WrongResult, store
 from querylane_tui.core.sql.quoting import identifier, literal
 
@@ -83,6 +84,8 @@ def _work(order: Order, report: Report) -> None:
     run = _load(order).run
     if not order.outputs and inspect.isgeneratorfunction(run):
         raise WrongResult("run() yields, so calling it would do nothing. An export returns nothing.")
+    if not order.outputs:
+        watch_contacts()
     report("calling")
     returned = run(**arguments)
     if inspect.iscoroutine(returned):
@@ -118,7 +121,10 @@ def _report_exception(error: BaseException, order: Order, report: Report) -> Non
     for frame in frames[1:] if frames and frames[-1].filename != order.file else ():
         file = frame.filename.removeprefix(f"{os.getcwd()}/")
         report("frame", f"{file}:{frame.lineno} in {frame.name}()")
-    kind = "passing" if isinstance(error, ConnectionError | TimeoutError) else "failed"
+    has_failed_to_connect = is_a_failure_to_connect(error)
+    if has_failed_to_connect and not contacts:
+        report("unconnected")
+    kind = "passing" if has_failed_to_connect or isinstance(error, TimeoutError) else "failed"
     report(kind, text, _line_in(order.file, frames))
 
 

@@ -37,6 +37,8 @@ def interpreter_of(root: Path) -> Path:
 class NodeProcess:
     def __init__(self, order: Order, root: Path, on_message: Callable[[str, str, int], None]) -> None:
         self.has_begun = False
+        self.has_reached_nothing = False
+        """Whether the function failed to connect, and had no connection or child process before that."""
         """Whether `run` may have been called."""
         self._has_started = False
         self._order = order
@@ -134,6 +136,8 @@ class NodeProcess:
                     self._has_started = True
                 case "calling":
                     self.has_begun = True
+                case "unconnected":
+                    self.has_reached_nothing = True
                 case "done":
                     self._is_done = True
                 case "frame":

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
-from querylane_tui.core.engines.base import Session
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import MACROS
@@ -21,16 +20,6 @@ from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.structure import Cursor, part_at
 from querylane_tui.store.records import Basis, Execution
 from querylane_tui.store.state import Store
-
-
-class Evaluation(NodeExecution):
-    """Leaves out the work on watermarks and loaded files, for a try that loads nothing."""
-
-    def _compute_output(self, step: Step, session: Session) -> None:
-        self.report.outputs[step.block.name] = session.compute(step)
-
-    def _finish_incremental_read(self, session: Session) -> None:
-        pass
 
 
 class Preview(Question):
@@ -128,7 +117,7 @@ class Preview(Question):
         inputs, context = inputs_and_context(job, node, self.environment, results, last, self._store.history)
         context = replace(context, redact=self.environment.redactor)
         with self._engine(job.engine_type, task.arguments.engine) as (engine, result):
-            evaluation = Evaluation(task, inputs, result, engine, lambda origin, lines: None, context)
+            evaluation = NodeExecution(task, inputs, result, engine, lambda origin, lines: None, context)
             evaluation.evaluate()
         if evaluation.report.status == "cancelled":
             raise Cancelled

@@ -14,7 +14,7 @@ from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import CheckResult, Measurement, NodeReport, Row, Run
 from querylane_tui.store.state import Store
 
-_URGENCY = ("stopped", "failed", "late", "interrupted", "cancelled", "warnings", "never")
+_URGENCY = ("stopped", "failed", "late", "stale", "interrupted", "cancelled", "warnings", "never")
 
 
 @dataclass

@@ -50,10 +50,14 @@ class BackfillFinished(Struct, tag=True):
     left_out: int
     """The number of days that had succeeded before."""
     remaining: list[date]
+    idle: int = 0
+    """The number of days that ran, and had nothing new to read."""
 
     @property
     def summary(self) -> str:
         parts = [f"{counted(self.succeeded, 'day')} loaded"]
+        if self.idle:
+            parts.append(f"{self.idle:,} with nothing new to read")
         if self.left_out:
             parts.append(f"{self.left_out:,} left out that had succeeded before")
         if self.remaining:

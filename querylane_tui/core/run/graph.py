@@ -6,25 +6,29 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from querylane_tui.core.books.days import WHOLE_JOB
-from querylane_tui.core.books.environments import environment_conflict
-from querylane_tui.core.books.payloads import without_superseded
+from querylane_tui.core.delivery.environments import environment_conflict
+from querylane_tui.core.delivery.pending import without_superseded
+from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
-from querylane_tui.core.run.execution.batches import enter_batches, prior_progress, requeue, warn_of_absent_exports
+from querylane_tui.core.run.execution.batches import absent_takers, enter
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
-from querylane_tui.core.run.planning.ordering import blocking_export, idle_nodes, waves, write_priority
+from querylane_tui.core.run.execution.quarantine import requeue, withhold
+from querylane_tui.core.run.kept.staging import StagedTables, leave_as_it_was
+from querylane_tui.core.run.planning.ordering import blocking_export, idle_nodes, waves
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import digests_of
 from querylane_tui.core.wording import counted
-from querylane_tui.store.database import ExtraWrite
+from querylane_tui.store.deliveries import rows_in
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
 
 if TYPE_CHECKING:
+    from querylane_tui.core.run.execution.reading import SourceReading
     from querylane_tui.core.run.kept.execution import KeptExecution
 
 T = TypeVar("T")
@@ -32,6 +36,16 @@ PARALLEL_NODES = min((os.cpu_count() or 1) + 3, 8)
 """More than there are cores, since a small node spends a third of its time waiting for the disk."""
 PATIENCE_SECONDS = 0.6
 """How long a cancelled run waits for a query that ignores its interrupt."""
+
+
+class Work(Protocol):
+    """One node's work in a run."""
+
+    @property
+    def report(self) -> NodeReport: ...
+    @property
+    def result(self) -> str | None: ...
+    def evaluate(self) -> None: ...
 
 
 class GraphRun:
@@ -43,44 +57,54 @@ class GraphRun:
         self._tasks = plan.tasks
         self._engine = context.engine
         self._recorder = context.recorder
-        self._bookkeeper = context.bookkeeper
+        self._log = context.log
         self._control = control
         self._thread_count = min(PARALLEL_NODES, self._engine.nodes_at_once)
         self._threads = ThreadPoolExecutor(self._thread_count, "node")
         self._unfinished_sources = {name for name, task in self._tasks.items() if task.node.is_source or task.call}
-        self._batch_takers = {sink.export for sink in self._bookkeeper.sinks if sink.sources}
+        self._batch_takers = {each.node for each in self._log.writers if each.sources and not each.is_kept_table}
         self._results = dict(plan.published)
         """The execution of each node that its children read."""
-        self._started: dict[str, tuple[NodeExecution, Basis]] = {}
-        self._reports: dict[str, NodeReport] = {}
+        self._started: dict[str, tuple[Work, Basis]] = {}
+        self._plain: dict[str, NodeExecution] = {}
+        self._readings: dict[str, SourceReading] = {}
+        self.reports: dict[str, NodeReport] = {}
         self._held_back: set[str] = set()
         self._stopped = False
         self._kept: dict[str, KeptExecution] = {}
-        self._entered: set[str] = set()
-        """The nodes whose batches the books have."""
-        self._has_requeued = False
+        self._staged = StagedTables(context)
         self._is_writing = False
+
+    @property
+    def succeeded(self) -> set[str]:
+        return {name for name, report in self.reports.items() if report.status == "success"}
 
     async def run(self) -> RunStatus:
         try:
+            await self._open_deliveries()
             self._divide_memory()
             for wave in waves(self._job, [name for name, task in self._tasks.items() if not task.node.is_export]):
                 await self._evaluate_tables([name for name in wave if self._tasks[name].node.keep])
                 await self._evaluate(self._able_to_run([name for name in wave if not self._tasks[name].node.keep]))
             if self._all_is_well():
                 await self._evaluate(self._exports_with_rows())
+            self._staged.end(self._why_tables_stay())
             self._skip_only_checked()
             self._refuse_environment_conflicts()
             if self._all_is_well() and not self._plan.request.debug:
                 await self._write_exports()
             self._record_unwritten()
             self._record_unreached()
+            await self._close_deliveries()
         except BaseException:
             self._engine.interrupt()
             raise
         finally:
             self._threads.shutdown(wait=False)
-        statuses = {report.status for report in self._reports.values()}
+        return self._status()
+
+    def _status(self) -> RunStatus:
+        statuses = {report.status for report in self.reports.values()}
         if self._stopped:
             return "stopped"
         if self._control.cancelled.is_set() and statuses != {"success"}:
@@ -89,50 +113,71 @@ class GraphRun:
             return "failed"
         return "success"
 
-    def read_to_the_end(self) -> set[str]:
-        """Returns the nodes whose rows went all the way.
+    async def _open_deliveries(self) -> None:
+        log = self._log
+        if log.flags.is_scheduled:
+            log.note_attempt()
+        if self._plan.request.requeue:
+            requeue(self._context)
+        has_a_past = any(
+            writer.has_a_ledger or writer.sources or not writer.can_be_repeated for writer in self._context.writers
+        )
+        if has_a_past and not self._plan.request.debug:
+            from querylane_tui.core.run.delivering.opening import open_deliveries
 
-        If a node below one was skipped, it is read again next time.
-        """
-        stalled = self._job.feeders(name for name, report in self._reports.items() if report.status != "success")
-        return {name for name, report in self._reports.items() if name not in stalled and report.status == "success"}
+            await self._to_its_end(partial(open_deliveries, self._context))
 
-    def loaded_the_date(self) -> list[str]:
-        """Returns the exports and kept tables that have had the run date's rows, and WHOLE_JOB if every node has."""
-        succeeded = [name for name, report in self._reports.items() if report.status == "success"]
-        loaded = [name for name in succeeded if self._tasks[name].node.is_export]
-        loaded += [name for name in succeeded if name in self._kept and self._kept[name].intake.lots]
-        if not self._plan.request.select and len(succeeded) == len(self._reports):
-            loaded.append(WHOLE_JOB)
-        return loaded
+    async def _close_deliveries(self) -> None:
+        if self._plan.request.debug:
+            return
+        read_to_the_end: set[str] = set()
+        if self._status() == "success" and self._plan.is_whole_job:
+            # If a node below a source was skipped, its rows are read again next time.
+            read_to_the_end = self.succeeded - self._job.feeders(self.reports.keys() - self.succeeded)
+        self._log.commit_what_was_taken(read_to_the_end)
+        if self._log.facts.quarantined and not self._control.cancelled.is_set():
+            from querylane_tui.core.run.delivering.waiting_rows import tidy_waiting_rows
+
+            try:
+                await self._to_its_end(partial(tidy_waiting_rows, self._context))
+            except NodeError as error:
+                self._recorder.log("", "delivery", [("warning", f"The quarantined rows stay as they are. {error}")])
+
+    async def _to_its_end(self, work: Callable[[], None]) -> None:
+        """Does work that changes the delivery log, and so is never given up on."""
+        future = self._in_thread(work)
+        await self._wait_for_any({future}, patience=float("inf"))
+        with suppress(Cancelled):
+            future.result()
+
+    def _why_tables_stay(self) -> str | None:
+        """A check that couldn't be evaluated hasn't passed."""
+        if self._stopped:
+            return "a check stopped the run"
+        if self._all_is_well():
+            return None
+        for name in self._job.descendants(self._staged.tables) & self._tasks.keys():
+            if self._job.nodes[name].can_stop and (self.reports.get(name) or self._report_of(name)).status != "success":
+                return f"the rows didn't get through the gates of {name}"
+        return None
 
     def _able_to_run(self, wave: list[str]) -> list[str]:
         """Returns the nodes of a wave that the earlier waves let run."""
-        failed = [name for name, report in self._reports.items() if report.status in ("failed", "cancelled")]
+        failed = [name for name, report in self.reports.items() if report.status in ("failed", "cancelled")]
         blocked = self._job.descendants(failed)
-        come_through = {name for name, report in self._reports.items() if report.status == "success"}
+        come_through = {name for name, report in self.reports.items() if report.status == "success"}
         able: dict[str, None] = {}
         for name in wave:
             parents = [parent for parent in self._job.parents[name] if parent in self._tasks]
             has_its_inputs = all(parent in come_through or parent in able for parent in parents)
-            # A kept table runs without new rows too, since it may be owed some and its readers need it.
+            # A kept table runs without new rows too, since some may be pending and its readers need it.
             if name not in blocked and (has_its_inputs or self._tasks[name].node.keep):
                 able[name] = None
         return list(able)
 
-    def _enter_batches(self) -> None:
-        """Gives the books what the nodes that have finished have read, before something takes it."""
-        if self._plan.request.requeue and not self._has_requeued:
-            self._has_requeued = True
-            requeue(self._context)
-        finished = [name for name in self._started if name in self._reports and name not in self._entered]
-        self._entered.update(finished)
-        enter_batches(self._context, {name: self._started[name][0] for name in finished}, self._results)
-
-    def _kept_execution(self, task: Task, basis: Basis) -> NodeExecution:
+    def _kept_execution(self, task: Task, basis: Basis) -> "KeptExecution":
         from querylane_tui.core.run.kept.execution import KeptExecution
 
-        self._enter_batches()
         results = dict(self._results)
         for parent in task.node.parents:
             had_nothing_to_read = parent not in results or results[parent].report.status == "skipped"
@@ -145,22 +190,14 @@ class GraphRun:
         self._kept[task.node.name] = KeptExecution(self._context, task, results, dict(self._results))
         return self._kept[task.node.name]
 
-    def _commit_of(self, name: str, report: NodeReport) -> Callable[[ExtraWrite], None] | None:
-        """Returns what publishes a kept table together with its books, if that is to be done."""
-        if name not in self._kept or report.status != "success" or self._plan.request.debug:
-            return None
-        from querylane_tui.core.run.kept.committing import commit
-
-        return partial(commit, self._context, self._tasks[name].node, self._kept[name])
-
     def _exports_with_rows(self) -> list[str]:
-        skipped = [name for name, report in self._reports.items() if report.status == "skipped"]
-        succeeded = {name for name, report in self._reports.items() if report.status == "success"}
+        skipped = [name for name, report in self.reports.items() if report.status == "skipped"]
+        succeeded = {name for name, report in self.reports.items() if report.status == "success"}
         idle = idle_nodes(self._job, skipped, succeeded, self._batch_takers, self._plan.exports.workbooks)
         return [name for name, task in self._tasks.items() if task.node.is_export and name not in idle]
 
     def _is_to_write(self, export: str) -> bool:
-        return export in self._tasks and export not in self._reports and export not in self._plan.only_checked
+        return export in self._tasks and export not in self.reports and export not in self._plan.only_checked
 
     def _report_of(self, name: str) -> NodeReport:
         """Returns the report of a node that has started, or a new report for one that hasn't."""
@@ -173,44 +210,51 @@ class GraphRun:
         """Fails the exports that would write where another environment does, before any export has written."""
         if not self._all_is_well() or self._plan.request.debug:
             return
-        for sink in self._bookkeeper.sinks:
-            if not self._is_to_write(sink.export):
+        for writer in self._log.writers:
+            if writer.is_kept_table or not self._is_to_write(writer.node):
                 continue
-            conflict = environment_conflict(sink, self._job, self._plan.environment, self._context.store)
+            conflict = environment_conflict(writer, self._job, self._plan.environment, self._context.store)
             if conflict:
-                report = self._report_of(sink.export)
+                report = self._report_of(writer.node)
                 report.fail(conflict)
-                self._record(sink.export, report)
+                self._record(writer.node, report)
 
     def _skip_only_checked(self) -> None:
         for name, (execution, _) in self._started.items():
-            if name in self._plan.only_checked and name not in self._reports:
-                execution.skip("It was checked, since it could stop the job. It wasn't selected, so it wrote nothing.")
+            if name in self._plan.only_checked and name not in self.reports:
+                execution.report.skip(
+                    "It was checked, since it could stop the job. It wasn't selected, so it wrote nothing."
+                )
                 self._record(name, execution.report)
 
     def _divide_memory(self) -> None:
         """Divides the memory between the sources still to come, and whatever could run beside them."""
         shares = min(len(self._unfinished_sources) + 1, self._thread_count)
         if len(self._unfinished_sources) == 1:
-            unfinished = self._tasks.keys() - self._reports.keys()
+            unfinished = self._tasks.keys() - self.reports.keys()
             runs_alone = unfinished <= self._job.descendants(self._unfinished_sources) | self._unfinished_sources
             if runs_alone:
                 shares = 1
         self._engine.divide_memory(shares)
 
     def _all_is_well(self) -> bool:
-        return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self._reports.values())
+        return not self._control.cancelled.is_set() and all(each.status != "failed" for each in self.reports.values())
 
     async def _evaluate_tables(self, names: list[str]) -> None:
         """Evaluates kept tables that stand side by side. None changes until the checks of them all have passed."""
         await self._evaluate(self._able_to_run(names))
         for name in names:
-            if name in self._started and name not in self._reports:
-                execution, _ = self._started[name]
-                if self._stopped:
-                    execution.report.kept = None
-                    execution.skip("Its table stays as it was, since a check beside it stopped the run.")
-                self._record(name, execution.report)
+            if name in self._started and name not in self.reports:
+                if not self._stopped:
+                    self._staged.add(name, self._kept[name])
+                else:
+                    leave_as_it_was(self._report_of(name), "a check beside it stopped the run")
+                self._record(name, self._report_of(name))
+        for name in names:
+            # A table that has never had a row may still have found files that need no loading.
+            new = self._kept[name].intake.new if name in self._kept else None
+            if new and not new.batches and self.reports[name].status == "skipped":
+                enter(self._context, new)
 
     async def _evaluate(self, names: list[str]) -> None:
         position = {name: index for index, name in enumerate(names)}
@@ -251,10 +295,15 @@ class GraphRun:
         task = self._tasks[name]
         node = task.node
         basis = self._basis(task)
+        execution: Work
         if node.keep:
             execution = self._kept_execution(task, basis)
+        elif node.is_incremental:
+            from querylane_tui.core.run.execution.reading import SourceReading
+
+            execution = self._readings[name] = SourceReading(self._context, task, self._results)
         else:
-            execution = self._context.new_execution(task, self._results, loaded=prior_progress(self._context, name))
+            execution = self._plain[name] = self._context.new_execution(task, self._results)
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
@@ -304,10 +353,9 @@ class GraphRun:
         execution, _ = self._started[name]
         if not future.done():
             self._record(name, NodeReport(status="cancelled", started_at=execution.report.started_at))
-            return self._reports[name]
+            return self.reports[name]
         future.result()
-        if execution.report.status == "success":
-            warn_of_absent_exports(self._context, name, execution)
+        self._enter_its_rows(name)
         # An export that has come through its gates is recorded later, once it has been written.
         # So is a kept table, once those beside it have come through too.
         node = self._tasks[name].node
@@ -316,21 +364,30 @@ class GraphRun:
             self._record(name, execution.report)
         return execution.report
 
+    def _enter_its_rows(self, name: str) -> None:
+        """Gives the delivery log what a node has read or quarantined."""
+        node = self._tasks[name].node
+        has_succeeded = self._report_of(name).status == "success"
+        if name in self._readings and (new := self._readings[name].new):
+            enter(self._context, new)
+        elif name in self._plain and has_succeeded and not node.is_export:
+            withhold(self._context, name, self._plain[name])
+        if has_succeeded and (node.is_incremental or node.keep):
+            self._context.warnings.setdefault(name, []).extend(absent_takers(self._log, name))
+
     async def _write_exports(self) -> None:
-        executions = {name: execution for name, (execution, _) in self._started.items()}
         self._is_writing = True
-        self._enter_batches()
         groups = self._plan.exports.groups
         if not groups:
             return
         from querylane_tui.core.run.delivering.exports import ExportWriter
 
         writer = ExportWriter(self._context, dict(self._results))
-        for group in sorted(groups, key=lambda each: write_priority(self._job, each, self._bookkeeper.sinks)):
+        for group in groups:
             names = list(filter(self._is_to_write, group))
             if not names or self._control.cancelled.is_set() or self._hold_back(names):
                 continue
-            ready = {name: executions[name] for name in names if name in executions}
+            ready = {name: self._plain[name] for name in names if name in self._plain}
             writing = self._in_thread(partial(writer.write, names, ready))
             # Never give up on a write, because history must say whether it happened.
             await self._wait_for_any({writing}, patience=float("inf"))
@@ -342,10 +399,9 @@ class GraphRun:
         blocker = blocking_export(
             self._job,
             names,
-            self._reports,
+            self.reports,
             held_back=self._held_back,
             batch_takers=self._batch_takers,
-            books_may_be_behind=self._bookkeeper.may_be_behind,
         )
         if blocker is None:
             return False
@@ -359,12 +415,12 @@ class GraphRun:
 
     def _record_unwritten(self) -> None:
         for name, (execution, _) in self._started.items():
-            if name in self._reports:
+            if name in self.reports:
                 continue
             if self._all_is_well():
                 execution.report.notes.append("Nothing was written, because this is a debug run.")
             else:
-                execution.skip("Nothing was written, because the run didn't come through.")
+                execution.report.skip("Nothing was written, because the run didn't come through.")
             self._record(name, execution.report)
 
     def _record(self, name: str, report: NodeReport) -> None:
@@ -376,35 +432,41 @@ class GraphRun:
             if report.status != "cancelled":
                 result = started.result
         elif task.node.is_export and report.status == "success":
-            # The export had no rows today, but was paid what it was owed.
+            # The export had no rows today, but got its pending ones.
             basis = self._basis(task)
             basis.digests = digests_of(task.node, task.arguments, self._context.store.digest_key)
         if name in self._kept and result:
             basis.version = self._kept[name].version
         if task.node.is_export or (task.node.keep and report.status != "success"):
-            self._note_debts(name, report)
+            self._note_pending_rows(name, report)
+        report.notes[:0] = self._context.notes.pop(name, ())
+        for warning in self._context.warnings.pop(name, ()):
+            report.warn(warning)
+            self._recorder.log(name, "delivery", [("warning", warning)])
         execution = Execution(self._recorder.run, report, basis, result)
-        self._reports[name] = report
+        self.reports[name] = report
         self._results[name] = execution
         self._stopped = self._stopped or report.stopped
         if name in self._unfinished_sources:
             self._unfinished_sources.remove(name)
             self._divide_memory()
-        self._recorder.record(name, execution, self._commit_of(name, report))
+        if not self._staged.holds_back(name, execution):
+            self._recorder.record(name, execution)
 
-    def _note_debts(self, name: str, report: NodeReport) -> None:
-        owed = [batch for batch in without_superseded(self._bookkeeper.books.owed_to(name)) if batch.rows]
+    def _note_pending_rows(self, name: str, report: NodeReport) -> None:
+        pending = [batch for batch in without_superseded(self._log.facts.pending_at(name)) if batch.rows]
         if not self._is_writing:
-            # Nothing may come to take a pending batch, which is then forgotten.
-            owed = list(filter(self._bookkeeper.is_kept, owed))
-        report.owed = len(owed)
-        if owed and report.status != "success":
-            rows = counted(sum(batch.size for batch in owed), "row")
-            report.notes.append(f"It has yet to get {rows}, read since run {owed[0].run}.")
+            # Nothing may come to take a tentative batch, which is then forgotten.
+            pending = list(filter(self._log.is_committed, pending))
+        report.owed = len(pending)
+        if pending and report.status != "success":
+            report.notes.append(
+                f"It has yet to get {counted(rows_in(pending), 'row')}, read since run {pending[0].run}."
+            )
 
     def _record_unreached(self) -> None:
-        failed = [name for name, report in self._reports.items() if report.status == "failed"]
+        failed = [name for name, report in self.reports.items() if report.status == "failed"]
         blocked = self._job.descendants(name for name in failed if not self._job.nodes[name].is_export)
         for name in self._tasks:
-            if name not in self._reports:
+            if name not in self.reports:
                 self._record(name, NodeReport(status="blocked" if name in blocked else "skipped"))

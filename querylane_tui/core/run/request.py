@@ -27,7 +27,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     date: datetime.date | None = None
     last_date: datetime.date | None = None
     """For a backfill, its last day. `date` is its first."""
-    is_a_day_of_a_backfill: bool = False
+    backfill_until: datetime.date | None = None
+    """For one day of a backfill, that backfill's last."""
     reset: bool = False
     accept: bool = False
     again: bool = False

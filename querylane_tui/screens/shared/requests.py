@@ -10,6 +10,9 @@ class StartRun:
     select: tuple[str, ...] = ()
     debug: bool = False
     date: datetime.date | None = None
+    last_date: datetime.date | None = None
+    again: bool = False
+    reset: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from querylane_tui.core.run.calendar import missing_days
 
 from querylane_tui.core.analysis.health import project_health
 from querylane_tui.core.project.loader import JobLoader
-from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.core.run.many.following import runs_to_follow
 
 APPEND = {"mode": "append"}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.merging import Merge
-from querylane_tui.core.local.values import NUMBERS
 from querylane_tui.core.problems import NodeError
 
 
@@ -32,7 +31,7 @@ class HistoryMerge(Merge):
 
     def close_and_open(self) -> None:
         driver = self._driver
-        self._close(self._staged, f"{self._matching} AND {self._differs()}")
+        self._close(self._staged, f"{self._matching} AND {self._differs(self._columns[:-2])}")
         names = self._quoted(self._target_columns[:-1])
         opening = f"SELECT {', '.join(f's.{name}' for name in names)} FROM {self._unmatched()}"
         driver.execute(driver.insert_from(self._table, names, opening))
@@ -54,14 +53,3 @@ class HistoryMerge(Merge):
         driver.execute(driver.update_from(self._table, staged, [self._valid_to], condition))
         if driver.is_filtered(self._name) and driver.ask(f"SELECT 1 FROM {rows} LIMIT 1"):
             raise NodeError(f"{driver.name} doesn't let this user update every row of {self._name} that it sees.")
-
-    def _differs(self) -> str:
-        conditions = []
-        for _, type, target in self._load.columns[:-2]:
-            if target in self._key:
-                continue
-            old, new = (f"{alias}.{self._driver.quote(target.name)}" for alias in "ts")
-            # Numbers are compared as numbers, since 1.5 and 1.50 are the same. Some other types have no `<>`.
-            differ = f"{old} <> {new}" if type.id in NUMBERS else self._driver.differ(old, new)
-            conditions.append(f"({old} IS NULL) <> ({new} IS NULL) OR {differ}")
-        return f"({' OR '.join(conditions) or '1 = 0'})"

@@ -3,11 +3,16 @@
 import secrets
 from collections.abc import Sequence
 
+from duckdb.sqltypes import DuckDBPyType
+
 from querylane_tui.core.connectors.databases.driver import Driver, Load, Reference, TableName, TargetColumn
+from querylane_tui.core.local.values import NUMBERS
 from querylane_tui.core.problems import NodeError
 
 
-def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn]) -> None:
+def upsert_rows(
+    driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], newest: TargetColumn | None = None
+) -> None:
     written = {target.name for _, _, target in load.columns}
     changed = written - {target.name for target in key}
     references = [
@@ -17,7 +22,13 @@ def upsert_rows(driver: Driver, table: TableName, load: Load, key: Sequence[Targ
         refuse_cascades_behind(driver, table, deletes=False, changed=changed)
     if references:
         driver.hold_rows(table)
-    Merge(driver, table, load, key, references).update_and_insert()
+    Merge(driver, table, load, key, references).update_and_insert(newest)
+
+
+def count_overwritten(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn]) -> int:
+    """Returns how many of the table's rows an upsert would change."""
+    merge = Merge(driver, table, load.of_other_rows(load.source, load.columns), key, ())
+    return merge.count_differing()
 
 
 def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
@@ -102,6 +113,7 @@ class Merge:
         self._table = driver.quote_table(table)
         self._staged = driver.quote(f"querylane_{secrets.token_hex(4)}")
         self._target_columns = [target for _, _, target in load.columns]
+        self._columns = load.columns
         self._key = key
         self._key_names = self._quoted(key)
         self._references = references
@@ -118,18 +130,26 @@ class Merge:
                 self._refuse_cascade(reference, f"{self._table} AS t", f"NOT {stays}", "which the new rows lack")
         self._driver.delete(self._driver.delete_unless(self._table, stays))
 
-    def update_and_insert(self) -> None:
+    def count_differing(self) -> int:
+        return int(self._driver.ask(f"SELECT count(*) FROM {self._pairs} WHERE {self._differs(self._columns)}")[0][0])
+
+    def update_and_insert(self, newest: TargetColumn | None = None) -> None:
+        """With `newest`, a row isn't updated by one that has a lower value there."""
         driver = self._driver
+        is_due = self._matching
+        if newest:
+            old, new = (f"{alias}.{driver.quote(newest.name)}" for alias in "ts")
+            is_due += f" AND ({old} IS NULL OR {new} >= {old})"
         others = [target for target in self._target_columns if target not in self._key]
         self._refuse_changes_of(others)
         is_filtered = driver.is_filtered(self._name)
         updated = self._quoted([target for target in others if not target.is_fixed])
         if updated:
             if is_filtered:
-                due = driver.ask(f"SELECT count(*) FROM {self._pairs}")[0][0]
+                due = driver.ask(f"SELECT count(*) FROM {self._pairs} WHERE {is_due}")[0][0]
             else:
                 due = 0
-            done = driver.execute(driver.update_from(self._table, self._staged, updated, self._matching))
+            done = driver.execute(driver.update_from(self._table, self._staged, updated, is_due))
             if done < int(due):
                 raise NodeError(f"{driver.name} doesn't let this user update every row of {self._name} that it sees.")
         names = self._quoted([target for target in self._target_columns if not target.is_computed])
@@ -203,6 +223,17 @@ class Merge:
                 differs = f"t.{name} <> s.{name}"
             changes.append(f"s.{name} IS NULL OR {differs}")
         return f"({' OR '.join(changes)})"
+
+    def _differs(self, columns: Sequence[tuple[str, DuckDBPyType, TargetColumn]]) -> str:
+        conditions = []
+        for _, type, target in columns:
+            if target in self._key:
+                continue
+            old, new = (f"{alias}.{self._driver.quote(target.name)}" for alias in "ts")
+            # Numbers are compared as numbers, since 1.5 and 1.50 are the same. Some other types have no `<>`.
+            differ = f"{old} <> {new}" if type.id in NUMBERS else self._driver.differ(old, new)
+            conditions.append(f"({old} IS NULL) <> ({new} IS NULL) OR {differ}")
+        return f"({' OR '.join(conditions) or '1 = 0'})"
 
     def _key_of(self, alias: str) -> str:
         return ", ".join(f"{alias}.{name}" for name in self._key_names)

@@ -24,7 +24,7 @@ def replace_groups(driver: Driver, table: TableName, load: Load, by: Sequence[st
 
 
 def day_to_empty(load: Load, by: Sequence[str], journal: Journal) -> date | None:
-    """Tells the books which days the rows are of. For no rows, returns the day that they stand for, if any."""
+    """Tells the delivery log which days the rows are of. For no rows, returns the day that they stand for, if any."""
     [(value, type, _), *others] = [column for column in load.columns if column[0] in map(column_sql, by)]
     days = None
     if type.id == "date" and not others:

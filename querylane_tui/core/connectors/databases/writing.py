@@ -1,18 +1,20 @@
 """Writes rows into a table, inside a transaction that the caller commits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.databases import looking
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
-from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger, facts_of
-from querylane_tui.core.connectors.databases.merging import replace_rows, upsert_rows
+from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger
+from querylane_tui.core.connectors.databases.merging import count_overwritten, replace_rows, upsert_rows
 from querylane_tui.core.connectors.databases.replacing_groups import day_to_empty, replace_groups
-from querylane_tui.core.connectors.journal import Journal, LedgerEntry
+from querylane_tui.core.connectors.journal import Journal, Offer, TableFacts
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO, Mode, has_own_column
@@ -37,6 +39,7 @@ class Insertion:
     by: Sequence[str] = ()
     deletes: bool = False
     adds_columns: bool = False
+    newest: str | None = None
 
     def positions(self, names: Sequence[str], known: Sequence[str], table: str) -> list[int]:
         """Returns the position among the table's columns of each of the query's columns. Raises NodeError."""
@@ -59,6 +62,9 @@ class Insertion:
 
     def by_among(self, names: Sequence[str]) -> list[str]:
         return [names[_position(name, names, "by")] for name in self.by]
+
+    def newest_among(self, names: Sequence[str]) -> str | None:
+        return self.newest and names[_position(self.newest, names, "newest")]
 
     def refuse_own_columns(self, names: Sequence[str]) -> None:
         for name in (VALID_FROM, VALID_TO):
@@ -97,24 +103,35 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
             by=settings.by or (),
             deletes=settings.deletes,
             adds_columns=settings.new_columns == "add",
+            newest=settings.newest,
         )
     assert isinstance(target, Connection)
     return target, Insertion(step.table, by_position=step.columns)
 
 
 def write_table(
-    driver: Driver, cursor: Cursor, rows: str, insertion: Insertion, file: Path, journal: Journal
-) -> Written:
-    """Writes `rows`, a table on the cursor, to the database. Raises NodeError."""
+    driver: Driver,
+    cursor: Cursor,
+    rows: str,
+    insertion: Insertion,
+    file: Path,
+    journal: Journal,
+    digest: Callable[[], str],
+) -> Written | None:
+    """Writes `rows`, a table on the cursor, to the database. Returns None if it has had them. Raises NodeError."""
     moment = ""
     if insertion.mode == "history":
         insertion.refuse_own_columns([name for name, _ in cursor.describe(f"FROM {rows}")])
         moment = f"CAST({literal(journal.valid_from())} AS TIMESTAMPTZ)"
         rows = f"(SELECT *, {moment} AS {VALID_FROM}, {moment} AS {VALID_TO} FROM {rows})"
-    source = f'{rows} AS "#"'
     columns = cursor.describe(f"FROM {rows}")
     names = [name for name, _ in columns]
     key = insertion.key_among(names)
+    newest = insertion.newest_among(names)
+    if newest:
+        ranking = f"PARTITION BY {', '.join(map(column_sql, key))} ORDER BY {column_sql(newest)} DESC NULLS LAST"
+        rows = f'(SELECT DISTINCT * FROM {rows} AS "#" QUALIFY rank() OVER ({ranking}) = 1)'
+    source = f'{rows} AS "#"'
     _refuse_bad_keys(cursor, source, key)
     with driver.working(cursor):
         driver.take_turn(driver.find(insertion.table) or driver.qualify(insertion.table))
@@ -148,10 +165,29 @@ def write_table(
         load = Load(cursor, source, values, file)
         (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
         key_columns = [target_columns[names.index(name)] for name in key]
-        in_ledger = False
-        if insertion.mode == "append" and count:
-            in_ledger = _append(driver, table, load, journal)
-        elif insertion.mode == "history":
+        ledger = Ledger(driver, table.schema)
+        # Only an append of batches can't do without a ledger.
+        tolerated = () if insertion.mode == "append" and journal.takes_batches and count else (NoLedger,)
+        entries = None
+        with suppress(*tolerated):
+            entries = ledger.entries()
+        facts = TableFacts(
+            name=f"{table} on {driver.name}",
+            exists=bool(found),
+            entries=entries,
+            is_empty=lambda: not found or looking.is_empty(driver, table),
+            count=partial(looking.count_rows, driver, table),
+            has_some_of_the_rows=partial(looking.has_some_of, driver, table, load),
+            difference=cache(partial(looking.compare, driver, table, load, rows)),
+            count_overwritten=partial(count_overwritten, driver, table, load, key_columns),
+        )
+        action = journal.admit(Offer(count, digest, facts))
+        if action == "skip":
+            return None
+        if action == "write_missing" and facts.difference():
+            load = load.of_other_rows(f'{looking.MISSING_ROWS} AS "#"', values)
+            (count,) = cursor.one(f"SELECT count(*) FROM {looking.MISSING_ROWS}")
+        if insertion.mode == "history":
             merge = HistoryMerge(driver, table, load, key_columns)
             if insertion.deletes:
                 merge.close_absent_keys(f'(SELECT {moment} AS {VALID_TO}) AS "#"')
@@ -164,7 +200,13 @@ def write_table(
         elif insertion.mode == "replace":
             replace_rows(driver, table, load)
         else:
-            upsert_rows(driver, table, load, key_columns)
+            upsert_rows(driver, table, load, key_columns, target_columns[names.index(newest)] if newest else None)
+        in_ledger = False
+        if entries is not None:
+            with suppress(*tolerated):
+                for entry in journal.ledger_entries(entries):
+                    ledger.write(entry)
+                in_ledger = True
         remarks = driver.finish_table(table, target_columns)
     return Written([insertion.note(count, str(table), driver.name, is_new=not found), *changes, *remarks], in_ledger)
 
@@ -182,33 +224,6 @@ def _in_a_schema_that_exists(driver: Driver, table: TableName, notes: list[str])
     driver.create_schema(table.schema)
     notes.append(f"Created the schema {table.schema}.")
     return table
-
-
-def _append(driver: Driver, table: TableName, load: Load, journal: Journal) -> bool:
-    """Appends the rows. Returns whether the ledger has recorded the write."""
-    ledger = Ledger(driver, table.schema)
-    entries = None
-    tolerated = () if journal.needs_a_ledger else (NoLedger,)
-    with suppress(*tolerated):
-        entries = ledger.entries()
-    journal.review(facts_of(driver, table, load, entries))
-    driver.load(driver.quote_table(table), load)
-    if entries is not None:
-        with suppress(*tolerated):
-            ledger.write(journal.entry, is_new=all(each.account != journal.entry.account for each in entries))
-            return True
-    return False
-
-
-def last_entry(driver: Driver, cursor: Cursor, parts: Sequence[str], account: str) -> LedgerEntry | None:
-    """Returns an account's row of the ledger.
-
-    It waits for the table first, since a killed run's transaction may not have ended yet.
-    """
-    with driver.working(cursor):
-        table = driver.find(parts) or driver.qualify(parts)
-        driver.take_turn(table)
-        return next((entry for entry in Ledger(driver, table.schema).entries() if entry.account == account), None)
 
 
 def _target_columns_for(

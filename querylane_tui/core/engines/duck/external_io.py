@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.file_exports import write_file
 from querylane_tui.core.connectors.file_sources import FileReader
 from querylane_tui.core.connectors.formats.gaps import gaps_among
-from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.journal import Journal, Offer
 from querylane_tui.core.connectors.partitions import write_partitions
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, Resource, SourceFiles
@@ -149,12 +148,6 @@ class ExternalIO:
 
         return self._fetch(step.block.origin, self._connection(step.block.connection), fetch)
 
-    def finds_rows(self, step: Step) -> bool:
-        """Whether a native query has any rows."""
-        driver = self._driver(self._connection(step.block.connection))
-        with driver.working(self._cursor):
-            return bool(driver.ask(*bind_native(step, driver.placeholder, driver.quote)))
-
     def mirror(self, param: str, table: Sequence[str], query: Query) -> None:
         """Makes `{{ param }}.schema.table` exist in DuckDB, with what this query needs of it."""
         name = [DUCKDB.catalog(param), *map(identifier, table)]
@@ -184,34 +177,29 @@ class ExternalIO:
         rows = f'temp."#out{next(self._numbers)}"'
         cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
         (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
-        is_absent = partial(self._is_an_absent_table, step, target, delivery)
-        if not journal.admit(total, DuckRows(cursor, rows, ()).digest, is_absent):
+        digest = DuckRows(cursor, rows, ()).digest
+        if not isinstance(target, Destination | Request):
+            self._write_table(step, target, rows, digest, delivery, journal)
+        elif journal.admit(Offer(total, digest)) == "skip":
             return
-        if isinstance(target, Destination):
+        elif isinstance(target, Destination):
             self._notes += write_partitions(cursor, step, rows, target, delivery, journal)
-            return
-        if isinstance(target, Request):
+        else:
             from querylane_tui.core.connectors.http.writing import send_rows
 
             send_rows(cursor, rows, total, target, journal, self._notes)
-            return
+
+    def _write_table(
+        self, step: Step, target: Resource, rows: str, digest: Callable[[], str], delivery: Delivery, journal: Journal
+    ) -> None:
         from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
 
         connection, insertion = insertion_of(step, target)
-        driver = delivery.driver(connection, cursor.check_cancelled)
-        written = write_table(driver, cursor, rows, insertion, self._new_scratch_file(), journal)
-        delivery.on_commit(connection, journal, in_ledger=written.in_ledger)
-        self._notes += written.notes
-
-    def _is_an_absent_table(self, step: Step, target: Resource, delivery: Delivery) -> bool:
-        if isinstance(target, Destination | Request):
-            return False
-        from querylane_tui.core.connectors.databases.writing import insertion_of
-
-        connection, insertion = insertion_of(step, target)
         driver = delivery.driver(connection, self._cursor.check_cancelled)
-        with driver.working(self._cursor):
-            return driver.find(insertion.table) is None
+        written = write_table(driver, self._cursor, rows, insertion, self._new_scratch_file(), journal, digest)
+        if written:
+            delivery.on_commit(connection, journal, in_ledger=written.in_ledger)
+            self._notes += written.notes
 
     def _connection(self, param: str | None) -> Connection:
         connection = self._resources[param or ""]

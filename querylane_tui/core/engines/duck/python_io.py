@@ -10,7 +10,7 @@ from typing import Any
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.journal import Journal, Offer
 from querylane_tui.core.connectors.resources import Destination, SourceFiles
 from querylane_tui.core.engines.base import SessionScope
 from querylane_tui.core.engines.duck.external_io import ExternalIO
@@ -64,9 +64,9 @@ class PythonIO:
             return
         tables = [DuckRows(self.cursor, self.source_of(name), ()) for name in sorted(step.query.tables)]
         total = sum(rows.total() for rows in tables)
-        if not journal.admit(total, lambda: " ".join(rows.digest() for rows in tables)):
+        if journal.admit(Offer(total, lambda: " ".join(rows.digest() for rows in tables))) == "skip":
             return
-        if journal.needs_a_ledger and not total:
+        if journal.takes_batches and not total:
             journal.begin()
             journal.landed()
             self.notes.append("There were no new rows, so run() wasn't called.")
@@ -82,18 +82,21 @@ class PythonIO:
         self.notes.append(f"Wrote {target.settings.path}.")
 
     def _send(self, step: Step, journal: Journal) -> None:
-        """Nobody can tell what a function has sent when it fails.
+        """Nobody can tell what a function has sent when it fails, so the write then stays open until the user decides.
 
-        So a batch then stays in doubt until the user decides. Rows that are no batch are made anew by the next run.
+        The exception is one that couldn't connect, and had reached nothing before.
         """
         process = self._process(self._order(step, {}))
+        has_a_database = any(isinstance(each, Connection) and each.is_database for each in self.work.resources.values())
         journal.begin()
         try:
             self._run(process)
         except (NodeError, Cancelled, OSError) as error:
-            if not (process.has_begun and journal.needs_a_ledger):
+            # A database's driver connects where Python can't see it.
+            has_sent_nothing = not process.has_begun or (process.has_reached_nothing and not has_a_database)
+            if has_sent_nothing:
                 journal.refused()
-            if process.has_begun and isinstance(error, NodeError):
+            elif isinstance(error, NodeError):
                 raise NodeError(f"{str(error).rstrip('.')}. It may have sent some rows.", error.line) from None
             raise
         journal.landed()

@@ -95,11 +95,13 @@ class DuckSession:
             self.on_large_output()
         return Output(rows, self._note_columns(name), round(time.monotonic() - started, 3))
 
-    def finds_rows(self, step: Step) -> bool:
+    def stage_rows(self, name: str, step: Step) -> int:
         if step.native:
-            return self.external.finds_rows(step)
+            return self.stage(name, self.external.select_native(step))
         self._provide(step.query)
-        return bool(self.cursor.run_around("", step.query))
+        self._staged[name] = f'temp."#staged{next(_numbers)}"'
+        [(rows,)] = self.cursor.run_around(f"CREATE TEMP TABLE {self._staged[name]} AS ", step.query)
+        return int(rows)
 
     def columns_of(self, query: Query) -> list[str]:
         self._provide(query)

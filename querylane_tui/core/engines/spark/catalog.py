@@ -58,13 +58,29 @@ def native_frame(cluster: Cluster, sql: str, values: Sequence[Any]) -> DataFrame
     return cluster.frame(f"SELECT * FROM ({sql}\n)", values=list(values))
 
 
-def facts_of(cluster: Cluster, parts: Sequence[str]) -> TableFacts:
-    """Describes a table before an append. A cluster has no transaction over two tables, and so no ledger."""
+def facts_of(cluster: Cluster, rows: Stored, insertion: Insertion) -> TableFacts:
+    """Describes a table before a write. A cluster has no transaction over two tables, and so no ledger."""
+    table = _quoted(insertion.table)
 
-    def is_empty() -> bool:
-        return not has_table(cluster, parts) or not cluster.rows(f"SELECT 1 FROM {_quoted(parts)} LIMIT 1")
+    def count(source: str) -> int:
+        if not has_table(cluster, insertion.table):
+            return 0
+        return int(cluster.rows(f"SELECT count(*) FROM {source}")[0][0])
 
-    return TableFacts(f"{'.'.join(parts)} on {cluster.name}", None, is_empty, has_some_of_the_rows=lambda: True)
+    def count_overwritten() -> int:
+        names = [name for name, _ in rows.columns]
+        same_key = " AND ".join(f"t.{name} = s.{name}" for name in map(identifier, insertion.key_among(names)))
+        same_row = " AND ".join(f"(t.{name} IS NOT DISTINCT FROM s.{name})" for name in map(identifier, names))
+        return count(f"{table} AS t JOIN {rows.view} AS s ON {same_key} WHERE NOT ({same_row})")
+
+    return TableFacts(
+        name=f"{'.'.join(insertion.table)} on {cluster.name}",
+        # A catalog may leave out a table that has rows, so its absence proves nothing.
+        exists=True,
+        is_empty=lambda: not count(f"(SELECT 1 AS one FROM {table} LIMIT 1) AS t"),
+        count=lambda: count(table),
+        count_overwritten=count_overwritten,
+    )
 
 
 def digest_of(cluster: Cluster, rows: Stored) -> str:
@@ -87,6 +103,9 @@ def plan_insertion(
         rows = _with_validity(cluster, rows, moment)
     names = [name for name, _ in rows.columns]
     key = insertion.key_among(names)
+    newest = insertion.newest_among(names)
+    if newest:
+        rows = _newest_of_each_key(cluster, rows, key, newest)
     _refuse_bad_keys(cluster, rows, key)
     by = insertion.by_among(names)
     day = _day_to_empty(cluster, rows, by, journal) if by else None
@@ -118,7 +137,7 @@ def plan_insertion(
     merges = Merges(table, select, {name: name_of(schema[name].dataType) for name in given})
     keys = [listed[names.index(name)] for name in key or by]
     if insertion.mode == "upsert":
-        statement = merges.upsert(keys)
+        statement = merges.upsert(keys, newest and listed[names.index(newest)])
     elif insertion.mode == "history":
         statement = merges.history(keys, moment, deletes=insertion.deletes)
     elif by:
@@ -129,6 +148,12 @@ def plan_insertion(
     return lambda: cluster.run(statement, even_if_cancelled=True), insertion.note(
         rows.rows, shown, cluster.name, is_new=False
     )
+
+
+def _newest_of_each_key(cluster: Cluster, rows: Stored, key: Sequence[str], newest: str) -> Stored:
+    ranking = f"PARTITION BY {', '.join(map(identifier, key))} ORDER BY {identifier(newest)} DESC NULLS LAST"
+    ranked = f"SELECT *, rank() OVER ({ranking}) AS querylane_rank FROM {rows.view}"
+    return replace(rows, view=cluster.view_of(f"SELECT * FROM ({ranked}) AS r WHERE querylane_rank = 1"))
 
 
 def _with_validity(cluster: Cluster, rows: Stored, moment: str) -> Stored:

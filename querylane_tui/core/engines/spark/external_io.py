@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.writing import insertion_of
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.journal import Journal, Offer
 from querylane_tui.core.connectors.resource_settings import TableSettings, name_parts
 from querylane_tui.core.connectors.resources import (
     DatabaseTable,
@@ -112,10 +112,9 @@ class SparkExternalIO:
             write, note = files.plan_write(cluster, stored, target)
         else:
             _, insertion = insertion_of(step, target)
-            if not journal.admit(stored.rows, lambda: catalog.digest_of(cluster, stored)):
+            facts = catalog.facts_of(cluster, stored, insertion)
+            if journal.admit(Offer(stored.rows, lambda: catalog.digest_of(cluster, stored), facts)) == "skip":
                 return
-            if insertion.mode == "append" and stored.rows:
-                journal.review(catalog.facts_of(cluster, insertion.table))
             name = ".".join(insertion.table)
             write, note = catalog.plan_insertion(cluster, stored, insertion, self._new_tables, journal)
         delivery.at_last(name, write, journal)

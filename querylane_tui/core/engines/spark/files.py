@@ -110,7 +110,7 @@ def may_be_shared(source: SourceFiles) -> bool:
     formats = {settings.format or format_of(path) for path in paths}
     return (
         formats == {"parquet"}
-        and not (settings.types or settings.filename or folder_keys(paths))
+        and not (settings.types or settings.filename or source.copies or folder_keys(paths))
         and all(map(is_plain, paths))
     )
 

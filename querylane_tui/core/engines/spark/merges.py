@@ -18,9 +18,10 @@ class Merges:
         self._types = {identifier(name): type for name, type in types.items()}
         self._columns = list(self._types)
 
-    def upsert(self, key: Sequence[str]) -> str:
+    def upsert(self, key: Sequence[str], newest: str | None = None) -> str:
         changes = ", ".join(f"{name} = s.{name}" for name in self._columns if name not in key)
-        update = f"WHEN MATCHED THEN UPDATE SET {changes}" if changes else ""
+        is_due = f"AND (t.{newest} IS NULL OR s.{newest} >= t.{newest}) " if newest else ""
+        update = f"WHEN MATCHED {is_due}THEN UPDATE SET {changes}" if changes else ""
         return (
             f"MERGE INTO {self._table} AS t USING ({self._select}) AS s ON {_equal(key)} {update}"
             f" WHEN NOT MATCHED THEN {self._insert(self._columns)}"

@@ -58,9 +58,10 @@ class ClusterSession:
         self.outputs[name] = stored
         return Output(stored.rows, layout_of(stored.columns), round(time.monotonic() - started, 3))
 
-    def finds_rows(self, step: Step) -> bool:
-        frame = self._frame_of(step)
-        return bool(self._cluster.ask(lambda _: frame.count(), step.query))
+    def stage_rows(self, name: str, step: Step) -> int:
+        assert self._access.temporary
+        self._opened[name] = self._access.temporary.store(None, self._frame_of(step))
+        return self._opened[name].rows
 
     def columns_of(self, query: Query) -> list[str]:
         return self._frame(query).columns

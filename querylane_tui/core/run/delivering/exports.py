@@ -1,35 +1,47 @@
-"""Writes one group of exports: first what they are owed, oldest first, and then today's rows."""
+"""Writes one group of exports: first their pending batches, oldest first, and then today's rows."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from querylane_tui.core.books.journal import BookJournal, new_attempt
-from querylane_tui.core.books.payloads import Payload, Turn, repeats_within, turn_of
-from querylane_tui.core.books.recovery import recover
-from querylane_tui.core.books.sinks import Sink, targets_of
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.problems import Cancelled, NodeError, TransientError, may_pass
+from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.decide import Decision, doubted_batches
+from querylane_tui.core.delivery.journal import WriteJournal
+from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.core.delivery.writers import targets_of
+from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.execution.batches import are_todays, withheld_today, would_reach
+from querylane_tui.core.run.delivering.differences import shares_rows, with_the_unrecorded_run, without_what_it_had
+from querylane_tui.core.run.delivering.recovery import question_about, recover
+from querylane_tui.core.run.execution.batches import is_todays
 from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.empty_sources import empty_source_above, report_in
 from querylane_tui.core.run.execution.node import NodeExecution
-from querylane_tui.core.run.execution.replay import Replay, RowsMustWait
+from querylane_tui.core.run.execution.quarantine import would_reach
+from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Batch
+from querylane_tui.store.deliveries import rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, now
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
+_Turn = tuple[int, int]
 
 
 @dataclass
-class _Write:
+class _Part:
     """One export's part in one transaction."""
 
     export: str
-    payload: Payload | None
-    sinks: list[Sink] = field(default_factory=list)
+    write: Write | None
+    writers: list[Writer] = field(default_factory=list)
+    execution: NodeExecution | None = None
+    """It is None if the rows must wait."""
+    journals: dict[int, WriteJournal] = field(default_factory=dict)
+    """By the number of the export's statement."""
+    skip: Decision | None = None
 
 
 class _Failed(Exception):
@@ -41,28 +53,23 @@ class ExportWriter:
 
     def __init__(self, context: RunContext, today: Mapping[str, Execution]) -> None:
         self._context = context
-        self._bookkeeper = context.bookkeeper
-        self._flags = context.plan.flags
+        self._log = context.log
         self._today = today
         self._replays: dict[tuple[str, ...], Replay] = {}
         self._ready: Mapping[str, NodeExecution] = {}
         self._reports: dict[str, NodeReport] = {}
-        self._wrote: set[str] = set()
+        self._settled: set[str] = set()
 
     def write(self, names: Sequence[str], ready: Mapping[str, NodeExecution]) -> dict[str, NodeReport]:
-        """Writes one group of exports, and returns their reports.
-
-        `ready` has those that have come through on today's rows.
-        """
+        """Writes one group of exports, and returns their reports. `ready` has those that have come through on today's rows."""
         self._ready = ready
         self._reports = {name: NodeReport(status="skipped") for name in names}
         self._reports |= {name: execution.report for name, execution in ready.items()}
-        sinks = [sink for name in names for sink in self._bookkeeper.sinks_of(name)]
+        writers = [writer for name in names for writer in self._log.writers_of(name)]
         try:
-            for sink in sinks:
-                self._recover(sink)
-            for writes in self._rounds(sinks):
-                self._write_together(writes)
+            self._clear_the_way(writers)
+            for parts in self._rounds(writers):
+                self._write_together(parts)
         except _Failed:
             for report in self._reports.values():
                 if report.status not in ("failed", "cancelled"):
@@ -73,204 +80,257 @@ class ExportWriter:
                 self._conclude(name)
         return self._reports
 
-    def _recover(self, sink: Sink) -> None:
-        report = self._reports[sink.export]
-        had_an_attempt = self._bookkeeper.account(sink).attempt is not None
-        try:
-            recover(self._bookkeeper, sink, self._context.engine, self._flags, report.notes)
-        except (NodeError, OSError, Cancelled) as error:
-            raise self._failure(sink.export, error) from error
-        if had_an_attempt:
-            self._wrote.add(sink.export)
+    def _clear_the_way(self, writers: Sequence[Writer]) -> None:
+        """Every export of the group has its say, so that the user sees all their questions at once."""
+        failure = None
+        for writer in writers:
+            try:
+                if writer.node in self._context.obstacles:
+                    raise self._context.obstacles[writer.node]
+                begun = self._log.destination(writer).begun
+                if begun:
+                    recover(self._context, writer, begun, self._reports[writer.node].notes)
+                    self._settled.add(writer.node)
+                self._settle_doubt(writer)
+            except (NodeError, OSError, Cancelled) as error:
+                failure = self._failure(writer.node, error)
+        if failure:
+            raise failure
 
-    def _rounds(self, sinks: Sequence[Sink]) -> list[list[_Write]]:
-        """Sorts the writes into rounds, each of which takes effect together.
+    def _settle_doubt(self, writer: Writer) -> None:
+        """After state was lost, asks about the batches that the destination may have had. Raises NeedsChoice."""
+        log = self._log
+        destination = log.destination(writer)
+        if destination.doubted_since is None or not (writer.sources and writer.would_double_rows):
+            return
+        batches = doubted_batches(destination, log.pending(writer))
+        if (
+            batches
+            and log.answer_to(writer.node, choices.lost_state(batches, rows_in(batches), log.commands)) == "skip"
+        ):
+            log.skip(destination, batches, has_had_them=True)
+            self._settled.add(writer.node)
+        if batches or self._has_read_every_source(writer):
+            log.update(destination, doubted_since=None)
+            log.save()
 
-        Today's round is the last, and has the exports without batches.
-        """
-        today = turn_of(self._context.recorder.run, "read")
-        rounds: dict[tuple[Turn, int], dict[tuple[str, tuple[str, ...]], _Write]] = {}
-        for sink in sinks:
-            payloads: Sequence[Payload | None] = self._payloads(sink) if sink.sources else [None]
-            turns: list[Turn] = []
-            for payload in payloads:
-                if payload is None and sink.export not in self._ready:
-                    continue
-                if payload is None or not payload.owed:
-                    turn = today
-                else:
-                    turn = payload.turn
-                # Two payloads of one sink never share a round, since the second builds on the first.
-                writes = rounds.setdefault((turn, turns.count(turn)), {})
-                turns.append(turn)
-                key = (sink.export, payload.ids if payload else ())
-                writes.setdefault(key, _Write(sink.export, payload)).sinks.append(sink)
-        return [list(writes.values()) for _, writes in sorted(rounds.items())]
+    def _has_read_every_source(self, writer: Writer) -> bool:
+        return all(node_of(source) in self._context.plan.tasks for source in writer.sources)
 
-    def _payloads(self, sink: Sink) -> list[Payload]:
-        """Returns what the sink is to get. With `--again` and nothing new, it is first owed its last batches anew."""
-        bookkeeper = self._bookkeeper
-        account = self._bookkeeper.account(sink)
-        has_read = any(node_of(source) in self._context.plan.tasks for source in sink.sources)
-        if not account.owed and not has_read:
-            last = [batch for batch in map(bookkeeper.last_batch, sink.sources) if batch]
-            if self._flags.again and sink.kind != "whole":
-                account.owed = [batch.id for batch in sorted(last, key=lambda batch: batch.run)]
-            elif sink.kind == "whole":
-                # A file is written anew from its last batches, with today's code.
-                address, ids = next(reversed(account.filed.items()), (sink.destination, []))
-                filed = [bookkeeper.books.batches[id] for id in ids] or last
-                if not filed:
-                    return []
-                return [Payload((), tuple(filed), address)]
-        return bookkeeper.payloads(sink)
+    def _rounds(self, writers: Sequence[Writer]) -> list[list[_Part]]:
+        """Sorts the writes into rounds, each of which takes effect together. Those without batches are in today's."""
+        rounds: dict[tuple[_Turn, int], dict[object, _Part]] = {}
+        for writer in writers:
+            writes: Sequence[Write | None] = [None] if writer.node in self._ready else []
+            if writer.sources:
+                writes = self._writes_of(writer)
+            place = (0, 0), -1
+            for write in writes:
+                turn = max(map(turn_of, write.settles)) if write and write.settles else self._log.todays_turn
+                # Two writes of one writer never share a round, since the second builds on the first.
+                place = (turn, 0) if turn > place[0] else (place[0], place[1] + 1)
+                key = writer.node, write and (write.ids, bool(write.corrected or write.had) and writer.name)
+                rounds.setdefault(place, {}).setdefault(key, _Part(writer.node, write)).writers.append(writer)
+        return [list(parts.values()) for _, parts in sorted(rounds.items())]
 
-    def _write_together(self, writes: Sequence[_Write]) -> None:
+    def _writes_of(self, writer: Writer) -> list[Write]:
+        """With nothing pending and no source in the run, `--again` repeats the last batches, and a file is written anew."""
+        log = self._log
+        destination = log.destination(writer)
+        has_read = any(node_of(source) in self._context.plan.tasks for source in writer.sources)
+        if not log.pending(writer) and not has_read:
+            last = sorted(filter(None, map(log.last_batch, writer.sources)), key=turn_of)
+            if writer.replaces == "all":
+                file, ids = next(reversed(destination.files.items()), (writer.address, ()))
+                filed = [log.facts.batches[id] for id in ids if id in log.facts.batches] or last
+                return [log.write_of_a_file(writer, file, filed)] if filed else []
+            if writer.node in log.flags.again:
+                log.make_pending(destination, last)
+        return [with_the_unrecorded_run(self._context, writer, write) for write in log.next_writes(writer)]
+
+    def _write_together(self, parts: Sequence[_Part]) -> None:
         started = time.monotonic()
-        prepared = [(write, *self._prepare(write)) for write in writes]
-        waiting = {write.export for write, execution, _ in prepared if execution is None}
-        if any(sheets & waiting for sheets in self._context.plan.exports.workbooks):
-            return  # a workbook appears whole
-        made = [(write, execution, journals) for write, execution, journals in prepared if execution and journals]
+        for part in parts:
+            self._prepare(part)
+        for sheets in self._context.plan.exports.workbooks:  # a workbook appears whole
+            own = [part for part in parts if part.export in sheets]
+            skip = next((part.skip for part in own if part.skip), None)
+            if not skip and any(part.execution is None for part in own):
+                return
+            for part in own:
+                part.skip = skip
+        made = [part for part in parts if part.execution and not part.skip]
         try:
             with self._context.engine.delivery() as delivery:
-                for write, execution, journals in made:
-                    execution.write(delivery, journals)
-                    report = execution.report
-                    if report.status == "cancelled":
-                        if report is not self._reports[write.export]:
-                            self._reports[write.export].notes += report.notes
-                        raise self._failure(write.export, Cancelled())
-                    if report.status == "failed":
-                        kind = TransientError if report.may_pass else NodeError
-                        raise self._failure(write.export, kind(report.error or ""), write.payload)
+                for part in made:
+                    assert part.execution
+                    part.execution.write(delivery, part.journals)
+                    self._require_success(part, part.execution.report)
                 delivery.finish()
         except (NodeError, OSError, Cancelled) as error:
-            failures = [self._failure(write.export, error, write.payload) for write, _, _ in made]
+            failures = [self._failure(part.export, error, part.write) for part in made]
             raise failures[0] from error
-        for write, execution, journals in made:
-            report = self._reports[write.export]
-            said = [*execution.written, *(note for journal in journals.values() for note in journal.notes)]
-            report.notes += (f"{self._title(write.payload)}{note}" for note in said)
-            for warning in (each for journal in journals.values() for each in journal.warnings):
-                execution.warn(warning)
-            if report is not execution.report:
-                report.started_at = report.started_at or now()
-                report.seconds = round(report.seconds + time.monotonic() - started, 3)
-                report.statements += execution.report.statements
-            self._wrote.add(write.export)
+        for part in parts:
+            for journal in part.journals.values():
+                if part.skip:
+                    journal.skip(part.skip)
+            if part.journals:
+                self._report(part, time.monotonic() - started)
 
-    def _prepare(self, write: _Write) -> tuple[NodeExecution | None, dict[int, BookJournal]]:
-        """Returns the execution that has the write's rows, and a journal for each of its statements.
+    def _require_success(self, part: _Part, report: NodeReport) -> None:
+        if report.status == "cancelled":
+            if report is not self._reports[part.export]:
+                self._reports[part.export].notes += report.notes
+            raise self._failure(part.export, Cancelled())
+        if report.status != "failed":
+            return
+        error = (TransientError if report.may_pass else NodeError)(report.error or "")
+        if report.choices:
+            error = NeedsChoice(report.error or "", report.choices)
+        for writer in part.writers:
+            begun = self._log.destination(writer).begun
+            if begun and writer.code and begun.rows:
+                error = NeedsChoice(str(error), self._log.stop(writer.node, question_about(begun)).choices)
+        report.error = None
+        raise self._failure(part.export, error, part.write)
 
-        The execution is None if the rows must wait.
-        """
-        bookkeeper = self._bookkeeper
-        payload = write.payload
+    def _report(self, part: _Part, seconds: float) -> None:
+        report = self._reports[part.export]
+        execution = None if part.skip else part.execution
+        said = [
+            *(execution.written if execution else ()),
+            *(note for each in part.journals.values() for note in each.notes),
+        ]
+        report.notes += (f"{self._title(part.write)}{note}" for note in said)
+        for journal in part.journals.values():
+            self._context.warnings.setdefault(part.export, []).extend(journal.warnings)
+        if execution is None or report is not execution.report:
+            report.started_at = report.started_at or now()
+            report.seconds = round(report.seconds + seconds, 3)
+            report.statements += execution.report.statements if execution else ()
+        self._settled.add(part.export)
+
+    def _prepare(self, part: _Part) -> None:
+        """Finds the execution that has the part's rows, and decides on its batches."""
+        context = self._context
+        log = self._log
+        write = part.write
+        environment = context.plan.environment
+        if write and self._log.answers(part.export).to(choices.undeliverable(write.settles, "")) == "skip":
+            part.skip = Decision("skip", answer="skip")
+            part.journals = {writer.number: WriteJournal(log, writer, write, environment) for writer in part.writers}
+            return
         try:
-            if payload is None or self._is_todays(write.export, payload.batches):
-                execution = self._ready[write.export]
-                environment = self._context.plan.environment
-                quarantined = withheld_today(self._context)
+            if write is None or (part.export in self._ready and is_todays(context, part.writers[0].sources, write)):
+                part.execution = self._ready[part.export]
+                quarantined = context.withheld
             else:
-                replay = self._replay(payload.batches)
-                execution = replay.taker(write.export)
+                replay = self._replay(write)
+                part.execution = replay.taker(part.export)
                 environment = replay.environment
                 quarantined = replay.quarantined
-                self._reports[write.export].notes += replay.remarks
-                replay.remarks.clear()
-            sinks = [sink for sink in write.sinks if self._may_replace(sink, environment, payload)]
+                self._reports[part.export].notes += replay.take_remarks()
+            for writer in part.writers:
+                journal = part.journals[writer.number] = WriteJournal(log, writer, write, environment)
+                journal.record(
+                    quarantined=tuple(each for each in quarantined if would_reach(log.job, each, part.export))
+                )
+                self._decide(part, writer, journal, environment)
         except RowsMustWait:
-            return None, {}
+            part.execution = None
         except (NodeError, OSError, Cancelled) as error:
-            raise self._failure(write.export, error, payload) from error
-        withheld = [each for each in quarantined if would_reach(bookkeeper.job, each, write.export)]
-        journals = {}
-        for sink in sinks:
-            attempt = new_attempt(sink, self._context.recorder.run, environment, payload, withheld)
-            journals[sink.number] = BookJournal(bookkeeper, sink, attempt, self._flags)
-        return execution, journals
+            raise self._failure(part.export, error, write) from error
+        # One statement of an export may have nothing to do while another has.
+        if part.skip and len(part.journals) > 1:
+            part.skip = None
 
-    def _is_todays(self, export: str, batches: Sequence[Batch]) -> bool:
-        """Whether the run's own nodes have made these very rows."""
-        return export in self._ready and are_todays(self._context, batches)
+    def _decide(self, part: _Part, writer: Writer, journal: WriteJournal, environment: Environment) -> None:
+        context = self._context
+        write = part.write
+        assert part.execution
+        if write is None:
+            self._know_its_input(writer, journal, part.execution)
+            return
+        reduced = None
+        had = as_it_was_delivered(context, write, writer.node, self._today)
+        if had:
+            reduced, difference = without_what_it_had(context, writer.node, part.execution, had)
+            journal.know(difference=difference)
+        if writer.gathers_a_day:
+            file = targets_of(self._log.job.nodes[writer.node], environment)[writer.number].resource
+            if isinstance(file, Destination) and write.file not in journal.case.destination.files and file.exists():
+                journal.know(existing_file=file.settings.path)
+        if any(batch.from_start for batch in write.batches):
+            journal.know(former_job=self._log.former_job(writer))
+        decision = journal.admit_its_batches()
+        if decision.action == "skip":
+            part.skip = decision
+        elif decision.action == "write_missing" and reduced:
+            part.execution = reduced
 
-    def _replay(self, batches: Sequence[Batch]) -> Replay:
-        key = tuple(batch.id for batch in batches)
-        if key not in self._replays:
-            self._replays[key] = Replay(self._context, batches, self._today)
-        return self._replays[key]
-
-    def _may_replace(self, sink: Sink, environment: Environment, payload: Payload | None) -> bool:
-        """Whether to write a file.
-
-        A dated file that the books don't know may hold batches that this write would drop. Raises NodeError.
-        """
-        bookkeeper = self._bookkeeper
-        account = self._bookkeeper.account(sink)
-        if payload is None or sink.kind != "whole":
-            return True
-        if not self._flags.again and (batch := repeats_within(payload)):
-            raise NodeError(
-                f"It would hold rows twice, since {batch.node} has read {', '.join(batch.corrected) or 'them'} again."
-                f" To write it so, {bookkeeper.commands.run('--again')}."
-                f" To leave it as it is, {bookkeeper.commands.state(f'skip {sink.export}')}."
+    def _know_its_input(self, writer: Writer, journal: WriteJournal, execution: NodeExecution) -> None:
+        context = self._context
+        if writer.replaces == "all" or writer.closes_keys:
+            journal.know(
+                empty_source=empty_source_above(context, writer.node, lambda name: report_in(self._today.get(name)))
             )
-        if not sink.is_dated or payload.address in account.filed:
-            return True
-        target = targets_of(bookkeeper.job.nodes[sink.export], environment)[sink.number].resource
-        if not isinstance(target, Destination) or not target.exists():
-            return True
-        if self._flags.again or self._flags.accept or any(batch.from_start for batch in payload.batches):
-            return True
-        if not any(batch.rows for batch in payload.batches):
-            account.owed = [id for id in account.owed if id not in payload.ids]
-            self._reports[sink.export].notes.append(
-                f"There were no new rows, so {target.settings.path} stays as it is."
+        inputs = [execution.inputs[name] for name in context.plan.job.nodes[writer.node].inputs]
+        if writer.lacks_a_mode and not writer.loads_by_date and len(inputs) == 1 and inputs[0].version is None:
+            journal.record(input=(inputs[0].result, inputs[0].name))
+            journal.know(
+                shares_last_input=partial(shares_rows, context, writer.node, inputs[0], journal.case.destination.input)
             )
-            self._wrote.add(sink.export)
-            return False
-        raise NodeError(
-            f"{target.settings.path} holds rows whose batches aren't kept, and writing it would drop them."
-            f" Move it aside and run again. To write over it, {bookkeeper.commands.run('--accept')}."
-        )
 
-    def _title(self, payload: Payload | None) -> str:
-        if payload is None or not payload.owed:
+    def _replay(self, write: Write) -> Replay:
+        if write.ids not in self._replays:
+            self._replays[write.ids] = Replay.of(self._context, write, self._today)
+        return self._replays[write.ids]
+
+    def _title(self, write: Write | None) -> str:
+        if write is None or not write.settles:
             return ""
-        first = next((batch for batch in payload.owed if batch in payload.batches), payload.latest)
+        first = next((batch for batch in write.settles if batch in write.batches), write.latest)
+        titles = {
+            "reread": "Earlier rows: ",
+            "requeued": "Requeued rows: ",
+            "edited": "Edited rows: ",
+            "copy": "A copy: ",
+        }
         if first.kind != "read":
-            return f"{first.kind.capitalize()} rows: "
-        if first.run == self._context.recorder.run:
+            return titles[first.kind]
+        if first.run == self._log.run:
             return ""
-        return f"Owed since run {first.run}: "
+        return f"Pending since run {first.run}: "
 
-    def _failure(self, export: str, error: Exception, payload: Payload | None = None) -> _Failed:
+    def _failure(self, export: str, error: Exception, write: Write | None = None) -> _Failed:
         report = self._reports[export]
         report.started_at = report.started_at or now()
         if isinstance(error, Cancelled):
             report.status = "cancelled"
             return _Failed()
-        title = self._title(payload)
-        complaint = f"{title}{error}"
-        skip = self._bookkeeper.commands.state(f"skip {export}")
-        if title and skip not in complaint:
-            complaint = f"{complaint.removesuffix('.')}. To give up those rows, {skip}."
-        report.fail(complaint, may_pass=may_pass(error))
+        complaint = f"{self._title(write)}{error}"
+        offered = choices_of(error)
+        is_stored = (
+            write
+            and write.settles
+            and all(batch.run < self._log.run or batch.kind == "requeued" for batch in write.settles)
+        )
+        is_open = any(self._log.destination(writer).begun for writer in self._log.writers_of(export))
+        if write and is_stored and not (offered or is_open):
+            offered = self._log.stop(export, choices.undeliverable(write.settles, complaint)).choices
+        report.fail(complaint, may_pass=may_pass(error), choices=offered)
         return _Failed()
 
     def _conclude(self, name: str) -> None:
         """Sets an export's status, once every write that could be made has been."""
         report = self._reports[name]
-        owed = self._bookkeeper.books.owed_to(name)
-        if any(batch.rows for batch in owed):
-            sources = {source for sink in self._bookkeeper.sinks_of(name) for source in sink.sources}
-            lacking = " and ".join(sorted(sources - {batch.node for batch in owed})) or "every node above it"
+        pending = self._log.facts.pending_at(name)
+        if rows_in(pending):
+            sources = {source for writer in self._log.writers_of(name) for source in writer.sources}
+            lacking = " and ".join(sorted(sources - {batch.source for batch in pending})) or "every node above it"
             report.status = "skipped"
-            report.notes.append(
-                f"{counted(sum(batch.size for batch in owed), 'row')} must wait until {lacking} has something to read."
-            )
-        elif name in self._wrote:
+            report.notes.append(f"{counted(rows_in(pending), 'row')} must wait until {lacking} has something to read.")
+        elif name in self._settled:
             report.status = "success"
         elif report.status == "success":
             report.notes.append("It has had every batch. `run --again` writes the last one once more.")

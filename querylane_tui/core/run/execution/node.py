@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Resource, SourceFiles
-from querylane_tui.core.engines.base import Engine, Session, SessionScope, Staging, StoredTable
+from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test, take_message
 from querylane_tui.core.local.names import position_of
-from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, may_pass, unknown
+from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, choices_of, may_pass, unknown
 from querylane_tui.core.run.execution.provenance import provenance_of
 from querylane_tui.core.run.execution.restoring import Restoration
-from querylane_tui.core.run.incremental.new_files import NothingToRead
-from querylane_tui.core.run.incremental.read import IncrementalRead, PriorProgress
+from querylane_tui.core.run.incremental.new_files import NothingToRead, choose_all
+from querylane_tui.core.run.incremental.progress import PriorProgress
+from querylane_tui.core.run.incremental.read import IncrementalRead
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.store.history import PastReport
-from querylane_tui.store.records import CheckResult, Message, NodeReport, Provenance, Statement, now
+from querylane_tui.store.records import CheckResult, NodeReport, Provenance, Statement, now
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -46,11 +47,12 @@ class NodeContext:
     past: Callable[[], Iterable[PastReport]] = tuple
     """Returns the node's earlier reports, the newest first."""
     is_small: bool = False
+    is_a_batch: bool = False
     joins_its_table: bool = False
     """Whether the rows of the kept output are to join its published ones."""
     loaded: PriorProgress = field(default_factory=PriorProgress)
     restoration: Restoration | None = None
-    """For a batch that is owed, its stored rows, which take the place of today's."""
+    """For a pending batch, its stored rows, which take the place of today's."""
 
 
 class NodeExecution:
@@ -70,63 +72,53 @@ class NodeExecution:
         self.inputs = {**inputs, **(context.restoration or self.incremental).inputs}
         self.provenance = dict(context.provenance)
         """The provenance of the inputs, and of the resources and outputs once they have been read."""
-        self._result_name = result
+        self.result_name = result
         self._engine = engine
         self._log = log
         if task.node.checks:
-            self._checks = by_table(task.node.checks, task.node.checkable[0], task.left_out_checks)
+            self.checks = by_table(task.node.checks, task.node.checkable[0], task.left_out_checks)
         else:
-            self._checks = {}
+            self.checks = {}
 
-    def evaluate(self) -> None:
-        """Does all of the node's work except an export's write. The outcome is in `report`."""
+    def evaluate(self, work: Callable[[], None] | None = None) -> None:
+        """Does all of the node's work except an export's write, or else `work`. The outcome is in `report`."""
         report = self.report
         if self._context.published:
             report.sources = dict(self._context.published.sources)
-        with self._timed():
-            self._run_session()
+        with self.reporting():
+            (work or self._run_session)()
             has_evidence = any(test.evidence for test in report.tests) or any(check.evidence for check in report.checks)
             if report.outputs or has_evidence:
-                self.result = self._result_name
+                self.result = self.result_name
             if report.status == "running":
                 report.status = "success"
         if self.result is None:
-            self._engine.discard(self._result_name)
+            self._engine.discard(self.result_name)
 
     def _run_session(self) -> None:
-        try:
-            with self._engine.staging() as staging:
-                self._run_with(staging)
-        finally:
-            for resource in self._task.arguments.resources.values():
-                if isinstance(resource, SourceFiles):
-                    resource.copies.clear()
-
-    def _run_with(self, staging: Staging) -> None:
         node = self._task.node
-        context = self._context
         resources = {}
-        file_notes = []
-        reads_outside = not node.is_export and not context.restoration
-        if reads_outside:
+        if not node.is_export and not self._context.restoration:
             resources = self._task.arguments.resources
-            file_notes = self.incremental.choose_files(staging)
-        work = self._scope(resources)
+        for source in resources.values():
+            if isinstance(source, SourceFiles) and not source.chosen:
+                choose_all(source)
+        work = self.scope(resources)
         if not node.is_export:
             work = replace(work, call=self._task.call)
         with self._engine.session(work) as session:
+            session.notes += self.report.notes
             self.report.notes = session.notes
-            self.report.notes += file_notes
-            runner = self._check_runner(session)
+            runner = self.check_runner(session)
             if self._compute(session, runner):
                 self._finish_incremental_read(session)
-                self._run_blocks(session)
-                self._run_checks(runner)
+                self.run_blocks(session, self._can_run)
+                self.run_checks(runner)
 
-    def _scope(self, resources: Mapping[str, Resource]) -> SessionScope:
+    def scope(self, resources: Mapping[str, Resource]) -> SessionScope:
         return SessionScope(
             self.inputs,
-            self._result_name,
+            self.result_name,
             resources,
             self.report.sources,
             self.provenance,
@@ -139,7 +131,7 @@ class NodeExecution:
         take_message(level, text, self.report, line)
         self._log("message:python", [(level, text)])
 
-    def _check_runner(self, session: Session) -> CheckRunner:
+    def check_runner(self, session: Session) -> CheckRunner:
         node = self._task.node
         context = self._context
         runner = CheckRunner(
@@ -153,6 +145,7 @@ class NodeExecution:
             as_of=context.as_of,
             run_date=context.run_date,
             past=context.past,
+            is_a_batch=context.is_a_batch,
         )
         # A table with history has every key's earlier rows, so its new ones are compared only once they are in it.
         if context.joins_its_table and node.keep and node.keep.mode != "history":
@@ -164,8 +157,8 @@ class NodeExecution:
         steps = [step for step in self._task.steps if step.block.role == "write"]
         self.report.status = "running"
         self.report.statements += (statement_of(steps[number]) for number in journals)
-        with self._timed():
-            work = replace(self._scope(self._task.arguments.resources), result=None, call=self._task.call)
+        with self.reporting():
+            work = replace(self.scope(self._task.arguments.resources), result=None, call=self._task.call)
             with self._engine.session(work) as session:
                 try:
                     for number, journal in journals.items():
@@ -176,7 +169,7 @@ class NodeExecution:
                 except NodeError as error:
                     if self._task.call:
                         self.report.notes += session.notes
-                        self._fail(error, steps[0])
+                        self.fail(error, steps[0])
                         return
                     raise
             if self.report.status == "running":
@@ -184,35 +177,30 @@ class NodeExecution:
             self.written = session.notes
 
     def warn(self, text: str) -> None:
-        self.report.warnings += 1
-        self.report.messages.append(Message("warning", text))
-        self.report.message_lines.append(0)  # it belongs to no line
-        self._log("books", [("warning", text)])
-
-    def skip(self, why: str) -> None:
-        self.report.status = "skipped"
-        self.report.notes.append(why)
+        self.report.warn(text)
+        self._log("delivery", [("warning", text)])
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
+        """Adds a block's time to the report, and turns its errors into the report's status."""
         started = time.monotonic()
         try:
             yield
         except NodeError as error:
-            self._fail(error)
+            self.fail(error)
         except OSError as error:
             if error.filename:
                 self.report.fail(f"{error.strerror}: {error.filename}", may_pass=may_pass(error))
             else:
                 self.report.fail(str(error), may_pass=may_pass(error))
         except NothingToRead as why:
-            self.skip(f"Nothing to read. {why}")
+            self.report.skip(f"Nothing to read. {why}")
         except Cancelled:
             self.report.status = "cancelled"
         finally:
             self.report.seconds = round(self.report.seconds + time.monotonic() - started, 3)
 
-    def _fail(self, error: NodeError, step: Step | None = None) -> None:
+    def fail(self, error: NodeError, step: Step | None = None) -> None:
         script = self._task.node.script
         text = str(error)
         line = error.line
@@ -220,7 +208,9 @@ class NodeExecution:
             line = line or step.block.line
             if step.block.role != "output" and not step.block.is_python:
                 text = f"{step.block.title}: {text}"
-        if line and script.file and not isinstance(error, EngineLost):
+        if choices_of(error):
+            self.report.fail(str(error), may_pass=may_pass(error), choices=choices_of(error))
+        elif line and script.file and not isinstance(error, EngineLost):
             self.report.fail(f"{script.file}:{line}: {text}", line, may_pass=may_pass(error))
         else:
             self.report.fail(text, may_pass=may_pass(error))
@@ -229,7 +219,7 @@ class NodeExecution:
         step = None
         try:
             if self._context.restoration is None:
-                self.incremental.provide_new_rows(session, accepts_a_loss=self._context.accept_changes)
+                self.incremental.provide_new_rows(session)
                 self._confirm_columns(session)
             for step in self._task.steps:
                 if step.block.role == "output":
@@ -237,7 +227,7 @@ class NodeExecution:
                     self._compute_output(step, session)
                     self._trace_and_quarantine(step, session, runner)
         except NodeError as error:
-            self._fail(error, step)
+            self.fail(error, step)
             return False
         return True
 
@@ -265,7 +255,7 @@ class NodeExecution:
         """Quarantines an output's rows at once, so that no later output, message or test is made from the rejected
         ones.
         """
-        checks = self._checks.get(output, {}).items()
+        checks = self.checks.get(output, {}).items()
         own = {n: check for n, check in checks if isinstance(check, RowCheck) and check.on_fail == "quarantine"}
         if own:
             seconds = self.report.outputs[output].seconds
@@ -287,17 +277,17 @@ class NodeExecution:
     def _finish_incremental_read(self, session: Session) -> None:
         try:
             if self._context.restoration is None:
-                self.incremental.finish(session, self._result_name)
+                self.incremental.finish(session, self.result_name)
         except NodeError as error:
-            self._fail(error)
+            self.fail(error)
 
     def _can_run(self, step: Step) -> bool:
         restoration = self._context.restoration
         return restoration is None or restoration.can_run(step)
 
-    def _run_blocks(self, session: Session) -> None:
+    def run_blocks(self, session: Session, can_run: Callable[[Step], bool]) -> None:
         for step in self._task.steps:
-            if not self._can_run(step):
+            if not can_run(step):
                 continue
             run = {"message": run_message_block, "test": run_test}.get(step.block.role)
             if run:
@@ -305,11 +295,11 @@ class NodeExecution:
                 try:
                     run(session, step, self.report, self._log)
                 except NodeError as error:
-                    self._fail(error, step)
+                    self.fail(error, step)
 
-    def _run_checks(self, runner: CheckRunner) -> None:
+    def run_checks(self, runner: CheckRunner) -> None:
         report = self.report
-        for table, checks in self._checks.items():
+        for table, checks in self.checks.items():
             remaining = {n: check for n, check in checks.items() if n not in runner.results}
             if remaining:
                 runner.judge(table, remaining)

@@ -1,6 +1,7 @@
 """The one way out of a run: through redaction, to history, the JSON log and the listener."""
 
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Mapping, Sequence
 
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.events import Listener, NodeFinished, RunFinished
@@ -37,15 +38,23 @@ class Recorder:
             entries = ({"level": level, "message": self.redact(text), "origin": origin} for level, text in batch)
             self._log.write(self._context | {"node": node}, entries)
 
-    def record(self, node: str, execution: Execution, commit: Callable[[ExtraWrite], None] | None = None) -> None:
-        """Records an execution. If `commit` is given, that makes the write as part of its own transaction."""
+    def record(self, node: str, execution: Execution) -> None:
+        self._make_presentable(execution)
+        self._history.record(node, execution)
+        self.tell(NodeFinished(node, execution.report))
+
+    def announce(self, node: str, execution: Execution) -> None:
+        """Tells of an execution that `record_in` is to store later."""
+        self._make_presentable(execution)
+        self.tell(NodeFinished(node, execution.report))
+
+    def record_in(self, db: sqlite3.Connection, executions: Mapping[str, Execution]) -> None:
+        for node, execution in executions.items():
+            self._history.record_in(db, node, execution)
+
+    def _make_presentable(self, execution: Execution) -> None:
         self.redact.report(execution.report)
         shorten(execution.report)
-        if commit:
-            commit(lambda db: self._history.record_in(db, node, execution))
-        else:
-            self._history.record(node, execution)
-        self.tell(NodeFinished(node, execution.report))
 
     def record_unpublished(self, name: str, execution: Execution) -> str:
         """Records an execution for its evidence, without publishing it. Returns the name that it can be shown by."""
@@ -53,8 +62,7 @@ class Recorder:
         copies = self._unpublished.count(name)
         if copies > 1:
             name = f"{name}-{copies}"
-        self.redact.report(execution.report)
-        shorten(execution.report)
+        self._make_presentable(execution)
         self._history.record(name, execution, publishes=False)
         return name
 

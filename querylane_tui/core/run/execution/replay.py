@@ -3,23 +3,27 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 
 from msgspec.structs import replace as replace_fields
 
+from querylane_tui.core.delivery.choices import spelled
+from querylane_tui.core.delivery.model import Write
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck, Fresh
 from querylane_tui.core.gates.usual import Usual
-from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.problems import Cancelled, NodeError, TransientError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node, Source, node_of
-from querylane_tui.core.run.execution.batches import quarantined_in
+from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.quarantine import quarantined_in
 from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.planning.preparation import Task, prepare
-from querylane_tui.store.books import Batch, QuarantinedRows
+from querylane_tui.store.deliveries import Quarantined
 from querylane_tui.store.records import Basis, Execution, Segment, Version
 
 
@@ -33,35 +37,67 @@ class Replay:
     It blocks, as an execution does. Each node is evaluated once, however many exports need it.
     """
 
-    def __init__(self, context: RunContext, batches: Sequence[Batch], today: Mapping[str, Execution]) -> None:
-        """`today` has the run's own results, which serve for the nodes that the batches don't reach."""
-        latest = batches[-1]
-        # An accepted run mends a batch that was read with a wrong variable.
-        variables = {} if context.plan.request.accept else latest.variables
-        self.environment = context.bookkeeper.environment_of(latest.date, variables)
-        self.quarantined: list[QuarantinedRows] = []
-        self.remarks: list[str] = []
-        """Notes for the Log, until an export's report has taken them."""
+    def __init__(
+        self,
+        context: RunContext,
+        environment: Environment,
+        write: Write,
+        today: Mapping[str, Execution],
+        *,
+        judges: bool = True,
+    ) -> None:
+        """`today` has the run's own results, which serve for the nodes that the batches don't reach.
+
+        Unless it `judges`, only the checks below the sources that take rows out are evaluated, and nothing is recorded.
+        """
+        self.environment = environment
+        self.quarantined: list[Quarantined] = []
         self.recorded: set[str] = set()
         """The nodes whose executions are in history, for their evidence."""
+        self._remarks: list[str] = []
         self._context = context
         self._job = context.plan.job
-        self._batches = batches
+        self._batches = write.batches
+        self._without = write.without
         self._today = today
+        self._judges = judges
         self._results: dict[str, Execution] = {}
         self._failures: dict[str, NodeError] = {}
         self._takers: dict[str, NodeExecution] = {}
-        self._is_a_whole_read = any(batch.kind == "read" for batch in batches)
+
+    @classmethod
+    def of(cls, context: RunContext, write: Write, today: Mapping[str, Execution], *, judges: bool = True) -> "Replay":
+        # An accepted run mends a batch that was read with a wrong variable.
+        variables = {} if context.plan.request.accept else write.latest.variables
+        return cls(context, context.log.environment_of(write.latest.date, variables), write, today, judges=judges)
+
+    @classmethod
+    def of_a_day(cls, context: RunContext, day: date) -> "Replay":
+        """Has no batches, and takes the kept tables as they are published."""
+        plan = context.plan
+        tables = {
+            name: context.store.history.published(plan.environment.name, plan.job.name, name)
+            for name in context.log.kept
+        }
+        today = {name: execution for name, execution in tables.items() if execution}
+        return cls(context, context.log.environment_of(day, {}), Write(batches=(), settles=()), today, judges=False)
+
+    def inputs_of(self, node: Node) -> dict[str, Execution]:
+        return {source.node: self._result(source.node) for source in node.inputs.values()}
+
+    def take_remarks(self) -> list[str]:
+        """Returns the notes for the Log that no report has taken yet."""
+        remarks, self._remarks = self._remarks, []
+        return remarks
 
     def taker(self, name: str) -> NodeExecution:
         """Returns the export's execution, evaluated and ready to write. Raises NodeError, Cancelled or RowsMustWait."""
         feeders = {name, *self._job.feeders([name])}
+        is_a_sheet = any(name in sheets for sheets in self._context.plan.exports.workbooks)
         for batch in self._batches:
-            if node_of(batch.node) not in feeders and not any(
-                name in sheets for sheets in self._context.plan.exports.workbooks
-            ):
-                move = self._context.bookkeeper.commands.state(f"move {node_of(batch.node)} NEW")
-                raise NodeError(f"They are rows of {batch.node}, which it no longer reads. After a rename, {move}.")
+            if node_of(batch.source) not in feeders and not is_a_sheet:
+                move = spelled(self._context.log.commands.state("move", node_of(batch.source), "NEW"))
+                raise NodeError(f"They are rows of {batch.source}, which it no longer reads. After a rename, {move}.")
             if not (self._context.store.results / batch.result).exists():
                 raise NodeError(f"Their file, {batch.result}, is gone from the results. Restore it from a backup.")
         if name not in self._takers:
@@ -102,7 +138,7 @@ class Replay:
             segments = tuple(
                 Segment(batch.result.rpartition("/")[2], batch.tables[source.output], rows=None)
                 for batch in self._batches
-                if batch.node == parent.new_rows and source.output in batch.tables
+                if batch.source == parent.new_rows and source.output in batch.tables
             )
             today = StoredTable.of(self._kept_result(source.node), source.output)
             if segments:
@@ -127,8 +163,9 @@ class Replay:
 
     def _evaluate(self, node: Node) -> NodeExecution:
         restoration = self._restoration(node)
-        is_a_stand_in = restoration is not None and not any(batch.node == node.name for batch in self._batches)
-        task = self._task(node, has_gates=not is_a_stand_in)
+        is_a_stand_in = restoration is not None and not any(batch.source == node.name for batch in self._batches)
+        # An old form has lost its quarantined rows already.
+        task = self._task(node, has_gates=not is_a_stand_in and (self._judges or not node.is_incremental))
         sources = []
         if restoration is None or restoration.also_computes:
             sources += list(node.inputs.values())
@@ -143,10 +180,18 @@ class Replay:
         if report.status == "skipped":
             raise RowsMustWait(node.name)
         done = Execution(self._context.recorder.run, report, Basis(), execution.result)
+        self._results[node.name] = done
+        if self._judges:
+            self._record(node, execution, done)
+        elif report.status == "failed":
+            raise NodeError(f"{node.name}: {report.error}")
+        return execution
+
+    def _record(self, node: Node, execution: NodeExecution, done: Execution) -> None:
+        """Keeps the evidence of rows that failed or were quarantined. Raises NodeError."""
+        report = execution.report
         shown_as = f"{node.name}@{self._batches[-1].run}"
-        quarantined = quarantined_in(
-            self._context, node.name, done, shown_as, [batch.id for batch in self._batches if batch.rows]
-        )
+        quarantined = quarantined_in(self._context, node.name, execution, self._batches) if node.rejected else []
         if report.status == "failed" or quarantined:
             shown_as = self._context.recorder.record_unpublished(shown_as, done)
             self.recorded.add(node.name)
@@ -154,22 +199,20 @@ class Replay:
             complaint = f"{node.name}: {(report.error or '').rstrip('.')}."
             if report.outputs:
                 complaint += f" See `querylane-tui show {self._job.name} {shown_as} --run {done.run}`."
-            raise NodeError(complaint)
-        self.remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if quarantined)
+            raise (TransientError if report.may_pass else NodeError)(complaint)
+        self._remarks += (f"{shown_as}: {summary}" for summary in report.failed_gates if quarantined)
         self.quarantined += (replace_fields(each, execution=shown_as) for each in quarantined)
-        self._results[node.name] = done
-        return execution
 
     def _restoration(self, node: Node) -> Restoration | None:
-        own = [batch for batch in self._batches if batch.node == node.name]
+        own = [batch for batch in self._batches if batch.source == node.name]
         if not node.is_incremental:
             above = self._job.feeders([node.name])
             if not own:
                 return None
-            return Restoration(node, own, any(batch.node in above for batch in self._batches))
+            return Restoration(node, own, any(batch.source in above for batch in self._batches))
         if own:
-            return Restoration(node, own)
-        last = self._context.bookkeeper.last_batch(node.name)
+            return Restoration(node, own, without=self._without)
+        last = self._context.log.last_batch(node.name)
         if last is None:
             raise RowsMustWait(node.name)
         # This source has no rows in the batches, so it gives its last columns and no row.
@@ -183,10 +226,12 @@ class Replay:
         if has_gates:
             checks = [self._for_these_rows(check) for check in node.checks]
             left_out = frozenset(n for n, check in enumerate(node.checks, 1) if not self._applies(check))
-            task = replace(task, node=replace(node, checks=checks), left_out_checks=left_out)
+            steps = [step for step in task.steps if self._judges or step.block.role in ("output", "write")]
+            task = replace(task, node=replace(node, checks=checks), steps=steps, left_out_checks=left_out)
             if node.keep:
                 return task.before_keeping()
             return task
+        task = task.before_keeping() if node.keep else task
         steps = [step for step in task.steps if step.block.role == "output"]
         return replace(task, node=replace(node, checks=[]), steps=steps)
 
@@ -195,13 +240,35 @@ class Replay:
 
         One that compares with today doesn't. Nor does one that counts a night's rows, unless these are one night's.
         """
+        if not self._judges:
+            return check.on_fail == "quarantine"
         if isinstance(check, Fresh | DriftCheck | Usual):
             return False
-        is_one_night = len({batch.run for batch in self._batches}) == 1 and self._is_a_whole_read
-        return is_one_night or isinstance(check, RowCheck | FieldsPresent)
+        return isinstance(check, RowCheck | FieldsPresent) or self._is_one_whole_read()
+
+    def _is_one_whole_read(self) -> bool:
+        """This run's own batches are parts of a read, which its nodes have judged whole."""
+        runs = {batch.run for batch in self._batches}
+        has_a_read = any(batch.kind == "read" and not batch.corrects for batch in self._batches)
+        is_a_part = runs == {self._context.log.run} and any(batch.files for batch in self._batches)
+        return len(runs) == 1 and has_a_read and not is_a_part
 
     def _for_these_rows(self, check: Check) -> Check:
-        """Lifts a quarantining check's tolerance for requeued rows, any number of which may still fail."""
-        if check.on_fail == "quarantine" and any(batch.kind != "read" for batch in self._batches):
+        """Lifts a quarantining check's tolerance for rows that are no night's share, any number of which may fail."""
+        is_a_share = self._judges and all(batch.kind == "read" and not batch.corrects for batch in self._batches)
+        if check.on_fail == "quarantine" and not is_a_share:
             return check.model_copy(update={"tolerance": "100%"})
         return check
+
+
+def as_it_was_delivered(
+    context: RunContext, write: Write, name: str, today: Mapping[str, Execution]
+) -> NodeExecution | None:
+    """Returns the node's execution on the rows that it has had in the write's place, if that can be made. Raises Cancelled."""
+    if not write.had:
+        return None
+    environment = Replay.of(context, write, today).environment
+    try:
+        return Replay(context, environment, Write(batches=write.had, settles=()), today, judges=False).taker(name)
+    except (NodeError, RowsMustWait):
+        return None

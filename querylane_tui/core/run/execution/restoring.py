@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Node
+from querylane_tui.core.run.incremental.fingerprints import steady_columns
 from querylane_tui.core.run.planning.watermark_use import reads_only
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.store.books import Batch
+from querylane_tui.store.deliveries import Batch
 from querylane_tui.store.records import Output
 
 
@@ -33,12 +35,14 @@ class Restoration(Struct, frozen=True):
     batches: Sequence[Batch]
     also_computes: bool = False
     """Whether the node's own queries run too, for rows that come from above it."""
+    without: Sequence[Batch] = ()
+    """Old forms of files, to take out of the batches that have them."""
 
     @property
     def inputs(self) -> dict[str, StoredTable]:
         return {
             _input(batch, table): StoredTable(batch.result, table)
-            for batch in self.batches
+            for batch in (*self.batches, *self.without)
             for table in (*batch.outputs, *batch.tables.values())
         }
 
@@ -56,10 +60,10 @@ class Restoration(Struct, frozen=True):
         """Stores one output with the batches' rows. Raises NodeError."""
         name = step.block.name
         if not self.can_run(step):
-            return self._store(session, name, [self._part(session, batch, name) for batch in self.batches])
+            return self._store(session, name, [self._corrected(session, batch, step) for batch in self.batches])
         computed = session.compute(step)
         # An output that is made from the node's others has got the batch's rows through them.
-        own = [batch for batch in self.batches if batch.kind != "read" and name in batch.tables]
+        own = [batch for batch in self.batches if batch.kind in ("requeued", "edited") and name in batch.tables]
         if not own:
             return computed
         parts = [self._part(session, batch, name) for batch in own]
@@ -77,6 +81,19 @@ class Restoration(Struct, frozen=True):
         for each in stored.values():
             each.quarantined = True
         return stored
+
+    def _corrected(self, session: Session, batch: Batch, step: Step) -> _Part:
+        output = step.block.name
+        part = self._part(session, batch, output)
+        forms = {file.form for file in batch.files}
+        comparer = Comparer(session, self.node.script.dialect)
+        table = _input(batch, output)
+        for old in self.without:
+            if old.files[0].form in forms and not batch.corrects and output in old.tables and output in batch.tables:
+                columns = steady_columns(session.rows(table, None), step.block, ())
+                table, _ = comparer.stage(comparer.without(table, _input(old, output), columns))
+                part = part._replace(rows=session.source(table))
+        return part
 
     def _part(self, session: Session, batch: Batch, output: str) -> _Part:
         if output not in batch.outputs:
@@ -107,4 +124,4 @@ class Restoration(Struct, frozen=True):
 
 
 def _input(batch: Batch, table: str) -> str:
-    return f"#batch:{batch.id}:{table}"
+    return f"#batch:{batch.result}:{table}"

@@ -10,10 +10,7 @@ from querylane_tui.core.sql.scanner import Token, nesting, scan
 from querylane_tui.core.sql.script import Block
 from querylane_tui.core.sql.volatility import CLOCKS, VOLATILE_FUNCTIONS
 
-AGGREGATES = "aggregates"
 _ITEM_STARTS = {",", "SELECT"}
-_LIMITING = {"LIMIT", "FETCH", "TOP", "QUALIFY", "SAMPLE", "TABLESAMPLE"}
-_AGGREGATING = {"SUM", "COUNT", "AVG", "MIN", "MAX", "ARG_MAX", "ANY_VALUE", "LIST", "ARRAY_AGG", "STRING_AGG"}
 
 
 def fingerprint(rows: Rows, columns: Sequence[str]) -> str:
@@ -48,23 +45,6 @@ def steady_columns(rows: Rows, block: Block, macros: Sequence[Macro]) -> list[st
         if name.lower() not in volatile
         and unnamed.isdisjoint(token.text.upper() for token in with_bodies(scan(name), macros))
     ]
-
-
-def why_not_row_by_row(block: Block, macros: Sequence[Macro]) -> str | None:
-    """Says whether the query limits or sums up its rows. Such a query gives different rows when it reads a few more."""
-    if block.is_python:
-        return "comes from Python, and the parameter sets no `lookback`"
-    depth = 0
-    code = [token for token in with_bodies(block.tokens, macros) if token.is_code]
-    for token, following in zip(code, [*code[1:], None], strict=True):
-        depth += nesting(token)
-        after = following.keyword if following else ""
-        if token.keyword in _LIMITING and (token.keyword not in ("TOP", "SAMPLE") or after[:1] in ("", "(")):
-            return f"has a {token.keyword}"
-        is_an_aggregate = token.keyword in _AGGREGATING and after == "(" and depth == 0
-        if is_an_aggregate or (token.keyword, after) == ("GROUP", "BY"):
-            return AGGREGATES
-    return None
 
 
 def likely_identity(columns: Collection[str], declared: Sequence[Sequence[str]]) -> list[str]:

@@ -2,24 +2,25 @@
 
 import re
 from datetime import date, datetime, timedelta
-from decimal import Decimal
-from typing import Any
 
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.quantities import seconds_in
 from querylane_tui.core.run.incremental.watermark_values import units_a_second
 from querylane_tui.core.sql.parameters import Param
-from querylane_tui.store.books import Watermark
+from querylane_tui.store.deliveries import Watermark
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?)?")
 _AN_HOUR = 3600
+_A_WEEK = 7 * 24 * _AN_HOUR
+_WHOLE_NUMBERS = 1000
+_NUMBERS_WATCHED = 100_000
 
 
-def behind(mark: Watermark, param: Param, is_compared: bool) -> Watermark:
+def behind(mark: Watermark, param: Param, is_in_the_sql: bool) -> Watermark:
     """Returns where the next query starts, behind the watermark.
 
-    `is_compared` says that the query has `column > mark`. Raises NodeError.
+    A number that is only passed on, as to an API, may count pages, and doesn't look back by default. Raises NodeError.
     """
     if param.lookback == 0:
         return mark
@@ -27,7 +28,7 @@ def behind(mark: Watermark, param: Param, is_compared: bool) -> Watermark:
         if isinstance(param.lookback, str):
             raise NodeError(f"{mark.column} is a number, so its lookback is one too, such as lookback = 100.")
         value = value_of(mark)
-        default = 1 if is_compared and isinstance(value, int) else 0
+        default = _WHOLE_NUMBERS if is_in_the_sql and isinstance(value, int) else 0
         units = units_a_second(mark.column, value)
         if units:
             default = _AN_HOUR * units
@@ -35,6 +36,15 @@ def behind(mark: Watermark, param: Param, is_compared: bool) -> Watermark:
     if param.lookback is not None and not (isinstance(param.lookback, str) and _ISO.match(mark.text)):
         raise NodeError(f'A lookback is a duration, such as "3d", for a date or a time. {mark.column} is {mark.text}.')
     return _earlier(mark, seconds_in(param.lookback) if param.lookback else None)
+
+
+def start_of_the_watch(since: Watermark) -> Watermark:
+    """Returns where the stretch begins that is watched for late rows. Text that is no time has none, and stays."""
+    if since.kind != "number":
+        return _earlier(since, _A_WEEK)
+    value = value_of(since)
+    units = units_a_second(since.column, value)
+    return Watermark(since.column, since.kind, str(value - (_A_WEEK * units if units else _NUMBERS_WATCHED)))
 
 
 def _earlier(mark: Watermark, seconds: int | None) -> Watermark:
@@ -54,23 +64,3 @@ def _earlier(mark: Watermark, seconds: int | None) -> Watermark:
     except (ValueError, OverflowError):
         return mark
     return Watermark(mark.column, mark.kind, text + mark.text[written.end() :])
-
-
-def is_after(one: Any, other: Any) -> bool:
-    """Compares two watermark values. A watermark's start is often text, while its later values are dates or times."""
-    if isinstance(one, str) and isinstance(other, str):
-        return one > other
-    if isinstance(one, int | Decimal):
-        return bool(one > Decimal(other))
-    return _moment(one) > _moment(other)
-
-
-def _moment(value: Any) -> datetime:
-    """Parses a time. One without a zone is on this machine's clock."""
-    try:
-        moment = datetime.fromisoformat(str(value))
-        if moment.tzinfo:
-            return moment.astimezone().replace(tzinfo=None)
-        return moment
-    except (ValueError, OverflowError):
-        return datetime.min

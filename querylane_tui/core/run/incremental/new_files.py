@@ -1,95 +1,165 @@
-"""Which of a source's files this run reads, and whether one of them repeats rows under a loaded name."""
+"""Sorts a source's files by their content: those that were loaded, and those that are new, changed or copies."""
 
-from collections.abc import Callable, Sequence
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from io import BufferedIOBase
+from pathlib import PurePath
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from querylane_tui.core.connectors.filesystems.base import digest_of
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Staging
-from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.problems import TransientError
-from querylane_tui.core.run.incremental.fingerprints import fingerprint
-from querylane_tui.store.books import LoadedFile, Sample
+from querylane_tui.store.deliveries import FileId, LoadedFile
 
-_SAMPLED_ROWS_A_FILE = 64
-_MOST_SAMPLED_ROWS = 1024
-_FEWEST_ROWS_TO_RECOGNISE = 8
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_/.]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])")
 
 
 class NothingToRead(Exception):
     """A source has nothing new. It and the nodes below it are skipped, and the run can still succeed."""
 
 
-def choose_files(
-    source: SourceFiles, loaded: Sequence[tuple[str, str, str]], staging: Staging | None = None
-) -> list[LoadedFile]:
-    """Sets `source.chosen`, and returns the files to record as loaded. Raises NothingToRead or NodeError."""
-    settings = source.settings
+class FoundFile(NamedTuple):
+    name: str
+    digest: str
+    stamp: str
+    earlier: FileId | None = None
+    """The form that its name had, or the file that it is a copy of."""
+
+
+class SortedFiles(Struct):
+    new: list[FoundFile] = []
+    changed: list[FoundFile] = []
+    """These have other content under a loaded name."""
+    copies: list[FoundFile] = []
+    """These deliver a loaded file's content a second time."""
+    needless: list[FoundFile] = []
+    """These are loaded files under another name, and copies of others among the new ones."""
+    touched: list[LoadedFile] = []
+    """These have a new stamp, and the content that they had."""
+
+
+def require_files(source: SourceFiles) -> None:
+    """Raises NothingToRead or NodeError if no file matches."""
+    if source.listing:
+        return
+    if source.may_be_missing:
+        raise NothingToRead(f"No file matches {source.settings.path} in {source.filesystem.root}.")
+    raise TransientError(str(source.place().problem(source.missing())))
+
+
+def choose_all(source: SourceFiles) -> None:
+    """Sets the files that are read where nothing counts as loaded. Raises NothingToRead or NodeError."""
+    require_files(source)
     found = source.listing
-    if not found:
-        if source.may_be_missing:
-            raise NothingToRead(f"No file matches {settings.path} in {source.filesystem.root}.")
-        raise TransientError(str(source.place().problem(source.missing())))
     names = list(found)
-    touched = []
-    if settings.only == "newest":
+    if source.settings.only == "newest":
         names = [max(names, key=lambda name: (found[name].modified_ns, name))]
-    elif settings.only == "new":
-        stamps = {(name, stamp) for name, _, stamp in loaded}
-        contents = {(name, digest) for name, digest, _ in loaded}
-        # A file with a known stamp needn't be read. One that was only touched still has a known digest.
-        unknown = [name for name, status in found.items() if (name, status.stamp) not in stamps]
-        if source.filesystem.has_content_versions:
-            versions = {(name, stamp.split(" ", 2)[-1]) for name, stamp in stamps}
-            unknown = [name for name in unknown if (name, found[name].version) not in versions]
-        if staging and source.filesystem.is_remote:
-            source.copies.update(source.download(unknown, staging.new_folder(), staging.check_cancelled))
-        touched = [LoadedFile(name, _digest(source, name), found[name].stamp) for name in unknown]
-        names = [each.name for each in touched if (each.name, each.digest) not in contents]
-        if not names:
-            raise NothingToRead(f"Every file that matches {settings.path} has been loaded.")
     source.chosen.update({name: found[name] for name in names})
-    return touched
 
 
-def _digest(source: SourceFiles, name: str) -> str:
-    if name not in source.copies:
-        return source.filesystem.digest(name)
-    with source.copies[name].open("rb") as copy:
-        return digest_of(copy)
+class FileSorter(Struct):
+    source: SourceFiles
+    stamps: dict[str, str]
+    """The stamp of each loaded name."""
+    files_like: Callable[[str, Sequence[str]], list[tuple[FileId, str]]]
+    names_matter: bool
+    """Whether the same content gives other rows under another name."""
+    day: str | None
+    """The run date, if the rows depend on it."""
 
+    def sort(self, staging: Staging) -> SortedFiles:
+        """Raises NothingToRead, NodeError or OSError."""
+        source = self.source
+        require_files(source)
+        # A file with a known stamp needn't be read.
+        unknown = [name for name, status in source.listing.items() if self.stamps.get(name) != status.stamp]
+        if source.filesystem.has_content_versions:
+            versions = {name: self.stamps.get(name, "").split(" ", 2)[-1] for name in unknown}
+            unknown = [name for name in unknown if versions[name] != source.listing[name].version]
+        if source.filesystem.is_remote:
+            source.copies.update(source.download(unknown, staging.new_folder(), staging.check_cancelled))
+        files = SortedFiles()
+        firsts: dict[tuple[str, object], FileId] = {}
+        # Of `mon.csv` and `mon (1).csv`, the shorter name is the original.
+        for name in sorted(unknown, key=len):
+            staging.check_cancelled()
+            self._sort_one(name, files, firsts)
+        for each in (files.new, files.changed, files.copies, files.needless):
+            each.sort()
+        return files
 
-def take_sample(rows: Rows, columns: Sequence[str], total: int, sizes: dict[str, int]) -> tuple[Sample, set[str]]:
-    """Returns fingerprints of rows from all over the batch, and the files that are large enough to have some rows among
-    them.
-    """
-    wanted = min(_SAMPLED_ROWS_A_FILE * len(sizes), _MOST_SAMPLED_ROWS)
-    stride = total // wanted + 1
-    chosen = rows.every(stride)
-    sample = [text for (text,) in rows.ask(f"SELECT DISTINCT {_short_fingerprint(rows, columns)} FROM {chosen}")]
-    smallest = _FEWEST_ROWS_TO_RECOGNISE * sum(sizes.values()) / wanted
-    return Sample(tuple(columns), sample), {name for name, size in sizes.items() if stride == 1 or size >= smallest}
+    def _sort_one(self, name: str, files: SortedFiles, firsts: dict[tuple[str, object], FileId]) -> None:
+        digests = digests_of(self.source, name)
+        found = FoundFile(name, digests[0], self.source.listing[name].stamp)
+        like = self.files_like(name, digests) if self.stamps else []
+        own = [file for file, _ in like if file.name == name]
+        if own and own[-1].digest in digests:
+            files.touched.append(LoadedFile(FileId(name, own[-1].digest), found.stamp))
+            return
+        twins = [(file, stamp) for file, stamp in like if file.name != name and _folders(file.name) == _folders(name)]
+        renamed = [file for file, stamp in twins if self._was_renamed(file.name, stamp, found)]
+        copied = [file for file, _ in twins if not self.names_matter and self.day in (None, file.day)]
+        has_gone_back = any(file.digest in digests for file in own)
+        is_a_delivery_of_its_own = has_gone_back or (bool(own) and self.source.settings.reused_names)
+        first = firsts.setdefault((found.digest, name if self.names_matter else _folders(name)), FileId(*found[:2]))
+        if renamed and not is_a_delivery_of_its_own:
+            files.needless.append(found._replace(earlier=renamed[0]))
+        elif first.name != name:
+            files.needless.append(found._replace(earlier=first))
+        elif copied and not is_a_delivery_of_its_own:
+            files.copies.append(found._replace(earlier=copied[0]))
+        elif own and not self.source.settings.reused_names:
+            files.changed.append(found._replace(earlier=own[-1]))
+        else:
+            files.new.append(found)
 
-
-def corrected_files(
-    rows: Rows | None, reused: Sequence[str], samples_of: Callable[[str], list[Sample] | None]
-) -> list[str]:
-    """Returns the reused file names, except those known to have no row in common with what they held before."""
-
-    def may_repeat(name: str) -> bool:
-        samples = samples_of(name)
-        if rows is None or samples is None or not rows.values().keys() >= set(samples[0].columns):
+    def _was_renamed(self, old: str, old_stamp: str, found: FoundFile) -> bool:
+        """A rename keeps the modification time, except on S3, where only the name can tell it from a second delivery."""
+        if old in self.source.listing:
+            return False
+        if old_stamp.split()[1:2] == found.stamp.split()[1:2]:
             return True
-        by_columns: dict[tuple[str, ...], list[str]] = {}
-        for sample in samples:
-            if sample.fingerprints and rows.values().keys() >= set(sample.columns):
-                by_columns.setdefault(sample.columns, []).extend(f"'{each}'" for each in sample.fingerprints)
-        matches = [
-            f"{_short_fingerprint(rows, names)} IN ({', '.join(listed)})" for names, listed in by_columns.items()
-        ]
-        return bool(matches) and any(rows.count(matches))
-
-    return [name for name in reused if may_repeat(name)]
+        stem = re.escape(PurePath(old).name.partition(".")[0])
+        has_the_old_name = re.search(rf"(?<![^\W_]){stem}(?![^\W_])", PurePath(found.name).name)
+        return self.source.filesystem.has_content_versions and bool(has_the_old_name)
 
 
-def _short_fingerprint(rows: Rows, columns: Sequence[str]) -> str:
-    return f"substr({fingerprint(rows, columns)}, 1, 14)"
+def digests_of(source: SourceFiles, name: str) -> list[str]:
+    """Returns the digest of a file's content, and then that of its bytes if it is compressed."""
+    with _opened(source, name) as file:
+        digests = [digest_of(file)]
+    if name.lower().endswith(".gz"):
+        # The reader says what is wrong with a file that can't be unpacked.
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error), _opened(source, name) as file:
+            digests.insert(0, digest_of(gzip.GzipFile(fileobj=file)))
+    return digests
+
+
+def _opened(source: SourceFiles, name: str) -> BufferedIOBase:
+    if name in source.copies:
+        return source.copies[name].open("rb")
+    return source.filesystem.open(name)
+
+
+def _folders(name: str) -> tuple[str, ...]:
+    """Returns the folders, such as `day=1`, that give a file's rows a column."""
+    return tuple(folder for folder in name.split("/")[:-1] if "=" in folder)
+
+
+def dates_in(names: Iterable[str]) -> tuple[date, date] | None:
+    """Returns the first and the last day that the names spell. One in the future is taken for some other number."""
+    days = []
+    for name in names:
+        for year, _, month, day in _DATE.findall(name)[-1:]:
+            with suppress(ValueError):
+                days.append(date(int(year), int(month), int(day)))
+    tomorrow = date.today() + timedelta(days=1)
+    days = [day for day in days if day <= tomorrow]
+    return (min(days), max(days)) if days else None

@@ -54,6 +54,10 @@ def edited_table(output: str) -> str:
     return f"#edited:{output}"
 
 
+def loaded_table(output: str) -> str:
+    return f"#loaded:{output}"
+
+
 def unsure_table(output: str) -> str:
     return f"{output}_unsure"
 
@@ -109,6 +113,14 @@ def deduplicate(session: Session, output: str, seen: Rows, row_identity: RowIden
         deduplicated.unsure = store(unsure_table(output), "IN", "is_edited AND NOT is_repeated AND is_unsure")
     deduplicated.new = store(output, "NOT IN", "is_edited OR is_repeated")
     return deduplicated
+
+
+def drop_loaded(session: Session, output: str, is_loaded: str, dialect: Dialect) -> Deduplicated:
+    """Drops the rows that meet a condition, where that is all that is known of which were loaded."""
+    rows = session.rows(output, None)
+    select = f"SELECT {', '.join(map(dialect.identifier, rows.values()))} FROM {rows.source} WHERE"
+    repeated = session.stage(loaded_table(output), f"{select} {is_loaded}")
+    return Deduplicated(new=session.store(output, f"{select} NOT {is_loaded} {rows.order}"), repeated=repeated)
 
 
 def set_aside_up_to(

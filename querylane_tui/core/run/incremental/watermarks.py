@@ -5,6 +5,13 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.resources import RemoteFiles, Request, SourceFiles
+from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.delivery.choices import Question
+from querylane_tui.core.delivery.positions import is_after
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.engines.values import Value
@@ -13,23 +20,29 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.run.incremental import lookback
-from querylane_tui.core.run.incremental.fingerprints import AGGREGATES, is_a_sure_key, likely_identity, steady_columns
+from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key, likely_identity, steady_columns
+from querylane_tui.core.run.incremental.late_rows import Watch, watched_table
 from querylane_tui.core.run.incremental.overlap import (
     SEEN_COLUMNS,
     Deduplicated,
     RowIdentity,
     deduplicate,
+    drop_loaded,
     edited_table,
+    loaded_table,
     set_aside_up_to,
 )
+from querylane_tui.core.run.incremental.progress import PriorProgress
+from querylane_tui.core.run.incremental.reaches import is_covered, reach_with
 from querylane_tui.core.run.incremental.watermark_values import is_ahead, refuse_text_out_of_order
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.watermark_use import ONLY_A_LABEL, WatermarkUse
+from querylane_tui.core.sql.aggregates import AGGREGATES
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.wording import counted
-from querylane_tui.store.books import Watermark, Window
-from querylane_tui.store.records import NodeReport
+from querylane_tui.store.deliveries import Reach, Watermark, Window
+from querylane_tui.store.records import NodeReport, Output
 
 
 def seen_table(param: str) -> str:
@@ -37,42 +50,41 @@ def seen_table(param: str) -> str:
     return f"#seen:{param}"
 
 
-class WatermarkTracker:
-    """Works out one watermark's next value. `Bookkeeper.confirm` stores it."""
+def nulls_table(param: str) -> str:
+    return f"#nulls:{param}"
 
-    def __init__(
-        self,
-        task: Task,
-        param: Param,
-        reached: Watermark | None,
-        window: Window | None,
-        keys: Sequence[Sequence[str]],
-        warn: Callable[[str], None],
-    ) -> None:
-        """`keys` are the column lists that the job declares to be a row's key."""
+
+class WatermarkTracker:
+    """Works out one watermark's next value, which the delivery log stores."""
+
+    def __init__(self, task: Task, param: Param, loaded: PriorProgress, warn: Callable[[str], None]) -> None:
         self.output: str | None = None
         """The output that the watermark follows, once that is computed."""
         self.deduplicated = Deduplicated()
         self._task = task
         self._param = param
+        self._loaded = loaded
         self._column = param.argument or ""
-        self._before = reached if reached and reached.column == self._column else None
-        if window and window.column == self._column:
-            self._window = window
-        else:
-            self._window = Window(self._column, self._before)
+        reach = loaded.reaches.get(param.name)
+        self._reach = reach if reach and reach.watermark.column == self._column else None
+        self._before = self._reach.watermark if self._reach else None
+        window = loaded.windows.get(param.name)
+        self._window = window if window and window.column == self._column else Window(self._column, self._before)
         self._start = task.arguments.today.get(param.name, task.arguments.values[param.name])
-        self._keys = keys
         self._warn = warn
         self._dialect = task.node.script.dialect
         self._use = WatermarkUse(task, param)
         self._seen = seen_table(param.name)
         self._row_identity: RowIdentity | None = None
+        self._watch: Watch | None = None
+        # A clock without a zone may be this machine's or UTC.
+        self._now = min(datetime.now(UTC).replace(tzinfo=None), datetime.now())
+        self._tomorrow = self._now + timedelta(days=1)
 
     def notice(self, session: Session, step: Step, report: NodeReport) -> None:
-        """Drops an output's loaded rows.
+        """Drops an output's loaded rows, and adds its late ones. Call it before anything is made from the output.
 
-        Call it after the output is computed, and before anything is made from it. Raises NodeError.
+        Raises NodeError.
         """
         name = step.block.name
         read = report.outputs[name]
@@ -83,45 +95,151 @@ class WatermarkTracker:
         self.output = name
         identity = self._identity(session, names)
         steady = steady_columns(session.rows(name, None), step.block, self._task.arguments.macros)
-        self._row_identity = RowIdentity(names[position], identity, steady, is_a_sure_key(identity, self._keys))
-        if not read.rows or self._use.no_lookback_reason(name, is_deduplicated=True) == ONLY_A_LABEL:
+        self._row_identity = RowIdentity(names[position], identity, steady, is_a_sure_key(identity, self._loaded.keys))
+        no_lookback_reason = self._use.no_lookback_reason(name, is_deduplicated=True)
+        if no_lookback_reason == ONLY_A_LABEL:
             return
-        self._warn_of_a_full_limit(name, read.rows, identity)
-        if self._window.seen:
-            self.deduplicated = deduplicate(
-                session, name, session.rows(self._seen, None), self._row_identity, self._dialect
+        limit = self._use.limit(name)
+        is_full = limit is not None and read.rows >= max(limit, 1) and list(identity) != [names[position]]
+        if is_full:
+            report.outputs[name] = self._complete_ties(session, name) or read
+        if not no_lookback_reason and self._use.can_be_watched(name) and self._reads_a_database():
+            key = list(dict.fromkeys([names[position], *identity]))
+            self._watch = Watch(session, self._dialect, name, key, watched_table(self._param.name), self._window)
+        if read.rows or (self._watch and self._window.seen):
+            self._drop_loaded_rows(session, name)
+            report.outputs[name] = self.deduplicated.new or report.outputs[name]
+        if is_full and not report.outputs[name].rows:
+            raise NodeError(
+                f"Loaded rows with one {self._column} fill the LIMIT. Compare with `>`, or raise the limit."
             )
-        elif self._before and self._window.since == self._before:  # set by hand, or upgraded
-            bound = self._dialect.literal(value_of(self._before))
-            self.deduplicated = set_aside_up_to(session, name, self._row_identity, bound, self._dialect)
-        if self.deduplicated.new:
-            self.deduplicated.new.seconds = read.seconds
-            report.outputs[name] = self.deduplicated.new
+        if self._watch:
+            self._add_late_rows(session, self._watch, name, report)
+        report.outputs[name].seconds = read.seconds
 
-    def finish(self, session: Session, report: NodeReport, result: str) -> tuple[Watermark | None, Window]:
-        """Returns the watermark if it moves, and the next run's window. Raises NodeError."""
+    def finish(self, session: Session, report: NodeReport, result: str) -> tuple[Reach | None, Window]:
+        """Returns how far the watermark has come, and the next run's window. Raises NodeError."""
         output = self.output
         if any(each.rows for each in report.outputs.values()):
             output = self._use.followed(report.outputs)
         if output is None:
-            return None, self._window
+            return self._reach, self._window
         no_lookback_reason = self._use.no_lookback_reason(output, is_deduplicated=output == self.output)
         tables = [
             name for name in (output, rejected_name(output)) if name in report.outputs and report.outputs[name].rows
         ]
-        mark = self._greatest(session, tables, no_lookback_reason, report)
-        since = self._next_start(mark or self._before, output, no_lookback_reason)
-        self._add_notes(report, mark, no_lookback_reason)
-        if not no_lookback_reason:
-            self._warn_of_null_values(session, output)
+        if self._window.is_from_a_ledger and self.deduplicated.repeated:
+            tables.append(loaded_table(output))
+        moved = self._greatest(session, tables, no_lookback_reason, report)
+        mark = moved or self._before
+        since = self._next_start(mark, output, no_lookback_reason)
+        self._add_notes(report, moved, no_lookback_reason)
+        reach = Reach(moved) if moved else self._reach
+        if no_lookback_reason == ONLY_A_LABEL or output != self.output or self._row_identity is None:
+            return reach, Window(self._column, since)
+        window = replace(self._window, since=since, watched=None)
         if self.deduplicated.edited:
             tables.append(edited_table(output))
-        if no_lookback_reason == ONLY_A_LABEL or output != self.output or self._row_identity is None:
-            return mark, Window(self._column, since)
-        if not tables:
-            return mark, Window(self._column, since, self._window.seen, self._window.identity)
-        self._remember(session, output, tables, since, no_lookback_reason)
-        return mark, Window(self._column, since, result, list(self._row_identity.identity))
+        if tables:
+            self._remember(session, output, tables, since, no_lookback_reason)
+            window = replace(window, seen=result, identity=list(self._row_identity.identity), is_from_a_ledger=False)
+            reach = reach_with(mark, session, self._seen, self._tomorrow) if mark else None
+        if self._watch:
+            window = replace(window, watched=result, watched_since=self._start_of_the_watch(self._watch.since, since))
+            self._watch.remember(window.watched_since)
+        if no_lookback_reason != AGGREGATES and self._use.can_be_probed(output):
+            window = replace(window, nulls=result if self._add_null_rows(session, output) else None)
+        return reach, window
+
+    def _drop_loaded_rows(self, session: Session, output: str) -> None:
+        identity = self._row_identity
+        assert identity
+        if self._window.is_from_a_ledger:
+            is_loaded = is_covered(session.rows(output, None), identity.column, self._reach)
+            self.deduplicated = drop_loaded(session, output, is_loaded, self._dialect)
+        elif self._window.seen:
+            self.deduplicated = deduplicate(session, output, session.rows(self._seen, None), identity, self._dialect)
+        elif self._before and self._window.since == self._before:  # set by hand, or upgraded
+            bound = self._dialect.literal(value_of(self._before))
+            self.deduplicated = set_aside_up_to(session, output, identity, bound, self._dialect)
+
+    def _reads_a_database(self) -> bool:
+        resources = self._task.arguments.resources.values()
+        return not any(isinstance(each, SourceFiles | RemoteFiles | Request) for each in resources)
+
+    def _complete_ties(self, session: Session, output: str) -> Output | None:
+        """A LIMIT may have cut between the rows with the greatest value, so all of those are read."""
+        greatest = session.greatest(output, self._column, self._start, "true")
+        if greatest is None:
+            return None
+        if not self._use.can_be_probed(output):
+            raise NodeError(
+                f"The LIMIT may have cut between rows with the same {self._column}. Write the condition as"
+                f" `{self._column} > {{{{ {self._param.name} }}}}`, so that the others can be read too, or raise the limit."
+            )
+        value = value_of(Watermark(self._column, *greatest))
+        session.stage_rows("#ties", self._use.ties(output, value))
+        comparer = Comparer(session, self._dialect)
+        assert self._row_identity
+        others, _ = comparer.stage(comparer.without("#ties", output, self._row_identity.steady))
+        return self._joined(session, output, [output, others])
+
+    def _add_late_rows(self, session: Session, watch: Watch, output: str, report: NodeReport) -> None:
+        late = watch.late_rows(self._use, self._task.arguments.values[self._param.name])
+        if late is None:
+            return
+        if late.tied_rows:
+            rows = session.rows(late.tied, None)
+            [(first,)] = rows.ask(f"SELECT CAST(min({self._value(rows).sql}) AS STRING) FROM {rows.source}")
+            self._give_to_upserts(session, output, late.tied, choices.late_rows(self._column, first, late.tied_rows))
+        before = report.outputs[output].rows
+        report.outputs[output] = self._joined(session, output, [late.new, output])
+        if report.outputs[output].rows > before:
+            added = counted(report.outputs[output].rows - before, "row")
+            report.notes.append(f"Found {added} that turned up behind the lookback.")
+
+    def _add_null_rows(self, session: Session, output: str) -> bool:
+        """Gives upserts the rows without a value that they haven't had. Returns whether any such rows are stored."""
+        if not session.stage_rows("#nulls", self._use.nulls(output)):
+            return False
+        if not self._loaded.kinds:
+            self._warn(
+                f"Rows whose {self._column} is null are never read. Fill it with coalesce(), if they are wanted."
+            )
+            return False
+        assert self._row_identity
+        comparer = Comparer(session, self._dialect)
+        stored = nulls_table(self._param.name)
+        new, count = "#nulls", comparer.count("#nulls")
+        if self._window.nulls:
+            new, count = comparer.stage(comparer.without("#nulls", stored, self._row_identity.steady))
+        if count:
+            self._give_to_upserts(session, output, new, choices.null_values(self._column, count))
+        self._joined(session, stored, ["#nulls"])
+        return True
+
+    def _give_to_upserts(self, session: Session, output: str, rows: str, question: Question) -> None:
+        """Any other destination could get these rows twice, so it takes the user's word to go on without them."""
+        if set(self._loaded.kinds) - {"upsert"}:
+            self._loaded.ask(question)
+        edited = edited_table(output)
+        self.deduplicated.edited = self._joined(session, edited, [edited, rows] if self.deduplicated.edited else [rows])
+
+    def _joined(self, session: Session, name: str, tables: Sequence[str]) -> Output:
+        """Stores the rows of these tables under one name. An empty table's types were guessed, so it is left out."""
+        having = [table for table in tables if session.rows(table, None).any("true")] or tables[-1:]
+        listed = ", ".join(map(self._dialect.identifier, session.columns(having[0])))
+        return session.store(
+            name, " UNION ALL ".join(f"SELECT {listed} FROM {session.source(each)}" for each in having)
+        )
+
+    def _start_of_the_watch(self, known_since: Watermark | None, since: Watermark | None) -> Watermark | None:
+        """The watch never goes behind the rows that it has seen."""
+        if since is None:
+            return known_since
+        wanted = lookback.start_of_the_watch(since)
+        known = value_of(known_since) if known_since else self._task.arguments.values[self._param.name]
+        return wanted if is_after(value_of(wanted), known) else known_since
 
     def _identity(self, session: Session, columns: Sequence[str]) -> Sequence[str]:
         """Returns the columns that identify a row.
@@ -129,29 +247,12 @@ class WatermarkTracker:
         Keys made with other columns wouldn't match, so they change only while nothing is remembered.
         """
         window = self._window
-        likely = likely_identity(columns, self._keys)
+        likely = likely_identity(columns, self._loaded.keys)
         if likely == window.identity or not window.seen or not set(columns) >= set(window.identity):
             return likely
         if session.rows(self._seen, None).count(["true"]) == [0]:
             return likely
         return window.identity
-
-    def _warn_of_null_values(self, session: Session, output: str) -> None:
-        probe = self._use.null_probe(output)
-        if probe and session.finds_rows(probe):
-            self._warn(
-                f"Rows whose {self._column} is null are never loaded. Fill it with coalesce(), or add"
-                f" `AND {self._column} IS NOT NULL` if they aren't wanted."
-            )
-
-    def _warn_of_a_full_limit(self, output: str, rows: int, identity: Sequence[str]) -> None:
-        limit = self._use.limit(output)
-        has_no_ties = [name.lower() for name in identity] == [self._column.lower()]
-        if limit is not None and rows >= limit and not (has_no_ties and self._use.is_ordered(output)):
-            self._warn(
-                f"The query filled its LIMIT of {limit:,}, so the watermark may pass rows that it cut off."
-                " Raise the limit, or order by a watermark that no two rows share."
-            )
 
     def _next_start(self, reached: Watermark | None, output: str, no_lookback_reason: str | None) -> Watermark | None:
         if reached is None:
@@ -159,9 +260,9 @@ class WatermarkTracker:
         if no_lookback_reason:
             wanted = reached
         else:
-            wanted = lookback.behind(reached, self._param, self._use.is_compared(output))
+            wanted = lookback.behind(reached, self._param, self._use.is_in_the_sql(output))
         # Never start further back than this run did, since nothing is remembered of earlier rows.
-        if lookback.is_after(value_of(wanted), self._start):
+        if is_after(value_of(wanted), self._start):
             return wanted
         return self._window.since
 
@@ -171,16 +272,14 @@ class WatermarkTracker:
         # Quarantined rows have been dealt with, unless it may be this very value that is wrong with them.
         checks = self._task.node.checks
         is_suspect = any(check.on_fail == "quarantine" and check.mentions(self._column) for check in checks)
-        # A clock without a zone may be this machine's or UTC. Without a look back, only a plain mistake is ahead.
-        now = min(datetime.now(UTC).replace(tzinfo=None), datetime.now())
-        tomorrow = now + timedelta(days=1)
-        horizon = tomorrow if no_lookback_reason else now
+        # Without a look back, only a plain mistake is ahead.
+        horizon = self._tomorrow if no_lookback_reason else self._now
         found: list[tuple[str, str, str]] = []
         for table in tables:
             rows = session.rows(table, None)
             value = self._value(rows)
-            self._inspect(rows, value, tomorrow, report, allows_nulls=no_lookback_reason == AGGREGATES)
-            if not (is_suspect and report.outputs[table].quarantined):
+            self._inspect(rows, value, report, allows_nulls=no_lookback_reason == AGGREGATES)
+            if not (is_suspect and table in report.outputs and report.outputs[table].quarantined):
                 found.append((table, self._column, f"NOT ({is_ahead(self._column, value, horizon)})"))
         # Rows that were loaded while they were in the future may be in the past by now.
         if self._window.seen and self.deduplicated.repeated:
@@ -209,8 +308,8 @@ class WatermarkTracker:
         values = rows.values()
         return list(values.values())[position_of(self._column, list(values)) or 0]
 
-    def _inspect(self, rows: Rows, value: Value, tomorrow: datetime, report: NodeReport, *, allows_nulls: bool) -> None:
-        nulls, ahead = rows.count([f"{value.sql} IS NULL", is_ahead(self._column, value, tomorrow)])
+    def _inspect(self, rows: Rows, value: Value, report: NodeReport, *, allows_nulls: bool) -> None:
+        nulls, ahead = rows.count([f"{value.sql} IS NULL", is_ahead(self._column, value, self._tomorrow)])
         if nulls and not allows_nulls:
             self._warn(f"{self._column} is null in {counted(nulls, 'row')}, which the watermark can't follow.")
         if ahead:

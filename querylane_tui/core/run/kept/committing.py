@@ -1,118 +1,114 @@
-"""Enters a kept table's new version in the books, in the transaction that publishes it."""
+"""Enters a kept table's new version in the delivery log. The run saves that once every gate below has passed."""
 
-from querylane_tui.core.books.kept import add_version
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.rollback import with_version
 from querylane_tui.core.project.job import Node
-from querylane_tui.core.run.execution.batches import (
-    enter_incremental_read,
-    new_batch_of_the_run,
-    quarantined_today,
-    would_reach,
-)
+from querylane_tui.core.run.execution.batches import enter, new_batch
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.kept.execution import KeptExecution
-from querylane_tui.store.books import Batch, KeptTable, KeptVersion, PassedOn, SourceState
-from querylane_tui.store.database import ExtraWrite
-from querylane_tui.store.records import Basis, Execution
+from querylane_tui.core.run.kept.new_rows import Part
+from querylane_tui.store.deliveries import Batch, KeptTable, KeptVersion, Read, Source
 
 
-def commit(context: RunContext, node: Node, execution: KeptExecution, publish: ExtraWrite) -> None:
-    """Pays the table's debts, moves its sources' progress, and makes its new rows owed to their readers."""
-    bookkeeper = context.bookkeeper
+def commit(context: RunContext, node: Node, execution: KeptExecution) -> None:
+    """Settles the table's batches, which moves their sources' progress, and makes its new rows pending for its readers."""
+    log = context.log
     intake = execution.intake
-    attempt = execution.attempt
-    account = bookkeeper.account(execution.sink)
-    _enter_what_it_read(context, node, execution)
-    attempt.batches = [batch.id for batch in intake.paid]
-    on_the_way = [each for lot in intake.lots for each in lot.quarantined]
-    attempt.quarantined += [each for each in on_the_way if would_reach(context.plan.job, each, node.name)]
-    table = bookkeeper.books.tables.get(node.name, KeptTable())
-    starts_anew = execution.base is None
-    is_rebuilt = starts_anew and bool(table.current)
-    passed_on = [_pass_on(context, node, execution, table, number) for number in range(len(execution.parts))]
-    taken = [batch for lot in intake.lots for batch in lot.batches]
+    writer = log.kept[node.name]
+    table = log.facts.tables.get(node.name, KeptTable())
+    is_rebuilt = execution.base is None and bool(table.current)
+    passed_on = [_batch_of(context, node, execution, part, is_rebuilt=is_rebuilt) for part in execution.parts]
+    if intake.new:
+        enter(context, intake.new)
+    if is_rebuilt:
+        _forget_its_past(context, node)
+    if intake.given_up:
+        log.skip(log.destination(writer), intake.given_up)
+    for lot in intake.lots:
+        if lot.skip:
+            lot.journal.settle_unwritten(lot.skip)
+        else:
+            log.land(log.destination(writer), lot.journal.begun)
+    log.note_attempt()
+    _pass_on(context, node, execution, passed_on)
+    taken = [batch for lot in intake.lots if lot.write and not lot.skip for batch in lot.write.settles]
     if is_rebuilt or execution.report.kept or (table.current and any(batch.rows for batch in taken)):
         version = KeptVersion(
-            run=context.recorder.run,
+            run=log.run,
             parent=table.current,
-            date=attempt.date,
+            date=context.plan.environment.run_date,
             mode=node.keep.mode if node.keep else "",
-            taken=[batch.id for batch in taken],
-            passed_on=passed_on,
-            digest=attempt.digest,
-            valid_from=attempt.valid_from or (None if starts_anew else account.valid_from),
+            taken=tuple(batch.id for batch in taken),
+            passed_on=tuple(batch.id for batch in passed_on),
+            calendar=log.destination(writer).calendar,
         )
-        if is_rebuilt:
-            version.days_before = bookkeeper.books.days.pop(node.name, [])
-            account.succeeded = []
-            account.completed = {}
-            account.valid_from = None
-        add_version(table, version)
-        bookkeeper.books.tables[node.name] = table
-    _forget_what_is_redone(table, execution, taken)
-    account.attempt = attempt
-    bookkeeper.settle(account, also=publish)
+        table = with_version(table, version)
+    if table.versions:
+        log.facts.tables[node.name] = replace(table, undone_run=0) if intake.lots else table
 
 
-def _enter_what_it_read(context: RunContext, node: Node, execution: KeptExecution) -> None:
-    intake = execution.intake
-    if intake.today is None:
-        return
-    books = context.bookkeeper.books
-    today = Execution(context.recorder.run, intake.today.report, Basis(), intake.today.result)
-    if intake.read:
-        enter_incremental_read(context, node.name, intake.today, today, intake.read)
-    else:
-        execution.attempt.quarantined += quarantined_today(context, node.name, today, node.name)
-    for quarantined in (*books.quarantined, *execution.attempt.quarantined):
-        if quarantined.result == today.result:
-            quarantined.shown_in = execution.result
+def _forget_its_past(context: RunContext, node: Node) -> None:
+    log = context.log
+    destination = log.destination(log.kept[node.name])
+    log.update(destination, skipped_files={}, recorded_through=-1)
+    for rows in list(log.facts.quarantined.values()):
+        if destination.id in rows.destinations and rows.run < log.run:
+            log.release(rows, destination.id)
 
 
-def _pass_on(context: RunContext, node: Node, execution: KeptExecution, table: KeptTable, number: int) -> PassedOn:
-    part = execution.parts[number]
-    bookkeeper = context.bookkeeper
-    outputs = execution.report.outputs
-    sources = part.lot.batches if part.lot else ()
+def _pass_on(context: RunContext, node: Node, execution: KeptExecution, batches: list[Batch]) -> None:
+    log = context.log
+    origins = {origin for batch in batches for origin in batch.origins}
+    undone = (each for each in log.facts.batches.values() if each.rollback == "undone" and each.source == node.new_rows)
+    log.add([replace(batch, rollback="redone") for batch in undone if not origins.isdisjoint(batch.origins)])
+    log.add(batches)
+    whole = [
+        batch
+        for batch, part in zip(batches, execution.parts, strict=True)
+        if not part.is_a_rest and (part.lot or batch is batches[0])
+    ]
+    log.advance(Read(node=node.new_rows, run=log.run, source=Source(last=whole[-1].id)))
+    if len(whole) == 1:
+        context.todays[node.new_rows] = whole[0].id
+
+
+def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: Part, *, is_rebuilt: bool) -> Batch:
+    log = context.log
+    writer = log.kept[node.name]
+    lot = part.lot
+    sources = lot.batches if lot and not lot.skip else ()
     tables = {name: each for name, each in part.tables.items() if each[1]}
-    starts_anew = execution.base is None and number == 0
-    batch = new_batch_of_the_run(
+    outputs = execution.report.outputs
+    is_by_date = lot is not None and writer.loads_by_date
+    is_from_the_start = any(batch.from_start for batch in sources) if sources else not is_by_date
+    starts_anew = execution.base is None and part is execution.parts[0] and (is_rebuilt or is_from_the_start)
+    is_a_new_day = lot is not None and (is_rebuilt or not has_day(log.destination(writer).calendar.days, lot.date))
+    batch = new_batch(
         context,
-        f"{node.new_rows}:{number}",
-        node=node.new_rows,
+        source=node.new_rows,
         kind="read",
         result=execution.result,
         outputs=list(part.tables),
         tables={name: stored for name, (stored, _) in tables.items()},
         rows=sum(rows for _, rows in tables.values()),
         rejected=sum(rows for name, (_, rows) in tables.items() if outputs[name].quarantined),
+        destinations=tuple(part.takers),
+        files=tuple(file for source in sources for file in source.files),
+        start={stream: reach for source in reversed(sources) for stream, reach in source.start.items()},
+        end={stream: reach for source in sources for stream, reach in source.end.items()},
+        # A table with a key has settled the order of the days for its readers.
+        dates=lot.journal.dates if lot and not (node.keep and node.keep.key) else None,
+        origins=part.origins,
         from_start=starts_anew,
         has_everything=starts_anew,
-        is_amendment=part.is_amendment,
-        emptied=part.lot.emptied if part.lot else None,
-        files=sorted({file for source in sources for file in source.files}),
-        # A corrected file brings back rows that a rollback took out of the table, and not out of its exports.
-        corrected=sorted({file for source in sources for file in source.replaced_files} & set(table.sent_files)),
+        had_by=part.had_by,
+        is_known=bool(sources) and all(source.is_known and source.kind != "requeued" for source in sources),
+        lost_rows=part.lost_rows if tables else 0,
+        opens_its_day=is_by_date and is_a_new_day and not part.is_a_rest,
+        emptied=lot.emptied if lot else None,
     )
     if sources:
-        batch.date = sources[-1].date
-        batch.variables = sources[-1].variables
-        batch.read_at = sources[-1].read_at
-    takers = [account for account in bookkeeper.books.accounts.values() if account.id in part.takers]
-    for account in takers:
-        undone = part.replaces.get(account.id, ())
-        account.filed = {address: [id for id in ids if id not in undone] for address, ids in account.filed.items()}
-    bookkeeper.owe(batch, takers)
-    if part.lot or number == 0:
-        bookkeeper.books.source_states[node.new_rows] = SourceState(last=batch.id)
-    return PassedOn(batch.id, part.origins, part.takers, {id: list(batches) for id, batches in part.had.items()})
-
-
-def _forget_what_is_redone(table: KeptTable, execution: KeptExecution, taken: list[Batch]) -> None:
-    origins = [origin for part in execution.parts for origin in part.origins]
-    for origin in (*origins, *(batch.id for batch in execution.intake.paid)):
-        table.delivered.pop(origin, None)
-    if execution.intake.lots:
-        table.undone_run = 0
-    files = {file for batch in taken for file in (*batch.files, *batch.old_names)}
-    table.absent_files = [file for file in table.absent_files if file not in files]
-    table.sent_files = [file for file in table.sent_files if file not in files]
+        return replace(batch, date=sources[-1].date, variables=sources[-1].variables, read_at=sources[-1].read_at)
+    return batch

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.engines.segments import ORDER, PLACE, SEGMENT, VersionRows
+from querylane_tui.core.run.kept.merging import to_merge
 from querylane_tui.core.sql.dialect import Dialect
 from querylane_tui.store.records import Output, Segment, Version
 
@@ -103,6 +104,12 @@ class DraftTable:
         self.segments = list(self.version.segments)
         start = self.segments.index(segments[0])
         self.segments[start : start + len(segments)] = [merged]
+
+    def compact(self) -> None:
+        self.segments = list(self.version.segments)
+        merged = to_merge(self.segments)
+        if merged:
+            self.rewrite(merged)
 
     def _store(self, select: str, name: str | None = None) -> tuple[Segment, Output]:
         name = name or self.new_name()

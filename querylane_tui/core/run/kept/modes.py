@@ -11,7 +11,7 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import NewRows
-from querylane_tui.store.books import EmptiedDay
+from querylane_tui.store.deliveries import EmptiedDay
 from querylane_tui.store.records import TableChange
 
 
@@ -35,7 +35,9 @@ class Merge:
     def append(self) -> TableChange:
         return TableChange(added=self._add(f"SELECT {self._listed('n')} FROM {self._new.source} AS n"))
 
-    def upsert(self, key: Sequence[str]) -> TableChange:
+    def upsert(self, key: Sequence[str], newest: str | None) -> TableChange:
+        if newest and self._new.rows:
+            self._keep_the_newest(self._named(key, "key"), *self._named([newest], "newest"))
         key = self._sound_key(key)
         if not self._table.version.rows:
             return self.append()
@@ -91,6 +93,23 @@ class Merge:
             f" ORDER BY {place}, {self._listed('u', key)}"
         )
         return TableChange(added=written - closed - changed, changed=changed, removed=closed - changed)
+
+    def _keep_the_newest(self, key: Sequence[str], name: str) -> None:
+        """Leaves out the new rows that another of them, or the table's row, is newer than."""
+        quote = self._quote
+        newest, place = quote(name), quote(PLACE)
+        values = ", ".join(self._comparable("n", each) for each in self._columns)
+        ranked = (
+            f"SELECT n.*, rank() OVER (PARTITION BY {self._listed('n', key)} ORDER BY n.{newest} DESC NULLS LAST) AS {quote('#rank')},"
+            f" row_number() OVER (PARTITION BY {values} ORDER BY n.{place}) AS {quote('#copy')} FROM {self._new.source} AS n"
+        )
+        first = f"SELECT * FROM ({ranked}) AS n WHERE {quote('#rank')} = 1 AND {quote('#copy')} = 1"
+        is_older = f"(t.{newest} > n.{newest} OR (t.{newest} IS NOT NULL AND n.{newest} IS NULL))"
+        source, rows = self._table.stage(
+            f"SELECT {self._listed('n')}, n.{place} FROM ({first}) AS n"
+            f" {self._anti_join} ({self._old_rows(self._same_key(key))}) AS t ON {self._same_key(key)} AND {is_older}"
+        )
+        self._new = NewRows(source, self._new.types, rows)
 
     def _empty_a_day(self, by: Sequence[str], day: date | None) -> TableChange:
         removed = 0

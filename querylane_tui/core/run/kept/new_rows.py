@@ -1,14 +1,17 @@
 """Stores the outputs of a kept node that have only the run's rows, and divides them into batches for its readers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 
+from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.segments import VersionRows
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.intake import Lot
+from querylane_tui.store.deliveries import REQUEUED, Batch
 from querylane_tui.store.records import Output, Segment, Version
 
 
@@ -17,23 +20,31 @@ class Part:
     """Some of the new rows, which the node's readers get as one batch."""
 
     lot: Lot | None
-    origins: list[str]
+    origins: tuple[str, ...]
     """What the rows were made from: the ids of batches, or else a date."""
     tables: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For each output, the table that has the part's rows, and their number."""
     takers: list[str] = field(default_factory=list)
-    """The ids of the accounts that are to get it."""
-    had: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each account that had these rows before a rollback, the batches that brought them."""
-    replaces: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each account that writes a file, the undone batches whose place this one takes there."""
-    is_amendment: bool = False
+    """The ids of the destinations that are to get it."""
+    lost_rows: int = 0
+    is_a_rest: bool = False
+    """Whether it has only those rows of another part that its takers hadn't had before a rollback."""
+
+    @property
+    def is_requeued(self) -> bool:
+        return any(origin.startswith(REQUEUED) for origin in self.origins)
+
+    @property
+    def had_by(self) -> tuple[str, ...]:
+        batches = [batch for batch in self.lot.batches if batch.rows] if self.lot else []
+        return tuple(id for id in batches[0].had_by if all(id in batch.had_by for batch in batches)) if batches else ()
 
 
 class NewRowTables:
     """Its methods raise NodeError or Cancelled."""
 
-    def __init__(self, node: Node, table: DraftTable, result: str) -> None:
+    def __init__(self, log: DeliveryLog, node: Node, table: DraftTable, result: str) -> None:
+        self._log = log
         self._node = node
         self._table = table
         self._session = table.session
@@ -59,17 +70,21 @@ class NewRowTables:
         if len(lots) > 1:
             return outputs, [self._part_of(lot, segment) for lot, segment in zip(lots, segments, strict=True)]
         lot = lots[0] if lots else None
-        whole = Part(lot, self._origins(lot), {name: (name, output.rows) for name, output in outputs.items()})
+        whole = self._part(lot, {name: (name, output.rows) for name, output in outputs.items()})
         return outputs, [whole]
 
     def _rows_in_force(self, segments: Sequence[Segment]) -> str:
-        """Returns a query of the lots' rows. Those that a later lot replaced are left out, unless a column widened."""
+        """Returns a query of the lots' rows, without those that a later lot replaced."""
         numbers = {segment.number for segment in self._table.segments}
         if all(segment.number in numbers for segment in segments):
             return self._table.live_rows_of(segments)
-        # Widening rewrites the table, which then no longer tells the lots apart.
-        every = StoredTable(self._result, "", Version("", tuple(segments)))
-        return VersionRows(every, self._session.numbered, self._table.dialect).select()
+        # A table that has been rewritten no longer tells the lots apart.
+        comparer = Comparer(self._session, self._table.dialect)
+        added, _ = comparer.stage(self._select(StoredTable(self._result, "", Version("", tuple(segments)))))
+        return comparer.among(added, comparer.bind(self._table.stored))
+
+    def _select(self, table: StoredTable) -> str:
+        return VersionRows(table, self._session.numbered, self._table.dialect).select()
 
     def _other_outputs(self, lots: Sequence[Lot], earlier: Mapping[str, StoredTable]) -> dict[str, Output]:
         node = self._node
@@ -94,19 +109,33 @@ class NewRowTables:
         return StoredTable(self._result, name, Version(name, tuple(segments)))
 
     def _copy(self, name: str, table: StoredTable) -> Output:
-        return self._session.store(name, VersionRows(table, self._session.numbered, self._table.dialect).select())
+        return self._session.store(name, self._select(table))
 
     def _part_of(self, lot: Lot, segment: Segment) -> Part:
         """Returns what one lot added and changed, just as if it had had a run of its own."""
-        part = Part(lot, self._origins(lot), {self._node.new_output: (segment.table, segment.rows or 0)})
+        part = self._part(lot, {self._node.new_output: (segment.table, segment.rows or 0)})
         for name in self._others(lot):
             table = self._table.new_name()
             part.tables[name] = table, self._copy(table, self._union(name, [lot])).rows
         return part
 
-    def _origins(self, lot: Lot | None) -> list[str]:
+    def _part(self, lot: Lot | None, tables: dict[str, tuple[str, int]]) -> Part:
         if lot is None:
-            return []
-        if lot.batches:
-            return [batch.id for batch in lot.batches]
-        return [str(lot.date)]
+            return Part(None, (), tables)
+        origins = [str(lot.date)]
+        if lot.write:
+            batches = lot.write.settles
+            origins = [batch.id for batch in batches] + [file.batch for batch in batches for file in batch.corrects]
+            origins += (origin for batch in batches for origin in self._requeued_from(batch))
+        return Part(lot, tuple(dict.fromkeys(origins)), tables, lost_rows=lot.replaced_rows)
+
+    def _requeued_from(self, batch: Batch) -> Iterator[str]:
+        """Rows can be quarantined and requeued more than once, also above another kept table."""
+        for origin in (
+            batch.origins
+            if batch.kind == "requeued" or any(each.startswith(REQUEUED) for each in batch.origins)
+            else ()
+        ):
+            yield origin
+            if origin in self._log.facts.batches:
+                yield from self._requeued_from(self._log.facts.batches[origin])

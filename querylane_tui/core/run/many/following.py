@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
-from querylane_tui.core.books.days import ONE_DAY
+from querylane_tui.core.delivery.calendar import is_loaded, is_still_to_load, loaders_by_date
+from querylane_tui.core.delivery.days import ONE_DAY
 from querylane_tui.core.project.days import just_before
 from querylane_tui.core.project.job import Job
-from querylane_tui.core.run.calendar import is_loaded, is_still_to_load, loaders_by_date
 from querylane_tui.store.records import Run
 from querylane_tui.store.state import Store
 
@@ -44,14 +44,14 @@ def runs_to_follow(
     if not loaders_by_date(job):
         return [] if earlier else runs
 
-    books = store.progress(environment, name).books()
+    facts = store.progress(environment, name).deliveries()
     upstream = [job.upstream[leader] for leader in leaders if leader in job.upstream]
-    books_of = {leader.name: store.progress(environment, leader.name).books() for leader in upstream}
+    facts_of = {leader.name: store.progress(environment, leader.name).deliveries() for leader in upstream}
 
     def is_due(day: date) -> bool:
-        if earlier and is_loaded(job, books, day, job.nodes):
+        if earlier and is_loaded(job, facts, day, job.nodes):
             return False
-        return not any(is_still_to_load(leader, books_of[leader.name], day) for leader in upstream)
+        return not any(is_still_to_load(leader, facts_of[leader.name], day) for leader in upstream)
 
     return [run for run in runs if run.run_date is None or is_due(run.run_date)]
 

@@ -7,14 +7,14 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from querylane_tui.core.books.days import each_day
+from querylane_tui.core.delivery.calendar import is_loaded
+from querylane_tui.core.delivery.days import each_day
 from querylane_tui.core.local.spares import prepare_in_background
 from querylane_tui.core.problems import BadRequest, InvalidProject
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
-from querylane_tui.core.run.calendar import is_loaded
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import Listener
 from querylane_tui.core.run.many.queue import Limits, RunQueue
@@ -81,14 +81,14 @@ class JobSequence:
     ) -> dict[str, RunRequest]:
         """A job that has loaded the day is left out, apart from the nodes whose rows of that day another must read."""
         environment = self._project.environment(request.environment).name
-        of_the_day = replace(request, date=day, last_date=None, is_a_day_of_a_backfill=True)
+        of_the_day = replace(request, date=day, last_date=None, backfill_until=request.last_date)
         if not is_first:
             of_the_day = replace(of_the_day, reset=False, requeue=False)
         requests: dict[str, RunRequest] = {}
         wanted: dict[str, set[str]] = {}
         for job in reversed(jobs):
-            books = self._store.progress(environment, job.name).books()
-            if request.again or request.reset or request.debug or not is_loaded(job, books, day, job.nodes):
+            facts = self._store.progress(environment, job.name).deliveries()
+            if request.again or request.reset or request.debug or not is_loaded(job, facts, day, job.nodes):
                 requests[job.name] = replace(of_the_day, job=job.name)
             elif job.name in wanted:
                 requests[job.name] = replace(of_the_day, job=job.name, select=tuple(sorted(wanted[job.name])))

@@ -16,8 +16,10 @@ from querylane_tui.core.connectors.resources import (
 )
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.arguments import resolve_arguments
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.replacing import whole_table_sent_by, why_not_in_this_mode
 
 _Group = tuple[str, ...]
 
@@ -56,7 +58,7 @@ def plan_exports(job: Job, environment: Environment) -> Exports:
     return Exports(
         groups=_in_order(waits),
         workbooks=[set(sheets) for sheets in by_workbook.values()],
-        problems=[*_clashes(job, resources), *_emptied_tables(job, resources), *_split_groups(job, waits)],
+        problems=[*_clashes(job, resources), *_destructive_writes(job, resources), *_split_groups(job, waits)],
     )
 
 
@@ -98,26 +100,41 @@ def _split_groups(job: Job, waits: Mapping[_Group, set[_Group]]) -> Iterator[tup
             yield from ((name, problem) for name in group)
 
 
-def _emptied_tables(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
-    """Finds each write that gets only new rows, and would drop or close all the others."""
+def _destructive_writes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:
+    """Finds each write that would drop rows which it doesn't know, or add the same ones on every run."""
     for name, own in resources.items():
-        for param, target in own.items():
-            sources = job.sources_of(name)
-            if sources and isinstance(target, Destination) and (complaint := target.settings.why_not_below(sources[0])):
-                yield name, job.nodes[name].place("params", param).problem(complaint)
-            if not isinstance(target, DatabaseTable) or not sources:
-                continue
-            roots = [each for each in job.feeders([name]) if not job.nodes[each].inputs]
-            # With the table's own rows among its inputs, the job may well keep the earlier ones.
-            reads_it = any(
-                database_of(each) is target.connection
-                for root in roots
-                if not job.nodes[root].is_incremental
-                for each in resources.get(root, {}).values()
-            )
-            complaint = target.settings.why_not_below(sources[0])
-            if complaint and (target.settings.deletes or not reads_it):
-                yield name, job.nodes[name].place("params", param).problem(complaint)
+        node = job.nodes[name]
+        for param, target in own.items() if node.is_export else ():
+            complaint = None
+            if isinstance(target, DatabaseTable):
+                complaint = _complaint_about_a_table(job, node, target, resources)
+            elif isinstance(target, Destination | RemoteFolder) and (sources := job.sources_of(name)):
+                given = node.settings.params.get(param, node.script.params[param].default)
+                complaint = target.settings.why_not_below(sources[0], is_dated="run_date" in names_in(given))
+            if complaint:
+                yield name, node.place("params", param).problem(complaint)
+
+
+def _complaint_about_a_table(
+    job: Job, node: Node, target: DatabaseTable, resources: Mapping[str, Mapping[str, Resource]]
+) -> str | None:
+    settings = target.settings
+    if "mode" not in settings.model_fields_set and (new_rows := whole_table_sent_by(job, node)):
+        return (
+            f"Every run would append the whole kept table again. Read {new_rows}, which has what a run added or changed,"
+            ' or set mode = "replace" to keep the tables equal. If each run is to add all rows, set mode = "append".'
+        )
+    roots = [each for each in job.feeders([node.name]) if not job.nodes[each].inputs]
+    # With the table's own rows among its inputs, the job may well keep the earlier ones.
+    reads_it = any(
+        database_of(each) is target.connection
+        for root in roots
+        if not job.nodes[root].is_incremental
+        for each in resources.get(root, {}).values()
+    )
+    if reads_it and settings.mode == "replace":
+        return None
+    return why_not_in_this_mode(job, node.name, settings)
 
 
 def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:

@@ -5,11 +5,12 @@ from functools import partial
 
 from msgspec import Struct
 
-from querylane_tui.core.books.days import has_day
+from querylane_tui.core.delivery.calendar import is_still_to_load, loaders_by_date, missing_days
+from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.problems import Problem
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.calendar import is_still_to_load, loaders_by_date, missing_days
 from querylane_tui.core.run.planning.foreign_advice import advice_for_a_day, advice_for_a_result, command_that_loads
 from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.core.run.request import RunRequest
@@ -27,12 +28,16 @@ class ForeignReader(Struct):
     job: Job
     environment: Environment
     states: ProjectStates
-    store: Store
+    log: DeliveryLog
     request: RunRequest
     _runs: dict[int, Run | None] = {}
 
+    @property
+    def store(self) -> Store:
+        return self.log.store
+
     def results_for(self, scope: Collection[str]) -> ForeignResults:
-        """The nodes above the scope count too, since an owed batch goes through them again."""
+        """The nodes above the scope count too, since a pending batch goes through them again."""
         found = ForeignResults()
         readers = [node for node in self.job.nodes.values() if node.foreign_parents]
         if not readers:
@@ -71,7 +76,7 @@ class ForeignReader(Struct):
         if run and run.run_date not in (None, day) and self._needs_its_own_day(reader, name):
             mismatch = f"{name} has the rows of {run.run_date}, and this run is for {day}."
             yield f"{mismatch} {advice_for_a_day(self.job, self.environment)}"
-        if self._would_load_a_gap(reader, name):
+        if self._would_load_a_gap(reader, name) and not self.log.is_accepted(reader.name, f"{name} lacks {day}"):
             command = command_that_loads(self.job, environment, day)
             yield f"{name} lacks {day}. Load it there too: {command}. To go on without those rows, add --accept."
 
@@ -79,15 +84,15 @@ class ForeignReader(Struct):
         """Whether this job would count its day as loaded, from a table that is known to miss that day."""
         other_name, _, node = name.partition("/")
         other = self.job.upstream[other_name]
-        if self.request.accept or node not in loaders_by_date(other) or not loaders_by_date(self.job):
+        if node not in loaders_by_date(other) or not loaders_by_date(self.job):
             return False
         if all(key in reader.followed for key, source in reader.foreign_inputs.items() if source.node == name):
             return False
         environment = self.environment
         if self.job.schedule and other_name in (self.job.schedule.after or ()):
-            books = self.store.progress(environment.name, other_name).books()
-            if books.days.get(node) and books.days[node][-1][1] < environment.run_date:
-                return is_still_to_load(other, books, environment.run_date)
+            facts = self.store.progress(environment.name, other_name).deliveries()
+            if facts.days_of(node) and facts.days_of(node)[-1][1] < environment.run_date:
+                return is_still_to_load(other, facts, environment.run_date)
         return has_day(missing_days(environment.project, other, environment.name, self.store), environment.run_date)
 
     def _open_gates(self, other: Job, node: str, run: Run | None) -> Iterator[str]:

@@ -1,8 +1,7 @@
-"""Pure rules for which nodes must sit a run out, and in what order its exports are written."""
+"""Pure rules for which nodes must sit a run out, and which exports wait for others."""
 
 from collections.abc import Collection, Mapping, Sequence
 
-from querylane_tui.core.books.sinks import Sink
 from querylane_tui.core.project.job import Job
 from querylane_tui.store.records import NodeReport
 
@@ -16,7 +15,7 @@ def idle_nodes(
 ) -> set[str]:
     """Returns the nodes that can't go on today because the `skipped` ones had nothing to read.
 
-    `batch_takers` are the exports below an incremental source. They may be owed rows, so `after` doesn't idle them.
+    `batch_takers` are the exports below an incremental source. They may have pending rows, so `after` doesn't idle them.
     """
     idle = set(skipped)
     while True:
@@ -47,20 +46,6 @@ def waves(job: Job, names: Collection[str]) -> list[list[str]]:
     return [[name for name in names if depths[name] == depth] for depth in sorted(set(depths.values()))]
 
 
-def write_priority(job: Job, group: Sequence[str], sinks: Sequence[Sink]) -> int:
-    """Ranks a group of exports, the lowest first.
-
-    Appends go first, and then requests. If they find that the books are behind, no other export is written.
-    """
-    waits_for_another = any(other not in group for name in group for other in job.nodes[name].after)
-    kinds = {sink.kind for sink in sinks if sink.export in group and sink.sources}
-    if waits_for_another or kinds.isdisjoint({"append", "request"}):
-        return 2
-    if "append" in kinds:
-        return 0
-    return 1
-
-
 def blocking_export(
     job: Job,
     group: Sequence[str],
@@ -68,17 +53,16 @@ def blocking_export(
     *,
     held_back: Collection[str],
     batch_takers: set[str],
-    books_may_be_behind: bool,
 ) -> str | None:
     """Returns an earlier export that keeps this group from being written, if there is one.
 
-    An export that takes batches can be paid later. So only `after` makes it wait, or makes others wait for it.
+    An export that takes batches can catch up later. So only `after` makes it wait, or makes others wait for it.
     """
     after = {other for name in group for other in job.nodes[name].after}
     for other, report in reports.items():
         has_failed = report.status in ("failed", "cancelled")
         can_catch_up = other in batch_takers or not batch_takers.isdisjoint(group)
-        if has_failed and (books_may_be_behind or not can_catch_up):
+        if has_failed and not can_catch_up:
             return other
         is_behind = has_failed or other in held_back or report.owed > 0
         if is_behind and other in after:

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from querylane_tui.core.books.bookkeeper import Bookkeeper
-from querylane_tui.core.books.journal import RunFlags
-from querylane_tui.core.books.variables import choosing_overrides, refuse_other_choice
+from querylane_tui.core.delivery.log import DeliveryLog
+from querylane_tui.core.delivery.model import RunFlags
+from querylane_tui.core.delivery.variables import choosing_overrides, refuse_other_choice
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.planning.exports import Exports
 from querylane_tui.core.run.planning.foreign import ForeignReader
 from querylane_tui.core.run.planning.preparation import Task, prepare_all
-from querylane_tui.core.run.planning.scope import scope_of
+from querylane_tui.core.run.planning.scope import scope_of, selected_nodes
 from querylane_tui.core.run.planning.staleness import ProjectStates
 from querylane_tui.core.run.planning.table_guards import refuse_losing_tables
 from querylane_tui.core.run.request import RunRequest
@@ -31,8 +31,10 @@ class RunPlan:
     only_checked: Collection[str]
     """The exports that are in the run for their gates, and write nothing."""
     request: RunRequest
-    rebuilt: Collection[str] = ()
-    """The kept tables that start anew."""
+    selected: Collection[str]
+    """The nodes that the user has asked for."""
+    restarted: Collection[str] = ()
+    """The incremental nodes that read from their start."""
     foreign: Mapping[str, Execution] = field(default_factory=dict)
     """The other jobs' executions that the run reads, by `job/node`."""
 
@@ -40,41 +42,43 @@ class RunPlan:
     def is_whole_job(self) -> bool:
         return len(self.tasks) == len(self.job.nodes) and not self.request.select
 
-    @property
-    def flags(self) -> RunFlags:
-        request = self.request
-        return RunFlags(
-            again=request.again,
-            accept=request.accept,
-            reset=request.reset,
-            is_scheduled=request.trigger == "schedule",
-            first_attempt=request.first_attempt,
-            names_its_date=request.names_its_date,
-            is_backfill=request.is_a_day_of_a_backfill,
-            variables=request.variables,
-        )
+
+def flags_of(request: RunRequest, job: Job) -> RunFlags:
+    """`--again` and `--reset` are for the selected nodes, and not for those that join them. Raises BadRequest."""
+    selected = frozenset(selected_nodes(job, request.select))
+    return RunFlags(
+        again=selected if request.again else frozenset(),
+        reset=selected if request.reset else frozenset(),
+        accept=request.accept,
+        is_debug=request.debug,
+        is_partial=bool(request.select or request.stale_only),
+        is_scheduled=request.trigger == "schedule",
+        is_a_retry=request.first_attempt is not None,
+        names_its_date=request.names_its_date,
+        backfill_until=request.backfill_until,
+        variables=request.variables,
+    )
 
 
-def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> RunPlan:
-    """Plans a run of the bookkeeper's job. Raises BadRequest or InvalidProject."""
-    job = bookkeeper.job
-    environment = bookkeeper.environment
-    store = bookkeeper.store
+def plan_run(request: RunRequest, exports: Exports, log: DeliveryLog) -> RunPlan:
+    """Plans a run of the log's job. Raises BadRequest or InvalidProject."""
+    job = log.job
+    environment = log.environment
+    store = log.store
     every_state = ProjectStates(environment, store, asks_for=job.name)
     states = {}
     if request.select or request.stale_only:
         states = every_state.for_a_run(job)
     published = {name: state.published for name, state in states.items() if state.published}
-    untaken = {name for name, execution in published.items() if not bookkeeper.is_taken(name, execution.result)}
+    untaken = {name for name, execution in published.items() if not log.is_taken(name, execution.result)}
     scope = scope_of(job, request, states, exports.workbooks, untaken)
 
     writing = set(scope.nodes) - scope.only_checked
     problems = [problem for name, problem in exports.problems if name in writing]
-    foreign = ForeignReader(job, environment, every_state, store, request).results_for(scope.nodes)
+    foreign = ForeignReader(job, environment, every_state, log, request).results_for(scope.nodes)
     problems += foreign.problems
-    watermarks = {}
-    if not request.reset:
-        watermarks = {name: bookkeeper.starts(name) for name in scope.nodes}
+    restarted = _restarted(log, writing)
+    watermarks = {name: log.starts(name) for name in scope.nodes if name not in restarted}
     tasks = prepare_all(job, scope.nodes, environment, watermarks, problems)
     declared = environment.project.environment(request.environment).variables
     if not request.is_one_of_many:
@@ -90,35 +94,45 @@ def plan_run(request: RunRequest, exports: Exports, bookkeeper: Bookkeeper) -> R
         exports,
         scope.only_checked,
         request,
-        scope.rebuilt,
+        selected_nodes(job, request.select),
+        restarted,
         foreign.executions,
     )
-    refuse_losing_tables(job, bookkeeper, scope, request)
+    refuse_losing_tables(log, scope.nodes)
     can_move_progress = plan.is_whole_job or any(task.node.is_export or task.node.keep for task in tasks.values())
     if can_move_progress:
-        _refuse_one_off_variables(request, bookkeeper, scope.nodes)
+        _refuse_one_off_variables(request, log, (name for name in scope.nodes if name not in restarted))
     return plan
 
 
-def overrides_of(request: RunRequest, bookkeeper: Bookkeeper, source: str) -> dict[str, str]:
+def _restarted(log: DeliveryLog, writing: Collection[str]) -> set[str]:
+    """A source starts anew only if that gives no destination rows which the user hasn't asked it to have again."""
+    restarted = set()
+    for name, node in log.job.nodes.items() if log.flags.reset else ():
+        takers = {writer.node for writer in log.writers if name in writer.sources}
+        is_asked_for = takers <= log.flags.reset if takers & set(writing) else name in log.flags.reset
+        if node.is_incremental and name in writing and is_asked_for:
+            restarted.add(name)
+    return restarted
+
+
+def overrides_of(request: RunRequest, log: DeliveryLog, source: str) -> dict[str, str]:
     """Returns the run's `--var` values that differ from the project's, and that choose the source's rows."""
     if not request.variables:
         return {}
-    usual = bookkeeper.environment.project.environment(bookkeeper.environment.name).variables
+    usual = log.environment.project.environment(log.environment.name).variables
     changed = {name: value for name, value in request.variables.items() if value != str(usual.get(name))}
     if not changed:
         return {}
-    return choosing_overrides(bookkeeper.job, source, changed)
+    return choosing_overrides(log.job, source, changed)
 
 
-def _refuse_one_off_variables(request: RunRequest, bookkeeper: Bookkeeper, scope: Iterable[str]) -> None:
-    if request.debug or request.accept or request.reset:
+def _refuse_one_off_variables(request: RunRequest, log: DeliveryLog, scope: Iterable[str]) -> None:
+    if request.debug or request.accept:
         return
     for name in scope:
-        if bookkeeper.job.nodes[name].is_incremental and not bookkeeper.reads_from_start(name):
-            source_state = bookkeeper.books.source_states.get(name)
-            last_overrides = source_state.overrides if source_state else {}
-            refuse_other_choice(name, last_overrides, overrides_of(request, bookkeeper, name))
+        if log.job.nodes[name].is_incremental and not log.reads_from_start(name):
+            refuse_other_choice(name, log.source(name).overrides, overrides_of(request, log, name))
 
 
 def refuse_unused_variables(given: Iterable[str], known: Collection[str]) -> None:

@@ -18,8 +18,9 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.python.call import Call
 from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.sql.losing_watermarks import losing_watermarks
 from querylane_tui.core.sql.statements import compile_block
-from querylane_tui.store.books import Watermark
+from querylane_tui.store.deliveries import Watermark
 
 T = TypeVar("T")
 
@@ -85,6 +86,7 @@ def prepare(
         task.problems += macro_problems(arguments.macros, inspector)
     if not task.problems:
         _compile(task, inspector)
+    task.problems += (node.place_in_code(line).problem(text) for line, text in losing_watermarks(node.script))
     for index, check in enumerate(node.checks):
         for key, complaint in check_complaints(check, inspector).items():
             task.problems.append(node.place("checks", index, key).problem(f"{key}: {complaint}"))

@@ -53,8 +53,6 @@ class Scope(Struct, frozen=True):
     """The nodes, in run order."""
     only_checked: set[str]
     """The exports among them that join only for their gates, and write nothing."""
-    rebuilt: set[str]
-    """The kept tables that start anew."""
 
 
 def scope_of(
@@ -72,7 +70,6 @@ def scope_of(
     to_read_again = incremental if request.reset else incremental & untaken
     only_checked: set[str] = set()
     kept = {name for name, node in job.nodes.items() if node.keep}
-    rebuilt = kept & scope if request.reset else set()
     while True:
         outdated = invalid | job.descendants(scope)
         joining = job.ancestors(scope) & outdated
@@ -81,10 +78,6 @@ def scope_of(
             takers |= {name for name in scope if job.nodes[name].is_export}
         feeders = job.partial_feeders(takers)
         joining |= (feeders - kept) & to_read_again
-        # Only a table that is built anew has all its rows among the new ones.
-        if request.reset and not feeders & kept <= rebuilt:
-            rebuilt |= feeders & kept
-            joining |= rebuilt
         # A workbook is written whole.
         joining |= {name for sheets in workbooks if sheets & scope for name in sheets}
         if not request.debug:
@@ -95,17 +88,17 @@ def scope_of(
         if joining <= scope:
             break
         scope |= joining
-    return Scope([name for name in job.nodes if name in scope or name in only_checked], only_checked - scope, rebuilt)
+    return Scope([name for name in job.nodes if name in scope or name in only_checked], only_checked - scope)
 
 
 def _gates_beside_exports(job: Job, scope: set[str]) -> set[str]:
-    """Returns the nodes that judge the same rows as these exports and kept tables take, and could stop them in a whole
-    run.
-    """
+    """Returns the nodes that judge the same rows as these exports and kept tables take, and could stop them."""
     sources = job.ancestors(name for name in scope if job.nodes[name].is_export)
     gates = job.descendants(sources)
     # A kept table takes its rows before any export is checked, and before the nodes below kept tables run.
     kept = {name for name, node in job.nodes.items() if node.keep}
     beside_tables = job.descendants(job.partial_feeders(kept & scope) - kept) - kept - job.descendants(kept)
     gates |= {name for name in beside_tables if not job.nodes[name].is_export}
+    # Nor does it keep rows that a gate below it refuses.
+    gates |= job.descendants(kept & scope)
     return {name for name in gates if job.nodes[name].can_stop}

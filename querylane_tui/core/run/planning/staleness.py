@@ -12,6 +12,7 @@ from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.wording import counted
+from querylane_tui.store.deliveries import rows_in
 from querylane_tui.store.records import Execution, Publication, now
 from querylane_tui.store.state import Store
 
@@ -40,7 +41,7 @@ class NodeState:
     reason: str | None = None
     published: Execution | None = None
     failure: Execution | None = None
-    owed_rows: int = 0
+    pending_rows: int = 0
     waiting_rows: int = 0
     """The rows that were quarantined at this node, and that the user has yet to requeue or forget."""
 
@@ -125,7 +126,7 @@ class ProjectStates:
         environment = self._environment
         store = self._store
         publications = store.history.publications(environment.name, job.name)
-        books = store.progress(environment.name, job.name).books()
+        facts = store.progress(environment.name, job.name).deliveries()
         states: dict[str, NodeState] = {}
         known = {**foreign}
         for name, node in job.nodes.items():
@@ -141,17 +142,37 @@ class ProjectStates:
             made_for = published.basis.run_date if published else None
             if not reason and for_its_date and made_for not in (None, environment.run_date):
                 reason = f"It was made for {made_for}"
-            owed = sum(batch.size for batch in books.owed_to(name))
-            if owed and not failure:
-                reason = f"It is owed {counted(owed, 'row')}"
+            pending = rows_in(facts.pending_at(name))
+            if pending and not failure:
+                reason = f"It has yet to get {counted(pending, 'row')}"
             state: State = "none" if published is None else "stale" if reason else "valid"
-            states[name] = NodeState(state, reason, published, failure, owed, books.quarantined_at(name))
+            states[name] = NodeState(state, reason, published, failure, pending, facts.quarantined_at(name))
             known[name] = states[name]
         return states
 
 
 def node_states(job: Job, environment: Environment, store: Store) -> dict[str, NodeState]:
     return ProjectStates(environment, store, asks_for=job.name).of(job)
+
+
+def changes_since(published: Execution, node: Node, environment: Environment, store: Store) -> set[str]:
+    """Returns the ingredients of the node, apart from its files, that differ from those of a result."""
+    arguments = resolve_arguments(node, replace(environment, run_date=published.basis.run_date or environment.run_date))
+    digests = digests_of(node, arguments, store.digest_key, with_files=False)
+    return {name for name, digest in digests.items() if digest not in (None, published.basis.digests.get(name, ""))}
+
+
+def needs_its_rows_again(job: Job, source: str, environment: Environment, store: Store) -> bool:
+    """Whether a source with nothing to read, or a plain node below it, has been edited or has failed since its result."""
+    publications = store.history.publications(environment.name, job.name)
+    below = (name for name, node in job.nodes.items() if not (node.is_export or node.keep))
+    for name in (source, *(name for name in below if source in job.sources_of(name))):
+        publication = publications.get(name, Publication())
+        if publication.failure or publication.published is None:
+            return True
+        if changes_since(publication.published, job.nodes[name], environment, store):
+            return True
+    return False
 
 
 def _reads_only_new_files(node: Node, environment: Environment) -> bool:

@@ -1,13 +1,17 @@
 """How a node's SQL uses a watermark, which decides whether it can look back and what must be remembered."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace as replace_fields
 
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.project.placeholders import names_in
-from querylane_tui.core.run.incremental.fingerprints import AGGREGATES, why_not_row_by_row
 from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.sql.aggregates import AGGREGATES, why_not_row_by_row
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token, scan
@@ -17,7 +21,16 @@ from querylane_tui.store.records import Output
 ONLY_A_LABEL = "doesn't choose its rows by it"
 _BEFORE_A_CONDITION = {"WHERE", "AND", "("}
 _AFTER_A_CONDITION = {"", "AND", "ORDER", "GROUP", "LIMIT", ")"}
-_COMPARISON = re.compile(r"(\S+) (?:\S+ \. )?(\S+) (> =|>=|>)$")
+_COMPARISON = re.compile(r"(\S+) ((?:\S+ \. )?(\S+)) (> =|>=|>)$")
+
+
+class _Comparison(NamedTuple):
+    """`column > {{ since }}`, with the positions of its parts among the block's tokens."""
+
+    column: str
+    start: int
+    operator: int
+    value: int
 
 
 class WatermarkUse:
@@ -86,16 +99,26 @@ class WatermarkUse:
         block = self._blocks[output]
         comparison = self._comparison(output)
         has_other_ways = any(token.keyword in ("OR", "UNION", "LEFT", "FULL") for token in block.tokens)
-        is_its_column = comparison is not None and comparison[0] == self._column
+        is_its_column = comparison is not None and comparison.column == self._column
         return (
             is_its_column
             and not has_other_ways
             and why_not_row_by_row(block, self._task.arguments.macros) != AGGREGATES
         )
 
-    def is_compared(self, output: str) -> bool:
-        """Whether the query has `column > {{ since }}`, with no arithmetic on either side."""
+    def is_in_the_sql(self, output: str) -> bool:
+        return bool(self._positions(output)) and not self._blocks[output].is_python
+
+    def can_be_probed(self, output: str) -> bool:
+        """Whether the query has `column > {{ since }}`, in whose place other conditions can be put."""
         return self._comparison(output) is not None
+
+    def can_be_watched(self, output: str) -> bool:
+        """Whether a row that the query gives for an earlier stretch is one that it would have given then."""
+        comparison = self._comparison(output)
+        words = [token.keyword for token in self._blocks[output].tokens if token.is_code]
+        chooses_among_rows = "OVER" in words or ("DISTINCT", "ON") in pairwise(words)
+        return comparison is not None and comparison.column == self._column and not chooses_among_rows
 
     def limit(self, output: str) -> int | None:
         """Returns the query's LIMIT, if it has one."""
@@ -112,25 +135,62 @@ class WatermarkUse:
             return None
         return int(text)
 
-    def is_ordered(self, output: str) -> bool:
-        return any(token.keyword == "ORDER" for token in self._blocks[output].tokens)
+    def nulls(self, output: str) -> Step:
+        """Returns the query of the rows that have no value."""
+        return self._with_condition(output, lambda column, comparison: [*column, *self._sql(" IS NULL")], {})
 
-    def null_probe(self, output: str) -> Step | None:
-        """Returns the query with `IS NULL` in place of the comparison, limited to one row."""
-        block = self._blocks[output]
-        comparison = self._comparison(output)
-        if comparison is None:
-            return None
-
-        def tokens(sql: str) -> list[Token]:
-            return [token._replace(line=block.line) for token in scan(sql)]
-
-        query = [*block.tokens[: comparison[1]], *tokens(" IS NULL "), *block.tokens[self._positions(output)[0] + 1 :]]
-        probe = replace(
-            block, name="#nulls", tokens=[*tokens("SELECT 1 AS found FROM ("), *query, *tokens("\n) AS q LIMIT 1")]
+    def ties(self, output: str, value: Any) -> Step:
+        """Returns the query of the rows with just this value, without its LIMIT."""
+        return self._with_condition(
+            output, lambda column, comparison: [*column, *self._sql(" = "), self._ref("#value")], {"#value": value}
         )
+
+    def behind(self, output: str, since: Any, columns: Sequence[str] = ()) -> Step:
+        """Returns the query of the rows after `since` that the node's own query leaves out, or of some of their columns."""
+
+        def condition(column: list[Token], comparison: list[Token]) -> list[Token]:
+            is_after = [*column, *self._sql(" > "), self._ref("#value")]
+            return [*is_after, *self._sql(" AND NOT ("), *comparison, *self._sql(")")]
+
+        return self._with_condition(output, condition, {"#value": since, "#columns": list(columns)})
+
+    def _with_condition(
+        self, output: str, condition: Callable[[list[Token], list[Token]], list[Token]], values: Mapping[str, Any]
+    ) -> Step:
+        """`condition` is given the tokens of the column and of the whole comparison, whose place it takes."""
+        block = self._blocks[output]
+        tokens = block.tokens
+        found = self._comparison(output)
+        assert found
+        rest = tokens[found.value + 1 :]
+        code = [index for index, token in enumerate(rest) if token.is_code]
+        for index, number in pairwise(code):
+            if rest[index].keyword == "LIMIT":
+                rest = [*rest[:index], *rest[number + 1 :]]
+                break
+        replacement = condition(tokens[found.start : found.operator], tokens[found.start : found.value + 1])
+        query = [*tokens[: found.start], *replacement, *rest]
+        if values.get("#columns"):
+            query = [
+                *self._sql("SELECT "),
+                self._ref("#columns"),
+                *self._sql(" FROM ("),
+                *query,
+                *self._sql("\n) AS q"),
+            ]
+        params = {
+            "#value": replace_fields(self._param, name="#value"),
+            "#columns": Param("#columns", "list<column>", None, None, block.line),
+        }
+        script = replace(self._script, params=self._script.params | params)
         arguments = self._task.arguments
-        return compile_block(self._script, probe, arguments.values | arguments.today)
+        return compile_block(script, replace(block, tokens=query), {**arguments.values, **arguments.today, **values})
+
+    def _sql(self, text: str) -> list[Token]:
+        return [token._replace(line=self._param.line) for token in scan(text)]
+
+    def _ref(self, name: str) -> Token:
+        return Token("ref", f"{{{{ {name} }}}}", self._param.line, 0)
 
     def _positions(self, output: str) -> list[int]:
         """Returns the parameter's positions among the block's tokens."""
@@ -140,8 +200,7 @@ class WatermarkUse:
     def _watermarks(self) -> list[Param]:
         return [param for param in self._script.params.values() if param.type == "watermark"]
 
-    def _comparison(self, output: str) -> tuple[str, int] | None:
-        """Returns the column that is compared with the watermark, and the operator's position among the block's tokens."""
+    def _comparison(self, output: str) -> _Comparison | None:
         tokens = self._blocks[output].tokens
         positions = self._positions(output)
         if len(positions) != 1:
@@ -156,7 +215,9 @@ class WatermarkUse:
             or "".join(words[at + 1 : at + 2]) not in _AFTER_A_CONDITION
         ):
             return None
-        return match[2].strip('"`').lower(), code[at - len(match[3].split())]
+        operator = at - len(match[4].split())
+        start = operator - len(match[2].split())
+        return _Comparison(match[3].strip('"`').lower(), code[start], code[operator], positions[0])
 
 
 def reads_only(step: Step, tables: Collection[str]) -> bool:

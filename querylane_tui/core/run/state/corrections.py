@@ -1,229 +1,180 @@
-"""The changes that `state` and the app make to a job's books. Each returns what it did, or raises BadRequest."""
+"""The changes that `state` and the app make to a job's delivery log. Each returns what it did, or raises BadRequest."""
 
-import re
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, datetime
-from decimal import Decimal, InvalidOperation
-from fnmatch import fnmatchcase
 
-from querylane_tui.core.books.bookkeeper import Bookkeeper
-from querylane_tui.core.books.guards import UP_TO
-from querylane_tui.core.books.journal import as_final
-from querylane_tui.core.connectors.resources import SourceFiles
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.choices import spelled
+from querylane_tui.core.delivery.days import in_words, union
+from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.problems import BadRequest, unknown
-from querylane_tui.core.project.arguments import resolve_arguments, value_of
-from querylane_tui.core.project.job import Job, Node, node_of
+from querylane_tui.core.project.job import Job, node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.incremental.followed import stored_version
-from querylane_tui.core.run.incremental.lookback import is_after
+from querylane_tui.core.run.kept import ledger
 from querylane_tui.core.run.planning.exports import plan_exports
-from querylane_tui.core.wording import counted
-from querylane_tui.store.books import A_VERSION, Batch, LoadedFile, NewProgress, PendingProgress, SourceState, Watermark
+from querylane_tui.core.run.request import parse_days
+from querylane_tui.core.wording import counted, one_of
+from querylane_tui.store.database import ExtraWrite
+from querylane_tui.store.deliveries import ANY_ROWS, Calendar, Destination, rows_in
 from querylane_tui.store.state import Store
 
 
 @contextmanager
-def opened_books(job: Job, environment: Environment, store: Store) -> Iterator[Bookkeeper]:
-    """Opens a job's books while holding its lock. Raises AlreadyRunning."""
+def opened_log(job: Job, environment: Environment, store: Store) -> Iterator[DeliveryLog]:
+    """Opens a job's delivery log while holding its lock. Raises AlreadyRunning."""
     if job.problems:
         raise BadRequest(f"Mend the job first. {job.problems[0]}")
     with store.claim(environment.name, job.name):
-        yield Bookkeeper(job, environment, plan_exports(job, environment).workbooks, store)
+        yield DeliveryLog(job, environment, plan_exports(job, environment).workbooks, store)
 
 
-def set_progress(bookkeeper: Bookkeeper, target: str, value: str) -> str:
-    """Sets the progress of `node` or `node.parameter`.
+def save_a_correction(log: DeliveryLog, also: ExtraWrite | None = None) -> None:
+    """The questions of earlier runs were about the state as it was."""
+    log.facts.questions = {}
+    log.save(also)
 
-    The value is a watermark, or a glob of the files that count as loaded.
-    """
-    name, _, param = target.partition(".")
-    node = bookkeeper.job.node(name)
-    params = [tracked.partition("(")[0] for tracked in node.tracked]
-    if not params:
-        raise BadRequest(f"{name} has no watermark, and doesn't read only new files.")
-    if not param and len(params) > 1:
-        raise BadRequest(f"Name one: {', '.join(f'{name}.{each}' for each in params)}.")
-    param = param or params[0]
-    if param not in params:
-        raise BadRequest(unknown("parameter", param, params))
-    source_state = bookkeeper.books.source_states.get(name)
-    if source_state is None:
-        source_state = SourceState(params=[] if bookkeeper.reads_from_start(name) else node.tracked)
-    tracked = node.tracked[params.index(param)]
-    source_state.params = sorted({*source_state.params, tracked})
-    source_state.is_set_by_hand = True
-    if param in node.followed:
-        label = node.foreign_inputs[param].node
-        if not (value.isdecimal() and len(value) < 18 and stored_version(bookkeeper, label, int(value))):
-            raise BadRequest(
-                f"{label} has no version of run {value}. `querylane-tui state {label.partition('/')[0]}` lists them."
+
+def choose(log: DeliveryLog, node: str, choice: str) -> str:
+    """Takes `answer:key`, as a run that stopped has printed it."""
+    answer, _, key = choice.partition(":")
+    asked = log.facts.questions.get(f"{node} {key}")
+    if asked is None:
+        raise BadRequest(
+            f"{node} isn't waiting for that choice, or the state has moved on since. Nothing was changed."
+            f" {spelled(log.commands.run())} shows what there is to choose now."
+        )
+    if answer not in asked.answers:
+        raise BadRequest(f"The answer to that question is {one_of(asked.answers)}.")
+    log.facts.questions[f"{node} {key}"] = replace(asked, answer=answer)
+    log.save()
+    return f"Noted for {node}. It takes effect when you repeat the run that stopped."
+
+
+def forget(log: DeliveryLog, name: str) -> str:
+    """Forgets a source's progress, a kept table's pending rows, or all about an export."""
+    facts = log.facts
+    pending = facts.pending_at(name)
+    rows = counted(rows_in(pending), "row")
+    known = log.nodes_with_progress()
+    if name in log.kept and (pending or name not in known):
+        log.skip(log.destination(log.kept[name]), pending)
+        save_a_correction(log)
+        return f"{name} keeps its table, and won't get the {rows} that it had yet to."
+    if facts.of_node(name) and name not in log.kept:
+        facts.destinations = {id: each for id, each in facts.destinations.items() if each.node != name}
+        save_a_correction(log, lambda db: log.progress.release_destinations(db, name))
+        if name in facts.tables:
+            return (
+                f"Nothing more is kept for {name}. Its table stays, until {spelled(log.commands.state('drop', name))}."
             )
-        before = bookkeeper.watermarks.get(name, {}).get(param)
-        if before and before.column == label and int(before.text) > int(value):
-            source_state.params.remove(tracked)
-        new_progress = NewProgress(watermarks={param: Watermark(label, A_VERSION, str(int(value)))})
-        said = f"The next run of {name} reads what {label} has gained since run {value}."
-    elif node.script.params[param].type == "watermark":
-        before = bookkeeper.watermarks.get(name, {}).get(param)
-        mark = _watermark(node, param, value, before)
-        source_state.windows.pop(param, None)
-        if before and is_after(value_of(before), value_of(mark)):
-            # Rows will be read again, so an append must get the user's flags as after a reset.
-            source_state.params.remove(tracked)
-        new_progress = NewProgress(watermarks={param: mark})
-        said = f"The next run of {name} reads what is after {value}. Rows up to that value count as loaded."
-    else:
-        files = _files(node, param, value, bookkeeper.environment)
-        new_progress = NewProgress(files={param: files})
-        said = f"Marked {counted(len(files), 'file')} of {name} as loaded."
-    bookkeeper.set_by_hand(name, PendingProgress(new_progress=new_progress, source_state=source_state, run=0))
-    return said
-
-
-def forget(bookkeeper: Bookkeeper, name: str) -> str:
-    """Forgets a source's progress, what a kept table is owed, or all that the books have on an export."""
-    books = bookkeeper.books
-    keys = [key for key, account in books.accounts.items() if account.export == name]
-    if name in bookkeeper.kept_sinks and (books.owed_to(name) or name not in bookkeeper.nodes_with_progress()):
-        return _forget_debts_of_a_table(bookkeeper, name)
-    if keys and name not in bookkeeper.kept_sinks:
-        rows = sum(batch.size for batch in books.owed_to(name))
-        for key in keys:
-            del books.accounts[key]
-        bookkeeper.save()
-        bookkeeper.progress.release_destinations(name)
-        if name in books.tables:
-            return f"{name} is owed nothing more. Its table stays, until {bookkeeper.commands.state(f'drop {name}')}."
-        return f"Forgot the export {name}, which was owed {counted(rows, 'row')}."
-    known = bookkeeper.nodes_with_progress()
+        return f"Forgot the export {name}, which had yet to get {rows}."
     if name not in known:
-        exports = {account.export for account in books.accounts.values()}
+        exports = {each.node for each in facts.destinations.values()}
         raise BadRequest(unknown("node with progress", name, sorted(known | exports)))
-    books.source_states.pop(name, None)
-    bookkeeper.save(forgotten=[name])
+    facts.sources.pop(name, None)
+    save_a_correction(log, lambda db: log.progress.forget(db, name))
     return f"The next run of {name} reads from its start."
 
 
-def _forget_debts_of_a_table(bookkeeper: Bookkeeper, name: str) -> str:
-    owed = bookkeeper.books.owed_to(name)
-    bookkeeper.account(bookkeeper.kept_sinks[name]).owed = []
-    _note_absent_files(bookkeeper, name, owed)
-    bookkeeper.save()
-    return f"{name} keeps its table, and won't get the {counted(sum(batch.size for batch in owed), 'row')} that it was owed."
-
-
-def _note_absent_files(bookkeeper: Bookkeeper, name: str, given_up: Sequence[Batch]) -> None:
-    table = bookkeeper.books.tables.get(name)
-    if table:
-        # The table may still have an earlier version of a corrected file.
-        files = {file for batch in given_up for file in batch.files if file not in batch.corrected}
-        table.absent_files = sorted({*table.absent_files, *files})
-
-
-def drop(bookkeeper: Bookkeeper, name: str) -> str:
+def drop(log: DeliveryLog, name: str) -> str:
     """Gives up a kept table with all its versions. Retention then deletes its files."""
-    books = bookkeeper.books
-    if name not in books.tables:
-        raise BadRequest(unknown("kept table", name, books.tables))
-    del books.tables[name]
-    books.days.pop(name, None)
-    for source, source_state in books.source_states.items():
-        if source != name and node_of(source) == name:
-            source_state.last = None
-    books.accounts = {
-        key: each for key, each in books.accounts.items() if not (each.is_kept_table and each.export == name)
+    facts = log.facts
+    if name not in facts.tables:
+        raise BadRequest(unknown("kept table", name, facts.tables))
+    ledger.delete(log, name)
+    del facts.tables[name]
+    for key, source in facts.sources.items():
+        if key != name and node_of(key) == name:
+            facts.sources[key] = replace(source, last=None)
+    facts.destinations = {
+        id: each for id, each in facts.destinations.items() if not (each.is_kept_table and each.node == name)
     }
-    key = (bookkeeper.environment.name, bookkeeper.job.name, name)
-    bookkeeper.save(also=lambda db: bookkeeper.store.history.point_at(db, *key, 0))
+    history = log.store.history
+
+    def forget_its_rows(db: sqlite3.Connection) -> None:
+        history.point_at(db, log.environment.name, log.job.name, name, 0)
+        history.forget_rows(db, log.environment.name, log.job.name, name)
+
+    save_a_correction(log, forget_its_rows)
     return f"Dropped the table of {name}. The job's next run deletes its files."
 
 
-def forget_quarantined(bookkeeper: Bookkeeper, node: str | None) -> str:
-    books = bookkeeper.books
-    if node and not books.quarantined_at(node):
+def forget_quarantined(log: DeliveryLog, node: str | None) -> str:
+    facts = log.facts
+    if node and not facts.quarantined_at(node):
         raise BadRequest(f"No quarantined rows wait at {node}.")
-    rows = sum(quarantined.rows for quarantined in books.quarantined if node in (None, quarantined.node))
-    books.quarantined = [quarantined for quarantined in books.quarantined if node not in (None, quarantined.node)]
-    bookkeeper.save()
+    rows = sum(each.rows for each in facts.quarantined.values() if node in (None, each.node))
+    facts.quarantined = {id: each for id, each in facts.quarantined.items() if node not in (None, each.node)}
+    log.save()
     return f"Forgot {counted(rows, 'quarantined row')}."
 
 
-def skip(bookkeeper: Bookkeeper, export: str) -> str:
-    """Counts the export's next write as made: the one that was begun, or else its oldest debt, or else its date's
-    write.
-    """
-    books = bookkeeper.books
-    accounts = [account for account in books.accounts.values() if account.export == export]
-    if not accounts:
-        raise BadRequest(unknown("export", export, sorted({account.export for account in books.accounts.values()})))
-    begun = [account for account in accounts if account.attempt]
-    if begun:
-        for account in begun:
-            assert account.attempt
-            day = account.attempt.date
-            account.attempt.digest = as_final(account.attempt.digest)
-            account.attempt.in_ledger = False
-            account.trusts_the_ledger = True
-            bookkeeper.settle(account)
-        return f"The unfinished write of {day} counts as made."
-    owed = books.owed_to(export)
-    if owed:
-        oldest = min(owed, key=lambda batch: batch.run)
-        of_that_run = [batch for batch in owed if (batch.run, batch.kind) == (oldest.run, oldest.kind)]
-        # A kept table can pass on several nights in one run, and only the first of them is given up.
-        skipped = [batch for batch in of_that_run if batch.node == node_of(batch.node) or batch is oldest]
-        for account in accounts:
-            account.owed = [id for id in account.owed if id not in {batch.id for batch in skipped}]
-            account.may_have_next_rows = None
-            account.trusts_the_ledger = True
-        _note_absent_files(bookkeeper, export, skipped)
-        bookkeeper.save()
-        return f"{export} won't get the {counted(sum(batch.size for batch in skipped), 'row')} of run {oldest.run}."
-    is_by_date = export in bookkeeper.job.nodes and bookkeeper.job.loads_by_date(export)
-    if not any(account.completed or (is_by_date and account.last_success) for account in accounts):
-        raise BadRequest(f"{export} is owed nothing.")
-    for account in accounts:
-        account.completed = {day: as_final(digest) for day, digest in account.completed.items()}
-        if account.last_success:
-            account.last_success = account.last_success[0], as_final(account.last_success[1])
-    bookkeeper.save()
-    return f"{export} keeps the rows that it has, and a second try writes no others."
-
-
-def _watermark(node: Node, param: str, text: str, before: Watermark | None) -> Watermark:
-    declared = node.script.params[param]
-    start = node.settings.params.get(param, declared.default)
-    column = declared.argument or ""
-    if isinstance(start, int | Decimal) or (before and before.kind == "number"):
-        kind = "number"
-    elif before and before.kind != "text":
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            kind = "date"
-        else:
-            kind = "moment"
+def skip(log: DeliveryLog, target: str) -> str:
+    """Gives up some days or, for an export, its next write: the one that was begun, its oldest batch, or its date's."""
+    destinations = log.facts.of_node(target)
+    if not destinations and target[:1].isdecimal():
+        return _give_up_days(log, target)
+    if not destinations:
+        raise BadRequest(unknown("export", target, sorted({each.node for each in log.facts.destinations.values()})))
+    if any(each.begun for each in destinations):
+        said = _count_as_made(log, destinations)
+    elif log.facts.pending_at(target):
+        said = _give_up_the_oldest(log, target, destinations)
     else:
-        kind = "text"  # as its start is given, which each database reads as its column's type
-    mark = Watermark(column, kind, text)
+        said = _keep_what_it_has(log, target, destinations)
+    save_a_correction(log)
+    return said
+
+
+def _give_up_days(log: DeliveryLog, text: str) -> str:
     try:
-        value_of(mark)
-        if isinstance(start, date) or (kind == "text" and re.match(r"\d{4}-\d\d-\d\d", str(start))):
-            datetime.fromisoformat(text)
-    except (ValueError, InvalidOperation):
-        raise BadRequest(f"{param} can't be {text}. Write it as {before.text if before else start} is.") from None
-    return mark
+        first, last = parse_days(text)
+    except ValueError as error:
+        raise BadRequest(str(error)) from None
+    days = [(first, last or first)]
+    log.update_job(given_up=union(log.facts.whole_job.given_up, days))
+    log.save()
+    return f"{log.job.name} no longer counts {in_words(days)} as missing. A run for such a day still loads it."
 
 
-def _files(node: Node, param: str, pattern: str, environment: Environment) -> list[LoadedFile]:
-    source = resolve_arguments(node, environment).resources.get(param)
-    listing = {}
-    if isinstance(source, SourceFiles):
-        listing = source.listing
-    names = [name for name in listing if name == pattern or fnmatchcase(name, pattern)]
-    if pattern.startswith(UP_TO) and not names:
-        names = [name for name in listing if name <= pattern.removeprefix(UP_TO)]
-    if not names or not isinstance(source, SourceFiles):
-        raise BadRequest(unknown("file", pattern, list(listing)[-20:]))
-    # A server's files aren't downloaded just for this. If one is touched later, it counts as changed.
-    digest = (lambda name: "") if source.filesystem.is_remote else source.filesystem.digest
-    return [LoadedFile(name, digest(name), listing[name].stamp) for name in names]
+def _count_as_made(log: DeliveryLog, destinations: list[Destination]) -> str:
+    for destination in destinations:
+        if destination.begun:
+            day = destination.begun.date
+            log.count_as_made(destination, destination.begun)
+    return f"The unfinished write of {day} counts as made."
+
+
+def _give_up_the_oldest(log: DeliveryLog, name: str, destinations: list[Destination]) -> str:
+    pending = log.facts.pending_at(name)
+    oldest = next((batch for batch in pending if batch.rows), pending[0])
+    # A run can leave several batches of one source, and only the first of them is given up.
+    beside = [
+        batch
+        for batch in pending
+        if (batch.run, batch.kind) == (oldest.run, oldest.kind) and batch.source != oldest.source
+    ]
+    skipped = [oldest, *beside]
+    for destination in destinations:
+        log.skip(destination, [batch for batch in skipped if log.facts.is_pending(destination.id, batch)])
+    return f"{name} won't get the {counted(rows_in(skipped), 'row')} of run {oldest.run}."
+
+
+def _keep_what_it_has(log: DeliveryLog, name: str, destinations: list[Destination]) -> str:
+    unfinished = log.facts.whole_job.unfinished
+    is_by_date = name in log.job.nodes and log.job.loads_by_date(name)
+
+    def settled(calendar: Calendar) -> Calendar:
+        days = [day for day, each in calendar.written.items() if unfinished.get(day) == each.attempt]
+        days += list(calendar.written)[-1:] if is_by_date else []
+        return replace(
+            calendar, written=calendar.written | {day: calendar.written[day]._replace(digest=ANY_ROWS) for day in days}
+        )
+
+    if all(settled(each.calendar) == each.calendar for each in destinations):
+        raise BadRequest(f"Nothing is pending for {name}.")
+    for destination in destinations:
+        log.update(destination, calendar=settled(destination.calendar))
+    return f"{name} keeps the rows that it has, and a second try writes no others."

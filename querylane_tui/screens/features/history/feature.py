@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from querylane_tui.core.books.days import latest_in_words
+from querylane_tui.core.delivery.calendar import missing_days
+from querylane_tui.core.delivery.days import latest_in_words
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.screens.features.history.dialog import HistoryScreen
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.feature import Feature

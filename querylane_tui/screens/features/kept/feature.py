@@ -1,6 +1,6 @@
 """The actions on a kept table."""
 
-from querylane_tui.core.books.summary import TableState, TableVersion, table_states
+from querylane_tui.core.delivery.summary import TableState, TableVersion, table_states
 from querylane_tui.core.editing import edits
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job
@@ -31,9 +31,8 @@ class KeptTables(Feature):
         if not node.script.outputs:
             raise BadRequest("This node has no output yet.")
         columns = {name: columns for name, (_, columns) in state.checkable_tables().items()}
-        source = next(iter(self.job.sources_taken_by(node.name)), None)
         has_a_table = self._table_of(self.job, node.name) is not None
-        choice = await self.shell.ask(KeepForm(node, dict(columns), source, has_a_table=has_a_table))
+        choice = await self.shell.ask(KeepForm(self.job, node, dict(columns), has_a_table=has_a_table))
         if choice:
             state.apply(edits.configure_node(state.root, state.job_at(item), node, {"keep": choice.table}))
             if choice.table:
@@ -87,15 +86,15 @@ class KeptTables(Feature):
     async def _roll_back(self, job: Job, run: int, *, forgets: bool) -> None:
         state = self.state
         environment = state.snapshot.environment
-        with corrections.opened_books(job, environment, state.store) as bookkeeper:
-            report = rollback(bookkeeper, run, forgets=forgets, only_tells=True)
+        with corrections.opened_log(job, environment, state.store) as log:
+            report = rollback(log, run, forgets=forgets, only_tells=True)
         options = [Option("Leave them as they are", False), Option("Roll back", True)]
         if not await self.shell.ask(
             Picker(f"Roll back the tables of {job.name}?", options, question="\n".join(report))
         ):
             return
-        with corrections.opened_books(job, environment, state.store) as bookkeeper:
-            rollback(bookkeeper, run, forgets=forgets)
+        with corrections.opened_log(job, environment, state.store) as log:
+            rollback(log, run, forgets=forgets)
         state.pinned = None
         state.chosen_table = None
         state.reload()
@@ -105,16 +104,16 @@ class KeptTables(Feature):
         state = self.state
         options = [Option("Keep it", False), Option("Drop it", True, "only a backup can bring it back")]
         if await self.shell.ask(Picker(f"Drop the table of {name}?", options)):
-            with corrections.opened_books(job, state.snapshot.environment, state.store) as bookkeeper:
-                said = corrections.drop(bookkeeper, name)
+            with corrections.opened_log(job, state.snapshot.environment, state.store) as log:
+                said = corrections.drop(log, name)
             state.pinned = None
             state.reload()
             self.shell.say(said)
 
     def _table_of(self, job: Job, name: str) -> TableState | None:
         store = self.state.store
-        books = store.progress(self.state.snapshot.environment.name, job.name).books()
-        return next((table for table in table_states(books, store.history) if table.node == name), None)
+        facts = store.progress(self.state.snapshot.environment.name, job.name).deliveries()
+        return next((table for table in table_states(facts, store.history) if table.node == name), None)
 
 
 def _option(table: TableState, version: TableVersion) -> Option:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import unknown
-from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.models import Keep
+from querylane_tui.core.project.replacing import why_not_in_this_mode
 from querylane_tui.core.settings import InvalidSettings, parse
 from querylane_tui.screens.shared.form import Form, Texts
 from querylane_tui.widgets.form_fields import FormField, fields_of, read_fields
@@ -29,13 +31,14 @@ class KeepChoice:
 
 
 class KeepForm(Form[KeepChoice]):
-    def __init__(self, node: Node, columns: dict[str, Sequence[str]], source: str | None, *, has_a_table: bool) -> None:
-        """`columns` has those of each output that has had rows. `source` is an incremental source that feeds the node."""
+    def __init__(self, job: Job, node: Node, columns: dict[str, Sequence[str]], *, has_a_table: bool) -> None:
+        """`columns` has those of each output that has had rows."""
         given = node.table.get("keep")
         self._before = given if isinstance(given, dict) else {}
         self._node = node
         self._columns = columns
-        self._source = source
+        self._why_not = partial(why_not_in_this_mode, job, node.name)
+        self._takes_batches = bool(job.sources_taken_by(node.name))
         self._has_a_table = has_a_table
         self._settings = fields_of(Keep, self._before, without=["mode"])
         for each in self._settings:
@@ -53,7 +56,10 @@ class KeepForm(Form[KeepChoice]):
         shown = Keep.relevant(self.texts)
         if len(self._node.script.outputs) == 1 or self.texts["mode"] == _OFF:
             shown.discard("output")
-        shown.discard("deletes" if self._source else "only_new")
+        if not self._takes_batches:
+            shown.discard("only_new")
+        else:
+            shown.discard("deletes")
         return shown
 
     def look_ahead(self, result: KeepChoice | None) -> None:
@@ -87,7 +93,7 @@ class KeepForm(Form[KeepChoice]):
             if name in shown:
                 self._require_columns(name, table.get(name) or [])
         keep = parse(Keep, table)
-        complaint = self._source and keep.why_not_below(self._source)
+        complaint = self._why_not(keep)
         if complaint:
             raise InvalidSettings({("only_new",): complaint})
         return KeepChoice(table)

@@ -66,7 +66,7 @@ class Changing(Feature):
             move_books = partial(rename_job, state.store)
             change = edits.move_job(state.root, old, new, every_job)
             renamed = Item("job", new)
-        # The books go with the name, or everything would be loaded again.
+        # The delivery log goes with the name, or everything would be loaded again.
         move_books(old, new)
         try:
             state.apply(change, renamed, also_undo=partial(move_books, new, old))

@@ -115,11 +115,11 @@ class NodeSettingsTab(Feature):
         for name, mark in progress.watermarks().get(node.name, {}).items():
             yield _Setting("progress", f"{name} is now", text(status("info", mark.text), (f" in {mark.column}", "dim")))
         for name in node.script.params:
-            files = [file for file, _, _ in progress.files(node.name, name)]
+            files = [file.name for file in progress.files(node.name, name)]
             if files:
                 loaded = text(status("info", counted(len(files), "file")), (f", last {files[-1]}", "dim"))
                 yield _Setting("progress", "Loaded", loaded)
-        for label, rows in (("Owed", state.node_state.owed_rows), ("Quarantined", state.node_state.waiting_rows)):
+        for label, rows in (("Pending", state.node_state.pending_rows), ("Quarantined", state.node_state.waiting_rows)):
             if rows:
                 yield _Setting("progress", label, text(status("warning", counted(rows, "row"))))
 

@@ -79,7 +79,7 @@ class Jobs(Feature):
     async def _go_to_the_cause(self, job: str, health: JobHealth) -> None:
         state = self.state
         view = state.snapshot.jobs[job]
-        waiting = (name for name, each in view.states.items() if each.owed_rows or each.waiting_rows)
+        waiting = (name for name, each in view.states.items() if each.pending_rows or each.waiting_rows)
         node = health.node or (next(waiting, None) if health.state == "warnings" else None)
         if node in view.job.nodes:
             state.select(Item("node", job, node))

@@ -1,1 +1,1 @@
-"""Running jobs, and correcting their books."""
+"""Running jobs, and correcting their delivery logs."""

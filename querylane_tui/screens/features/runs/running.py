@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from datetime import date, timedelta
 from typing import Any
 
 from rich.text import Text
 
+from querylane_tui.core.delivery.calendar import missing_days
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.layout import PROJECT_FILE
-from querylane_tui.core.run.calendar import missing_days
 from querylane_tui.core.run.events import (
     BackfillFinished,
     DayStarted,
@@ -82,8 +83,8 @@ class Running(Feature):
             if reason:
                 raise BadRequest(reason)
             # A second try keeps its date. Today's needs no naming, which would make a finished append refuse it.
-            day = request.date if request.date != date.today() else None
-            await self._start(select=request.select, debug=request.debug, date=day)
+            day = request.date if request.date != date.today() or request.last_date else None
+            await self._start(**asdict(replace(request, date=day)))
 
     def start(self) -> None:
         self.shell.screen.set_timer(1, self._warm_up)
@@ -353,6 +354,12 @@ class Running(Feature):
                 if self.shell.tab.id in ("nodes", "log"):
                     advice = " · Enter opens the failing rows"
             self.shell.say(text(run_outcome(run), (advice, "bold"), f" · {failed[0]}: {run.nodes[failed[0]].error}"))
+            if (
+                run.nodes[shown].choices
+                and state.selected == Item("node", run.job, shown)
+                and not self.shell.is_editing
+            ):
+                self.shell.attempt(lambda: self.shell.perform("choose"))
         elif not run.nodes:
             self.shell.say(text(run_outcome(run), " · Nothing was stale."))
         state.pinned = None

@@ -1,0 +1,333 @@
+"""Each reason to stop for a decision, as words and commands."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from querylane_tui.core.connectors.journal import Difference
+from querylane_tui.core.delivery.days import in_words
+from querylane_tui.core.wording import counted, first_few
+from querylane_tui.store.deliveries import Batch, Begun, Days, Gap, rows_in
+from querylane_tui.store.records import Choice
+
+Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
+
+
+class Commands(Struct, frozen=True):
+    """Writes out commands for one job and environment."""
+
+    job: str
+    environment: str
+    variables: Mapping[str, str] = {}
+
+    def run(self, *options: str) -> list[str]:
+        variables = [word for name, value in self.variables.items() for word in ("--var", f"{name}={value}")]
+        return ["run", self.job, "--env", self.environment, *variables, *options]
+
+    def state(self, *action: str) -> list[str]:
+        return ["state", self.job, "--env", self.environment, *action]
+
+
+def spelled(command: Sequence[str]) -> str:
+    """Returns a command as a message quotes it."""
+    return f"`querylane-tui {shlex.join(command)}`"
+
+
+class Option(Struct, frozen=True):
+    effect: str
+    answer: Answer | None = None
+    run: tuple[str, ...] = ()
+    """The options of a run that is the way on. With neither these nor an answer, the step is by hand."""
+    is_safe: bool = False
+
+
+class Question(Struct, frozen=True):
+    subject: str
+    """Is the same whenever the same thing is asked. An answer holds only for that."""
+    text: str
+    options: Sequence[Option]
+    on_again: Answer | None = None
+    """The answer that `run --again` stands for."""
+    batches: Sequence[Batch] = ()
+    """The rows that `skip` gives up."""
+
+    @property
+    def key(self) -> str:
+        return hashlib.blake2b(self.subject.encode(errors="backslashreplace"), digest_size=3).hexdigest()
+
+    def choices(self, node: str, commands: Commands) -> list[Choice]:
+        choices = []
+        for option in sorted(self.options, key=lambda option: not option.is_safe):
+            command = None
+            if option.answer:
+                command = commands.state("choose", node, f"{option.answer}:{self.key}")
+            elif option.run:
+                command = commands.run("-s", node, *option.run)
+            choices.append(Choice(command, option.effect, option.is_safe))
+        return choices
+
+
+def _subject(reason: str, batches: Sequence[Batch]) -> str:
+    """Names batches by their position, since one that nothing has taken has another id when it is read again."""
+    positions = [([file.form for file in batch.files], batch.start) for batch in batches]
+    stored = [batch.id for batch in batches if batch.origins or not (batch.files or batch.start)]
+    return repr((reason, positions, stored))
+
+
+def _rows(batches: Sequence[Batch]) -> str:
+    return counted(rows_in(batches), "row")
+
+
+def _give_up(batches: Sequence[Batch]) -> Option:
+    return Option(f"Keeps what is there, and gives up these {_rows(batches)}.", "skip")
+
+
+def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
+    """The destination lacks rows that `node` has loaded."""
+    accept = Option("Goes on without those rows. Choose this too if you have copied them there.", "accept")
+    subject = repr(("gap", node, gap.files))
+    if not gap.is_wanted:
+        effect = "Loads all those rows first, here and nowhere else."
+        if not is_empty:
+            effect += " Any that it has already may repeat."
+        catch_up = Option(effect, "catch-up", is_safe=is_empty)
+        return Question(subject, f"It hasn't had the rows that {node} loaded before.", [catch_up, accept])
+    if gap.files:
+        names = first_few([file.name for file in gap.files])
+        text = f"It lacks the rows of {names}, which {node} loaded before and can't find in that form."
+        by_hand = "Put those files back, or `querylane-tui restore` a backup that has their rows, and run again."
+    else:
+        text = f"It lacks rows that {node} loaded before, and that query can't read just those again."
+        by_hand = "Empty the tables below it, and run the job with --reset."
+    return Question(subject, text, [Option(by_hand, is_safe=bool(gap.files)), accept])
+
+
+def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Question:
+    """A destination that can't be asked may have had these rows, from a history that is lost."""
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Counts these {listed} as delivered. Any that it hasn't had are given up.", "skip"),
+        Option(f"Delivers these {listed}. Any that it has had repeat.", "again"),
+    ]
+    if any(not batch.is_known and not batch.origins for batch in batches):
+        command = spelled(commands.state("set", batches[0].source, "VALUE"))
+        options.append(Option(f"If you know the last value or file that it has had, say so with {command}."))
+    text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}."
+    if any(batch.is_known for batch in batches):
+        text += " The job's ledgers show that they were loaded before. Newer rows follow, whichever you choose."
+    return Question(_subject("lost", batches[:1]), text, options, "again", batches)
+
+
+def emptied_table(table: str) -> Question:
+    options = [
+        Option("Loads those rows again. Choose this if the table was emptied to be loaded anew.", "catch-up"),
+        Option("Goes on after them. Choose this if something takes its rows away.", "accept"),
+    ]
+    return Question(f"emptied {table}", f"{table} is empty, and its ledger says that it has had rows.", options)
+
+
+def another_writer(table: str, writer: str) -> Question:
+    options = [
+        Option("Goes on from where that one was. Choose this if it was this export, under another name.", "go-on"),
+        Option("Writes beside it. Choose this if its rows are other ones.", "accept"),
+    ]
+    text = f"The ledger of {table} has the writes of {writer}, which may or may not be this export's."
+    return Question(f"writer {table} {writer}", text, options, "accept")
+
+
+def unfinished_write(token: str, day: date, rows: int, why: str) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Counts its {listed} as delivered. Any that didn't arrive are given up.", "skip"),
+        Option(f"Delivers its {listed} again. Any that did arrive repeat.", "again"),
+    ]
+    return Question(f"unfinished {token}", f"A write of {day} didn't end, and {why}.", options, "again")
+
+
+def unsent_requests(begun: Begun, text: str) -> Question:
+    options = [
+        Option("Mend the cause, and run again, which resumes there.", is_safe=True),
+        Option(
+            f"Gives up those of the {counted(begun.rows, 'row')} of {begun.date} that haven't been accepted.", "skip"
+        ),
+    ]
+    return Question(f"unsent {begun.token}", text, options)
+
+
+def undeliverable(batches: Sequence[Batch], text: str) -> Question:
+    options = [Option("Mend the cause, and run again.", is_safe=True), _give_up(batches)]
+    return Question(repr([batch.id for batch in batches]), text, options, None, batches)
+
+
+def corrected_file(
+    names: Sequence[str], batches: Sequence[Batch], difference: Difference | None, *, can_replace: bool
+) -> Question:
+    """A destination that only adds rows has had another form of these files."""
+    text = f"{first_few(names)} was loaded before in another form."
+    options = []
+    if difference:
+        old, new = counted(difference.others, "old row"), counted(difference.missing, "new row")
+        text += f" It has lost {old}, and gained {new}."
+        if can_replace:
+            options.append(Option(f"Takes the {old} out of the table, and adds the {new}.", "replace", is_safe=True))
+        options.append(Option(f"Adds the {new}. The {old} stay, unless you take them out yourself.", "add"))
+    options.append(
+        Option(f"Adds all its {_rows(batches)}. The old form's stay, unless you take them out first.", "again")
+    )
+    options.append(Option(f"Keeps the old form, and gives up the new one with its {_rows(batches)}.", "skip"))
+    return Question(_subject("corrected", batches), text, options, "again", batches)
+
+
+def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Takes its {listed} for a correction. A destination that only adds rows then asks in turn.", "replace"),
+        Option(f"Loads its {listed} as a new delivery, beside the old one.", "accept"),
+        Option("If deliveries always reuse their names, give the file reused_names = true."),
+    ]
+    text = f"{first_few(names)} has no row or key in common with the file that was loaded under that name."
+    return Question(repr(("every row", names, digests)), text, options)
+
+
+def changed_rows(batches: Sequence[Batch]) -> Question:
+    """A kept table has replaced rows that a destination below it has had."""
+    old = counted(sum(batch.lost_rows for batch in batches), "row")
+    options = [
+        Option(f"Adds the {_rows(batches)} that it hasn't had. The old {old} stay, unless you take them out.", "add"),
+        _give_up(batches),
+    ]
+    text = f"It has had {old} of {batches[-1].date} that a correction or a rollback has since changed or removed."
+    return Question(_subject("changed", batches), text, options, "add", batches)
+
+
+def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | None = None) -> Question:
+    options = []
+    if difference:
+        missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
+        why += f" It has {others} that aren't among them."
+        options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
+    options.append(Option(f"Adds all {_rows(batches)}. Any that it has repeat.", "again"))
+    options.append(_give_up(batches))
+    return Question(_subject("may have", batches), why, options, "again", batches)
+
+
+def twice_in_a_file(batches: Sequence[Batch]) -> Question:
+    options = [Option(f"Adds the {_rows(batches)} all the same.", "again"), _give_up(batches)]
+    text = f"The day's file would hold rows twice, since {batches[-1].source} has read them again."
+    return Question(_subject("twice", batches), text, options, "again", batches)
+
+
+def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
+    options = [
+        Option("Move the file aside, and run again.", is_safe=True),
+        Option(f"Writes {_rows(batches)} over it, which drops all that it holds.", "accept"),
+    ]
+    text = f"{path} holds rows whose batches aren't kept, and writing it would drop them."
+    return Question(f"unknown {path}", text, options, "accept")
+
+
+def other_rows_for_a_day(day: date, digests: Sequence[str], rows: int, *, is_a_table: bool) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Keeps the rows that it has of {day}, and gives up these {listed}.", "skip"),
+        Option(f"Adds these {listed} too. Any that it has repeat.", "again"),
+    ]
+    if is_a_table:
+        options.append(Option('To let a run replace its day, use mode = "replace" with `by`.'))
+    text = f"An earlier run has made this write for {day}, and these rows may differ from those."
+    return Question(repr(("day", day, digests)), text, options, "again")
+
+
+def overlapping_append(digest: str, rows: int) -> Question:
+    options = [
+        Option('To keep the table equal to these rows, set mode = "replace".'),
+        Option('To add all rows on every run, set mode = "append".'),
+        Option(f"Adds these {counted(rows, 'row')} this once. Those that it has repeat.", "again"),
+    ]
+    text = "The table has no `mode`, and its last append had some of these rows."
+    return Question(f"overlap {digest}", text, options, "again")
+
+
+def earlier_day(day: date, latest: date, changed: int, batches: Sequence[Batch]) -> Question:
+    listed = counted(changed, "row")
+    options = [
+        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        Option(f"Puts its values over those {listed}.", "again"),
+        Option(f"Leaves the table as it is, and gives up all rows of {day}.", "skip"),
+    ]
+    if not batches:
+        in_order = ("--date", f"{day}..{latest}", "--again")
+        effect = f"Loads {day}, which changes {listed}, and then each day up to {latest} again."
+        options.insert(0, Option(effect, run=in_order, is_safe=True))
+    text = f"The rows of {day} would change {listed} in a table that has had {latest}."
+    return Question(_subject(f"earlier {day} {latest}", batches), text, options, "again", batches)
+
+
+def empty_source(source: str, day: date, present: int) -> Question:
+    listed = counted(present, "row")
+    options = [
+        Option(f"Mend what {source} reads, and run again.", is_safe=True),
+        Option(f"Goes on this once, which removes or closes all {listed}.", "accept"),
+        Option(f"If {source} may be empty, say so with a `min_rows` check of 0."),
+    ]
+    return Question(
+        f"empty {source} {day}", f"{source} read no rows, so the table would lose all its {listed}.", options
+    )
+
+
+def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:
+    text = f"The tables above it have started from nothing, and {counted(rows, 'row')} would replace {present:,}."
+    by_hand = "Bring their rows back with `querylane-tui restore`, and run again."
+    if missing_days:
+        text += f" They lack {in_words(missing_days)}, which it has had."
+        by_hand = "Load those days into them with `run -s NODE --date FIRST..LAST`, or restore a backup, and run again."
+    options = [Option(by_hand, is_safe=True), Option(f"Replaces its {counted(present, 'row')} all the same.", "accept")]
+    return Question(f"shrinking {present}", text, options)
+
+
+def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str]) -> Question:
+    effect = f"Builds the table anew all the same, with {counted(after, 'row')} in place of {before:,}."
+    choices = [
+        Option("Run without --reset, which leaves the table's rows.", is_safe=True),
+        Option(effect, run=(*options, "--reset", "--again")),
+    ]
+    return Question("reset", f"Built anew, the table would lose {', and '.join(losses)}.", choices, "again")
+
+
+def lost_rows_above(label: str, had: str, lost: int) -> Question:
+    listed = counted(lost, "row")
+    options = [
+        Option("Once they are back in that table, this goes on by itself.", is_safe=True),
+        Option(
+            f"Goes on from the table as it is. The {listed} stay delivered, and count as new if they return.", "accept"
+        ),
+    ]
+    text = f"{label} no longer has {listed} that this node has had, as after a rollback."
+    return Question(f"lost above {had}", text, options)
+
+
+def null_values(column: str, rows: int) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Give them a {column} at the source, or in the query with coalesce().", is_safe=True),
+        Option(f"If they aren't wanted, add `AND {column} IS NOT NULL` to the query."),
+        Option(f"Goes on without these {listed}, which only upserts get.", "accept"),
+    ]
+    return Question(f"nulls {rows}", f"{column} is null in {listed}, which the watermark never finds.", options)
+
+
+def late_rows(column: str, first: str, rows: int) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Give them a new {column} at the source, and run again.", is_safe=True),
+        Option(f"Goes on without these {listed}, which only upserts get.", "accept"),
+    ]
+    text = (
+        f"{listed} turned up behind the lookback, the first at {column} = {first}. Rows with the same values were"
+        " loaded before, and they can't be told apart. A longer `lookback` finds such rows from now on."
+    )
+    return Question(f"late {first} {rows}", text, options)

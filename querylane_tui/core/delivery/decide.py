@@ -1,0 +1,300 @@
+"""Whether to write, skip or stop. These are pure functions, and the same for exports and kept tables.
+
+A delivery is decided as its facts become known: for the destination, then for a write's batches, then for its rows.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
+
+from msgspec import Struct
+
+from querylane_tui.core.connectors.journal import Action, Difference, Offer, TableFacts
+from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.choices import Commands, Question
+from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.keys import WriteKey
+from querylane_tui.core.delivery.model import RunFlags, Write, Writer
+from querylane_tui.store.deliveries import (
+    ANY_ROWS,
+    NO_ROWS,
+    UNKNOWN_ROWS,
+    Asked,
+    Batch,
+    Days,
+    Destination,
+    rows_in,
+)
+
+
+class Answers(Struct, frozen=True):
+    """What the user has said to one node's questions."""
+
+    asked: Mapping[str, Asked] = {}
+    """By the question's key."""
+    is_again: bool = False
+    accepted_run: int | None = None
+    """The run whose questions `--accept` answers."""
+
+    def to(self, question: Question) -> str | None:
+        asked = self.asked.get(question.key)
+        # Whoever gave up some rows hasn't given up those that came since.
+        is_offered = asked is not None and any(option.answer == asked.answer for option in question.options)
+        if (
+            asked
+            and asked.answer
+            and is_offered
+            and (asked.answer != "skip" or asked.rows == rows_in(question.batches))
+        ):
+            return asked.answer
+        if asked and asked.run == self.accepted_run and "accept" in asked.answers:
+            return "accept"
+        return question.on_again if self.is_again else None
+
+
+class Decision(Struct, frozen=True):
+    action: Action = "write"
+    question: Question | None = None
+    """If there is one, the run stops for it."""
+    answer: str | None = None
+    """The user's answer that led to this."""
+    note: str = ""
+    warning: str = ""
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    """All that is known of a write before its rows are."""
+
+    writer: Writer
+    destination: Destination
+    commands: Commands
+    key: WriteKey
+    write: Write | None = None
+    answers: Answers = Answers()
+    flags: RunFlags = RunFlags()
+    is_unfinished: bool = False
+    """Whether an earlier run for this date began its work and didn't succeed."""
+    is_too_late: bool = False
+    """Whether the destination keeps history, and has gone past this date."""
+    former_job: str | None = None
+    """A job that is no longer in the project, and has written to the same place."""
+    empty_source: str | None = None
+    """A source above it that read no rows, and doesn't say that it may."""
+    missing_days: Days = []
+    """The days that it has had of the kept tables above, and that they now lack."""
+    difference: Difference | None = None
+    """How the write's rows differ from those that it has had in their place."""
+    can_replace_rows: bool = False
+    """Whether those old rows can be found in it, and taken out."""
+    existing_file: str | None = None
+    """The path of the dated file that the write would replace, if that is there."""
+    shares_last_input: Callable[[], bool | None] = lambda: None
+    """Whether its last append had some of these rows, if those are still kept."""
+
+    @property
+    def batches(self) -> Sequence[Batch]:
+        """The batches that the write adds to the destination."""
+        if self.write is None:
+            return ()
+        return [batch for batch in self.write.batches if batch in self.write.settles]
+
+
+Finding = Decision | Question
+_ACTIONS: dict[str, Action] = {"skip": "skip", "add": "write_missing", "replace": "write_missing"}
+
+
+def decide(findings: Iterable[Finding], answers: Answers) -> Decision:
+    """Returns the first finding that holds. A question that the user has answered with "go on" doesn't."""
+    answer = None
+    for finding in findings:
+        if isinstance(finding, Decision):
+            return finding
+        answer = answers.to(finding)
+        if answer is None:
+            return Decision("skip", question=finding)
+        if answer in _ACTIONS:
+            return Decision(_ACTIONS[answer], answer=answer)
+    return Decision(answer=answer)
+
+
+def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[Batch]:
+    """After state was lost, returns the batches that the destination may have had."""
+    pending = [batch for batch in pending if batch.rows]
+    # Only a ledger says where the lost history ended. Without one, the next new read is in doubt too.
+    if any(batch.is_known and batch.kind != "requeued" for batch in pending):
+        return [batch for batch in pending if batch.is_known or batch.run < (destination.doubted_since or 0)]
+    return pending
+
+
+def about_the_date(case: Case) -> Iterator[Finding]:
+    """For a write without batches, whose rows needn't even be made."""
+    day = case.key.day
+    is_loaded = has_day(case.destination.calendar.days, day) and not case.is_unfinished
+    if is_loaded and case.flags.backfill_until and not case.answers.is_again:
+        yield Decision("skip", note=f"It has the rows of {day} already.")
+    if case.is_too_late:
+        warning = f"Its history has gone past {day}, so this run's rows were left out: days must come in order."
+        if case.writer.is_kept_table:
+            warning += " To have them, roll back to before that day and run the days again."
+        yield Decision("skip", warning=warning)
+
+
+def about_the_batches(case: Case) -> Iterator[Finding]:
+    writer = case.writer
+    batches = case.batches
+    write = case.write
+    if write is None:
+        return
+    if writer.gathers_a_day:
+        yield from _about_a_dated_file(case, write)
+    if writer.replaces == "groups" and not writer.is_kept_table and any(each.kind == "requeued" for each in batches):
+        yield choices.undeliverable(batches, "These rows alone would replace all others with the same values of 'by'.")
+    if writer.can_be_repeated:
+        return
+    calendar = case.destination.calendar
+    if not case.answers.is_again and batches:
+        if all(batch.opens_its_day and has_day(calendar.days, batch.date) for batch in batches):
+            yield Decision("skip", warning=f"It had the rows of {write.latest.date} before, and keeps those.")
+        if all(not {batch.id, *batch.origins}.isdisjoint(calendar.requeued) for batch in batches):
+            yield Decision("skip", note="It has had these requeued rows.")
+    if any(batch.lost_rows for batch in batches):
+        yield choices.changed_rows(batches)
+    # Rows that were only added, or were quarantined before, change nothing that it has.
+    if write.had and case.difference and not case.difference.others and not case.answers.is_again:
+        yield Decision("write_missing")
+    if write.corrected:
+        yield choices.corrected_file(write.corrected, batches, case.difference, can_replace=case.can_replace_rows)
+    if not rows_in(batches):
+        return
+    if case.destination.unrecorded_run is not None:
+        why = "A run that the delivery log doesn't have may have written some of these rows."
+        yield choices.may_have_them(batches, why, case.difference)
+    if any(batch.from_start for batch in batches) and not writer.is_a_table:
+        source = batches[-1].source
+        if case.former_job:
+            move = choices.spelled(case.commands.state("move-job", case.former_job))
+            why = f"{source} read from its start, and the job {case.former_job} has sent rows there."
+            yield choices.may_have_them(batches, f"{why} If that was this job's name, {move} goes on from there.")
+        elif case.destination.has_rows:
+            yield choices.may_have_them(batches, f"{source} read from its start, and this export has sent rows before.")
+
+
+def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
+    batches = case.batches
+    if write.corrected or _may_repeat_within(write):
+        yield choices.twice_in_a_file(batches)
+    is_reset = case.writer.node in case.flags.reset
+    if case.existing_file and write.file not in case.destination.files and not is_reset:
+        if not rows_in(write.batches):
+            yield Decision("skip", note=f"There were no new rows, so {case.existing_file} stays as it is.")
+        yield choices.unknown_file(case.existing_file, write.batches)
+
+
+def _may_repeat_within(write: Write) -> bool:
+    filed = [batch for batch in write.batches if batch.rows and batch not in write.settles]
+    for batch in write.settles:
+        for earlier in filed:
+            replaces_its_rows = batch.lost_rows and not set(batch.origins).isdisjoint(earlier.origins)
+            if batch.rows and batch.source == earlier.source and (batch.from_start or replaces_its_rows):
+                return True
+    return False
+
+
+def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
+    writer = case.writer
+    table = offer.table
+    if case.write is None:
+        yield from about_the_date(case)
+    if writer.can_be_repeated:
+        if table and table.exists:
+            yield from _about_replacing(case, offer, table)
+    # A table that isn't there has none of the rows, whatever the log says.
+    elif offer.rows and (table is None or table.exists):
+        if case.write is None:
+            yield from _about_a_write_without_batches(case, offer)
+        elif table and any(batch.from_start for batch in case.batches):
+            yield from _about_rows_from_the_start(case, table)
+
+
+def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding]:
+    if case.answers.is_again:
+        return
+    key = case.key
+    calendar = case.destination.calendar
+    digest = short_digest(offer)
+    written = calendar.written.get(key.day)
+    earlier = None
+    if written and key.attempt in ("", written.attempt):
+        earlier = written.digest
+    elif not key.attempt and has_day(calendar.days, key.day):
+        earlier = UNKNOWN_ROWS
+    again = choices.spelled(case.commands.run("-s", case.writer.node, "--date", str(key.day), "--again"))
+    # A partial run repairs an earlier one, so the same rows are no new work.
+    is_repeated = earlier == digest or (case.flags.is_partial and written and written.digest == digest)
+    if is_repeated:
+        yield Decision("skip", note=f"It has had these rows for {key.day}. To write them once more, {again}.")
+    if earlier == ANY_ROWS:
+        yield Decision("skip", warning=f"It keeps the rows that it has of {key.day}. To write these too, {again}.")
+    if earlier not in (None, NO_ROWS):
+        yield choices.other_rows_for_a_day(key.day, (earlier, digest), offer.rows, is_a_table=case.writer.is_a_table)
+    if case.destination.doubted_since is not None:
+        yield choices.lost_state((), offer.rows, case.commands)
+    if case.writer.lacks_a_mode and not case.writer.loads_by_date and offer.table and calendar.written:
+        yield from _about_an_append_by_default(case, offer, offer.table, digest)
+
+
+def _about_an_append_by_default(case: Case, offer: Offer, table: TableFacts, digest: str) -> Iterator[Finding]:
+    """A second run of an unchanged file mustn't double a table that never asked to grow."""
+    if table.is_empty():
+        return
+    digests = [each.digest for each in case.destination.calendar.written.values() if each.digest != NO_ROWS]
+    if digests[-1:] == [digest]:
+        yield Decision("skip", note='Its last append had these rows. To add them on every run, set mode = "append".')
+    shares_rows = case.shares_last_input()
+    if shares_rows or (shares_rows is None and table.has_some_of_the_rows()):
+        yield choices.overlapping_append(digest, offer.rows)
+
+
+def _about_rows_from_the_start(case: Case, table: TableFacts) -> Iterator[Finding]:
+    """When in doubt, look. A table that holds nothing but some of these rows is set right by getting the others."""
+    if case.answers.is_again or table.is_empty():
+        return
+    if not case.destination.has_rows and not table.has_some_of_the_rows():
+        return
+    difference = table.difference()
+    if difference and not difference.others:
+        yield Decision("write_missing", note=f"{table.name} had some of these rows, and got the others.")
+    why = f"{case.batches[-1].source} read from its start, and {table.name} may have those rows already."
+    yield choices.may_have_them(case.batches, why, difference)
+
+
+def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Finding]:
+    """Nothing replaces more than it knows."""
+    writer = case.writer
+    replaces_all = writer.replaces == "all" or writer.closes_keys
+    if replaces_all and case.empty_source and not offer.rows and not table.is_empty():
+        yield choices.empty_source(case.empty_source, case.key.day, table.count())
+    would_shrink = replaces_all and case.destination.doubted_since is not None and table.count() > offer.rows
+    if would_shrink or (case.missing_days and not table.is_empty()):
+        yield choices.shrinking_table(table.count(), offer.rows, case.missing_days)
+    latest = case.destination.calendar.latest
+    dates = dates_of(case)
+    if writer.minds_the_order and dates and latest and dates[0] < latest:
+        changed = table.count_overwritten()
+        if changed:
+            yield choices.earlier_day(dates[0], latest, changed, case.batches)
+
+
+def dates_of(case: Case) -> tuple[date, date] | None:
+    """Returns the first and the last day that the write's rows are about, if that is known."""
+    if case.write:
+        return case.write.dates
+    if case.writer.loads_by_date:
+        return case.key.day, case.key.day
+    return None
+
+
+def short_digest(offer: Offer) -> str:
+    if not offer.rows:
+        return NO_ROWS
+    return hashlib.blake2b(offer.digest().encode(), digest_size=8).hexdigest()

@@ -1,0 +1,244 @@
+"""One write's way through the delivery log: admitted, begun, and landed or refused."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
+from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
+from querylane_tui.core.delivery.decide import (
+    Case,
+    Decision,
+    Finding,
+    about_the_batches,
+    about_the_date,
+    about_the_rows,
+    dates_of,
+    decide,
+    short_digest,
+)
+from querylane_tui.core.delivery.environments import refuse_other_environments
+from querylane_tui.core.delivery.keys import key_of
+from querylane_tui.core.delivery.log import DeliveryLog
+from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.core.delivery.positions import kept_days, ledger_entries
+from querylane_tui.core.delivery.variables import as_stored
+from querylane_tui.core.problems import TransientError
+from querylane_tui.core.project.days import time_of_reading
+from querylane_tui.core.project.project import Environment
+from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, REQUEUED, Begun, Calendar, Written
+
+_WRITES_REMEMBERED = 100
+
+
+class WriteJournal:
+    """Implements `Journal`. Its methods raise NeedsChoice for a write that must wait for the user."""
+
+    def __init__(self, log: DeliveryLog, writer: Writer, write: Write | None, environment: Environment) -> None:
+        destination = log.destination(writer)
+        day = environment.run_date
+        self.takes_batches = bool(writer.sources)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.decision = Decision()
+        """The latest."""
+        self.begun = Begun(
+            token=secrets.token_hex(12),
+            date=day,
+            variables=as_stored(environment),
+            address=writer.address,
+            batches=tuple(batch.id for batch in write.settles) if write else (),
+            calendar=destination.calendar,
+            file=(write.file, _ids_in_the_file(write)) if write and write.file else None,
+        )
+        self.token = self.begun.token
+        self.case = Case(
+            writer=writer,
+            destination=destination,
+            commands=log.commands,
+            key=key_of(log.job, writer, day, log.attempt, log.flags),
+            write=write,
+            answers=log.answers(writer.node),
+            flags=log.flags,
+            is_unfinished=log.was_unfinished,
+            is_too_late=writer.has_history and was_over_by(log.job, day, destination.calendar.valid_from),
+            missing_days=without_days(destination.expected_days, kept_days(log, writer)),
+        )
+        self._log = log
+        self._writer = writer
+
+    @classmethod
+    def resuming(cls, log: DeliveryLog, writer: Writer, begun: Begun) -> "WriteJournal":
+        journal = cls(log, writer, None, log.environment)
+        journal.begun = begun
+        journal.token = begun.token
+        return journal
+
+    def know(self, **facts: Any) -> None:
+        """Adds facts to the case."""
+        self.case = replace(self.case, **facts)
+
+    def record(self, **changes: Any) -> None:
+        """Changes what is recorded of the write."""
+        self.begun = replace(self.begun, **changes)
+
+    def follow(self, calendar: Calendar) -> None:
+        """Builds on a write that hasn't been recorded yet."""
+        self.record(calendar=calendar)
+        self.know(destination=replace(self.case.destination, calendar=calendar))
+
+    def admit_its_date(self) -> bool:
+        return self._decide(about_the_date(self.case)).action != "skip"
+
+    def admit_its_batches(self) -> Decision:
+        return self._decide(about_the_batches(self.case))
+
+    def admit(self, offer: Offer) -> Action:
+        log = self._log
+        offer = replace(offer, digest=cache(offer.digest))
+        if offer.table and offer.table.entries:
+            refuse_other_environments(self._writer, offer.table, log.environment)
+        decision = self._decide(about_the_rows(self.case, offer))
+        if decision.action != "skip":
+            self._note_rows(offer)
+        elif decision.answer and self.case.write is None:
+            self._note_rows(offer, ANY_ROWS)
+            self.record(rows=0)
+        if decision.action == "skip" and not self._writer.is_kept_table:
+            self.skip(decision)
+        return decision.action
+
+    def skip(self, decision: Decision) -> None:
+        self.settle_unwritten(decision)
+        self._log.save()
+
+    def settle_unwritten(self, decision: Decision) -> None:
+        log = self._log
+        destination = log.destination(self._writer)
+        if self.case.write:
+            log.skip(destination, self.case.write.settles, has_had_them=decision.answer is None)
+        elif decision.answer:
+            log.update(destination, calendar=self.begun.calendar, doubted_since=None)
+
+    @property
+    def dates(self) -> tuple[date, date] | None:
+        return dates_of(self.case)
+
+    def _decide(self, findings: Iterable[Finding]) -> Decision:
+        decision = self.decision = decide(findings, self.case.answers)
+        if decision.question:
+            raise self._log.stop(self._writer.node, decision.question)
+        if decision.note:
+            self.notes.append(decision.note)
+        if decision.warning:
+            self.warnings.append(decision.warning)
+        return decision
+
+    def _note_rows(self, offer: Offer, digest: str = "") -> None:
+        """Works out the destination's calendar once it has these rows."""
+        case = self.case
+        calendar = self.begun.calendar
+        day = case.key.day
+        if case.write is None or offer.rows:
+            calendar = replace(calendar, days=with_days(calendar.days, [day]))
+        if case.write is None and not self._writer.can_be_repeated and (offer.rows or day not in calendar.written):
+            earlier = [(each, written) for each, written in calendar.written.items() if each != day]
+            newest = day, Written(self._log.attempt, digest or short_digest(offer))
+            calendar = replace(calendar, written=dict([*earlier, newest][-_WRITES_REMEMBERED:]))
+        dates = self.dates
+        if dates and offer.rows:
+            calendar = replace(calendar, latest=max(dates[1], calendar.latest or dates[1]))
+        requeued = [id for batch in case.batches for id in (batch.id, *batch.origins) if id.startswith(REQUEUED)]
+        if requeued:
+            calendar = replace(calendar, requeued=[*calendar.requeued, *requeued][-_WRITES_REMEMBERED:])
+        self.record(rows=offer.rows, calendar=calendar)
+
+    def ledger_entries(self, entries: Sequence[LedgerEntry]) -> list[LedgerEntry]:
+        log = self._log
+        writer = self._writer
+        destination = log.destination(writer)
+        if not writer.has_a_ledger:
+            return []
+        own = next(
+            (each for each in entries if (each.account, each.target) == (destination.account, writer.table)), None
+        )
+        if own and own.token != destination.token:
+            raise TransientError(
+                "Another copy of the project has just written this table. Run again to go on from there."
+            )
+        return ledger_entries(log, writer, self.begun, own)
+
+    def valid_from(self) -> datetime:
+        job = self._log.job
+        day = self.begun.date
+        read_at = self.case.write.latest.read_at if self.case.write else time_of_reading(job, day)
+        moment = next_valid_from(job, day, read_at, self.begun.calendar.valid_from)
+        self.record(calendar=replace(self.begun.calendar, valid_from=moment))
+        return moment
+
+    def day_to_empty(self, column: str, days: Sequence[date] | None) -> date | None:
+        """That is a day which a kept table above has emptied, or else the one that follows from the run date."""
+        run_date = self.begun.date
+        calendar = self.begun.calendar
+        if self.begun.rows:
+            offsets = {*calendar.day_offsets, *((day - run_date).days for day in days or ())}
+            self.record(calendar=replace(calendar, day_offsets=sorted(offsets)[:2]))
+            return None
+        for batch in self.case.batches:
+            if batch.emptied and batch.emptied[0].lower() == column.lower():
+                return batch.emptied[1]
+        if len(calendar.day_offsets) != 1 or not self._writer.loads_by_date:
+            return None
+        return run_date + timedelta(days=calendar.day_offsets[0])
+
+    def freeze(self) -> Path:
+        log = self._log
+        outbox = f"{log.environment.name}/{log.job.name}/{self.token}{OUTBOX_SUFFIX}"
+        self.record(outbox=outbox)
+        return log.store.results / outbox
+
+    def begin(self, *, in_ledger: bool = False, draft: str = "") -> None:
+        if draft:  # a file's rows are never offered
+            calendar = self.begun.calendar
+            self.record(calendar=replace(calendar, days=with_days(calendar.days, [self.begun.date])))
+        is_recorded = in_ledger and self._writer.has_a_ledger
+        self.record(recorded_through=self._log.run if is_recorded else None, draft=draft)
+        self._log.begin(self._writer, self.begun)
+
+    def accepted(self, requests: int) -> None:
+        self.record(accepted=requests)
+        self._log.update(self._log.destination(self._writer), begun=self.begun)
+        self._log.save()
+
+    def landed(self) -> None:
+        log = self._log
+        destination = log.destination(self._writer)
+        log.land(destination, self.begun)
+        # A doubt about batches is settled for all of them at once, before the first is written.
+        is_settled = not (self.takes_batches and self._writer.would_double_rows)
+        if is_settled and self.begun.rows and destination.doubted_since is not None:
+            log.update(destination, doubted_since=None)
+        log.save()
+
+    def look_at(self, fingerprint: str) -> None:
+        if fingerprint == self.begun.draft:
+            self.landed()
+        else:
+            self.refused()
+
+    def refused(self) -> None:
+        self._log.withdraw(self._log.destination(self._writer))
+        self._log.save()
+
+
+def _ids_in_the_file(write: Write) -> tuple[str, ...]:
+    """Of the batches without rows, only each source's last is worth keeping, for its columns."""
+    latest = {batch.source: batch for batch in write.batches if batch.kind == "read"}
+    return tuple(
+        batch.id for batch in write.batches if batch.rows or batch.corrects or latest.get(batch.source) is batch
+    )

@@ -1,0 +1,177 @@
+"""What a destination is to get next, as a pure function of the delivery log."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.store.deliveries import Batch, Deliveries, Destination, KeptTable
+
+
+def next_writes(
+    writer: Writer,
+    destination: Destination,
+    pending: Sequence[Batch],
+    facts: Deliveries,
+    file_of: Callable[[Batch], str],
+) -> list[Write]:
+    """Returns the writes that settle the pending batches, the oldest first.
+
+    A batch waits while another of the writer's sources has had nothing to read since.
+    """
+    current = without_superseded(pending)
+    groups = _complete_groups(current, writer.sources)
+    if writer.replaces == "all":
+        by_file: dict[str, list[Batch]] = {}
+        for group in groups:
+            by_file.setdefault(file_of(group[-1]), []).extend(group)
+        writes = [file_with(writer, destination, facts, file, batches) for file, batches in by_file.items()]
+    else:
+        # An upsert loses nothing by getting both forms in turn, unless the first is what a rollback took back.
+        undone = {id for version in facts.tables.get(writer.node, KeptTable()).versions for id in version.taken}
+        writes = _with_corrections_applied(
+            groups, lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids)
+        )
+        if not writer.can_be_repeated:
+            writes = [_with_earlier_forms(write, destination) for write in writes]
+    superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
+    for number, write in enumerate(writes):
+        needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
+        writes[number] = replace(write, settles=(*needless, *write.settles))
+    return writes
+
+
+def without_superseded(batches: Sequence[Batch]) -> list[Batch]:
+    """Drops the batches whose rows are also in a later batch that has everything."""
+    complete = [batch for batch in batches if batch.has_everything]
+    return [batch for batch in batches if not any(_supersedes(later, batch) for later in complete)]
+
+
+def _supersedes(later: Batch, earlier: Batch) -> bool:
+    """A later batch lacks the earlier one's rows if one of those files has since been taken away."""
+    if not (later.has_everything and later.source == earlier.source and later.run > earlier.run):
+        return False
+    is_a_whole_table = "." in later.source
+    return is_a_whole_table or {file.name for file in later.files} >= {file.name for file in earlier.files}
+
+
+def _complete_groups(pending: Sequence[Batch], sources: Sequence[str]) -> list[list[Batch]]:
+    if len(sources) == 1 and all(batch.source in sources for batch in pending):
+        return [[batch] for batch in pending]
+    groups: list[list[Batch]] = []
+    gathered: list[Batch] = []
+    for _, of_one_turn in groupby(pending, lambda batch: batch.turn):
+        batches = list(of_one_turn)
+        # Rows that several sources loaded together are read again together.
+        reread = [batch for batch in batches if batch.kind == "reread"]
+        if len({batch.source for batch in reread}) > 1:
+            groups.append(reread)
+            batches = [batch for batch in batches if batch.kind != "reread"]
+        for batch in batches:
+            if batch.kind == "read" and not batch.corrects:
+                gathered.append(batch)
+            else:
+                groups.append([batch])
+        have_read = {batch.source for batch in gathered}
+        # A batch of a node that no longer feeds the writer mustn't wait in silence.
+        if gathered and (have_read >= set(sources) or not have_read <= set(sources)):
+            groups.append(gathered)
+            gathered = []
+    return groups
+
+
+def _with_corrections_applied(groups: Sequence[Sequence[Batch]], can_replace: Callable[[Write], bool]) -> list[Write]:
+    """Puts each correction in the place of its old form, where the destination has yet to get that too."""
+    writes: list[Write] = []
+    for group in groups:
+        write = Write(batches=tuple(group), settles=tuple(group))
+        for number, earlier in enumerate(writes if group[0].corrects else ()):
+            mended = _corrected_by(earlier, group[0]) if can_replace(earlier) else None
+            if mended and len(mended.batches) == 1:
+                del writes[number]
+                writes.append(mended)
+                break
+            if mended:
+                writes[number] = mended
+                break
+        else:
+            writes.append(write)
+    waiting = {batch.id for write in writes for batch in write.batches}
+    return [_without_returning_rows(write, waiting) for write in writes]
+
+
+def _corrected_by(write: Write, correction: Batch) -> Write | None:
+    """Returns the write with the correction in the place of its old form, if it has that and they can be told apart."""
+    old_forms = {file.form for file in correction.corrects}
+    for old in write.batches:
+        forms = {file.form for file in old.files}
+        if not old_forms or old.source != correction.source or not old_forms <= forms:
+            continue
+        batches = [*write.batches, correction]
+        without = write.without
+        if old_forms == forms:
+            batches.remove(old)
+        elif correction.old_form:
+            without = (*without, correction.old_form)
+        else:
+            return None
+        return replace(write, batches=tuple(batches), without=without, settles=(*write.settles, correction))
+    return None
+
+
+def _without_returning_rows(write: Write, ids: set[str]) -> Write:
+    """Drops requeued rows whose own batch is written too, since they come through again with that batch."""
+    batches = tuple(batch for batch in write.batches if not _comes_with(batch, ids))
+    if len(batches) == len(write.batches):
+        return write
+    return replace(write, batches=batches or (replace(write.latest, tables={}, rows=0),))
+
+
+def _comes_with(batch: Batch, ids: set[str]) -> bool:
+    return batch.kind == "requeued" and batch.is_known and ids >= set(batch.origins)
+
+
+def _with_earlier_forms(write: Write, destination: Destination) -> Write:
+    """Notes the corrections of whose files the destination has had another form."""
+    corrected = []
+    had: list[Batch] | None = []
+    for number, batch in enumerate(write.settles):
+        # A name that goes back to an earlier content has that form twice, and only the first can have been delivered.
+        unsent = {file.form for earlier in write.settles[:number] for file in earlier.files}
+        names = [file.name for file in batch.corrects if file.form not in unsent]
+        present = [name for name in names if destination.skipped_files.get(name, True)]
+        corrected += present
+        has_just_that_form = present == names and destination.skipped_files.keys().isdisjoint(names)
+        if present and had is not None and batch.old_form and has_just_that_form:
+            had.append(batch.old_form)
+        elif present:
+            had = None
+    if not corrected:
+        return write
+    return replace(write, corrected=tuple(corrected), had=tuple(had) if had else None)
+
+
+def file_with(writer: Writer, destination: Destination, facts: Deliveries, file: str, new: Sequence[Batch]) -> Write:
+    """Returns the write of a file that is to have these batches, beside those of its day that it has."""
+    filed = []
+    if writer.gathers_a_day:
+        filed = [facts.batches[id] for id in destination.files.get(file, ()) if id in facts.batches]
+    write = Write(batches=(), settles=(), file=file)
+    for batch in without_superseded([*(each for each in filed if each not in new), *new]):
+        # What a kept table makes anew after a rollback takes the place of what it had made of the same rows.
+        staying = tuple(each for each in write.batches if not _is_made_anew(each, batch))
+        write = replace(write, batches=staying)
+        mended = _corrected_by(write, batch)
+        if mended:
+            write = mended
+            continue
+        old_forms = {each.form for each in batch.corrects}
+        if batch in new and any(each.form in old_forms for earlier in staying for each in earlier.files):
+            write = replace(write, corrected=tuple(each.name for each in batch.corrects))
+        write = replace(write, batches=(*staying, batch))
+    return _without_returning_rows(replace(write, settles=tuple(new)), set(write.ids))
+
+
+def _is_made_anew(old: Batch, new: Batch) -> bool:
+    return bool(old.rollback) and new.run > old.run and not set(old.origins).isdisjoint(new.origins)

@@ -1,0 +1,440 @@
+"""Brings the delivery log into line with the destinations' ledgers, after state was lost on either side."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.journal import LedgerEntry
+from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.days import in_words, without_days
+from querylane_tui.core.delivery.log import DeliveryLog
+from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.positions import (
+    Position,
+    is_beyond,
+    is_of_files,
+    on_its_way,
+    position_in,
+    reach_before,
+    reach_of,
+    streams_of,
+    tables_above,
+    whole_position,
+)
+from querylane_tui.core.project.job import node_of
+from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
+from querylane_tui.core.wording import counted
+from querylane_tui.store.deliveries import (
+    A_VERSION,
+    Batch,
+    Calendar,
+    FileId,
+    Gap,
+    LoadedFile,
+    Reach,
+    Read,
+    Window,
+    delivery_key,
+)
+
+
+class LedgerView(Struct, frozen=True, kw_only=True):
+    """What a destination says about itself, before the run writes anything."""
+
+    name: str
+    exists: bool = True
+    is_empty: bool = False
+    entries: Sequence[LedgerEntry] = ()
+    pages: Callable[[str], Sequence[LedgerEntry]] = lambda account: ()
+
+
+class _Mismatch(Struct):
+    """A ledger that isn't where the log left it."""
+
+    writer: Writer
+    name: str
+    entry: LedgerEntry
+    position: Position | None
+    is_ahead: bool
+
+
+class Reconciliation:
+    """Give `compare` each ledger, and then call `apply`. Until then, nothing that a ledger says is taken over."""
+
+    def __init__(self, log: DeliveryLog) -> None:
+        self.notes: dict[str, list[str]] = {}
+        """For each node, what the Log is to say."""
+        self.warnings: dict[str, list[str]] = {}
+        self.empty_tables: set[str] = set()
+        """The names of the writers whose tables have no rows."""
+        self._log = log
+        self._job = log.job
+        self._mismatches: dict[str, _Mismatch] = {}
+        self._confirmed: set[str] = set()
+        self._is_a_fresh_start = not any(each.has_rows for each in log.facts.destinations.values())
+
+    @property
+    def has_found_a_loss(self) -> bool:
+        """Whether the destinations may have had rows that the history doesn't know of."""
+        return self._log.facts.whole_job.is_restored or any(each.is_ahead for each in self._mismatches.values())
+
+    @property
+    def needs_every_ledger(self) -> bool:
+        return self.has_found_a_loss or self._is_a_fresh_start
+
+    def compare(self, writer: Writer, view: LedgerView) -> None:
+        """Raises NodeError."""
+        log = self._log
+        destination = log.destination(writer)
+        if view.is_empty:
+            self.empty_tables.add(writer.name)
+        entries = [entry for entry in view.entries if entry.target == writer.table]
+        own = next((entry for entry in entries if entry.account == destination.account), None)
+        if destination.begun and destination.begun.recorded_through is not None:
+            self._settle_open_write(writer, own)
+            destination = log.destination(writer)
+        if not view.exists and not writer.is_dated:
+            self._start_anew(writer, is_wanted=False)
+            return
+        if own and own.token == destination.token:
+            position_in(own)
+            self._confirmed.add(writer.name)
+            if destination.address != writer.address:
+                log.update(destination, address=writer.address)
+            return
+        has_written_here = destination.token and destination.address == writer.address
+        entry = own or (None if has_written_here else self._under_another_name(writer, view, entries))
+        if entry is None:
+            return
+        is_ahead = own is None or own.writes >= destination.writes
+        if is_ahead and view.is_empty and writer.needs_every_batch and not (writer.is_dated or writer.is_kept_table):
+            is_reloaded = (
+                writer.node in log.flags.reset
+                or log.answer_to(writer.node, choices.emptied_table(view.name)) == "catch-up"
+            )
+            if is_reloaded:
+                entry = entry._replace(reached="{}")
+        position = whole_position(entry, view.pages(entry.account))
+        self._mismatches[writer.name] = _Mismatch(writer, view.name, entry, position, is_ahead)
+
+    def _settle_open_write(self, writer: Writer, own: LedgerEntry | None) -> None:
+        log = self._log
+        destination = log.destination(writer)
+        assert destination.begun
+        if own and own.token == destination.begun.token:
+            self._note(writer.node, "The database has the write that an earlier run didn't get to record.")
+            log.land(destination, destination.begun)
+        elif destination.begun.address == writer.address:
+            log.withdraw(destination)
+
+    def _start_anew(self, writer: Writer, *, is_wanted: bool) -> None:
+        """A table that isn't there has had nothing, whatever its ledger says."""
+        log = self._log
+        destination = log.destination(writer)
+        if not destination.token or destination.address != writer.address:
+            return
+        account = log.new_id()
+        log.update(destination, account=account, token="", writes=0, has_rows=False, calendar=Calendar())
+        if writer.needs_every_batch:
+            log.update(destination, gaps={node_of(source): Gap(is_wanted=is_wanted) for source in writer.sources})
+
+    def _under_another_name(
+        self, writer: Writer, view: LedgerView, entries: Sequence[LedgerEntry]
+    ) -> LedgerEntry | None:
+        """Finds the row of a history that is lost. Rows of this project's other exports are their own."""
+        log = self._log
+        project = log.environment.project
+        if not entries:
+            return None
+        jobs = set(project.job_names())
+        known = {each.account for each in log.facts.destinations.values()}
+        ours = []
+        others = []
+        for entry in entries:
+            is_here = (entry.project, entry.environment) == (project.name, log.environment.name)
+            is_a_neighbours = entry.job in jobs - {self._job.name} or (
+                entry.job == self._job.name and entry.export != writer.node and log.writers_of(entry.export)
+            )
+            if entry.account in known or (entry.project == project.name and is_a_neighbours):
+                continue
+            if is_here:
+                ours.append(entry)
+            elif entry.project != project.name or entry.environment == DEFAULT_ENVIRONMENT:
+                others.append(entry)
+        named = [entry for entry in ours if (entry.job, entry.export) == (self._job.name, writer.node)]
+        if named or len(ours) == 1:
+            return max(named or ours, key=lambda entry: entry.writes)
+        unclear = ours or ([] if writer.is_shared or view.is_empty else others)
+        if not unclear or writer.can_be_repeated or not writer.sources:
+            return None
+        for entry in unclear:
+            name = f"{entry.job}/{entry.export} in {entry.environment} of the project {entry.project}"
+            if log.answer_to(writer.node, choices.another_writer(view.name, name)) == "go-on":
+                return entry
+        return None
+
+    def apply(self) -> None:
+        log = self._log
+        before = _Streams(log)
+        for mismatch in self._mismatches.values():
+            self._take_over(mismatch)
+        moved = before.move_to([each.position for each in self._mismatches.values() if each.is_ahead and each.position])
+        if self._mismatches:
+            for writer in log.writers:
+                self._note_gaps(writer, before, moved)
+        for writer in log.writers:
+            self._note_doubt(writer, has_a_ledger_spoken=bool(moved or self._confirmed))
+        if log.facts.whole_job.is_restored:
+            log.update_job(is_restored=False)
+
+    def _take_over(self, mismatch: _Mismatch) -> None:
+        log = self._log
+        writer = mismatch.writer
+        entry = mismatch.entry
+        destination = log.destination(writer)
+        log.update(destination, account=entry.account, token=entry.token, writes=entry.writes, address=writer.address)
+        log.update(destination, has_rows=True, recorded_through=log.run if writer.sources else -1)
+        if mismatch.position:
+            mismatch.position = self._in_todays_names(writer, mismatch.position)
+        position = mismatch.position
+        if position is None:
+            self._go_on_without_a_position(mismatch)
+            return
+        log.update(destination, calendar=position.calendar, expected_days=position.kept_days, gaps={}, input=None)
+        if mismatch.is_ahead:
+            self._note(writer.node, f"It goes on from the ledger of {mismatch.name}, which is ahead of the history.")
+            if position.quarantined and not log.facts.quarantined:
+                waiting = counted(position.quarantined, "quarantined row")
+                self._warn(writer.node, f"{waiting} waited for it in the history that is lost. A backup has them.")
+            self._settle_what_it_has(writer, position)
+        else:
+            self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
+            self._undo_later_writes(writer, entry.writes)
+            lost_days = without_days(destination.calendar.days, position.calendar.days)
+            if lost_days and writer.loads_by_date:
+                self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
+
+    def _go_on_without_a_position(self, mismatch: _Mismatch) -> None:
+        """Its ledger doesn't say which rows it has. Rows from the start can be compared with it, and others can't."""
+        log = self._log
+        writer = mismatch.writer
+        destination = log.destination(writer)
+        log.update(destination, recorded_through=-1)
+        followers = [stream for stream in streams_of(self._job, writer.node) if self._is_followed(stream)]
+        if not mismatch.is_ahead:
+            log.update(destination, gaps={node_of(source): Gap() for source in writer.sources})
+        elif followers:
+            for node in map(node_of, followers):
+                log.advance(Read(node=node, run=log.run, source=replace(log.source(node), params=[]), resets=True))
+                log.watermarks.pop(node, None)
+        elif not writer.can_be_repeated and any(map(log.has_progress, writer.sources)):
+            log.update(destination, unrecorded_run=0)
+
+    def _is_followed(self, stream: str) -> bool:
+        node, _, param = stream.partition(".")
+        return param in self._job.nodes[node].followed
+
+    def _in_todays_names(self, writer: Writer, position: Position) -> Position | None:
+        """Finds each of the position's streams in the job, also after a rename. Returns None if that is unclear."""
+        streams = streams_of(self._job, writer.node)
+        of_files = [stream for stream in streams if is_of_files(self._job, stream)]
+        files: dict[str, list[FileId]] = {}
+        for stream, each in position.files.items():
+            renamed = _renamed(stream, of_files, position.files)
+            if renamed is None and len(of_files) > 1:
+                return None
+            if renamed or of_files:
+                files.setdefault(renamed or of_files[0], []).extend(each)
+        reaches = {}
+        for stream, reach in position.reaches.items():
+            alike = [each for each in streams if self._column_of(each) in (reach.watermark.column, A_VERSION)]
+            renamed = _renamed(stream, alike, position.reaches)
+            if renamed is None:
+                return None
+            if reach.watermark.kind == A_VERSION:
+                version = self._version(renamed, reach)
+                if version is None:
+                    return None
+                reach = version
+            reaches[renamed] = reach
+        return replace(position, files=files, reaches=reaches)
+
+    def _column_of(self, stream: str) -> str | None:
+        node, _, param = stream.partition(".")
+        if self._is_followed(stream):
+            return A_VERSION
+        return None if is_of_files(self._job, stream) else self._job.nodes[node].script.params[param].argument
+
+    def _version(self, stream: str, reach: Reach) -> Reach | None:
+        """Finds another job's version by its file, since the run that made it may have another number by now."""
+        node, _, param = stream.partition(".")
+        label = self._job.nodes[node].foreign_inputs[param].node
+        run = self._log.store.history.run_of(f"{self._log.environment.name}/{label.partition('/')[0]}/{reach.result}")
+        if run is None:
+            return None
+        return replace(reach, watermark=replace(reach.watermark, column=label, text=str(run)))
+
+    def _settle_what_it_has(self, writer: Writer, position: Position) -> None:
+        log = self._log
+        destination = log.destination(writer)
+        forms = {file.form for files in position.files.values() for file in files}
+
+        def has_had(batch: Batch) -> bool:
+            is_reached = [not is_beyond(end, position.reaches.get(stream)) for stream, end in batch.end.items()]
+            is_loaded = [file.form in forms for file in batch.files]
+            return bool(is_reached or is_loaded) and all(is_reached) and all(is_loaded)
+
+        for batch in filter(has_had, on_its_way(log, writer)):
+            if destination.id in batch.destinations:
+                log.skip(destination, [batch], has_had_them=True)
+            else:
+                log.add([replace(batch, had_by=(*batch.had_by, destination.id))])
+
+    def _undo_later_writes(self, writer: Writer, last_write: int) -> None:
+        facts = self._log.facts
+        id = self._log.destination(writer).id
+        for batch in facts.batches.values():
+            delivery = facts.delivery(id, batch.id)
+            if delivery and delivery.write > last_write:
+                del facts.deliveries[delivery_key(id, batch.id)]
+
+    def _note_gaps(self, writer: Writer, before: "_Streams", moved: Collection[str]) -> None:
+        log = self._log
+        # Only a dated file's own day is written anew, so the rows of earlier days don't belong in it.
+        if not writer.sources or writer.replaces == "all":
+            return
+        mismatch = self._mismatches.get(writer.name)
+        position = mismatch.position if mismatch else None
+        coming = on_its_way(log, writer)
+        gaps = dict(log.gaps(writer))
+        for stream in streams_of(self._job, writer.node):
+            node = node_of(stream)
+            if node in gaps or (position is None and stream not in moved):
+                continue
+            if is_of_files(self._job, stream):
+                had = position.files.get(stream, []) if position else before.files(stream)
+                had = [*had, *(file for batch in coming for file in batch.files)]
+                lacking = lacking_files(before.files_now(stream), had)
+                if lacking:
+                    gaps[node] = Gap(files=tuple(lacking), is_wanted=True)
+                continue
+            since = position.reaches.get(stream) if position else before.reach(stream)
+            # Batches that are still pending close the gap only if they begin where it is.
+            following = reach_before(log, stream, coming) if position and stream not in moved else reach_of(log, stream)
+            if is_beyond(following, since):
+                gaps[node] = Gap(since=since, is_wanted=True)
+        if gaps != log.gaps(writer):
+            log.move_to_its_address(writer, gaps)
+
+    def _note_doubt(self, writer: Writer, *, has_a_ledger_spoken: bool) -> None:
+        """Marks the destinations whose content nothing vouches for."""
+        log = self._log
+        destination = log.destination(writer)
+        has_spoken = writer.name in self._confirmed or writer.name in self._mismatches
+        if writer.is_kept_table or writer.name in self.empty_tables:
+            return
+        if writer.gathers_a_day and self.has_found_a_loss:
+            log.update(destination, files={})
+            is_doubted = not has_a_ledger_spoken and bool(writer.sources)
+        elif not writer.can_be_repeated:
+            is_doubted = self.has_found_a_loss and not has_spoken
+        else:
+            replaces_all = writer.is_a_table and (writer.replaces == "all" or writer.closes_keys)
+            is_doubted = replaces_all and self._starts_from_nothing(writer)
+        if is_doubted and destination.doubted_since is None:
+            log.update(destination, doubted_since=log.run)
+
+    def _starts_from_nothing(self, writer: Writer) -> bool:
+        """Whether a kept table or an incremental source above the writer has no past in this history."""
+        log = self._log
+        above = [self._job.nodes[name] for name in (writer.node, *self._job.feeders([writer.node]))]
+        if any(name not in log.facts.tables for name in tables_above(self._job, writer.node)):
+            return True
+        if any(source in self._job.nodes and not log.has_progress(source) for source in writer.sources):
+            return True
+        mismatch = self._mismatches.get(writer.name)
+        return bool(mismatch and mismatch.is_ahead and any(node.foreign_inputs for node in above))
+
+    def _note(self, node: str, text: str) -> None:
+        self.notes.setdefault(node, []).append(text)
+
+    def _warn(self, node: str, text: str) -> None:
+        self.warnings.setdefault(node, []).append(text)
+
+
+def _renamed(stream: str, candidates: Sequence[str], taken: Collection[str]) -> str | None:
+    if stream in candidates:
+        return stream
+    free = [each for each in candidates if each not in taken]
+    return free[0] if len(free) == 1 else None
+
+
+def lacking_files(loaded: Sequence[FileId], had: Sequence[FileId]) -> list[FileId]:
+    """Returns the loaded files that aren't among those it has had. Copies, and forms that were corrected, don't count."""
+    forms = {file.form for file in had}
+    wanted: dict[tuple[str, str], FileId] = {}
+    latest: dict[str, tuple[str, str]] = {}
+    for file in loaded:
+        if file.role == "correction" and file.name in latest:
+            wanted.pop(latest[file.name], None)
+        if file.role != "copy":
+            wanted[file.form] = file
+            latest[file.name] = file.form
+    return [file for file in wanted.values() if file.form not in forms]
+
+
+class _Streams:
+    """The job's own progress, from before it is moved to where the ledgers are."""
+
+    def __init__(self, log: DeliveryLog) -> None:
+        self._log = log
+        self._files: dict[str, list[FileId]] = {}
+        self._added: dict[str, list[FileId]] = {}
+        self._reaches: dict[str, Reach | None] = {}
+
+    def files(self, stream: str) -> list[FileId]:
+        if stream not in self._files:
+            node, _, param = stream.partition(".")
+            self._files[stream] = self._log.progress.files(node, param)
+        return self._files[stream]
+
+    def files_now(self, stream: str) -> list[FileId]:
+        return [*self.files(stream), *self._added.get(stream, ())]
+
+    def reach(self, stream: str) -> Reach | None:
+        return self._reaches[stream] if stream in self._reaches else reach_of(self._log, stream)
+
+    def move_to(self, positions: Sequence[Position]) -> set[str]:
+        """Counts as loaded whatever any destination has had. Returns the streams that have moved."""
+        for position in positions:
+            for stream, files in position.files.items():
+                known = {file.form for file in self.files_now(stream)}
+                new = {file.form: file for file in files if file.form not in known}
+                if new:
+                    self._added.setdefault(stream, []).extend(new.values())
+                    self._advance(stream, files=list(new.values()))
+            for stream, reach in position.reaches.items():
+                if is_beyond(reach, reach_of(self._log, stream)):
+                    self._reaches.setdefault(stream, reach_of(self._log, stream))
+                # Late rows don't move a watermark, so what is remembered of them is out of date even at the same value.
+                if not is_beyond(reach_of(self._log, stream), reach):
+                    self._advance(stream, reach=reach)
+        return {*self._added, *self._reaches}
+
+    def _advance(self, stream: str, *, files: Sequence[FileId] = (), reach: Reach | None = None) -> None:
+        log = self._log
+        node, _, param = stream.partition(".")
+        source = log.source(node)
+        tracked = [each for each in log.job.nodes[node].tracked if each.partition("(")[0] == param]
+        source = replace(source, params=sorted({*source.params, *tracked}))
+        watermarks = {}
+        if reach:
+            mark = reach.watermark
+            watermarks[param] = mark
+            source = replace(source, reaches=source.reaches | {param: reach})
+            if mark.kind != A_VERSION:
+                window = Window(mark.column, mark, is_from_a_ledger=True)
+                source = replace(source, windows=source.windows | {param: window})
+        loaded = {param: [LoadedFile(file._replace(batch=file.batch or "ledger"), "") for file in files]}
+        log.advance(Read(node=node, run=log.run, source=source, watermarks=watermarks, files=loaded))

@@ -1,0 +1,44 @@
+"""Finds what would replace or repeat more rows than it knows: sums of a batch, and a whole kept table."""
+
+from querylane_tui.core.connectors.write_modes import WriteMode
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.linking import foreign_node
+from querylane_tui.core.sql.aggregates import sums_up
+
+_NARROWING = {"WHERE", "JOIN", "GROUP", "LIMIT", "QUALIFY", "EXCEPT"}
+
+
+def why_not_in_this_mode(job: Job, name: str, mode: WriteMode) -> str | None:
+    """Says why an export or a kept table can't take its batches in this mode, if it has any and can't."""
+    sources = job.sources_taken_by(name)
+    if not sources:
+        return None
+    on_the_way = [job.nodes[each] for each in (name, *sorted(job.batch_feeders([name])))]
+    summing = (node for node in on_the_way if (node.name == name or not node.keep) and _sums_up_a_batch(job, node))
+    return mode.why_not_below(sources[0], next((node.name for node in summing), None))
+
+
+def _sums_up_a_batch(job: Job, node: Node) -> bool:
+    if not job.sources_taken_by(node.name):
+        return False
+    whole = (node.script.inputs.keys() - set(job.batch_inputs_of(node.name)) - set(node.followed)) | node.whole_outputs
+    blocks = (block for block in node.script.blocks if block.role in ("output", "write"))
+    return any(sums_up(block, whole) for block in blocks if not _is_beside_the_table(node, block.name))
+
+
+def _is_beside_the_table(node: Node, output: str) -> bool:
+    """An output that comes after the kept one isn't among what the table is made from."""
+    outputs = node.script.outputs
+    return node.kept_output in outputs and outputs.index(output) > outputs.index(node.kept_output)
+
+
+def whole_table_sent_by(job: Job, node: Node) -> str | None:
+    """Returns the new rows' name of a kept table that this export writes whole, as it is."""
+    writes = [block for block in node.script.blocks if block.role == "write"]
+    if any(token.keyword in _NARROWING for block in writes for token in block.tokens):
+        return None
+    for source in node.all_inputs.values():
+        owner = job.nodes.get(source.node) or foreign_node(job.upstream, source.node)
+        if owner and owner.keep and source.output == owner.kept_output:
+            return f"{source.node}.{owner.new_output}"
+    return None

@@ -1,0 +1,133 @@
+"""Ends a run's work on quarantined rows: those that have been overtaken stop waiting, and the rest get a small file."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.engines.base import Session, StoredTable
+from querylane_tui.core.local.names import position_of
+from querylane_tui.core.run.execution.comparing import steady_columns_at
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.incremental.progress import declared_keys
+from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
+
+_Overtaker = tuple[StoredTable, Sequence[str] | None]
+"""Rows, and the key by which they overtake waiting ones. Without a key, they are the old form of a corrected file."""
+
+
+def tidy_waiting_rows(context: RunContext) -> None:
+    """Call it once the run's batches are committed. Raises NodeError or Cancelled."""
+    facts = context.log.facts
+    waiting = [rows for rows in facts.quarantined.values() if rows.node in context.plan.job.nodes]
+    corrections = [batch for batch in facts.batches.values() if batch.corrects and _is_new(context, batch)]
+    overtakers = {}
+    for rows in waiting:
+        if _is_of_a_corrected_batch(context, rows, corrections):
+            del facts.quarantined[rows.id]
+        else:
+            overtakers[rows.id] = list(_overtakers_of(context, rows, corrections))
+    waiting = [rows for rows in waiting if rows.id in overtakers]
+    overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
+    # An execution shows its rows from one file.
+    for _, each in groupby(sorted(waiting, key=_execution_of), _execution_of):
+        together = list(each)
+        if any(rows.id in overtaken or QUARANTINE_MARK not in rows.result for rows in together):
+            _store_anew(context, together, overtakers)
+
+
+def _execution_of(rows: Quarantined) -> tuple[int, str, str]:
+    return rows.run, rows.execution, rows.result
+
+
+def _is_new(context: RunContext, batch: Batch) -> bool:
+    return batch.run == context.log.run and batch.kind == "read" and context.log.is_committed(batch)
+
+
+def _is_of_a_corrected_batch(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> bool:
+    """Whether every file of the rows' batch has been corrected. Its rows that still fail wait anew."""
+    for source in {batch.source for batch in corrections}:
+        corrected = {file.form for batch in corrections for file in batch.corrects if file.batch in rows.origins}
+        if (
+            corrected
+            and len(rows.origins) == 1
+            and context.log.progress.count_files(source, rows.origins[0]) <= len(corrected)
+        ):
+            return True
+    return False
+
+
+def _overtakers_of(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:
+    log = context.log
+    origins = [log.facts.batches[id] for id in rows.origins if id in log.facts.batches]
+    turn = max((batch.turn for batch in origins), default=rows.run)
+    if any(batch.kind == "requeued" for batch in origins):
+        turn -= 1  # they are older than what their run has read
+    for passed in context.passed:
+        is_later = all(
+            each.turn > turn and each.kind in ("read", "edited") and log.is_committed(each) for each in passed.batches
+        )
+        if passed.node == rows.node and is_later and rows.output in passed.outputs and passed.outputs[rows.output].rows:
+            columns = [column.name for column in passed.outputs[rows.output].columns]
+            for key in declared_keys(log.job, rows.node):
+                if all(position_of(name, columns) is not None for name in key):
+                    yield StoredTable(passed.result, rows.output), key
+                    break
+    for batch in corrections:
+        if batch.source == rows.node and any(file.batch in rows.origins for file in batch.corrects):
+            old_rows = context.old_rows.get(batch.corrects[0].form)
+            if old_rows and rows.output in old_rows.tables:
+                yield StoredTable(old_rows.result, rows.output), None
+
+
+def _overtaken(
+    context: RunContext, waiting: Sequence[Quarantined], overtakers: dict[str, list[_Overtaker]]
+) -> set[str]:
+    if not waiting:
+        return set()
+    with context.side_session() as (session, _):
+        return {
+            rows.id for rows in waiting if _still_waiting(context, session, rows, overtakers[rows.id])[1] < rows.rows
+        }
+
+
+def _still_waiting(
+    context: RunContext, session: Session, rows: Quarantined, overtakers: Sequence[_Overtaker]
+) -> tuple[str, int]:
+    comparer = Comparer(session, context.plan.job.nodes[rows.node].script.dialect)
+    table, count = comparer.bind(StoredTable(rows.result, rows.table)), rows.rows
+    for stored, key in overtakers:
+        later = comparer.bind(stored)
+        shared = comparer.shared_columns(table, later)
+        if key is None:
+            steady = steady_columns_at(context, rows.node, session, table)
+            table, count = comparer.stage(comparer.without(table, later, [name for name in shared if name in steady]))
+        elif all(position_of(name, shared) is not None for name in key):
+            # Rows without a key have nothing in common.
+            has_a_key = " AND ".join(f"{comparer.quote(name)} IS NOT NULL" for name in key)
+            keyed, _ = comparer.stage(
+                f"SELECT {', '.join(map(comparer.quote, key))} FROM {session.source(later)} AS k WHERE {has_a_key}"
+            )
+            table, count = comparer.stage(comparer.lacking(table, keyed, key))
+    return table, count
+
+
+def _store_anew(context: RunContext, together: Sequence[Quarantined], overtakers: dict[str, list[_Overtaker]]) -> None:
+    first = together[0]
+    counts = {}
+    with context.side_session(first.node, QUARANTINE_MARK) as (session, result):
+        comparer = Comparer(session, context.plan.job.nodes[first.node].script.dialect)
+        # Requeued rows take their columns from the node's outputs.
+        for output in first.outputs:
+            session.store(
+                output, f"{comparer.everything(comparer.bind(StoredTable(first.result, output)))} WHERE false"
+            )
+        for rows in together:
+            table, counts[rows.id] = _still_waiting(context, session, rows, overtakers[rows.id])
+            session.store(rows.table, comparer.everything(table))
+    quarantined = context.log.facts.quarantined
+    for rows in together:
+        quarantined[rows.id] = replace(rows, result=result, rows=counts[rows.id])
+        if not counts[rows.id]:
+            del quarantined[rows.id]

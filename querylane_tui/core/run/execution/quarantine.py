@@ -1,0 +1,104 @@
+"""The rows that checks take out of a batch, as they enter the delivery log and leave it again."""
+
+import hashlib
+from collections.abc import Sequence
+
+from querylane_tui.core.gates.check import rejected_name
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.run.execution.batches import new_batch, todays_batches
+from querylane_tui.core.run.execution.context import PassedRows, RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.restoring import anew_table
+from querylane_tui.core.wording import counted
+from querylane_tui.store.deliveries import REQUEUED, Batch, Quarantined
+
+
+def quarantined_in(
+    context: RunContext, name: str, execution: NodeExecution, batches: Sequence[Batch]
+) -> list[Quarantined]:
+    """Returns the rows that this execution's checks have taken out of these batches, and notes those that passed."""
+    outputs = execution.report.outputs
+    batches = [batch for batch in batches if batch.rows] or batches
+    found = []
+    for output in context.plan.job.nodes[name].rejected.values():
+        table = anew_table(output) if anew_table(output) in outputs else rejected_name(output)
+        if table in outputs and outputs[table].rows:
+            found.append(quarantined_rows(context, name, execution, output, table, batches))
+    if execution.result and execution.report.status == "success":
+        context.passed.append(PassedRows(name, execution.result, outputs, batches))
+    return found
+
+
+def quarantined_rows(
+    context: RunContext, name: str, execution: NodeExecution, output: str, table: str, batches: Sequence[Batch]
+) -> Quarantined:
+    assert execution.result
+    return Quarantined(
+        id=hashlib.blake2b(f"{execution.result} {table}".encode(), digest_size=6).hexdigest(),
+        node=name,
+        output=output,
+        result=execution.result,
+        table=table,
+        outputs=execution.report.main_outputs,
+        rows=execution.report.outputs[table].rows,
+        run=context.recorder.run,
+        execution=name,
+        origins=tuple(batch.id for batch in batches),
+    )
+
+
+def withhold(context: RunContext, name: str, execution: NodeExecution) -> None:
+    """Notes what a node below a source has taken out of today's batches. It waits for each write that goes without it."""
+    log = context.log
+    batches = todays_batches(context, log.job.sources_of(name)) if log.job.nodes[name].rejected else []
+    for rows in quarantined_in(context, name, execution, batches) if batches else ():
+        context.withheld.append(rows)
+        if not _reaches_a_writer(context, rows):
+            log.hold(rows, [])
+
+
+def would_reach(job: Job, quarantined: Quarantined, taker: str) -> bool:
+    """Whether the quarantined rows would have reached this export or kept table as part of their batch.
+
+    An export that reads only the rejected rows has had them. Behind a kept table, rows come in that table's batches.
+    """
+    if quarantined.node == taker:
+        return True
+    owner = job.nodes[quarantined.node]
+    readers = [job.nodes[name] for name in job.partial_feeders([taker]) if not job.nodes[name].keep]
+    return not owner.keep and any(
+        source.node == owner.name and source.output not in owner.rejected
+        for node in (job.nodes[taker], *readers)
+        for source in node.inputs.values()
+    )
+
+
+def _reaches_a_writer(context: RunContext, rows: Quarantined) -> bool:
+    log = context.log
+    return rows.node in log.job.nodes and any(would_reach(log.job, rows, writer.node) for writer in log.writers)
+
+
+def requeue(context: RunContext) -> None:
+    """Makes a batch of each lot of quarantined rows, for the destinations that went without it."""
+    log = context.log
+    for rows in list(log.facts.quarantined.values()):
+        if not _reaches_a_writer(context, rows):
+            continue
+        del log.facts.quarantined[rows.id]
+        batch = new_batch(
+            context,
+            id=REQUEUED + rows.id,
+            source=rows.node,
+            kind="requeued",
+            result=rows.result,
+            outputs=rows.outputs,
+            tables={rows.output: rows.table},
+            rows=rows.rows,
+            destinations=rows.destinations,
+            origins=rows.origins,
+            is_known=not rows.is_outside_the_batch,
+        )
+        log.add([batch])
+        context.recorder.log(
+            rows.node, "delivery", [("info", f"Requeued {counted(rows.rows, 'row')} of run {rows.run}.")]
+        )

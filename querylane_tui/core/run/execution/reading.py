@@ -1,0 +1,337 @@
+"""An incremental node's work: choosing what is new, reading it, and dividing it into batches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.positions import reach_of
+from querylane_tui.core.engines.base import Staging
+from querylane_tui.core.project.placeholders import names_in
+from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.corrected_files import ChangedFile, FileJudge
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.quarantine import quarantined_in, quarantined_rows, would_reach
+from querylane_tui.core.run.execution.restoring import Restoration
+from querylane_tui.core.run.incremental.followed import followed_table
+from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, keep_copies, only
+from querylane_tui.core.run.incremental.new_files import FileSorter, FoundFile, NothingToRead, SortedFiles, dates_in
+from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
+from querylane_tui.core.run.planning.plan import overrides_of
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.staleness import changes_since, needs_its_rows_again
+from querylane_tui.core.wording import counted, first_few
+from querylane_tui.store.deliveries import Batch, BatchKind, FileId, LoadedFile, Quarantined, Read, Source
+from querylane_tui.store.records import Execution, NodeReport
+
+_NO_BATCH = "none"
+"""Stands for the batch of a file that had nothing to load."""
+
+
+@dataclass
+class _Group:
+    """The files of one batch, by parameter."""
+
+    files: dict[str, list[FoundFile]] = field(default_factory=dict)
+    kind: BatchKind = "read"
+    correction: ChangedFile | None = None
+
+
+class SourceReading:
+    """Its `evaluate` blocks, and changes nothing in the delivery log.
+
+    The node's result has all that is new, so that every gate below judges it. A corrected file, a copy and a late day
+    are batches of their own all the same, since a destination may take one and not another.
+    """
+
+    def __init__(self, context: RunContext, task: Task, results: Mapping[str, Execution]) -> None:
+        self._context = context
+        self._log = context.log
+        self._task = task
+        self._node = task.node
+        self._results = results
+        self._restarts = task.node.name in context.plan.restarted
+        self._before = Source() if self._restarts else context.log.source(task.node.name)
+        self._loaded = self._prior_progress()
+        resources = task.arguments.resources.items()
+        self._sources = {
+            name: each for name, each in resources if isinstance(each, SourceFiles) and each.settings.only == "new"
+        }
+        self._sorted: dict[str, SortedFiles] = {}
+        self._groups = [_Group()]
+        self._is_a_repeat = False
+        self.execution = context.new_execution(task, results, loaded=self._loaded)
+        self.new: NewBatches | None = None
+
+    @property
+    def report(self) -> NodeReport:
+        return self.execution.report
+
+    @property
+    def result(self) -> str | None:
+        return self.execution.result
+
+    def evaluate(self) -> None:
+        with self._context.engine.staging() as staging:
+            with self.execution.reporting():
+                self._choose_files(staging)
+            if self.report.status == "running":
+                self.execution.evaluate()
+            if self.report.status == "success" and not self._is_a_repeat:
+                with self.execution.reporting():
+                    self.new = self._new_batches()
+            elif self.report.status in ("success", "skipped") and not self._restarts:
+                self.new = self._without_a_batch()
+
+    def _prior_progress(self) -> PriorProgress:
+        log = self._log
+        name = self._node.name
+        params = [] if self._restarts else [tracked.partition("(")[0] for tracked in self._node.tracked]
+        reaches = {param: reach for param in params if (reach := reach_of(log, f"{name}.{param}"))}
+        marks = {} if self._restarts else log.watermarks.get(name, {})
+        return PriorProgress(
+            is_tracked=True,
+            reaches=reaches,
+            windows=self._before.windows,
+            followed={
+                each: followed_table(self._context.plan, log, self._node, each, marks.get(each))
+                for each in self._node.followed
+            },
+            keys=list(declared_keys(log.job, name)),
+            kinds={each.kind for each in takers_of(log, name)},
+            ask=partial(log.answer_to, name),
+        )
+
+    # Before the node's queries
+
+    def _choose_files(self, staging: Staging) -> None:
+        """Raises NothingToRead, NodeError, OSError or Cancelled."""
+        try:
+            for param, source in self._sources.items():
+                self._sorted[param] = self._sorter(param, source).sort(staging)
+                self._warn_of_copies(self._sorted[param])
+            self._groups = self._grouped(staging)
+        except NothingToRead:
+            if not self._repeat_the_last_batch(staging):
+                raise
+            return
+        # The gates have judged a copy's rows before, and a `unique` check would trip over them now.
+        read = [group for group in self._groups if group.kind == "read"] or self._groups
+        for param, source in self._sources.items():
+            names = sorted(file.name for group in read for file in group.files[param])
+            source.chosen.update({name: source.listing[name] for name in names})
+            self.report.notes.append(f"{counted(len(names), 'new file')}: {first_few(names)}.")
+
+    def _sorter(self, param: str, source: SourceFiles) -> FileSorter:
+        node = self._node
+        words = {token.keyword for block in node.script.blocks for token in block.tokens}
+        names_matter = source.settings.filename or "FILENAME" in words or bool(node.script.program)
+        day = str(self._context.plan.environment.run_date) if node.uses_run_date else None
+        progress = self._log.progress
+        stamps = {} if self._restarts else progress.stamps(node.name, param)
+        return FileSorter(source, stamps, partial(progress.files_like, node.name, param), names_matter, day)
+
+    def _warn_of_copies(self, files: SortedFiles) -> None:
+        copies = [f"{file.name} (as {file.earlier.name})" for file in (*files.copies, *files.needless) if file.earlier]
+        if copies:
+            self.execution.warn(
+                f"No row is added or sent twice for a file with the same content as another: {first_few(copies)}."
+            )
+
+    def _grouped(self, staging: Staging) -> list[_Group]:
+        takes_copies = bool(addressed_to(self._log, self._node.name, "copy"))
+        for param, files in self._sorted.items():
+            if not (files.new or files.changed or (files.copies and takes_copies and len(self._node.tracked) == 1)):
+                raise NothingToRead(f"Every file that matches {self._sources[param].settings.path} has been loaded.")
+        if len(self._node.tracked) > 1 or not self._sorted:
+            return [_Group({param: [*files.new, *files.changed] for param, files in self._sorted.items()})]
+        [(param, files)] = self._sorted.items()
+        corrections = self._corrections(param, files, staging)
+        groups = [_Group({param: files.copies}, "copy")] if files.copies and takes_copies else []
+        groups += (_Group({param: [each.file]}, correction=each) for each in corrections)
+        return [*groups, *(_Group({param: each}) for each in self._with_late_days_apart(files.new))]
+
+    def _corrections(self, param: str, files: SortedFiles, staging: Staging) -> list[ChangedFile]:
+        """Moves the changed files that are new deliveries to the new ones."""
+        source = self._sources[param]
+        judge = FileJudge(self._context, self._task, source, staging, lambda chosen: self._read({param: chosen}))
+        judged = [judge.judge(file) for file in files.changed]
+        unlike = [each for each in judged if not each.shares_a_row]
+        given = self._node.settings.params.get(param, self._node.script.params[param].default)
+        if unlike and (source.is_a_glob or "run_date" in names_in(given)):
+            rows = sum(rows_of(each.execution)["rows"] for each in unlike)
+            names, digests, *_ = zip(*(each.file for each in unlike), strict=True)
+            if self._log.answer_to(self._node.name, choices.changed_in_every_row(names, digests, rows)) == "replace":
+                return judged
+        files.new = sorted([*files.new, *(each.file._replace(earlier=None) for each in unlike)])
+        return [each for each in judged if each.shares_a_row]
+
+    def _with_late_days_apart(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
+        """Each day that an upsert has gone past is a batch, so that it alone is asked about."""
+        log = self._log
+        upserts = [each for each in log.writers if self._node.name in each.sources and each.minds_the_order]
+        latest = max(filter(None, (log.destination(each).calendar.latest for each in upserts)), default=None)
+        if latest is None or self._restarts:
+            return [list(files)] if files else []
+        days = {file.name: min((dates_in([file.name]) or (latest, latest))[0], latest) for file in files}
+        in_order = sorted(files, key=lambda file: days[file.name])
+        return [list(each) for _, each in groupby(in_order, lambda file: days[file.name])]
+
+    def _repeat_the_last_batch(self, staging: Staging) -> bool:
+        """With nothing new, an edited node is judged on the last rows. Returns whether it can be, and needs to."""
+        context = self._context
+        plan = context.plan
+        last = self._log.last_batch(self._node.name)
+        if last is None or self._node.keep or self._restarts:
+            return False
+        if not needs_its_rows_again(plan.job, self._node.name, plan.environment, context.store):
+            return False
+        note = f"Nothing is new, so it shows the rows of run {last.run}, which aren't loaded again."
+        published = context.store.history.published(plan.environment.name, plan.job.name, self._node.name)
+        source = next(iter(self._sources.values()))
+        if published and changes_since(published, self._node, plan.environment, context.store) <= {"checks"}:
+            execution = context.new_execution(self._task, self._results, restoration=Restoration(self._node, [last]))
+            execution.report = self.execution.report
+            self.execution = execution
+        elif last.files and len(self._node.tracked) == 1:
+            found, lost = in_these_forms(source, last.files, context.results_folder, staging)
+            if lost:
+                return False
+            source.chosen.update(found.chosen)
+            source.copies.update(found.copies)
+        else:
+            return False
+        self.report.notes.append(note)
+        self._is_a_repeat = True
+        return True
+
+    # After them
+
+    def _new_batches(self) -> NewBatches:
+        """Raises NodeError or Cancelled."""
+        log = self._log
+        name = self._node.name
+        incremental = self.execution.incremental
+        batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
+        batches += map(self._batch_of, self._groups)
+        files = self._files_without_rows(copies_too=all(group.kind != "copy" for group in self._groups))
+        copies = self._before.copies
+        for group, batch in zip(self._groups, batches[-len(self._groups) :], strict=True):
+            ids = iter(batch.files)
+            for param, found in group.files.items():
+                files[param] += (LoadedFile(next(ids), file.stamp) for file in found)
+                if not (self._context.plan.request.debug or self._sources[param].settings.reused_names):
+                    copies = keep_copies(self._sources[param], found, self._context.results_folder, copies)
+        source = Source(
+            params=self._node.tracked,
+            windows=incremental.windows,
+            reaches=incremental.reaches,
+            last=batches[-1].id,
+            result=(self.result or "").rpartition("/")[2],
+            overrides=overrides_of(self._context.plan.request, log, name),
+            copies=copies,
+        )
+        read = Read(
+            node=name,
+            run=log.run,
+            batches=tuple(batch.id for batch in batches),
+            source=source,
+            watermarks={param: reach.watermark for param, reach in incremental.reaches.items()},
+            files=files,
+            resets=self._restarts,
+        )
+        if len(self._groups) > 1:
+            return NewBatches(read, batches)
+        return NewBatches(read, batches, batches[-1].id, self._quarantined(batches[-1]))
+
+    def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
+        name = self._node.name
+        fields = rows_of(self.execution) | {"tables": {output: table}, "rows": rows, "rejected": 0}
+        return new_batch(
+            self._context, source=name, kind="edited", destinations=addressed_to(self._log, name, "edited"), **fields
+        )
+
+    def _batch_of(self, group: _Group) -> Batch:
+        log = self._log
+        name = self._node.name
+        execution = self.execution
+        if len(self._groups) > 1 and group.correction:
+            execution = group.correction.execution
+        elif len(self._groups) > 1:
+            chosen = {
+                param: only(self._sources[param], (file.name for file in files)) for param, files in group.files.items()
+            }
+            execution = self._read(chosen)
+        id = log.new_id()
+        day = str(self._context.plan.environment.run_date)
+        found = [file for files in group.files.values() for file in files]
+        is_a_copy = group.kind == "copy"
+        from_start = self._restarts or log.reads_from_start(name)
+        reaches = self.execution.incremental.reaches
+        return new_batch(
+            self._context,
+            id=id,
+            source=name,
+            kind=group.kind,
+            destinations=addressed_to(log, name, group.kind),
+            files=tuple(
+                FileId(
+                    file.name, file.digest, id, day, "copy" if is_a_copy else "correction" if file.earlier else "new"
+                )
+                for file in found
+            ),
+            start={f"{name}.{param}": self._loaded.reaches.get(param) for param in reaches},
+            end={f"{name}.{param}": reach for param, reach in reaches.items()},
+            dates=dates_in(file.name for file in found),
+            from_start=from_start,
+            # Progress that was set back by hand starts early too, but not at the very beginning.
+            has_everything=self._restarts or (from_start and not log.has_progress(name)),
+            corrects=() if is_a_copy else tuple(file.earlier for file in found if file.earlier),
+            old_form=group.correction.old_form if group.correction else None,
+            **rows_of(execution),
+        )
+
+    def _quarantined(self, batch: Batch) -> list[Quarantined]:
+        context = self._context
+        job = context.plan.job
+        name = self._node.name
+        takers = [each for each in takers_of(self._log, name) if each.id in batch.destinations]
+        found = [(rows, takers) for rows in quarantined_in(context, name, self.execution, [batch])]
+        for output, table in self.execution.incremental.unsure.items():
+            rows = quarantined_rows(context, name, self.execution, output, table, [batch])
+            found.append((rows, [each for each in takers if each.kind != "upsert"]))
+        quarantined = []
+        for rows, waiting in found:
+            ids = tuple(each.id for each in waiting if each.node not in job.nodes or would_reach(job, rows, each.node))
+            quarantined.append(replace(rows, destinations=ids, is_outside_the_batch=True))
+        return quarantined
+
+    def _without_a_batch(self) -> NewBatches:
+        source = None
+        if self._is_a_repeat:
+            source = replace(self._before, result=(self.result or "").rpartition("/")[2])
+        files = self._files_without_rows(copies_too=True)
+        for param, sorted_files in self._sorted.items():
+            # The twin of a file that waits for another parameter's must wait with it.
+            if sorted_files.new or sorted_files.changed:
+                files[param] = sorted_files.touched
+        return NewBatches(Read(node=self._node.name, run=self._log.run, source=source, files=files))
+
+    def _files_without_rows(self, *, copies_too: bool) -> dict[str, list[LoadedFile]]:
+        day = str(self._context.plan.environment.run_date)
+        found = {}
+        for param, files in self._sorted.items():
+            copies = [*files.needless, *(files.copies if copies_too else ())]
+            loaded = (LoadedFile(FileId(file.name, file.digest, _NO_BATCH, day, "copy"), file.stamp) for file in copies)
+            found[param] = [*files.touched, *loaded]
+        return found
+
+    def _read(self, files: Mapping[str, SourceFiles]) -> NodeExecution:
+        return self._context.read_without_gates(
+            self._task, self._results, files, PriorProgress(followed=self._loaded.followed)
+        )

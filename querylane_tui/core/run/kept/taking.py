@@ -1,0 +1,148 @@
+"""Decides on each lot of new rows, by the rules of any destination, and puts it into a kept table."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.journal import Difference, Offer, TableFacts
+from querylane_tui.core.delivery.changes import Changes, Comparer
+from querylane_tui.core.delivery.decide import Decision
+from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.local.names import position_of
+from querylane_tui.core.project.job import Node
+from querylane_tui.core.run.execution.comparing import steady_columns_at
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.kept.draft import DraftTable
+from querylane_tui.core.run.kept.fitting import Fitting
+from querylane_tui.core.run.kept.intake import Lot
+from querylane_tui.core.run.kept.modes import Merge
+from querylane_tui.store.deliveries import Calendar
+from querylane_tui.store.records import TableChange
+
+
+class Taker:
+    """Its methods raise NodeError or Cancelled."""
+
+    def __init__(self, context: RunContext, node: Node, table: DraftTable) -> None:
+        assert node.keep
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        log = context.log
+        self._is_rebuilt = node.name in log.flags.reset
+        self.calendar = Calendar() if self._is_rebuilt else log.destination(log.kept[node.name]).calendar
+        self._context = context
+        self._node = node
+        self._keep = node.keep
+        self._table = table
+        self._session = table.session
+        self._comparer = Comparer(table.session, table.dialect)
+
+    def take(self, lot: Lot, segment_name: str | None) -> TableChange:
+        """Adds one segment, which has the rows that the lot added or changed."""
+        journal = lot.journal
+        journal.follow(self.calendar)
+        if self._is_rebuilt:
+            journal.know(is_too_late=False)
+        stored = StoredTable(lot.execution.result or "", self._node.kept_output)
+        made = lot.execution.report.outputs[self._node.kept_output]
+        chosen = self._chosen_rows(lot, self._comparer.bind(stored), made.rows)
+        self.notes += journal.notes
+        self.warnings += journal.warnings
+        if lot.skip and self._table.segments:
+            self._table.add_no_rows(segment_name)
+            return TableChange()
+        if chosen:
+            name = self._table.new_name()
+            made = replace(made, rows=self._session.store(name, chosen).rows)
+            stored = self._table.own(name)
+        fitting = Fitting(self._table, stored, made, has_history=self._keep.mode == "history")
+        change = self._merge(lot, Merge(self._table, fitting.fit(), segment_name))
+        self.notes += fitting.notes
+        self.calendar = journal.begun.calendar
+        return change + TableChange(removed=lot.replaced_rows)
+
+    def _chosen_rows(self, lot: Lot, rows: str, count: int) -> str | None:
+        """Returns a query of the lot's rows that the table is to get, unless those are all."""
+        comparer = self._comparer
+        chosen = None
+        if not self._is_rebuilt:
+            decision, chosen = self._decide_on_its_batches(lot, rows)
+            if decision.action == "skip":
+                lot.skip = decision
+                return f"{comparer.everything(rows)} WHERE false"
+        compared = cache(partial(self._compared_with_the_table, rows))
+        facts = TableFacts(
+            name="Its table",
+            # A debug run shows what the rows would do, and takes nothing.
+            exists=bool(self._table.segments) and not (self._context.plan.request.debug and not lot.batches),
+            is_empty=lambda: not self._table.version.rows,
+            count=lambda: self._table.version.rows,
+            difference=lambda: compared().difference,
+            count_overwritten=partial(self._count_overwritten, rows),
+        )
+        action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts))
+        if action == "skip":
+            lot.skip = lot.journal.decision
+            return f"{comparer.everything(rows)} WHERE false"
+        if action == "write_missing":
+            return comparer.everything(compared().added)
+        return chosen
+
+    def _decide_on_its_batches(self, lot: Lot, rows: str) -> tuple[Decision, str | None]:
+        comparer = self._comparer
+        if lot.had is None or not self._table.segments:
+            return lot.journal.admit_its_batches(), None
+        old = comparer.bind(StoredTable(lot.had.result or "", self._node.kept_output))
+        columns = self._steady_columns(rows)
+        changes = comparer.changes(rows, old, columns)
+        shared = [name for name in comparer.shared_columns(old, rows) if name in columns]
+        gone, gone_rows = comparer.stage(comparer.without(old, rows, shared))
+        in_the_table, found = self._find_in_the_table(gone, shared) if gone_rows else ("", 0)
+        lot.journal.know(difference=changes.difference, can_replace_rows=found == gone_rows)
+        decision = lot.journal.admit_its_batches()
+        if decision.answer == "replace" and found:
+            lot.replaced_rows = self._table.remove(comparer.everything(in_the_table))
+        return decision, comparer.everything(changes.added) if decision.action == "write_missing" else None
+
+    def _find_in_the_table(self, rows: str, columns: Sequence[str]) -> tuple[str, int]:
+        """Returns a name for one of the table's rows, with its place, for each of these."""
+        every, _ = self._comparer.stage(self._table.queries().select(with_places=True))
+        if not set(columns) <= set(self._session.columns(every)):
+            return every, 0
+        return self._comparer.stage(self._comparer.among(every, rows, columns))
+
+    def _compared_with_the_table(self, rows: str) -> Changes:
+        if not self._table.segments:
+            return Changes(rows, Difference(self._comparer.count(rows), 0))
+        return self._comparer.changes(rows, self._comparer.bind(self._table.stored), self._steady_columns(rows))
+
+    def _count_overwritten(self, rows: str) -> int:
+        comparer = self._comparer
+        key = self._keep.key or ()
+        if any(position_of(name, self._session.columns(rows)) is None for name in key):
+            return 0  # the merge says what is wrong
+        table = comparer.bind(self._table.stored)
+        differing, _ = comparer.stage(comparer.lacking(rows, table))
+        return comparer.stage(comparer.matching(differing, table, key))[1]
+
+    def _steady_columns(self, rows: str) -> list[str]:
+        return steady_columns_at(self._context, self._node.name, self._session, rows)
+
+    def _merge(self, lot: Lot, merge: Merge) -> TableChange:
+        keep = self._keep
+        journal = lot.journal
+        # Requeued rows are only a part of their groups, so they join the others.
+        if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
+            return merge.append()
+        if keep.by:
+            change = merge.replace(keep.by, journal)
+            lot.emptied = merge.emptied
+            return change
+        if keep.mode == "upsert":
+            return merge.upsert(keep.key or (), keep.newest)
+        before = journal.begun.calendar
+        change = merge.history(keep.key or (), journal.valid_from(), deletes=keep.deletes)
+        if not change:
+            journal.record(calendar=before)
+        return change
