@@ -1,6 +1,6 @@
 """The command, killed at a chosen moment: `python -m tests.dying before|after|seconds NUMBER ARGUMENTS…`.
 
-Every write is entered in the books before it begins and after it lands, so dying before an entry is dying between
+Every write is entered in the delivery log before it begins and after it lands, so dying before an entry is dying between
 a write and its record.
 """
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from querylane_tui.core.run.state.corrections import opened_books
+from querylane_tui.core.run.state.corrections import opened_log
 from querylane_tui.core.run.state.rollback import rollback
 
 
@@ -39,8 +39,8 @@ class Keeper:
         return {column.name: column.type for column in table.columns}
 
     def roll_back(self, run, **options):
-        with opened_books(self.box.job, self.box.project.environment(), self.box.store) as bookkeeper:
-            return "\n".join(rollback(bookkeeper, run.id, **options))
+        with opened_log(self.box.job, self.box.project.environment(), self.box.store) as log:
+            return "\n".join(rollback(log, run.id, **options))
 
     def state(self, *words, job="main"):
         done = self.box.command("state", job, *words)

@@ -84,7 +84,7 @@ class Shop:
         return run.nodes[export].error
 
     def die(self, when, number, *flags):
-        """Runs the command, and has it killed `before` or `after` its nth entry in the books. Returns whether it was."""
+        """Runs the command, and has it killed `before` or `after` its nth entry in the delivery log. Returns whether it was."""
         command = [sys.executable, "-m", "tests.dying", when, str(number), "-C", self.box.root, "run", "main", *flags]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert "Traceback" not in done.stderr, done.stderr

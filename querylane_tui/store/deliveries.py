@@ -170,12 +170,16 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     origins: tuple[str, ...] = ()
     """What requeued rows and a kept table's new rows were made from: the ids of batches, or else a run date."""
+    requeued: str = ""
+    """The id of the batch of requeued rows that it is, or that it has all of."""
     from_start: bool = False
     """Whether it was read without earlier progress, and so may repeat what a destination has."""
     has_everything: bool = False
     """Whether it holds all that the source had to read, and so replaces the source's earlier batches."""
     had_by: tuple[str, ...] = ()
     """The destinations below a kept table that have had these rows already."""
+    doubted_by: tuple[str, ...] = ()
+    """The destinations that have had an earlier form of its files, in a history that is lost."""
     is_known: bool = False
     """Whether it holds rows that an earlier batch has had too."""
     corrects: tuple[FileId, ...] = ()
@@ -275,7 +279,7 @@ class Gap(Struct, frozen=True, kw_only=True):
     """Rows that a node has loaded, which a destination lacks and no pending batch holds."""
 
     files: tuple[FileId, ...] | None = None
-    """The files that it lacks. None means all."""
+    """The files that it lacks, as corrections where it has had another form. None means all."""
     since: Reach | None = None
     """How far it has come, if it has had any of a watermark's rows."""
     is_wanted: bool = False

@@ -19,8 +19,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from querylane_tui.core.run.state import corrections
 from querylane_tui.store.renaming import rename_node
+from tests.choices import take
 from tests.databases import Database, on_server
 from tests.sandbox import LONG_RUN, Sandbox
 from tests.shop import Shop
@@ -56,7 +56,7 @@ class Night:
         self.is_broken = False
 
     def order(self, lateness=-1, amount=10):
-        """A lateness of 0 is a tie. No row is behind a watermark that was set by hand."""
+        """A lateness of 0 is a tie. No row is behind a watermark that was taken from a ledger."""
         id, second = len(self.amounts), max(self.clock - lateness, self.floor + 1)
         self.clock = max(self.clock, second)
         self.shop.add(id, at=str(START + timedelta(seconds=second)), amount=amount)
@@ -107,7 +107,9 @@ def nights_of(new_warehouse, site, folder):
 
         @rule(
             orders=st.lists(
-                st.tuples(st.sampled_from([-5, -1, 0, 3]), st.sampled_from([10, 10, BAD])), min_size=1, max_size=5
+                st.tuples(st.sampled_from([-5000, -1, 0, 3, 4000]), st.sampled_from([10, 10, BAD])),
+                min_size=1,
+                max_size=5,
             )
         )
         def orders_arrive(self, orders):
@@ -152,15 +154,13 @@ def nights_of(new_warehouse, site, folder):
 
         @precondition(lambda self: self.night.amounts)
         @rule()
-        def the_books_are_lost(self):
+        def the_state_is_lost(self):
             night, box = self.night, self.box
             night.catch_up(self.day)
             box.replace_state()
             self.day += timedelta(1)
-            assert box.run(date=self.day).status == "failed"
+            take(box, box.run(date=self.day), "hook", "skip")
             night.floor = night.clock
-            with corrections.opened_books(box.job, box.project.environment(), box.store) as bookkeeper:
-                corrections.set_progress(bookkeeper, night.source, str(START + timedelta(seconds=night.floor)))
 
         @invariant()
         def nothing_is_doubled(self):
@@ -218,12 +218,12 @@ def test_disk_and_ledger_stay_flat(box, sqlite, site):
         night.order(-7200)
         box.succeed(date=START.date() + timedelta(number))
         with box.store.database.reading() as db:
-            (books,) = db.execute("SELECT length(document) FROM books").fetchone()
+            (log,) = db.execute("SELECT sum(length(document)) FROM delivery_log").fetchone()
             (pages,) = db.execute("PRAGMA page_count").fetchone()
         files = len(list(box.store.results.rglob("*.*")))
-        sizes.append((files, len(sqlite("SELECT * FROM querylane_ledger")), books, pages))
+        sizes.append((files, len(sqlite("SELECT * FROM querylane_ledger")), log, pages))
     print(
-        f"result files, ledger rows, bytes of books, pages of history: night 6 {sizes[5]}, night {nights} {sizes[-1]}"
+        f"result files, ledger rows, bytes of the delivery log, pages of history: night 6 {sizes[5]}, night {nights} {sizes[-1]}"
     )
     assert sizes[-1][:2] == sizes[5][:2] and all(
         last < 1.2 * early for last, early in zip(sizes[-1], sizes[5], strict=True)

@@ -83,7 +83,7 @@ def _rows(batches: Sequence[Batch]) -> str:
 
 
 def _give_up(batches: Sequence[Batch]) -> Option:
-    return Option(f"Keeps what is there, and gives up these {_rows(batches)}.", "skip")
+    return Option(f"Keeps what is there, and gives up the {_rows(batches)}.", "skip")
 
 
 def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
@@ -110,8 +110,8 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
     """A destination that can't be asked may have had these rows, from a history that is lost."""
     listed = counted(rows, "row")
     options = [
-        Option(f"Counts these {listed} as delivered. Any that it hasn't had are given up.", "skip"),
-        Option(f"Delivers these {listed}. Any that it has had repeat.", "again"),
+        Option(f"Counts the {listed} as delivered. Any that it hasn't had are given up.", "skip"),
+        Option(f"Delivers the {listed}. Any that it has had repeat.", "again"),
     ]
     if any(not batch.is_known and not batch.origins for batch in batches):
         command = spelled(commands.state("set", batches[0].source, "VALUE"))
@@ -174,7 +174,7 @@ def corrected_file(
         text += f" It has lost {old}, and gained {new}."
         if can_replace:
             options.append(Option(f"Takes the {old} out of the table, and adds the {new}.", "replace", is_safe=True))
-        options.append(Option(f"Adds the {new}. The {old} stay, unless you take them out yourself.", "add"))
+        options.append(Option(f"Adds the {new}, and leaves the {old} for you to take out.", "add"))
     options.append(
         Option(f"Adds all its {_rows(batches)}. The old form's stay, unless you take them out first.", "again")
     )
@@ -195,9 +195,9 @@ def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int
 
 def changed_rows(batches: Sequence[Batch]) -> Question:
     """A kept table has replaced rows that a destination below it has had."""
-    old = counted(sum(batch.lost_rows for batch in batches), "row")
+    old = counted(sum(batch.lost_rows for batch in batches), "old row")
     options = [
-        Option(f"Adds the {_rows(batches)} that it hasn't had. The old {old} stay, unless you take them out.", "add"),
+        Option(f"Adds the {_rows(batches)} that it hasn't had, and leaves the {old} for you to take out.", "add"),
         _give_up(batches),
     ]
     text = f"It has had {old} of {batches[-1].date} that a correction or a rollback has since changed or removed."
@@ -208,7 +208,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
-        why += f" It has {others} that aren't among them."
+        why += f" It also has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
     options.append(Option(f"Adds all {_rows(batches)}. Any that it has repeat.", "again"))
     options.append(_give_up(batches))
@@ -233,8 +233,8 @@ def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
 def other_rows_for_a_day(day: date, digests: Sequence[str], rows: int, *, is_a_table: bool) -> Question:
     listed = counted(rows, "row")
     options = [
-        Option(f"Keeps the rows that it has of {day}, and gives up these {listed}.", "skip"),
-        Option(f"Adds these {listed} too. Any that it has repeat.", "again"),
+        Option(f"Keeps the rows that it has of {day}, and gives up the {listed}.", "skip"),
+        Option(f"Adds the {listed} too. Any that it has repeat.", "again"),
     ]
     if is_a_table:
         options.append(Option('To let a run replace its day, use mode = "replace" with `by`.'))
@@ -256,7 +256,7 @@ def earlier_day(day: date, latest: date, changed: int, batches: Sequence[Batch])
     listed = counted(changed, "row")
     options = [
         Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
-        Option(f"Puts its values over those {listed}.", "again"),
+        Option(f"Puts its values over the {listed}.", "again"),
         Option(f"Leaves the table as it is, and gives up all rows of {day}.", "skip"),
     ]
     if not batches:
@@ -303,7 +303,8 @@ def lost_rows_above(label: str, had: str, lost: int) -> Question:
     options = [
         Option("Once they are back in that table, this goes on by itself.", is_safe=True),
         Option(
-            f"Goes on from the table as it is. The {listed} stay delivered, and count as new if they return.", "accept"
+            f"Goes on from the table as it is. That leaves the {listed} delivered, and any that return count as new.",
+            "accept",
         ),
     ]
     text = f"{label} no longer has {listed} that this node has had, as after a rollback."
@@ -315,7 +316,7 @@ def null_values(column: str, rows: int) -> Question:
     options = [
         Option(f"Give them a {column} at the source, or in the query with coalesce().", is_safe=True),
         Option(f"If they aren't wanted, add `AND {column} IS NOT NULL` to the query."),
-        Option(f"Goes on without these {listed}, which only upserts get.", "accept"),
+        Option(f"Goes on without the {listed}, which only upserts get.", "accept"),
     ]
     return Question(f"nulls {rows}", f"{column} is null in {listed}, which the watermark never finds.", options)
 
@@ -324,7 +325,7 @@ def late_rows(column: str, first: str, rows: int) -> Question:
     listed = counted(rows, "row")
     options = [
         Option(f"Give them a new {column} at the source, and run again.", is_safe=True),
-        Option(f"Goes on without these {listed}, which only upserts get.", "accept"),
+        Option(f"Goes on without the {listed}, which only upserts get.", "accept"),
     ]
     text = (
         f"{listed} turned up behind the lookback, the first at {column} = {first}. Rows with the same values were"

@@ -98,6 +98,15 @@ class Case(Struct, frozen=True, kw_only=True):
             return ()
         return [batch for batch in self.write.batches if batch in self.write.settles]
 
+    @property
+    def doubt(self) -> str | None:
+        """Why it may have some of the rows, although the log says that it hasn't."""
+        if self.destination.unrecorded_run is not None:
+            return "A run that the delivery log doesn't have may have written some of these rows."
+        if any(self.destination.id in batch.doubted_by for batch in self.batches):
+            return "These rows correct a file that it has had, in a history that is lost."
+        return None
+
 
 Finding = Decision | Question
 _ACTIONS: dict[str, Action] = {"skip": "skip", "add": "write_missing", "replace": "write_missing"}
@@ -155,7 +164,7 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
     if not case.answers.is_again and batches:
         if all(batch.opens_its_day and has_day(calendar.days, batch.date) for batch in batches):
             yield Decision("skip", warning=f"It had the rows of {write.latest.date} before, and keeps those.")
-        if all(not {batch.id, *batch.origins}.isdisjoint(calendar.requeued) for batch in batches):
+        if all(batch.requeued in calendar.requeued for batch in batches):
             yield Decision("skip", note="It has had these requeued rows.")
     if any(batch.lost_rows for batch in batches):
         yield choices.changed_rows(batches)
@@ -166,9 +175,9 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
         yield choices.corrected_file(write.corrected, batches, case.difference, can_replace=case.can_replace_rows)
     if not rows_in(batches):
         return
-    if case.destination.unrecorded_run is not None:
-        why = "A run that the delivery log doesn't have may have written some of these rows."
-        yield choices.may_have_them(batches, why, case.difference)
+    # A table is looked at once the rows are known.
+    if case.doubt and (case.difference or not writer.is_a_table):
+        yield choices.may_have_them(batches, case.doubt, case.difference)
     if any(batch.from_start for batch in batches) and not writer.is_a_table:
         source = batches[-1].source
         if case.former_job:
@@ -212,6 +221,8 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
     elif offer.rows and (table is None or table.exists):
         if case.write is None:
             yield from _about_a_write_without_batches(case, offer)
+        elif table and case.doubt and not case.difference:
+            yield from _after_looking(case, table, case.doubt)
         elif table and any(batch.from_start for batch in case.batches):
             yield from _about_rows_from_the_start(case, table)
 
@@ -256,15 +267,20 @@ def _about_an_append_by_default(case: Case, offer: Offer, table: TableFacts, dig
 
 
 def _about_rows_from_the_start(case: Case, table: TableFacts) -> Iterator[Finding]:
-    """When in doubt, look. A table that holds nothing but some of these rows is set right by getting the others."""
     if case.answers.is_again or table.is_empty():
         return
-    if not case.destination.has_rows and not table.has_some_of_the_rows():
-        return
+    if case.destination.has_rows or table.has_some_of_the_rows():
+        why = f"{case.batches[-1].source} read from its start, and {table.name} may have those rows already."
+        yield from _after_looking(case, table, why)
+
+
+def _after_looking(case: Case, table: TableFacts, why: str) -> Iterator[Finding]:
+    """When in doubt, look. A table that has all these rows, or nothing but some of them, is set right by the others."""
     difference = table.difference()
-    if difference and not difference.others:
-        yield Decision("write_missing", note=f"{table.name} had some of these rows, and got the others.")
-    why = f"{case.batches[-1].source} read from its start, and {table.name} may have those rows already."
+    if difference and not (difference.others and difference.missing) and not case.answers.is_again:
+        yield Decision(
+            "write_missing", note=f"The rows were compared with {table.name}, which got those that it lacked."
+        )
     yield choices.may_have_them(case.batches, why, difference)
 
 

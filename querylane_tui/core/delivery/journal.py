@@ -31,7 +31,7 @@ from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.project import Environment
-from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, REQUEUED, Begun, Calendar, Written
+from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, Begun, Calendar, Written
 
 _WRITES_REMEMBERED = 100
 
@@ -153,8 +153,8 @@ class WriteJournal:
         dates = self.dates
         if dates and offer.rows:
             calendar = replace(calendar, latest=max(dates[1], calendar.latest or dates[1]))
-        requeued = [id for batch in case.batches for id in (batch.id, *batch.origins) if id.startswith(REQUEUED)]
-        if requeued:
+        requeued = [batch.requeued for batch in case.batches if batch.requeued]
+        if requeued and offer.rows:
             calendar = replace(calendar, requeued=[*calendar.requeued, *requeued][-_WRITES_REMEMBERED:])
         self.record(rows=offer.rows, calendar=calendar)
 
@@ -238,7 +238,5 @@ class WriteJournal:
 
 def _ids_in_the_file(write: Write) -> tuple[str, ...]:
     """Of the batches without rows, only each source's last is worth keeping, for its columns."""
-    latest = {batch.source: batch for batch in write.batches if batch.kind == "read"}
-    return tuple(
-        batch.id for batch in write.batches if batch.rows or batch.corrects or latest.get(batch.source) is batch
-    )
+    latest = {batch.source: batch for batch in write.filed if batch.kind == "read"}
+    return tuple(batch.id for batch in write.filed if batch.rows or batch.corrects or latest.get(batch.source) is batch)

@@ -435,8 +435,9 @@ class DeliveryLog:
             if also:
                 also(db)
 
-    def save_if_changed(self) -> None:
-        if self._moved or self._storable() != self._stored:
+    def save_moved_progress(self) -> None:
+        """Sources read their loaded files from history, and not from here."""
+        if self._moved:
             self.save()
 
     @contextmanager

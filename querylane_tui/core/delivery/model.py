@@ -94,14 +94,16 @@ class Write(Struct, frozen=True, kw_only=True):
     """Those whose rows it has. A dated file's begin with the ones that it holds already."""
     settles: tuple[Batch, ...]
     """The pending batches that it settles, with those that it makes needless."""
-    without: tuple[Batch, ...] = ()
-    """Rows to take out of them: the old forms of files that have been corrected since."""
+    without: tuple[tuple[str, Batch], ...] = ()
+    """The ids of some of them, each with the old form of a corrected file, whose rows are to be taken out."""
     corrected: tuple[str, ...] = ()
     """The files of which the destination has had another form."""
     had: tuple[Batch, ...] | None = None
     """The rows that it has had in their place, if those are known."""
     file: str = ""
     """A digest of the file or table that the write replaces."""
+    filed: tuple[Batch, ...] = ()
+    """All that the file is then made from, also what corrections take the place of."""
 
     @property
     def latest(self) -> Batch:

@@ -112,8 +112,9 @@ def _corrected_by(write: Write, correction: Batch) -> Write | None:
         without = write.without
         if old_forms == forms:
             batches.remove(old)
+            without = tuple((correction.id if id == old.id else id, rows) for id, rows in without)
         elif correction.old_form:
-            without = (*without, correction.old_form)
+            without = (*without, (old.id, correction.old_form))
         else:
             return None
         return replace(write, batches=tuple(batches), without=without, settles=(*write.settles, correction))
@@ -157,20 +158,26 @@ def file_with(writer: Writer, destination: Destination, facts: Deliveries, file:
     filed = []
     if writer.gathers_a_day:
         filed = [facts.batches[id] for id in destination.files.get(file, ()) if id in facts.batches]
-    write = Write(batches=(), settles=(), file=file)
-    for batch in without_superseded([*(each for each in filed if each not in new), *new]):
-        # What a kept table makes anew after a rollback takes the place of what it had made of the same rows.
-        staying = tuple(each for each in write.batches if not _is_made_anew(each, batch))
-        write = replace(write, batches=staying)
-        mended = _corrected_by(write, batch)
-        if mended:
-            write = mended
-            continue
-        old_forms = {each.form for each in batch.corrects}
-        if batch in new and any(each.form in old_forms for earlier in staying for each in earlier.files):
-            write = replace(write, corrected=tuple(each.name for each in batch.corrects))
-        write = replace(write, batches=(*staying, batch))
+    every = without_superseded([*(each for each in filed if each not in new), *new])
+    # What a kept table makes anew after a rollback takes the place of what it had made of the same rows.
+    every = [batch for batch in every if not (batch.rollback and any(_is_made_anew(batch, later) for later in every))]
+    write = Write(batches=(), settles=(), file=file, filed=tuple(every))
+    for batch in every:
+        write = _corrected_by(write, batch) or _beside_the_others(
+            write, batch, writer, destination, is_new=batch in new
+        )
     return _without_returning_rows(replace(write, settles=tuple(new)), set(write.ids))
+
+
+def _beside_the_others(write: Write, batch: Batch, writer: Writer, destination: Destination, *, is_new: bool) -> Write:
+    """Of a correction to an earlier day's file, this day's gets only the rows that the other lacks."""
+    write = replace(write, batches=(*write.batches, batch))
+    names = tuple(file.name for file in batch.corrects if destination.skipped_files.get(file.name, True))
+    if not (names and writer.gathers_a_day):
+        return write
+    if batch.old_form:
+        return replace(write, without=(*write.without, (batch.id, batch.old_form)))
+    return replace(write, corrected=names) if is_new else write
 
 
 def _is_made_anew(old: Batch, new: Batch) -> bool:

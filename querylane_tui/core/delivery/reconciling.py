@@ -315,9 +315,11 @@ class Reconciliation:
             if is_of_files(self._job, stream):
                 had = position.files.get(stream, []) if position else before.files(stream)
                 had = [*had, *(file for batch in coming for file in batch.files)]
+                names = {file.name for file in had}
                 lacking = lacking_files(before.files_now(stream), had)
                 if lacking:
-                    gaps[node] = Gap(files=tuple(lacking), is_wanted=True)
+                    files = (file if file.name in names else file._replace(role="new") for file in lacking)
+                    gaps[node] = Gap(files=tuple(files), is_wanted=True)
                 continue
             since = position.reaches.get(stream) if position else before.reach(stream)
             # Batches that are still pending close the gap only if they begin where it is.

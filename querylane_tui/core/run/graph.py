@@ -85,6 +85,8 @@ class GraphRun:
             self._divide_memory()
             for wave in waves(self._job, [name for name, task in self._tasks.items() if not task.node.is_export]):
                 await self._evaluate_tables([name for name in wave if self._tasks[name].node.keep])
+                if not any(task.node.can_stop for name, task in self._tasks.items() if name not in self.reports):
+                    self._staged.end(self._why_tables_stay())
                 await self._evaluate(self._able_to_run([name for name in wave if not self._tasks[name].node.keep]))
             if self._all_is_well():
                 await self._evaluate(self._exports_with_rows())

@@ -4,9 +4,10 @@ import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from querylane_tui.core.run.calendar import missing_days
 
 from querylane_tui.core.analysis.health import project_health
+from querylane_tui.core.delivery.calendar import missing_days
+from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.run.many.following import runs_to_follow
 
@@ -55,6 +56,8 @@ def test_a_day_that_will_never_come_can_be_accepted(chain):
     a, b, _ = chain
     a.succeed(date=day(1))
     a.succeed(date=day(3))
+    with pytest.raises(InvalidProject, match="--accept"):
+        b.run(date=day(2), accept=True)  # it answers only what was asked
     b.succeed(date=day(2), accept=True)
     assert counts(b) == [(2, 0)]
 
@@ -79,12 +82,14 @@ def test_the_advice_for_another_days_rows_loads_no_day_twice(box, chain):
     assert (counts(a), counts(b)) == ([(1, 1), (2, 1)], [(1, 1)])
 
 
-def test_a_gap_is_a_warning_in_the_jobs_health(box, chain):
+def test_a_gap_fails_the_jobs_health_until_it_is_given_up(box, chain):
     a, _, _ = chain
     a.succeed(date=day(1))
     a.succeed(date=day(4))
     health = project_health(box.project, box.store, [a.job], None)["a"]
-    assert (health.state, health.cause) == ("warnings", "Missing days: 2026-03-02..2026-03-03")
+    assert (health.state, health.cause) == ("late", "Missing days: 2026-03-02..2026-03-03")
+    assert box.command("state", "a", "skip", "2026-03-02..2026-03-03").returncode == 0
+    assert project_health(box.project, box.store, [a.job], None)["a"].state == "ok"
 
 
 @pytest.mark.zones
@@ -142,9 +147,9 @@ def test_a_day_is_appended_once(chain, schedule, trigger):
         scheduled(a, schedule)
     first = a.succeed()
     request = {"trigger": trigger, "date": first.run_date if trigger == "schedule" else None}
-    assert "wasn't made again" in " ".join(a.succeed(**request).nodes["t"].notes)
+    assert "It has had these rows" in " ".join(a.succeed(**request).nodes["t"].notes)
     a.add("t", "SELECT {{ run_date }} AS day, 2 AS n", keep=APPEND)
-    assert f"--date {first.run_date} --again" in a.run(**request).nodes["t"].error
+    assert f"this write for {first.run_date}" in a.run(**request).nodes["t"].error
     assert [n for _, n in counts(a)] == [1]
     a.succeed(date=first.run_date, again=True)
     assert [n for _, n in counts(a)] == [1, 2]

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from querylane_tui.core.editing import edits
-from querylane_tui.core.run.state import corrections
+from querylane_tui.core.run.state import corrections, setting
 from querylane_tui.core.run.state.rollback import rollback
 from querylane_tui.store.renaming import rename_job, rename_node
 
@@ -40,12 +40,12 @@ class Pair:
     def got(self):
         return sorted((row["id"], row["v"]) for row in self.box.rows("got", "result"))
 
-    def books(self, box):
-        return corrections.opened_books(box.job, box.project.environment(), box.store)
+    def log(self, box):
+        return corrections.opened_log(box.job, box.project.environment(), box.store)
 
     def roll_back(self, run):
-        with self.books(self.up) as bookkeeper:
-            rollback(bookkeeper, run)
+        with self.log(self.up) as log:
+            rollback(log, run)
         self.up.add("t", "SELECT 1 AS id, 1 AS v WHERE false")
         self.up.succeed()
 
@@ -157,8 +157,8 @@ def test_another_table_is_not_taken_for_the_same(box):
     pair.read()
     box.add("new", inputs={"source": "up/other.result_new"})
     assert "It last read up/t" in box.run().nodes["new"].error
-    with pair.books(box) as bookkeeper:
-        corrections.set_progress(bookkeeper, "new", str(run))
+    with pair.log(box) as log:
+        setting.set_progress(log, "new", str(run))
     assert pair.read() == []
 
 
@@ -191,8 +191,8 @@ def shop_with_files(box, path="drop/*.csv"):
 
 
 def roll_back(box, run):
-    with corrections.opened_books(box.job, box.project.environment(), box.store) as bookkeeper:
-        return "\n".join(rollback(bookkeeper, run))
+    with corrections.opened_log(box.job, box.project.environment(), box.store) as log:
+        return "\n".join(rollback(log, run))
 
 
 def test_a_file_that_waits_in_the_other_job_holds_nothing_up(box):
@@ -220,16 +220,13 @@ def test_a_file_corrected_in_every_row_replaces_what_a_rollback_took_out(box):
     assert [row["v"] for row in box.rows("t", "result")] == [1, 7, 7]
 
 
-@pytest.mark.parametrize("is_a_correction, values", [(True, [1, 7]), (False, [1, 9, 7])])
-def test_under_a_name_that_every_delivery_has_the_user_decides(box, is_a_correction, values):
+@pytest.mark.parametrize("id, values", [(2, [1, 7]), (3, [1, 9, 7])])
+def test_under_a_name_that_every_delivery_has_a_shared_key_makes_a_correction(box, id, values):
     shop_with_files(box, "today.csv").file("today.csv", "id,v\n1,1\n")
     first = box.succeed().id
     box.file("today.csv", "id,v\n2,9\n")
     box.succeed()
     roll_back(box, first)
-    box.file("today.csv", "id,v\n2,7\n")
-    assert "has changed in every row since a rollback" in box.run().nodes["t"].error
-    if is_a_correction:
-        assert box.command("state", "main", "skip", "t").returncode == 0
-    box.succeed(accept=not is_a_correction)
+    box.file("today.csv", f"id,v\n{id},7\n")
+    box.succeed()
     assert [row["v"] for row in box.rows("t", "result")] == values

@@ -44,7 +44,7 @@ def test_batches(box, kept, mode, seed):
         elif step == "quiet":
             box.succeed()
         else:
-            versions = {version.run for version in box.store.progress("dev", "main").books().tables["t"].versions}
+            versions = {version.run for version in box.store.progress("dev", "main").deliveries().tables["t"].versions}
             position = chance.choice([n for n, (run, _) in enumerate(nights) if run.id in versions] or [None])
             if position is None:
                 continue

@@ -6,6 +6,7 @@ from datetime import date
 
 import pytest
 
+from tests.choices import take
 from tests.sandbox import NEVER_ENDS, until
 
 DAY = "SELECT day({{ run_date }}) AS id"
@@ -57,13 +58,14 @@ def test_a_day_that_a_history_has_gone_past_still_reaches_the_other_tables(box, 
     assert "Missing" not in box.command("history").stdout
 
 
-def test_an_earlier_day_that_overwrites_a_later_one_says_how_to_undo_that(box, kept):
+def test_an_earlier_day_that_would_overwrite_a_later_one_offers_to_load_them_in_order(box, kept):
     box.add("t", "SELECT 1 AS id, day({{ run_date }}) AS v", keep={"mode": "upsert", "key": ["id"]})
     for day in (1, 3):
         box.succeed(date=date(2026, 1, day))
-    [warning] = box.succeed(date=date(2026, 1, 2)).nodes["t"].messages
-    assert "-s t+ --date 2026-01-03..2026-01-03 --again" in warning.message
-    backfill(box, "2026-01-03..2026-01-03", "-s", "t+", "--again")
+    run = box.run(date=date(2026, 1, 2))
+    assert run.nodes["t"].choices[0].safe and kept.table() == [(1, 3)]
+    take(box, run, "t", "--again")
+    assert "Missing" not in box.command("history").stdout
     assert kept.table() == [(1, 3)]
 
 

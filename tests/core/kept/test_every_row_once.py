@@ -33,7 +33,7 @@ def test_a_failure_below_the_table_does_not_double_its_rows(box, kept, hook):
     assert set(box.reasons().values()) == {"valid"}
 
 
-def test_a_second_table_is_owed_what_it_failed_on_and_a_corrected_file_takes_its_place(box, kept):
+def test_a_check_on_a_second_table_keeps_the_rows_out_of_both(box, kept):
     kept.from_files(mode="upsert", key=["id"])
     box.add("strict", "-- @input source\n-- @input t\nFROM {{ source }}", keep={"mode": "append"}, checks=[SMALL])
     kept.night("id\n1\n")
@@ -41,9 +41,9 @@ def test_a_second_table_is_owed_what_it_failed_on_and_a_corrected_file_takes_its
     assert box.run().status == "stopped"
     kept.deliver("id\n4\n")
     assert "Between" in box.run().nodes["strict"].error
-    assert box.states()["strict"].owed_rows == 3
+    assert ids(kept) == [1]
     kept.night("id\n2\n3\n", "bad")
-    assert ids(kept, "strict") == [1, 4, 2, 3]
+    assert ids(kept, "strict") == ids(kept) == [1, 4, 2, 3]
 
 
 def test_a_source_can_keep_its_own_rows(box, shop, kept):
@@ -87,11 +87,11 @@ def test_going_forward_repairs_an_upsert_and_sends_only_what_was_never_sent(box,
     kept.deliver("id\n3\n")
     assert box.run().status == "failed"
     report = kept.roll_back(first)
-    assert "hook has delivered 1 later row" in report and "owed 2 rows again" in report
+    assert "hook has delivered 1 later row" in report and "2 pending rows again" in report
     hook.status = 200
     box.add("t", "-- @input source\nSELECT id, id * 10 AS n FROM {{ source }}")
     kept.deliver("id\n4\n")
-    assert "some have changed since" in box.run().nodes["hook"].error
+    assert "has since changed" in box.run().nodes["hook"].error
     assert kept.table() == db("SELECT * FROM mirror ORDER BY id") == [(1, 100), (2, 20), (3, 30), (4, 40)]
     kept.state("skip", "hook")
     box.succeed()
@@ -104,9 +104,9 @@ def test_a_corrected_file_after_a_rollback_replaces_the_bad_one_and_asks_before_
     first = kept.night("id\n1\n")
     kept.night("id\n2\n33\n", "bad")
     kept.deliver("id\n2\n3\n", "bad")
-    assert "querylane-tui rollback main" in box.run().nodes["t"].error
+    assert "in another form" in box.run().nodes["t"].error
     kept.roll_back(first, forgets=forgets)
-    assert "was loaded before in another form" in box.run().nodes["hook"].error
+    assert "1 old row" in box.run().nodes["hook"].error
     assert (ids(kept), hook.ids) == ([1, 2, 3], [1, 2, 33])
 
 
@@ -153,14 +153,14 @@ def test_an_append_without_batches_is_not_repeated_by_a_second_try_or_a_partial_
     box.add("below", "-- @input t\nSELECT error('no') FROM {{ t }}")
     assert box.run().status == box.run().status == "failed"
     box.add("t", "SELECT 2 AS id")
-    assert "An earlier try" in box.run().nodes["t"].error
+    assert "An earlier run" in box.run().nodes["t"].error
     box.add("t", "SELECT 1 AS id", checks=[SMALL])
     box.add("below", "-- @input t\nFROM {{ t }}")
     box.succeed("below"), box.succeed(), box.succeed("t"), box.succeed(stale_only=True)
     assert ids(kept) == [1]
     box.succeed()
     assert ids(kept) == [1, 1]
-    assert "have been appended" in box.run(date=date.today()).nodes["t"].error
+    assert "It has had these rows" in box.succeed(date=date.today()).nodes["t"].notes[0]
 
 
 def test_a_new_table_below_a_source_that_has_loaded_asks_first(box, kept):
@@ -170,8 +170,6 @@ def test_a_new_table_below_a_source_that_has_loaded_asks_first(box, kept):
     kept.deliver("id\n2\n")
     assert "hasn't had the rows that source loaded before" in box.run().nodes["late"].error
     box.succeed("late", reset=True)
-    assert "source read from its start" in box.run().nodes["t"].error
-    kept.state("skip", "t")
     kept.night("id\n3\n")
     assert ids(kept) == ids(kept, "late") == [1, 2, 3]
 
@@ -182,9 +180,12 @@ def test_reset_rebuilds_with_todays_code_and_can_be_rolled_back(box, kept):
     before = kept.night("id\n2\n")
     box.add("t", "-- @input source\nSELECT -id AS other FROM {{ source }}")
     (box.root / "in/001.csv").unlink()
-    [warning] = box.succeed(reset=True).nodes["t"].messages
-    assert kept.table() == [(-2,)] and "rollback main --to 2" in warning.message
-    kept.roll_back(before, forgets=True)
+    assert "would lose 1 row, and the rows of in/001.csv" in box.run(reset=True).nodes["t"].error
+    [warning] = box.succeed(reset=True, again=True).nodes["t"].messages
+    assert kept.table() == [(-2,)] and "rollback main --env dev --to 2" in warning.message
+    kept.roll_back(before)
+    box.add("t", "-- @input source\nFROM {{ source }}")
+    box.succeed()
     assert ids(kept) == [1, 2]
     (box.root / "in/002.csv").unlink()
     assert "had nothing to read" in box.run(reset=True).nodes["t"].error
@@ -194,7 +195,7 @@ def test_history_is_reset_only_with_again(box, kept):
     for v in (1, 2):
         box.add("t", f"SELECT 1 AS id, {v} AS v", keep={"mode": "history", "key": ["id"]})
         box.succeed()
-    with pytest.raises(BadRequest, match="add --again"):
+    with pytest.raises(BadRequest, match="--reset --again"):
         box.run(reset=True)
     box.succeed(reset=True, again=True)
     assert len(kept.table()) == 1

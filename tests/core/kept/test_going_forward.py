@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 
+from tests.choices import offered
 from tests.databases import Database
 
 FIRST, SECOND = date(2026, 1, 1), date(2026, 1, 2)
@@ -49,7 +50,8 @@ def test_a_corrected_day_replaces_its_file_and_asks_before_it_is_appended(box, k
     first = day(box, FIRST, (1, 1), mode="append")
     day(box, SECOND, (21, 1), (22, 2), mode="append")
     kept.roll_back(first)
-    assert "adds only the 2 rows" in day(box, SECOND, (21, 1), (22, 200), (23, 3), mode="append").nodes["log"].error
+    run = day(box, SECOND, (21, 1), (22, 200), (23, 3), mode="append")
+    assert "Adds the 2 rows that it hasn't had" in offered(run, "log")["add"].effect
     db("DELETE FROM log WHERE id = 22")
     box.succeed("log", again=True)
     box.succeed("file")

@@ -70,7 +70,7 @@ def test_a_node_that_is_deleted_or_loses_its_keep_leaves_its_table(box, grown):
 
 def test_a_table_follows_a_renamed_node_and_job(box, grown):
     first = box.store.history.runs()[-1]
-    box.add("u", (box.root / "jobs/main/t.sql").read_text(), **box.tables.pop("t"))
+    box.add("u", (box.root / "jobs/main/t.sql").read_text() + "WHERE true", **box.tables.pop("t"))
     (box.root / "jobs/main/t.sql").unlink()
     with pytest.raises(BadRequest, match="move t u"):
         box.run()
@@ -89,6 +89,8 @@ def test_lost_history_does_not_take_the_tables_files_with_it(box, grown):
     for file in box.store.folder.glob("history.sqlite*"):
         file.unlink()
     reopen(box)
+    for ledger in box.store.results.rglob("*.ledger"):
+        ledger.unlink()
     with pytest.raises(BadRequest, match="restore"):
         box.run()
     shutil.rmtree(box.root / "in")
@@ -142,3 +144,21 @@ def test_restore_replaces_a_damaged_history_and_refuses_what_is_no_backup(box, g
     assert box.command("restore", saved).returncode == 0
     reopen(box)
     assert sorted(grown.table()) == ROWS and set(box.reasons().values()) == {"valid"}
+
+
+def test_a_table_outlives_its_history(box, grown):
+    before = grown.table()
+    box.store.close()
+    for file in box.store.folder.glob("history.sqlite*"):
+        file.unlink()
+    reopen(box)
+    grown.night("id,v\n9,z\n")
+    assert grown.table() == [*before, (9, "z")]
+
+
+def test_a_table_that_is_only_renamed_goes_on_by_itself(box, grown):
+    before = grown.table()
+    box.add("u", (box.root / "jobs/main/t.sql").read_text(), **box.tables.pop("t"))
+    (box.root / "jobs/main/t.sql").unlink()
+    assert "renamed" in grown.night("id,v\n9,z\n").nodes["u"].notes[0]
+    assert grown.table("u") == [*before, (9, "z")]

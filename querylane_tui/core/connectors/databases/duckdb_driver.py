@@ -51,7 +51,10 @@ class DuckFile(Driver):
         name = identifier("file" if is_reserved else path.stem)
         options = "TYPE duckdb" if writable else "TYPE duckdb, READ_ONLY"
         self._db.execute(f"ATTACH {literal(str(path))} AS {name} ({options}); USE {name}")
+        # A transaction writes to one database only, so an export's own can't make a fetched copy.
+        self._reader = self._db
         if writable:
+            self._reader = self._db.cursor().execute(f"USE {name}")
             self._db.execute("BEGIN")
 
     @staticmethod
@@ -70,9 +73,9 @@ class DuckFile(Driver):
 
     def fetch(self, sql: str, parameters: Sequence[Scalar], cursor: Cursor, file: Path) -> Fetched:
         attach, name = _attaching(file)
-        self._db.execute(attach)
-        self._db.execute(f"CREATE TABLE {name}.rows AS {sql}", parameters)
-        self._db.execute(f"CHECKPOINT {name}; DETACH {name}")
+        self._reader.execute(attach)
+        self._reader.execute(f"CREATE TABLE {name}.rows AS {sql}", parameters)
+        self._reader.execute(f"CHECKPOINT {name}; DETACH {name}")
         cursor.run(f"{attach} (READ_ONLY)")
         return Fetched(f"FROM {name}.rows")
 

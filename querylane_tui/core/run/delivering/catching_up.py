@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.delivery.model import Writer
-from querylane_tui.core.delivery.positions import is_beyond, tables_above
+from querylane_tui.core.delivery.positions import is_beyond, is_of_files, tables_above
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.segments import ORDER, VersionRows
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.project.job import node_of
-from querylane_tui.core.run.delivering.rereading import Rereading
+from querylane_tui.core.project.job import Job, node_of
+from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
+from querylane_tui.core.run.delivering.rereading_files import FileRereading
+from querylane_tui.core.run.delivering.rereading_rows import RowRereading
 from querylane_tui.core.run.execution.batches import new_batch
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.store.deliveries import Batch, Gap, Read
@@ -35,16 +38,52 @@ def catch_up(context: RunContext) -> None:
 
 
 def _read_again(context: RunContext, source: str, anew: Sequence[Writer], lacking: Sequence[Writer]) -> None:
+    job = context.plan.job
+    is_of_files_alone = is_of_files(job, f"{source}.{job.nodes[source].tracked[0].partition('(')[0]}")
     with context.engine.staging() as staging:
-        rereading = Rereading(context, source, staging)
-        for writers, read in ((anew, rereading.everything), (lacking, rereading.what_is_lacking)):
+        rereading = (FileRereading if is_of_files_alone else RowRereading)(context, source, staging)
+        for writers, read in ((anew, _read_everything), (lacking, _read_what_is_lacking)):
             try:
                 if writers:
-                    read(writers)
+                    read(context, source, rereading, writers)
             except (NodeError, OSError) as error:
                 failure = error if isinstance(error, NodeError) else NodeError(str(error))
                 for writer in writers:
                     context.obstacles.setdefault(writer.node, failure)
+
+
+def _require_one_stream(job: Job, source: str) -> None:
+    """Rows that several streams made together can't be told by any one of them."""
+    if len(job.nodes[source].tracked) > 1 or job.sources_of(source):
+        raise CannotBeRead
+
+
+def _read_everything(context: RunContext, source: str, rereading: Rereading, writers: Sequence[Writer]) -> None:
+    """For destinations that are reset while others of the source go on. The batches are tentative."""
+    log = context.log
+    ids = tuple(log.destination(writer).id for writer in writers)
+    try:
+        _require_one_stream(log.job, source)
+        batches = rereading.everything({"destinations": ids, "from_start": True, "has_everything": True})
+    except CannotBeRead:
+        command = spelled(log.commands.run("-s", f"{source}+", "--reset"))
+        raise NodeError(f"{source} can be read from its start only for all its destinations: {command}.") from None
+    for batch in batches:
+        log.add([batch], Read(node=source, run=log.run, batches=(batch.id,)))
+
+
+def _read_what_is_lacking(context: RunContext, source: str, rereading: Rereading, writers: Sequence[Writer]) -> None:
+    log = context.log
+    try:
+        _require_one_stream(log.job, source)
+        log.add(rereading.lacking(writers))
+    except CannotBeRead:
+        for writer in writers:
+            rereading.ask(writer, Gap(is_wanted=True))
+    served = [writer for writer in writers if writer.node not in context.obstacles]
+    for writer in (*served, *rereading.readers(served)):
+        destination = log.destination(writer)
+        log.update(destination, gaps={node: gap for node, gap in destination.gaps.items() if node != source})
 
 
 def _fill_from_a_table(context: RunContext, writer: Writer, name: str) -> None:

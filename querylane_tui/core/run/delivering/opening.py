@@ -18,7 +18,7 @@ def open_deliveries(context: RunContext) -> None:
     reconciliation = read_ledgers(context)
     if reconciliation is None:
         return
-    log.save_if_changed()
+    log.save_moved_progress()
     for node, notes in reconciliation.notes.items():
         context.notes.setdefault(node, []).extend(notes)
     context.warnings.update(reconciliation.warnings)
@@ -34,7 +34,6 @@ def open_deliveries(context: RunContext) -> None:
         from querylane_tui.core.run.delivering.catching_up import catch_up
 
         catch_up(context)
-    log.save_if_changed()
 
 
 def _settle_gaps(context: RunContext, writer: Writer, *, is_empty: bool) -> None:

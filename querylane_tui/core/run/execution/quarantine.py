@@ -88,6 +88,7 @@ def requeue(context: RunContext) -> None:
         batch = new_batch(
             context,
             id=REQUEUED + rows.id,
+            requeued=REQUEUED + rows.id,
             source=rows.node,
             kind="requeued",
             result=rows.result,

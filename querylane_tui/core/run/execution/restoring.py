@@ -35,14 +35,14 @@ class Restoration(Struct, frozen=True):
     batches: Sequence[Batch]
     also_computes: bool = False
     """Whether the node's own queries run too, for rows that come from above it."""
-    without: Sequence[Batch] = ()
-    """Old forms of files, to take out of the batches that have them."""
+    without: Sequence[tuple[str, Batch]] = ()
+    """See `Write`."""
 
     @property
     def inputs(self) -> dict[str, StoredTable]:
         return {
             _input(batch, table): StoredTable(batch.result, table)
-            for batch in (*self.batches, *self.without)
+            for batch in (*self.batches, *(old for _, old in self.without))
             for table in (*batch.outputs, *batch.tables.values())
         }
 
@@ -85,11 +85,10 @@ class Restoration(Struct, frozen=True):
     def _corrected(self, session: Session, batch: Batch, step: Step) -> _Part:
         output = step.block.name
         part = self._part(session, batch, output)
-        forms = {file.form for file in batch.files}
         comparer = Comparer(session, self.node.script.dialect)
         table = _input(batch, output)
-        for old in self.without:
-            if old.files[0].form in forms and not batch.corrects and output in old.tables and output in batch.tables:
+        for id, old in self.without:
+            if id == batch.id and output in old.tables and output in batch.tables:
                 columns = steady_columns(session.rows(table, None), step.block, ())
                 table, _ = comparer.stage(comparer.without(table, _input(old, output), columns))
                 part = part._replace(rows=session.source(table))

@@ -46,7 +46,7 @@ class LoadedRows(NamedTuple):
         if position is None:
             raise NodeError(unknown("column", wanted, names))
         column = names[position]
-        value = rows.values()[column].sql
+        value = comparer.quote(column)
 
         def is_after(mark: Watermark | None) -> str:
             return f"{value} > {script.dialect.literal(value_of(mark))}" if mark else "true"
@@ -63,7 +63,9 @@ class LoadedRows(NamedTuple):
             conditions.append(
                 f"(NOT {is_after(window.since)} OR {fingerprint(rows, columns)} IN (SELECT {mark} FROM {seen} AS s))"
             )
-        loaded, _ = comparer.stage(f"{comparer.everything(table)} WHERE {' AND '.join(conditions)}")
+        loaded, _ = comparer.stage(
+            f"SELECT {', '.join(map(comparer.quote, names))} FROM {rows.source} WHERE {' AND '.join(conditions)}"
+        )
         if not (window and window.watched):
             return loaded
         watched = comparer.bind(StoredTable(window.watched, watched_table(self.param)))

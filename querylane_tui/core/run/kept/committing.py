@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.delivery.days import has_day
 from querylane_tui.core.delivery.rollback import with_version
+from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.execution.batches import enter, new_batch
 from querylane_tui.core.run.execution.context import RunContext
@@ -70,7 +71,8 @@ def _pass_on(context: RunContext, node: Node, execution: KeptExecution, batches:
         if not part.is_a_rest and (part.lot or batch is batches[0])
     ]
     log.advance(Read(node=node.new_rows, run=log.run, source=Source(last=whole[-1].id)))
-    if len(whole) == 1:
+    environment = context.plan.environment
+    if len(whole) == 1 and (whole[0].date, whole[0].variables) == (environment.run_date, as_stored(environment)):
         context.todays[node.new_rows] = whole[0].id
 
 
@@ -103,7 +105,9 @@ def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: P
         origins=part.origins,
         from_start=starts_anew,
         has_everything=starts_anew,
+        requeued="" if part.is_a_rest else "".join(source.requeued for source in sources),
         had_by=part.had_by,
+        doubted_by=tuple(id for source in sources for id in source.doubted_by),
         is_known=bool(sources) and all(source.is_known and source.kind != "requeued" for source in sources),
         lost_rows=part.lost_rows if tables else 0,
         opens_its_day=is_by_date and is_a_new_day and not part.is_a_rest,

@@ -45,16 +45,17 @@ class StagedTables:
 
         log = self._context.log
         recorder = self._context.recorder
-        self._below = set()
+        before, tables, held = self._before, self.tables, self._held
+        self._before, self.tables, self._held, self._below = None, [], {}, set()
         if why_not:
-            log.return_to(self._before)
-            for name, execution in self._held.items():
-                if name in self.tables:
+            log.return_to(before)
+            for name, execution in held.items():
+                if name in tables:
                     leave_as_it_was(execution.report, why_not)
                 else:
                     execution.report.skip("Its rows aren't published, since the kept table above it stays as it was.")
-        log.save(partial(recorder.record_in, executions=self._held))
-        for name in () if why_not else self.tables:
+        log.save(partial(recorder.record_in, executions=held))
+        for name in () if why_not else tables:
             try:
                 describe(log, name)
             except OSError as error:

@@ -73,7 +73,7 @@ class Taker:
                 return f"{comparer.everything(rows)} WHERE false"
         compared = cache(partial(self._compared_with_the_table, rows))
         facts = TableFacts(
-            name="Its table",
+            name="its table",
             # A debug run shows what the rows would do, and takes nothing.
             exists=bool(self._table.segments) and not (self._context.plan.request.debug and not lot.batches),
             is_empty=lambda: not self._table.version.rows,

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.choices import take
 from tests.shop import Shop
 
 
@@ -18,7 +19,9 @@ from tests.shop import Shop
         (["move-job", "gone"], "Nothing is stored for a job gone"),
         (["forget", "ordres"], "Did you mean 'orders'"),
         (["skip", "lod"], "Did you mean 'load'"),
-        (["skip", "load"], "load is owed nothing"),
+        (["skip", "load"], "Nothing is pending for load"),
+        (["skip", "2026-13-01"], "Expected a date"),
+        (["choose", "load", "skip:abc"], "the state has moved on"),
         (["forget-quarantined", "orders"], "No quarantined rows wait at orders"),
     ],
 )
@@ -26,10 +29,10 @@ def test_a_correction_that_makes_no_sense_is_refused_and_changes_nothing(box, sh
     shop.load()
     shop.add(1)
     box.succeed()
-    before = box.store.progress("dev", "main").books()
+    before = box.store.progress("dev", "main").deliveries()
     done = box.command("state", "main", *words)
     assert done.returncode == 2 and complaint in done.stderr
-    assert box.store.progress("dev", "main").books() == before
+    assert box.store.progress("dev", "main").deliveries() == before
 
 
 def test_a_number_is_set_as_a_number(box, shop):
@@ -54,7 +57,7 @@ def half_sent(box, shop, site):
 
 def test_requests_resume_through_a_second_failure_and_a_rename(box, shop, half_sent):
     half_sent.accepts = 1
-    assert "The next run resumes there" in shop.refusal("hook")
+    assert "resumes there" in box.run().nodes["hook"].choices[0].effect
     assert "hook: 3 rows" in shop.state() and "2 requests accepted" in shop.state()
     (box.root / "jobs/main").rename(box.root / "jobs/next")
     assert box.command("state", "next", "move-job", "main").returncode == 0
@@ -71,6 +74,14 @@ def test_requests_whose_file_is_gone_are_not_guessed_at(box, shop, half_sent):
     assert half_sent.ids == [1]
     box.succeed(again=True)
     assert set(half_sent.ids) == {1, 2, 3}
+
+
+def test_the_rest_of_a_write_can_be_given_up(box, shop, half_sent):
+    assert "haven't been accepted" in take(box, box.run(), "hook", "skip")
+    half_sent.accepts = None
+    shop.add(4)
+    box.succeed()
+    assert half_sent.ids == [1, 4]
 
 
 def test_quarantined_rows_follow_a_renamed_job_and_node(box, shop):
@@ -105,18 +116,19 @@ def test_rows_whose_commit_was_refused_arrive_once_later(box, postgres):
 
 
 @pytest.mark.parametrize("accepted, is_in_doubt", [(0, False), (1, True)])
-def test_requests_of_a_failed_run_from_before_the_books_are_asked_about(box, shop, site, accepted, is_in_doubt):
+def test_requests_of_a_failed_run_of_format_1_are_asked_about(box, shop, site, accepted, is_in_doubt):
     hook = shop.hook(site, batch=1)
     hook.accepts = accepted
     shop.add(1, 2)
     assert f"Sent {accepted} of 2 rows" in shop.refusal("hook")
     # History as its migration leaves it: runs, but no progress from one that failed.
     with box.store.database.writing() as db:
-        db.execute("""UPDATE books SET document = '{"is_upgraded": true}'""")
+        db.execute("DELETE FROM delivery_log")
+        db.execute("""INSERT INTO delivery_log VALUES ('dev', 'main', 'job', '', '{"is_upgraded": true}')""")
         db.execute("DELETE FROM watermarks")
     hook.accepts = None
     if is_in_doubt:
-        assert "Run 1" in shop.refusal("hook")
+        assert "may have written" in shop.refusal("hook")
         assert hook.ids == [1]
     else:
         box.succeed()
@@ -134,9 +146,5 @@ def test_a_renamed_file_is_not_in_the_days_file_twice(box, beside):
     [report] = (box.root / "out").iterdir()
     before = report.read_text()
     old.rename(old.with_stem("new"))
-    error = box.run().nodes["report"].error
+    box.succeed()
     assert report.read_text() == before
-    if beside:
-        assert "It would hold rows twice" in error
-    else:
-        assert error is None

@@ -83,3 +83,31 @@ def test_a_dated_file_gets_them_once_however_often_they_were_tried(box, shop, ga
     box.succeed(date=date(2027, 1, 10 + days), requeue=True)
     assert box.states()[gate].waiting_rows == 0
     assert sorted(row["id"] for row in box.read("out/*.csv")) == shop.ids() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_row_stops_waiting_once_a_later_one_with_its_key_has_passed(box, shop, gate):
+    shop.mirror("clean")
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = 7, updated_at = '2026-01-02 10:00:00' WHERE id = 2")
+    box.succeed()
+    box.add(gate, checks=[])
+    box.succeed(requeue=True)
+    assert shop.mirrored() == {1: 10, 2: 7, 3: 5000}
+
+
+def test_waiting_rows_take_little_room(box, shop, gate):
+    box.succeed(), box.succeed()
+    [file] = box.store.results.rglob("*.quarantined*")
+    assert file.stat().st_size < 100_000
+
+
+def test_a_row_that_is_quarantined_after_a_rollback_is_not_delivered_twice(box, shop, kept):
+    kept.from_files(mode="append")
+    shop.load(source="t.result_new")
+    first = kept.night("id,amount\n1,1\n")
+    kept.night("id,amount\n2,2\n3,500\n")
+    kept.roll_back(first)
+    for most in (100, 100, 1000):
+        box.add("t", checks=limit(most))
+        box.succeed(requeue=True)
+    assert shop.ids() == [id for id, _ in kept.table()] == [1, 2, 3]

@@ -8,6 +8,8 @@ from datetime import date
 
 import pytest
 
+from tests.choices import offered, take
+
 DATED = "SELECT {{ run_date }} AS day, unnest(%s) AS id"
 
 
@@ -56,8 +58,8 @@ def test_a_days_append_can_be_kept_when_its_rows_have_changed(box, outputs):
     box.add("rows", DATED % [1])
     box.succeed()
     box.add("rows", DATED % [1, 2])
-    assert "skip load" in box.run().nodes["load"].error
-    assert box.command("state", "main", "skip", "load").returncode == 0
+    take(box, box.run(), "load", "skip")
+    take(box, box.run(), "send", "skip")
     assert box.succeed().nodes["load"].warnings == 1
     assert outputs.loaded() == [1]
 
@@ -84,17 +86,17 @@ def test_another_table_that_is_there_is_not_taken_to_have_the_rows(box, outputs,
     with closing(sqlite3.connect(box.root / "a.db")) as db:
         db.execute("CREATE TABLE other AS SELECT * FROM t WHERE false")
     outputs.load_into("other")
-    assert "--again" in box.run().nodes["load"].error
+    assert set(offered(box.run(), "load")) == {"skip", "again"}
 
 
 def test_the_advice_repeats_only_that_write_with_its_date_and_variables(box, outputs):
     sql = "-- @param ids: text\nSELECT {{ run_date }} AS day, length({{ ids }}) AS id"
     box.add("rows", sql, params={"ids": {"var": "ids"}})
     box.succeed(date=date(2026, 3, 1))
-    error = box.run(date=date(2026, 3, 1), variables={"ids": "1 2"}).nodes["load"].error
-    advice = re.search("`querylane-tui (.*?)`", error)[1]
-    assert box.command(*shlex.split(advice)).returncode == 0
-    assert (outputs.loaded(), outputs.sent()) == ([1, 3], [1])
+    note = box.succeed(date=date(2026, 3, 1), variables={"ids": "3"}).nodes["load"].notes[0]
+    advice = re.search("`querylane-tui (.*?)`", note)[1]
+    assert "--var ids=3" in advice and box.command(*shlex.split(advice)).returncode == 0
+    assert (outputs.loaded(), outputs.sent()) == ([1, 1], [1])
 
 
 def test_a_write_that_was_repaired_by_itself_is_not_repeated_with_the_rest(box, outputs):
@@ -106,7 +108,7 @@ def test_a_write_that_was_repaired_by_itself_is_not_repeated_with_the_rest(box, 
     assert outputs.loaded() == [1, 1]
 
 
-def test_a_second_try_that_sends_other_rows_says_so(box, site):
+def test_a_second_try_that_would_send_other_rows_asks(box, site):
     box.add("rows", "SELECT 1 AS id")
     for name, after in (("first", {}), ("last", {"after": ["first"]})):
         request = {"request": {"url": f"{site.url}/{name}"}}
@@ -114,7 +116,7 @@ def test_a_second_try_that_sends_other_rows_says_so(box, site):
     site.in_turn({}, (400, {}), {})
     assert box.run().status == "failed"
     box.add("rows", "SELECT unnest([1, 2]) AS id")
-    assert box.succeed().warnings == 1
+    assert set(offered(box.run(), "first")) == {"skip", "again"}
 
 
 def test_an_export_that_waits_for_one_with_a_mistake_is_not_written(box, outputs):

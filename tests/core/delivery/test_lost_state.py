@@ -1,11 +1,13 @@
-"""Where the books can't vouch for a write, it isn't made, and the message's way forward works."""
+"""After lost state the run goes on from the ledgers, and asks only what nobody could know."""
 
 import secrets
 import shutil
+from datetime import date
 
 import pytest
 
 from querylane_tui.core.problems import BadRequest
+from tests.choices import offered, take
 from tests.shop import QUERY, Shop
 
 
@@ -18,7 +20,8 @@ def loaded(box, shop):
     return shop
 
 
-def test_a_fresh_clone_sends_nothing_until_it_is_told_where_to_go_on(box, db, site):
+@pytest.mark.parametrize("answer, sent", [("skip", [1, 2]), ("again", [1, 1, 2])])
+def test_a_fresh_clone_goes_on_from_the_ledger_and_asks_about_a_request(box, db, site, answer, sent):
     shop = Shop(box, db)
     hook = shop.hook(site)
     shop.load()
@@ -26,42 +29,101 @@ def test_a_fresh_clone_sends_nothing_until_it_is_told_where_to_go_on(box, db, si
     box.succeed()
     box.replace_state()
     shop.add(2)
-    assert "up to since = 2026-01-01 10:01:00" in shop.refusal()
-    shop.state("set", "orders", "2026-01-01 10:01:00")
+    run = box.run()
+    assert (shop.ids(), hook.ids) == ([1, 2], [1]) and "goes on from the ledger" in run.nodes["load"].notes[0]
+    assert "the 1 row" in take(box, run, "hook", answer)
     box.succeed(), box.succeed()
-    assert shop.ids() == hook.ids == [1, 2]
+    assert (shop.ids(), hook.ids) == ([1, 2], sent)
 
 
-@pytest.mark.parametrize("present, is_refused", [(1, True), (7, False)])
-def test_a_table_without_a_ledger_is_searched_for_the_rows(box, db, present, is_refused):
+def test_each_table_gets_just_what_it_lacks_after_a_clone(box, db):
+    shop = Shop(box, db)
+    shop.load()
+    shop.load("other", connection="mirror")
+    shop.add(1)
+    box.succeed()
+    shop.add(2)
+    box.succeed("+load")
+    box.replace_state()
+    shop.add(3)
+    box.succeed()
+    assert shop.ids() == [id for (id,) in shop.sql("SELECT id FROM fact", file="mirror.db")] == [1, 2, 3]
+
+
+def test_a_row_in_the_future_is_not_loaded_again_after_a_clone(box, loaded):
+    loaded.add(7, at="2099-01-01 00:00:00")
+    box.succeed()
+    box.replace_state()
+    loaded.add(3)
+    box.succeed(), box.succeed()
+    assert loaded.ids() == [1, 2, 3, 7]
+
+
+@pytest.mark.parametrize("present, ids", [([1], [1, 2]), ([7], [1, 2, 7]), ([1, 7], None)])
+def test_a_table_without_a_ledger_is_compared_with_the_rows(box, db, present, ids):
     shop = Shop(box, db)
     db("CREATE TABLE fact (id INT, amount INT, updated_at VARCHAR(30))")
-    db(f"INSERT INTO fact VALUES ({present}, 10, '2026-01-01 10:01:00')")
+    for id in present:
+        db(f"INSERT INTO fact VALUES ({id}, 10, '2026-01-01 10:01:00')")
     shop.load()
-    shop.add(1)
-    if is_refused:
-        assert "may have those rows already" in shop.refusal()
-    else:
+    shop.add(1, 2)
+    run = box.run()
+    if ids is None:
+        assert "Adds the 1 row" in take(box, run, "load", "add")
         box.succeed()
-    assert shop.ids() == sorted({1, present})
+    assert shop.ids() == (ids or [1, 2, 7])
 
 
 @pytest.mark.parametrize("value", ["2026-01-01 10:00:00", "2026-01-01 10:01:30", "2026-01-01"])
-def test_a_watermark_that_is_set_elsewhere_than_the_ledgers_asks_again(box, loaded, value):
+def test_the_ledger_counts_for_more_than_a_watermark_that_was_set(box, loaded, value):
     box.replace_state()
     loaded.state("set", "orders", value)
-    assert "set orders '2026-01-01 10:01:00'" in loaded.refusal() and loaded.ids() == [1]
+    box.succeed()
+    assert loaded.ids() == [1, 2]
 
 
-def test_a_renamed_job_of_only_a_webhook_is_noticed(box, shop, site):
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_renamed_job_of_only_a_webhook_goes_on_or_asks(box, shop, site, is_edited):
     hook = shop.hook(site)
     shop.add(1)
     box.succeed()
+    if is_edited:
+        shop.source(QUERY + " AND true")
     (box.root / "jobs/main").rename(box.root / "jobs/nightly")
-    assert "move-job main" in box.command("run", "nightly").stdout and hook.ids == [1]
+    done = box.command("run", "nightly")
+    assert (done.returncode, "move-job main" in done.stdout, hook.ids) == (int(is_edited), is_edited, [1])
 
 
-def test_reset_takes_the_place_of_debts_and_of_the_days_file(box, loaded):
+def test_a_ledger_that_cannot_be_read_changes_nothing(box, loaded, site):
+    hook = loaded.hook(site)
+    box.add("t", "-- @input orders\nFROM {{ orders }}", keep={"mode": "append"})
+    loaded.db("""UPDATE querylane_ledger SET reached = '{"files": 7}'""")
+    box.replace_state()
+    assert "can't be read" in loaded.refusal("t")
+    assert (loaded.ids(), hook.ids, loaded.state("--json").count("since")) == ([1], [], 0)
+
+
+def test_a_ledger_of_another_project_is_asked_about(box, loaded):
+    loaded.db("UPDATE querylane_ledger SET project = 'other'")
+    box.replace_state()
+    run = box.run()
+    assert "of the project other" in run.nodes["load"].error and loaded.ids() == [1]
+    take(box, run, "load", "go-on")
+    box.succeed()
+    assert loaded.ids() == [1, 2]
+
+
+def test_a_choice_is_refused_once_the_state_has_moved_on(box, loaded):
+    loaded.mirror()
+    late = offered(box.run(), "mirror")["catch-up"].command
+    box.succeed(accept=True)
+    done = box.command(*late)
+    assert done.returncode == 2 and "moved on" in done.stderr
+    box.succeed()
+    assert list(loaded.mirrored()) == [2]
+
+
+def test_reset_takes_the_place_of_pending_rows_and_of_the_days_file(box, loaded):
     box.export("report", "orders", "{{ run_date }}.csv")
     loaded.mirror()
     assert "hasn't had the rows" in loaded.refusal("mirror", again=True)
@@ -71,17 +133,20 @@ def test_reset_takes_the_place_of_debts_and_of_the_days_file(box, loaded):
     assert loaded.ids() == list(loaded.mirrored()) == [row["id"] for row in box.read(report.name)] == [1, 2]
 
 
-@pytest.mark.parametrize("others, ids", [([], [1, 9]), (["b"], None)])
-def test_a_correction_is_never_beside_its_old_version_in_a_dated_file(box, others, ids):
+@pytest.mark.parametrize("others", [[], ["b"]])
+@pytest.mark.parametrize("day, files", [(1, [[1, 8]]), (2, [[1, 2], [8]])])
+def test_a_dated_file_has_no_row_of_a_corrected_file_twice(box, others, day, files):
     box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
-    box.export("report", "files", "{{ run_date }}.csv")
-    for name in ("a", *others):
-        box.file(f"in/{name}.csv", "id\n1\n2\n")
-    box.succeed()
-    box.file("in/a.csv", "id\n1\n9\n")
-    error = box.run().nodes["report"].error
-    [report] = box.root.glob("*.csv")
-    assert [row["id"] for row in box.read(report.name)] == ids if ids else "rows twice" in error
+    box.export("report", "files", "out/{{ run_date }}.csv")
+    box.file("in/a.csv", "id\n1\n2\n")
+    for name in others:
+        box.file(f"in/{name}.csv", "id\n30\n")
+    box.succeed(date=date(2026, 1, 1))
+    for id in (9, 8):
+        box.file("in/a.csv", f"id\n1\n{id}\n")
+        box.succeed(date=date(2026, 1, day))
+    found = [sorted(map(int, file.read_text().split()[1:])) for file in sorted(box.root.glob("out/*"))]
+    assert found == [files[0] + [30] * len(others), *files[1:]]
 
 
 def test_two_sources_may_share_a_table(box, loaded):
@@ -92,10 +157,10 @@ def test_two_sources_may_share_a_table(box, loaded):
     assert loaded.ids() == [1, 2, 101, 102]
 
 
-def test_a_renamed_source_is_moved(box, loaded):
+@pytest.mark.parametrize("query", [QUERY, QUERY + " AND true"], ids=["as it was", "edited"])
+def test_a_renamed_source_goes_on(box, loaded, query):
+    loaded.source(query)
     loaded.rename("orders", "sales")
-    assert "move OLD sales" in loaded.refusal()
-    loaded.state("move", "orders", "sales")
     box.succeed()
     assert loaded.ids() == [1, 2]
 
@@ -105,21 +170,19 @@ def test_a_renamed_export_is_known_by_its_destination(box, loaded):
     assert box.succeed().warnings == 0 and loaded.ids() == [1, 2]
 
 
-def test_a_renamed_job_takes_its_debts_along(box, loaded, site):
+def test_a_renamed_job_takes_its_pending_rows_along(box, loaded, site):
     hook = loaded.hook(site)
     hook.status = 400
     box.run()
     hook.status = 200
     (box.root / "jobs/main").rename(box.root / "jobs/nightly")
-    assert "move-job" in box.command("run", "nightly").stdout
     assert box.command("state", "nightly", "move-job", "main").returncode == 0
     assert box.command("run", "nightly").returncode == 0
     assert (loaded.ids(), hook.ids) == ([1, 2], [2])
 
 
-def test_reset_needs_an_empty_table_or_again(box, loaded):
-    assert "--again" in loaded.refusal(reset=True)
-    box.succeed()
+def test_reset_adds_only_what_a_table_lacks_unless_it_is_told_to(box, loaded):
+    box.succeed(reset=True)
     assert loaded.ids() == [1, 2]
     loaded.db("DELETE FROM fact")
     box.succeed(reset=True)
@@ -127,22 +190,48 @@ def test_reset_needs_an_empty_table_or_again(box, loaded):
     assert loaded.ids() == [1, 1, 2, 2]
 
 
-def test_a_watermark_that_is_set_back_needs_again(box, loaded):
+def test_resetting_one_export_leaves_the_others_alone(box, loaded, site):
+    hook = loaded.hook(site)
+    box.succeed()
+    loaded.db("DELETE FROM fact")
+    loaded.add(3)
+    box.succeed("load", reset=True)
+    box.succeed()
+    assert (loaded.ids(), hook.ids) == ([1, 2, 3], [2, 3])
+
+
+def test_a_watermark_that_is_set_back_repeats_nothing(box, loaded):
     loaded.state("set", "orders", "2020-01-01")
-    assert "--again" in loaded.refusal()
+    box.succeed()
+    assert loaded.ids() == [1, 2]
 
 
-@pytest.mark.parametrize("way, ids", [("accept", [2]), ("reset", [1, 2])])
-def test_a_new_destination_lacks_the_earlier_rows(box, loaded, way, ids):
-    loaded.load(table="elsewhere")
-    assert f"--{way}" in loaded.refusal()
-    box.succeed(**{way: True})
+@pytest.mark.parametrize("answer, ids", [("accept", [2, 3]), ("catch-up", [1, 2, 3])])
+def test_a_new_destination_lacks_the_earlier_rows(box, loaded, answer, ids):
+    loaded.load("second", table="elsewhere", connection="mirror")
+    run = box.run()
+    assert [choice.safe for choice in run.nodes["second"].choices] == [True, False]
+    take(box, run, "second", answer)
     loaded.add(3)
     box.succeed()
-    assert loaded.ids("elsewhere") == [*ids, 3]
+    assert [id for (id,) in loaded.sql("SELECT id FROM elsewhere", file="mirror.db")] == ids and loaded.ids() == [
+        1,
+        2,
+        3,
+    ]
 
 
-def test_a_new_export_is_owed_its_rows_while_it_asks(box, loaded):
+def test_catching_up_takes_a_late_row_once(box, loaded):
+    loaded.add(30, at="2026-01-03 10:00:00")
+    box.succeed()
+    loaded.load("second", table="elsewhere")
+    take(box, box.run(), "second", "catch-up")
+    loaded.add(4, at="2026-01-03 09:30:00"), loaded.add(5, at="2026-01-02 09:30:00")
+    box.succeed()
+    assert loaded.ids("elsewhere") == loaded.ids() == [1, 2, 4, 5, 30]
+
+
+def test_a_new_export_gathers_its_rows_while_it_asks(box, loaded):
     loaded.mirror()
     assert "hasn't had the rows" in loaded.refusal("mirror")
     loaded.add(3)
@@ -172,8 +261,6 @@ def test_a_history_from_a_backup_is_behind_the_ledger(box, loaded, tmp_path):
     box.succeed()
     box.replace_state(tmp_path / "backup")
     loaded.add(3)
-    assert "doesn't know, up to since = 2026-01-01 10:02:00" in loaded.refusal()
-    loaded.state("set", "orders", "2026-01-01 10:02:00")
     box.succeed()
     assert loaded.ids() == [1, 2, 3]
 
@@ -184,9 +271,7 @@ def test_a_database_from_a_backup_is_behind_the_history(box, loaded):
     box.succeed()
     file.write_bytes(backup)
     loaded.add(3)
-    assert "may have been restored" in loaded.refusal() and loaded.ids() == [1]
-    loaded.db("DELETE FROM fact")
-    box.succeed(reset=True)
+    assert "is behind" in box.succeed().nodes["load"].notes[0]
     assert loaded.ids() == [1, 2, 3]
 
 
@@ -211,59 +296,6 @@ def test_a_user_who_may_not_create_the_ledger_is_given_the_statements(box, serve
     server(*statements.split("; "))
     box.succeed()
     assert shop.ids() == [1, 7]
-
-
-class TestFiles:
-    @pytest.fixture(autouse=True)
-    def first_night(self, box, shop):
-        shop.load(source="files")
-        box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
-        box.file("in/a.csv", "id\n1\n2\n")
-        box.file("in/b.csv", "id\n3\n")
-        box.succeed("+load")
-
-    def test_a_corrected_file_is_refused_until_its_rows_are_taken_out(self, box, shop):
-        box.file("in/a.csv", "id\n1\n9\n")
-        assert "in/a.csv was loaded before" in shop.refusal("load", "+load")
-        shop.db("DELETE FROM fact WHERE id < 3")
-        box.succeed("+load", again=True)
-        assert shop.ids() == [1, 3, 9]
-
-    def test_a_correction_can_be_ignored(self, box, shop):
-        box.file("in/a.csv", "id\n1\n9\n")
-        shop.state("set", "files", "in/a.csv")
-        box.file("in/c.csv", "id\n4\n")
-        box.succeed("+load")
-        assert shop.ids() == [1, 2, 3, 4]
-
-    def test_a_reused_name_with_no_row_in_common_is_a_new_file(self, box, shop):
-        for id in (4, 5):
-            box.file("in/a.csv", f"id\n{id}\n")
-            box.succeed("+load")
-        assert shop.ids() == [1, 2, 3, 4, 5]
-
-    def test_a_file_with_one_more_column_is_a_correction(self, box, shop):
-        box.file("in/a.csv", "id,note\n1,x\n2,y\n")
-        assert "in/a.csv was loaded before" in shop.refusal("load", "+load")
-
-    def test_a_renamed_file_is_not_appended_again(self, box, shop):
-        (box.root / "in/a.csv").rename(box.root / "in/a_old.csv")
-        assert "set files in/a_old.csv" in shop.refusal("load", "+load")
-
-    def test_after_a_fresh_clone_every_file_up_to_the_last_must_be_set(self, box, shop):
-        box.replace_state()
-        box.file("in/c.csv", "id\n4\n")
-        shop.state("set", "files", "in/b.csv")
-        assert "set files ..in/b.csv" in shop.refusal("load", "+load")
-        shop.state("set", "files", "..in/b.csv")
-        box.succeed("+load")
-        assert shop.ids() == [1, 2, 3, 4]
-
-    def test_a_large_file_that_has_grown_is_recognised(self, box, shop):
-        for end in (5000, 5001):
-            box.file("in/c.csv", "id\n" + "".join(f"{id}\n" for id in range(10, end)))
-            run = box.run("+load")
-        assert "in/c.csv was loaded before" in run.nodes["load"].error
 
 
 class TestEnvironments:
@@ -297,15 +329,3 @@ class TestEnvironments:
         assert "prod has written" in shop.refusal()
         shop.load(shared=True)
         box.succeed()
-
-
-def test_a_corrected_file_that_an_upsert_has_taken_is_skipped_by_the_append(box, shop):
-    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
-    shop.load(source="files"), shop.mirror("files")
-    for amount in (5, 6):
-        box.file("in/a.csv", f"id,amount\n1,1\n2,{amount}\n")
-        run = box.run()
-    assert "skip load" in run.nodes["load"].error and shop.mirrored() == {1: 1, 2: 6}
-    shop.state("skip", "load")
-    box.succeed()
-    assert shop.ids() == [1, 2]

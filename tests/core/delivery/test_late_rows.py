@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.choices import take
 from tests.sandbox import until
 from tests.shop import QUERY, Shop
 
@@ -34,7 +35,7 @@ def test_ties_and_late_rows_arrive_once(shop, operator, first, late, too_late, w
     shop.add(1, at=first)
     assert night(shop) == [1]
     shop.add(2, at=first), shop.add(3, at=late), shop.add(4, at=too_late)
-    assert night(shop) == [3, 2] and "left out 1 loaded row" in shop.notes
+    assert night(shop) == [4, 3, 2] and "left out 1 loaded row" in shop.notes
     assert night(shop) == night(shop) == []
 
 
@@ -66,7 +67,7 @@ def test_a_servers_own_times(box, server):
 
 
 def test_whole_numbers_tie_and_take_a_lookback(shop):
-    for watermark, ids in (("watermark(amount)", [2]), ("watermark(amount, lookback = 5)", [2, 3])):
+    for watermark, ids in (("watermark(amount)", [2, 3]), ("watermark(amount, lookback = 5)", [2, 3])):
         shop.sql("DELETE FROM orders")
         shop.source("SELECT * FROM orders WHERE amount > {{ since }}", watermark=watermark, start="0")
         shop.add(1)
@@ -208,10 +209,11 @@ def test_the_watermark_passes_a_loaded_value_once_its_time_has_come(shop):
     until(lambda: night(shop) == [] and shop.box.store.progress("dev", "main").watermarks())
 
 
-def test_a_full_limit_is_a_warning(shop):
+def test_a_limit_that_cuts_between_tied_rows_loses_none(shop):
     shop.source(QUERY + " ORDER BY updated_at LIMIT 2")
     shop.add(1, 2, 3, at=TEN)
-    assert night(shop) == [1, 2] and "filled its LIMIT" in shop.warnings[0]
+    shop.add(4, 5, 6)
+    assert [night(shop) for _ in range(4)] == [[1, 2, 3], [4, 5], [6], []]
 
 
 @pytest.mark.zones
@@ -270,3 +272,49 @@ def test_a_query_that_uses_its_watermark_twice_does_not_look_back(box, shop):
     shop.add(1)
     notes = box.succeed().nodes["orders"].notes
     assert "since doesn't look back for late rows, because the query uses it more than once." in notes
+
+
+@pytest.mark.parametrize("watermark, start", [("updated_at", '"1970-01-01"'), ("id", "0")])
+def test_rows_behind_the_lookback_arrive_once_from_every_database(box, db, watermark, start):
+    db("CREATE TABLE orders (id INT, updated_at TIMESTAMP)")
+    head = f'-- @kind source\n-- @param db: connection = "db"\n-- @param since: watermark({watermark}) = {start}\n'
+    box.add(
+        "orders",
+        f"{head}-- @output rows on db\nSELECT * FROM orders o WHERE o.{watermark} > {{{{ since }}}} ORDER BY id",
+    )
+    found = []
+    for values in ("(1, '2026-01-02 10:00:00'), (9000, '2026-01-05 10:00:00')", "(2, '2026-01-03 10:00:00')", None):
+        if values:
+            db(f"INSERT INTO orders VALUES {values}")
+        box.succeed()
+        found.append([row["id"] for row in box.rows("orders")])
+    assert found == [[1, 9000], [2], []]
+
+
+def test_a_late_row_is_found_while_another_leaves_its_stretch(shop):
+    shop.add(1, at="2026-01-02 10:00:00"), shop.add(2, at="2026-01-05 10:00:00")
+    night(shop)
+    shop.sql("UPDATE orders SET updated_at = '2026-01-06 10:00:00' WHERE id = 1")
+    shop.add(3, at="2026-01-02 10:00:00")
+    assert night(shop) == [3, 1]
+
+
+def test_a_late_row_that_ties_with_loaded_ones_is_asked_about(box, shop):
+    shop.source("SELECT amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    shop.load()
+    shop.add(1, at="2026-01-02 10:00:00"), shop.add(2, at="2026-01-05 10:00:00")
+    box.succeed()
+    shop.add(3, at="2026-01-02 10:00:00")
+    assert "without the 1 row" in take(box, box.run(), "orders", "accept")
+    box.succeed(), box.succeed()
+    assert len(shop.db("SELECT * FROM fact")) == 2
+
+
+def test_rows_without_a_value_reach_an_upsert_whenever_they_change(box, shop):
+    shop.mirror()
+    shop.add(1)
+    shop.sql("INSERT INTO orders VALUES (2, 0, NULL)")
+    for amount in (5, 6, 5):
+        shop.sql("UPDATE orders SET amount = ? WHERE id = 2", amount)
+        box.succeed()
+        assert shop.mirrored() == {1: 10, 2: amount}

@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from tests.choices import take
 from tests.sandbox import outcomes
 from tests.shop import QUERY, Shop
 
@@ -14,7 +15,7 @@ MONDAY, TUESDAY = date(2027, 1, 4), date(2027, 1, 5)
 def test_a_failing_export_holds_back_only_those_after_it(box, shop, site):
     hook = shop.hook(site)
     shop.load()
-    box.export("last", "orders", "last.csv", after=["hook"])
+    box.export("last", "orders", {"path": "last.csv", "only_new": True}, after=["hook"])
     box.add("plain", "SELECT 1 AS n")
     box.export("aside", "plain", "aside.csv")
     hook.status = 400
@@ -27,11 +28,11 @@ def test_a_failing_export_holds_back_only_those_after_it(box, shop, site):
             "skipped",
             "success",
         ]
-    assert (run.nodes["hook"].owed, box.states()["hook"].owed_rows) == (2, 2)
+    assert (run.nodes["hook"].owed, box.states()["hook"].pending_rows) == (2, 2)
     assert "hook: 1 row of orders, read in run 1" in shop.state()
     hook.status = 200
     shop.add(3)
-    assert box.succeed().nodes["hook"].notes[0].startswith("Owed since run 1: Sent 1 row")
+    assert box.succeed().nodes["hook"].notes[0].startswith("Pending since run 1: Sent 1 row")
     assert shop.ids() == hook.ids == [row["id"] for row in box.read("last.csv")] == [1, 2, 3]
 
 
@@ -46,7 +47,7 @@ def test_a_batch_that_nothing_took_is_read_again_as_it_is_then(box, shop, site):
     assert [row["amount"] for row in hook.rows] == [5]
 
 
-def test_a_debt_is_paid_with_its_own_date_and_variables_and_todays_code(box, shop, site):
+def test_a_batch_is_paid_with_its_own_date_and_variables_and_todays_code(box, shop, site):
     def label(word):
         code = f"-- @input orders\n-- @input day\n-- @param tag: text\nSELECT id, concat_ws(' ', day, {{{{ tag }}}}, '{word}') AS label FROM {{{{ orders }}}}, {{{{ day }}}}"
         box.add("labelled", code, params={"tag": {"var": "tag"}})
@@ -69,7 +70,7 @@ def test_a_debt_is_paid_with_its_own_date_and_variables_and_todays_code(box, sho
 def test_a_batch_keeps_a_date_variable_as_a_date(box, shop):
     shop.configure(variables={"period": MONDAY, "unused": float("inf")})
     shop.load()
-    box.export("report", "orders", "{{ var.period:%d }}/report.csv")
+    box.export("report", "orders", {"path": "{{ var.period:%d }}/report.csv", "only_new": True})
     obstacle = box.file("04", "")
     shop.add(1)
     assert "a file stands where" in shop.refusal("report")
@@ -78,7 +79,7 @@ def test_a_batch_keeps_a_date_variable_as_a_date(box, shop):
     assert [row["id"] for row in box.read("04/report.csv")] == [1]
 
 
-def test_a_debt_that_fails_todays_checks_says_how_to_see_it_and_to_give_it_up(box, shop, site):
+def test_a_batch_that_fails_todays_checks_says_how_to_see_it_and_to_give_it_up(box, shop, site):
     shop.load()
     hook = shop.hook(site)
     hook.status = 400
@@ -87,10 +88,10 @@ def test_a_debt_that_fails_todays_checks_says_how_to_see_it_and_to_give_it_up(bo
     hook.status = 200
     shop.source(checks=[{"kind": "between", "field": "amount", "min": 0}])
     shop.add(2)
-    error = shop.refusal("hook")
-    assert "show main orders@1 --run 2" in error and "state main --env dev skip hook" in error and hook.ids == []
+    run = box.run()
+    assert "show main orders@1 --run 2" in run.nodes["hook"].error and hook.ids == []
     assert json.loads(box.command("show", "main", "orders@1", "--run", 2, "--json").stdout)[0]["amount"] == -1
-    assert "1 row of run 1" in shop.state("skip", "hook")
+    assert "gives up the 1 row" in take(box, run, "hook", "skip")
     box.succeed()
     assert (shop.ids(), hook.ids) == ([1, 2], [2])
 
@@ -137,7 +138,7 @@ def test_a_database_is_asked_what_became_of_a_killed_write(box, db, when, number
 
 @pytest.mark.parametrize("when, number, left", [("after", 1, [1, 2]), ("before", 2, [2])])
 def test_a_file_is_asked_too(box, shop, when, number, left):
-    box.export("out", "orders", "out.csv")
+    box.export("out", "orders", {"path": "out.csv", "only_new": True})
     shop.add(1)
     assert shop.die(when, number)
     shop.add(2)
@@ -167,7 +168,7 @@ def test_each_write_of_one_export_has_its_own_account(box, shop, site):
     assert shop.ids() == hook.ids == [1]
 
 
-def test_partial_and_stale_runs_keep_the_same_books(box, shop):
+def test_partial_and_stale_runs_keep_the_same_log(box, shop):
     shop.load()
     shop.load("copy", "second", connection="mirror")
     shop.add(1)
@@ -178,7 +179,7 @@ def test_partial_and_stale_runs_keep_the_same_books(box, shop):
     shop.add(3)
     assert list(box.succeed(stale_only=True).nodes) == ["copy"]
     box.succeed("+load")
-    assert box.reasons()["copy"] == "It is owed 1 row"
+    assert box.reasons()["copy"] == "It has yet to get 1 row"
     box.succeed()
     assert shop.ids() == [id for (id,) in shop.sql("SELECT id FROM second", file="mirror.db")] == [1, 2, 3]
 
@@ -217,14 +218,14 @@ def test_a_dated_file_holds_its_whole_day_and_no_other(box, shop):
     assert [(box.root / f"{day}.csv").read_text() for day in (MONDAY, TUESDAY)] == ["id\n11\n", "id\n20\n"]
 
 
-def test_a_dated_file_that_the_books_dont_know_is_not_written_over(box, shop):
+def test_a_dated_file_that_the_log_doesnt_know_is_not_written_over(box, shop):
     box.export("report", "orders", "{{ run_date }}.csv")
     shop.add(1)
     box.succeed(date=MONDAY)
     file = box.file(f"{TUESDAY}.csv", "id\n99\n")
     box.succeed(date=TUESDAY)
     shop.add(2)
-    assert "Move it aside" in shop.refusal("report", date=TUESDAY) and file.read_text() == "id\n99\n"
+    assert "would drop them" in shop.refusal("report", date=TUESDAY) and file.read_text() == "id\n99\n"
     file.unlink()
     box.succeed(date=TUESDAY)
     assert [row["id"] for row in box.read(file.name)] == [2]
@@ -254,7 +255,7 @@ class TestWithoutBatches:
     @pytest.fixture
     def hook(self, box, shop, site):
         box.add("orders", "SELECT 1 AS id")
-        shop.load()
+        shop.load(mode="append")
         hook = shop.hook(site, after=["load"])
         hook.status = 400
         box.run(date=MONDAY)
@@ -267,7 +268,7 @@ class TestWithoutBatches:
 
     def test_other_rows_are_refused_until_the_user_chooses(self, box, shop, hook):
         box.add("orders", "SELECT 2 AS id")
-        assert "--again" in shop.refusal(date=MONDAY)
+        assert "may differ" in shop.refusal(date=MONDAY)
         shop.state("skip", "load")
         assert box.succeed(date=MONDAY).warnings == 1 and shop.ids() == [1]
 
@@ -279,7 +280,7 @@ class TestWithoutBatches:
     def test_a_date_that_succeeded_needs_again(self, box, shop, hook):
         box.succeed(date=MONDAY)
         box.succeed(date=TUESDAY)
-        assert "--again" in shop.refusal(date=MONDAY)
+        assert "--again" in box.succeed(date=MONDAY).nodes["load"].notes[0] and shop.ids() == [1, 1]
         box.succeed(date=MONDAY, again=True)
         assert shop.ids() == [1, 1, 1]
 

@@ -1,31 +1,14 @@
 """A project that format 1 left in mid-life, as scripts/make_old_state.py made it with commit 2077aba."""
 
-import json
-import sqlite3
-import tarfile
-from contextlib import closing
-from pathlib import Path
-
 import pytest
+
+from tests.store.old_projects import answer, sql, unpack
 
 
 @pytest.fixture
 def old(box):
-    box.store.close()
-    for file in box.store.folder.glob("history.*"):
-        file.unlink()
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(box.root, filter="data")
+    unpack(box, 1)
     return box
-
-
-def sql(box, file, statement):
-    with closing(sqlite3.connect(box.root / file)) as db, db:
-        return [value for value, *_ in db.execute(statement)]
-
-
-def answer(box, *arguments):
-    return json.loads(box.command(*arguments, "--json").stdout)
 
 
 def test_it_opens_whole(old):
@@ -42,18 +25,15 @@ def test_a_job_that_had_succeeded_goes_on(old):
     assert sql(old, "warehouse.db", "SELECT id FROM dropped") == [1, 2]
 
 
-@pytest.mark.parametrize("has_the_row", [True, False])
-def test_a_job_whose_last_run_may_have_written_asks(old, has_the_row):
-    sql(old, "shop.db", "INSERT INTO orders VALUES (4, 10, '2026-01-01 10:04:00')")
-    assert "Run 4, of an earlier version, may have written" in answer(old, "run", "main")["nodes"]["load"]["error"]
-    if has_the_row:
-        old.command("state", "main", "set", "orders", "2026-01-01 10:03:00")
-    else:
-        sql(old, "warehouse.db", "DELETE FROM fact WHERE id = 3")
-    assert old.command("run", "main", *([] if has_the_row else ["--again"])).returncode == 0
-    sql(old, "shop.db", "INSERT INTO orders VALUES (5, 10, '2026-01-01 10:05:00')")
-    assert old.command("run", "main").returncode == 0
+def test_the_rows_of_a_failed_run_reach_just_the_export_that_lacks_them(old):
+    assert "only_new" in old.command("run", "main").stderr
+    settings = old.root / "jobs/main/job.toml"
+    settings.write_text(settings.read_text().replace("report.csv", "{{ run_date }}.csv"))
+    for id in (4, 5):
+        sql(old, "shop.db", f"INSERT INTO orders VALUES ({id}, 10, '2026-01-01 10:0{id}:00')")
+        assert old.command("run", "main", "--date", "2026-01-02").returncode == 0
     assert sql(old, "warehouse.db", "SELECT id FROM fact") == [1, 2, 3, 4, 5]
+    assert [line[0] for line in (old.root / "out/2026-01-02.csv").read_text().splitlines()[1:]] == ["3", "4", "5"]
 
 
 def test_a_node_with_an_old_result_can_start_to_keep_its_rows_and_be_backed_up(old, tmp_path):

@@ -4,8 +4,8 @@ import secrets
 from datetime import date
 
 import pytest
-from querylane_tui.core.books.journal import BookJournal
 
+from querylane_tui.core.delivery.journal import WriteJournal
 from tests.shop import Shop
 
 TEN = "2026-01-01 10:00:00"
@@ -63,7 +63,7 @@ def test_a_clusters_table_cannot_say_what_happened_so_the_run_asks(far, shop, mo
     if not has_a_watermark:
         far.add("orders", "SELECT 1 AS id")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(BookJournal, "landed", lambda journal: 1 / 0)
+        patch.setattr(WriteJournal, "landed", lambda journal: 1 / 0)
         far.run()
     assert "skip load" in shop.refusal()
     shop.state("skip", "load")

@@ -1,0 +1,142 @@
+"""Reads loaded files a second time, in the batches that they first came in."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+from typing import Any
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.reconciling import lacking_files
+from querylane_tui.core.engines.base import Staging
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.run.delivering.rereading import Rereading
+from querylane_tui.core.run.execution.batches import rows_of
+from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
+from querylane_tui.core.run.incremental.new_files import dates_in
+from querylane_tui.store.deliveries import Batch, FileId, Gap
+
+
+class FileRereading(Rereading):
+    def __init__(self, context: RunContext, source: str, staging: Staging) -> None:
+        super().__init__(context, source, staging)
+        self._listed: dict[date, SourceFiles] = {}
+
+    def everything(self, fields: Mapping[str, Any]) -> list[Batch]:
+        loaded = lacking_files(self._log.progress.files(self._name, self._param), ())
+        day = self._context.plan.environment.run_date
+        # A file that the user has taken away stays out, even if there is a copy.
+        renamed = self._under_todays_names(loaded)
+        found, _ = in_these_forms(self._files_on(day), renamed, None, self._staging)
+        files = [file for file, now in zip(loaded, renamed, strict=True) if now.name in found.chosen]
+        if not found.chosen:
+            raise NodeError(f"None of the files that {self._name} has loaded is there any more.")
+        execution = self._read(day, {self._param: found})
+        return [self._batch(files=tuple(files), dates=dates_in(found.chosen), **fields, **rows_of(execution))]
+
+    def lacking(self, writers: Sequence[Writer]) -> list[Batch]:
+        log = self._log
+        loaded = lacking_files(log.progress.files(self._name, self._param), ())
+        wanted = {each.name: self._forms_lacked_by(each, loaded) for each in (*writers, *self.readers(writers))}
+        by_batch: dict[tuple[str, str], list[FileId]] = {}
+        for file in loaded:
+            if any(file.form in wanted[writer.name] for writer in writers):
+                by_batch.setdefault((file.batch, file.day), []).append(file)
+        found = {key: self._find(files) for key, files in by_batch.items()}
+        for writer in writers:
+            gone = tuple(file for _, lost in found.values() for file in lost if file.form in wanted[writer.name])
+            if gone:
+                self.ask(writer, Gap(files=gone, is_wanted=True))
+        takers = [writer for writer in writers if writer.node not in self._context.obstacles]
+        for writer in takers:
+            self._note_unknown_old_forms(writer)
+        turns = log.progress.runs_of_batches(self._name)
+        batches = []
+        for key, files in by_batch.items():
+            source = found[key][0]
+            groups = self._by_address([file for file in files if file.name in source.chosen], takers, wanted)
+            for address, group in groups.items():
+                batches.append(
+                    self._batch_of_files(source, group, {**dict(address), "turn": turns.get(key[0], log.run)})
+                )
+        return batches
+
+    def _by_address(
+        self, files: Sequence[FileId], takers: Sequence[Writer], wanted: Mapping[str, Collection[tuple[str, str]]]
+    ) -> dict[tuple[tuple[str, Any], ...], list[FileId]]:
+        """Divides one batch's files by who is to get them."""
+        log = self._log
+        gaps = {log.destination(each).id: gap for each in log.writers if (gap := self._gap(each))}
+        corrections = {
+            id: {file.form for file in gap.files or () if file.role == "correction"} for id, gap in gaps.items()
+        }
+        groups: dict[tuple[tuple[str, Any], ...], list[FileId]] = {}
+        for file in files:
+            address = self._addressed(takers, {name for name, forms in wanted.items() if file.form in forms})
+            address["doubted_by"] = tuple(id for id, forms in corrections.items() if file.form in forms)
+            if address["destinations"]:
+                groups.setdefault(tuple(address.items()), []).append(file)
+        return groups
+
+    def _note_unknown_old_forms(self, writer: Writer) -> None:
+        """A destination that has had nothing needs all the rows of a pending correction."""
+        destination = self._log.destination(writer)
+        if destination.gaps[self._name].files is None:
+            names = (file.name for batch in self._log.pending(writer) for file in batch.corrects)
+            self._log.update(destination, skipped_files=destination.skipped_files | dict.fromkeys(names, False))
+
+    def _forms_lacked_by(self, writer: Writer, loaded: Sequence[FileId]) -> set[tuple[str, str]]:
+        gap = self._gap(writer)
+        if gap is None:
+            return set()
+        pending = self._log.pending(writer)
+        coming = {file.form for batch in pending for file in batch.files}
+        return {file.form for file in (loaded if gap.files is None else gap.files)} - coming
+
+    def _find(self, files: Sequence[FileId]) -> tuple[SourceFiles, list[FileId]]:
+        source = self._files_on(self._day_of(files[0]))
+        found, lost = in_these_forms(source, files, self._context.results_folder, self._staging)
+        gone = []
+        for file, renamed in zip(lost, self._under_todays_names(lost), strict=True):
+            other, is_lost = in_these_forms(source, [renamed], None, self._staging)
+            if is_lost:
+                gone.append(file)
+                continue
+            found.chosen[file.name] = other.chosen[renamed.name]
+            found.copies[file.name] = other.copies.get(renamed.name) or other.local_paths[0]
+        return found, gone
+
+    def _under_todays_names(self, files: Sequence[FileId]) -> list[FileId]:
+        """A file may have been renamed since it was loaded."""
+        listing = self._files_on(self._context.plan.environment.run_date).listing
+        copies = (
+            self._log.progress.files(self._name, self._param) if any(file.name not in listing for file in files) else ()
+        )
+        names = {file.digest: file.name for file in copies if file.role == "copy" and file.name in listing}
+        return [
+            file if file.name in listing else file._replace(name=names.get(file.digest, file.name)) for file in files
+        ]
+
+    def _batch_of_files(self, source: SourceFiles, files: Sequence[FileId], fields: Mapping[str, Any]) -> Batch:
+        log = self._log
+        day = self._day_of(files[0])
+        execution = self._read(
+            day, {self._param: source.with_chosen({file.name: source.chosen[file.name] for file in files})}
+        )
+        # The rows that were quarantined from these files have another try.
+        for rows in list(log.facts.quarantined.values()):
+            for id in set(fields["destinations"]) & set(rows.destinations) if rows.origins == (files[0].batch,) else ():
+                log.release(log.facts.quarantined[rows.id], id)
+        dates = dates_in(file.name for file in files)
+        return self._batch(date=day, files=tuple(files), dates=dates, **fields, **rows_of(execution))
+
+    def _day_of(self, file: FileId) -> date:
+        return date.fromisoformat(file.day) if file.day else self._context.plan.environment.run_date
+
+    def _files_on(self, day: date) -> SourceFiles:
+        if day not in self._listed:
+            source = self._task(day).arguments.resources[self._param]
+            assert isinstance(source, SourceFiles)
+            same = (each for each in self._listed.values() if each.settings == source.settings)
+            self._listed[day] = next(same, source)
+        return self._listed[day]

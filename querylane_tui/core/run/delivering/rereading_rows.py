@@ -1,0 +1,131 @@
+"""Reads the rows behind a watermark a second time, or those of another job's table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cmp_to_key
+from itertools import pairwise
+from typing import Any
+
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.positions import is_beyond, reach_of
+from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.gates.check import rejected_name
+from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
+from querylane_tui.core.run.execution.batches import new_batch
+from querylane_tui.core.run.execution.comparing import steady_columns_at
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.incremental.followed import followed_table, stored_version
+from querylane_tui.core.run.incremental.loaded_rows import LoadedRows, output_to_read_again
+from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
+from querylane_tui.core.run.incremental.watermarks import nulls_table
+from querylane_tui.store.deliveries import Batch, Reach
+
+
+class RowRereading(Rereading):
+    def everything(self, fields: Mapping[str, Any]) -> list[Batch]:
+        return self._stretches({None: fields}, ())
+
+    def lacking(self, writers: Sequence[Writer]) -> list[Batch]:
+        by_pending: dict[tuple[str, ...], list[Writer]] = {}
+        for writer in writers:
+            pending = (batch.id for batch in self._log.pending(writer) if batch.source == self._name)
+            by_pending.setdefault(tuple(pending), []).append(writer)
+        batches = []
+        for ids, takers in by_pending.items():
+            gaps = {each.name: gap for each in (*takers, *self.readers(takers)) if (gap := self._gap(each))}
+            pending_batches = [self._log.facts.batches[id] for id in ids]
+            turn = min((batch.turn for batch in pending_batches), default=self._log.run)
+            fields = {}
+            for since in sorted({gap.since for gap in gaps.values()}, key=cmp_to_key(_order_of_reaches)):
+                lacking = [name for name, gap in gaps.items() if not is_beyond(gap.since, since)]
+                fields[since] = {"turn": turn, **self._addressed(takers, lacking)}
+            batches += self._stretches(fields, pending_batches)
+        return [batch for batch in batches if batch.destinations]
+
+    def _stretches(self, fields: Mapping[Reach | None, Mapping[str, Any]], pending: Sequence[Batch]) -> list[Batch]:
+        """`fields` has those of each batch, by its start, in order. The last ends at the source's progress."""
+        starts = list(fields)
+        reach = reach_of(self._log, self._stream)
+        if reach is None:
+            return []
+        stretches = list(pairwise([*starts, reach]))
+        read = self._versions if self._param in self._node.followed else self._values
+        batches = [
+            self._batch(start={self._stream: since}, end={self._stream: until}, **fields[since], **rows)
+            for (since, until), rows in zip(stretches, read(stretches, pending), strict=True)
+        ]
+        return [*batches, *self._rows_without_a_value(batches[0])] if starts[0] is None else batches
+
+    def _values(
+        self, stretches: Sequence[tuple[Reach | None, Reach | None]], pending: Sequence[Batch]
+    ) -> Iterator[dict[str, Any]]:
+        log = self._log
+        day = self._context.plan.environment.run_date
+        first = stretches[0][0]
+        output = output_to_read_again(self._task(day), self._param)
+        if output is None:
+            raise CannotBeRead
+        execution = self._read(day, {}, {self._param: first.watermark} if first else {})
+        window = log.source(self._name).windows.get(self._param)
+        keys = list(declared_keys(log.job, self._name))
+        for since, until in stretches:
+            yield self._stored(
+                execution, pending, output, LoadedRows(self._task(day), self._param, window, keys, since, until)
+            )
+
+    def _versions(
+        self, stretches: Sequence[tuple[Reach | None, Reach | None]], pending: Sequence[Batch]
+    ) -> Iterator[dict[str, Any]]:
+        for since, until in stretches:
+            assert until
+            followed = followed_table(
+                self._context.plan, self._log, self._node, self._param, since.watermark if since else None
+            )
+            table = stored_version(self._log, followed.label, int(until.watermark.text))
+            if table is None or followed.obstacle:
+                raise CannotBeRead
+            loaded = PriorProgress(followed={self._param: replace(followed, table=table)})
+            yield self._stored(self._read(self._context.plan.environment.run_date, {}, loaded=loaded), pending)
+
+    def _stored(
+        self, execution: NodeExecution, pending: Sequence[Batch], followed: str = "", loaded: LoadedRows | None = None
+    ) -> dict[str, Any]:
+        """Stores an execution's loaded rows, less those that the pending batches will bring."""
+        counts = {}
+        with self._context.side_session(self._name) as (session, result):
+            comparer = Comparer(session, self._node.script.dialect)
+            for output in execution.report.outputs:
+                table = comparer.bind(StoredTable(execution.result or "", output))
+                if loaded and output == followed and execution.report.outputs[output].rows:
+                    table = loaded.among(session, table, output)
+                columns = steady_columns_at(self._context, self._name, session, table)
+                for batch in pending:
+                    for name in filter(None, (batch.tables.get(output), batch.tables.get(rejected_name(output)))):
+                        table, _ = comparer.stage(
+                            comparer.without(table, comparer.bind(StoredTable(batch.result, name)), columns)
+                        )
+                counts[output] = session.store(output, comparer.everything(table)).rows
+        tables = {name: name for name, rows in counts.items() if rows}
+        return {"result": result, "outputs": list(counts), "tables": tables, "rows": sum(counts.values())}
+
+    def _rows_without_a_value(self, first: Batch) -> list[Batch]:
+        log = self._log
+        window = log.source(self._name).windows.get(self._param)
+        upserts = tuple(id for id in first.destinations if log.facts.destinations[id].kind == "upsert")
+        if not (window and window.nulls and upserts):
+            return []
+        output = output_to_read_again(self._task(first.date), self._param)
+        table = nulls_table(self._param)
+        with self._context.side_session() as (session, _):
+            comparer = Comparer(session, self._node.script.dialect)
+            rows = comparer.count(comparer.bind(StoredTable(window.nulls, table)))
+        fields = {"result": window.nulls, "outputs": first.outputs, "tables": {output: table}, "rows": rows}
+        return [
+            new_batch(self._context, source=self._name, kind="edited", turn=first.turn, destinations=upserts, **fields)
+        ]
+
+
+def _order_of_reaches(one: Reach | None, other: Reach | None) -> int:
+    return is_beyond(one, other) - is_beyond(other, one)
