@@ -194,6 +194,15 @@ class History:
             row = db.execute(query, (job, environment, before)).fetchone()
         return int(row[0]) if row else 0
 
+    def dates_run_after(self, job: str, environment: str, run: int) -> list[date]:
+        with self._database.reading() as db:
+            found = db.execute(
+                "SELECT DISTINCT run_date FROM runs"
+                " WHERE job = ? AND environment = ? AND id > ? AND NOT debug AND run_date IS NOT NULL",
+                (job, environment, run),
+            )
+            return [date.fromisoformat(day) for (day,) in found]
+
     def days_of_failed_firings(self, job: str, environment: str) -> list[date]:
         """Returns the run dates, in order, whose last whole run was a scheduled one that didn't succeed."""
         with self._database.reading() as db:

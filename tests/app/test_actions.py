@@ -31,7 +31,7 @@ LEAD_UP = {
     "show_columns": ["3", "-"],
 }
 # Where these are of use the screen also changes by itself, so each has a test of its own.
-TESTED_ALONE = {"complete", "problem", "step", "resume", "cancel", "level", "outside_editor", "all_rows"}
+TESTED_ALONE = {"complete", "problem", "step", "resume", "cancel", "level", "outside_editor", "all_rows", "choose"}
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,7 @@ async def test_progress_is_shown_follows_a_rename_and_is_reset(opened, box):
         assert box.rows("renamed")[0]["id"] == 41
 
 
-async def test_debts_and_quarantined_rows_are_shown_and_dealt_with(opened, box, shop, site):
+async def test_pending_batches_and_quarantined_rows_are_shown_and_dealt_with(opened, box, shop, site):
     check = {"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}
     shop.source(checks=[check])
     shop.load()
@@ -72,16 +72,16 @@ async def test_debts_and_quarantined_rows_are_shown_and_dealt_with(opened, box, 
     hook.status = 200
     shop.source(checks=[check | {"max": 1000}])
     async with opened() as user:
-        await user.sees("⚑ 1", "owed 2")
+        await user.sees("⚑ 1", "pending 2")
         await user.press("/", "=hook", "enter", "B")
-        await user.sees("Skip the oldest debt", "2 rows of run 1")
+        await user.sees("Skip the oldest pending batch", "2 rows of run 1")
         await user.press("enter", "=yes", "enter")
         await user.sees("won't get the 2 rows")
         await user.run("Q")
         assert (shop.ids(), hook.ids) == ([1, 2, 3], [3])
 
 
-async def test_undoing_a_rename_takes_the_books_back(opened, box, shop):
+async def test_undoing_a_rename_takes_the_state_back(opened, box, shop):
     shop.load()
     shop.add(1)
     box.succeed()
@@ -94,7 +94,7 @@ async def test_undoing_a_rename_takes_the_books_back(opened, box, shop):
         assert shop.ids() == [1, 2] and box.store.history.runs(limit=1)[0].status == "success"
 
 
-async def test_the_books_of_an_old_job_name_and_of_a_removed_export_are_dealt_with(opened, box, shop):
+async def test_the_state_of_an_old_job_name_and_of_a_removed_export_is_dealt_with(opened, box, shop):
     shop.load(), shop.mirror()
     shop.add(1)
     (box.root / "jobs/main").rename(box.root / "jobs/old")

@@ -73,15 +73,16 @@ def test_a_new_database_takes_every_mode_and_is_read_back(box, notebook):
     assert box.rows("back") == [{"id": 2, "name": "B"}, {"id": 3, "name": None}]
 
 
-def test_a_new_database_gets_every_row_once_and_notices_lost_history(box, notebook):
+def test_a_new_database_gets_every_row_once_and_goes_on_from_its_ledger(box, notebook):
     box.add("drop", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
     write_table(box, "drop")
     for night in (1, 2):
         box.file(f"in/{night}.csv", f"id\n{night}\n")
         box.succeed()
     box.replace_state()
-    assert "has appended rows there, up to the file in/2.csv" in box.run().nodes["load"].error
-    assert notebook("SELECT id FROM t") == [(1,), (2,)]
+    box.file("in/3.csv", "id\n3\n")
+    box.succeed()
+    assert notebook("SELECT id FROM t") == [(1,), (2,), (3,)]
 
 
 async def test_the_app_browses_a_new_database_and_has_a_form_for_it(opened, box, notebook):
@@ -97,7 +98,7 @@ def test_a_new_format_is_read_from_a_glob_and_written(box, lines):
     box.file("in/1.lines", "café au lait\r\ntea, hot\r\n".encode("cp1252"))
     box.file("in/2.lines.gz", gzip.compress(b"water\n"))
     box.add("drop", template="read_file", params={"path": {"path": "in/*.lines*", "only": "new", "filename": True}})
-    box.export("out", "drop", "out/all.lines")
+    box.export("out", "drop", {"path": "out/all.lines", "only_new": True})
     run = box.succeed()
     assert [row["filename"] for row in box.rows("drop")] == ["in/1.lines", "in/1.lines", "in/2.lines.gz"]
     assert "Read 2 files matching in/*.lines* as lines." in run.nodes["drop"].notes

@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 from querylane_tui.core.delivery.journal import WriteJournal
+from tests.choices import take
 from tests.shop import Shop
 
 TEN = "2026-01-01 10:00:00"
@@ -23,7 +24,7 @@ def limit(most):
     return [{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine", "tolerance": "100%"}]
 
 
-def test_debts_late_rows_edits_and_requeued_rows(far, shop, site):
+def test_pending_batches_late_rows_edits_and_requeued_rows(far, shop, site):
     shop.source(checks=limit(100))
     shop.load(), shop.mirror()
     far.export("report", "orders", "{{ run_date }}.csv")
@@ -49,7 +50,7 @@ def test_debts_late_rows_edits_and_requeued_rows(far, shop, site):
 def test_a_corrected_file_is_recognised(far, shop):
     far.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
     shop.load(source="files")
-    for content, status in (("1\n2", "success"), ("3", "success"), ("3\n4", "failed")):
+    for content, status in (("1\n2", "success"), ("1\n2\n3", "success"), ("3\n4", "failed")):
         far.file("in/a.csv", f"id\n{content}\n")
         assert far.run("+load").status == status
     assert shop.ids() == [1, 2, 3]
@@ -65,6 +66,5 @@ def test_a_clusters_table_cannot_say_what_happened_so_the_run_asks(far, shop, mo
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(WriteJournal, "landed", lambda journal: 1 / 0)
         far.run()
-    assert "skip load" in shop.refusal()
-    shop.state("skip", "load")
+    take(far, far.run(), "load", "skip")
     assert "Added 1 row" not in " ".join(far.succeed().nodes["load"].notes)

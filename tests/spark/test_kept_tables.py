@@ -40,7 +40,7 @@ def test_every_mode_agrees_with_the_model(far, monkeypatch, mode):
 def test_batches_types_checks_and_an_export_of_the_new_rows(far):
     kept = Keeper(far)
     kept.from_files("SELECT * FROM {{ source }}", checks=[{"kind": "unique", "fields": ["id"]}], mode="append")
-    far.export("out", "t.result_new", "out.csv")
+    far.export("out", "t.result_new", {"path": "out.csv", "only_new": True})
     first = kept.night("id,n\n1,5\n")
     kept.night("id,n,w\n2,2.5,x\n")
     assert "Unique (id): 2 rows" in kept.bad_night("id,n,w\n1,1,y\n")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from querylane_tui.core.delivery.days import without_days
+from querylane_tui.core.delivery.days import has_day, union, with_days, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import node_of
@@ -72,7 +72,7 @@ def roll_back(log: DeliveryLog, run: int, *, forgets: bool) -> list[TableMove]:
         )
         for destination in facts.of_node(move.node):
             _reopen_batches(log, move, destination, forgets=forgets)
-            _reopen_days(log, move, destination)
+            _reopen_days(log, move, destination, run)
     return moves
 
 
@@ -163,9 +163,17 @@ def _reopen_batches(log: DeliveryLog, move: TableMove, destination: Destination,
             log.release(rows, destination.id)
 
 
-def _reopen_days(log: DeliveryLog, move: TableMove, destination: Destination) -> None:
+def _reopen_days(log: DeliveryLog, move: TableMove, destination: Destination, run: int) -> None:
     version = log.facts.tables[move.node].version(move.to_run)
-    calendar = version.calendar if version else Calendar()
+    calendar = Calendar()
+    if version:
+        # A day that changed no row has made no version, and stays loaded if it was run before the rollback's point.
+        later = log.store.history.dates_run_after(log.job.name, log.environment.name, run)
+        now = destination.calendar
+        staying = without_days(now.days, with_days([], [*later, *(each.date for each in move.undone)]))
+        written = {day: each for day, each in now.written.items() if has_day(staying, day)}
+        calendar = version.calendar
+        calendar = replace(calendar, days=union(calendar.days, staying), written=written | calendar.written)
     if not destination.sources:
         move.days = without_days(destination.calendar.days, calendar.days)
     log.update(destination, calendar=calendar, recorded_through=-1)

@@ -77,7 +77,7 @@ def test_a_column_is_followed_through_a_job(box):
 def test_a_column_is_followed_through_a_kept_table_whose_code_has_changed(box):
     box.add("source", "SELECT 1 AS id, 2 AS v")
     box.add("t", "-- @input source\nSELECT id, v FROM {{ source }}", keep={"mode": "history", "key": ["id"]})
-    box.export("out", "t.result_new", "out.csv")
+    box.export("out", "t.result_new", {"path": "out.csv", "only_new": True})
     box.succeed()
     box.add("t", "-- @input source\nSELECT v AS w, id * 2 AS v, id FROM {{ source }}")
     box.succeed()

@@ -1,4 +1,4 @@
-"""An export that fails is owed its batches, and the others go on."""
+"""The batches of an export that fails stay pending, and the others go on."""
 
 import json
 from datetime import date
@@ -192,7 +192,7 @@ def test_again_writes_the_last_batch_once_more(box, shop):
     assert shop.ids() == [1, 1]
 
 
-def test_an_absent_export_is_owed_what_it_missed(box, shop):
+def test_an_absent_export_gets_what_it_missed(box, shop):
     shop.load()
     shop.mirror()
     shop.add(1)

@@ -105,7 +105,7 @@ def test_an_incremental_source_and_a_kept_table_load_nothing(box, kept, shop):
     kept.deliver("id\n2\n")
     shop.source()
     shop.add(7)
-    books = kept.state()
+    before = kept.state()
     assert preview(box, "source")[1] == [1, 2] and preview(box, "t", first_rows=None)[1] == [1]
     assert preview(box, "orders")[1][0] == 7
-    assert kept.state() == books
+    assert kept.state() == before

@@ -69,7 +69,7 @@ def test_a_result_stays_valid_for_its_day_but_is_not_built_on_for_another(box):
 
 
 def test_new_files_go_by_name_and_content(box):
-    incoming(box, only="new", filename=True)
+    incoming(box, only="new", filename=True, reused_names=True)
     first = box.file("in/1.csv", "id\n1\n")
     box.file("in/2.csv", "id\n1\n")
     box.succeed()
@@ -95,7 +95,7 @@ def test_progress_is_made_only_when_an_export_of_that_environment_takes_the_rows
         "files",
         '-- @kind source\n-- @param f: file = {"path": "in/*.csv", "only": "new"}\n-- @param since: watermark(id) = 0\nFROM {{ f }} WHERE id > {{ since }}',
     )
-    code = "-- @kind export\n-- @input files\n-- @param fail: boolean\n-- @param to: destination = \"{{ environment }}.csv\"\nCOPY (SELECT if({{ fail }}, error('no'), id) FROM {{ files }}) TO {{ to }}"
+    code = "-- @kind export\n-- @input files\n-- @param fail: boolean\n-- @param to: destination = \"{{ environment }}-{{ run_date }}.csv\"\nCOPY (SELECT if({{ fail }}, error('no'), id) FROM {{ files }}) TO {{ to }}"
     box.add("out", code, params={"fail": {"var": "fail"}})
     box.run(*attempt.pop("select", []), **attempt)
     assert box.succeed().nodes["files"].outputs["result"].rows == 1
@@ -107,7 +107,7 @@ def test_rows_that_a_skipped_node_never_saw_are_read_again(box):
     box.add("joined", "-- @input files\n-- @input rates\nSELECT id FROM {{ files }}, {{ rates }}")
     box.add("aside", "SELECT 1 AS x")
     box.export("out", "aside", "aside.csv")
-    box.export("sent", "joined", "joined.csv")
+    box.export("sent", "joined", {"path": "joined.csv", "only_new": True})
     box.export("last", "aside", "last.csv", after=["sent"])
     box.file("in/1.csv", "id\n1\n")
     assert [name for name, status in outcomes(box.succeed()).items() if status == "success"] == [

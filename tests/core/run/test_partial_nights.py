@@ -32,7 +32,7 @@ def loaded(box):
 def test_rows_that_must_wait_are_written_once(drops):
     append(drops, "a")
     drops.add("both", "-- @input a\n-- @input b\nFROM {{ a }}, {{ b }}")
-    drops.export("joined", "both", "both.csv")
+    drops.export("joined", "both", {"path": "both.csv", "only_new": True})
     assert "1 row must wait until b has something" in drops.succeed().nodes["joined"].notes[0]
     drops.file("a/2.csv", "id\n2\n")
     drops.file("b/1.csv", "n\n7\n")
@@ -51,7 +51,7 @@ def test_an_export_that_only_comes_after_holds_nothing_back(drops):
 
 def test_a_workbook_waits_for_all_its_sheets(drops):
     for name in "ab":
-        drops.export(f"sheet_{name}", name, {"path": "r.xlsx", "sheet": name})
+        drops.export(f"sheet_{name}", name, {"path": "r.xlsx", "sheet": name, "only_new": True})
     drops.succeed()
     assert not (drops.root / "r.xlsx").exists()
     drops.file("b/1.csv", "n\n1\n")
@@ -68,9 +68,9 @@ def test_a_reference_to_only_the_new_rows_is_refused_unless_they_came_together(d
 
 def test_exports_that_cannot_be_ordered_do_not_keep_another_from_being_written(drops):
     append(drops, "a")
-    drops.export("middle", "a", "m.csv", after=["ta"])
+    drops.export("middle", "a", {"path": "m.csv", "only_new": True}, after=["ta"])
     append(drops, "b", after=["middle"])
-    drops.export("other", "a", "o.csv")
+    drops.export("other", "a", {"path": "o.csv", "only_new": True})
     drops.succeed("other")
     assert (drops.root / "o.csv").exists()
 

@@ -322,7 +322,7 @@ def test_an_export_gets_each_batch_once_and_a_failure_is_not_retried_unasked(box
     assert night(1, "1").status == "success"
     assert night(2, "2", "broken import").status == "failed"
     assert "It may have sent some rows" in night(3, "3", "broken call").nodes["it"].error
-    assert "can't say whether they arrived" in box.run().nodes["it"].error
+    assert "can't say what arrived" in box.run().nodes["it"].error
     assert box.command("state", "main", "skip", "it").returncode == 0
     box.succeed()
     box.succeed()
