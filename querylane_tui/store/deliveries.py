@@ -172,6 +172,8 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What requeued rows and a kept table's new rows were made from: the ids of batches, or else a run date."""
     requeued: str = ""
     """The id of the batch of requeued rows that it is, or that it has all of."""
+    loaded_in: tuple[str, ...] = ()
+    """For requeued rows, the batches in which their files were loaded."""
     from_start: bool = False
     """Whether it was read without earlier progress, and so may repeat what a destination has."""
     has_everything: bool = False
@@ -179,13 +181,15 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     had_by: tuple[str, ...] = ()
     """The destinations below a kept table that have had these rows already."""
     doubted_by: tuple[str, ...] = ()
-    """The destinations that have had an earlier form of its files, in a history that is lost."""
+    """The destinations that may have had its rows, or an earlier form of them, in writes that aren't recorded."""
     is_known: bool = False
     """Whether it holds rows that an earlier batch has had too."""
     corrects: tuple[FileId, ...] = ()
     """The earlier forms of its files."""
     old_form: "Batch | None" = None
     """The rows of those earlier forms, if they are still known."""
+    waiting_rows: "Batch | None" = None
+    """The rows of those forms that were in quarantine, which `old_form` lacks. The batch takes their place."""
     lost_rows: int = 0
     """For a kept table's new rows, how many rows that its readers have had they take the place of."""
     opens_its_day: bool = False
@@ -219,6 +223,10 @@ class Quarantined(Struct, frozen=True, kw_only=True):
     """Those that were written without these rows."""
     origins: tuple[str, ...] = ()
     """The batches that the rows came from."""
+    loaded_in: tuple[str, ...] = ()
+    """The batches in which their files were loaded, however often the rows have been requeued or read since."""
+    doubted_by: tuple[str, ...] = ()
+    """The destinations below a kept table that may have had the rows, in a history that is lost."""
     is_outside_the_batch: bool = False
     """Whether the rows were taken out as the batch was read, and so don't come through again with it."""
 

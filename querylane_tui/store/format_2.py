@@ -192,7 +192,8 @@ def _begun(old: Document, calendar: Document) -> Document:
 
 
 def _quarantined(old: Document) -> Document:
-    return old | {"id": secrets.token_hex(6), "destinations": old["accounts"], "origins": old["origin"]}
+    origins = {"origins": old["origin"], "loaded_in": old["origin"]}
+    return old | origins | {"id": secrets.token_hex(6), "destinations": old["accounts"]}
 
 
 def _digest(old: str) -> str:

@@ -192,6 +192,7 @@ class _NodeRename:
             start=self._keys(batch.start),
             end=self._keys(batch.end),
             old_form=batch.old_form and self._batch(batch.old_form),
+            waiting_rows=batch.waiting_rows and self._batch(batch.waiting_rows),
         )
 
     def _destination(self, destination: Destination, false_start: set[str]) -> Destination:

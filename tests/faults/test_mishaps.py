@@ -67,6 +67,7 @@ class Depot:
             params={"table": {"connection": "db", "name": "copy"}},
         )
         self.stock = box.other("stock")
+        self.stock.job_settings["schedule"] = {"cron": "0 6 * * *"}
         self.stock.add("level", "SELECT datediff('day', DATE '2026-01-01', {{ run_date }}) AS id, 1 AS amount")
         self.stock.add(
             "days",
@@ -84,6 +85,8 @@ class Depot:
         self.may_double = Counter()
         self.has_python = has_python
         self.backup = None
+        self.saved_databases = None
+        self.is_behind = False
         self.trace = []
 
     def limit(self, most):
@@ -245,7 +248,30 @@ class Depot:
         self.backup = self.box.root.parent / "state.zip"
         assert self.box.command("backup", self.backup).returncode == 0
 
+    def rows_are_requeued(self):
+        self.limit(BAD)
+        self.run(self.box, requeue=True)
+        self.limit(100)
+
+    def the_databases_are_saved_or_restored(self):
+        if self.saved_databases is None:
+            self.saved_databases = {file: file.read_bytes() for file in self.box.root.glob("*.db")}, set(self.days)
+            return
+        contents, days = self.saved_databases
+        for file, content in contents.items():
+            file.write_bytes(content)
+        self.days &= days
+        self.saved_databases = None
+        self.is_behind = True
+
     def state_is_lost(self):
+        # Nobody could know what was delivered if both the history and the ledgers forgot it.
+        if self.is_behind:
+            self.settle_everything()
+        self.saved_databases, self.is_behind = None, False
+        # A file can't be asked, so the rows that were pending for it go with the history.
+        had = self.delivered()
+        self.may_lose["report"] += len(sum(had.values(), Counter()).keys() - had["report"].keys() - had["days"].keys())
         self.optional |= {row for file in self.files.values() for row in file.items() if row[1] == BAD}
         how = self.chance.choice(["cloned", "only the history", *(["restored"] if self.backup else [])])
         self.trace.append(f"  {how}")
@@ -285,6 +311,8 @@ EVENTS = {
     Depot.the_table_is_rolled_back: 2,
     Depot.a_backup_is_made: 1,
     Depot.state_is_lost: 1,
+    Depot.rows_are_requeued: 1,
+    Depot.the_databases_are_saved_or_restored: 3,
 }
 
 

@@ -104,7 +104,7 @@ class Case(Struct, frozen=True, kw_only=True):
         if self.destination.unrecorded_run is not None:
             return "A run that the delivery log doesn't have may have written some of these rows."
         if any(self.destination.id in batch.doubted_by for batch in self.batches):
-            return "These rows correct a file that it has had, in a history that is lost."
+            return "It may have had these rows, or an earlier form of them, in writes that are no longer recorded."
         return None
 
 

@@ -296,6 +296,13 @@ class DeliveryLog:
         else:
             del self.facts.quarantined[rows.id]
 
+    def release_what_comes_again(self, destination: str, batches: Collection[str]) -> None:
+        """The rows that were quarantined on their way to a destination have another try, with these batches."""
+        for rows in list(self.facts.quarantined.values()):
+            comes_again = not rows.is_outside_the_batch and all(id in batches for id in rows.origins)
+            if comes_again and destination in rows.destinations:
+                self.release(rows, destination)
+
     def begin(self, writer: Writer, begun: Begun) -> None:
         """Stores a write before it is made, with the batches that it takes."""
         self.update(self.destination(writer), begun=begun)
@@ -346,11 +353,7 @@ class DeliveryLog:
         return {node: gap for node, gap in destination.gaps.items() if node not in closed}
 
     def _files_after(self, destination: Destination, file: str, ids: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-        # The rows that were quarantined from these batches have just had another try.
-        for rows in list(self.facts.quarantined.values()):
-            has_come_again = not rows.is_outside_the_batch and set(ids) >= set(rows.origins)
-            if destination.id in rows.destinations and has_come_again:
-                self.release(rows, destination.id)
+        self.release_what_comes_again(destination.id, ids)
         earlier = [(address, each) for address, each in destination.files.items() if address != file]
         return dict([*earlier, (file, ids)][-_DATED_FILES_KEPT:])
 

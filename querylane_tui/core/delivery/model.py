@@ -115,6 +115,11 @@ class Write(Struct, frozen=True, kw_only=True):
         return tuple(batch.id for batch in self.batches)
 
     @property
+    def content(self) -> tuple[object, ...]:
+        """Is equal for two writes that are made from the same rows."""
+        return self.ids, *((id, rows.id) for id, rows in self.without)
+
+    @property
     def dates(self) -> tuple[date, date] | None:
         dated = [batch.dates for batch in self.batches if batch.dates]
         if not dated:

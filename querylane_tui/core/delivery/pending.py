@@ -1,6 +1,6 @@
 """What a destination is to get next, as a pure function of the delivery log."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -39,7 +39,19 @@ def next_writes(
     for number, write in enumerate(writes):
         needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
         writes[number] = replace(write, settles=(*needless, *write.settles))
-    return writes
+    corrections = {batch.id: batch for batch in (*facts.batches.values(), *pending) if batch.waiting_rows}
+    return [_without_corrected_rows(write, corrections.values()) for write in writes]
+
+
+def _without_corrected_rows(write: Write, corrections: Collection[Batch]) -> Write:
+    """Takes out the requeued rows whose file has been corrected since. The correction has them, as they are now."""
+    without = [
+        (batch.id, correction.waiting_rows)
+        for batch in write.batches
+        for correction in corrections
+        if correction.waiting_rows and correction.corrects[0].batch in batch.loaded_in and correction.run >= batch.run
+    ]
+    return replace(write, without=(*write.without, *without))
 
 
 def without_superseded(batches: Sequence[Batch]) -> list[Batch]:

@@ -294,10 +294,13 @@ class Reconciliation:
     def _undo_later_writes(self, writer: Writer, last_write: int) -> None:
         facts = self._log.facts
         id = self._log.destination(writer).id
+        undone = set()
         for batch in facts.batches.values():
             delivery = facts.delivery(id, batch.id)
             if delivery and delivery.write > last_write:
                 del facts.deliveries[delivery_key(id, batch.id)]
+                undone.add(batch.id)
+        self._log.release_what_comes_again(id, undone)
 
     def _note_gaps(self, writer: Writer, before: "_Streams", moved: Collection[str]) -> None:
         log = self._log
@@ -339,6 +342,8 @@ class Reconciliation:
         if writer.gathers_a_day and self.has_found_a_loss:
             log.update(destination, files={})
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
+            if writer.sources and not is_doubted:
+                self._warn(writer.node, "It goes on with new rows. Check that the files of the last runs are complete.")
         elif not writer.can_be_repeated:
             is_doubted = self.has_found_a_loss and not has_spoken
         else:

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from querylane_tui.store.deliveries import Batch, Deliveries, Delivery, Destination, delivery_key
 
+_REQUEUES_KEPT = 10
+
 
 def without_batches(facts: Deliveries, ids: Collection[str]) -> Deliveries:
     """Returns a copy of the facts without these batches, and without the rows that were quarantined from them alone."""
@@ -29,6 +31,7 @@ def tidy(facts: Deliveries) -> None:
     for table in facts.tables.values():
         for version in table.versions:
             needed.update(version.taken, version.passed_on)
+    needed |= _recently_requeued(facts)
     needed |= _delivered_before_a_rollback(facts, needed)
     facts.batches = {id: batch for id, batch in facts.batches.items() if id in needed}
     keys = {delivery_key(destination, id) for id, batch in facts.batches.items() for destination in batch.destinations}
@@ -38,7 +41,7 @@ def tidy(facts: Deliveries) -> None:
         is_settled = not any(facts.is_pending(destination, batch) for destination in batch.destinations)
         is_filed = any(id in ids for each in facts.destinations.values() for ids in each.files.values())
         if batch.old_form and is_settled and not is_filed and not facts.tables:
-            facts.batches[id] = replace(batch, old_form=None)
+            facts.batches[id] = replace(batch, old_form=None, waiting_rows=None)
 
 
 def _needless_waiting(facts: Deliveries, destination: Destination) -> list[Batch]:
@@ -54,6 +57,13 @@ def _needless_waiting(facts: Deliveries, destination: Destination) -> list[Batch
     # Another source's rows need this one's empty batch beside them, or they would wait for a later one.
     latest = {batch.source: batch.id for batch in pending}
     return [batch for batch in empty if batch.run not in runs_with_rows and latest[batch.source] != batch.id]
+
+
+def _recently_requeued(facts: Deliveries) -> set[str]:
+    """No position in a ledger shows that requeued rows are missing, so a restored database can't have them read again."""
+    requeued = [batch for batch in facts.batches.values() if batch.requeued]
+    runs = sorted({batch.run for batch in requeued})[-_REQUEUES_KEPT:]
+    return {batch.id for batch in requeued if batch.run in runs}
 
 
 def _delivered_before_a_rollback(facts: Deliveries, needed: Collection[str | None]) -> set[str]:

@@ -120,6 +120,7 @@ class GraphRun:
         if log.flags.is_scheduled:
             log.note_attempt()
         if self._plan.request.requeue:
+            await self._tidy_waiting_rows()  # the last run may have been killed before it did
             requeue(self._context)
         has_a_past = any(
             writer.has_a_ledger or writer.sources or not writer.can_be_repeated for writer in self._context.writers
@@ -137,7 +138,10 @@ class GraphRun:
             # If a node below a source was skipped, its rows are read again next time.
             read_to_the_end = self.succeeded - self._job.feeders(self.reports.keys() - self.succeeded)
         self._log.commit_what_was_taken(read_to_the_end)
-        if self._log.facts.quarantined and not self._control.cancelled.is_set():
+        await self._tidy_waiting_rows()
+
+    async def _tidy_waiting_rows(self) -> None:
+        if self._log.facts.quarantined and not self._plan.request.debug and not self._control.cancelled.is_set():
             from querylane_tui.core.run.delivering.waiting_rows import tidy_waiting_rows
 
             try:

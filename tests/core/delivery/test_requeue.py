@@ -111,3 +111,66 @@ def test_a_row_that_is_quarantined_after_a_rollback_is_not_delivered_twice(box, 
         box.add("t", checks=limit(most))
         box.succeed(requeue=True)
     assert shop.ids() == [id for id, _ in kept.table()] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("is_of_files", [True, False])
+@pytest.mark.parametrize("nights_in_the_backup", [1, 2])
+def test_a_restored_database_gets_requeued_rows_once(box, shop, is_of_files, nights_in_the_backup):
+    database = box.root / "warehouse.db"
+    source = "files" if is_of_files else "orders"
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source=source)
+
+    def night(id, amount):
+        shop.add(id, amount=amount)
+        box.file(f"in/{id}.csv", f"id,amount\n{id},{amount}\n")
+        box.succeed()
+
+    box.add(source, checks=limit(100))
+    backups = []
+    for id, amount in [(1, 10), (2, 500)]:
+        night(id, amount)
+        backups.append(database.read_bytes())
+    box.add(source, checks=limit(1000))
+    box.succeed(requeue=True)
+    night(3, 10), night(4, 10)
+    database.write_bytes(backups[nights_in_the_backup - 1])
+    night(5, 10)
+    assert shop.ids() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("has_a_second_file", [False, True])
+def test_a_requeued_row_is_neither_lost_nor_waiting_when_its_file_gains_another(box, kept, has_a_second_file):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    kept.night("id,amount\n1,10\n2,500\n", name="a")
+    box.add("source", checks=limit(1000))
+    box.succeed(requeue=True)
+    box.add("source", checks=limit(100))
+    if has_a_second_file:
+        kept.deliver("id,amount\n", name="b")
+    kept.night("id,amount\n1,10\n2,500\n3,10\n", name="a")
+    assert box.states()["source"].waiting_rows == 0
+    assert kept.table() == [(1, 10), (2, 500), (3, 10)]
+
+
+def test_rows_that_failed_a_requeue_stop_waiting_when_their_file_is_corrected(box, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    kept.night("id,amount\n1,10\n2,500\n", name="a")
+    box.succeed(requeue=True)
+    kept.night("id,amount\n1,10\n2,500\n3,10\n", name="a")
+    box.add("source", checks=limit(1000))
+    box.succeed(requeue=True)
+    assert sorted(kept.table()) == [(1, 10), (2, 500), (3, 10)]
+
+
+def test_a_requeue_and_a_correction_in_one_run_leave_just_the_rows_that_still_fail(box, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    kept.night("n,amount\n1,10\n2,500\n3,600\n", name="a")
+    kept.deliver("n,amount\n1,10\n2,500\n3,60\n", name="a")
+    box.succeed(requeue=True)
+    box.add("source", checks=limit(1000))
+    box.succeed(requeue=True)
+    assert sorted(kept.table()) == [(1, 10), (2, 500), (3, 60)]

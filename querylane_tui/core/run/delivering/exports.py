@@ -55,7 +55,7 @@ class ExportWriter:
         self._context = context
         self._log = context.log
         self._today = today
-        self._replays: dict[tuple[str, ...], Replay] = {}
+        self._replays: dict[object, Replay] = {}
         self._ready: Mapping[str, NodeExecution] = {}
         self._reports: dict[str, NodeReport] = {}
         self._settled: set[str] = set()
@@ -129,7 +129,7 @@ class ExportWriter:
                 turn = max(map(turn_of, write.settles)) if write and write.settles else self._log.todays_turn
                 # Two writes of one writer never share a round, since the second builds on the first.
                 place = (turn, 0) if turn > place[0] else (place[0], place[1] + 1)
-                key = writer.node, write and (write.ids, bool(write.corrected or write.had) and writer.name)
+                key = writer.node, write and (write.content, bool(write.corrected or write.had) and writer.name)
                 rounds.setdefault(place, {}).setdefault(key, _Part(writer.node, write)).writers.append(writer)
         return [list(parts.values()) for _, parts in sorted(rounds.items())]
 
@@ -252,7 +252,7 @@ class ExportWriter:
             self._know_its_input(writer, journal, part.execution)
             return
         reduced = None
-        had = as_it_was_delivered(context, write, writer.node, self._today)
+        had = as_it_was_delivered(context, write, writer.node, self._today, journal.begun.quarantined)
         if had:
             reduced, difference = without_what_it_had(context, writer.node, part.execution, had)
             journal.know(difference=difference)
@@ -282,9 +282,9 @@ class ExportWriter:
             )
 
     def _replay(self, write: Write) -> Replay:
-        if write.ids not in self._replays:
-            self._replays[write.ids] = Replay.of(self._context, write, self._today)
-        return self._replays[write.ids]
+        if write.content not in self._replays:
+            self._replays[write.content] = Replay.of(self._context, write, self._today)
+        return self._replays[write.content]
 
     def _title(self, write: Write | None) -> str:
         if write is None or not write.settles:

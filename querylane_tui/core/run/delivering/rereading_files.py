@@ -21,6 +21,10 @@ class FileRereading(Rereading):
     def __init__(self, context: RunContext, source: str, staging: Staging) -> None:
         super().__init__(context, source, staging)
         self._listed: dict[date, SourceFiles] = {}
+        self._requeued: dict[tuple[str, ...], list[Batch]] = {}
+        for batch in self._log.facts.batches.values():
+            if batch.kind == "requeued":
+                self._requeued.setdefault(batch.loaded_in, []).append(batch)
 
     def everything(self, fields: Mapping[str, Any]) -> list[Batch]:
         loaded = lacking_files(self._log.progress.files(self._name, self._param), ())
@@ -118,17 +122,24 @@ class FileRereading(Rereading):
         ]
 
     def _batch_of_files(self, source: SourceFiles, files: Sequence[FileId], fields: Mapping[str, Any]) -> Batch:
-        log = self._log
         day = self._day_of(files[0])
         execution = self._read(
             day, {self._param: source.with_chosen({file.name: source.chosen[file.name] for file in files})}
         )
-        # The rows that were quarantined from these files have another try.
-        for rows in list(log.facts.quarantined.values()):
-            for id in set(fields["destinations"]) & set(rows.destinations) if rows.origins == (files[0].batch,) else ():
-                log.release(log.facts.quarantined[rows.id], id)
+        self._stop_waiting_for(files[0].batch, set(fields["destinations"]))
         dates = dates_in(file.name for file in files)
         return self._batch(date=day, files=tuple(files), dates=dates, **fields, **rows_of(execution))
+
+    def _stop_waiting_for(self, origin: str, destinations: set[str]) -> None:
+        """The rows that were quarantined from a batch come again with its files, also if they have been requeued."""
+        log = self._log
+        for rows in [each for each in log.facts.quarantined.values() if each.loaded_in == (origin,)]:
+            for id in destinations.intersection(rows.destinations):
+                log.release(log.facts.quarantined[rows.id], id)
+        for batch in self._requeued.get((origin,), ()):
+            for id in destinations:
+                if log.facts.is_pending(id, batch):
+                    log.skip(log.facts.destinations[id], [batch], has_had_them=True)
 
     def _day_of(self, file: FileId) -> date:
         return date.fromisoformat(file.day) if file.day else self._context.plan.environment.run_date

@@ -14,20 +14,21 @@ from querylane_tui.core.run.incremental.progress import declared_keys
 from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
 
 _Overtaker = tuple[StoredTable, Sequence[str] | None]
-"""Rows, and the key by which they overtake waiting ones. Without a key, they are the old form of a corrected file."""
+"""Rows, and the key by which they overtake waiting ones. Without a key, they do so copy for copy."""
 
 
 def tidy_waiting_rows(context: RunContext) -> None:
     """Call it once the run's batches are committed. Raises NodeError or Cancelled."""
     facts = context.log.facts
     waiting = [rows for rows in facts.quarantined.values() if rows.node in context.plan.job.nodes]
-    corrections = [batch for batch in facts.batches.values() if batch.corrects and _is_new(context, batch)]
+    corrections = [batch for batch in facts.batches.values() if batch.corrects and context.log.is_committed(batch)]
     overtakers = {}
     for rows in waiting:
-        if _is_of_a_corrected_batch(context, rows, corrections):
+        own = [batch for batch in corrections if batch.corrects[0].batch in rows.loaded_in]
+        if _is_of_a_corrected_batch(context, rows, own):
             del facts.quarantined[rows.id]
         else:
-            overtakers[rows.id] = list(_overtakers_of(context, rows, corrections))
+            overtakers[rows.id] = [*_later_rows(context, rows), *_corrected_rows(context, rows, own)]
     waiting = [rows for rows in waiting if rows.id in overtakers]
     overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
     # An execution shows its rows from one file.
@@ -41,24 +42,15 @@ def _execution_of(rows: Quarantined) -> tuple[int, str, str]:
     return rows.run, rows.execution, rows.result
 
 
-def _is_new(context: RunContext, batch: Batch) -> bool:
-    return batch.run == context.log.run and batch.kind == "read" and context.log.is_committed(batch)
-
-
 def _is_of_a_corrected_batch(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> bool:
     """Whether every file of the rows' batch has been corrected. Its rows that still fail wait anew."""
-    for source in {batch.source for batch in corrections}:
-        corrected = {file.form for batch in corrections for file in batch.corrects if file.batch in rows.origins}
-        if (
-            corrected
-            and len(rows.origins) == 1
-            and context.log.progress.count_files(source, rows.origins[0]) <= len(corrected)
-        ):
-            return True
-    return False
+    if not corrections or len(rows.loaded_in) > 1:
+        return False
+    corrected = {file.form for batch in corrections for file in batch.corrects}
+    return context.log.progress.count_files(corrections[0].source, rows.loaded_in[0]) <= len(corrected)
 
 
-def _overtakers_of(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:
+def _later_rows(context: RunContext, rows: Quarantined) -> Iterator[_Overtaker]:
     log = context.log
     origins = [log.facts.batches[id] for id in rows.origins if id in log.facts.batches]
     turn = max((batch.turn for batch in origins), default=rows.run)
@@ -74,11 +66,26 @@ def _overtakers_of(context: RunContext, rows: Quarantined, corrections: Sequence
                 if all(position_of(name, columns) is not None for name in key):
                     yield StoredTable(passed.result, rows.output), key
                     break
+
+
+def _corrected_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:
+    """A row of a corrected file waits once, however often it has been quarantined. `corrections` are of its files."""
+    is_just_quarantined = QUARANTINE_MARK not in rows.result
+    for batch in (context.log.facts.batches.get(id) for id in rows.origins if is_just_quarantined):
+        # What a correction has left as it was doesn't wait again, once it has been requeued or forgotten.
+        if batch and batch.source == rows.node and batch.old_form and rows.output in batch.old_form.tables:
+            yield StoredTable(batch.old_form.result, rows.output), None
     for batch in corrections:
-        if batch.source == rows.node and any(file.batch in rows.origins for file in batch.corrects):
-            old_rows = context.old_rows.get(batch.corrects[0].form)
-            if old_rows and rows.output in old_rows.tables:
-                yield StoredTable(old_rows.result, rows.output), None
+        waiting = batch.waiting_rows
+        if waiting is None or batch.source != rows.node or rows.output not in waiting.tables:
+            continue
+        if rows.run < batch.run and (batch.run == context.log.run or _was_cut_short(context, batch.run)):
+            yield StoredTable(waiting.result, waiting.tables[rows.output]), None
+
+
+def _was_cut_short(context: RunContext, run: int) -> bool:
+    found = context.store.history.run(run, with_successes=False)
+    return found is not None and found.status in ("interrupted", "cancelled")
 
 
 def _overtaken(

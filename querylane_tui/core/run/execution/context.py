@@ -54,8 +54,6 @@ class RunContext:
     withheld: list[Quarantined] = field(default_factory=list)
     """What the run's own nodes below the sources have quarantined."""
     passed: list[PassedRows] = field(default_factory=list)
-    old_rows: dict[tuple[str, str], Batch] = field(default_factory=dict)
-    """All the rows of each form of a file that this run has found corrected."""
 
     @property
     def writers(self) -> list[Writer]:

@@ -1,6 +1,6 @@
 """Judges a file that has other content under a loaded name: is it a correction, or a new delivery?"""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,6 +28,7 @@ class ChangedFile(NamedTuple):
     execution: NodeExecution
     """Its rows alone, before any check."""
     old_form: Batch | None
+    waiting_rows: Batch | None
     shares_a_row: bool
     """Whether it has a row or a key of its old form. Where that is lost, it may have."""
 
@@ -47,13 +48,13 @@ class FileJudge(NamedTuple):
         new = self.read(only(self.source, [file.name]))
         old = self._old_rows(file.earlier)
         if old is None:
-            return ChangedFile(file, new, None, shares_a_row=True)
-        if len(old.files) == 1:
-            self.context.old_rows[file.earlier.form] = old
+            return ChangedFile(file, new, None, None, shares_a_row=True)
         with self.context.side_session(self.task.node.name) as (session, result):
             shares_a_row = self._share_a_row(session, new, old)
-            old_form = self._as_delivered(session, result, old) if len(old.files) == 1 else None
-        return ChangedFile(file, new, old_form, shares_a_row)
+            if len(old.files) != 1:
+                return ChangedFile(file, new, None, None, shares_a_row)
+            delivered, waiting = self._delivered_and_waiting(session, result, old)
+        return ChangedFile(file, new, delivered, waiting, shares_a_row)
 
     def _old_rows(self, earlier: FileId) -> Batch | None:
         """Returns the earlier form's rows, with those of the rest of its batch if there is no other way to have them."""
@@ -95,23 +96,34 @@ class FileJudge(NamedTuple):
         # A file that had no rows has nothing to be mistaken for.
         return not old.rows
 
-    def _as_delivered(self, session: Session, result: str, old: Batch) -> Batch:
-        """Returns the old form without its rows that still wait in quarantine."""
+    def _delivered_and_waiting(self, session: Session, result: str, old: Batch) -> tuple[Batch, Batch]:
+        """Divides the old form's rows into those that have gone out, and those that still wait in quarantine."""
         node = self.task.node
         comparer = Comparer(session, node.script.dialect)
-        rows = {}
+        delivered = {}
+        waiting = {}
         for output in (name for name in old.outputs if name in node.script.outputs):
-            table = comparer.bind(StoredTable(old.result, output))
+            whole = table = comparer.bind(StoredTable(old.result, output))
             columns = steady_columns_at(self.context, node.name, session, table)
-            for waiting in self._waiting(output, old.files):
-                table, _ = comparer.stage(comparer.without(table, comparer.bind(waiting), columns))
-            rows[output] = session.store(output, comparer.everything(table)).rows
-        tables = {name: name for name, count in rows.items() if count}
-        return replace(
-            old, result=result, outputs=list(rows), tables=tables, rows=sum(rows.values()), rejected=0, old_form=None
+            for rows in self._waiting(output, old.files[0]):
+                table, _ = comparer.stage(comparer.without(table, comparer.bind(rows), columns))
+            delivered[output] = session.store(output, comparer.everything(table)).rows
+            if table != whole:
+                waiting[output] = session.store(rejected_name(output), comparer.without(whole, table, columns)).rows
+        stored = replace(old, result=result, outputs=list(delivered), rejected=0, old_form=None, waiting_rows=None)
+        return (
+            replace(stored, tables={name: name for name in delivered if delivered[name]}, rows=sum(delivered.values())),
+            replace(stored, tables={name: rejected_name(name) for name in waiting}, rows=sum(waiting.values())),
         )
 
-    def _waiting(self, output: str, files: Sequence[FileId]) -> Iterable[StoredTable]:
-        for rows in self.context.log.facts.quarantined.values():
-            if (rows.node, rows.output) == (self.task.node.name, output) and files[0].batch in rows.origins:
+    def _waiting(self, output: str, file: FileId) -> Iterable[StoredTable]:
+        """Requeued rows wait too, until some destination has taken them."""
+        facts = self.context.log.facts
+        name = self.task.node.name
+        for rows in facts.quarantined.values():
+            if (rows.node, rows.output) == (name, output) and file.batch in rows.loaded_in:
                 yield StoredTable(rows.result, rows.table)
+        for batch in facts.batches.values():
+            is_of_the_file = batch.source == name and output in batch.tables and file.batch in batch.loaded_in
+            if is_of_the_file and all(facts.is_pending(id, batch) for id in batch.destinations):
+                yield StoredTable(batch.result, batch.tables[output])

@@ -1,10 +1,10 @@
 """The rows that checks take out of a batch, as they enter the delivery log and leave it again."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from querylane_tui.core.gates.check import rejected_name
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, node_of
 from querylane_tui.core.run.execution.batches import new_batch, todays_batches
 from querylane_tui.core.run.execution.context import PassedRows, RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
@@ -44,7 +44,24 @@ def quarantined_rows(
         run=context.recorder.run,
         execution=name,
         origins=tuple(batch.id for batch in batches),
+        loaded_in=tuple({id: None for batch in batches for id in _loaded_in(batch)}),
+        doubted_by=tuple({id: None for batch in batches for id in _doubted_by(context, batch)}),
     )
+
+
+def _loaded_in(batch: Batch) -> Iterable[str]:
+    # Below a kept table, a correction brings only the rows that it changes, so the others must go on waiting.
+    if batch.source != node_of(batch.source):
+        return ()
+    return batch.loaded_in or (file.batch for file in batch.files)
+
+
+def _doubted_by(context: RunContext, batch: Batch) -> Iterable[str]:
+    """Whoever has had rows that are read again may also have had their quarantined ones, by an earlier requeue."""
+    if batch.kind != "reread":
+        return batch.doubted_by if batch.kind == "requeued" else ()
+    in_doubt = (each.id for each in context.log.facts.destinations.values() if each.doubted_since is not None)
+    return [*batch.had_by, *(id for id in in_doubt if id not in batch.destinations)]
 
 
 def withhold(context: RunContext, name: str, execution: NodeExecution) -> None:
@@ -97,6 +114,8 @@ def requeue(context: RunContext) -> None:
             rows=rows.rows,
             destinations=rows.destinations,
             origins=rows.origins,
+            loaded_in=rows.loaded_in,
+            doubted_by=rows.doubted_by,
             is_known=not rows.is_outside_the_batch,
         )
         log.add([batch])

@@ -293,6 +293,7 @@ class SourceReading:
             has_everything=self._restarts or (from_start and not log.has_progress(name)),
             corrects=() if is_a_copy else tuple(file.earlier for file in found if file.earlier),
             old_form=group.correction.old_form if group.correction else None,
+            waiting_rows=group.correction.waiting_rows if group.correction else None,
             **rows_of(execution),
         )
 

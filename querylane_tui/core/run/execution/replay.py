@@ -1,6 +1,6 @@
 """Takes stored batches through today's nodes, as far as an export, without publishing anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -23,7 +23,7 @@ from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import quarantined_in
 from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.planning.preparation import Task, prepare
-from querylane_tui.store.deliveries import Quarantined
+from querylane_tui.store.deliveries import Batch, Quarantined
 from querylane_tui.store.records import Basis, Execution, Segment, Version
 
 
@@ -262,13 +262,30 @@ class Replay:
 
 
 def as_it_was_delivered(
-    context: RunContext, write: Write, name: str, today: Mapping[str, Execution]
+    context: RunContext, write: Write, name: str, today: Mapping[str, Execution], quarantined: Sequence[Quarantined]
 ) -> NodeExecution | None:
-    """Returns the node's execution on the rows that it has had in the write's place, if that can be made. Raises Cancelled."""
+    """Returns the node's execution on the rows that it has had in the write's place, if that can be made.
+
+    `quarantined` are the rows that were taken out of the write on its way. Raises Cancelled.
+    """
     if not write.had:
         return None
     environment = Replay.of(context, write, today).environment
+    had = Write(batches=write.had, settles=(), without=tuple(_only_quarantined(context, write, quarantined)))
     try:
-        return Replay(context, environment, Write(batches=write.had, settles=()), today, judges=False).taker(name)
+        return Replay(context, environment, had, today, judges=False).taker(name)
     except (NodeError, RowsMustWait):
         return None
+
+
+def _only_quarantined(
+    context: RunContext, write: Write, quarantined: Sequence[Quarantined]
+) -> Iterator[tuple[str, Batch]]:
+    """Yields the rows that the source's checks have taken out of a correction. The file hasn't lost those."""
+    for batch in (each for each in write.settles if each.old_form):
+        assert batch.old_form
+        outputs = context.plan.job.nodes[batch.source].rejected
+        stored = [(batch.result, outputs[name], table) for name, table in batch.tables.items() if name in outputs]
+        stored += ((rows.result, rows.output, rows.table) for rows in quarantined if rows.node == batch.source)
+        for result, output, table in stored:
+            yield batch.old_form.id, replace_fields(batch, result=result, outputs=[], tables={output: table})

@@ -90,7 +90,7 @@ class Restoration(Struct, frozen=True):
         for id, old in self.without:
             if id == batch.id and output in old.tables and output in batch.tables:
                 columns = steady_columns(session.rows(table, None), step.block, ())
-                table, _ = comparer.stage(comparer.without(table, _input(old, output), columns))
+                table, _ = comparer.stage(comparer.without(table, _input(old, old.tables[output]), columns))
                 part = part._replace(rows=session.source(table))
         return part
 

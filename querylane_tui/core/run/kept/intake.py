@@ -193,7 +193,8 @@ class IntakeMaker:
             is_recorded = self._name in replay.recorded
         journal = WriteJournal(self._log, self._writer, write, environment)
         journal.record(quarantined=tuple(each for each in quarantined if would_reach(self._log.job, each, self._name)))
-        return Lot(execution, journal, as_it_was_delivered(context, write, self._name, self._today), is_recorded)
+        had = as_it_was_delivered(context, write, self._name, self._today, quarantined)
+        return Lot(execution, journal, had, is_recorded)
 
     def _replayed(self, replay: Replay, write: Write) -> NodeExecution:
         run = write.latest.run
