@@ -16,6 +16,7 @@ SUITES = (
     "daily",
     "kept",
     "released",
+    "delivery",
     "daemon",
     "app",
     "writing",

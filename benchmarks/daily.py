@@ -11,7 +11,8 @@ def main(folder):
     numbers = count()
 
     def arrive(home):
-        (home / f"in/{next(numbers):06}.csv").write_text("id,amount\n" + "1,2.50\n" * 100)
+        number = next(numbers)
+        (home / f"in/{number:06}.csv").write_text("id,amount\n" + f"{number},2.50\n" * 100)
 
     def tonight(home, *, alone):
         def measure():

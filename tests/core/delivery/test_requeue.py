@@ -174,3 +174,14 @@ def test_a_requeue_and_a_correction_in_one_run_leave_just_the_rows_that_still_fa
     box.add("source", checks=limit(1000))
     box.succeed(requeue=True)
     assert sorted(kept.table()) == [(1, 10), (2, 500), (3, 60)]
+
+
+def test_requeued_rows_of_another_file_of_the_batch_outlive_a_correction(box, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    kept.deliver("n,amount\n1,10\n2,500\n", name="a")
+    kept.night("n,amount\n3,10\n4,600\n", name="b")
+    kept.deliver("n,amount\n3,10\n4,60\n", name="b")
+    box.add("source", checks=limit(1000))
+    box.succeed(requeue=True)
+    assert sorted(kept.table()) == [(1, 10), (2, 500), (3, 10), (4, 60)]

@@ -86,7 +86,7 @@ class Restoration(Struct, frozen=True):
         output = step.block.name
         part = self._part(session, batch, output)
         comparer = Comparer(session, self.node.script.dialect)
-        table = _input(batch, output)
+        table = _input(batch, batch.tables.get(output, output))
         for id, old in self.without:
             if id == batch.id and output in old.tables and output in batch.tables:
                 columns = steady_columns(session.rows(table, None), step.block, ())
