@@ -89,7 +89,8 @@ class Restoration(Struct, frozen=True):
         table = _input(batch, batch.tables.get(output, output))
         for id, old in self.without:
             if id == batch.id and output in old.tables and output in batch.tables:
-                columns = steady_columns(session.rows(table, None), step.block, ())
+                steady = steady_columns(session.rows(table, None), step.block, ())
+                columns = [name for name in steady if name in part.columns]
                 table, _ = comparer.stage(comparer.without(table, _input(old, old.tables[output]), columns))
                 part = part._replace(rows=session.source(table))
         return part
