@@ -190,6 +190,22 @@ async def test_a_retry_makes_the_writes_that_only_an_earlier_firing_made(box, fi
     assert (len(runs(box)), counts()) == (3, (2, 2, 2))
 
 
+async def test_a_python_export_that_could_not_connect_is_retried(box, fire):
+    port = free_port()
+    box.add("row", "SELECT 1 AS id")
+    box.file(
+        "jobs/main/send.py",
+        "# @kind export\n# @input row\nimport os, socket\n\ndef run(row):\n"
+        "    if not os.path.exists('tried'):\n"
+        "        open('tried', 'w').close()\n"
+        f"        socket.create_connection(('127.0.0.1', {port}))\n"
+        "    open('sent', 'a').write('row ')\n",
+    )
+    box.add("send")
+    assert (await fire(retries=1, retry_delay="1s")).status == "success"
+    assert (len(runs(box)), (box.root / "sent").read_text()) == (2, "row ")
+
+
 async def test_only_the_last_attempt_notifies(box, fire, pager):
     box.configure(connections={"db": {"type": "postgres", "host": "127.0.0.1", "port": free_port(), "database": "d"}})
     box.add("it", template="read_table", params={"table": {"connection": "db", "name": "t"}})

@@ -44,3 +44,16 @@ async def test_a_job_that_holds_only_its_last_day_runs_once(box, fire_after_a_pa
     box.add("t", "SELECT {{ run_date }} AS day")
     box.export("out", "t", "out.csv")
     assert await fire_after_a_pause() == [(14, "success")]
+
+
+async def test_a_failed_day_is_tried_again_at_the_next_firing(box, kept, fire_after_a_pause):
+    box.add(
+        "t",
+        "SELECT day({{ run_date }}) AS id",
+        keep={"mode": "append"},
+        checks=[{"kind": "condition", "sql": "id <> 12"}],
+    )
+    await fire_after_a_pause()
+    box.add("t", checks=[])
+    await Daemon(box.root, box.store).fire("main", Schedule(**RULE), datetime.fromisoformat("2026-01-15T23:30-08:00"))
+    assert sorted(kept.table()) == [(9,), (12,), (13,), (14,), (15,)]

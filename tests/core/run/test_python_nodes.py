@@ -327,3 +327,20 @@ def test_an_export_gets_each_batch_once_and_a_failure_is_not_retried_unasked(box
     box.succeed()
     box.succeed()
     assert Path(box.root / "sent").read_text() == "1 2 3 "
+
+
+def test_an_export_does_not_inherit_the_record_of_another_that_has_left(box):
+    code = """
+        # @kind export
+        # @input rows
+        def run(rows):
+            open("{}", "a").write(str(len(rows.fetchall())))
+        """
+    box.add("rows", "SELECT {{ run_date }} AS day")
+    python(box, code.format("first"), "first")
+    box.succeed()
+    box.tables.pop("first")
+    (box.root / "jobs/main/first.py").unlink()
+    python(box, code.format("second"), "second")
+    box.succeed()
+    assert (box.root / "second").read_text() == "1"
