@@ -164,11 +164,8 @@ class MySql(Driver):
                 result.unbuffered_active = False
 
     def _spool(self, rows: SSCursor, fields: Sequence[ResultField], cursor: Cursor, file: Path) -> Fetched:
-        def batches() -> Iterator[list[list[str | None]]]:
-            while batch := rows.fetchmany(BATCH_ROWS):
-                yield [["\\x" + value.hex() if isinstance(value, bytes) else value for value in row] for row in batch]
-
-        longest = write_spool(file, len(fields), batches(), cursor)
+        batches = iter(lambda: rows.fetchmany(BATCH_ROWS) or None, None)
+        longest = write_spool(file, len(fields), batches, cursor)
         source = spool_source(file, len(fields), longest)
         return typed_select(cursor, source, [field.name for field in fields], [*map(conversion_for, fields)])
 

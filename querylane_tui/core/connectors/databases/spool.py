@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from querylane_tui.core.connectors.databases.driver import Fetched
 from querylane_tui.core.connectors.formats.proof import decimal_type, size_questions
@@ -48,21 +49,45 @@ def header_line(width: int) -> bytes:
     return b",".join([b"c"] * _stored_width(width)) + b"\n"
 
 
-def write_spool(file: Path, width: int, batches: Iterable[Sequence[Sequence[str | None]]], cursor: Cursor) -> int:
-    """Writes rows of text to the file. Returns an upper bound on the longest line's bytes."""
+def write_spool(
+    file: Path, width: int, batches: Iterable[Sequence[Sequence[Any]]], cursor: Cursor, kinds: Sequence[set[type]] = ()
+) -> int:
+    """Writes rows of text, numbers and bytes to the file. Returns an upper bound on the longest line's bytes.
+
+    `kinds` gathers the Python types of each column.
+    """
     longest = 0
     end = ",1\n" if width == 1 else "\n"
     with file.open("w", encoding="utf-8", newline="") as spool:
         spool.write(header_line(width).decode())
         for batch in batches:
             cursor.check_cancelled()
-            lines = [
-                ",".join([NULL if text is None else '"' + text.replace('"', '""') + '"' for text in row]) + end
-                for row in batch
-            ]
-            longest = max(longest, *map(len, lines), 0)
-            spool.writelines(lines)
+            columns = list(zip(*batch, strict=True))
+            types = [set(map(type, column)) for column in columns]
+            for seen, each in zip(kinds, types, strict=False):
+                seen |= each
+            formats, fields = zip(*map(_as_fields, columns, types), strict=True)
+            lines = list(map((",".join(formats) + end).__mod__, zip(*fields, strict=True)))
+            longest = max(longest, max(map(len, lines)))
+            spool.write("".join(lines))
     return 4 * longest
+
+
+def _as_fields(column: Sequence[Any], types: set[type]) -> tuple[str, Sequence[Any]]:
+    """Returns a format for the column, and its values. Most columns need no step of Python for each value."""
+    if types <= {int, float}:
+        return "%s", column
+    if types == {str} and '"' not in "".join(column):
+        return '"%s"', column
+    return "%s", list(map(_as_field, column))
+
+
+def _as_field(value: object) -> str:
+    if value is None:
+        return NULL
+    if isinstance(value, bytes):
+        return "\\x" + value.hex()
+    return '"' + str(value).replace('"', '""') + '"'
 
 
 def spool_source(file: Path, width: int, longest: int) -> str:

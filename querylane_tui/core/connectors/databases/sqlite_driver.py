@@ -2,9 +2,10 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -136,14 +137,7 @@ class Sqlite(Driver):
         names = [column[0] for column in rows.description or ()]
         declared = declared or [""] * len(names)
         kinds: list[set[type]] = [set() for _ in names]
-
-        def batches() -> Iterator[list[list[str | None]]]:
-            while batch := rows.fetchmany(BATCH_ROWS):
-                for seen, values in zip(kinds, zip(*batch, strict=True), strict=True):
-                    seen.update(map(type, values))
-                yield [list(map(_as_text, row)) for row in batch]
-
-        longest = write_spool(file, len(names), batches(), cursor)
+        longest = write_spool(file, len(names), iter(partial(rows.fetchmany, BATCH_ROWS), []), cursor, kinds)
         conversions = [_conversion_for(seen - {type(None)}, each) for seen, each in zip(kinds, declared, strict=True)]
         fetched = typed_select(cursor, spool_source(file, len(names), longest), names, conversions)
         unsure = [
@@ -266,14 +260,6 @@ def _as_stored(declared: str) -> str:
     if declared.startswith("BOOL"):
         return "INT"
     return declared
-
-
-def _as_text(value: object) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, bytes):
-        return "\\x" + value.hex()
-    return str(value)
 
 
 def _affinity(declared: str) -> str:

@@ -49,9 +49,19 @@ class Watch:
         read, _ = self._comparer.stage(self._keys_of(output))
         self._known = read
         if self._has_a_past:
-            self._known, _ = self._comparer.stage(
-                f"{self._keys_of(table)} UNION ALL ({self._comparer.without(read, table)})"
-            )
+            self._known, _ = self._comparer.stage(f"{self._keys_of(table)} UNION ALL {self._not_yet_known(read)}")
+
+    def _not_yet_known(self, read: str) -> str:
+        """Returns a query of the keys that the watch lacks. Only those up to its greatest value need comparing."""
+        comparer = self._comparer
+        value = self._dialect.identifier(self._key[0])
+        source = self._session.source
+        overlap, _ = comparer.stage(
+            f"{self._keys_of(self._table)} WHERE {value} >= (SELECT min({value}) FROM {source(read)} AS r)"
+        )
+        is_beyond = f"coalesce({value} > (SELECT max({value}) FROM {source(self._table)} AS w), false)"
+        others, _ = comparer.stage(f"{self._keys_of(read)} WHERE NOT {is_beyond}")
+        return f"({comparer.without(others, overlap)}) UNION ALL {self._keys_of(read)} WHERE {is_beyond}"
 
     def late_rows(self, use: WatermarkUse, start: Any) -> LateRows | None:
         """`start` is the parameter's own start."""
@@ -61,7 +71,7 @@ class Watch:
         comparer = self._comparer
         since = value_of(self.since) if self.since else start
         session.stage_rows("#keys", use.behind(self._output, since, self._key))
-        if not self._unknown_keys("#keys", since)[1]:
+        if not self._has_unknown_keys("#keys", since):
             return None
         # Only whole rows are typed as the output's are, so they decide.
         session.stage_rows("#behind", use.behind(self._output, since))
@@ -78,6 +88,19 @@ class Watch:
         """Stores the keys that the next run compares with."""
         is_watched = self._is_after(value_of(since)) if since else "true"
         self._session.store(self._table, f"{self._keys_of(self._known)} WHERE {is_watched}")
+
+    def _has_unknown_keys(self, table: str, since: Any) -> bool:
+        """It only counts each key, which takes a fraction of the time that pairing the rows does."""
+        if self._families(table) != self._families(self._known):
+            return self._unknown_keys(table, since)[1] > 0
+        count = self._dialect.identifier("#count")
+        sides = (
+            f"SELECT {self._listed}, {sign} AS {count} FROM {self._session.source(each)} AS k"
+            for each, sign in ((table, 1), (self._known, -1))
+        )
+        both = f"({' UNION ALL '.join(sides)}) AS both_sides WHERE {self._is_after(since)}"
+        select = f"SELECT 1 AS found FROM {both} GROUP BY {self._listed} HAVING sum({count}) > 0 LIMIT 1"
+        return self._comparer.stage(select)[1] > 0
 
     def _unknown_keys(self, table: str, since: Any) -> tuple[str, int]:
         comparer = self._comparer
