@@ -59,6 +59,9 @@ class Reach(Struct, frozen=True, omit_defaults=True):
     """The rows with these values too, as short digests. A watermark never passes the present."""
     greatest: Watermark | None = None
     """Where those are too many to list, as for a clock in another zone, every row up to this value."""
+    recent_since: Watermark | None = None
+    recent: str = ""
+    """A digest of the keys of the rows after `recent_since`. It shows whether any have turned up there since."""
     result: str = ""
     """For a version of a kept table, the name of its file. Unlike a run's id, that is never used twice."""
 

@@ -114,8 +114,12 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
         Option(f"Delivers the {listed}. Any that it has had repeat.", "again"),
     ]
     if any(not batch.is_known and not batch.origins for batch in batches):
-        command = spelled(commands.state("set", batches[0].source, "VALUE"))
-        options.append(Option(f"If you know the last value or file that it has had, say so with {command}."))
+        if batches[0].files:
+            command = spelled(commands.state("set", batches[0].source, "GLOB"))
+            options.append(Option(f"If you know all the files that it has had, name them with {command}."))
+        else:
+            command = spelled(commands.state("set", batches[0].source, "VALUE"))
+            options.append(Option(f"If you know the last value that it has had, say so with {command}."))
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}."
     if any(batch.is_known for batch in batches):
         text += " The job's ledgers show that they were loaded before. Newer rows follow, whichever you choose."
@@ -200,7 +204,7 @@ def changed_rows(batches: Sequence[Batch]) -> Question:
         Option(f"Adds the {_rows(batches)} that it hasn't had, and leaves the {old} for you to take out.", "add"),
         _give_up(batches),
     ]
-    text = f"It has had {old} of {batches[-1].date} that a correction or a rollback has since changed or removed."
+    text = f"It has had {old} that a correction or a rollback has since changed or removed."
     return Question(_subject("changed", batches), text, options, "add", batches)
 
 
@@ -252,13 +256,17 @@ def overlapping_append(digest: str, rows: int) -> Question:
     return Question(f"overlap {digest}", text, options, "again")
 
 
-def earlier_day(day: date, latest: date, changed: int, batches: Sequence[Batch]) -> Question:
+def earlier_day(
+    day: date, latest: date, changed: int, batches: Sequence[Batch], *, has_history: bool = False
+) -> Question:
     listed = counted(changed, "row")
     options = [
         Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
         Option(f"Puts its values over the {listed}.", "again"),
         Option(f"Leaves the table as it is, and gives up all rows of {day}.", "skip"),
     ]
+    if has_history:
+        del options[0]
     if not batches:
         in_order = ("--date", f"{day}..{latest}", "--again")
         effect = f"Loads {day}, which changes {listed}, and then each day up to {latest} again."
@@ -301,20 +309,23 @@ def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequen
 def lost_rows_above(label: str, had: str, lost: int) -> Question:
     listed = counted(lost, "row")
     options = [
-        Option("Once they are back in that table, this goes on by itself.", is_safe=True),
+        Option("If they are to come back into that table, this goes on by itself once they have.", is_safe=True),
         Option(
             f"Goes on from the table as it is. That leaves the {listed} delivered, and any that return count as new.",
             "accept",
         ),
     ]
-    text = f"{label} no longer has {listed} that this node has had, as after a rollback."
+    text = f"{label} no longer has {listed} that this node has had, as after a rollback or a correction."
     return Question(f"lost above {had}", text, options)
 
 
 def null_values(column: str, rows: int) -> Question:
     listed = counted(rows, "row")
     options = [
-        Option(f"Give them a {column} at the source, or in the query with coalesce().", is_safe=True),
+        Option(
+            f"At the source, give them a {column} after the watermark, as a new row would have, and run again.",
+            is_safe=True,
+        ),
         Option(f"If they aren't wanted, add `AND {column} IS NOT NULL` to the query."),
         Option(f"Goes on without the {listed}, which only upserts get.", "accept"),
     ]
@@ -324,7 +335,7 @@ def null_values(column: str, rows: int) -> Question:
 def late_rows(column: str, first: str, rows: int) -> Question:
     listed = counted(rows, "row")
     options = [
-        Option(f"Give them a new {column} at the source, and run again.", is_safe=True),
+        Option(f"At the source, give them a {column} after the watermark, and run again.", is_safe=True),
         Option(f"Goes on without the {listed}, which only upserts get.", "accept"),
     ]
     text = (

@@ -12,7 +12,7 @@ from msgspec import Struct
 from querylane_tui.core.connectors.journal import Action, Difference, Offer, TableFacts
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.choices import Commands, Question
-from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.days import has_day, without_days
 from querylane_tui.core.delivery.keys import WriteKey
 from querylane_tui.core.delivery.model import RunFlags, Write, Writer
 from querylane_tui.store.deliveries import (
@@ -197,6 +197,11 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
         if not rows_in(write.batches):
             yield Decision("skip", note=f"There were no new rows, so {case.existing_file} stays as it is.")
         yield choices.unknown_file(case.existing_file, write.batches)
+    has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
+    if has_other_days and not is_reset and any(batch.from_start and batch.rows for batch in batches):
+        yield choices.may_have_them(
+            batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
+        )
 
 
 def _may_repeat_within(write: Write) -> bool:
@@ -298,7 +303,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
     if writer.minds_the_order and dates and latest and dates[0] < latest:
         changed = table.count_overwritten()
         if changed:
-            yield choices.earlier_day(dates[0], latest, changed, case.batches)
+            yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
 
 
 def dates_of(case: Case) -> tuple[date, date] | None:

@@ -354,7 +354,15 @@ class DeliveryLog:
 
     def _files_after(self, destination: Destination, file: str, ids: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
         self.release_what_comes_again(destination.id, ids)
-        earlier = [(address, each) for address, each in destination.files.items() if address != file]
+        # Made anew, a file whose quarantined rows have gone into this one could come to have them too.
+        requeued = {
+            origin for id in ids if id in self.facts.batches for origin in _returning_with(self.facts.batches[id])
+        }
+        earlier = [
+            (address, each)
+            for address, each in destination.files.items()
+            if address != file and requeued.isdisjoint(each)
+        ]
         return dict([*earlier, (file, ids)][-_DATED_FILES_KEPT:])
 
     def count_as_made(self, destination: Destination, begun: Begun) -> None:
@@ -495,3 +503,8 @@ class DeliveryLog:
             if above | below <= keys:
                 return keys
             keys |= above | below
+
+
+def _returning_with(batch: Batch) -> tuple[str, ...]:
+    """For requeued rows, returns the batches with which they would come through again."""
+    return batch.origins if batch.kind == "requeued" and batch.is_known else ()

@@ -84,7 +84,8 @@ class Writer(Struct, frozen=True, kw_only=True):
     @property
     def minds_the_order(self) -> bool:
         """Whether an earlier day would put its values over a later one's."""
-        return self.replaces == "rows" and not (self.has_history or self.lets_rows_decide)
+        leaves_out_earlier_days = self.has_history and not self.sources
+        return self.replaces == "rows" and not (leaves_out_earlier_days or self.lets_rows_decide)
 
 
 class Write(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,8 @@ def next_writes(
         for group in groups:
             by_file.setdefault(file_of(group[-1]), []).extend(group)
         writes = [file_with(writer, destination, facts, file, batches) for file, batches in by_file.items()]
+        written = {id for write in writes for id in write.ids}
+        writes = [_without_returning_rows(write, written) for write in writes]
     else:
         # An upsert loses nothing by getting both forms in turn, unless the first is what a rollback took back.
         undone = {id for version in facts.tables.get(writer.node, KeptTable()).versions for id in version.taken}
@@ -138,7 +140,8 @@ def _without_returning_rows(write: Write, ids: set[str]) -> Write:
     batches = tuple(batch for batch in write.batches if not _comes_with(batch, ids))
     if len(batches) == len(write.batches):
         return write
-    return replace(write, batches=batches or (replace(write.latest, tables={}, rows=0),))
+    filed = tuple(batch for batch in write.filed if not _comes_with(batch, ids))
+    return replace(write, batches=batches or (replace(write.latest, tables={}, rows=0),), filed=filed)
 
 
 def _comes_with(batch: Batch, ids: set[str]) -> bool:

@@ -4,7 +4,7 @@ It is derived from the delivery log, and each write stores it in the destination
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -75,11 +75,12 @@ def reach_of(log: DeliveryLog, stream: str) -> Reach | None:
     return log.source(node).reaches.get(param) or (Reach(mark) if mark else None)
 
 
-def reach_before(log: DeliveryLog, stream: str, lacking: Iterable[Batch]) -> Reach | None:
+def reach_before(log: DeliveryLog, stream: str, lacking: Sequence[Batch]) -> Reach | None:
     """Returns how far a destination has come that has had all of a stream but these batches."""
     reach = reach_of(log, stream)
-    for batch in lacking:
-        if stream in batch.start and is_beyond(reach, batch.start[stream]):
+    # A batch of late rows alone starts where it ends, so of two equal reaches the earlier batch's counts.
+    for batch in reversed(lacking):
+        if stream in batch.start and not is_beyond(batch.start[stream], reach):
             reach = batch.start[stream]
     return reach
 

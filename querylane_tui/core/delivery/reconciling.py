@@ -36,6 +36,7 @@ from querylane_tui.store.deliveries import (
     Read,
     Window,
     delivery_key,
+    rows_in,
 )
 
 
@@ -180,6 +181,10 @@ class Reconciliation:
         for mismatch in self._mismatches.values():
             self._take_over(mismatch)
         moved = before.move_to([each.position for each in self._mismatches.values() if each.is_ahead and each.position])
+        if before.outdated_rows:
+            rows = counted(before.outdated_rows, "quarantined row")
+            node = next(iter(self._mismatches.values())).writer.node
+            self._warn(node, f"{rows} stopped waiting, since a file of that batch was corrected in the lost history.")
         if self._mismatches:
             for writer in log.writers:
                 self._note_gaps(writer, before, moved)
@@ -327,10 +332,15 @@ class Reconciliation:
             since = position.reaches.get(stream) if position else before.reach(stream)
             # Batches that are still pending close the gap only if they begin where it is.
             following = reach_before(log, stream, coming) if position and stream not in moved else reach_of(log, stream)
-            if is_beyond(following, since):
+            has_just_those_coming = bool(rows_in(coming)) and following == since
+            may_lack_late_rows = position and since and since.recent and not has_just_those_coming
+            if is_beyond(following, since) or (may_lack_late_rows and self._has_one_stream(node)):
                 gaps[node] = Gap(since=since, is_wanted=True)
         if gaps != log.gaps(writer):
             log.move_to_its_address(writer, gaps)
+
+    def _has_one_stream(self, node: str) -> bool:
+        return len(self._job.nodes[node].tracked) == 1 and not self._job.sources_of(node)
 
     def _note_doubt(self, writer: Writer, *, has_a_ledger_spoken: bool) -> None:
         """Marks the destinations whose content nothing vouches for."""
@@ -395,6 +405,8 @@ class _Streams:
     """The job's own progress, from before it is moved to where the ledgers are."""
 
     def __init__(self, log: DeliveryLog) -> None:
+        self.outdated_rows = 0
+        """The number of quarantined rows that have stopped waiting."""
         self._log = log
         self._files: dict[str, list[FileId]] = {}
         self._added: dict[str, list[FileId]] = {}
@@ -420,6 +432,7 @@ class _Streams:
                 new = {file.form: file for file in files if file.form not in known}
                 if new:
                     self._added.setdefault(stream, []).extend(new.values())
+                    self._drop_corrected_rows(stream, new.values())
                     self._advance(stream, files=list(new.values()))
             for stream, reach in position.reaches.items():
                 if is_beyond(reach, reach_of(self._log, stream)):
@@ -428,6 +441,14 @@ class _Streams:
                 if not is_beyond(reach_of(self._log, stream), reach):
                     self._advance(stream, reach=reach)
         return {*self._added, *self._reaches}
+
+    def _drop_corrected_rows(self, stream: str, files: Collection[FileId]) -> None:
+        """Rows that wait from a file which the lost history has seen corrected mustn't be put over their corrections."""
+        facts = self._log.facts
+        corrected = {file.name for file in files if file.role == "correction"}
+        batches = {file.batch for file in self.files(stream) if file.name in corrected}
+        self.outdated_rows += sum(rows.rows for rows in facts.quarantined.values() if batches & set(rows.loaded_in))
+        facts.quarantined = {id: rows for id, rows in facts.quarantined.items() if not batches & set(rows.loaded_in)}
 
     def _advance(self, stream: str, *, files: Sequence[FileId] = (), reach: Reach | None = None) -> None:
         log = self._log

@@ -329,3 +329,56 @@ class TestEnvironments:
         assert "prod has written" in shop.refusal()
         shop.load(shared=True)
         box.succeed()
+
+
+def test_a_row_that_is_late_for_the_ledgers_position_arrives_after_a_clone(box, db):
+    shop = Shop(box, db)
+    shop.load()
+    shop.add(5)
+    box.succeed()
+    box.replace_state()
+    shop.add(2, 9)
+    box.succeed(), box.succeed()
+    assert shop.ids() == [2, 5, 9]
+
+
+def test_a_restored_database_gets_the_rows_that_came_late_for_its_position(box, loaded):
+    loaded.add(9)
+    box.succeed()
+    backup = (box.root / "warehouse.db").read_bytes()
+    loaded.add(4)
+    box.succeed(), box.succeed()
+    (box.root / "warehouse.db").write_bytes(backup)
+    box.succeed()
+    assert loaded.ids() == [1, 2, 4, 9]
+
+
+def test_a_table_with_the_time_of_its_load_goes_on_unasked_if_no_row_was_late(box, shop):
+    box.add("stamped", "-- @input orders\nSELECT *, CAST(now() AS VARCHAR) AS loaded_at FROM {{ orders }}")
+    shop.load(source="stamped")
+    shop.add(1, 2)
+    box.succeed()
+    box.replace_state()
+    shop.add(3)
+    box.succeed()
+    assert shop.ids() == [1, 2, 3]
+
+
+def test_naming_the_files_that_a_request_has_had_settles_just_those(box, shop, site, tmp_path):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files")
+    hook = shop.hook(site, "files")
+
+    def night(id, status):
+        box.file(f"in/{id}.csv", f"id\n{id}\n")
+        hook.status = status
+        return box.run()
+
+    night(1, 200), night(2, 400)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    night(3, 200), night(4, 400)
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    assert night(5, 200).nodes["hook"].choices
+    shop.state("set", "files", "in/[123].csv")
+    box.succeed()
+    assert hook.ids == [1, 2, 3, 4, 5]

@@ -185,3 +185,13 @@ def test_requeued_rows_of_another_file_of_the_batch_outlive_a_correction(box, ke
     box.add("source", checks=limit(1000))
     box.succeed(requeue=True)
     assert sorted(kept.table()) == [(1, 10), (2, 500), (3, 10), (4, 60)]
+
+
+def test_a_row_that_is_corrected_under_its_watermark_value_stops_waiting(box, shop):
+    shop.source(checks=limit(100))
+    shop.load()
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = 50 WHERE id = 2")
+    box.succeed()
+    assert (shop.ids(), box.states()["orders"].waiting_rows) == ([1, 2], 0)

@@ -29,6 +29,10 @@ class HistoryMerge(Merge):
         is_absent = f"t.{self._valid_to} IS NULL AND NOT EXISTS (SELECT 1 FROM {self._staged} AS n WHERE {same_key})"
         self._close(staged, is_absent)
 
+    def count_differing(self) -> int:
+        differs = self._differs(self._columns[:-2])
+        return int(self._driver.ask(f"SELECT count(*) FROM {self._pairs} WHERE {differs}")[0][0])
+
     def close_and_open(self) -> None:
         driver = self._driver
         self._close(self._staged, f"{self._matching} AND {self._differs(self._columns[:-2])}")

@@ -25,12 +25,6 @@ def upsert_rows(
     Merge(driver, table, load, key, references).update_and_insert(newest)
 
 
-def count_overwritten(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn]) -> int:
-    """Returns how many of the table's rows an upsert would change."""
-    merge = Merge(driver, table, load.of_other_rows(load.source, load.columns), key, ())
-    return merge.count_differing()
-
-
 def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
     """Replaces the table's rows.
 

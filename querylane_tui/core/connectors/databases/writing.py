@@ -12,7 +12,7 @@ from querylane_tui.core.connectors.databases import looking
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
 from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger
-from querylane_tui.core.connectors.databases.merging import count_overwritten, replace_rows, upsert_rows
+from querylane_tui.core.connectors.databases.merging import Merge, replace_rows, upsert_rows
 from querylane_tui.core.connectors.databases.replacing_groups import day_to_empty, replace_groups
 from querylane_tui.core.connectors.journal import Journal, Offer, TableFacts
 from querylane_tui.core.connectors.resource_settings import name_parts
@@ -179,7 +179,7 @@ def write_table(
             count=partial(looking.count_rows, driver, table),
             has_some_of_the_rows=partial(looking.has_some_of, driver, table, load),
             difference=cache(partial(looking.compare, driver, table, load, rows)),
-            count_overwritten=partial(count_overwritten, driver, table, load, key_columns),
+            count_overwritten=partial(_count_overwritten, driver, table, load, key_columns, insertion.mode),
         )
         action = journal.admit(Offer(count, digest, facts))
         if action == "skip":
@@ -209,6 +209,13 @@ def write_table(
                 in_ledger = True
         remarks = driver.finish_table(table, target_columns)
     return Written([insertion.note(count, str(table), driver.name, is_new=not found), *changes, *remarks], in_ledger)
+
+
+def _count_overwritten(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], mode: Mode) -> int:
+    """Returns how many of the table's rows an upsert would change, or a history would close."""
+    load = load.of_other_rows(load.source, load.columns)
+    merge = HistoryMerge(driver, table, load, key) if mode == "history" else Merge(driver, table, load, key, ())
+    return merge.count_differing()
 
 
 def _in_a_schema_that_exists(driver: Driver, table: TableName, notes: list[str]) -> TableName:

@@ -20,7 +20,7 @@ from querylane_tui.core.run.incremental.followed import followed_table, stored_v
 from querylane_tui.core.run.incremental.loaded_rows import LoadedRows, output_to_read_again
 from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
 from querylane_tui.core.run.incremental.watermarks import nulls_table
-from querylane_tui.store.deliveries import Batch, Reach
+from querylane_tui.store.deliveries import Batch, Gap, Reach
 
 
 class RowRereading(Rereading):
@@ -37,12 +37,46 @@ class RowRereading(Rereading):
             gaps = {each.name: gap for each in (*takers, *self.readers(takers)) if (gap := self._gap(each))}
             pending_batches = [self._log.facts.batches[id] for id in ids]
             turn = min((batch.turn for batch in pending_batches), default=self._log.run)
-            fields = {}
-            for since in sorted({gap.since for gap in gaps.values()}, key=cmp_to_key(_order_of_reaches)):
-                lacking = [name for name, gap in gaps.items() if not is_beyond(gap.since, since)]
-                fields[since] = {"turn": turn, **self._addressed(takers, lacking)}
+            fields = {since: {"turn": turn, **each} for since, each in self._addresses(takers, gaps).items()}
             batches += self._stretches(fields, pending_batches)
         return [batch for batch in batches if batch.destinations]
+
+    def _addresses(self, takers: Sequence[Writer], gaps: Mapping[str, Gap]) -> dict[Reach | None, dict[str, Any]]:
+        """Divides the values into stretches, and says who is to get each, by its start and in order."""
+        certain = {since: self._certain_part(since) for since in {gap.since for gap in gaps.values()}}
+        # Where rows have turned up late, only a destination's own rows can say which of them it has.
+        may_look = [each for each in self._log.writers if each.name in gaps and each.replaces in ("nothing", "rows")]
+        addresses = {}
+        for start in sorted({*certain, *certain.values()}, key=cmp_to_key(_order_of_reaches)):
+            lacking = [name for name, gap in gaps.items() if not is_beyond(gap.since, start)]
+            doubting = [
+                each
+                for each in may_look
+                if each.name not in lacking and not is_beyond(certain[gaps[each.name].since], start)
+            ]
+            addressed = self._addressed(takers, [*lacking, *(each.name for each in doubting)])
+            addresses[start] = {"doubted_by": self._ids(doubting), **addressed}
+        return addresses
+
+    def _certain_part(self, reach: Reach | None) -> Reach | None:
+        """Leaves out the reach's lookback, if the source has other loaded rows there than it had then."""
+        if reach is None or reach.recent_since is None:
+            return reach
+        day = self._context.plan.environment.run_date
+        task = self._task(day)
+        output = output_to_read_again(task, self._param)
+        if output is None:
+            return reach
+        execution = self._read(day, {}, {self._param: reach.recent_since})
+        window = self._log.source(self._name).windows.get(self._param)
+        keys = list(declared_keys(self._log.job, self._name))
+        loaded = LoadedRows(task, self._param, window, keys, Reach(reach.recent_since), reach)
+        if not execution.report.outputs[output].rows:
+            return reach
+        with self._context.side_session(self._name) as (session, _):
+            table = Comparer(session, self._node.script.dialect).bind(StoredTable(execution.result or "", output))
+            is_as_it_was = loaded.digest_of_keys(session, table, output) == reach.recent
+        return reach if is_as_it_was else Reach(reach.recent_since)
 
     def _stretches(self, fields: Mapping[Reach | None, Mapping[str, Any]], pending: Sequence[Batch]) -> list[Batch]:
         """`fields` has those of each batch, by its start, in order. The last ends at the source's progress."""

@@ -10,6 +10,7 @@ from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key
 from querylane_tui.core.run.incremental.progress import declared_keys
 from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
 
@@ -62,10 +63,18 @@ def _later_rows(context: RunContext, rows: Quarantined) -> Iterator[_Overtaker]:
         )
         if passed.node == rows.node and is_later and rows.output in passed.outputs and passed.outputs[rows.output].rows:
             columns = [column.name for column in passed.outputs[rows.output].columns]
-            for key in declared_keys(log.job, rows.node):
+            for key in _keys_of(context, rows.node):
                 if all(position_of(name, columns) is not None for name in key):
                     yield StoredTable(passed.result, rows.output), key
                     break
+
+
+def _keys_of(context: RunContext, node: str) -> Iterator[Sequence[str]]:
+    yield from declared_keys(context.log.job, node)
+    # Without a key, a row with the same id and the same watermark value is still the same row.
+    for window in context.log.source(node).windows.values():
+        if is_a_sure_key(window.identity, ()):
+            yield [window.column, *window.identity]
 
 
 def _corrected_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:

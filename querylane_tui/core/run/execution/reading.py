@@ -140,7 +140,7 @@ class SourceReading:
         copies = [f"{file.name} (as {file.earlier.name})" for file in (*files.copies, *files.needless) if file.earlier]
         if copies:
             self.execution.warn(
-                f"No row is added or sent twice for a file with the same content as another: {first_few(copies)}."
+                f"A file with the same content as another isn't appended or sent again: {first_few(copies)}."
             )
 
     def _grouped(self, staging: Staging) -> list[_Group]:
@@ -287,7 +287,8 @@ class SourceReading:
             ),
             start={f"{name}.{param}": self._loaded.reaches.get(param) for param in reaches},
             end={f"{name}.{param}": reach for param, reach in reaches.items()},
-            dates=dates_in(file.name for file in found),
+            # A copy is as old as its original.
+            dates=dates_in((file.earlier if is_a_copy and file.earlier else file).name for file in found),
             from_start=from_start,
             # Progress that was set back by hand starts early too, but not at the very beginning.
             has_everything=self._restarts or (from_start and not log.has_progress(name)),

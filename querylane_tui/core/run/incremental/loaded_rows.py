@@ -8,9 +8,9 @@ from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.project.arguments import value_of
-from querylane_tui.core.run.incremental.fingerprints import fingerprint, is_a_sure_key, steady_columns
+from querylane_tui.core.run.incremental.fingerprints import fingerprint, is_a_sure_key, likely_identity, steady_columns
 from querylane_tui.core.run.incremental.late_rows import watched_table
-from querylane_tui.core.run.incremental.reaches import is_covered
+from querylane_tui.core.run.incremental.reaches import digest_of_recent_keys, is_covered
 from querylane_tui.core.run.incremental.watermarks import seen_table
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.watermark_use import WatermarkUse
@@ -35,17 +35,30 @@ class LoadedRows(NamedTuple):
     since: Reach | None
     until: Reach | None
 
+    def digest_of_keys(self, session: Session, table: str, output: str) -> str:
+        """Returns what `Reach.recent` would be for the table's loaded rows. Raises NodeError."""
+        assert self.until
+        rows = session.rows(self.among(session, table, output), None)
+        names = list(rows.values())
+        column = self._column_among(names)
+        identity = self.window.identity if self.window and self.window.seen else likely_identity(names, self.keys)
+        key = fingerprint(rows, list(dict.fromkeys([column, *(name for name in identity if name in names)])))
+        return digest_of_recent_keys(session, rows, column, key, self.until)
+
+    def _column_among(self, names: Sequence[str]) -> str:
+        wanted = self.task.node.script.params[self.param].argument or ""
+        position = position_of(wanted, names)
+        if position is None:
+            raise NodeError(unknown("column", wanted, names))
+        return names[position]
+
     def among(self, session: Session, table: str, output: str) -> str:
         """Returns a name for the table's loaded rows between the two reaches. Raises NodeError."""
         script = self.task.node.script
         comparer = Comparer(session, script.dialect)
         rows = session.rows(table, None)
         names = list(rows.values())
-        wanted = script.params[self.param].argument or ""
-        position = position_of(wanted, names)
-        if position is None:
-            raise NodeError(unknown("column", wanted, names))
-        column = names[position]
+        column = self._column_among(names)
         value = comparer.quote(column)
 
         def is_after(mark: Watermark | None) -> str:

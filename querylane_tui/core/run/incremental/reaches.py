@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.project.arguments import value_of
@@ -22,6 +24,21 @@ def reach_with(mark: Watermark, session: Session, seen: str, tomorrow: datetime)
     found = session.greatest(seen, "seen_value", value_of(mark), is_plausible)
     greatest = Watermark(mark.column, *found) if found else None
     return Reach(mark, _values_after(rows, greatest or mark), greatest)
+
+
+def with_recent_rows(reach: Reach, since: Watermark, session: Session, seen: str) -> Reach:
+    """Notes which rows the reach has within the lookback, which begins at `since`."""
+    rows = session.rows(seen, None)
+    reach = replace(reach, recent_since=since)
+    return replace(reach, recent=digest_of_recent_keys(session, rows, "seen_value", "seen_key", reach))
+
+
+def digest_of_recent_keys(session: Session, rows: Rows, column: str, key: str, reach: Reach) -> str:
+    """`key` is the SQL of a row's key."""
+    is_recent = f"NOT {is_covered(rows, column, Reach(reach.recent_since or reach.watermark))}"
+    keys = f"SELECT {key} AS seen_key FROM {rows.source} WHERE {is_recent} AND {is_covered(rows, column, reach)}"
+    session.stage("#recent", keys)
+    return session.rows("#recent", None).digest()
 
 
 def is_covered(rows: Rows, column: str, reach: Reach | None) -> str:

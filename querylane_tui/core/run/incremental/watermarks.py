@@ -33,7 +33,7 @@ from querylane_tui.core.run.incremental.overlap import (
     set_aside_up_to,
 )
 from querylane_tui.core.run.incremental.progress import PriorProgress
-from querylane_tui.core.run.incremental.reaches import is_covered, reach_with
+from querylane_tui.core.run.incremental.reaches import is_covered, reach_with, with_recent_rows
 from querylane_tui.core.run.incremental.watermark_values import is_ahead, refuse_text_out_of_order
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.watermark_use import ONLY_A_LABEL, WatermarkUse
@@ -144,6 +144,8 @@ class WatermarkTracker:
             self._remember(session, output, tables, since, no_lookback_reason)
             window = replace(window, seen=result, identity=list(self._row_identity.identity), is_from_a_ledger=False)
             reach = reach_with(mark, session, self._seen, self._tomorrow) if mark else None
+            if reach and since and not no_lookback_reason:
+                reach = with_recent_rows(reach, since, session, self._seen)
         if self._watch:
             window = replace(window, watched=result, watched_since=self._start_of_the_watch(self._watch.since, since))
             self._watch.remember(window.watched_since)

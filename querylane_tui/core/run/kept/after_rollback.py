@@ -42,13 +42,35 @@ class Resumption:
         addressed = [each for part in parts for each in self._for_each_reader(part, steady)]
         return [*addressed, *self._restored_rows()]
 
+    def set_apart_after_a_reset(self, former: StoredTable, steady: Sequence[str]) -> list[Part]:
+        """Readers that can't be compared with the new table get just what the former one lacked. Call it first."""
+        flags = self._log.flags
+        blind = {
+            self._log.destination(each).id
+            for each in self._log.writers
+            if each.kind == "request" or (each.gathers_a_day and each.node not in flags.reset)
+            if each.node not in flags.again and not self._log.destination(each).gaps
+        }
+        takers = [reader.id for reader in self._readers if reader.id in blind]
+        if not takers:
+            return []
+        self._readers = [reader for reader in self._readers if reader.id not in blind]
+        comparer = self._comparer
+        new, old = comparer.bind(self._table.stored), comparer.bind(former)
+        columns = [column for column in comparer.shared_columns(new, old) if column in steady]
+        unseen = self._stored(comparer.without(new, old, columns))
+        lost = comparer.count(old) - (self._table.version.rows - unseen[1])
+        # Where rows go by a key, a changed one is simply the next change.
+        lost_rows = 0 if self._keep.key else lost
+        return [Part(None, (), {self._node.new_output: unseen}, takers, lost_rows, is_a_rest=True)]
+
     def _for_each_reader(self, part: Part, steady: Sequence[str]) -> Iterator[Part]:
         forms, is_another_day = self._earlier_forms(part)
         by_what_they_had: dict[tuple[tuple[str, ...], bool], list[str]] = {}
         for reader in self._readers:
-            is_a_file = reader.kind == "whole"
+            is_a_file = reader.kind == "whole" and not self._is_in_another_file(reader, part, forms)
             had = [each.id for each in forms if self._log.facts.has_landed(reader.id, each.id)]
-            if self._writes_over_rows(reader) or (is_a_file and is_another_day):
+            if self._writes_over_rows(reader) or (reader.kind == "whole" and is_another_day):
                 had = []
             if reader.id not in part.had_by:
                 by_what_they_had.setdefault((tuple(had), is_a_file), []).append(reader.id)
@@ -70,6 +92,11 @@ class Resumption:
                 yield replace(
                     part, tables={name: unseen}, takers=readers, lost_rows=0 if self._keep.key else lost, is_a_rest=True
                 )
+
+    def _is_in_another_file(self, reader: Destination, part: Part, forms: Sequence[Batch]) -> bool:
+        """Whether the reader has had the earlier forms in other days' files, which this write doesn't replace."""
+        is_dated = any(each.gathers_a_day for each in self._log.writers if each.name == reader.name)
+        return is_dated and part.lot is not None and all(batch.date != part.lot.date for batch in forms)
 
     def _earlier_forms(self, part: Part) -> tuple[list[Batch], bool]:
         """Returns the batches that were made from the same rows, or else whether those are all that were undone."""

@@ -101,7 +101,7 @@ class KeptExecution:
         # A session that has resources can reach only the files of its inputs.
         made = [each.result for lot in lots for each in (lot.execution, lot.had) if each]
         made += (batch.result for batch in undone_batches(self._context.log, self._node))
-        reachable = [self.base, undone, *(StoredTable(result or "", "") for result in made)]
+        reachable = [self._former, undone, *(StoredTable(result or "", "") for result in made)]
         execution.inputs |= {f"#reachable:{n}": table for n, table in enumerate(reachable) if table}
         with self._context.engine.session(execution.scope(resources)) as session:
             earlier_checks = gather_reports(self.report, lots, session, self._node.script.dialect)
@@ -156,12 +156,13 @@ class KeptExecution:
         outputs, parts = NewRowTables(self._context.log, node, table, execution.result_name).store(
             lots, segments, earlier
         )
-        steady = (
-            steady_columns_at(self._context, node.name, session, node.new_output)
-            if undone_batches(self._context.log, node)
-            else []
-        )
-        self.parts = Resumption(self._context.log, node, table, undone).address(parts, steady)
+        is_rebuilt = self._former is not None and self.base is None
+        steady = []
+        if is_rebuilt or undone_batches(self._context.log, node):
+            steady = steady_columns_at(self._context, node.name, session, node.new_output)
+        resumption = Resumption(self._context.log, node, table, undone)
+        rests = resumption.set_apart_after_a_reset(self._former, steady) if self._former and is_rebuilt else []
+        self.parts = [*resumption.address(parts, steady), *rests]
         session.bind(node.kept_output, table.stored)
         outputs[node.kept_output] = replace(outputs[node.new_output], rows=table.version.rows, is_new_rows=False)
         order = [*node.script.outputs, *node.added_outputs, *outputs]

@@ -156,7 +156,10 @@ class Merge:
         ):
             if has_a_null:
                 raise NodeError(f"{bad_key(key, None)} A `not_empty` check can quarantine such rows.")
-            raise NodeError(f"{bad_key(key, repeated)} Have the SQL choose one row for each key.")
+            raise NodeError(
+                f"{bad_key(key, repeated)} Have the SQL choose one row for each key."
+                " An upsert does so itself, if `newest` names a column that tells the later row."
+            )
         return key
 
     def _named(self, names: Sequence[str], setting: str) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Difference, Offer, TableFacts
+from querylane_tui.core.connectors.write_modes import VALID_TO
 from querylane_tui.core.delivery.changes import Changes, Comparer
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.engines.base import StoredTable
@@ -123,6 +124,8 @@ class Taker:
         if any(position_of(name, self._session.columns(rows)) is None for name in key):
             return 0  # the merge says what is wrong
         table = comparer.bind(self._table.stored)
+        if self._keep.mode == "history":
+            table, _ = comparer.stage(f"{comparer.everything(table)} WHERE {VALID_TO} IS NULL")
         differing, _ = comparer.stage(comparer.lacking(rows, table))
         return comparer.stage(comparer.matching(differing, table, key))[1]
 

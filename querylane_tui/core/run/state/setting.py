@@ -1,15 +1,17 @@
 """`state set`: says by hand how far a source has been loaded."""
 
 import re
+from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
+from functools import partial
 
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.log import DeliveryLog
-from querylane_tui.core.delivery.positions import is_after, streams_of
+from querylane_tui.core.delivery.positions import is_after, is_beyond, streams_of
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
 from querylane_tui.core.project.job import Node, node_of
@@ -18,7 +20,7 @@ from querylane_tui.core.run.incremental.followed import stored_version
 from querylane_tui.core.run.incremental.new_files import digests_of
 from querylane_tui.core.run.state.corrections import save_a_correction
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import A_VERSION, FileId, LoadedFile, Reach, Read, Watermark
+from querylane_tui.store.deliveries import A_VERSION, Batch, FileId, LoadedFile, Reach, Read, Watermark
 
 UP_TO = ".."
 """The prefix that means a file and all the files whose names come before it."""
@@ -53,27 +55,45 @@ def set_progress(log: DeliveryLog, target: str, value: str) -> str:
         windows = {each: window for each, window in source.windows.items() if each != param}
         source = replace(source, windows=windows, reaches=source.reaches | {param: reach})
         read = replace(read, watermarks={param: reach.watermark})
+        has_had = partial(_is_within, f"{name}.{param}", reach)
     else:
         files = _files(node, param, value, log.environment)
         read = replace(read, files={param: files})
+        has_had = partial(_is_among, {each.file.name for each in files})
         said = f"Marked {counted(len(files), 'file')} of {name} as loaded."
     log.advance(replace(read, source=replace(source, params=sorted(known))))
-    _take_the_users_word(log, name)
+    _take_the_users_word(log, name, has_had)
     save_a_correction(log)
     return said
 
 
-def _take_the_users_word(log: DeliveryLog, name: str) -> None:
-    """The destinations below count as having just what is now loaded."""
+def _take_the_users_word(log: DeliveryLog, name: str, has_had: Callable[[Batch], bool | None]) -> None:
+    """The destinations below count as having just what is now loaded. `has_had` is None for a part of a batch."""
     for writer in log.writers:
-        if name in map(node_of, streams_of(log.job, writer.node)):
-            destination = log.destination(writer)
-            log.move_to_its_address(writer, {node: gap for node, gap in log.gaps(writer).items() if node != name})
-            log.update(destination, unrecorded_run=None, doubted_since=None)
-            if destination.doubted_since is not None:
-                log.skip(
-                    destination, [each for each in log.pending(writer) if each.kind == "reread"], has_had_them=True
-                )
+        if name not in map(node_of, streams_of(log.job, writer.node)):
+            continue
+        destination = log.destination(writer)
+        log.move_to_its_address(writer, {node: gap for node, gap in log.gaps(writer).items() if node != name})
+        log.update(destination, unrecorded_run=None)
+        if destination.doubted_since is None:
+            continue
+        pending = [batch for batch in log.pending(writer) if batch.rows]
+        log.skip(destination, list(filter(has_had, pending)), has_had_them=True)
+        if None not in map(has_had, pending):
+            log.update(destination, doubted_since=None)
+
+
+def _is_among(names: set[str], batch: Batch) -> bool | None:
+    found = {file.name in names for file in batch.files}
+    return found.pop() if len(found) == 1 else None
+
+
+def _is_within(stream: str, reach: Reach, batch: Batch) -> bool | None:
+    if stream not in batch.end:
+        return None
+    if not is_beyond(batch.end[stream], reach):
+        return True
+    return None if is_beyond(reach, batch.start.get(stream)) else False
 
 
 def _is_set_back(before: Watermark, mark: Watermark) -> bool:

@@ -1,0 +1,71 @@
+"""After a rollback or a reset, and for an earlier file, no reader gets a row twice or an old value over a new one."""
+
+from datetime import date
+
+import pytest
+
+from tests.choices import offered, take
+
+
+def day(number):
+    return date(2026, 1, number)
+
+
+def filed(box):
+    return sorted(line for file in box.root.glob("out/*.csv") for line in file.read_text().splitlines()[1:])
+
+
+@pytest.fixture
+def appended(box, kept):
+    kept.from_files(mode="append")
+    box.export("out", "t.result_new", "out/{{ run_date }}.csv")
+    return kept
+
+
+def test_after_a_rollback_another_days_file_gets_only_the_corrected_row(box, appended):
+    first = appended.night("id,n\n1,1\n", date=day(1))
+    appended.night("id,n\n2,2\n3,9\n", name="b", date=day(2))
+    appended.roll_back(first)
+    appended.night("id,n\n2,2\n3,3\n", name="b", date=day(3))
+    assert filed(box) == ["1,1", "2,2", "3,3", "3,9"]
+
+
+def test_after_a_reset_a_file_and_a_request_get_only_what_the_table_has_gained(box, appended, shop, site):
+    hook = shop.hook(site, "t.result_new")
+    appended.night("id,n\n1,1\n", date=day(1))
+    appended.deliver("id,n\n2,2\n")
+    box.succeed("t", reset=True, date=day(2))
+    appended.night("id,n\n3,3\n", date=day(2))
+    assert (filed(box), hook.ids) == (["1,1", "2,2", "3,3"], [1, 2, 3])
+
+
+def test_a_dated_file_asks_before_it_gets_a_source_from_its_start(box, shop):
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    shop.add(1)
+    box.succeed(date=day(1))
+    shop.state("forget", "orders")
+    assert set(offered(box.run(date=day(2)), "out")) == {"again", "skip"}
+    assert len(filed(box)) == 1
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+@pytest.mark.parametrize("name", ["2026-01-02", "a copy"])
+def test_an_earlier_file_or_a_copy_of_one_changes_no_later_value(box, kept, mode, name):
+    kept.from_files(mode=mode, key=["id"])
+    kept.night("id,n\n1,1\n", name="2026-01-01")
+    kept.night("id,n\n1,3\n", name="2026-01-03")
+    before = kept.table()
+    kept.deliver("id,n\n1,1\n" if name == "a copy" else "id,n\n1,2\n", name=name)
+    take(box, box.run(), "t", "skip")
+    box.succeed()
+    assert kept.table() == before
+
+
+def test_an_earlier_file_changes_no_later_value_of_a_history_in_a_database(box, shop):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files", mode="history", key=["id"])
+    for name, rows in [("03", "1,3"), ("01", "2,1"), ("02", "1,2")]:
+        box.file(f"in/2026-01-{name}.csv", f"id,n\n{rows}\n")
+        run = box.run()
+    assert "would change 1 row" in run.nodes["load"].error
+    assert sorted(shop.db("SELECT id, n FROM fact")) == [(1, 3), (2, 1)]
