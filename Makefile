@@ -19,7 +19,7 @@ test-spark: $(SAIL) $(SPARK)/.ready
 	SPARK_SUBMIT=$(abspath $(SPARK))/bin/spark-submit $(BIN)/pytest tests/spark
 
 test-mysql: $(READY)
-	MYSQLD="$(or $(MYSQLD),mysqld)" $(BIN)/pytest tests/core/connectors/test_database*.py -k mysql
+	MYSQLD="$(or $(MYSQLD),mysqld)" $(BIN)/pytest tests/core/connectors/test_database*.py tests/core/delivery -k mysql
 
 test-ceph: $(READY)
 	scripts/try-ceph.sh

@@ -333,6 +333,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """Its ledger has all the files that this run and earlier ones loaded."""
     doubted_since: int | None = None
     """The run that found state to be lost, until it is settled what the destination has had."""
+    doubted_days: Days = []
+    """The run dates that other destinations' ledgers had then, and that it may so have had too."""
     expected_days: Days = []
     """The days that the kept tables above it had before state was lost."""
     unrecorded_run: int | None = None

@@ -122,8 +122,18 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
             options.append(Option(f"If you know the last value that it has had, say so with {command}."))
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}."
     if any(batch.is_known for batch in batches):
-        text += " The job's ledgers show that they were loaded before. Newer rows follow, whichever you choose."
+        text += " The job's ledgers have gone past them. Newer rows follow, whichever you choose."
     return Question(_subject("lost", batches[:1]), text, options, "again", batches)
+
+
+def day_of_a_lost_history(day: date, batches: Sequence[Batch], rows: int) -> Question:
+    listed = counted(rows, "row")
+    options = [
+        Option(f"Counts the {listed} as delivered. Any that it hasn't had are given up.", "skip"),
+        Option(f"Delivers the {listed}. Any that it has had repeat.", "again"),
+    ]
+    text = f"The job's ledgers show that {day} was loaded before state was lost, and this destination can't be asked."
+    return Question(f"lost day {day}", text, options, "again", batches)
 
 
 def emptied_table(table: str) -> Question:
@@ -212,11 +222,11 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
-        why += f" It also has {others} besides."
+        why += f" The table lacks {missing} of them, and has {others} that aren't among them."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
     options.append(Option(f"Adds all {_rows(batches)}. Any that it has repeat.", "again"))
     options.append(_give_up(batches))
-    return Question(_subject("may have", batches), why, options, "again", batches)
+    return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
@@ -229,9 +239,10 @@ def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
     options = [
         Option("Move the file aside, and run again.", is_safe=True),
         Option(f"Writes {_rows(batches)} over it, which drops all that it holds.", "accept"),
+        _give_up(batches),
     ]
     text = f"{path} holds rows whose batches aren't kept, and writing it would drop them."
-    return Question(f"unknown {path}", text, options, "accept")
+    return Question(f"unknown {path}", text, options, "accept", batches)
 
 
 def other_rows_for_a_day(day: date, digests: Sequence[str], rows: int, *, is_a_table: bool) -> Question:

@@ -98,6 +98,9 @@ class Case(Struct, frozen=True, kw_only=True):
             return ()
         return [batch for batch in self.write.batches if batch in self.write.settles]
 
+    def may_have_had(self, day: date) -> bool:
+        return has_day(self.destination.doubted_days, day) and not has_day(self.destination.calendar.days, day)
+
     @property
     def doubt(self) -> str | None:
         """Why it may have some of the rows, although the log says that it hasn't."""
@@ -158,6 +161,8 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
         yield from _about_a_dated_file(case, write)
     if writer.replaces == "groups" and not writer.is_kept_table and any(each.kind == "requeued" for each in batches):
         yield choices.undeliverable(batches, "These rows alone would replace all others with the same values of 'by'.")
+    if writer.minds_the_order and write.had and case.difference and not case.answers.is_again:
+        yield Decision("write_missing")
     if writer.can_be_repeated:
         return
     calendar = case.destination.calendar
@@ -166,6 +171,8 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
             yield Decision("skip", warning=f"It had the rows of {write.latest.date} before, and keeps those.")
         if all(batch.requeued in calendar.requeued for batch in batches):
             yield Decision("skip", note="It has had these requeued rows.")
+    if rows_in(batches) and all(batch.opens_its_day and case.may_have_had(batch.date) for batch in batches):
+        yield choices.day_of_a_lost_history(write.latest.date, batches, rows_in(batches))
     if any(batch.lost_rows for batch in batches):
         yield choices.changed_rows(batches)
     # Rows that were only added, or were quarantined before, change nothing that it has.
@@ -198,7 +205,8 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
             yield Decision("skip", note=f"There were no new rows, so {case.existing_file} stays as it is.")
         yield choices.unknown_file(case.existing_file, write.batches)
     has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
-    if has_other_days and not is_reset and any(batch.from_start and batch.rows for batch in batches):
+    from_start = [batch for batch in batches if batch.from_start and batch.rows]
+    if has_other_days and from_start and not is_reset:
         yield choices.may_have_them(
             batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
         )
@@ -255,6 +263,8 @@ def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding
         yield choices.other_rows_for_a_day(key.day, (earlier, digest), offer.rows, is_a_table=case.writer.is_a_table)
     if case.destination.doubted_since is not None:
         yield choices.lost_state((), offer.rows, case.commands)
+    elif case.writer.loads_by_date and case.may_have_had(key.day):
+        yield choices.day_of_a_lost_history(key.day, (), offer.rows)
     if case.writer.lacks_a_mode and not case.writer.loads_by_date and offer.table and calendar.written:
         yield from _about_an_append_by_default(case, offer, offer.table, digest)
 
@@ -300,7 +310,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.shrinking_table(table.count(), offer.rows, case.missing_days)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
-    if writer.minds_the_order and dates and latest and dates[0] < latest:
+    if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:
         changed = table.count_overwritten()
         if changed:
             yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)

@@ -35,14 +35,23 @@ def next_writes(
         writes = _with_corrections_applied(
             groups, lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids)
         )
-        if not writer.can_be_repeated:
-            writes = [_with_earlier_forms(write, destination) for write in writes]
+        writes = [
+            _with_earlier_forms(write, destination) if _gets_only_changes(writer, destination, write) else write
+            for write in writes
+        ]
     superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
     for number, write in enumerate(writes):
         needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
         writes[number] = replace(write, settles=(*needless, *write.settles))
     corrections = {batch.id: batch for batch in (*facts.batches.values(), *pending) if batch.waiting_rows}
     return [_without_corrected_rows(write, corrections.values()) for write in writes]
+
+
+def _gets_only_changes(writer: Writer, destination: Destination, write: Write) -> bool:
+    """Of a correction to an earlier day, an upsert mustn't get the unchanged rows, which later days may have changed."""
+    latest = destination.calendar.latest
+    is_earlier = bool(write.dates and latest and write.dates[0] < latest)
+    return not writer.can_be_repeated or (writer.minds_the_order and is_earlier)
 
 
 def _without_corrected_rows(write: Write, corrections: Collection[Batch]) -> Write:

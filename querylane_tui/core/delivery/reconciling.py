@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import LedgerEntry
 from querylane_tui.core.delivery import choices
-from querylane_tui.core.delivery.days import in_words, without_days
+from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import (
@@ -353,9 +353,13 @@ class Reconciliation:
             log.update(destination, files={})
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
+                log.update(destination, has_rows=True)
                 self._warn(writer.node, "It goes on with new rows. Check that the files of the last runs are complete.")
         elif not writer.can_be_repeated:
             is_doubted = self.has_found_a_loss and not has_spoken
+            if is_doubted:
+                days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
+                log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
             replaces_all = writer.is_a_table and (writer.replaces == "all" or writer.closes_keys)
             is_doubted = replaces_all and self._starts_from_nothing(writer)

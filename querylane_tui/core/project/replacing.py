@@ -1,7 +1,7 @@
 """Finds what would replace or repeat more rows than it knows: sums of a batch, and a whole kept table."""
 
 from querylane_tui.core.connectors.write_modes import WriteMode
-from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.linking import foreign_node
 from querylane_tui.core.sql.aggregates import sums_up
 
@@ -12,6 +12,10 @@ def why_not_in_this_mode(job: Job, name: str, mode: WriteMode) -> str | None:
     """Says why an export or a kept table can't take its batches in this mode, if it has any and can't."""
     sources = job.sources_taken_by(name)
     if not sources:
+        return None
+    # A kept table that replaces groups gives each one whole.
+    kept = [job.nodes[node_of(source)].keep if source != node_of(source) else None for source in sources]
+    if mode.by and all(keep and keep.by and set(keep.by) <= set(mode.by) for keep in kept):
         return None
     on_the_way = [job.nodes[each] for each in (name, *sorted(job.batch_feeders([name])))]
     summing = (node for node in on_the_way if (node.name == name or not node.keep) and _sums_up_a_batch(job, node))

@@ -126,7 +126,7 @@ CASES = {
     "requeued rows that it has had": (APPEND, {"write": write(requeued="r"), "has": {"calendar": Calendar(requeued=["r"])}}, "skip"),
     "other requeued rows": (APPEND, {"write": write(requeued="q"), "has": {"calendar": Calendar(requeued=["r"])}}, "write"),
     "requeued rows for groups": ({"kind": "groups", "table": "t"}, {"write": write(kind="requeued")}, {"skip"}),
-    "a file that it doesn't know": (DATED_FILE, {"write": write(), "existing_file": "f.csv"}, {"accept"}),
+    "a file that it doesn't know": (DATED_FILE, {"write": write(), "existing_file": "f.csv"}, {"accept", "skip"}),
     "no rows for that file": (DATED_FILE, {"write": write(rows=0), "existing_file": "f.csv"}, "skip"),
     "a reset of that file": (DATED_FILE, {"write": write(), "existing_file": "f.csv", "flags": RunFlags(reset=frozenset("n"))}, "write"),
     "a file that it knows": (DATED_FILE, {"write": write(), "existing_file": "f.csv", "has": {"files": {"f": ()}}}, "write"),

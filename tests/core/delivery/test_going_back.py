@@ -69,3 +69,58 @@ def test_an_earlier_file_changes_no_later_value_of_a_history_in_a_database(box, 
         run = box.run()
     assert "would change 1 row" in run.nodes["load"].error
     assert sorted(shop.db("SELECT id, n FROM fact")) == [(1, 3), (2, 1)]
+
+
+@pytest.fixture
+def by_day(box, shop):
+    """A day's file replaces its day in a kept table, whose new rows are appended in this job and in another."""
+    box.add(
+        "t", template="read_file", params={"path": "in/{{ run_date }}.csv"}, keep={"mode": "replace", "by": ["day"]}
+    )
+    shop.load(source="t.result_new")
+    shop.load("days", "days", "t.result_new", mode="replace", by=["day"])
+    board = box.other("board")
+    board.add("new", "-- @input t\nFROM {{ t }}", inputs={"t": "main/t.result_new"})
+    board.add(
+        "copy", template="write_table", params={"table": {"connection": "db", "name": "copy"}}, inputs={"source": "new"}
+    )
+
+    def run(*ids):
+        box.file("in/2026-01-01.csv", "id,day\n" + "".join(f"{id},2026-01-01\n" for id in ids))
+        return box.run(date=day(1)), board.run()
+
+    run(1, 2)
+    return run
+
+
+def test_a_day_that_has_gained_a_row_adds_just_that_to_an_append(shop, by_day):
+    assert [run.status for run in by_day(1, 2, 3)] == ["success", "success"]
+    assert shop.ids() == shop.ids("days") == shop.ids("copy") == [1, 2, 3]
+
+
+def test_a_day_that_has_lost_a_row_stops_an_append(shop, by_day):
+    own, other = by_day(1, 3)
+    assert own.nodes["load"].choices and other.nodes["new"].choices
+    assert shop.ids() == shop.ids("copy") == [1, 2]
+
+
+def test_a_correction_of_an_earlier_file_brings_an_upsert_only_what_it_changes(box, kept, shop):
+    kept.from_files(mode="upsert", key=["id"])
+    shop.mirror("source")
+    kept.night("id,amount\n1,1\n", name="2026-01-01")
+    kept.night("id,amount\n1,2\n", name="2026-01-02")
+    kept.night("id,amount\n1,1\n2,1\n", name="2026-01-01")
+    assert dict(kept.table()) == shop.mirrored() == {1: 2, 2: 1}
+
+
+@pytest.mark.parametrize("select", [(), ("t",)])
+def test_an_upsert_is_built_anew_from_files_that_change_a_key(box, kept, shop, select):
+    kept.from_files(mode="upsert", key=["id"])
+    shop.mirror("source")
+    shop.load(source="t.result_new")
+    kept.night("id,amount\n1,1\n2,1\n", name="b")
+    kept.night("id,amount\n1,2\n", name="a")
+    box.succeed(*select, reset=True)
+    box.succeed()
+    assert dict(kept.table()) == shop.mirrored() == {1: 2, 2: 1}
+    assert shop.ids() == [1, 1, 2]

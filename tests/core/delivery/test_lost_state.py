@@ -382,3 +382,59 @@ def test_naming_the_files_that_a_request_has_had_settles_just_those(box, shop, s
     shop.state("set", "files", "in/[123].csv")
     box.succeed()
     assert hook.ids == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("is_cloned", [False, True])
+def test_a_restored_database_gets_a_row_that_turned_up_behind_the_lookback(box, shop, is_cloned):
+    shop.load()
+    shop.mirror()
+    shop.add(1, at="2026-01-05 10:00:00")
+    box.succeed()
+    backup = (box.root / "warehouse.db").read_bytes()
+    shop.add(2, at="2026-01-05 07:00:00"), shop.add(3, at="2026-01-06 10:00:00")
+    box.succeed()
+    shop.add(4, at="2026-01-07 10:00:00")
+    box.succeed()
+    (box.root / "warehouse.db").write_bytes(backup)
+    if is_cloned:
+        box.replace_state()
+    box.succeed()
+    assert shop.ids() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("source", ["day", "t.result_new"])
+def test_a_request_is_asked_about_each_day_of_a_lost_history(box, shop, site, source):
+    box.add("day", "SELECT day({{ run_date }}) AS id")
+    box.add("t", "-- @input day\nFROM {{ day }}", keep={"mode": "append"})
+    shop.load(source=source)
+    hook = shop.hook(site, source)
+    box.succeed(date=date(2026, 1, 1))
+    box.replace_state()
+    for day, answer in [(2, "again"), (1, "skip")]:
+        take(box, box.run(date=date(2026, 1, day)), "hook", answer)
+        box.succeed(date=date(2026, 1, day))
+    assert hook.ids == shop.ids() == [1, 2]
+
+
+def test_a_dated_file_below_a_kept_table_goes_on_with_new_rows_after_a_clone(box, shop, kept):
+    kept.from_files(mode="append")
+    shop.load(source="t.result_new")
+    box.export("out", "t.result_new", "out/{{ run_date }}.csv")
+    kept.night("id\n1\n", date=date(2026, 1, 1))
+    box.replace_state()
+    kept.night("id\n2\n", date=date(2026, 1, 2))
+    assert [file.read_text() for file in sorted(box.root.glob("out/*"))] == ["id\n1\n", "id\n2\n"]
+
+
+def test_a_source_that_is_renamed_and_edited_is_refused_above_a_request(box, shop, site):
+    hook = shop.hook(site)
+    shop.add(1)
+    box.succeed()
+    shop.rename("orders", "sales")
+    shop.source(f"{QUERY} AND id > 0", "sales")
+    shop.add(2)
+    with pytest.raises(BadRequest, match="move orders sales"):
+        box.run()
+    shop.state("move", "orders", "sales")
+    box.succeed()
+    assert hook.ids == [1, 2]

@@ -71,7 +71,7 @@ def test_appended_rows_arrive_once(box, seed):
     [
         ("upsert", [(1, 1), (2, 5), (3, 1)], [(2, 5), (3, 1), (4, 1)]),
         ("history", [(1, 1), (2, 5)], [(2, 1), (2, 5), (4, 1)]),
-        ("replace", [(1, 1), (2, 1), (2, 5)], [(2, 1), (2, 5), (4, 1)]),
+        ("replace", [(1, 1), (2, 1), (2, 5)], [(2, 5), (4, 1)]),
     ],
 )
 def test_each_mode_passes_on_what_was_added_or_changed(box, mode, second, expected):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
+from itertools import groupby
 from typing import Any
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -35,8 +36,16 @@ class FileRereading(Rereading):
         files = [file for file, now in zip(loaded, renamed, strict=True) if now.name in found.chosen]
         if not found.chosen:
             raise NodeError(f"None of the files that {self._name} has loaded is there any more.")
-        execution = self._read(day, {self._param: found})
-        return [self._batch(files=tuple(files), dates=dates_in(found.chosen), **fields, **rows_of(execution))]
+        # A later file may change an earlier one's key, so an upsert gets the batches that it has had.
+        is_for_upserts = all(self._log.facts.destinations[id].kind == "upsert" for id in fields["destinations"])
+        names = {file.form: now.name for file, now in zip(loaded, renamed, strict=True)}
+        batches = []
+        for _, each in groupby(files, lambda file: file.batch if is_for_upserts else ""):
+            group = tuple(each)
+            chosen = {names[file.form]: found.chosen[names[file.form]] for file in group}
+            execution = self._read(day, {self._param: found.with_chosen(chosen)})
+            batches.append(self._batch(files=group, dates=dates_in(chosen), **fields, **rows_of(execution)))
+        return batches
 
     def lacking(self, writers: Sequence[Writer]) -> list[Batch]:
         log = self._log

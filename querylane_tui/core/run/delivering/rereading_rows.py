@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.model import Writer
-from querylane_tui.core.delivery.positions import is_beyond, reach_of
+from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
@@ -46,6 +46,11 @@ class RowRereading(Rereading):
         certain = {since: self._certain_part(since) for since in {gap.since for gap in gaps.values()}}
         # Where rows have turned up late, only a destination's own rows can say which of them it has.
         may_look = [each for each in self._log.writers if each.name in gaps and each.replaces in ("nothing", "rows")]
+        for writer in self._log.writers if any(since != part for since, part in certain.items()) else ():
+            if writer.gathers_a_day and self._stream in streams_of(self._log.job, writer.node):
+                self._context.warnings.setdefault(writer.node, []).append(
+                    f"{self._name} has other rows behind a ledger's position than it had. A file doesn't get any that came late."
+                )
         addresses = {}
         for start in sorted({*certain, *certain.values()}, key=cmp_to_key(_order_of_reaches)):
             lacking = [name for name, gap in gaps.items() if not is_beyond(gap.since, start)]
@@ -59,7 +64,7 @@ class RowRereading(Rereading):
         return addresses
 
     def _certain_part(self, reach: Reach | None) -> Reach | None:
-        """Leaves out the reach's lookback, if the source has other loaded rows there than it had then."""
+        """Leaves out the reach's latest stretch, if the source has other loaded rows there than it had then."""
         if reach is None or reach.recent_since is None:
             return reach
         day = self._context.plan.environment.run_date
@@ -75,7 +80,7 @@ class RowRereading(Rereading):
             return reach
         with self._context.side_session(self._name) as (session, _):
             table = Comparer(session, self._node.script.dialect).bind(StoredTable(execution.result or "", output))
-            is_as_it_was = loaded.digest_of_keys(session, table, output) == reach.recent
+            is_as_it_was = loaded.are_the_recent_ones(session, table, output)
         return reach if is_as_it_was else Reach(reach.recent_since)
 
     def _stretches(self, fields: Mapping[Reach | None, Mapping[str, Any]], pending: Sequence[Batch]) -> list[Batch]:
@@ -112,6 +117,7 @@ class RowRereading(Rereading):
     def _versions(
         self, stretches: Sequence[tuple[Reach | None, Reach | None]], pending: Sequence[Batch]
     ) -> Iterator[dict[str, Any]]:
+        kinds = {each.kind for each in self._log.writers if self._name in each.sources}
         for since, until in stretches:
             assert until
             followed = followed_table(
@@ -120,7 +126,7 @@ class RowRereading(Rereading):
             table = stored_version(self._log, followed.label, int(until.watermark.text))
             if table is None or followed.obstacle:
                 raise CannotBeRead
-            loaded = PriorProgress(followed={self._param: replace(followed, table=table)})
+            loaded = PriorProgress(followed={self._param: replace(followed, table=table)}, kinds=kinds)
             yield self._stored(self._read(self._context.plan.environment.run_date, {}, loaded=loaded), pending)
 
     def _stored(

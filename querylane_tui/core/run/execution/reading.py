@@ -174,13 +174,26 @@ class SourceReading:
     def _with_late_days_apart(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
         """Each day that an upsert has gone past is a batch, so that it alone is asked about."""
         log = self._log
-        upserts = [each for each in log.writers if self._node.name in each.sources and each.minds_the_order]
+        takers = [each for each in log.writers if self._node.name in each.sources]
+        upserts = [each for each in takers if each.minds_the_order]
         latest = max(filter(None, (log.destination(each).calendar.latest for each in upserts)), default=None)
+        if self._restarts and takers and all(each.replaces == "rows" for each in takers):
+            return self._as_first_loaded(files)
         if latest is None or self._restarts:
             return [list(files)] if files else []
         days = {file.name: min((dates_in([file.name]) or (latest, latest))[0], latest) for file in files}
         in_order = sorted(files, key=lambda file: days[file.name])
         return [list(each) for _, each in groupby(in_order, lambda file: days[file.name])]
+
+    def _as_first_loaded(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
+        """A later file may change an earlier one's key, so an upsert is built anew from the batches that it has had."""
+        [param] = self._sorted
+        loaded = self._log.progress.files(self._node.name, param)
+        first_batch = {file.name: file.batch for file in reversed(loaded)}
+        groups: dict[str, list[FoundFile]] = {file.batch: [] for file in loaded}
+        for file in files:
+            groups.setdefault(first_batch.get(file.name, "new"), []).append(file)
+        return [each for each in groups.values() if each]
 
     def _repeat_the_last_batch(self, staging: Staging) -> bool:
         """With nothing new, an edited node is judged on the last rows. Returns whether it can be, and needs to."""

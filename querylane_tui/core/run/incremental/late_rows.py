@@ -39,7 +39,7 @@ class Watch:
         self._dialect = dialect
         self._comparer = Comparer(session, dialect)
         self._output = output
-        self._key = list(key)
+        self.key = list(key)
         self._table = table
         self._listed = ", ".join(map(dialect.identifier, key))
         self._has_a_past = bool(window.watched) and self._families(table) == self._families(output)
@@ -54,7 +54,7 @@ class Watch:
     def _not_yet_known(self, read: str) -> str:
         """Returns a query of the keys that the watch lacks. Only those up to its greatest value need comparing."""
         comparer = self._comparer
-        value = self._dialect.identifier(self._key[0])
+        value = self._dialect.identifier(self.key[0])
         source = self._session.source
         overlap, _ = comparer.stage(
             f"{self._keys_of(self._table)} WHERE {value} >= (SELECT min({value}) FROM {source(read)} AS r)"
@@ -70,7 +70,7 @@ class Watch:
         session = self._session
         comparer = self._comparer
         since = value_of(self.since) if self.since else start
-        session.stage_rows("#keys", use.behind(self._output, since, self._key))
+        session.stage_rows("#keys", use.behind(self._output, since, self.key))
         if not self._has_unknown_keys("#keys", since):
             return None
         # Only whole rows are typed as the output's are, so they decide.
@@ -78,9 +78,9 @@ class Watch:
         unknown, count = self._unknown_keys("#behind", since)
         if not count:
             return None
-        late, _ = comparer.stage(comparer.matching("#behind", unknown, self._key))
-        new, new_rows = comparer.stage(comparer.lacking(late, self._known, self._key))
-        tied, _ = comparer.stage(comparer.matching(late, self._known, self._key))
+        late, _ = comparer.stage(comparer.matching("#behind", unknown, self.key))
+        new, new_rows = comparer.stage(comparer.lacking(late, self._known, self.key))
+        tied, _ = comparer.stage(comparer.matching(late, self._known, self.key))
         self._known, _ = comparer.stage(f"{self._keys_of(self._known)} UNION ALL {self._keys_of(unknown)}")
         return LateRows(new, tied, count - new_rows)
 
@@ -111,8 +111,8 @@ class Watch:
         return f"SELECT {self._listed} FROM {self._session.source(table)} AS k"
 
     def _is_after(self, value: Any) -> str:
-        return f"{self._dialect.identifier(self._key[0])} > {self._dialect.literal(value)}"
+        return f"{self._dialect.identifier(self.key[0])} > {self._dialect.literal(value)}"
 
     def _families(self, table: str) -> list[str | None]:
         values = self._session.rows(table, None).values()
-        return [values[name].family if name in values else None for name in self._key]
+        return [values[name].family if name in values else None for name in self.key]

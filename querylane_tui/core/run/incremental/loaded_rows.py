@@ -35,15 +35,20 @@ class LoadedRows(NamedTuple):
     since: Reach | None
     until: Reach | None
 
-    def digest_of_keys(self, session: Session, table: str, output: str) -> str:
-        """Returns what `Reach.recent` would be for the table's loaded rows. Raises NodeError."""
+    def are_the_recent_ones(self, session: Session, table: str, output: str) -> bool:
+        """Whether the table's loaded rows are those that `until` has a digest of. Raises NodeError."""
         assert self.until
         rows = session.rows(self.among(session, table, output), None)
         names = list(rows.values())
         column = self._column_among(names)
         identity = self.window.identity if self.window and self.window.seen else likely_identity(names, self.keys)
-        key = fingerprint(rows, list(dict.fromkeys([column, *(name for name in identity if name in names)])))
-        return digest_of_recent_keys(session, rows, column, key, self.until)
+        key = list(dict.fromkeys([column, *(name for name in identity if name in names)]))
+        # A watched source has the keys themselves, and any other only their fingerprints.
+        watched = [rows.values()[name].sql for name in key]
+        forms = (watched, [watched[0], fingerprint(rows, key)])
+        return any(
+            digest_of_recent_keys(session, rows, column, each, self.until) == self.until.recent for each in forms
+        )
 
     def _column_among(self, names: Sequence[str]) -> str:
         wanted = self.task.node.script.params[self.param].argument or ""

@@ -4,7 +4,7 @@ The node remembers a version, and compares it with today's. So it needs nothing 
 rollback there can't make it repeat a row unseen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from querylane_tui.core.engines.segments import VersionRows
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import Keep
 from querylane_tui.core.sql.dialect import Dialect
-from querylane_tui.store.deliveries import A_VERSION, Reach, Watermark
+from querylane_tui.store.deliveries import A_VERSION, Reach, Watermark, WriteKind
 from querylane_tui.store.records import Segment
 
 
@@ -45,8 +45,8 @@ class NewRows:
         self._followed = followed
         self._comparer = Comparer(session, dialect)
 
-    def provide(self, input: str, ask: Callable[[Question], str]) -> None:
-        """Makes the input stand for the new rows."""
+    def provide(self, input: str, ask: Callable[[Question], str], kinds: Collection[WriteKind]) -> None:
+        """Makes the input stand for the new rows. `kinds` are those of the destinations that are to get them."""
         followed = self._followed
         comparer = self._comparer
         if followed.obstacle:
@@ -62,10 +62,21 @@ class NewRows:
         old, old_rows = self._staged_without(then, settled)
         whole = comparer.bind(followed.table)
         keep = followed.keep
-        # A reader replaces a group at once, so it gets all the rows of one that has changed.
-        select = comparer.changed_groups(whole, new, old, keep.by) if keep.by else comparer.without(new, old)
+        only_adds = not {"append", "request"}.isdisjoint(kinds)
+        if keep.by and only_adds and "groups" in kinds:
+            raise NodeError(
+                f"{followed.label} replaces groups. Read it with one node for destinations that do so too,"
+                " and with another for those that add rows."
+            )
+        if keep.by and only_adds:  # their unchanged rows are in segments that both versions have
+            new, old = whole, comparer.bind(followed.had)
+        # A reader that replaces a group at once gets all the rows of one that has changed.
+        is_by_groups = keep.by and not only_adds
+        select = comparer.changed_groups(whole, new, old, keep.by or ()) if is_by_groups else comparer.without(new, old)
         gained = self._session.stage(input, select)
-        if keep.mode == "append":
+        if keep.by and only_adds:
+            lost = comparer.count(old) + gained - comparer.count(new)
+        elif keep.mode == "append":
             lost = old_rows + gained - new_rows
         else:
             identity = [*(keep.key or keep.by or ()), *([VALID_FROM] if keep.mode == "history" else [])]

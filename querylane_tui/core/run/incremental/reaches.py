@@ -1,5 +1,6 @@
 """How far a watermark has come, in a form that a ledger can hold, and that tells the loaded rows by their values."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -26,18 +27,21 @@ def reach_with(mark: Watermark, session: Session, seen: str, tomorrow: datetime)
     return Reach(mark, _values_after(rows, greatest or mark), greatest)
 
 
-def with_recent_rows(reach: Reach, since: Watermark, session: Session, seen: str) -> Reach:
-    """Notes which rows the reach has within the lookback, which begins at `since`."""
-    rows = session.rows(seen, None)
+def with_recent_keys(reach: Reach, since: Watermark, session: Session, table: str, key: Sequence[str]) -> Reach:
+    """Notes which rows the reach has after `since`. `table` has their keys, which begin with the watermark's value."""
     reach = replace(reach, recent_since=since)
-    return replace(reach, recent=digest_of_recent_keys(session, rows, "seen_value", "seen_key", reach))
+    rows = session.rows(table, None)
+    values = [rows.values()[name].sql for name in key]
+    return replace(reach, recent=digest_of_recent_keys(session, rows, key[0], values, reach))
 
 
-def digest_of_recent_keys(session: Session, rows: Rows, column: str, key: str, reach: Reach) -> str:
+def digest_of_recent_keys(session: Session, rows: Rows, column: str, key: Sequence[str], reach: Reach) -> str:
     """`key` is the SQL of a row's key."""
     is_recent = f"NOT {is_covered(rows, column, Reach(reach.recent_since or reach.watermark))}"
-    keys = f"SELECT {key} AS seen_key FROM {rows.source} WHERE {is_recent} AND {is_covered(rows, column, reach)}"
-    session.stage("#recent", keys)
+    listed = ", ".join(f"{value} AS k{number}" for number, value in enumerate(key))
+    session.stage(
+        "#recent", f"SELECT {listed} FROM {rows.source} WHERE {is_recent} AND {is_covered(rows, column, reach)}"
+    )
     return session.rows("#recent", None).digest()
 
 

@@ -55,7 +55,9 @@ class IncrementalRead:
     def provide_new_rows(self, session: Session) -> None:
         """Gives each input that follows another job's table the rows that are new to this node. Raises NodeError."""
         for name, followed in self._loaded.followed.items():
-            NewRows(session, self._task.node.script.dialect, followed).provide(name, self._loaded.ask)
+            NewRows(session, self._task.node.script.dialect, followed).provide(
+                name, self._loaded.ask, self._loaded.kinds
+            )
 
     def notice(self, session: Session, step: Step) -> None:
         """Looks at an output after it is computed, and before anything is made from it. Raises NodeError."""

@@ -33,7 +33,7 @@ from querylane_tui.core.run.incremental.overlap import (
     set_aside_up_to,
 )
 from querylane_tui.core.run.incremental.progress import PriorProgress
-from querylane_tui.core.run.incremental.reaches import is_covered, reach_with, with_recent_rows
+from querylane_tui.core.run.incremental.reaches import is_covered, reach_with, with_recent_keys
 from querylane_tui.core.run.incremental.watermark_values import is_ahead, refuse_text_out_of_order
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.watermark_use import ONLY_A_LABEL, WatermarkUse
@@ -144,11 +144,14 @@ class WatermarkTracker:
             self._remember(session, output, tables, since, no_lookback_reason)
             window = replace(window, seen=result, identity=list(self._row_identity.identity), is_from_a_ledger=False)
             reach = reach_with(mark, session, self._seen, self._tomorrow) if mark else None
-            if reach and since and not no_lookback_reason:
-                reach = with_recent_rows(reach, since, session, self._seen)
+            if reach and since and not no_lookback_reason and not self._watch:
+                reach = with_recent_keys(reach, since, session, self._seen, ["seen_value", "seen_key"])
         if self._watch:
             window = replace(window, watched=result, watched_since=self._start_of_the_watch(self._watch.since, since))
             self._watch.remember(window.watched_since)
+            if reach and since:
+                start = window.watched_since or lookback.start_of_the_watch(since)
+                reach = with_recent_keys(reach, start, session, watched_table(self._param.name), self._watch.key)
         if no_lookback_reason != AGGREGATES and self._use.can_be_probed(output):
             window = replace(window, nulls=result if self._add_null_rows(session, output) else None)
         return reach, window
@@ -378,4 +381,8 @@ class WatermarkTracker:
             )
         if self.deduplicated.edited:
             rows = counted(self.deduplicated.edited.rows, "row")
-            report.notes.append(f"Only upserts get {rows} that came before, with the same {self._column}.")
+            said = f"Only upserts get {rows} that came before, with the same {self._column}."
+            if self._loaded.kinds and "upsert" not in self._loaded.kinds and not self.deduplicated.unsure:
+                self._warn(f"{said} There is no upsert, so their new values go nowhere.")
+            else:
+                report.notes.append(said)

@@ -1,4 +1,4 @@
-"""Who gets a kept table's new rows, given what each reader had before a rollback or before state was lost."""
+"""Who gets a kept table's new rows, given what each reader has had of them: before a rollback, a reset or a replace."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -78,7 +78,7 @@ class Resumption:
         name = self._node.new_output
         for (ids, is_a_file), readers in by_what_they_had.items():
             if not ids:
-                part.takers += readers
+                yield from self._without_unchanged_rows(part, readers, steady)
                 continue
             old = self._rows_of(ids, only_in_force=is_another_day)
             new = self._comparer.bind(self._table.own(part.tables[name][0]))
@@ -92,6 +92,23 @@ class Resumption:
                 yield replace(
                     part, tables={name: unseen}, takers=readers, lost_rows=0 if self._keep.key else lost, is_a_rest=True
                 )
+
+    def _without_unchanged_rows(self, part: Part, readers: Sequence[str], steady: Sequence[str]) -> Iterator[Part]:
+        """A replaced group comes whole. Readers that only add rows have had those of its rows that didn't change."""
+        log = self._log
+        adding = {log.destination(each).id for each in log.writers if each.would_double_rows}
+        replaced = part.lot.replaced_groups if part.lot else None
+        takers = [id for id in readers if id in adding and replaced]
+        part.takers += (id for id in readers if id not in takers)
+        if not (takers and replaced):
+            return
+        name = self._node.new_output
+        table, rows = part.tables[name]
+        new, old = self._comparer.bind(self._table.own(table)), self._comparer.bind(replaced[0])
+        columns = [column for column in self._comparer.shared_columns(new, old) if column in steady]
+        unseen = self._stored(self._comparer.without(new, old, columns))
+        lost = max(replaced[1] - (rows - unseen[1]), 0)
+        yield replace(part, tables={name: unseen}, takers=takers, lost_rows=lost, is_a_rest=True)
 
     def _is_in_another_file(self, reader: Destination, part: Part, forms: Sequence[Batch]) -> bool:
         """Whether the reader has had the earlier forms in other days' files, which this write doesn't replace."""

@@ -146,7 +146,8 @@ class KeptExecution:
         self.report.notes += taker.notes
         for warning in taker.warnings:
             execution.warn(warning)
-        if self._former and self.base is None:
+        is_rebuilt = self._former is not None and self.base is None
+        if is_rebuilt:
             self._confirm_the_reset(table.version.rows, taker.calendar)
         earlier = {
             name: execution.inputs[published_table(name)]
@@ -154,11 +155,10 @@ class KeptExecution:
             if published_table(name) in execution.inputs
         }
         outputs, parts = NewRowTables(self._context.log, node, table, execution.result_name).store(
-            lots, segments, earlier
+            lots, segments, earlier, is_rebuilt=is_rebuilt
         )
-        is_rebuilt = self._former is not None and self.base is None
         steady = []
-        if is_rebuilt or undone_batches(self._context.log, node):
+        if is_rebuilt or any(lot.replaced_groups for lot in lots) or undone_batches(self._context.log, node):
             steady = steady_columns_at(self._context, node.name, session, node.new_output)
         resumption = Resumption(self._context.log, node, table, undone)
         rests = resumption.set_apart_after_a_reset(self._former, steady) if self._former and is_rebuilt else []

@@ -8,6 +8,7 @@ from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.model import Write
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.run.execution.batches import NewBatches, is_todays
 from querylane_tui.core.run.execution.context import RunContext
@@ -37,6 +38,8 @@ class Lot:
     """The column and the day that the lot emptied, since it had no rows."""
     replaced_rows: int = 0
     """The number of rows that it took out of the table, as a correction."""
+    replaced_groups: tuple[StoredTable, int] | None = None
+    """If it replaced groups, the table before it, and the number of rows that they had."""
 
     @property
     def write(self) -> Write | None:

@@ -55,6 +55,8 @@ class NewRowTables:
         lots: Sequence[Lot],
         segments: Sequence[Segment],
         earlier: Mapping[str, StoredTable],
+        *,
+        is_rebuilt: bool,
     ) -> tuple[dict[str, Output], list[Part]]:
         """`segments` has what each lot added. `earlier` has the last outputs."""
         node = self._node
@@ -67,9 +69,10 @@ class NewRowTables:
             outputs[node.new_output].provenance = copy(made.provenance)
             outputs[node.new_output].seconds = made.seconds
         outputs |= self._other_outputs(lots, earlier)
-        if len(lots) > 1:
+        # A table that is built anew is one batch, which its readers can compare with what they have.
+        if len(lots) > 1 and not is_rebuilt:
             return outputs, [self._part_of(lot, segment) for lot, segment in zip(lots, segments, strict=True)]
-        lot = lots[0] if lots else None
+        lot = lots[-1] if lots else None
         whole = self._part(lot, {name: (name, output.rows) for name, output in outputs.items()})
         return outputs, [whole]
 

@@ -58,7 +58,11 @@ class Taker:
             made = replace(made, rows=self._session.store(name, chosen).rows)
             stored = self._table.own(name)
         fitting = Fitting(self._table, stored, made, has_history=self._keep.mode == "history")
-        change = self._merge(lot, Merge(self._table, fitting.fit(), segment_name))
+        new_rows = fitting.fit()
+        before = self._table.stored if self._table.segments else None
+        change = self._merge(lot, Merge(self._table, new_rows, segment_name))
+        if self._keep.by and change.removed and before:
+            lot.replaced_groups = before, change.removed
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
         return change + TableChange(removed=lot.replaced_rows)
@@ -80,7 +84,7 @@ class Taker:
             is_empty=lambda: not self._table.version.rows,
             count=lambda: self._table.version.rows,
             difference=lambda: compared().difference,
-            count_overwritten=partial(self._count_overwritten, rows),
+            count_overwritten=lambda: self._count_overwritten(comparer.stage(chosen)[0] if chosen else rows),
         )
         action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts))
         if action == "skip":

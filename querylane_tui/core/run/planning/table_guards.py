@@ -1,4 +1,4 @@
-"""The reasons not to start a run that would lose a kept table, or start a second one in its place."""
+"""The reasons not to start a run that would lose a kept table, or start a second table or source in the place of one."""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,6 +25,10 @@ def refuse_losing_tables(log: DeliveryLog, scope: Iterable[str]) -> None:
             doubt = next(_other_tables(node, log), None)
             if doubt and not log.is_accepted(name, "a second table"):
                 refusals.append(f"{doubt} To start a new table, {spelled(log.commands.run('--accept'))}.")
+        if node.is_incremental and not (node.keep or name in flags.reset or flags.is_debug):
+            doubt = _other_source(node, log)
+            if doubt and not log.is_accepted(name, "a second source"):
+                refusals.append(f"{doubt} To read from the start, {spelled(log.commands.run('--accept'))}.")
     if refusals:
         raise BadRequest(refusals[0])
 
@@ -56,6 +60,20 @@ def _refuse_another_shape(node: Node, version: KeptVersion, log: DeliveryLog) ->
     execution = log.store.history.execution(version.run, node.name)
     if execution and execution.result and not execution.result.endswith(node.engine_type.suffix):
         raise BadRequest(f"The table of {node.name} is on another engine. To start it anew on this one, {anew}.")
+
+
+def _other_source(node: Node, log: DeliveryLog) -> str | None:
+    """A source that was renamed and edited would give all its rows again, also to those that can't be compared."""
+    blind = [
+        each for each in log.writers if node.name in each.sources and each.would_double_rows and not each.is_a_table
+    ]
+    if log.has_progress(node.name) or not any(log.destination(each).calendar.days for each in blind):
+        return None
+    for old in sorted(log.nodes_with_progress() - log.job.nodes.keys()):
+        if "." not in old:
+            move = spelled(log.commands.state("move", old, node.name))
+            return f"{node.name} has loaded nothing yet, and {old} has and isn't in the job. After a rename, {move}."
+    return None
 
 
 def _other_tables(node: Node, log: DeliveryLog) -> Iterator[str]:
