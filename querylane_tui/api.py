@@ -63,6 +63,7 @@ class Project:
         accept: bool = False,
         again: bool = False,
         requeue: bool = False,
+        fresh: bool = False,
     ) -> Run:
         """Runs a job as the command `run` does, and returns the run, whatever its `status`.
 
@@ -80,6 +81,7 @@ class Project:
             accept=accept,
             again=again,
             requeue=requeue,
+            fresh=fresh,
         )
         control = Control()
         loop = asyncio.new_event_loop()

@@ -77,6 +77,7 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
 @click.option("--accept", is_flag=True, help="Take changed counts, columns or destinations as the new normal.")
 @click.option("--again", is_flag=True, help="Write rows that a destination may already have.")
 @click.option("--requeue", is_flag=True, help="Put the quarantined rows through again.")
+@click.option("--fresh", is_flag=True, help="Compare every row of a sync, and trust no record of the last one.")
 @click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write a JUnit report."
 )
@@ -95,6 +96,7 @@ def command(
     accept: bool,
     again: bool,
     requeue: bool,
+    fresh: bool,
     junit: Path | None,
     environment: str | None,
     as_json: bool,
@@ -154,6 +156,7 @@ def command(
         accept=accept,
         again=again,
         requeue=requeue,
+        fresh=fresh,
     )
     if not is_one_job:
         from querylane_tui.cli.many import run_jobs

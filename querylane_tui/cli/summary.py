@@ -92,8 +92,8 @@ def _node_line(name: str, report: NodeReport) -> str:
         if len(outputs) > 1:
             rows += f" in {output_name}"
         facts.append(rows)
-    if report.kept is not None and report.status == "success":
-        facts.append(report.kept.summary)
+    if report.change is not None:
+        facts.append(report.change.summary)
     if report.started_at:
         facts.append(duration(report.seconds))
     if report.warnings:

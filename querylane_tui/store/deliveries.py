@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from querylane_tui.store.records import Version
+
 WriteKind = Literal["append", "upsert", "request", "whole", "groups"]
 """How a write treats rows.
 
@@ -82,6 +84,8 @@ class Window(Struct, frozen=True):
     """Where that stretch begins. None means the parameter's own start."""
     nulls: str | None = None
     """The result that has the rows without a value."""
+    keys: str | None = None
+    """The result that has all the keys which the source had, for a destination with `deletes`."""
     is_from_a_ledger: bool = False
     """Whether only the source's `Reach` says which rows of the stretch were loaded."""
 
@@ -259,6 +263,12 @@ class Calendar(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The latest batches of requeued rows. A restored backup would offer those rows a second time."""
 
 
+class Input(NamedTuple):
+    result: str
+    table: str
+    version: Version | None = None
+
+
 class Begun(Struct, frozen=True, kw_only=True):
     """A write that is recorded before it begins, so that the next run knows to ask how it ended."""
 
@@ -274,8 +284,8 @@ class Begun(Struct, frozen=True, kw_only=True):
     file: tuple[str, tuple[str, ...]] | None = None
     """For a write that replaces a file or a table, a digest of its address and the batches that it then holds."""
     quarantined: tuple[Quarantined, ...] = ()
-    input: tuple[str, str] | None = None
-    """The result and the table that it appends, if the next append is to be compared with them."""
+    input: Input | None = None
+    """The rows that it writes, if the next write is to be compared with them."""
     recorded_through: int | None = None
     """Is set if the destination's ledger records the write. See `Destination`."""
     draft: str = ""
@@ -320,7 +330,7 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The batches in each of the latest files that it has written, by a digest of the file's address."""
     skipped_files: dict[str, bool] = {}
     """The files that it was spared, and whether it has an earlier form of each."""
-    input: tuple[str, str] | None = None
+    input: Input | None = None
     """See `Begun`."""
 
     account: str = ""
@@ -476,12 +486,12 @@ class Deliveries(Struct):
             found |= {batch.result, batch.old_form.result if batch.old_form else None}
         for source in self._every_source():
             for window in source.windows.values():
-                found |= {window.seen, window.watched, window.nulls}
+                found |= {window.seen, window.watched, window.nulls, window.keys}
         for destination in self.destinations.values():
             begun = destination.begun
             for input in (destination.input, begun and begun.input):
                 if input:
-                    found.add(input[0])
+                    found |= {input.result, *(input.version.results(input.result) if input.version else ())}
             if begun:
                 found |= {begun.outbox, *(each.result for each in begun.quarantined)}
         return {result for result in found if result}

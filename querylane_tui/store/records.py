@@ -60,7 +60,7 @@ class Output(Struct):
 
 
 class TableChange(Struct):
-    """What one run did to a kept table, in rows."""
+    """What one run did to a kept or a synced table, in rows."""
 
     added: int = 0
     changed: int = 0
@@ -193,9 +193,17 @@ class NodeReport(Struct, kw_only=True):
     owed: int = 0
     """The number of batches that an export or a kept table had yet to get. The name is that of its JSON key."""
     kept: TableChange | None = None
+    synced: TableChange | None = None
     may_pass: bool = False
     """Whether it failed only of trouble that may pass by itself, such as a server that is down."""
     choices: list[Choice] = []
+
+    @property
+    def change(self) -> TableChange | None:
+        """What a node that has succeeded did to its table."""
+        if self.status != "success":
+            return None
+        return self.synced if self.kept is None else self.kept
 
     @property
     def main_outputs(self) -> list[str]:

@@ -101,6 +101,9 @@ def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
     elif report and report.warnings:
         badge = text(status("warning", f"⚠ {compact(report.warnings)}"))
     if meaning == "valid" and report:
+        if report.synced is not None and not badge:
+            counts = {"+": report.synced.added, "~": report.synced.changed, "-": report.synced.removed}
+            return text((" ".join(sign + compact(rows) for sign, rows in counts.items() if rows) or "=", "dim"))
         if badge or not report.outputs:
             return badge
         first_output = next(iter(report.outputs.values()))

@@ -68,3 +68,16 @@ def test_a_clusters_table_cannot_say_what_happened_so_the_run_asks(far, shop, mo
         far.run()
     take(far, far.run(), "load", "skip")
     assert "Added 1 row" not in " ".join(far.succeed().nodes["load"].notes)
+
+
+def test_deletes_below_a_watermark_reach_a_sync_and_an_upsert(far, shop):
+    deleting = {"mode": "upsert", "key": ["id"], "deletes": True}
+    far.add("orders", keep=deleting)
+    shop.load(mode="sync", key=["id"])
+    shop.load("copy", "copy", "orders.rows_new", **deleting)
+    shop.add(1, 2)
+    far.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    shop.add(3, at="2020-01-01 00:00:00")
+    synced = far.succeed().nodes["load"].synced
+    assert (synced.added, synced.removed, shop.ids(), shop.ids("copy")) == (1, 1, [2, 3], [2, 3])

@@ -7,8 +7,14 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from querylane_tui.store.records import TableChange
+
 Action = Literal["write", "write_missing", "skip"]
 """`write_missing` leaves out the rows that the destination has."""
+
+LostPartitions = Literal["remove", "ask", "leave"]
+LAST_ROWS = "#last-rows"
+SOURCE_KEYS = "#source-keys"
 
 
 class LedgerEntry(NamedTuple):
@@ -53,6 +59,8 @@ class TableFacts(Struct, frozen=True, kw_only=True):
     """Compares every row, unless the table can't be read."""
     count_overwritten: Callable[[], int] = lambda: 0
     """Returns how many of its rows an upsert would change."""
+    count_absent: Callable[[], tuple[int, int]] = lambda: (0, 0)
+    """Returns how many of its rows `deletes` would remove or close, and how many it has."""
 
 
 class Offer(Struct, frozen=True):
@@ -62,6 +70,8 @@ class Offer(Struct, frozen=True):
     digest: Callable[[], str]
     """Returns text that is equal for the same rows in any order."""
     table: TableFacts | None = None
+    keys: int | None = None
+    """For a batch with `deletes`, how many keys its source has."""
 
 
 class Journal(Protocol):
@@ -69,6 +79,26 @@ class Journal(Protocol):
 
     token: str
     takes_batches: bool
+    is_trial: bool
+    """Whether a sync is only to find its difference."""
+    is_fresh: bool
+    """Whether a sync is to trust no record of what it has written."""
+    has_keys: bool
+    """Whether the session has the input SOURCE_KEYS."""
+    copied_input: str
+    """For a sync that writes an input just as it is, the name of that input."""
+    owner: str
+    """Names the export, the same on every machine."""
+    on_lost_partitions: LostPartitions
+
+    def vouches_for_the_last_rows(self, entries: Sequence[LedgerEntry]) -> bool:
+        """Whether the session has the input LAST_ROWS, and this ledger says that they were the table's last write."""
+
+    def synced(self, change: TableChange) -> None:
+        """Notes the difference of a sync, for the report."""
+
+    def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
+        """Returns the user's word on partitions that have no rows now. Raises NodeError while there is none."""
 
     def admit(self, offer: Offer) -> Action:
         """Says what to do with the rows. Raises NodeError for a write that must not be made."""

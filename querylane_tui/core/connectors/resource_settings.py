@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
 from querylane_tui.core.connectors.indirect import is_indirect
-from querylane_tui.core.connectors.write_modes import WriteMode
+from querylane_tui.core.connectors.write_modes import WriteMode, why_not_synced
 from querylane_tui.core.settings import Name, Names, OneOf, Settings
 from querylane_tui.core.sql.paths import PathFromEitherEnd, PathText, parse_path
 
@@ -79,6 +79,9 @@ class DestinationSettings(Settings):
         Names | None, Field(title="Partition by", description="The path is then a folder, with one for each value")
     ] = None
     format: Annotated[str | None, OneOf(FORMATS.keys), Field(title="Format", description="By default, Parquet")] = None
+    mode: Annotated[
+        Literal["sync"] | None, Field(title="Mode", description="A sync also removes the partitions that have no rows")
+    ] = None
     only_new: Annotated[bool, Field(title="Only new rows", description="It is meant to hold just the latest batch")] = (
         False
     )
@@ -92,6 +95,8 @@ class DestinationSettings(Settings):
         return f"data{format.suffixes[0]}{'.gz' if is_zipped else ''}"
 
     def why_not_below(self, source: str, *, is_dated: bool) -> str | None:
+        if self.mode:
+            return why_not_synced(source)
         if self.only_new or (is_dated and not self.partition_by):
             return None
         if not self.partition_by:
@@ -108,6 +113,8 @@ class DestinationSettings(Settings):
     def _can_be_written(self) -> Self:
         if self.format and not self.partition_by:
             raise ValueError("'format' is for a destination with 'partition_by'. A file's suffix gives its format.")
+        if self.mode and (self.only_new or not self.partition_by):
+            raise ValueError("""mode = "sync" is for a destination with 'partition_by', and without 'only_new'.""")
         if self.partition_by and FORMATS[format_of(self.partition_file) or ""].has_sheets:
             raise ValueError("Partitions can't be workbooks.")
         format = format_of(self.path)
@@ -123,7 +130,7 @@ class DestinationSettings(Settings):
         if typed["path"] and "." not in typed["path"].rpartition("/")[2]:
             names.add("partition_by")
         if typed["partition_by"]:
-            names.add("format")
+            names |= {"format", "mode"}
         if "://" in typed["path"] or typed["overwrite"] == "true":
             names.add("overwrite")
         if _has_sheets(typed["path"]):

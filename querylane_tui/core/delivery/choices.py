@@ -259,7 +259,7 @@ def other_rows_for_a_day(day: date, digests: Sequence[str], rows: int, *, is_a_t
 
 def overlapping_append(digest: str, rows: int) -> Question:
     options = [
-        Option('To keep the table equal to these rows, set mode = "replace".'),
+        Option('To keep the table equal to these rows, set mode = "sync".'),
         Option('To add all rows on every run, set mode = "append".'),
         Option(f"Adds these {counted(rows, 'row')} this once. Those that it has repeat.", "again"),
     ]
@@ -296,6 +296,40 @@ def empty_source(source: str, day: date, present: int) -> Question:
     return Question(
         f"empty {source} {day}", f"{source} read no rows, so the table would lose all its {listed}.", options
     )
+
+
+def no_keys(source: str, present: int) -> Question:
+    listed = counted(present, "row")
+    options = [
+        Option(f"Mend what {source} reads, and run again.", is_safe=True),
+        Option(f"Goes on this once, which removes or closes all {listed}.", "accept"),
+    ]
+    return Question(
+        f"no keys {present}", f"{source} has no keys at all, so the table would lose its {listed}.", options
+    )
+
+
+def mass_deletion(absent: int, present: int) -> Question:
+    options = [
+        Option("If they aren't meant to be gone, mend the source, and run again.", is_safe=True),
+        Option(f"Removes or closes the {counted(absent, 'row')}.", "accept"),
+    ]
+    text = f"The keys of {absent:,} of the table's {present:,} rows are gone, which is more than half."
+    return Question(f"deleting {absent} {present}", text, options)
+
+
+def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
+    listed = counted(len(folders), "partition")
+    options = [
+        Option(f"Removes the {listed}. Choose this if their rows are gone, or are in other partitions now.", "replace"),
+        Option(f"Leaves the {listed} for good. Any of their rows that have moved are then there twice.", "accept"),
+    ]
+    if are_its_own:
+        options.append(Option('To remove such partitions on every run, set mode = "sync".'))
+        options.append(Option("If each run has only some of the partitions, set only_new = true."))
+    whose = "that it has written" if are_its_own else "that it has no record of writing"
+    text = f"There are no rows now for {listed} {whose}: {first_few(folders)}."
+    return Question(repr(("partitions", sorted(folders))), text, options)
 
 
 def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:

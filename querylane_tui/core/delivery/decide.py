@@ -112,6 +112,7 @@ class Case(Struct, frozen=True, kw_only=True):
 
 
 Finding = Decision | Question
+_FEWEST_GUARDED_ROWS = 100
 _ACTIONS: dict[str, Action] = {"skip": "skip", "add": "write_missing", "replace": "write_missing"}
 
 
@@ -302,12 +303,20 @@ def _after_looking(case: Case, table: TableFacts, why: str) -> Iterator[Finding]
 def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Finding]:
     """Nothing replaces more than it knows."""
     writer = case.writer
-    replaces_all = writer.replaces == "all" or writer.closes_keys
-    if replaces_all and case.empty_source and not offer.rows and not table.is_empty():
+    is_a_batch_without_keys = bool(writer.sources) and offer.keys is None
+    removes_others = writer.replaces == "all" or (writer.closes_keys and not is_a_batch_without_keys)
+    rows = offer.rows if offer.keys is None else offer.keys
+    if removes_others and case.empty_source and not rows and not table.is_empty():
         yield choices.empty_source(case.empty_source, case.key.day, table.count())
-    would_shrink = replaces_all and case.destination.doubted_since is not None and table.count() > offer.rows
+    if offer.keys == 0 and not table.is_empty():
+        yield choices.no_keys(writer.sources[0], table.count())
+    would_shrink = removes_others and case.destination.doubted_since is not None and table.count() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
-        yield choices.shrinking_table(table.count(), offer.rows, case.missing_days)
+        yield choices.shrinking_table(table.count(), rows, case.missing_days)
+    elif removes_others and writer.closes_keys and rows:
+        absent, present = table.count_absent()
+        if present >= _FEWEST_GUARDED_ROWS and 2 * absent > present:
+            yield choices.mass_deletion(absent, present)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
+from querylane_tui.core.delivery.choices import lost_partitions
 from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
     Case,
@@ -32,6 +33,7 @@ from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, Begun, Calendar, Written
+from querylane_tui.store.records import TableChange
 
 _WRITES_REMEMBERED = 100
 
@@ -43,6 +45,14 @@ class WriteJournal:
         destination = log.destination(writer)
         day = environment.run_date
         self.takes_batches = bool(writer.sources)
+        self.is_trial = log.flags.is_debug
+        self.is_fresh = log.flags.is_fresh
+        self.has_keys = False
+        self.has_last_rows = False
+        self.copied_input = writer.copied_input
+        self.owner = f"{log.environment.name}/{log.job.name}/{writer.name}"
+        self.on_lost_partitions = writer.on_lost_partitions
+        self.change: TableChange | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.decision = Decision()
@@ -172,6 +182,18 @@ class WriteJournal:
                 "Another copy of the project has just written this table. Run again to go on from there."
             )
         return ledger_entries(log, writer, self.begun, own)
+
+    def vouches_for_the_last_rows(self, entries: Sequence[LedgerEntry]) -> bool:
+        destination = self.case.destination
+        writes = [(each.account, each.token) for each in entries if each.target == self._writer.table]
+        return self.has_last_rows and not self.is_fresh and writes == [(destination.account, destination.token)]
+
+    def synced(self, change: TableChange) -> None:
+        self.change = change
+
+    def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
+        question = lost_partitions(partitions, are_its_own=are_its_own)
+        return self._log.answer_to(self._writer.node, question) == "replace"
 
     def valid_from(self) -> datetime:
         job = self._log.job

@@ -331,7 +331,9 @@ class DeliveryLog:
             "gaps": self._gaps_after(destination, batches),
         }
         if begun.rows:
-            changes |= {"has_rows": True, "unrecorded_run": None, "input": begun.input}
+            changes |= {"has_rows": True, "unrecorded_run": None}
+        if begun.rows or destination.kind != "append":
+            changes["input"] = begun.input
         if begun.recorded_through is not None:
             changes |= {
                 "token": begun.token,

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from querylane_tui.core.connectors.journal import LostPartitions
 from querylane_tui.store.deliveries import Batch, WriteKind
 
 
@@ -49,10 +50,16 @@ class Writer(Struct, frozen=True, kw_only=True):
     is_shared: bool = False
     has_history: bool = False
     closes_keys: bool = False
+    """Whether it removes or closes the rows that its input lacks, without replacing them all."""
     lets_rows_decide: bool = False
     """Whether it has `newest`."""
     lacks_a_mode: bool = False
     """Whether it appends only because that is the default."""
+    syncs_a_table: bool = False
+    copied_input: str = ""
+    """The input that a sync writes just as it is, so that the last one says what the table has."""
+    on_lost_partitions: LostPartitions = "leave"
+    key: tuple[str, ...] = ()
 
     @property
     def can_be_repeated(self) -> bool:
@@ -137,6 +144,7 @@ class RunFlags(Struct, frozen=True, kw_only=True):
     """The nodes that start anew."""
     accept: bool = False
     is_debug: bool = False
+    is_fresh: bool = False
     is_partial: bool = False
     is_scheduled: bool = False
     is_a_retry: bool = False

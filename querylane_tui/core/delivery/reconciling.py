@@ -199,14 +199,14 @@ class Reconciliation:
         entry = mismatch.entry
         destination = log.destination(writer)
         log.update(destination, account=entry.account, token=entry.token, writes=entry.writes, address=writer.address)
-        log.update(destination, has_rows=True, recorded_through=log.run if writer.sources else -1)
+        log.update(destination, has_rows=True, input=None, recorded_through=log.run if writer.sources else -1)
         if mismatch.position:
             mismatch.position = self._in_todays_names(writer, mismatch.position)
         position = mismatch.position
         if position is None:
             self._go_on_without_a_position(mismatch)
             return
-        log.update(destination, calendar=position.calendar, expected_days=position.kept_days, gaps={}, input=None)
+        log.update(destination, calendar=position.calendar, expected_days=position.kept_days, gaps={})
         if mismatch.is_ahead:
             self._note(writer.node, f"It goes on from the ledger of {mismatch.name}, which is ahead of the history.")
             if position.quarantined and not log.facts.quarantined:
@@ -361,7 +361,7 @@ class Reconciliation:
                 days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
-            replaces_all = writer.is_a_table and (writer.replaces == "all" or writer.closes_keys)
+            replaces_all = writer.closes_keys or (writer.is_a_table and writer.replaces == "all")
             is_doubted = replaces_all and self._starts_from_nothing(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)

@@ -11,7 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace as replace_fields
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.resource_settings import name_parts
+from querylane_tui.core.connectors.journal import LostPartitions
+from querylane_tui.core.connectors.resource_settings import DestinationSettings, name_parts
 from querylane_tui.core.connectors.resources import (
     DatabaseTable,
     Destination,
@@ -26,6 +27,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.replacing import whole_table_sent_by
 from querylane_tui.core.sql.statements import compile_block
 from querylane_tui.store.deliveries import WriteKind
 
@@ -119,13 +121,15 @@ def _in_its_mode(writer: Writer, settings: WriteMode) -> Writer:
         closes_keys=settings.deletes,
         lets_rows_decide=bool(settings.newest),
         lacks_a_mode="mode" not in settings.model_fields_set,
+        syncs_a_table=settings.mode == "sync",
+        key=tuple(settings.key or ()),
     )
 
 
 def kind_of_mode(settings: WriteMode) -> WriteKind:
     if settings.mode == "append":
         return "append"
-    if settings.key:
+    if settings.mode in ("upsert", "history"):
         return "upsert"
     if settings.by:
         return "groups"
@@ -177,7 +181,32 @@ def _of_an_export(
         )
         if isinstance(target.resource, DatabaseTable):
             writer = _in_its_mode(writer, target.resource.settings)
+        if writer.syncs_a_table:
+            copied = "" if job.engine else _copied_input(node, number)
+            writer = replace_fields(writer, has_a_ledger=is_in_a_database, copied_input=copied)
+        if isinstance(target.resource, Destination) and target.kind == "groups":
+            policy = _on_lost_partitions(job, node, target.resource.settings)
+            writer = replace_fields(writer, on_lost_partitions=policy, closes_keys=policy == "remove")
         yield writer
+
+
+def _copied_input(node: Node, number: int) -> str:
+    """Returns the input of a write that is `COPY (SELECT * FROM {{ input }}) TO …`."""
+    block = [block for block in node.script.blocks if block.role == "write"][number]
+    code = [token for token in block.tokens if token.is_code]
+    names = [token.name for token in code if token.kind == "ref"]
+    words = " ".join("ref" if token.kind == "ref" else token.keyword or token.text for token in code)
+    is_a_copy = words in ("COPY ( SELECT * FROM ref ) TO ref", "COPY ( FROM ref ) TO ref", "COPY ref TO ref")
+    return names[0] if is_a_copy and names[0] in node.all_inputs else ""
+
+
+def _on_lost_partitions(job: Job, node: Node, settings: DestinationSettings) -> LostPartitions:
+    if settings.mode == "sync":
+        return "remove"
+    has_only_some = settings.only_new or job.loads_by_date(node.name) or "run_date" in node.script.built_ins_used
+    if has_only_some:
+        return "leave"
+    return "remove" if whole_table_sent_by(job, node) else "ask"
 
 
 def _address_of(resource: Resource, table: tuple[str, ...], root: Path) -> str:

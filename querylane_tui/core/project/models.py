@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from querylane_tui.core.connectors.connections import ConnectionValue
-from querylane_tui.core.connectors.write_modes import Mode, WriteMode
+from querylane_tui.core.connectors.write_modes import KeptMode, WriteMode
 from querylane_tui.core.quantities import Duration, bytes_in
 from querylane_tui.core.settings import Name, Names, Settings
 from querylane_tui.core.sql.paths import PathText
@@ -71,7 +71,7 @@ class Chart(Settings):
 class Keep(WriteMode):
     """A node's `keep`: how each run's rows go into its table."""
 
-    mode: Annotated[Mode, Field(title="Mode")]
+    mode: Annotated[KeptMode, Field(title="Mode")]
     output: Name | None = None
 
     @model_validator(mode="after")

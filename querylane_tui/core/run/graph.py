@@ -95,6 +95,8 @@ class GraphRun:
             self._refuse_environment_conflicts()
             if self._all_is_well() and not self._plan.request.debug:
                 await self._write_exports()
+            elif self._all_is_well():
+                await self._try_syncs()
             self._record_unwritten()
             self._record_unreached()
             await self._close_deliveries()
@@ -399,6 +401,18 @@ class GraphRun:
             await self._wait_for_any({writing}, patience=float("inf"))
             for name, report in writing.result().items():
                 self._record(name, report)
+
+    async def _try_syncs(self) -> None:
+        names = {writer.node for writer in self._log.writers if writer.syncs_a_table}
+        ready = {name: each for name, each in self._plain.items() if name in names and self._is_to_write(name)}
+        if not ready:
+            return
+        from querylane_tui.core.run.delivering.exports import ExportWriter
+
+        await self._to_its_end(partial(ExportWriter(self._context, dict(self._results)).try_syncs, ready))
+        for name, execution in ready.items():
+            if execution.report.status != "success":
+                self._record(name, execution.report)
 
     def _hold_back(self, names: list[str]) -> bool:
         """Skips a group of exports if an earlier export blocks it. Returns whether it did."""

@@ -33,6 +33,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     accept: bool = False
     again: bool = False
     requeue: bool = False
+    fresh: bool = False
     timeout: float | None = None
     memory_limit: int | None = None
     """The run's share of a memory budget, in bytes."""

@@ -10,7 +10,7 @@ def night(box, *rows):
 
 
 def test_only_the_partitions_that_have_rows_are_replaced(box, place):
-    place.export("rows", "sales", partition_by=["day", "shop"])
+    place.export("rows", "sales", partition_by=["day", "shop"], only_new=True)
     night(
         box,
         "(DATE '2026-01-01', 'a/b ..', 1)",
@@ -45,7 +45,7 @@ def test_files_of_another_layout_stop_the_export(box, place):
     assert night(box, "(1, 'a', 1)").status == "success"
     place.export("rows", "sales", partition_by=["shop"])
     assert "day=1/data.parquet isn't a file of these partitions" in night(box, "(1, 'a', 1)").error
-    assert len(place.names()) == 2
+    assert not any("shop=" in name for name in place.names())
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,14 @@ class Driver:
         """Returns the condition that two texts aren't exactly the same, whatever their collation."""
         raise NotImplementedError
 
+    def fingerprint(self, values: Sequence[tuple[str, TargetColumn]]) -> str:
+        """Returns SQL for a text that is the same for two rows only if all these values are, also where they are null."""
+        parts = (f"coalesce(md5(CAST({value} AS VARCHAR)), '-')" for value, _ in values)
+        return f"md5({' || '.join(parts)})"
+
+    def analyze(self, staged: str) -> None:
+        """Tells the database's planner about a staged table that has just been filled."""
+
     def is_later(self, one: str, other: str) -> str:
         """Returns the condition that one time with a zone is after another."""
         return f"{one} > {other}"
@@ -210,6 +218,10 @@ class Driver:
     def delete_unless(self, table: str, condition: str) -> str:
         """Returns a DELETE of the rows that fail the condition, in which the table is called `t`."""
         return f"DELETE FROM {table} AS t WHERE NOT {condition}"
+
+    def delete_matching(self, table: str, staged: str, matching: str) -> str:
+        """Returns a DELETE of the rows `t` that a staged row `s` matches."""
+        return f"DELETE FROM {table} AS t WHERE EXISTS (SELECT 1 FROM {staged} AS s WHERE {matching})"
 
     def beside_parameters(self, name: str) -> str:
         """Escapes a quoted name for a statement that has placeholders."""

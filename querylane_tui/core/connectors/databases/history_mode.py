@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
-from querylane_tui.core.connectors.databases.merging import Merge
+from querylane_tui.core.connectors.databases.merging import Keys, Merge
 from querylane_tui.core.problems import NodeError
 
 
@@ -19,19 +19,16 @@ class HistoryMerge(Merge):
         same_key = [f"t.{driver.quote(target.name)} = s.{driver.quote(target.name)}" for target in key]
         super().__init__(driver, table, load, key, (), matching=" AND ".join([*same_key, f"t.{valid_to} IS NULL"]))
 
-    def close_absent_keys(self, moment: str) -> None:
+    def close_absent_keys(self, moment: str, keys: Keys) -> None:
         """`moment` is a FROM source of one row with the load's `valid_to`."""
         driver = self._driver
         staged = driver.quote(f"querylane_{secrets.token_hex(4)}")
         driver.stage(staged, self._table, [self._valid_to], ())
         driver.load(staged, self._load.of_other_rows(moment, self._load.columns[-1:]))
-        same_key = " AND ".join(f"t.{name} = n.{name}" for name in self._key_names)
-        is_absent = f"t.{self._valid_to} IS NULL AND NOT EXISTS (SELECT 1 FROM {self._staged} AS n WHERE {same_key})"
-        self._close(staged, is_absent)
+        self._close(staged, keys.is_absent)
 
     def count_differing(self) -> int:
-        differs = self._differs(self._columns[:-2])
-        return int(self._driver.ask(f"SELECT count(*) FROM {self._pairs} WHERE {differs}")[0][0])
+        return self._count(f"{self._pairs} WHERE {self._differs(self._columns[:-2])}")
 
     def close_and_open(self) -> None:
         driver = self._driver

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, Reference, TableName, TargetColumn
-from querylane_tui.core.local.values import NUMBERS
+from querylane_tui.core.local.values import INTEGERS, NUMBERS
 from querylane_tui.core.problems import NodeError
+
+_PLAIN_TYPES = {"boolean", "date", "timestamp", "timestamp with time zone", "uuid"}
 
 
 def upsert_rows(
@@ -86,6 +88,24 @@ def _would_change(table: TableName, reference: Reference) -> str:
     return f"Rows of {reference.child} refer to {table}, and this write could delete or change them."
 
 
+def acting_references(driver: Driver, table: TableName) -> list[Reference]:
+    return [each for each in driver.references_to(table) if each.acts_on_delete or each.acts_on_update]
+
+
+def refuse_cascade(
+    driver: Driver, table: TableName, reference: Reference, rows: str, is_affected: str, why: str
+) -> None:
+    """`rows` is what follows FROM, and has the table as `t`."""
+    referred = [f"t.{driver.quote(name)}" for name in reference.parent_columns]
+    if reference.is_readable:
+        pairs = zip(referred, reference.columns, strict=True)
+        refers = " AND ".join(f"{key} = c.{driver.quote(own)}" for key, own in pairs)
+        rows += f" JOIN {driver.quote_table(reference.child)} AS c ON {refers}"
+    for row in driver.ask(f"SELECT {', '.join(referred)} FROM {rows} WHERE {is_affected} LIMIT 1"):
+        columns = ", ".join(reference.parent_columns)
+        raise NodeError(f"{_would_change(table, reference)} One is {columns} {_listed(row)}, {why}.")
+
+
 class Merge:
     """Merges rows into the table `t` through a temporary table `s`.
 
@@ -105,27 +125,41 @@ class Merge:
         self._driver = driver
         self._name = table
         self._table = driver.quote_table(table)
-        self._staged = driver.quote(f"querylane_{secrets.token_hex(4)}")
         self._target_columns = [target for _, _, target in load.columns]
         self._columns = load.columns
         self._key = key
         self._key_names = self._quoted(key)
         self._references = references
         self._matching = matching or " AND ".join(f"t.{name} = s.{name}" for name in self._key_names)
-        self._pairs = f"{self._table} AS t JOIN {self._staged} AS s ON {self._matching}"
-        driver.stage(self._staged, self._table, self._quoted(self._target_columns), key)
+        self._staged = self._new_staged_table(self._target_columns)
         driver.load(self._staged, load)
+        driver.analyze(self._staged)
         self._refuse_keys_taken_for_one()
 
-    def delete_others(self) -> None:
-        stays = f"EXISTS (SELECT 1 FROM {self._staged} AS s WHERE {self._matching})"
+    @property
+    def _pairs(self) -> str:
+        return f"{self._table} AS t JOIN {self._staged} AS s ON {self._matching}"
+
+    def _new_staged_table(self, columns: Sequence[TargetColumn]) -> str:
+        name = self._driver.quote(f"querylane_{secrets.token_hex(4)}")
+        self._driver.stage(name, self._table, self._quoted(columns), self._key)
+        return name
+
+    def _count(self, rows: str) -> int:
+        return int(self._driver.ask(f"SELECT count(*) FROM {rows}")[0][0])
+
+    def count_pairs(self) -> int:
+        return self._count(self._pairs)
+
+    def delete_others(self, staged: str | None = None) -> None:
+        stays = f"EXISTS (SELECT 1 FROM {staged or self._staged} AS s WHERE {self._matching})"
         for reference in self._references:
             if reference.acts_on_delete:
                 self._refuse_cascade(reference, f"{self._table} AS t", f"NOT {stays}", "which the new rows lack")
         self._driver.delete(self._driver.delete_unless(self._table, stays))
 
     def count_differing(self) -> int:
-        return int(self._driver.ask(f"SELECT count(*) FROM {self._pairs} WHERE {self._differs(self._columns)}")[0][0])
+        return self._count(f"{self._pairs} WHERE {self._differs(self._columns)}")
 
     def update_and_insert(self, newest: TargetColumn | None = None) -> None:
         """With `newest`, a row isn't updated by one that has a lower value there."""
@@ -165,6 +199,13 @@ class Merge:
         One of the rows would get the other's values.
         """
         driver = self._driver
+        # Whole numbers are equal for the database just as they were for us.
+        if all(
+            type.id in INTEGERS and not driver.is_text(target)
+            for _, type, target in self._columns
+            if target in self._key
+        ):
+            return
         listed = ", ".join(self._key_names)
         advice = "Make such keys the same, or give the column a collation that tells them apart."
         filled = " AND ".join(f"{name} IS NOT NULL" for name in self._key_names)
@@ -197,16 +238,7 @@ class Merge:
                 raise NodeError(f"The {target.name} of a row in {self._name} can't be changed. Leave that column out.")
 
     def _refuse_cascade(self, reference: Reference, rows: str, is_affected: str, why: str) -> None:
-        quote = self._driver.quote
-        referred = [f"t.{quote(name)}" for name in reference.parent_columns]
-        if reference.is_readable:
-            refers = " AND ".join(
-                f"{key} = c.{quote(own)}" for key, own in zip(referred, reference.columns, strict=True)
-            )
-            rows += f" JOIN {self._driver.quote_table(reference.child)} AS c ON {refers}"
-        for row in self._driver.ask(f"SELECT {', '.join(referred)} FROM {rows} WHERE {is_affected} LIMIT 1"):
-            columns = ", ".join(reference.parent_columns)
-            raise NodeError(f"{_would_change(self._name, reference)} One is {columns} {_listed(row)}, {why}.")
+        refuse_cascade(self._driver, self._name, reference, rows, is_affected, why)
 
     def _changes(self, target_columns: Sequence[TargetColumn]) -> str:
         changes = []
@@ -225,7 +257,8 @@ class Merge:
                 continue
             old, new = (f"{alias}.{self._driver.quote(target.name)}" for alias in "ts")
             # Numbers are compared as numbers, since 1.5 and 1.50 are the same. Some other types have no `<>`.
-            differ = f"{old} <> {new}" if type.id in NUMBERS else self._driver.differ(old, new)
+            is_plain = type.id in NUMBERS or (target.duckdb_type is not None and target.duckdb_type.id in _PLAIN_TYPES)
+            differ = f"{old} <> {new}" if is_plain else self._driver.differ(old, new)
             conditions.append(f"({old} IS NULL) <> ({new} IS NULL) OR {differ}")
         return f"({' OR '.join(conditions) or '1 = 0'})"
 
@@ -237,6 +270,48 @@ class Merge:
 
     def _quoted(self, target_columns: Sequence[TargetColumn]) -> list[str]:
         return [self._driver.quote(target.name) for target in target_columns]
+
+
+class Keys(Merge):
+    """Stages keys alone, to delete the rows that have them or lack them. `is_current` narrows the table's rows."""
+
+    def __init__(self, driver: Driver, table: TableName, keys: Load, is_current: str = "1 = 1") -> None:
+        references = [each for each in driver.references_to(table) if each.acts_on_delete]
+        super().__init__(driver, table, keys, [target for _, _, target in keys.columns], references)
+        self._is_current = is_current
+        self.is_absent = f"{is_current} AND NOT EXISTS (SELECT 1 FROM {self._staged} AS n WHERE {self._same_key})"
+        """The condition that a row `t` has none of the keys."""
+
+    @property
+    def _same_key(self) -> str:
+        return " AND ".join(f"t.{name} = n.{name}" for name in self._key_names)
+
+    def count_absent(self) -> tuple[int, int]:
+        """Returns how many of the table's rows have none of the keys, and how many it has."""
+        present = self._count(f"{self._table} AS t WHERE {self._is_current}")
+        return present - self._count(f"{self._pairs} WHERE {self._is_current}"), present
+
+    def delete_absent(self) -> None:
+        self._guard_referring_tables()
+        self.delete_others()
+        if self._driver.is_filtered(self._name) and self.count_absent()[0]:
+            raise self._may_not_delete()
+
+    def delete_these(self) -> None:
+        self._guard_referring_tables()
+        for reference in self._references:
+            self._refuse_cascade(reference, self._pairs, "1 = 1", "which the new rows lack")
+        self._driver.delete(self._driver.delete_matching(self._table, self._staged, self._matching))
+        if self._driver.is_filtered(self._name) and self.count_pairs():
+            raise self._may_not_delete()
+
+    def _guard_referring_tables(self) -> None:
+        refuse_cascades_behind(self._driver, self._name, deletes=True)
+        if self._references:
+            self._driver.hold_rows(self._name)
+
+    def _may_not_delete(self) -> NodeError:
+        return NodeError(f"{self._driver.name} doesn't let this user delete every row of {self._name} that it sees.")
 
 
 def _listed(values: Sequence[object]) -> str:

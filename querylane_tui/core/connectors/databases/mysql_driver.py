@@ -264,6 +264,16 @@ class MySql(Driver):
     def differ(self, one: str, other: str) -> str:
         return f"CAST({one} AS BINARY) <> CAST({other} AS BINARY)"
 
+    def fingerprint(self, values: Sequence[tuple[str, TargetColumn]]) -> str:
+        # The server prints only six digits of a FLOAT.
+        exact = (f"{value} + 0e0" if target.declared.startswith("float") else value for value, target in values)
+        parts = (f"COALESCE(SHA2(CAST({value} AS BINARY), 256), '-')" for value in exact)
+        return f"SHA2(CONCAT({', '.join(parts)}), 256)"
+
+    def delete_matching(self, table: str, staged: str, matching: str) -> str:
+        self._use_database_of(table)
+        return f"DELETE t FROM {table} AS t JOIN {staged} AS s ON {matching}"
+
     def delete_unless(self, table: str, condition: str) -> str:
         self._use_database_of(table)  # an alias is looked up in the current database
         return f"DELETE t FROM {table} AS t WHERE NOT {condition}"

@@ -225,6 +225,12 @@ class Postgres(Driver):
     def differ(self, one: str, other: str) -> str:
         return f'{one}::text COLLATE "C" <> {other}::text COLLATE "C"'
 
+    def fingerprint(self, values: Sequence[tuple[str, TargetColumn]]) -> str:
+        return f"encode(sha256(convert_to(ROW({', '.join(value for value, _ in values)})::text, 'utf8')), 'hex')"
+
+    def analyze(self, staged: str) -> None:
+        self.execute(f"ANALYZE {staged}")
+
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         # As COPY does, this takes the ids that it is given for a GENERATED ALWAYS column.
         return super().insert_from(table, columns, f"OVERRIDING SYSTEM VALUE {select}")

@@ -59,13 +59,10 @@ class _Groups(Merge):
             self._refuse_cascade(reference, f"{self._table} AS t", is_replaced, "which the new rows replace")
         driver.delete(driver.delete_unless(self._table, f"(NOT {is_replaced})"))
         is_filtered = driver.is_filtered(self._name)
-        if is_filtered and self._count():
+        if is_filtered and self.count_pairs():
             raise NodeError(f"{driver.name} doesn't let this user delete every row of {self._name} that it sees.")
         driver.load(self._table, load)
-        if is_filtered and self._count() < load.cursor.one(f"SELECT count(*) FROM {load.source}")[0]:
+        if is_filtered and self.count_pairs() < load.cursor.one(f"SELECT count(*) FROM {load.source}")[0]:
             raise NodeError(
                 f"Some rows aren't in {self._name} once they are written, so each run would add them again."
             )
-
-    def _count(self) -> int:
-        return int(self._driver.ask(f"SELECT count(*) FROM {self._pairs}")[0][0])

@@ -1,6 +1,7 @@
 """SQLite, where any column can hold any kind of value."""
 
 import re
+import secrets
 import sqlite3
 from collections.abc import Sequence
 from datetime import date
@@ -172,6 +173,13 @@ class Sqlite(Driver):
     def is_text(self, target: TargetColumn) -> bool:
         return True  # any column can hold text
 
+    def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[TargetColumn]) -> None:
+        super().stage(name, table, columns, key)
+        # Without an index, a subquery would search all the staged rows for each of the table's.
+        if key:
+            index = self.quote(f"querylane_{secrets.token_hex(4)}")
+            self.execute(f"CREATE INDEX temp.{index} ON {name} ({', '.join(self.quote(each.name) for each in key)})")
+
     def staged_keys(self, staged: str, table: str, key: Sequence[str]) -> str:
         # A table made by a query has no collations. A compound query has those of its first part.
         listed = ", ".join(key)
@@ -179,6 +187,10 @@ class Sqlite(Driver):
 
     def differ(self, one: str, other: str) -> str:
         return f"{one} <> {other} COLLATE BINARY"
+
+    def fingerprint(self, values: Sequence[tuple[str, TargetColumn]]) -> str:
+        # It has no digests, and holds a text of any length in any column.
+        return "(" + " || ',' || ".join(f"quote({value})" for value, _ in values) + ")"
 
     def is_later(self, one: str, other: str) -> str:
         # As text, two times with different offsets wouldn't sort.

@@ -1,6 +1,7 @@
 """Writes rows into a table, inside a transaction that the caller commits."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -8,24 +9,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases import looking
+from querylane_tui.core.connectors.databases import looking, syncing
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
 from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger
-from querylane_tui.core.connectors.databases.merging import Merge, replace_rows, upsert_rows
+from querylane_tui.core.connectors.databases.merging import Keys, Merge, replace_rows, upsert_rows
 from querylane_tui.core.connectors.databases.replacing_groups import day_to_empty, replace_groups
-from querylane_tui.core.connectors.journal import Journal, Offer, TableFacts
+from querylane_tui.core.connectors.journal import Journal, LedgerEntry, Offer, TableFacts
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource
-from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO, Mode, has_own_column
+from querylane_tui.core.connectors.write_modes import (
+    VALID_FROM,
+    VALID_TO,
+    Mode,
+    has_own_column,
+    keys_changed_on_the_way,
+)
 from querylane_tui.core.local.casts import CastProof, refuse_changes
 from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.local.differences import RowDifference, difference_between
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import column_sql
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.wording import counted
+from querylane_tui.store.records import TableChange
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class Insertion:
             "append": "Added {} to",
             "replace": "Put {} in place of all in",
             "upsert": "Upserted {} into",
+            "sync": "Added {} to",
             "history": "Kept the history of {} in",
         }
         if self.by:
@@ -84,6 +94,16 @@ class Insertion:
         if is_new:
             return f"{note}, a new table."
         return f"{note}."
+
+
+class Given(NamedTuple):
+    """What a write is made from. Each table is what follows FROM on the cursor."""
+
+    rows: str
+    digest: Callable[[], str]
+    last_rows: Callable[[], str]
+    """Opens the rows of the last write. Raises NodeError."""
+    source_keys: str | None = None
 
 
 class Written(NamedTuple):
@@ -110,105 +130,228 @@ def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
 
 
 def write_table(
-    driver: Driver,
-    cursor: Cursor,
-    rows: str,
-    insertion: Insertion,
-    file: Path,
-    journal: Journal,
-    digest: Callable[[], str],
+    driver: Driver, cursor: Cursor, given: Given, insertion: Insertion, file: Path, journal: Journal
 ) -> Written | None:
-    """Writes `rows`, a table on the cursor, to the database. Returns None if it has had them. Raises NodeError."""
-    moment = ""
-    if insertion.mode == "history":
-        insertion.refuse_own_columns([name for name, _ in cursor.describe(f"FROM {rows}")])
-        moment = f"CAST({literal(journal.valid_from())} AS TIMESTAMPTZ)"
-        rows = f"(SELECT *, {moment} AS {VALID_FROM}, {moment} AS {VALID_TO} FROM {rows})"
-    columns = cursor.describe(f"FROM {rows}")
-    names = [name for name, _ in columns]
-    key = insertion.key_among(names)
-    newest = insertion.newest_among(names)
-    if newest:
-        ranking = f"PARTITION BY {', '.join(map(column_sql, key))} ORDER BY {column_sql(newest)} DESC NULLS LAST"
-        rows = f'(SELECT DISTINCT * FROM {rows} AS "#" QUALIFY rank() OVER ({ranking}) = 1)'
-    source = f'{rows} AS "#"'
-    _refuse_bad_keys(cursor, source, key)
+    """Returns None if nothing is to be committed: the table has had the rows, or this is a trial. Raises NodeError."""
+    write = _TableWrite(driver, cursor, given, insertion, journal)
     with driver.working(cursor):
+        return write.make(file)
+
+
+class _TableWrite:
+    def __init__(self, driver: Driver, cursor: Cursor, given: Given, insertion: Insertion, journal: Journal) -> None:
+        self._driver = driver
+        self._cursor = cursor
+        self._given = given
+        self._insertion = insertion
+        self._journal = journal
+        self._notes: list[str] = []
+        self._rows = given.rows
+        self._moment = ""
+        if insertion.mode == "history":
+            insertion.refuse_own_columns([name for name, _ in cursor.describe(f"FROM {self._rows}")])
+            self._moment = f"CAST({literal(journal.valid_from())} AS TIMESTAMPTZ)"
+            self._rows = f"(SELECT *, {self._moment} AS {VALID_FROM}, {self._moment} AS {VALID_TO} FROM {self._rows})"
+        self._columns = cursor.describe(f"FROM {self._rows}")
+        self._names = [name for name, _ in self._columns]
+        self._key = insertion.key_among(self._names)
+        self._newest = insertion.newest_among(self._names)
+        if self._newest:
+            listed = ", ".join(map(column_sql, self._key))
+            ranking = f"PARTITION BY {listed} ORDER BY {column_sql(self._newest)} DESC NULLS LAST"
+            self._rows = f'(SELECT DISTINCT * FROM {self._rows} AS "#" QUALIFY rank() OVER ({ranking}) = 1)'
+        (self._count,) = cursor.one(f"SELECT count(*) FROM {self._rows}")
+
+    def make(self, file: Path) -> Written | None:
+        driver = self._driver
+        insertion = self._insertion
+        journal = self._journal
         driver.take_turn(driver.find(insertion.table) or driver.qualify(insertion.table))
         # Look again, since the run before ours may have created it.
-        if insertion.creates:
-            found = driver.find(insertion.table)
-        else:
-            found = driver.require(insertion.table)
-        table = found or driver.qualify(insertion.table)
-        changes: list[str] = []
-        if not found:
-            table = _in_a_schema_that_exists(driver, table, changes)
-            driver.create(table, columns, [*key, VALID_FROM] if moment else key)
-        elif insertion.adds_columns:
-            known = [target.name for target in driver.target_columns(table)]
-            # A table that lacks the key, or the columns of a history, isn't the table that was meant.
-            essential = [*key, *insertion.by_among(names), *([VALID_FROM, VALID_TO] if moment else [])]
-            insertion.positions(essential, known, str(table))
-            for name in insertion.columns_to_add(names, known):
-                driver.add_column(table, name, dict(columns)[name])
-                changes.append(f"Added the column {name} to {table}.")
-        target_columns = _target_columns_for(driver, table, insertion, names)
+        found = driver.find(insertion.table) if insertion.creates else driver.require(insertion.table)
+        # A sync checks only the rows that it comes to write.
+        syncs = insertion.mode == "sync" and found is not None
+        if not syncs:
+            _refuse_bad_keys(self._cursor, f'{self._rows} AS "#"', self._key)
+        if journal.is_trial and (found is None or self._columns_to_add(found)):
+            journal.synced(self._at_most(found))
+            return None
+        table = self._with_its_columns(found) if found else self._new_table()
+        target_columns = _target_columns_for(driver, table, insertion, self._names)
         values = [
-            (column_sql(name), type, target) for (name, type), target in zip(columns, target_columns, strict=True)
+            (column_sql(name), type, each) for (name, type), each in zip(self._columns, target_columns, strict=True)
         ]
-        conditions = {
-            target.name: CastProof(value, driver.holds(value, type, target), f"{target.declared} in {table}")
-            for value, type, target in values
-        }
-        refuse_changes(cursor, source, conditions)
-        load = Load(cursor, source, values, file)
-        (count,) = cursor.one(f"SELECT count(*) FROM {rows}")
-        key_columns = [target_columns[names.index(name)] for name in key]
+        load = Load(self._cursor, f'{self._rows} AS "#"', values, file)
+        if not syncs:
+            self._refuse_changes(table, load)
         ledger = Ledger(driver, table.schema)
         # Only an append of batches can't do without a ledger.
-        tolerated = () if insertion.mode == "append" and journal.takes_batches and count else (NoLedger,)
+        tolerated = () if insertion.mode == "append" and journal.takes_batches and self._count else (NoLedger,)
         entries = None
         with suppress(*tolerated):
             entries = ledger.entries()
-        facts = TableFacts(
-            name=f"{table} on {driver.name}",
-            exists=bool(found),
-            entries=entries,
-            is_empty=lambda: not found or looking.is_empty(driver, table),
-            count=partial(looking.count_rows, driver, table),
-            has_some_of_the_rows=partial(looking.has_some_of, driver, table, load),
-            difference=cache(partial(looking.compare, driver, table, load, rows)),
-            count_overwritten=partial(_count_overwritten, driver, table, load, key_columns, insertion.mode),
-        )
-        action = journal.admit(Offer(count, digest, facts))
+        keys = self._keys_that_stay(table, load) if found else None
+        facts = self._facts(table, load, entries, keys, exists=bool(found))
+        action = journal.admit(Offer(self._count, self._given.digest, facts, self._count_source_keys()))
         if action == "skip":
             return None
         if action == "write_missing" and facts.difference():
             load = load.of_other_rows(f'{looking.MISSING_ROWS} AS "#"', values)
-            (count,) = cursor.one(f"SELECT count(*) FROM {looking.MISSING_ROWS}")
-        if insertion.mode == "history":
-            merge = HistoryMerge(driver, table, load, key_columns)
-            if insertion.deletes:
-                merge.close_absent_keys(f'(SELECT {moment} AS {VALID_TO}) AS "#"')
-            merge.close_and_open()
-        elif insertion.by:
-            by = insertion.by_among(names)
-            replace_groups(driver, table, load, by, day_to_empty(load, by, journal))
-        elif not found or insertion.mode == "append":
-            driver.load(driver.quote_table(table), load)
-        elif insertion.mode == "replace":
-            replace_rows(driver, table, load)
+            (self._count,) = self._cursor.one(f"SELECT count(*) FROM {looking.MISSING_ROWS}")
+        note = insertion.note(self._count, str(table), driver.name, is_new=not found)
+        if syncs:
+            is_vouched_for = journal.vouches_for_the_last_rows(entries or ())
+            plan = self._plan_a_sync(table, load, is_vouched_for=is_vouched_for)
+            journal.synced(plan.change)
+            if journal.is_trial:
+                return None
+            note = f"Synced {table} on {driver.name}: {plan.change.summary}."
+            if is_vouched_for and not plan.change:
+                return Written([note], in_ledger=False)
+            plan.carry_out()
         else:
-            upsert_rows(driver, table, load, key_columns, target_columns[names.index(newest)] if newest else None)
+            self._write(table, load, keys, is_new=not found)
         in_ledger = False
         if entries is not None:
             with suppress(*tolerated):
                 for entry in journal.ledger_entries(entries):
                     ledger.write(entry)
                 in_ledger = True
-        remarks = driver.finish_table(table, target_columns)
-    return Written([insertion.note(count, str(table), driver.name, is_new=not found), *changes, *remarks], in_ledger)
+        return Written([note, *self._notes, *driver.finish_table(table, target_columns)], in_ledger)
+
+    def _new_table(self) -> TableName:
+        table = _in_a_schema_that_exists(self._driver, self._driver.qualify(self._insertion.table), self._notes)
+        self._driver.create(table, self._columns, [*self._key, VALID_FROM] if self._moment else self._key)
+        return table
+
+    def _columns_to_add(self, table: TableName) -> list[str]:
+        insertion = self._insertion
+        if not insertion.adds_columns:
+            return []
+        known = [target.name for target in self._driver.target_columns(table)]
+        # A table that lacks the key, or the columns of a history, isn't the table that was meant.
+        essential = [*self._key, *insertion.by_among(self._names), *([VALID_FROM, VALID_TO] if self._moment else [])]
+        insertion.positions(essential, known, str(table))
+        return insertion.columns_to_add(self._names, known)
+
+    def _with_its_columns(self, table: TableName) -> TableName:
+        for name in self._columns_to_add(table):
+            self._driver.add_column(table, name, dict(self._columns)[name])
+            self._notes.append(f"Added the column {name} to {table}.")
+        return table
+
+    def _at_most(self, table: TableName | None) -> TableChange:
+        """A trial neither creates nor alters a table, so every row counts as written."""
+        return TableChange(added=self._count, removed=looking.count_rows(self._driver, table) if table else 0)
+
+    def _refuse_changes(self, table: TableName, load: Load) -> None:
+        proofs = {
+            target.name: CastProof(value, self._driver.holds(value, type, target), f"{target.declared} in {table}")
+            for value, type, target in load.columns
+        }
+        refuse_changes(self._cursor, load.source, proofs)
+
+    def _target_of(self, load: Load, name: str) -> TargetColumn:
+        return load.columns[self._names.index(name)][2]
+
+    def _key_of(self, load: Load) -> list[TargetColumn]:
+        return [self._target_of(load, name) for name in self._key]
+
+    def _facts(
+        self, table: TableName, load: Load, entries: Sequence[LedgerEntry] | None, keys: Keys | None, *, exists: bool
+    ) -> TableFacts:
+        driver = self._driver
+        return TableFacts(
+            name=f"{table} on {driver.name}",
+            exists=exists,
+            entries=entries,
+            is_empty=lambda: not exists or looking.is_empty(driver, table),
+            count=partial(looking.count_rows, driver, table),
+            has_some_of_the_rows=partial(looking.has_some_of, driver, table, load),
+            difference=cache(partial(looking.compare, driver, table, load, self._rows)),
+            count_overwritten=partial(
+                _count_overwritten, driver, table, load, self._key_of(load), self._insertion.mode
+            ),
+            count_absent=keys.count_absent if keys else lambda: (0, 0),
+        )
+
+    def _count_source_keys(self) -> int | None:
+        if self._given.source_keys is None:
+            return None
+        return int(self._cursor.one(f"SELECT count(*) FROM {self._given.source_keys}")[0])
+
+    def _keys_that_stay(self, table: TableName, load: Load) -> Keys | None:
+        """Stages the keys that `deletes` leaves. A batch deletes nothing, unless its source's keys have come with it."""
+        source_keys = self._given.source_keys
+        if not self._insertion.deletes or (self._journal.takes_batches and source_keys is None):
+            return None
+        listed = ", ".join(map(column_sql, self._key))
+        select = f'SELECT DISTINCT {listed} FROM {source_keys or self._rows} AS "#"'
+        if source_keys and self._cursor.run(f"SELECT {listed} FROM {load.source} EXCEPT {select} LIMIT 1"):
+            raise keys_changed_on_the_way(self._key)
+        types = [type for _, type in self._cursor.describe(select)]
+        columns = list(zip(map(column_sql, self._key), types, self._key_of(load), strict=True))
+        filled = " AND ".join(f"{value} IS NOT NULL" for value, _, _ in columns)
+        keys = Load(
+            self._cursor, f'({select} WHERE {filled}) AS "#"', columns, load.file.with_name(f"{load.file.name}-keys")
+        )
+        self._refuse_changes(table, keys)
+        is_current = f"t.{self._driver.quote(load.columns[-1][2].name)} IS NULL" if self._moment else "1 = 1"
+        return Keys(self._driver, table, keys, is_current)
+
+    def _write(self, table: TableName, load: Load, keys: Keys | None, *, is_new: bool) -> None:
+        driver = self._driver
+        insertion = self._insertion
+        if insertion.mode == "history":
+            merge = HistoryMerge(driver, table, load, self._key_of(load))
+            if keys:
+                merge.close_absent_keys(f'(SELECT {self._moment} AS {VALID_TO}) AS "#"', keys)
+            merge.close_and_open()
+        elif insertion.by:
+            by = insertion.by_among(self._names)
+            replace_groups(driver, table, load, by, day_to_empty(load, by, self._journal))
+        elif is_new or insertion.mode == "append":
+            driver.load(driver.quote_table(table), load)
+        elif insertion.mode == "replace":
+            replace_rows(driver, table, load)
+        else:
+            absent = keys.count_absent()[0] if keys else 0
+            if keys and absent:
+                keys.delete_absent()
+                self._notes.append(f"Removed {counted(absent, 'row')} whose key is gone.")
+            newest = self._target_of(load, self._newest) if self._newest else None
+            upsert_rows(driver, table, load, self._key_of(load), newest)
+        if insertion.mode == "sync":
+            self._journal.synced(TableChange(added=self._count))
+
+    def _plan_a_sync(self, table: TableName, load: Load, *, is_vouched_for: bool) -> syncing.Plan:
+        key = self._key_of(load)
+        difference = self._since_the_last_write(table) if is_vouched_for else None
+        if difference:
+            self._refuse_bad_rows(table, load.of_other_rows(f'{difference.added} AS "#"', load.columns))
+            plan = syncing.plan_from(self._driver, table, load, key, difference)
+            if plan:
+                return plan
+        self._refuse_bad_rows(table, load)
+        self._notes.append("Every row was compared with the table.")
+        return syncing.plan_by_comparing(self._driver, table, load, key, self._count)
+
+    def _since_the_last_write(self, table: TableName) -> RowDifference | None:
+        """Returns None if the last rows are gone, or the table doesn't have as many."""
+        # The server counts its rows while we compare ours.
+        with ThreadPoolExecutor(1) as thread:
+            present = thread.submit(looking.count_rows, self._driver, table)
+            try:
+                difference = difference_between(self._cursor, self._rows, self._given.last_rows())
+            except NodeError:
+                return None
+        if difference and present.result() == self._count - difference.added_rows + difference.removed_rows:
+            return difference
+        return None
+
+    def _refuse_bad_rows(self, table: TableName, load: Load) -> None:
+        _refuse_bad_keys(self._cursor, load.source, self._key)
+        self._refuse_changes(table, load)
 
 
 def _count_overwritten(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], mode: Mode) -> int:

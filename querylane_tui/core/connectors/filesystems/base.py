@@ -1,14 +1,17 @@
 """What sources and exports ask of a file system."""
 
+import errno
 import glob
 import hashlib
 import secrets
+import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
-from pathlib import Path, PurePath
+from itertools import takewhile
+from pathlib import Path, PurePath, PurePosixPath
 from typing import BinaryIO, ClassVar, NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionType
@@ -74,6 +77,18 @@ class FileSystem(ABC):
     def replacing(self, name: str, draft: Path, check_cancelled: CheckCancelled) -> AbstractContextManager[object]:
         """Makes the draft's folder. If the block then succeeds, the draft takes the file's place in one step."""
 
+    @contextmanager
+    def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
+        """Brings a finished file to where no reader sees it. If the block succeeds, it takes its place in one quick step."""
+        draft = self.new_draft(name, content.parent)
+        with self.replacing(name, draft, check_cancelled):
+            shutil.move(content, draft)
+            yield
+
+    def remove(self, name: str) -> None:
+        """Deletes a partition's file, and the partition folders that this leaves empty."""
+        raise OSError(errno.ENOTSUP, "files can't be removed there")
+
     def children(self, folder: str) -> list[str]:
         """Returns the names in a folder, in order. `folder` is empty or ends in a slash, and so do the names of folders."""
         inside = (name.removeprefix(folder).partition("/") for name in self.matching(f"{glob.escape(folder)}**"))
@@ -124,6 +139,12 @@ class FileSystemType(ConnectionType):
 
     open: Callable[[Connection], FileSystem]
     """Makes the file system without reaching it, since projects are also loaded offline."""
+
+
+def partition_folders(name: str) -> list[str]:
+    """Returns the folders such as `day=1` that hold the file, the innermost first."""
+    folders = (str(folder) for folder in PurePosixPath(name).parents)
+    return list(takewhile(lambda folder: "=" in folder.rpartition("/")[2], folders))
 
 
 def changed_while_read(name: str) -> TransientError:

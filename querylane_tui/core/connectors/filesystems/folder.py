@@ -3,8 +3,10 @@
 import errno
 import glob
 import os
+import shutil
 import stat
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +20,9 @@ from querylane_tui.core.connectors.filesystems.base import (
     FileStatus,
     FileSystem,
     FileSystemType,
+    partition_folders,
 )
-from querylane_tui.store.files import draft_of, replacing
+from querylane_tui.store.files import draft_of, replacing, sync
 
 
 class FolderSettings(ConnectionSettings):
@@ -80,6 +83,37 @@ class LocalFolder(FileSystem):
         if path.exists() and not path.is_file():
             raise OSError(errno.EINVAL, "it isn't a regular file")
         return replacing(draft)
+
+    @contextmanager
+    def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
+        """Unlike `replacing`, it holds no file open, since there may be thousands at once."""
+        target = Path(self.address(name))
+        if target.exists() and not target.is_file():
+            raise OSError(errno.EINVAL, "it isn't a regular file")
+        # The name is always the same, so the next run clears away what a killed one has left.
+        staged = target.with_name(f".{target.name}.querylane-staged")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.move(content, staged)
+            if target.exists():
+                shutil.copymode(target, staged)
+            sync(staged)
+            yield
+            staged.replace(target)
+        except BaseException:
+            staged.unlink(missing_ok=True)
+            self._remove_empty_folders(name)
+            raise
+        sync(target.parent)
+
+    def remove(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
+        self._remove_empty_folders(name)
+
+    def _remove_empty_folders(self, name: str) -> None:
+        with suppress(OSError):
+            for folder in partition_folders(name):
+                (self._path / folder).rmdir()
 
     def expand(self, path: str) -> str:
         return os.path.expanduser(path)

@@ -117,28 +117,41 @@ class Bucket(ServerFiles):
                     target.write(chunk)
 
     def upload(self, draft: Path, name: str, check_cancelled: CheckCancelled) -> None:
-        place = {"Bucket": self._bucket, "Key": self._prefix + name}
-        metadata = {_DIGEST: self.draft_fingerprint(draft)}
-        size = draft.stat().st_size
-        with self._asking(f"write {name}") as s3, draft.open("rb") as file:
-            if size <= PART_BYTES:
-                s3.put_object(**place, Body=file.read(), Metadata=metadata)
+        if draft.stat().st_size > PART_BYTES:
+            with self.staging(name, draft, check_cancelled):
                 return
+        metadata = {_DIGEST: self.draft_fingerprint(draft)}
+        with self._asking(f"write {name}") as s3:
+            s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=draft.read_bytes(), Metadata=metadata)
+
+    @contextmanager
+    def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
+        """An upload in parts stays unseen until it is completed."""
+        place = {"Bucket": self._bucket, "Key": self._prefix + name}
+        metadata = {_DIGEST: self.draft_fingerprint(content)}
+        part_bytes = max(PART_BYTES, content.stat().st_size // _MOST_PARTS + 1)
+        with self._asking(f"write {name}") as s3:
             place["UploadId"] = s3.create_multipart_upload(**place, Metadata=metadata)["UploadId"]
-            try:
-                parts: list[dict[str, Any]] = []
-                while chunk := file.read(max(PART_BYTES, size // _MOST_PARTS + 1)):
+        try:
+            parts: list[dict[str, Any]] = []
+            with self._asking(f"write {name}") as s3, content.open("rb") as file:
+                while (chunk := file.read(part_bytes)) or not parts:
                     check_cancelled()
                     number = len(parts) + 1
-                    parts.append(
-                        {"PartNumber": number, "ETag": s3.upload_part(**place, PartNumber=number, Body=chunk)["ETag"]}
-                    )
+                    reply = s3.upload_part(**place, PartNumber=number, Body=chunk)
+                    parts.append({"PartNumber": number, "ETag": reply["ETag"]})
+            yield
+            with self._asking(f"write {name}") as s3:
                 s3.complete_multipart_upload(**place, MultipartUpload={"Parts": parts})
-            except BaseException:
-                # Nobody sees the parts, but they would be paid for.
-                with suppress(NodeError), self._asking(f"write {name}"):
-                    s3.abort_multipart_upload(**place)
-                raise
+        except BaseException:
+            # Nobody sees the parts, but they would be paid for.
+            with suppress(NodeError), self._asking(f"write {name}") as s3:
+                s3.abort_multipart_upload(**place)
+            raise
+
+    def remove(self, name: str) -> None:
+        with self._asking(f"remove {name}") as s3:
+            s3.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     def _head(self, name: str) -> dict[str, Any] | None:
         with self._asking(f"read {name}") as s3:

@@ -16,6 +16,7 @@ from querylane_tui.core.connectors.filesystems.base import (
     FileStatus,
     FileSystemType,
     changed_while_read,
+    partition_folders,
 )
 from querylane_tui.core.connectors.filesystems.remote import ServerFiles, matches
 from querylane_tui.core.connectors.indirect import Indirect, parse_port
@@ -101,6 +102,11 @@ class SftpFolder(ServerFiles):
             raise changed_while_read(name)
 
     def upload(self, draft: Path, name: str, check_cancelled: CheckCancelled) -> None:
+        with self.staging(name, draft, check_cancelled):
+            pass
+
+    @contextmanager
+    def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
         path = self._path(name)
         folder, file = posixpath.split(path)
         # Whoever watches for `*.csv` sees neither the start nor the end of this name.
@@ -112,7 +118,9 @@ class SftpFolder(ServerFiles):
                 old = _facts(sftp, path)
                 if old and not stat.S_ISREG(old.st_mode or 0):
                     raise NodeError(f"{self.connection.name}: Can't write {name}: it isn't a regular file.")
-                sftp.put(str(draft), unfinished, lambda *_: check_cancelled())
+                sftp.put(str(content), unfinished, lambda *_: check_cancelled())
+            yield
+            with self._asking(f"write {name}") as sftp:
                 if old:
                     _replace(sftp, unfinished, path, stat.S_IMODE(old.st_mode or 0))
                 else:
@@ -121,6 +129,14 @@ class SftpFolder(ServerFiles):
             with suppress(NodeError), self._asking(f"write {name}") as sftp:
                 sftp.remove(unfinished)
             raise
+
+    def remove(self, name: str) -> None:
+        with self._asking(f"remove {name}") as sftp:
+            with suppress(FileNotFoundError):
+                sftp.remove(self._path(name))
+            with suppress(OSError):
+                for folder in partition_folders(name):
+                    sftp.rmdir(self._path(folder))
 
     def _entries(self, sftp: "SFTPClient", folder: str) -> Iterator[tuple[str, "SFTPAttributes"]]:
         """Yields what is in a folder, with links followed."""

@@ -14,7 +14,7 @@ from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.file_exports import write_file
 from querylane_tui.core.connectors.file_sources import FileReader
 from querylane_tui.core.connectors.formats.gaps import gaps_among
-from querylane_tui.core.connectors.journal import Journal, Offer
+from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS, Journal, Offer
 from querylane_tui.core.connectors.partitions import write_partitions
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, Request, Resource, SourceFiles
@@ -30,7 +30,7 @@ from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.sql.scanner import scan
 from querylane_tui.core.sql.statements import bind_native
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import Column, Provenance
+from querylane_tui.store.records import Column, Provenance, TableChange
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.databases.driver import Driver, Fetched
@@ -173,30 +173,38 @@ class ExternalIO:
         if isinstance(target, Destination) and not target.settings.partition_by:
             self._notes += write_file(cursor, step, target, delivery, journal)
             return
-        # Compute all the rows first, so that a query which fails late hasn't sent its early rows.
-        rows = f'temp."#out{next(self._numbers)}"'
-        cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
-        (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
-        digest = DuckRows(cursor, rows, ()).digest
-        if not isinstance(target, Destination | Request):
-            self._write_table(step, target, rows, digest, delivery, journal)
-        elif journal.admit(Offer(total, digest)) == "skip":
-            return
-        elif isinstance(target, Destination):
-            self._notes += write_partitions(cursor, step, rows, target, delivery, journal)
+        if journal.copied_input:
+            rows = self._source_of(journal.copied_input)
         else:
+            # Compute all the rows first, so that a query which fails late hasn't sent its early rows.
+            rows = f'temp."#out{next(self._numbers)}"'
+            cursor.run_around(f"CREATE TEMP TABLE {rows} AS ", step.query)
+        digest = DuckRows(cursor, rows, ()).digest
+        if isinstance(target, Destination):
+            self._notes += write_partitions(cursor, step, rows, target, delivery, journal)
+        elif isinstance(target, Request):
             from querylane_tui.core.connectors.http.writing import send_rows
 
-            send_rows(cursor, rows, total, target, journal, self._notes)
+            (total,) = cursor.one(f"SELECT count(*) FROM {rows}")
+            if journal.admit(Offer(total, digest)) != "skip":
+                send_rows(cursor, rows, total, target, journal, self._notes)
+        else:
+            self._write_table(step, target, rows, digest, delivery, journal)
 
     def _write_table(
         self, step: Step, target: Resource, rows: str, digest: Callable[[], str], delivery: Delivery, journal: Journal
     ) -> None:
-        from querylane_tui.core.connectors.databases.writing import insertion_of, write_table
+        from querylane_tui.core.connectors.databases.writing import Given, insertion_of, write_table
 
         connection, insertion = insertion_of(step, target)
+        file = connection.path("path")
+        if journal.is_trial and file and not Path(file).exists():  # connecting would create it
+            journal.synced(TableChange(added=self._cursor.one(f"SELECT count(*) FROM {rows}")[0]))
+            return
         driver = delivery.driver(connection, self._cursor.check_cancelled)
-        written = write_table(driver, self._cursor, rows, insertion, self._new_scratch_file(), journal, digest)
+        keys = self._source_of(SOURCE_KEYS) if journal.has_keys else None
+        given = Given(rows, digest, lambda: self._source_of(LAST_ROWS), keys)
+        written = write_table(driver, self._cursor, given, insertion, self._new_scratch_file(), journal)
         if written:
             delivery.on_commit(connection, journal, in_ledger=written.in_ledger)
             self._notes += written.notes

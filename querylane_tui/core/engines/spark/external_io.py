@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases.writing import insertion_of
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.journal import Journal, Offer
+from querylane_tui.core.connectors.journal import SOURCE_KEYS, Journal, Offer
 from querylane_tui.core.connectors.resource_settings import TableSettings, name_parts
 from querylane_tui.core.connectors.resources import (
     DatabaseTable,
@@ -91,7 +91,17 @@ class SparkExternalIO:
         view = self._sent({param: connection}, lambda local: local.external.select_native(step))
         return self._cluster.frame(f"SELECT * FROM {view}")
 
-    def write(self, step: Step, frame: DataFrame, delivery: Delivery, journal: Journal, *, is_sorted: bool) -> None:
+    def write(
+        self,
+        step: Step,
+        frame: DataFrame,
+        delivery: Delivery,
+        journal: Journal,
+        *,
+        is_sorted: bool,
+        keys: DataFrame | None,
+    ) -> None:
+        """`keys` are those of the source, for a write with `deletes`."""
         param = step.target or ""
         cluster = self._cluster
         target = self._work.resources[param]
@@ -100,6 +110,8 @@ class SparkExternalIO:
                 rows = Query(
                     f"FROM {arrow_transfer.fetch(cluster, frame, local.cursor, step.query)}", step.query.lines[:1]
                 )
+                if keys is not None:
+                    local.stage(SOURCE_KEYS, f"FROM {arrow_transfer.fetch(cluster, keys, local.cursor, step.query)}")
                 try:
                     local.write(replace(step, query=rows), delivery, journal)
                 finally:

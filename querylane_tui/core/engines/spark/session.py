@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.journal import Journal
+from querylane_tui.core.connectors.journal import SOURCE_KEYS, Journal
 from querylane_tui.core.engines.base import Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.samples import greatest_of
 from querylane_tui.core.engines.rows import Evidence, Rows
@@ -128,9 +128,9 @@ class ClusterSession:
         return {name: Output(each.rows, layout_of(each.columns)) for name, each in parts.items()}
 
     def write(self, step: Step, delivery: Delivery, journal: Journal) -> None:
-        self._external.write(
-            step, self._frame(step.query), delivery, journal, is_sorted=self._keeps_an_order(step.query)
-        )
+        keys = self._cluster.frame(f"SELECT * FROM {self.source(SOURCE_KEYS)} AS k") if journal.has_keys else None
+        is_sorted = self._keeps_an_order(step.query)
+        self._external.write(step, self._frame(step.query), delivery, journal, is_sorted=is_sorted, keys=keys)
 
     def _stored_table(self, table: str) -> Stored:
         known = self.outputs.get(table) or self._opened.get(table)

@@ -1,6 +1,5 @@
 """Compares the rows that an export is to write with those that it has had."""
 
-from collections.abc import Sequence
 from copy import copy
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from querylane_tui.core.run.execution.batches import new_batch
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
-from querylane_tui.store.deliveries import Batch
+from querylane_tui.store.deliveries import Batch, Input
 
 
 def without_what_it_had(
@@ -58,14 +57,14 @@ def _batch_of_the_run(context: RunContext, run: int, source: str) -> Batch | Non
     )
 
 
-def shares_rows(context: RunContext, export: str, rows: StoredTable, last: Sequence[str] | None) -> bool | None:
+def shares_rows(context: RunContext, export: str, rows: StoredTable, last: Input | None) -> bool | None:
     """Whether the export's last input had some of these rows. Returns None if that is no longer kept."""
     if last is None:
         return None
     try:
         with context.side_session() as (session, _):
             comparer = Comparer(session, context.plan.job.nodes[export].script.dialect)
-            new, old = comparer.bind(rows), comparer.bind(StoredTable(last[0], last[1]))
+            new, old = comparer.bind(rows), comparer.bind(StoredTable(*last))
             steady = steady_columns_at(context, export, session, new)
             columns = [name for name in comparer.shared_columns(new, old) if name in steady]
             return comparer.stage(comparer.matching(new, old, columns))[1] > 0

@@ -1,16 +1,18 @@
 """Writes one group of exports: first their pending batches, oldest first, and then today's rows."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.decide import Decision, doubted_batches
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.writers import targets_of
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
@@ -22,9 +24,10 @@ from querylane_tui.core.run.execution.empty_sources import empty_source_above, r
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import would_reach
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
+from querylane_tui.core.run.execution.source_keys import source_keys
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import rows_in, turn_of
-from querylane_tui.store.records import Execution, NodeReport, now
+from querylane_tui.store.deliveries import Input, rows_in, turn_of
+from querylane_tui.store.records import Execution, NodeReport, TableChange, now
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
 _Turn = tuple[int, int]
@@ -79,6 +82,23 @@ class ExportWriter:
             for name in names:
                 self._conclude(name)
         return self._reports
+
+    def try_syncs(self, ready: Mapping[str, NodeExecution]) -> None:
+        """For a debug run, finds what each sync would change, and writes nothing."""
+        self._ready = ready
+        for name, execution in ready.items():
+            part = _Part(name, None, [each for each in self._log.writers_of(name) if each.syncs_a_table])
+            report = self._reports[name] = execution.report
+            if not part.writers:
+                continue
+            self._prepare(part)
+            with self._context.engine.delivery() as delivery:
+                execution.write(delivery, part.journals)
+            _note_changes(report, part.journals.values())
+            # A debug run is also of use where the destination can't be reached.
+            if report.status == "failed" and report.may_pass:
+                report.notes.append(f"The difference isn't known. {report.error}")
+                report.status, report.error, report.may_pass = "success", None, False
 
     def _clear_the_way(self, writers: Sequence[Writer]) -> None:
         """Every export of the group has its say, so that the user sees all their questions at once."""
@@ -202,6 +222,7 @@ class ExportWriter:
             *(note for each in part.journals.values() for note in each.notes),
         ]
         report.notes += (f"{self._title(part.write)}{note}" for note in said)
+        _note_changes(report, part.journals.values())
         for journal in part.journals.values():
             self._context.warnings.setdefault(part.export, []).extend(journal.warnings)
         if execution is None or report is not execution.report:
@@ -251,6 +272,10 @@ class ExportWriter:
         if write is None:
             self._know_its_input(writer, journal, part.execution)
             return
+        keys = source_keys(context, writer, write, self._today)
+        if keys:
+            journal.has_keys = True
+            part.execution.inputs[SOURCE_KEYS] = keys
         reduced = None
         had = as_it_was_delivered(context, write, writer.node, self._today, journal.begun.quarantined)
         if had:
@@ -275,11 +300,28 @@ class ExportWriter:
                 empty_source=empty_source_above(context, writer.node, lambda name: report_in(self._today.get(name)))
             )
         inputs = [execution.inputs[name] for name in context.plan.job.nodes[writer.node].inputs]
+        if writer.copied_input:
+            self._know_the_last_rows(writer, journal, execution)
         if writer.lacks_a_mode and not writer.loads_by_date and len(inputs) == 1 and inputs[0].version is None:
-            journal.record(input=(inputs[0].result, inputs[0].name))
+            journal.record(input=Input(*inputs[0]))
             journal.know(
                 shares_last_input=partial(shares_rows, context, writer.node, inputs[0], journal.case.destination.input)
             )
+
+    def _know_the_last_rows(self, writer: Writer, journal: WriteJournal, execution: NodeExecution) -> None:
+        """A sync works from the rows that it last wrote. They are kept only if they are this job's, and one table's."""
+        plan = self._context.plan
+        rows = execution.inputs[writer.copied_input]
+        if (
+            not rows.result.startswith(f"{plan.environment.name}/{plan.job.name}/")
+            or len(self._log.writers_of(writer.node)) > 1
+        ):
+            return
+        journal.record(input=Input(*rows))
+        last = journal.case.destination.input
+        if last and all((self._context.store.results / each).exists() for each in StoredTable(*last).results):
+            execution.inputs[LAST_ROWS] = StoredTable(*last)
+            journal.has_last_rows = True
 
     def _replay(self, write: Write) -> Replay:
         if write.content not in self._replays:
@@ -334,3 +376,9 @@ class ExportWriter:
             report.status = "success"
         elif report.status == "success":
             report.notes.append("It has had every batch. `run --again` writes the last one once more.")
+
+
+def _note_changes(report: NodeReport, journals: Iterable[WriteJournal]) -> None:
+    for journal in journals:
+        if journal.change is not None:
+            report.synced = (report.synced or TableChange()) + journal.change

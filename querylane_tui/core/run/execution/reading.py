@@ -104,6 +104,14 @@ class SourceReading:
             },
             keys=list(declared_keys(log.job, name)),
             kinds={each.kind for each in takers_of(log, name)},
+            deleting_key=list(
+                {
+                    column: None
+                    for each in log.writers
+                    if name in each.sources and each.closes_keys
+                    for column in each.key
+                }
+            ),
             ask=partial(log.answer_to, name),
         )
 

@@ -81,7 +81,8 @@ class NewRows:
         else:
             identity = [*(keep.key or keep.by or ()), *([VALID_FROM] if keep.mode == "history" else [])]
             _, lost = comparer.stage(comparer.lacking(comparer.bind(followed.had), whole, identity))
-        if lost:
+        # With `deletes`, keys are meant to go.
+        if lost and not (keep.deletes and keep.mode == "upsert"):
             ask(lost_rows_above(followed.label, followed.had.result, lost))
 
     def _settled_segments(self, now: VersionRows, then: VersionRows) -> set[tuple[str, str]]:

@@ -22,6 +22,8 @@ class PriorProgress(Struct, frozen=True, kw_only=True):
     """The column lists that the job declares to be the key of the node's rows."""
     kinds: Collection[WriteKind] = ()
     """Those of the destinations that take its batches."""
+    deleting_key: Sequence[str] = ()
+    """The columns by which destinations with `deletes` know its rows."""
     ask: Callable[[Question], str] = lambda question: "accept"
     """Returns the user's answer. Raises NeedsChoice."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.problems import NeedsChoice, NodeError
+from querylane_tui.core.run.incremental.all_keys import ALL_KEYS
 from querylane_tui.core.run.incremental.late_rows import watched_table
 from querylane_tui.core.run.incremental.new_rows import NewRows
 from querylane_tui.core.run.incremental.overlap import edited_table, unsure_table
@@ -44,6 +45,7 @@ class IncrementalRead:
                 seen_table(param): window.seen,
                 watched_table(param): window.watched,
                 nulls_table(param): window.nulls,
+                ALL_KEYS: window.keys,
             }
             tables |= {name: StoredTable(result, name) for name, result in stored.items() if result}
         # A session that has resources can reach only the files of its inputs.

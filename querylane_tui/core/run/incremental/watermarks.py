@@ -20,6 +20,7 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.run.incremental import lookback
+from querylane_tui.core.run.incremental.all_keys import ALL_KEYS, KeyReader
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key, likely_identity, steady_columns
 from querylane_tui.core.run.incremental.late_rows import Watch, watched_table
 from querylane_tui.core.run.incremental.overlap import (
@@ -119,6 +120,31 @@ class WatermarkTracker:
 
     def finish(self, session: Session, report: NodeReport, result: str) -> tuple[Reach | None, Window]:
         """Returns how far the watermark has come, and the next run's window. Raises NodeError."""
+        reach, window = self._move_on(session, report, result)
+        if self._loaded.deleting_key:
+            self._read_all_keys(session, report)
+        return reach, replace(window, keys=result if self._loaded.deleting_key else None)
+
+    def _read_all_keys(self, session: Session, report: NodeReport) -> None:
+        output = self.output
+        if not (output and self._use.can_be_watched(output) and self._use.is_row_by_row(output)):
+            raise NodeError(
+                "For 'deletes', the source's keys are read by its own query. That needs the condition"
+                f" `{self._column} > {{{{ {self._param.name} }}}}`, and no aggregates, windows or UNION."
+            )
+        known = [name for name in (output, rejected_name(output)) if name in report.outputs]
+        if self.deduplicated.edited:
+            known.append(edited_table(output))
+        if self._window.keys:
+            known.insert(0, ALL_KEYS)
+        start = self._task.arguments.values[self._param.name]
+        missed = KeyReader(session, self._dialect, self._use, output, start).read(self._loaded.deleting_key, known)
+        if missed:
+            rows = counted(Comparer(session, self._dialect).count(missed), "row")
+            report.notes.append(f"Fetched {rows} for the upserts, whose keys it hadn't seen.")
+            self._add_edited(session, output, missed)
+
+    def _move_on(self, session: Session, report: NodeReport, result: str) -> tuple[Reach | None, Window]:
         output = self.output
         if any(each.rows for each in report.outputs.values()):
             output = self._use.followed(report.outputs)
@@ -227,6 +253,9 @@ class WatermarkTracker:
         """Any other destination could get these rows twice, so it takes the user's word to go on without them."""
         if set(self._loaded.kinds) - {"upsert"}:
             self._loaded.ask(question)
+        self._add_edited(session, output, rows)
+
+    def _add_edited(self, session: Session, output: str, rows: str) -> None:
         edited = edited_table(output)
         self.deduplicated.edited = self._joined(session, edited, [edited, rows] if self.deduplicated.edited else [rows])
 

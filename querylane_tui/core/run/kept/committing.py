@@ -10,6 +10,7 @@ from querylane_tui.core.run.execution.batches import enter, new_batch
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.kept.execution import KeptExecution
 from querylane_tui.core.run.kept.new_rows import Part
+from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, KeptTable, KeptVersion, Read, Source
 
 
@@ -34,6 +35,7 @@ def commit(context: RunContext, node: Node, execution: KeptExecution) -> None:
             log.land(log.destination(writer), lot.journal.begun)
     log.note_attempt()
     _pass_on(context, node, execution, passed_on)
+    _warn_of_removed_rows(context, node, execution)
     taken = [batch for lot in intake.lots if lot.write and not lot.skip for batch in lot.write.settles]
     if is_rebuilt or execution.report.kept or (table.current and any(batch.rows for batch in taken)):
         version = KeptVersion(
@@ -48,6 +50,18 @@ def commit(context: RunContext, node: Node, execution: KeptExecution) -> None:
         table = with_version(table, version)
     if table.versions:
         log.facts.tables[node.name] = replace(table, undone_run=0) if intake.lots else table
+
+
+def _warn_of_removed_rows(context: RunContext, node: Node, execution: KeptExecution) -> None:
+    change = execution.report.kept
+    if not (change and change.removed and node.keep and node.keep.mode == "upsert"):
+        return
+    for reader in context.log.writers:
+        if node.new_rows in reader.sources and reader.replaces == "rows" and not reader.closes_keys:
+            rows = counted(change.removed, "row")
+            context.warnings.setdefault(reader.node, []).append(
+                f"{node.name} has removed {rows}, which stay here. To remove them too, set deletes = true."
+            )
 
 
 def _forget_its_past(context: RunContext, node: Node) -> None:

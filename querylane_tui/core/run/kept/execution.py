@@ -101,7 +101,12 @@ class KeptExecution:
         # A session that has resources can reach only the files of its inputs.
         made = [each.result for lot in lots for each in (lot.execution, lot.had) if each]
         made += (batch.result for batch in undone_batches(self._context.log, self._node))
-        reachable = [self._former, undone, *(StoredTable(result or "", "") for result in made)]
+        reachable = [
+            self._former,
+            undone,
+            *(lot.source_keys for lot in lots),
+            *(StoredTable(result or "", "") for result in made),
+        ]
         execution.inputs |= {f"#reachable:{n}": table for n, table in enumerate(reachable) if table}
         with self._context.engine.session(execution.scope(resources)) as session:
             earlier_checks = gather_reports(self.report, lots, session, self._node.script.dialect)

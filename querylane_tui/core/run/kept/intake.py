@@ -17,6 +17,7 @@ from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import quarantined_in, would_reach
 from querylane_tui.core.run.execution.reading import SourceReading
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
+from querylane_tui.core.run.execution.source_keys import source_keys
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, EmptiedDay, Quarantined, rows_in, turn_of
@@ -38,6 +39,7 @@ class Lot:
     """The column and the day that the lot emptied, since it had no rows."""
     replaced_rows: int = 0
     """The number of rows that it took out of the table, as a correction."""
+    source_keys: StoredTable | None = None
     replaced_groups: tuple[StoredTable, int] | None = None
     """If it replaced groups, the table before it, and the number of rows that they had."""
 
@@ -197,7 +199,8 @@ class IntakeMaker:
         journal = WriteJournal(self._log, self._writer, write, environment)
         journal.record(quarantined=tuple(each for each in quarantined if would_reach(self._log.job, each, self._name)))
         had = as_it_was_delivered(context, write, self._name, self._today, quarantined)
-        return Lot(execution, journal, had, is_recorded)
+        keys = source_keys(context, self._writer, write, self._today)
+        return Lot(execution, journal, had, is_recorded, source_keys=keys)
 
     def _replayed(self, replay: Replay, write: Write) -> NodeExecution:
         run = write.latest.run

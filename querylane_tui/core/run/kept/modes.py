@@ -35,19 +35,26 @@ class Merge:
     def append(self) -> TableChange:
         return TableChange(added=self._add(f"SELECT {self._listed('n')} FROM {self._new.source} AS n"))
 
-    def upsert(self, key: Sequence[str], newest: str | None) -> TableChange:
+    def upsert(self, key: Sequence[str], newest: str | None, staying: str | None) -> TableChange:
+        """`staying` is a FROM source of all the keys, if the others are to go."""
         if newest and self._new.rows:
             self._keep_the_newest(self._named(key, "key"), *self._named([newest], "newest"))
         key = self._sound_key(key)
         if not self._table.version.rows:
             return self.append()
+        removed = 0
+        if staying:
+            keys = self._table.queries().select(columns=key, with_places=True)
+            removed = self._table.remove(
+                f"SELECT t.* FROM ({keys}) AS t {self._anti_join} {staying} AS n ON {self._same_key(key)}"
+            )
         old, _ = self._table.stage(self._old_rows(self._same_key(key)))
         is_unchanged = self._same_row(key)
         changed = self._table.remove(
             f"SELECT t.* FROM {old} AS t {self._anti_join} {self._new.source} AS n ON {is_unchanged}"
         )
         written = self._add(self._new_rows(f"{self._anti_join} {old} AS t ON {is_unchanged}"))
-        return TableChange(added=max(written - changed, 0), changed=min(changed, written))
+        return TableChange(added=max(written - changed, 0), changed=min(changed, written), removed=removed)
 
     def replace(self, by: Sequence[str], journal: Journal) -> TableChange:
         """Replaces each group of rows that differs from its new ones."""
@@ -66,12 +73,14 @@ class Merge:
         added = self._add(self._new_rows(f"{self._semi_join} {groups} AS t ON {same_group}"))
         return TableChange(added=added, removed=removed)
 
-    def history(self, key: Sequence[str], moment: datetime, *, deletes: bool) -> TableChange:
+    def history(self, key: Sequence[str], moment: datetime, staying: str | None) -> TableChange:
         key = self._sound_key(key)
         same_key = self._same_key(key)
         is_unchanged = self._same_row(key)
-        every = self._old_rows(None if deletes else same_key)
-        current, _ = self._table.stage(f"SELECT * FROM ({every}) AS t WHERE {VALID_TO} IS NULL")
+        affected = self._old_rows(same_key)
+        if staying:
+            affected += f" UNION ALL SELECT t.* FROM ({self._old_rows(None)}) AS t {self._anti_join} {staying} AS n ON {same_key}"
+        current, _ = self._table.stage(f"SELECT * FROM ({affected}) AS t WHERE {VALID_TO} IS NULL")
         ending, _ = self._table.stage(
             f"SELECT t.* FROM {current} AS t {self._anti_join} {self._new.source} AS n ON {is_unchanged}"
         )

@@ -6,7 +6,7 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Difference, Offer, TableFacts
-from querylane_tui.core.connectors.write_modes import VALID_TO
+from querylane_tui.core.connectors.write_modes import VALID_TO, keys_changed_on_the_way
 from querylane_tui.core.delivery.changes import Changes, Comparer
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.engines.base import StoredTable
@@ -47,7 +47,9 @@ class Taker:
             journal.know(is_too_late=False)
         stored = StoredTable(lot.execution.result or "", self._node.kept_output)
         made = lot.execution.report.outputs[self._node.kept_output]
-        chosen = self._chosen_rows(lot, self._comparer.bind(stored), made.rows)
+        rows = self._comparer.bind(stored)
+        keys = self._keys_that_stay(lot, rows)
+        chosen = self._chosen_rows(lot, rows, made.rows, keys)
         self.notes += journal.notes
         self.warnings += journal.warnings
         if lot.skip and self._table.segments:
@@ -60,14 +62,39 @@ class Taker:
         fitting = Fitting(self._table, stored, made, has_history=self._keep.mode == "history")
         new_rows = fitting.fit()
         before = self._table.stored if self._table.segments else None
-        change = self._merge(lot, Merge(self._table, new_rows, segment_name))
+        change = self._merge(lot, Merge(self._table, new_rows, segment_name), keys)
         if self._keep.by and change.removed and before:
             lot.replaced_groups = before, change.removed
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
         return change + TableChange(removed=lot.replaced_rows)
 
-    def _chosen_rows(self, lot: Lot, rows: str, count: int) -> str | None:
+    def _keys_that_stay(self, lot: Lot, rows: str) -> str | None:
+        """Returns a name for the keys that `deletes` leaves. A batch deletes nothing without its source's keys."""
+        key = self._keep.key or ()
+        if not self._keep.deletes or any(position_of(name, self._session.columns(rows)) is None for name in key):
+            return None
+        if lot.source_keys is None:
+            return None if lot.write else rows
+        keys = self._comparer.bind(lot.source_keys)
+        filled = " AND ".join(f"{self._comparer.quote(name)} IS NOT NULL" for name in key)
+        if self._comparer.stage(f"SELECT * FROM ({self._comparer.lacking(rows, keys, key)}) AS k WHERE {filled}")[1]:
+            raise keys_changed_on_the_way(key)
+        return keys
+
+    def _count_absent(self, keys: str | None) -> tuple[int, int]:
+        if keys is None:
+            return 0, 0
+        current = self._current_rows(self._keep.key or ())
+        return self._comparer.stage(self._comparer.lacking(current, keys))[1], self._comparer.count(current)
+
+    def _current_rows(self, columns: Sequence[str]) -> str:
+        table = self._comparer.bind(self._table.stored)
+        is_current = f"{VALID_TO} IS NULL" if self._keep.mode == "history" else "true"
+        listed = ", ".join(map(self._comparer.quote, columns))
+        return self._comparer.stage(f"SELECT {listed} FROM {self._session.source(table)} AS t WHERE {is_current}")[0]
+
+    def _chosen_rows(self, lot: Lot, rows: str, count: int, keys: str | None) -> str | None:
         """Returns a query of the lot's rows that the table is to get, unless those are all."""
         comparer = self._comparer
         chosen = None
@@ -85,8 +112,10 @@ class Taker:
             count=lambda: self._table.version.rows,
             difference=lambda: compared().difference,
             count_overwritten=lambda: self._count_overwritten(comparer.stage(chosen)[0] if chosen else rows),
+            count_absent=partial(self._count_absent, keys),
         )
-        action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts))
+        source_keys = comparer.count(keys) if keys and lot.source_keys else None
+        action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts, source_keys))
         if action == "skip":
             lot.skip = lot.journal.decision
             return f"{comparer.everything(rows)} WHERE false"
@@ -129,15 +158,16 @@ class Taker:
             return 0  # the merge says what is wrong
         table = comparer.bind(self._table.stored)
         if self._keep.mode == "history":
-            table, _ = comparer.stage(f"{comparer.everything(table)} WHERE {VALID_TO} IS NULL")
+            table = self._current_rows(self._session.columns(table))
         differing, _ = comparer.stage(comparer.lacking(rows, table))
         return comparer.stage(comparer.matching(differing, table, key))[1]
 
     def _steady_columns(self, rows: str) -> list[str]:
         return steady_columns_at(self._context, self._node.name, self._session, rows)
 
-    def _merge(self, lot: Lot, merge: Merge) -> TableChange:
+    def _merge(self, lot: Lot, merge: Merge, keys: str | None) -> TableChange:
         keep = self._keep
+        staying = self._session.source(keys) if keys else None
         journal = lot.journal
         # Requeued rows are only a part of their groups, so they join the others.
         if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
@@ -147,9 +177,9 @@ class Taker:
             lot.emptied = merge.emptied
             return change
         if keep.mode == "upsert":
-            return merge.upsert(keep.key or (), keep.newest)
+            return merge.upsert(keep.key or (), keep.newest, staying)
         before = journal.begun.calendar
-        change = merge.history(keep.key or (), journal.valid_from(), deletes=keep.deletes)
+        change = merge.history(keep.key or (), journal.valid_from(), staying)
         if not change:
             journal.record(calendar=before)
         return change

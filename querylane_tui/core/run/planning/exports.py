@@ -122,8 +122,12 @@ def _complaint_about_a_table(
     if "mode" not in settings.model_fields_set and (new_rows := whole_table_sent_by(job, node)):
         return (
             f"Every run would append the whole kept table again. Read {new_rows}, which has what a run added or changed,"
-            ' or set mode = "replace" to keep the tables equal. If each run is to add all rows, set mode = "append".'
+            ' or set mode = "sync" to keep the tables equal. If each run is to add all rows, set mode = "append".'
         )
+    if target.connection.name == job.engine:
+        is_a_whole_history = settings.mode == "history" and not job.sources_of(node.name)
+        if settings.mode == "sync" or (settings.deletes and not is_a_whole_history):
+            return 'A table of the cluster has no transaction for several changes. Use mode = "replace" on all rows.'
     roots = [each for each in job.feeders([node.name]) if not job.nodes[each].inputs]
     # With the table's own rows among its inputs, the job may well keep the earlier ones.
     reads_it = any(

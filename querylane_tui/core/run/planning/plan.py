@@ -51,6 +51,7 @@ def flags_of(request: RunRequest, job: Job) -> RunFlags:
         reset=selected if request.reset else frozenset(),
         accept=request.accept,
         is_debug=request.debug,
+        is_fresh=request.fresh,
         is_partial=bool(request.select or request.stale_only),
         is_scheduled=request.trigger == "schedule",
         is_a_retry=request.first_attempt is not None,

@@ -106,6 +106,12 @@ class WatermarkUse:
             and why_not_row_by_row(block, self._task.arguments.macros) != AGGREGATES
         )
 
+    def is_row_by_row(self, output: str) -> bool:
+        """Whether the query gives each row whatever other rows it reads."""
+        block = self._blocks[output]
+        has_a_union = any(token.keyword == "UNION" for token in block.tokens)
+        return not has_a_union and why_not_row_by_row(block, self._task.arguments.macros) != AGGREGATES
+
     def is_in_the_sql(self, output: str) -> bool:
         return bool(self._positions(output)) and not self._blocks[output].is_python
 
@@ -154,6 +160,20 @@ class WatermarkUse:
 
         return self._with_condition(output, condition, {"#value": since, "#columns": list(columns)})
 
+    def everything(
+        self, output: str, start: Any, columns: Sequence[str] = (), among: tuple[str, Sequence[Any]] | None = None
+    ) -> Step:
+        """Returns the query of all rows from the start on, also those without a value. `among` is a column's values."""
+
+        def condition(column: list[Token], comparison: list[Token]) -> list[Token]:
+            is_wanted = [*comparison[:-1], self._ref("#value")]
+            return [*self._sql("("), *is_wanted, *self._sql(" OR "), *column, *self._sql(" IS NULL)")]
+
+        values = {"#value": start, "#columns": list(columns)}
+        if among:
+            values |= {"#column": among[0], "#among": list(among[1])}
+        return self._with_condition(output, condition, values)
+
     def _with_condition(
         self, output: str, condition: Callable[[list[Token], list[Token]], list[Token]], values: Mapping[str, Any]
     ) -> Step:
@@ -178,7 +198,14 @@ class WatermarkUse:
                 *query,
                 *self._sql("\n) AS q"),
             ]
+        among = values.get("#among")
+        if among:
+            is_among = [self._ref("#column"), *self._sql(" IN "), self._ref("#among")]
+            query = [*self._sql("SELECT * FROM ("), *query, *self._sql("\n) AS q WHERE "), *is_among]
+        list_type = "list<text>" if among and isinstance(among[0], str) else "list<number>"
         params = {
+            "#column": Param("#column", "column", None, None, block.line),
+            "#among": Param("#among", list_type, None, None, block.line),
             "#value": replace_fields(self._param, name="#value"),
             "#columns": Param("#columns", "list<column>", None, None, block.line),
         }

@@ -1,0 +1,92 @@
+"""The exact difference between two large tables that are mostly the same."""
+
+from itertools import count
+from typing import NamedTuple
+
+from querylane_tui.core.local.cursor import Cursor
+from querylane_tui.core.local.values import INTEGERS, Columns, column_sql, kind_of
+from querylane_tui.core.sql.quoting import identifier
+
+_BUCKETS = 2**19
+_PLAIN_TYPES = INTEGERS | {
+    "boolean",
+    "decimal",
+    "date",
+    "time",
+    "timestamp",
+    "timestamp with time zone",
+    "uuid",
+    "blob",
+}
+_numbers = count()
+
+
+class RowDifference(NamedTuple):
+    """A changed row is one removed and one added, and repeated rows keep their count."""
+
+    added: str
+    added_rows: int
+    removed: str
+    removed_rows: int
+
+
+def exact_values(columns: Columns) -> list[str]:
+    """Returns SQL for each column, whose `hash` and `=` tell any two values apart.
+
+    As they are, a month equals 30 days, text follows its collation, and `[]` hashes as null does.
+    """
+    values = []
+    for name, type in columns:
+        value = column_sql(name)
+        if kind_of(type) == "double" or kind_of(type) == "float":
+            values += [value, f"signbit({value})"]
+        elif kind_of(type) in _PLAIN_TYPES:
+            values.append(value)
+        else:
+            values.append(f"encode(CAST({value} AS VARCHAR))")
+    return values
+
+
+def row_hash(columns: Columns) -> str:
+    """Each column is hashed with its position, so that values which change places change the hash."""
+    parts = (f"hash(xor(hash({value}), {number}::UBIGINT))" for number, value in enumerate(exact_values(columns), 1))
+    return f"hash(hash({', '.join(parts)}))"
+
+
+def difference_between(cursor: Cursor, new: str, old: str) -> RowDifference | None:
+    """Returns None if the tables have other columns. Raises NodeError or Cancelled."""
+    columns = cursor.describe(f"FROM {new}")
+    if columns != cursor.describe(f"FROM {old}"):
+        return None
+    hashed = row_hash(columns)
+    sides = [(new, 1), (old, -1)]
+    # Sums of hashes find the few buckets of rows that differ, without either table having to fit in memory.
+    hashes = " UNION ALL ".join(f'SELECT {hashed} AS hash, {sign} AS sign FROM {rows} AS "#"' for rows, sign in sides)
+    buckets = _stage(
+        cursor,
+        f"SELECT hash % {_BUCKETS} AS bucket FROM ({hashes}) GROUP BY bucket HAVING sum(sign * CAST(hash >> 1 AS BIGINT)) <> 0",
+    )[0]
+    candidates, _ = _stage(
+        cursor,
+        " UNION ALL ".join(
+            f'SELECT "#".*, {sign} AS "#sign" FROM {rows} AS "#" WHERE {hashed} % {_BUCKETS} IN (FROM {buckets})'
+            for rows, sign in sides
+        ),
+    )
+    firsts = ", ".join(f"any_value({column_sql(name)}) AS {identifier(name)}" for name, _ in columns)
+    tally, _ = _stage(
+        cursor,
+        f'SELECT {firsts}, CAST(sum("#sign") AS BIGINT) AS "#copies" FROM {candidates} AS "#"'
+        f' GROUP BY {", ".join(exact_values(columns))} HAVING sum("#sign") <> 0',
+    )
+    added, removed = (
+        _stage(cursor, f'SELECT "#".* EXCLUDE ("#copies") FROM {tally} AS "#", unnest(range({sign} * "#"."#copies"))')
+        for sign in (1, -1)
+    )
+    return RowDifference(*added, *removed)
+
+
+def _stage(cursor: Cursor, select: str) -> tuple[str, int]:
+    table = f'temp."#difference{next(_numbers)}"'
+    (rows,) = cursor.one(f"CREATE TEMP TABLE {table} AS {select}")
+    return table, rows
