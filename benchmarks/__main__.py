@@ -17,6 +17,7 @@ SUITES = (
     "kept",
     "released",
     "delivery",
+    "sync",
     "daemon",
     "app",
     "writing",

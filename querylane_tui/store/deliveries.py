@@ -471,8 +471,10 @@ class Deliveries(Struct):
         found = {batch.id: batch for each in self.of_node(node) for batch in self.pending(each.id)}
         return sorted(found.values(), key=turn_of)
 
-    def quarantined_at(self, node: str) -> int:
-        return sum(each.rows for each in self.quarantined.values() if each.node == node)
+    def quarantined_at(self, node: str | None = None) -> int:
+        """Counts the waiting rows of one node, or of all. Those that wait for several destinations apart count once."""
+        lots = {(each.node, each.output, each.origins, each.rows) for each in self.quarantined.values()}
+        return sum(rows for owner, _, _, rows in lots if node in (None, owner))
 
     def days_of(self, node: str) -> Days:
         """Returns the run dates that an export or a kept table has had. Of several writes, the last one counts."""

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -151,8 +153,16 @@ def test_warehouse(box, example):
     customers = table("customers")
     wrong = night("--date", "2026-11-08")
     assert box.command("rollback", "shop", "--to", wrong.id - 1).returncode == 0
-    assert (revenue(), table("customers"), len(table("orders"))) == (week, customers, 8)
+    assert (table("customers"), len(table("orders"))) == (customers, 8)
     deliver(8, 80)
     assert backfill(8) == ["8"]
     assert revenue() == [*week, ("8", "DK", 80)]
     assert [(row["id"], row["country"]) for row in table("customers") if row["valid_to"]] == [(2, "SE"), (3, "FI")]
+
+    # The order of the 5th is sent again, with another amount.
+    deliver(9, 0)
+    box.file("drop/orders_2026-11-09.csv", "id,placed,customer_id,amount\n5,2026-11-05,2,1000\n")
+    assert backfill(9) == ["9"]
+    with closing(sqlite3.connect(box.root / "out/warehouse.sqlite")) as db:
+        [(synced,)] = db.execute("SELECT sum(revenue) FROM daily")
+    assert synced == sum(row["amount"] for row in table("orders")) == 1289.5

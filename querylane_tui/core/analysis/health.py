@@ -102,7 +102,7 @@ class HealthReader:
             recent=[_outcome(run) for run in reversed(recent[:RUNS_IN_THE_STRIP])],
             failing_checks=_failing_checks(publications),
             owed_rows=sum(rows_in(facts.pending_at(name)) for name in job.nodes),
-            quarantined_rows=sum(each.rows for each in facts.quarantined.values()),
+            quarantined_rows=facts.quarantined_at(),
         )
         ended = [run for run in history.whole_runs(job.name, environment, limit=2) if run.status != "running"]
         last = next(iter(ended), None) or next((run for run in recent if run.finished_at), None)

@@ -64,7 +64,9 @@ class Question(Struct, frozen=True):
         for option in sorted(self.options, key=lambda option: not option.is_safe):
             command = None
             if option.answer:
-                command = commands.state("choose", node, f"{option.answer}:{self.key}")
+                # A choice is for as many rows as its effect says, and not for those that come later.
+                size = f":{rows_in(self.batches)}" if self.batches else ""
+                command = commands.state("choose", node, f"{option.answer}:{self.key}{size}")
             elif option.run:
                 command = commands.run("-s", node, *option.run)
             choices.append(Choice(command, option.effect, option.is_safe))
@@ -99,7 +101,7 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
     if gap.files:
         names = first_few([file.name for file in gap.files])
         text = f"It lacks the rows of {names}, which {node} loaded before and can't find in that form."
-        by_hand = "Put those files back, or `querylane-tui restore` a backup that has their rows, and run again."
+        by_hand = "Put those files back, or restore a backup that has their rows with `querylane-tui restore FILE --force`, and run again."
     else:
         text = f"It lacks rows that {node} loaded before, and that query can't read just those again."
         by_hand = "Empty the tables below it, and run the job with --reset."
@@ -236,8 +238,11 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
 
 
 def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
+    are_new = not any(batch.is_known or batch.opens_its_day or batch.from_start for batch in batches)
     options = [
-        Option("Move the file aside, and run again.", is_safe=True),
+        Option(
+            "Move the file aside, and run again. Any of these rows that it has are then in both files.", is_safe=are_new
+        ),
         Option(f"Writes {_rows(batches)} over it, which drops all that it holds.", "accept"),
         _give_up(batches),
     ]
@@ -334,7 +339,7 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
 
 def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:
     text = f"The tables above it have started from nothing, and {counted(rows, 'row')} would replace {present:,}."
-    by_hand = "Bring their rows back with `querylane-tui restore`, and run again."
+    by_hand = "Bring their rows back with `querylane-tui restore FILE --force`, and run again."
     if missing_days:
         text += f" They lack {in_words(missing_days)}, which it has had."
         by_hand = "Load those days into them with `run -s NODE --date FIRST..LAST`, or restore a backup, and run again."

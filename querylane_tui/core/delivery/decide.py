@@ -207,7 +207,9 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
         yield choices.unknown_file(case.existing_file, write.batches)
     has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
     from_start = [batch for batch in batches if batch.from_start and batch.rows]
-    if has_other_days and from_start and not is_reset:
+    if case.doubt and any(batch.requeued for batch in batches):
+        yield choices.may_have_them(batches, case.doubt)
+    if has_other_days and from_start:
         yield choices.may_have_them(
             batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
         )

@@ -412,7 +412,7 @@ class DeliveryLog:
         self.facts.questions = {key: each for key, each in self.facts.questions.items() if each.node not in settled}
         # A question that the run never came to hasn't been asked.
         commands = [choice.command for report in reports.values() for choice in report.choices if choice.command]
-        shown = {f"{command[-2]} {command[-1].partition(':')[2]}" for command in commands}
+        shown = {f"{command[-2]} {command[-1].split(':')[1]}" for command in commands if "choose" in command[4:5]}
         self._keep_questions(shown & self._asked.keys())
         self.facts = self._storable()
         self._tentative = {}

@@ -27,6 +27,7 @@ from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import (
     A_VERSION,
+    REQUEUED,
     Batch,
     Calendar,
     FileId,
@@ -190,6 +191,8 @@ class Reconciliation:
                 self._note_gaps(writer, before, moved)
         for writer in log.writers:
             self._note_doubt(writer, has_a_ledger_spoken=bool(moved or self._confirmed))
+        if self.has_found_a_loss:
+            self._doubt_waiting_rows(has_a_ledger_spoken=bool(self._mismatches or self._confirmed))
         if log.facts.whole_job.is_restored:
             log.update_job(is_restored=False)
 
@@ -365,6 +368,21 @@ class Reconciliation:
             is_doubted = replaces_all and self._starts_from_nothing(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
+
+    def _doubt_waiting_rows(self, *, has_a_ledger_spoken: bool) -> None:
+        """A backup's quarantined rows may have been requeued since, also to destinations that can't be asked."""
+        log = self._log
+        facts = log.facts
+        requeued = {id for each in facts.destinations.values() for id in each.calendar.requeued}
+        blind = tuple(
+            log.destination(each).id for each in log.writers if each.would_double_rows and not each.has_a_ledger
+        )
+        for rows in list(facts.quarantined.values()):
+            if REQUEUED + rows.id in requeued or not has_a_ledger_spoken:
+                facts.quarantined[rows.id] = replace(rows, doubted_by=blind)
+        for batch in list(facts.batches.values()):
+            if batch.requeued and (batch.requeued in requeued or not has_a_ledger_spoken):
+                log.add([replace(batch, doubted_by=blind)])
 
     def _starts_from_nothing(self, writer: Writer) -> bool:
         """Whether a kept table or an incremental source above the writer has no past in this history."""

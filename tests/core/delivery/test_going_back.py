@@ -39,12 +39,14 @@ def test_after_a_reset_a_file_and_a_request_get_only_what_the_table_has_gained(b
     assert (filed(box), hook.ids) == (["1,1", "2,2", "3,3"], [1, 2, 3])
 
 
-def test_a_dated_file_asks_before_it_gets_a_source_from_its_start(box, shop):
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_dated_file_asks_before_it_gets_a_source_from_its_start(box, shop, is_reset):
     box.export("out", "orders", "out/{{ run_date }}.csv")
     shop.add(1)
     box.succeed(date=day(1))
-    shop.state("forget", "orders")
-    assert set(offered(box.run(date=day(2)), "out")) == {"again", "skip"}
+    if not is_reset:
+        shop.state("forget", "orders")
+    assert set(offered(box.run(date=day(2), reset=is_reset), "out")) == {"again", "skip"}
     assert len(filed(box)) == 1
 
 

@@ -438,3 +438,39 @@ def test_a_source_that_is_renamed_and_edited_is_refused_above_a_request(box, sho
     shop.state("move", "orders", "sales")
     box.succeed()
     assert hook.ids == [1, 2]
+
+
+def test_a_choice_is_refused_once_more_rows_have_joined_those_that_it_counted(box, shop, site, tmp_path):
+    shop.hook(site)
+    shop.add(1)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    shop.add(2)
+    box.succeed()
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    choice = offered(box.run(), "hook")["skip"]
+    shop.add(3)
+    box.run()
+    assert "has moved on" in box.command(*choice.command).stderr
+
+
+def test_rows_that_were_requeued_after_a_backup_are_asked_about(box, shop, site, tmp_path):
+    def limit(most):
+        shop.source(checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    shop.load()
+    hook = shop.hook(site)
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    limit(100)
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed(date=date(2026, 1, 1))
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    limit(1000)
+    box.succeed(requeue=True, date=date(2026, 1, 2))
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    box.succeed(date=date(2026, 1, 3))
+    run = box.run(requeue=True, date=date(2026, 1, 4))
+    take(box, run, "hook", "skip"), take(box, run, "out", "skip")
+    box.succeed(date=date(2026, 1, 4))
+    filed = [line[0] for file in sorted(box.root.glob("out/*")) for line in file.read_text().splitlines()[1:]]
+    assert (shop.ids(), hook.ids, filed) == ([1, 2], [1, 2], ["1", "2"])

@@ -1,4 +1,4 @@
--- @description The run date's revenue, by the country that each customer was in on that day
+-- @description Each day's revenue, by the country that each customer was in on that day
 -- @input orders
 -- @input customers
 
@@ -8,6 +8,5 @@ LEFT JOIN {{ customers }} AS c
     ON c.id = o.customer_id
     AND CAST(c.valid_from AS DATE) <= o.placed
     AND (c.valid_to IS NULL OR o.placed < CAST(c.valid_to AS DATE))
-WHERE o.placed = {{ run_date }}
 GROUP BY ALL
 ORDER BY ALL;

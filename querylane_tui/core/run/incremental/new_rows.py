@@ -51,6 +51,13 @@ class NewRows:
         comparer = self._comparer
         if followed.obstacle:
             raise NodeError(followed.obstacle)
+        keep = followed.keep
+        only_adds = not {"append", "request"}.isdisjoint(kinds)
+        if keep.by and only_adds and "groups" in kinds:
+            raise NodeError(
+                f"{followed.label} replaces groups. Read it with one node for destinations that do so too,"
+                " and with another for those that add rows."
+            )
         if followed.had is None:
             self._session.bind(input, followed.table)
             return
@@ -61,13 +68,6 @@ class NewRows:
         new, new_rows = self._staged_without(now, settled)
         old, old_rows = self._staged_without(then, settled)
         whole = comparer.bind(followed.table)
-        keep = followed.keep
-        only_adds = not {"append", "request"}.isdisjoint(kinds)
-        if keep.by and only_adds and "groups" in kinds:
-            raise NodeError(
-                f"{followed.label} replaces groups. Read it with one node for destinations that do so too,"
-                " and with another for those that add rows."
-            )
         if keep.by and only_adds:  # their unchanged rows are in segments that both versions have
             new, old = whole, comparer.bind(followed.had)
         # A reader that replaces a group at once gets all the rows of one that has changed.

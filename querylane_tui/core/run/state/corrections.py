@@ -37,10 +37,11 @@ def save_a_correction(log: DeliveryLog, also: ExtraWrite | None = None) -> None:
 
 
 def choose(log: DeliveryLog, node: str, choice: str) -> str:
-    """Takes `answer:key`, as a run that stopped has printed it."""
-    answer, _, key = choice.partition(":")
+    """Takes `answer:key` or `answer:key:rows`, as a run that stopped has printed it."""
+    answer, _, question = choice.partition(":")
+    key, _, rows = question.partition(":")
     asked = log.facts.questions.get(f"{node} {key}")
-    if asked is None:
+    if asked is None or rows != (str(asked.rows) if asked.batches else ""):
         raise BadRequest(
             f"{node} isn't waiting for that choice, or the state has moved on since. Nothing was changed."
             f" {spelled(log.commands.run())} shows what there is to choose now."
