@@ -97,6 +97,12 @@ class Delivery(ExitStack):
         """Makes every write take effect. Call it last inside the block. Raises NodeError."""
         for workbook in self._workbooks.values():
             workbook.close()
+        for driver in self._drivers.values():
+            try:
+                for step in reversed(driver.last_steps):
+                    step()
+            except driver.errors as error:
+                raise driver.failure(driver.name, error) from error
         self._take_last_steps()
         for name, driver in self._drivers.items():
             self._commit(name, driver)

@@ -59,7 +59,7 @@ class TableFacts(Struct, frozen=True, kw_only=True):
     """Compares every row, unless the table can't be read."""
     count_overwritten: Callable[[], int] = lambda: 0
     """Returns how many of its rows an upsert would change."""
-    count_absent: Callable[[], tuple[int, int]] = lambda: (0, 0)
+    count_absent: Callable[[], tuple[int, int] | None] = lambda: None
     """Returns how many of its rows `deletes` would remove or close, and how many it has."""
 
 
@@ -96,6 +96,15 @@ class Journal(Protocol):
 
     def synced(self, change: TableChange) -> None:
         """Notes the difference of a sync, for the report."""
+
+    def loaded_files(self) -> list[str]:
+        """Returns the names of the files that the rows are made from, for a destination that has no ledger."""
+
+    def confirm_losses(self, removed: int, earlier_files: Sequence[str] = ()) -> None:
+        """Raises NodeError if the rows' sources have started from nothing, and may lack what the destination has.
+
+        `removed` is the number of rows that a sync would take out, and `earlier_files` are those of its last write.
+        """
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
         """Returns the user's word on partitions that have no rows now. Raises NodeError while there is none."""

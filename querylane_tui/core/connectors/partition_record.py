@@ -18,6 +18,13 @@ class Partition(Struct, frozen=True):
     """Shows whether the file has been touched since."""
 
 
+class Contents(Struct, frozen=True):
+    partitions: dict[str, Partition]
+    """By their folders."""
+    files: list[str] = []
+    """The loaded files that their rows were made from."""
+
+
 class PartitionRecord:
     """Its methods raise NodeError, OSError or Cancelled."""
 
@@ -27,17 +34,17 @@ class PartitionRecord:
         mark = hashlib.blake2b(owner.encode(), digest_size=6).hexdigest()
         self._name = f"{destination.name.rstrip('/')}/.querylane-{mark}"
 
-    def read(self) -> dict[str, Partition] | None:
-        """Returns the partitions by their folders, or None if there is no record that can be read."""
+    def read(self) -> Contents | None:
+        """Returns None if there is no record that can be read."""
         if self._filesystem.status(self._name) is None:
             return None
         with self._filesystem.open(self._name) as file:
             try:
-                return msgspec.json.decode(file.read(), type=dict[str, Partition])
+                return msgspec.json.decode(file.read(), type=Contents)
             except msgspec.DecodeError:
                 return None
 
-    def write(self, partitions: dict[str, Partition], scratch: Path, check_cancelled: CheckCancelled) -> None:
+    def write(self, contents: Contents, scratch: Path, check_cancelled: CheckCancelled) -> None:
         draft = self._filesystem.new_draft(self._name, scratch)
         with self._filesystem.replacing(self._name, draft, check_cancelled):
-            draft.write_bytes(msgspec.json.encode(partitions))
+            draft.write_bytes(msgspec.json.encode(contents))

@@ -20,7 +20,7 @@ from querylane_tui.core.connectors.filesystems.base import CheckCancelled
 from querylane_tui.core.connectors.formats.folders import NULL_FOLDER
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
 from querylane_tui.core.connectors.journal import Journal, Offer, TableFacts
-from querylane_tui.core.connectors.partition_record import Partition, PartitionRecord
+from querylane_tui.core.connectors.partition_record import Contents, Partition, PartitionRecord
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import row_hash
@@ -86,7 +86,8 @@ class _Swap:
         self._present = _present_partitions(destination, keys)
         self._record = None if journal.on_lost_partitions == "leave" else PartitionRecord(destination, journal.owner)
         self._recorded = self._record.read() if self._record else None
-        self._own = {folder: each for folder, each in (self._recorded or {}).items() if folder in self._present}
+        recorded = self._recorded.partitions if self._recorded else {}
+        self._own = {folder: each for folder, each in recorded.items() if folder in self._present}
 
     def facts(self) -> TableFacts:
         rows = sum(partition.rows for partition in self._own.values())
@@ -99,6 +100,9 @@ class _Swap:
         journal = self._journal
         if self._record is None:
             return
+        if self._recorded and self._own:
+            sizes = ((each.rows, self.wanted.get(folder, Partition(0)).rows) for folder, each in self._own.items())
+            journal.confirm_losses(sum(max(before - after, 0) for before, after in sizes), self._recorded.files)
         has_a_record = self._recorded is not None
         if not has_a_record and self._destination.settings.shared:
             return
@@ -150,7 +154,7 @@ class _Swap:
 
     def _write_the_record(self, partitions: dict[str, Partition], scratch: Path) -> None:
         if self._record:
-            self._record.write(partitions, scratch, self._check_cancelled)
+            self._record.write(Contents(partitions, self._journal.loaded_files()), scratch, self._check_cancelled)
 
     def _file_of(self, folder: str) -> str:
         return f"{self._destination.name.rstrip('/')}/{folder}/{self._destination.settings.partition_file}"

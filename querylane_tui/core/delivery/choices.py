@@ -238,10 +238,9 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
 
 
 def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
-    are_new = not any(batch.is_known or batch.opens_its_day or batch.from_start for batch in batches)
     options = [
         Option(
-            "Move the file aside, and run again. Any of these rows that it has are then in both files.", is_safe=are_new
+            "Move the file aside, and run again. Any of these rows that it has are then in both files.",
         ),
         Option(f"Writes {_rows(batches)} over it, which drops all that it holds.", "accept"),
         _give_up(batches),
@@ -345,6 +344,16 @@ def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:
         by_hand = "Load those days into them with `run -s NODE --date FIRST..LAST`, or restore a backup, and run again."
     options = [Option(by_hand, is_safe=True), Option(f"Replaces its {counted(present, 'row')} all the same.", "accept")]
     return Question(f"shrinking {present}", text, options)
+
+
+def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Question:
+    loss = f"the rows of {first_few(missing_files)}" if missing_files else counted(removed, "row")
+    options = [
+        Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
+        Option(f"Removes {loss} all the same.", "accept"),
+    ]
+    text = f"The tables above it have started from nothing, and lack {loss}, which it has."
+    return Question(repr(("lost history", removed, missing_files)), text, options)
 
 
 def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str]) -> Question:

@@ -308,17 +308,23 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
     is_a_batch_without_keys = bool(writer.sources) and offer.keys is None
     removes_others = writer.replaces == "all" or (writer.closes_keys and not is_a_batch_without_keys)
     rows = offer.rows if offer.keys is None else offer.keys
-    if removes_others and case.empty_source and not rows and not table.is_empty():
-        yield choices.empty_source(case.empty_source, case.key.day, table.count())
-    if offer.keys == 0 and not table.is_empty():
-        yield choices.no_keys(writer.sources[0], table.count())
-    would_shrink = removes_others and case.destination.doubted_since is not None and table.count() > rows
+
+    def present() -> int:
+        """A history's closed rows stay as they are."""
+        absent_and_current = table.count_absent() if writer.has_history else None
+        return absent_and_current[1] if absent_and_current else table.count()
+
+    if removes_others and case.empty_source and not rows and not table.is_empty() and present():
+        yield choices.empty_source(case.empty_source, case.key.day, present())
+    if offer.keys == 0 and present():
+        yield choices.no_keys(writer.sources[0], present())
+    would_shrink = removes_others and case.destination.doubted_since is not None and present() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
-        yield choices.shrinking_table(table.count(), rows, case.missing_days)
+        yield choices.shrinking_table(present(), rows, case.missing_days)
     elif removes_others and writer.closes_keys and rows:
-        absent, present = table.count_absent()
-        if present >= _FEWEST_GUARDED_ROWS and 2 * absent > present:
-            yield choices.mass_deletion(absent, present)
+        absent, current = table.count_absent() or (0, 0)
+        if current >= _FEWEST_GUARDED_ROWS and 2 * absent > current:
+            yield choices.mass_deletion(absent, current)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:

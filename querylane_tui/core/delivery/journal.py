@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
-from querylane_tui.core.delivery.choices import lost_partitions
+from querylane_tui.core.delivery.choices import lost_partitions, rows_of_a_lost_history
 from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
     Case,
@@ -27,7 +27,7 @@ from querylane_tui.core.delivery.environments import refuse_other_environments
 from querylane_tui.core.delivery.keys import key_of
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
-from querylane_tui.core.delivery.positions import kept_days, ledger_entries
+from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of, tables_above
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
@@ -190,6 +190,23 @@ class WriteJournal:
 
     def synced(self, change: TableChange) -> None:
         self.change = change
+
+    def loaded_files(self) -> list[str]:
+        log = self._log
+        streams = (each.partition(".") for each in streams_of(log.job, self._writer.node) if is_of_files(log.job, each))
+        files = (file for node, _, param in streams for file in log.progress.files(node, param))
+        return sorted({file.name for file in files if file.role != "copy"})
+
+    def confirm_losses(self, removed: int, earlier_files: Sequence[str] = ()) -> None:
+        if self.case.destination.doubted_since is None or self.decision.answer or self.is_trial:
+            return
+        log = self._log
+        missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
+        # Nothing lists the rows that a watermark once read, and a kept table without `deletes` may be their only copy.
+        tables = [name for name in tables_above(log.job, self._writer.node) if not log.kept[name].closes_keys]
+        has_an_archive = any(not is_of_files(log.job, each) for name in tables for each in streams_of(log.job, name))
+        if missing or (removed and has_an_archive):
+            log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
         question = lost_partitions(partitions, are_its_own=are_its_own)

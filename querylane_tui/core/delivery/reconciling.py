@@ -364,7 +364,11 @@ class Reconciliation:
                 days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
-            replaces_all = writer.closes_keys or (writer.is_a_table and writer.replaces == "all")
+            replaces_all = (
+                writer.closes_keys
+                or writer.on_lost_partitions == "ask"
+                or (writer.is_a_table and writer.replaces == "all")
+            )
             is_doubted = replaces_all and self._starts_from_nothing(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)

@@ -265,3 +265,39 @@ def test_new_rows_alone_and_a_kept_table_cannot_be_synced(box, sqlite, kept):
         box.run()
     box.add("t", keep={"mode": "sync"})
     assert any("mode" in problem for problem in box.problems())
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+@pytest.mark.parametrize("action", ["", "ON DELETE CASCADE"])
+def test_a_parent_and_its_child_gain_and_lose_rows_together(box, server, action, is_fresh):
+    server(
+        "CREATE TABLE t (id INT PRIMARY KEY)",
+        f"CREATE TABLE child (id INT, FOREIGN KEY (id) REFERENCES t (id) {action})",
+    )
+    server.write("SELECT range AS id FROM range(2)", **KEYED)
+    table = {"connection": "db", "name": "child", **KEYED}
+    box.add("child", template="write_table", inputs={"source": "rows"}, params={"table": table}, after=["load"])
+    box.succeed()
+    box.add("rows", "SELECT range AS id FROM range(1, 3)")
+    box.succeed(fresh=is_fresh)
+    assert server("SELECT id FROM t ORDER BY id") == server("SELECT id FROM child ORDER BY id") == [(1,), (2,)]
+
+
+def test_a_database_in_another_character_set(mysql):
+    mysql(f"ALTER DATABASE {mysql.schema} CHARACTER SET latin1")
+    mysql.write("SELECT range AS id FROM range(2)", mode="sync")
+    assert counts(mysql.write("SELECT range AS id FROM range(1, 3)", mode="sync")) == (1, 0, 1)
+
+
+def test_a_clone_does_not_remove_rows_that_only_the_lost_table_had(box, shop):
+    box.add("orders", keep={"mode": "upsert", "key": ["id"]})
+    shop.load(**KEYED)
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    shop.add(3, 4)
+    box.replace_state()
+    take(box, box.run(), "load", "accept")
+    assert shop.ids() == [1, 2]
+    box.succeed()
+    assert shop.ids() == [2, 3, 4]

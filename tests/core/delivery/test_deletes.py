@@ -169,3 +169,14 @@ def test_sources_that_cannot_give_their_keys_are_refused(box, shop):
     shop.source(QUERY.replace("updated_at >", "amount = 5 OR updated_at >"))
     shop.add(1)
     assert "keys are read by its own query" in box.run().nodes["orders"].error
+
+
+@pytest.mark.parametrize("checked", ["rows", "t"])
+def test_a_quarantined_row_of_a_whole_input_is_not_gone(box, sqlite, checked):
+    box.add("t", "-- @input rows\nFROM {{ rows }}", keep=DELETING)
+    sqlite.write("SELECT range AS id, 1 AS v FROM range(3)", **DELETING)
+    box.succeed()
+    box.add(checked, checks=[{"kind": "between", "field": "v", "max": 5, "on_fail": "quarantine", "tolerance": "100%"}])
+    box.add("rows", "SELECT range AS id, if(range = 2, 9, 1) AS v FROM range(1, 3)")
+    box.succeed()
+    assert [id for (id,) in sqlite("SELECT id FROM t ORDER BY id")] == kept_ids(box, "t") == [1, 2]

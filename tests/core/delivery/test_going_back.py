@@ -126,3 +126,13 @@ def test_an_upsert_is_built_anew_from_files_that_change_a_key(box, kept, shop, s
     box.succeed()
     assert dict(kept.table()) == shop.mirrored() == {1: 2, 2: 1}
     assert shop.ids() == [1, 1, 2]
+
+
+def test_files_of_several_days_that_change_a_key_are_taken_day_by_day(box, kept, shop):
+    kept.from_files(mode="upsert", key=["id"])
+    shop.mirror("source")
+    for night in ([2, 1], [4, 3]):
+        for number in night:
+            kept.deliver(f"id,amount\n1,{number}\n", name=f"2026-01-0{number}")
+        box.succeed()
+        assert dict(kept.table()) == shop.mirrored() == {1: night[0]}

@@ -67,7 +67,7 @@ def test_without_a_mode_only_other_rows_are_appended(box, db):
     assert shop.ids() == [1, 2, 3]
     whole_file(box, "id\n3\n4\n")
     run = box.run()
-    assert ['"replace"' in each.effect or '"append"' in each.effect for each in run.nodes["load"].choices] == [
+    assert ['"sync"' in each.effect or '"append"' in each.effect for each in run.nodes["load"].choices] == [
         True,
         True,
         False,

@@ -1,7 +1,7 @@
 """What a database's driver must be able to do."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,6 +94,7 @@ class Driver:
     errors: ClassVar[tuple[type[Exception], ...]]
     """The errors that the driver's library raises."""
     placeholder: ClassVar[str] = "%s"
+    fingerprint_type: ClassVar[str] = "VARCHAR(64)"
     system_schemas: ClassVar[tuple[str, ...]] = ("information_schema",)
     """The schemas that the app leaves out when it lists tables."""
     search_path: Sequence[str]
@@ -101,6 +102,8 @@ class Driver:
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         self.name = connection.name
+        self.last_steps: list[Callable[[], None]] = []
+        """What has been put off until the transaction's other writes are made. The latest is done first."""
 
     @contextmanager
     def working(self, cursor: Cursor) -> Iterator[None]:

@@ -72,6 +72,7 @@ _PASSING_CODES = (1040, 1053, 1205, 1213, 1927, 2002, 2003, 2006, 2013)
 
 class MySql(Driver):
     errors = (pymysql.Error, ssl.SSLError, UnicodeError)
+    fingerprint_type = "VARBINARY(64)"
     system_schemas = ("information_schema", "mysql", "performance_schema", "sys")
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
@@ -268,7 +269,7 @@ class MySql(Driver):
         # The server prints only six digits of a FLOAT.
         exact = (f"{value} + 0e0" if target.declared.startswith("float") else value for value, target in values)
         parts = (f"COALESCE(SHA2(CAST({value} AS BINARY), 256), '-')" for value in exact)
-        return f"SHA2(CONCAT({', '.join(parts)}), 256)"
+        return f"CAST(SHA2(CONCAT({', '.join(parts)}), 256) AS BINARY)"
 
     def delete_matching(self, table: str, staged: str, matching: str) -> str:
         self._use_database_of(table)

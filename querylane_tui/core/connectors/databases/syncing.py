@@ -5,6 +5,7 @@ The database itself compares the rows, so a value that it stores in a form of it
 
 import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
@@ -56,7 +57,7 @@ def plan_from(
     def carry_out() -> None:
         _guard_referring_tables(driver, table, load, change)
         if gone:
-            keys.delete_these()
+            _delete_now_or_last(driver, table, keys.delete_these)
         merge.update_and_insert()
 
     return Plan(change, carry_out)
@@ -69,7 +70,11 @@ def plan_by_comparing(driver: Driver, table: TableName, load: Load, key: Sequenc
 
     def carry_out() -> None:
         _guard_referring_tables(driver, table, load, change)
+        # It is put off first, so that it comes after any deletes that are put off too.
+        driver.last_steps.append(confirm_the_count)
         comparison.carry_out()
+
+    def confirm_the_count() -> None:
         present = count_rows(driver, table)
         if present != rows:
             raise NodeError(
@@ -78,6 +83,21 @@ def plan_by_comparing(driver: Driver, table: TableName, load: Load, key: Sequenc
             )
 
     return Plan(change, carry_out) if change else Plan(change)
+
+
+def _delete_now_or_last(driver: Driver, table: TableName, delete: Callable[[], None]) -> bool:
+    """Returns whether the rows are gone. Those that refer to them may yet be removed by a later export of the transaction."""
+    if not driver.references_to(table):
+        delete()
+        return True
+    failures: tuple[type[Exception], ...] = (NodeError, *driver.errors)
+    try:
+        with driver.trying():
+            delete()
+    except failures:
+        driver.last_steps.append(delete)
+        return False
+    return True
 
 
 def _guard_referring_tables(driver: Driver, table: TableName, load: Load, change: TableChange) -> None:
@@ -100,8 +120,8 @@ class _ByKey(Merge):
 
     def carry_out(self) -> None:
         if self.change.removed:
-            self.delete_others(self._all)
-            if count_rows(self._driver, self._name) > self._staying:
+            is_done = _delete_now_or_last(self._driver, self._name, partial(self.delete_others, self._all))
+            if is_done and count_rows(self._driver, self._name) > self._staying:
                 self._delete_repeated_keys()
                 self._stage_the_differing()
         self.update_and_insert()
@@ -145,7 +165,7 @@ class _ByValues:
         driver.load(self._staged, load)
         driver.analyze(self._staged)
         driver.execute(
-            f"CREATE TEMPORARY TABLE {self._tally} (mark VARCHAR(64) PRIMARY KEY, present BIGINT, wanted BIGINT)"
+            f"CREATE TEMPORARY TABLE {self._tally} (mark {driver.fingerprint_type} PRIMARY KEY, present BIGINT, wanted BIGINT)"
         )
         driver.execute(
             f"INSERT INTO {self._tally} SELECT mark, sum(present), sum(wanted) FROM ("

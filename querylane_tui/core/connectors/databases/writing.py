@@ -104,6 +104,7 @@ class Given(NamedTuple):
     last_rows: Callable[[], str]
     """Opens the rows of the last write. Raises NodeError."""
     source_keys: str | None = None
+    """For `deletes`, all the keys of a batch's source. Beside a whole input, those of its quarantined rows."""
 
 
 class Written(NamedTuple):
@@ -205,6 +206,7 @@ class _TableWrite:
             journal.synced(plan.change)
             if journal.is_trial:
                 return None
+            journal.confirm_losses(plan.change.removed)
             note = f"Synced {table} on {driver.name}: {plan.change.summary}."
             if is_vouched_for and not plan.change:
                 return Written([note], in_ledger=False)
@@ -272,11 +274,11 @@ class _TableWrite:
             count_overwritten=partial(
                 _count_overwritten, driver, table, load, self._key_of(load), self._insertion.mode
             ),
-            count_absent=keys.count_absent if keys else lambda: (0, 0),
+            count_absent=keys.count_absent if keys else lambda: None,
         )
 
     def _count_source_keys(self) -> int | None:
-        if self._given.source_keys is None:
+        if self._given.source_keys is None or not self._journal.takes_batches:
             return None
         return int(self._cursor.one(f"SELECT count(*) FROM {self._given.source_keys}")[0])
 
@@ -286,7 +288,9 @@ class _TableWrite:
         if not self._insertion.deletes or (self._journal.takes_batches and source_keys is None):
             return None
         listed = ", ".join(map(column_sql, self._key))
-        select = f'SELECT DISTINCT {listed} FROM {source_keys or self._rows} AS "#"'
+        tables = [source_keys] if self._journal.takes_batches else filter(None, (self._rows, source_keys))
+        every = " UNION ALL ".join(f'SELECT {listed} FROM {table} AS "#"' for table in tables)
+        select = f'SELECT DISTINCT {listed} FROM ({every}) AS "#"'
         if source_keys and self._cursor.run(f"SELECT {listed} FROM {load.source} EXCEPT {select} LIMIT 1"):
             raise keys_changed_on_the_way(self._key)
         types = [type for _, type in self._cursor.describe(select)]
@@ -302,10 +306,12 @@ class _TableWrite:
     def _write(self, table: TableName, load: Load, keys: Keys | None, *, is_new: bool) -> None:
         driver = self._driver
         insertion = self._insertion
+        absent = keys.count_absent()[0] if keys else 0
         if insertion.mode == "history":
             merge = HistoryMerge(driver, table, load, self._key_of(load))
-            if keys:
+            if keys and absent:
                 merge.close_absent_keys(f'(SELECT {self._moment} AS {VALID_TO}) AS "#"', keys)
+                self._notes.append(f"Closed {counted(absent, 'row')} whose key is gone.")
             merge.close_and_open()
         elif insertion.by:
             by = insertion.by_among(self._names)
@@ -315,7 +321,6 @@ class _TableWrite:
         elif insertion.mode == "replace":
             replace_rows(driver, table, load)
         else:
-            absent = keys.count_absent()[0] if keys else 0
             if keys and absent:
                 keys.delete_absent()
                 self._notes.append(f"Removed {counted(absent, 'row')} whose key is gone.")

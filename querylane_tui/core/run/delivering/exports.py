@@ -24,7 +24,7 @@ from querylane_tui.core.run.execution.empty_sources import empty_source_above, r
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import would_reach
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
-from querylane_tui.core.run.execution.source_keys import source_keys
+from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Input, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
@@ -300,6 +300,10 @@ class ExportWriter:
                 empty_source=empty_source_above(context, writer.node, lambda name: report_in(self._today.get(name)))
             )
         inputs = [execution.inputs[name] for name in context.plan.job.nodes[writer.node].inputs]
+        keys = quarantined_keys(context, writer, self._today)
+        if keys:
+            journal.has_keys = True
+            execution.inputs[SOURCE_KEYS] = keys
         if writer.copied_input:
             self._know_the_last_rows(writer, journal, execution)
         if writer.lacks_a_mode and not writer.loads_by_date and len(inputs) == 1 and inputs[0].version is None:

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.positions import reach_of
-from querylane_tui.core.engines.base import Staging
+from querylane_tui.core.engines.base import Staging, StoredTable
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
 from querylane_tui.core.run.execution.context import RunContext
@@ -238,6 +240,7 @@ class SourceReading:
         log = self._log
         name = self._node.name
         incremental = self.execution.incremental
+        self._groups = [each for group in self._groups for each in self._by_day_if_keys_repeat(group)]
         batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
         batches += map(self._batch_of, self._groups)
         files = self._files_without_rows(copies_too=all(group.kind != "copy" for group in self._groups))
@@ -269,6 +272,32 @@ class SourceReading:
         if len(self._groups) > 1:
             return NewBatches(read, batches)
         return NewBatches(read, batches, batches[-1].id, self._quarantined(batches[-1]))
+
+    def _by_day_if_keys_repeat(self, group: _Group) -> list[_Group]:
+        """An upsert takes one row for each key. Where files of several days have the same, each day is a batch."""
+        log = self._log
+        takers = [each for each in log.writers if self._node.name in each.sources]
+        keys = {each.key for each in takers if each.key and not each.lets_rows_decide}
+        # Rows from the start are compared with a table that only adds them, which must then get them all at once.
+        must_stay_whole = log.reads_from_start(self._node.name) and any(each.would_double_rows for each in takers)
+        if not keys or must_stay_whole or self._restarts or len(group.files) != 1 or group.kind != "read":
+            return [group]
+        [(param, files)] = group.files.items()
+        days = {file.name: dates_in([file.name]) for file in files}
+        if None in days.values() or len(set(days.values())) < 2 or not any(map(self._repeats, keys)):
+            return [group]
+        in_order = sorted(files, key=lambda file: days[file.name] or ())
+        return [_Group({param: list(each)}) for _, each in groupby(in_order, lambda file: days[file.name])]
+
+    def _repeats(self, key: Sequence[str]) -> bool:
+        with self._context.side_session() as (session, _):
+            comparer = Comparer(session, self._node.script.dialect)
+            rows = comparer.bind(StoredTable(self.result or "", self._node.script.outputs[0]))
+            if any(position_of(name, session.columns(rows)) is None for name in key):
+                return False
+            listed = ", ".join(map(comparer.quote, key))
+            select = f"SELECT 1 AS found FROM {session.source(rows)} AS r GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
+            return comparer.stage(select)[1] > 0
 
     def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
         name = self._node.name

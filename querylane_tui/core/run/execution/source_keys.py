@@ -1,9 +1,11 @@
-"""Finds all the keys that a batch's source has, for a destination with `deletes`."""
+"""Finds the keys that are still there, though its rows lack them, for a destination with `deletes`."""
 
 from collections.abc import Mapping
 
+from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.incremental.all_keys import ALL_KEYS
@@ -23,3 +25,25 @@ def source_keys(
     if batch.id == context.log.source(batch.source).last and node.name in today:
         return StoredTable.of(today[node.name], node.kept_output)
     return None
+
+
+def quarantined_keys(context: RunContext, writer: Writer, results: Mapping[str, Execution]) -> StoredTable | None:
+    """A whole input lacks its quarantined rows, but their keys aren't gone. Raises NodeError or Cancelled."""
+    job = context.plan.job
+    above = {name for name in job.partial_feeders([writer.node]) if not job.nodes[name].keep}
+    tables = [
+        StoredTable.of(results[name], rejected)
+        for name in sorted({writer.node, *above} & results.keys())
+        for rejected, output in results[name].report.outputs.items()
+        if output.quarantined
+        and output.rows
+        and all(position_of(each, [c.name for c in output.columns]) is not None for each in writer.key)
+    ]
+    if not (tables and writer.closes_keys and writer.key):
+        return None
+    with context.side_session(writer.node) as (session, result):
+        comparer = Comparer(session, job.nodes[writer.node].script.dialect)
+        listed = ", ".join(map(comparer.quote, writer.key))
+        selects = (f"SELECT {listed} FROM {session.source(comparer.bind(table))} AS k" for table in tables)
+        session.store(ALL_KEYS, " UNION ALL ".join(selects))
+    return StoredTable(result, ALL_KEYS)

@@ -17,11 +17,11 @@ from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import quarantined_in, would_reach
 from querylane_tui.core.run.execution.reading import SourceReading
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
-from querylane_tui.core.run.execution.source_keys import source_keys
+from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, EmptiedDay, Quarantined, rows_in, turn_of
-from querylane_tui.store.records import Execution
+from querylane_tui.store.records import Basis, Execution
 
 
 @dataclass
@@ -125,7 +125,9 @@ class IntakeMaker:
         if self._writer.closes_keys:
             reports = {name: report_in(each) for name, each in self._today.items()} | {self._name: todays.report}
             journal.know(empty_source=empty_source_above(context, self._name, reports.get))
-        intake.lots.append(Lot(todays, journal))
+        own = Execution(self._log.run, todays.report, Basis(), todays.result)
+        keys = quarantined_keys(context, self._writer, {**self._today, self._name: own})
+        intake.lots.append(Lot(todays, journal, source_keys=keys))
 
     def _evaluate_today(self) -> NodeExecution | None:
         """Returns None if there was nothing to read."""

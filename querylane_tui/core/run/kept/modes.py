@@ -167,7 +167,8 @@ class Merge:
                 raise NodeError(f"{bad_key(key, None)} A `not_empty` check can quarantine such rows.")
             raise NodeError(
                 f"{bad_key(key, repeated)} Have the SQL choose one row for each key."
-                " An upsert does so itself, if `newest` names a column that tells the later row."
+                " An upsert does so itself, if `newest` names a column that tells the later row,"
+                " or the rows are in new files that have their dates in their names."
             )
         return key
 

@@ -76,15 +76,21 @@ class Taker:
             return None
         if lot.source_keys is None:
             return None if lot.write else rows
+        if lot.write is None:
+            listed = ", ".join(map(self._comparer.quote, key))
+            both = (rows, self._comparer.bind(lot.source_keys))
+            return self._comparer.stage(
+                " UNION ALL ".join(f"SELECT {listed} FROM {self._session.source(each)} AS k" for each in both)
+            )[0]
         keys = self._comparer.bind(lot.source_keys)
         filled = " AND ".join(f"{self._comparer.quote(name)} IS NOT NULL" for name in key)
         if self._comparer.stage(f"SELECT * FROM ({self._comparer.lacking(rows, keys, key)}) AS k WHERE {filled}")[1]:
             raise keys_changed_on_the_way(key)
         return keys
 
-    def _count_absent(self, keys: str | None) -> tuple[int, int]:
+    def _count_absent(self, keys: str | None) -> tuple[int, int] | None:
         if keys is None:
-            return 0, 0
+            return None
         current = self._current_rows(self._keep.key or ())
         return self._comparer.stage(self._comparer.lacking(current, keys))[1], self._comparer.count(current)
 
@@ -114,7 +120,7 @@ class Taker:
             count_overwritten=lambda: self._count_overwritten(comparer.stage(chosen)[0] if chosen else rows),
             count_absent=partial(self._count_absent, keys),
         )
-        source_keys = comparer.count(keys) if keys and lot.source_keys else None
+        source_keys = comparer.count(keys) if keys and lot.write else None
         action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts, source_keys))
         if action == "skip":
             lot.skip = lot.journal.decision
