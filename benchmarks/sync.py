@@ -38,8 +38,11 @@ def run(home, *options):
 
 
 def deliver(home, night, rows):
-    step = ROWS // rows
-    select = f"SELECT {COLUMNS}, CAST((i % 997 + {night}) / 4 AS DECIMAL(10, 2)) AS amount FROM range(0, {ROWS}, {step}) AS t(i)"
+    """After the first night, half of the rows are changes from all over the table, and half are new."""
+    ids = f"range({ROWS})"
+    if night:
+        ids = f"(FROM range(0, {ROWS}, {2 * ROWS // rows}) UNION ALL FROM range({ROWS}, {ROWS + rows // 2}))"
+    select = f"SELECT {COLUMNS}, CAST((i % 997 + {night}) / 4 AS DECIMAL(10, 2)) AS amount FROM {ids} AS t(i)"
     duckdb.sql(f"COPY ({select}) TO '{home}/in/{night}.parquet'")
 
 
@@ -61,7 +64,7 @@ def syncing(folder, settings):
     for work in ("changes", "nothing"):
         for name in ("kept", "plain"):
             node = run(home, "-s", f"+{name}")[0][name]
-            assert node["synced"]["changed"] == (CHANGED if work == "changes" else 0)
+            assert sum(node["synced"].values()) == (CHANGED if work == "changes" else 0)
             times[work, name] = node["seconds"]
     compared, memory = run(home, "-s", "kept", "--fresh")
     replace = run(home, "-s", "replaced")[0]["replaced"]["seconds"]

@@ -119,7 +119,9 @@ def nights_of(new_warehouse, site, folder):
         @rule(choice=st.integers(0, 99), amount=st.integers(1, 3))
         def an_order_is_edited(self, choice, amount):
             night = self.night
-            good = [id for id, each in night.amounts.items() if each != BAD and night.seconds[id] > night.floor]
+            # An edit that leaves the watermark's value as it is shows only within the lookback.
+            earliest = max(night.floor, night.clock - 3600)
+            good = [id for id, each in night.amounts.items() if each != BAD and night.seconds[id] > earliest]
             if good:
                 night.amounts[id := good[choice % len(good)]] = amount
                 night.shop.sql("UPDATE orders SET amount = ? WHERE id = ?", amount, id)

@@ -22,6 +22,7 @@ from querylane_tui.core.delivery.positions import (
     tables_above,
     whole_position,
 )
+from querylane_tui.core.delivery.streams import Streams
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted
@@ -32,10 +33,8 @@ from querylane_tui.store.deliveries import (
     Calendar,
     FileId,
     Gap,
-    LoadedFile,
     Reach,
     Read,
-    Window,
     delivery_key,
     rows_in,
 )
@@ -178,7 +177,7 @@ class Reconciliation:
 
     def apply(self) -> None:
         log = self._log
-        before = _Streams(log)
+        before = Streams(log)
         for mismatch in self._mismatches.values():
             self._take_over(mismatch)
         moved = before.move_to([each.position for each in self._mismatches.values() if each.is_ahead and each.position])
@@ -310,7 +309,7 @@ class Reconciliation:
                 undone.add(batch.id)
         self._log.release_what_comes_again(id, undone)
 
-    def _note_gaps(self, writer: Writer, before: "_Streams", moved: Collection[str]) -> None:
+    def _note_gaps(self, writer: Writer, before: Streams, moved: Collection[str]) -> None:
         log = self._log
         # Only a dated file's own day is written anew, so the rows of earlier days don't belong in it.
         if not writer.sources or writer.replaces == "all":
@@ -425,70 +424,3 @@ def lacking_files(loaded: Sequence[FileId], had: Sequence[FileId]) -> list[FileI
             wanted[file.form] = file
             latest[file.name] = file.form
     return [file for file in wanted.values() if file.form not in forms]
-
-
-class _Streams:
-    """The job's own progress, from before it is moved to where the ledgers are."""
-
-    def __init__(self, log: DeliveryLog) -> None:
-        self.outdated_rows = 0
-        """The number of quarantined rows that have stopped waiting."""
-        self._log = log
-        self._files: dict[str, list[FileId]] = {}
-        self._added: dict[str, list[FileId]] = {}
-        self._reaches: dict[str, Reach | None] = {}
-
-    def files(self, stream: str) -> list[FileId]:
-        if stream not in self._files:
-            node, _, param = stream.partition(".")
-            self._files[stream] = self._log.progress.files(node, param)
-        return self._files[stream]
-
-    def files_now(self, stream: str) -> list[FileId]:
-        return [*self.files(stream), *self._added.get(stream, ())]
-
-    def reach(self, stream: str) -> Reach | None:
-        return self._reaches[stream] if stream in self._reaches else reach_of(self._log, stream)
-
-    def move_to(self, positions: Sequence[Position]) -> set[str]:
-        """Counts as loaded whatever any destination has had. Returns the streams that have moved."""
-        for position in positions:
-            for stream, files in position.files.items():
-                known = {file.form for file in self.files_now(stream)}
-                new = {file.form: file for file in files if file.form not in known}
-                if new:
-                    self._added.setdefault(stream, []).extend(new.values())
-                    self._drop_corrected_rows(stream, new.values())
-                    self._advance(stream, files=list(new.values()))
-            for stream, reach in position.reaches.items():
-                if is_beyond(reach, reach_of(self._log, stream)):
-                    self._reaches.setdefault(stream, reach_of(self._log, stream))
-                # Late rows don't move a watermark, so what is remembered of them is out of date even at the same value.
-                if not is_beyond(reach_of(self._log, stream), reach):
-                    self._advance(stream, reach=reach)
-        return {*self._added, *self._reaches}
-
-    def _drop_corrected_rows(self, stream: str, files: Collection[FileId]) -> None:
-        """Rows that wait from a file which the lost history has seen corrected mustn't be put over their corrections."""
-        facts = self._log.facts
-        corrected = {file.name for file in files if file.role == "correction"}
-        batches = {file.batch for file in self.files(stream) if file.name in corrected}
-        self.outdated_rows += sum(rows.rows for rows in facts.quarantined.values() if batches & set(rows.loaded_in))
-        facts.quarantined = {id: rows for id, rows in facts.quarantined.items() if not batches & set(rows.loaded_in)}
-
-    def _advance(self, stream: str, *, files: Sequence[FileId] = (), reach: Reach | None = None) -> None:
-        log = self._log
-        node, _, param = stream.partition(".")
-        source = log.source(node)
-        tracked = [each for each in log.job.nodes[node].tracked if each.partition("(")[0] == param]
-        source = replace(source, params=sorted({*source.params, *tracked}))
-        watermarks = {}
-        if reach:
-            mark = reach.watermark
-            watermarks[param] = mark
-            source = replace(source, reaches=source.reaches | {param: reach})
-            if mark.kind != A_VERSION:
-                window = Window(mark.column, mark, is_from_a_ledger=True)
-                source = replace(source, windows=source.windows | {param: window})
-        loaded = {param: [LoadedFile(file._replace(batch=file.batch or "ledger"), "") for file in files]}
-        log.advance(Read(node=node, run=log.run, source=source, watermarks=watermarks, files=loaded))

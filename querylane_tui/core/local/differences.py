@@ -7,7 +7,7 @@ from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import INTEGERS, Columns, column_sql, kind_of
 from querylane_tui.core.sql.quoting import identifier
 
-_BUCKETS = 2**19
+_BUCKET_MASK = f"{2**19 - 1}::UBIGINT"
 _PLAIN_TYPES = INTEGERS | {
     "boolean",
     "decimal",
@@ -48,9 +48,8 @@ def exact_values(columns: Columns) -> list[str]:
 
 
 def row_hash(columns: Columns) -> str:
-    """Each column is hashed with its position, so that values which change places change the hash."""
-    parts = (f"hash(xor(hash({value}), {number}::UBIGINT))" for number, value in enumerate(exact_values(columns), 1))
-    return f"hash(hash({', '.join(parts)}))"
+    """It is hashed twice, since sums of hashes that only combine their columns' could cancel out."""
+    return f"hash(hash({', '.join(exact_values(columns))}))"
 
 
 def difference_between(cursor: Cursor, new: str, old: str) -> RowDifference | None:
@@ -60,16 +59,20 @@ def difference_between(cursor: Cursor, new: str, old: str) -> RowDifference | No
         return None
     hashed = row_hash(columns)
     sides = [(new, 1), (old, -1)]
-    # Sums of hashes find the few buckets of rows that differ, without either table having to fit in memory.
     hashes = " UNION ALL ".join(f'SELECT {hashed} AS hash, {sign} AS sign FROM {rows} AS "#"' for rows, sign in sides)
-    buckets = _stage(
-        cursor,
-        f"SELECT hash % {_BUCKETS} AS bucket FROM ({hashes}) GROUP BY bucket HAVING sum(sign * CAST(hash >> 1 AS BIGINT)) <> 0",
-    )[0]
+    balance = "sum(sign * CAST(hash >> 1 AS BIGINT))"
+    (are_as_many,) = cursor.one(f"SELECT (SELECT count(*) FROM {new}) = (SELECT count(*) FROM {old})")
+    if are_as_many and not cursor.one(f"SELECT {balance} FROM ({hashes})")[0]:
+        nothing, _ = _stage(cursor, f"FROM {new} LIMIT 0")
+        return RowDifference(nothing, 0, nothing, 0)
+    # Sums of hashes find the few buckets of rows that differ, without either table having to fit in memory.
+    buckets, _ = _stage(
+        cursor, f"SELECT hash & {_BUCKET_MASK} AS bucket FROM ({hashes}) GROUP BY bucket HAVING {balance} <> 0"
+    )
     candidates, _ = _stage(
         cursor,
         " UNION ALL ".join(
-            f'SELECT "#".*, {sign} AS "#sign" FROM {rows} AS "#" WHERE {hashed} % {_BUCKETS} IN (FROM {buckets})'
+            f'SELECT "#".*, {sign} AS "#sign" FROM {rows} AS "#" WHERE ({hashed} & {_BUCKET_MASK}) IN (FROM {buckets})'
             for rows, sign in sides
         ),
     )

@@ -229,7 +229,8 @@ class Postgres(Driver):
         return f"encode(sha256(convert_to(ROW({', '.join(value for value, _ in values)})::text, 'utf8')), 'hex')"
 
     def analyze(self, staged: str) -> None:
-        self.execute(f"ANALYZE {staged}")
+        # By the default cost, which suits spinning disks, it would scan a whole table for a few thousand keys.
+        self.execute(f"ANALYZE {staged}; SET LOCAL random_page_cost = 1.1")
 
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         # As COPY does, this takes the ids that it is given for a GENERATED ALWAYS column.

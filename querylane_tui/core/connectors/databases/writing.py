@@ -3,26 +3,22 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.databases import looking, syncing
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
+from querylane_tui.core.connectors.databases.insertion import Insertion, bad_key
 from querylane_tui.core.connectors.databases.ledger import Ledger, NoLedger
 from querylane_tui.core.connectors.databases.merging import Keys, Merge, replace_rows, upsert_rows
 from querylane_tui.core.connectors.databases.replacing_groups import day_to_empty, replace_groups
 from querylane_tui.core.connectors.journal import Journal, LedgerEntry, Offer, TableFacts
-from querylane_tui.core.connectors.resource_settings import name_parts
-from querylane_tui.core.connectors.resources import DatabaseTable, Resource
 from querylane_tui.core.connectors.write_modes import (
     VALID_FROM,
     VALID_TO,
     Mode,
-    has_own_column,
     keys_changed_on_the_way,
 )
 from querylane_tui.core.local.casts import CastProof, refuse_changes
@@ -30,70 +26,10 @@ from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import RowDifference, difference_between
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import column_sql
-from querylane_tui.core.problems import NodeError, unknown
-from querylane_tui.core.sql.compiler import Step
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import TableChange
-
-
-@dataclass(frozen=True)
-class Insertion:
-    table: Sequence[str]
-    mode: Mode = "append"
-    key: Sequence[str] = ()
-    creates: bool = False
-    by_position: Sequence[str] | None = None
-    """For SQL's own INSERT, the columns that it lists. An empty list means all of the table's."""
-    by: Sequence[str] = ()
-    deletes: bool = False
-    adds_columns: bool = False
-    newest: str | None = None
-
-    def positions(self, names: Sequence[str], known: Sequence[str], table: str) -> list[int]:
-        """Returns the position among the table's columns of each of the query's columns. Raises NodeError."""
-        if self.by_position is None:
-            wanted = names
-        else:
-            wanted = self.by_position or known
-        if len(wanted) != len(names):
-            raise NodeError(
-                f"The query has {counted(len(names), 'column')} for {len(wanted)} of {table}. List the columns, or add BY NAME."
-            )
-        advice = ' To have it added, set new_columns = "add".' if self.creates and not self.adds_columns else ""
-        return [_position(name, known, table, advice) for name in wanted]
-
-    def columns_to_add(self, names: Sequence[str], known: Sequence[str]) -> list[str]:
-        return [name for name in names if self.adds_columns and position_of(name, known) is None]
-
-    def key_among(self, names: Sequence[str]) -> list[str]:
-        return [names[_position(name, names, "key")] for name in self.key]
-
-    def by_among(self, names: Sequence[str]) -> list[str]:
-        return [names[_position(name, names, "by")] for name in self.by]
-
-    def newest_among(self, names: Sequence[str]) -> str | None:
-        return self.newest and names[_position(self.newest, names, "newest")]
-
-    def refuse_own_columns(self, names: Sequence[str]) -> None:
-        for name in (VALID_FROM, VALID_TO):
-            if self.mode == "history" and position_of(name, names) is not None:
-                raise has_own_column(name)
-
-    def note(self, rows: int, table: str, connection: str, *, is_new: bool) -> str:
-        wording = {
-            "append": "Added {} to",
-            "replace": "Put {} in place of all in",
-            "upsert": "Upserted {} into",
-            "sync": "Added {} to",
-            "history": "Kept the history of {} in",
-        }
-        if self.by:
-            wording["replace"] = "Put {} in place of their groups in"
-        note = f"{wording[self.mode].format(counted(rows, 'row'))} {table} on {connection}"
-        if is_new:
-            return f"{note}, a new table."
-        return f"{note}."
 
 
 class Given(NamedTuple):
@@ -110,24 +46,6 @@ class Given(NamedTuple):
 class Written(NamedTuple):
     notes: list[str]
     in_ledger: bool
-
-
-def insertion_of(step: Step, target: Resource) -> tuple[Connection, Insertion]:
-    """Describes the write of a `table` value, or of SQL's own INSERT on a connection."""
-    if isinstance(target, DatabaseTable):
-        settings = target.settings
-        return target.connection, Insertion(
-            name_parts(settings.name),
-            settings.mode,
-            settings.key or (),
-            creates=True,
-            by=settings.by or (),
-            deletes=settings.deletes,
-            adds_columns=settings.new_columns == "add",
-            newest=settings.newest,
-        )
-    assert isinstance(target, Connection)
-    return target, Insertion(step.table, by_position=step.columns)
 
 
 def write_table(
@@ -396,13 +314,6 @@ def _target_columns_for(
     return target_columns
 
 
-def _position(name: str, names: Sequence[str], where: str, advice: str = "") -> int:
-    position = position_of(name, names)
-    if position is None:
-        raise NodeError(f"{where}: {unknown('column', name, names)}{advice}")
-    return position
-
-
 def _refuse_bad_keys(cursor: Cursor, source: str, key: Sequence[str]) -> None:
     """Refuses null and repeated keys.
 
@@ -415,9 +326,3 @@ def _refuse_bad_keys(cursor: Cursor, source: str, key: Sequence[str]) -> None:
             f"SELECT {empty}, concat_ws(', ', {values}) FROM {source} GROUP BY {values} HAVING count(*) > 1 OR {empty} LIMIT 1"
         ):
             raise bad_key(key, None if is_empty else shown)
-
-
-def bad_key(key: Sequence[str], repeated: str | None) -> NodeError:
-    if repeated is None:
-        return NodeError(f"The key ({', '.join(key)}) is null in a row.")
-    return NodeError(f"The key ({', '.join(key)}) is {repeated} in more than one row.")

@@ -194,7 +194,8 @@ class ExternalIO:
     def _write_table(
         self, step: Step, target: Resource, rows: str, digest: Callable[[], str], delivery: Delivery, journal: Journal
     ) -> None:
-        from querylane_tui.core.connectors.databases.writing import Given, insertion_of, write_table
+        from querylane_tui.core.connectors.databases.insertion import insertion_of
+        from querylane_tui.core.connectors.databases.writing import Given, write_table
 
         connection, insertion = insertion_of(step, target)
         file = connection.path("path")

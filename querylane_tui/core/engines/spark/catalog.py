@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, types
 from pyspark.sql.types import DataType, StructType
 
-from querylane_tui.core.connectors.databases.writing import Insertion, bad_key
+from querylane_tui.core.connectors.databases.insertion import Insertion, bad_key
 from querylane_tui.core.connectors.journal import Journal, TableFacts
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.spark.access import inspect_native

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.databases.writing import insertion_of
+from querylane_tui.core.connectors.databases.insertion import insertion_of
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.journal import SOURCE_KEYS, Journal, Offer
 from querylane_tui.core.connectors.resource_settings import TableSettings, name_parts

@@ -1,47 +1,32 @@
 """An incremental node's work: choosing what is new, reading it, and dividing it into batches."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import partial
-from itertools import groupby
 
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.delivery import choices
-from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.positions import reach_of
-from querylane_tui.core.engines.base import Staging, StoredTable
-from querylane_tui.core.local.names import position_of
-from querylane_tui.core.project.placeholders import names_in
+from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
 from querylane_tui.core.run.execution.context import RunContext
-from querylane_tui.core.run.execution.corrected_files import ChangedFile, FileJudge
+from querylane_tui.core.run.execution.file_groups import FileGrouper, Group
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import quarantined_in, quarantined_rows, would_reach
 from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.followed import followed_table
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, keep_copies, only
-from querylane_tui.core.run.incremental.new_files import FileSorter, FoundFile, NothingToRead, SortedFiles, dates_in
+from querylane_tui.core.run.incremental.new_files import FileSorter, NothingToRead, SortedFiles, dates_in
 from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
 from querylane_tui.core.run.planning.plan import overrides_of
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import changes_since, needs_its_rows_again
 from querylane_tui.core.wording import counted, first_few
-from querylane_tui.store.deliveries import Batch, BatchKind, FileId, LoadedFile, Quarantined, Read, Source
+from querylane_tui.store.deliveries import Batch, FileId, LoadedFile, Quarantined, Read, Source
 from querylane_tui.store.records import Execution, NodeReport
 
 _NO_BATCH = "none"
 """Stands for the batch of a file that had nothing to load."""
-
-
-@dataclass
-class _Group:
-    """The files of one batch, by parameter."""
-
-    files: dict[str, list[FoundFile]] = field(default_factory=dict)
-    kind: BatchKind = "read"
-    correction: ChangedFile | None = None
 
 
 class SourceReading:
@@ -65,7 +50,7 @@ class SourceReading:
             name: each for name, each in resources if isinstance(each, SourceFiles) and each.settings.only == "new"
         }
         self._sorted: dict[str, SortedFiles] = {}
-        self._groups = [_Group()]
+        self._groups = [Group()]
         self._is_a_repeat = False
         self.execution = context.new_execution(task, results, loaded=self._loaded)
         self.new: NewBatches | None = None
@@ -119,13 +104,17 @@ class SourceReading:
 
     # Before the node's queries
 
+    @property
+    def _grouper(self) -> FileGrouper:
+        return FileGrouper(self._context, self._task, self._sources, self._sorted, self._read)
+
     def _choose_files(self, staging: Staging) -> None:
         """Raises NothingToRead, NodeError, OSError or Cancelled."""
         try:
             for param, source in self._sources.items():
                 self._sorted[param] = self._sorter(param, source).sort(staging)
                 self._warn_of_copies(self._sorted[param])
-            self._groups = self._grouped(staging)
+            self._groups = self._grouper.grouped(staging)
         except NothingToRead:
             if not self._repeat_the_last_batch(staging):
                 raise
@@ -152,58 +141,6 @@ class SourceReading:
             self.execution.warn(
                 f"A file with the same content as another isn't appended or sent again: {first_few(copies)}."
             )
-
-    def _grouped(self, staging: Staging) -> list[_Group]:
-        takes_copies = bool(addressed_to(self._log, self._node.name, "copy"))
-        for param, files in self._sorted.items():
-            if not (files.new or files.changed or (files.copies and takes_copies and len(self._node.tracked) == 1)):
-                raise NothingToRead(f"Every file that matches {self._sources[param].settings.path} has been loaded.")
-        if len(self._node.tracked) > 1 or not self._sorted:
-            return [_Group({param: [*files.new, *files.changed] for param, files in self._sorted.items()})]
-        [(param, files)] = self._sorted.items()
-        corrections = self._corrections(param, files, staging)
-        groups = [_Group({param: files.copies}, "copy")] if files.copies and takes_copies else []
-        groups += (_Group({param: [each.file]}, correction=each) for each in corrections)
-        return [*groups, *(_Group({param: each}) for each in self._with_late_days_apart(files.new))]
-
-    def _corrections(self, param: str, files: SortedFiles, staging: Staging) -> list[ChangedFile]:
-        """Moves the changed files that are new deliveries to the new ones."""
-        source = self._sources[param]
-        judge = FileJudge(self._context, self._task, source, staging, lambda chosen: self._read({param: chosen}))
-        judged = [judge.judge(file) for file in files.changed]
-        unlike = [each for each in judged if not each.shares_a_row]
-        given = self._node.settings.params.get(param, self._node.script.params[param].default)
-        if unlike and (source.is_a_glob or "run_date" in names_in(given)):
-            rows = sum(rows_of(each.execution)["rows"] for each in unlike)
-            names, digests, *_ = zip(*(each.file for each in unlike), strict=True)
-            if self._log.answer_to(self._node.name, choices.changed_in_every_row(names, digests, rows)) == "replace":
-                return judged
-        files.new = sorted([*files.new, *(each.file._replace(earlier=None) for each in unlike)])
-        return [each for each in judged if each.shares_a_row]
-
-    def _with_late_days_apart(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
-        """Each day that an upsert has gone past is a batch, so that it alone is asked about."""
-        log = self._log
-        takers = [each for each in log.writers if self._node.name in each.sources]
-        upserts = [each for each in takers if each.minds_the_order]
-        latest = max(filter(None, (log.destination(each).calendar.latest for each in upserts)), default=None)
-        if self._restarts and takers and all(each.replaces == "rows" for each in takers):
-            return self._as_first_loaded(files)
-        if latest is None or self._restarts:
-            return [list(files)] if files else []
-        days = {file.name: min((dates_in([file.name]) or (latest, latest))[0], latest) for file in files}
-        in_order = sorted(files, key=lambda file: days[file.name])
-        return [list(each) for _, each in groupby(in_order, lambda file: days[file.name])]
-
-    def _as_first_loaded(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
-        """A later file may change an earlier one's key, so an upsert is built anew from the batches that it has had."""
-        [param] = self._sorted
-        loaded = self._log.progress.files(self._node.name, param)
-        first_batch = {file.name: file.batch for file in reversed(loaded)}
-        groups: dict[str, list[FoundFile]] = {file.batch: [] for file in loaded}
-        for file in files:
-            groups.setdefault(first_batch.get(file.name, "new"), []).append(file)
-        return [each for each in groups.values() if each]
 
     def _repeat_the_last_batch(self, staging: Staging) -> bool:
         """With nothing new, an edited node is judged on the last rows. Returns whether it can be, and needs to."""
@@ -240,7 +177,9 @@ class SourceReading:
         log = self._log
         name = self._node.name
         incremental = self.execution.incremental
-        self._groups = [each for group in self._groups for each in self._by_day_if_keys_repeat(group)]
+        self._groups = [
+            each for group in self._groups for each in self._grouper.by_day_if_keys_repeat(group, self.result or "")
+        ]
         batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
         batches += map(self._batch_of, self._groups)
         files = self._files_without_rows(copies_too=all(group.kind != "copy" for group in self._groups))
@@ -273,32 +212,6 @@ class SourceReading:
             return NewBatches(read, batches)
         return NewBatches(read, batches, batches[-1].id, self._quarantined(batches[-1]))
 
-    def _by_day_if_keys_repeat(self, group: _Group) -> list[_Group]:
-        """An upsert takes one row for each key. Where files of several days have the same, each day is a batch."""
-        log = self._log
-        takers = [each for each in log.writers if self._node.name in each.sources]
-        keys = {each.key for each in takers if each.key and not each.lets_rows_decide}
-        # Rows from the start are compared with a table that only adds them, which must then get them all at once.
-        must_stay_whole = log.reads_from_start(self._node.name) and any(each.would_double_rows for each in takers)
-        if not keys or must_stay_whole or self._restarts or len(group.files) != 1 or group.kind != "read":
-            return [group]
-        [(param, files)] = group.files.items()
-        days = {file.name: dates_in([file.name]) for file in files}
-        if None in days.values() or len(set(days.values())) < 2 or not any(map(self._repeats, keys)):
-            return [group]
-        in_order = sorted(files, key=lambda file: days[file.name] or ())
-        return [_Group({param: list(each)}) for _, each in groupby(in_order, lambda file: days[file.name])]
-
-    def _repeats(self, key: Sequence[str]) -> bool:
-        with self._context.side_session() as (session, _):
-            comparer = Comparer(session, self._node.script.dialect)
-            rows = comparer.bind(StoredTable(self.result or "", self._node.script.outputs[0]))
-            if any(position_of(name, session.columns(rows)) is None for name in key):
-                return False
-            listed = ", ".join(map(comparer.quote, key))
-            select = f"SELECT 1 AS found FROM {session.source(rows)} AS r GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
-            return comparer.stage(select)[1] > 0
-
     def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
         name = self._node.name
         fields = rows_of(self.execution) | {"tables": {output: table}, "rows": rows, "rejected": 0}
@@ -306,7 +219,7 @@ class SourceReading:
             self._context, source=name, kind="edited", destinations=addressed_to(self._log, name, "edited"), **fields
         )
 
-    def _batch_of(self, group: _Group) -> Batch:
+    def _batch_of(self, group: Group) -> Batch:
         log = self._log
         name = self._node.name
         execution = self.execution

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 
-from querylane_tui.core.connectors.databases.writing import bad_key
+from querylane_tui.core.connectors.databases.insertion import bad_key
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.segments import PLACE, Matching
@@ -35,19 +35,16 @@ class Merge:
     def append(self) -> TableChange:
         return TableChange(added=self._add(f"SELECT {self._listed('n')} FROM {self._new.source} AS n"))
 
-    def upsert(self, key: Sequence[str], newest: str | None, staying: str | None) -> TableChange:
-        """`staying` is a FROM source of all the keys, if the others are to go."""
+    def upsert(self, key: Sequence[str], newest: str | None, gone: str | None) -> TableChange:
+        """`gone` is a FROM source of the keys to remove."""
         if newest and self._new.rows:
             self._keep_the_newest(self._named(key, "key"), *self._named([newest], "newest"))
         key = self._sound_key(key)
         if not self._table.version.rows:
             return self.append()
         removed = 0
-        if staying:
-            keys = self._table.queries().select(columns=key, with_places=True)
-            removed = self._table.remove(
-                f"SELECT t.* FROM ({keys}) AS t {self._anti_join} {staying} AS n ON {self._same_key(key)}"
-            )
+        if gone:
+            removed = self._table.remove(self._rows_with(gone, key))
         old, _ = self._table.stage(self._old_rows(self._same_key(key)))
         is_unchanged = self._same_row(key)
         changed = self._table.remove(
@@ -73,13 +70,13 @@ class Merge:
         added = self._add(self._new_rows(f"{self._semi_join} {groups} AS t ON {same_group}"))
         return TableChange(added=added, removed=removed)
 
-    def history(self, key: Sequence[str], moment: datetime, staying: str | None) -> TableChange:
+    def history(self, key: Sequence[str], moment: datetime, gone: str | None) -> TableChange:
         key = self._sound_key(key)
         same_key = self._same_key(key)
         is_unchanged = self._same_row(key)
         affected = self._old_rows(same_key)
-        if staying:
-            affected += f" UNION ALL SELECT t.* FROM ({self._old_rows(None)}) AS t {self._anti_join} {staying} AS n ON {same_key}"
+        if gone:
+            affected += f" UNION ALL {self._rows_with(gone, key)}"
         current, _ = self._table.stage(f"SELECT * FROM ({affected}) AS t WHERE {VALID_TO} IS NULL")
         ending, _ = self._table.stage(
             f"SELECT t.* FROM {current} AS t {self._anti_join} {self._new.source} AS n ON {is_unchanged}"
@@ -185,6 +182,9 @@ class Merge:
         """Returns a query of the table's rows with their places: those that some new row matches, or all."""
         matching = Matching(self._new.source, condition) if condition else None
         return self._table.queries().select(matching=matching, with_places=True)
+
+    def _rows_with(self, keys: str, key: Sequence[str]) -> str:
+        return self._table.queries().select(matching=Matching(keys, self._same_key(key)), with_places=True)
 
     def _new_rows(self, join: str) -> str:
         return f"SELECT {self._listed('n')} FROM {self._new.source} AS n {join} ORDER BY n.{self._quote(PLACE)}"

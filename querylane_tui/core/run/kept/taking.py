@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,6 +21,14 @@ from querylane_tui.core.run.kept.intake import Lot
 from querylane_tui.core.run.kept.modes import Merge
 from querylane_tui.store.deliveries import Calendar
 from querylane_tui.store.records import TableChange
+
+
+class _Absent(NamedTuple):
+    """The table's keys that are gone at their source."""
+
+    keys: str
+    rows: int
+    of_rows: int
 
 
 class Taker:
@@ -49,7 +58,8 @@ class Taker:
         made = lot.execution.report.outputs[self._node.kept_output]
         rows = self._comparer.bind(stored)
         keys = self._keys_that_stay(lot, rows)
-        chosen = self._chosen_rows(lot, rows, made.rows, keys)
+        absent = self._absent_keys(keys)
+        chosen = self._chosen_rows(lot, rows, made.rows, keys, absent)
         self.notes += journal.notes
         self.warnings += journal.warnings
         if lot.skip and self._table.segments:
@@ -62,7 +72,7 @@ class Taker:
         fitting = Fitting(self._table, stored, made, has_history=self._keep.mode == "history")
         new_rows = fitting.fit()
         before = self._table.stored if self._table.segments else None
-        change = self._merge(lot, Merge(self._table, new_rows, segment_name), keys)
+        change = self._merge(lot, Merge(self._table, new_rows, segment_name), absent)
         if self._keep.by and change.removed and before:
             lot.replaced_groups = before, change.removed
         self.notes += fitting.notes
@@ -88,19 +98,25 @@ class Taker:
             raise keys_changed_on_the_way(key)
         return keys
 
-    def _count_absent(self, keys: str | None) -> tuple[int, int] | None:
-        if keys is None:
+    def _absent_keys(self, staying: str | None) -> _Absent | None:
+        if staying is None or not self._table.segments:
             return None
-        current = self._current_rows(self._keep.key or ())
-        return self._comparer.stage(self._comparer.lacking(current, keys))[1], self._comparer.count(current)
-
-    def _current_rows(self, columns: Sequence[str]) -> str:
+        key = self._keep.key or ()
         table = self._comparer.bind(self._table.stored)
-        is_current = f"{VALID_TO} IS NULL" if self._keep.mode == "history" else "true"
-        listed = ", ".join(map(self._comparer.quote, columns))
-        return self._comparer.stage(f"SELECT {listed} FROM {self._session.source(table)} AS t WHERE {is_current}")[0]
+        if any(position_of(name, self._session.columns(table)) is None for name in key):
+            return None
+        quoted = list(map(self._comparer.quote, key))
+        current = f"(SELECT {', '.join(quoted)} FROM {self._session.source(table)} AS c WHERE {self._is_current}) AS t"
+        same_key = " AND ".join(f"t.{name} = n.{name}" for name in quoted)
+        join = f"{self._table.dialect.anti_join} {self._session.source(staying)} AS n ON {same_key}"
+        [(present,)] = self._table.ask(f"SELECT count(*) FROM {current}")
+        return _Absent(*self._comparer.stage(f"SELECT t.* FROM {current} {join}"), present)
 
-    def _chosen_rows(self, lot: Lot, rows: str, count: int, keys: str | None) -> str | None:
+    @property
+    def _is_current(self) -> str:
+        return f"{VALID_TO} IS NULL" if self._keep.mode == "history" else "true"
+
+    def _chosen_rows(self, lot: Lot, rows: str, count: int, keys: str | None, absent: _Absent | None) -> str | None:
         """Returns a query of the lot's rows that the table is to get, unless those are all."""
         comparer = self._comparer
         chosen = None
@@ -118,7 +134,7 @@ class Taker:
             count=lambda: self._table.version.rows,
             difference=lambda: compared().difference,
             count_overwritten=lambda: self._count_overwritten(comparer.stage(chosen)[0] if chosen else rows),
-            count_absent=partial(self._count_absent, keys),
+            count_absent=lambda: absent and (absent.rows, absent.of_rows),
         )
         source_keys = comparer.count(keys) if keys and lot.write else None
         action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts, source_keys))
@@ -164,16 +180,16 @@ class Taker:
             return 0  # the merge says what is wrong
         table = comparer.bind(self._table.stored)
         if self._keep.mode == "history":
-            table = self._current_rows(self._session.columns(table))
+            table, _ = comparer.stage(f"{comparer.everything(table)} WHERE {self._is_current}")
         differing, _ = comparer.stage(comparer.lacking(rows, table))
         return comparer.stage(comparer.matching(differing, table, key))[1]
 
     def _steady_columns(self, rows: str) -> list[str]:
         return steady_columns_at(self._context, self._node.name, self._session, rows)
 
-    def _merge(self, lot: Lot, merge: Merge, keys: str | None) -> TableChange:
+    def _merge(self, lot: Lot, merge: Merge, absent: _Absent | None) -> TableChange:
         keep = self._keep
-        staying = self._session.source(keys) if keys else None
+        gone = self._session.source(absent.keys) if absent and absent.rows else None
         journal = lot.journal
         # Requeued rows are only a part of their groups, so they join the others.
         if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
@@ -183,9 +199,9 @@ class Taker:
             lot.emptied = merge.emptied
             return change
         if keep.mode == "upsert":
-            return merge.upsert(keep.key or (), keep.newest, staying)
+            return merge.upsert(keep.key or (), keep.newest, gone)
         before = journal.begun.calendar
-        change = merge.history(keep.key or (), journal.valid_from(), staying)
+        change = merge.history(keep.key or (), journal.valid_from(), gone)
         if not change:
             journal.record(calendar=before)
         return change

@@ -1,0 +1,122 @@
+"""Decides which partitions of a folder change, and puts their files in place."""
+
+import glob
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.filesystems.base import CheckCancelled
+from querylane_tui.core.connectors.journal import Journal, TableFacts
+from querylane_tui.core.connectors.partition_record import Contents, Partition, PartitionRecord
+from querylane_tui.core.connectors.resources import Destination
+from querylane_tui.core.problems import NodeError
+
+
+class Swap:
+    """The changes to one folder. An export that has only some of the partitions keeps no record, and removes none."""
+
+    def __init__(
+        self, destination: Destination, keys: Sequence[str], journal: Journal, check_cancelled: CheckCancelled
+    ) -> None:
+        self.wanted: dict[str, Partition] = {}
+        self.files: dict[str, Path] = {}
+        self.removals: list[str] = []
+        self._destination = destination
+        self._keys = keys
+        self._journal = journal
+        self._check_cancelled = check_cancelled
+        self._present = _present_partitions(destination, keys)
+        self._record = None if journal.on_lost_partitions == "leave" else PartitionRecord(destination, journal.owner)
+        self._recorded = self._record.read() if self._record else None
+        recorded = self._recorded.partitions if self._recorded else {}
+        self._own = {folder: each for folder, each in recorded.items() if folder in self._present}
+
+    def facts(self) -> TableFacts:
+        rows = sum(partition.rows for partition in self._own.values())
+        return TableFacts(
+            name=self._destination.settings.path, exists=True, is_empty=lambda: not rows, count=lambda: rows
+        )
+
+    def choose_removals(self) -> None:
+        """Raises NodeError if the user has yet to say."""
+        journal = self._journal
+        if self._record is None:
+            return
+        if self._recorded and self._own:
+            sizes = ((each.rows, self.wanted.get(folder, Partition(0)).rows) for folder, each in self._own.items())
+            journal.confirm_losses(sum(max(before - after, 0) for before, after in sizes), self._recorded.files)
+        has_a_record = self._recorded is not None
+        if not has_a_record and self._destination.settings.shared:
+            return
+        lost = [folder for folder in (self._own if has_a_record else self._present) if folder not in self.wanted]
+        is_meant = has_a_record and journal.on_lost_partitions == "remove"
+        if lost and (is_meant or journal.may_remove(lost, are_its_own=has_a_record)):
+            self.removals = lost
+
+    def is_up_to_date(self, folder: str) -> bool:
+        own = self._own.get(folder)
+        if own is None or self._journal.is_fresh:
+            return False
+        return (own.digest, own.stamp) == (self.wanted[folder].digest, self._present[folder])
+
+    def carry_out(self, scratch: Path) -> None:
+        """Raises NodeError."""
+        filesystem = self._destination.filesystem
+        if not (self.files or self.removals) and self._own.keys() == self.wanted.keys():
+            return
+        name = self._destination.settings.path
+        has_begun = False
+        try:
+            with ExitStack() as staged:
+                for folder, file in self.files.items():
+                    name = self._file_of(folder)
+                    staged.enter_context(filesystem.staging(name, file, self._check_cancelled))
+                name = self._destination.settings.path
+                # If the swap is cut short, the next run must know these for its own, and not trust them.
+                unsure = {folder: Partition(self.wanted[folder].rows) for folder in self.files}
+                removed = {folder: self._own.get(folder, Partition(0)) for folder in self.removals}
+                self._write_the_record(self._staying() | removed | unsure, scratch)
+                has_begun = True
+            for folder in self.removals:
+                filesystem.remove(self._file_of(folder))
+            if self._record:
+                stamps = _present_partitions(self._destination, self._keys)
+                written = {folder: replace(self.wanted[folder], stamp=stamps.get(folder, "")) for folder in self.files}
+                self._write_the_record(self._staying() | written, scratch)
+        except (NodeError, OSError) as error:
+            cause = f"Can't write {name}: {error.strerror}" if isinstance(error, OSError) else str(error).rstrip(".")
+            if has_begun:
+                cause += (
+                    ". Some partitions may have their new rows and others their old ones, until the run is repeated"
+                )
+            raise NodeError(cause) from error
+
+    def _staying(self) -> dict[str, Partition]:
+        return {folder: each for folder, each in self._own.items() if folder in self.wanted}
+
+    def _write_the_record(self, partitions: dict[str, Partition], scratch: Path) -> None:
+        if self._record:
+            self._record.write(Contents(partitions, self._journal.loaded_files()), scratch, self._check_cancelled)
+
+    def _file_of(self, folder: str) -> str:
+        return f"{self._destination.name.rstrip('/')}/{folder}/{self._destination.settings.partition_file}"
+
+
+def _present_partitions(destination: Destination, keys: Sequence[str]) -> dict[str, str]:
+    """Returns the stamp of each partition's file, by its folder.
+
+    Any other file is refused, since whoever reads the folder would get its rows beside ours.
+    """
+    root = f"{destination.name.rstrip('/')}/"
+    layout = [*(quote(key, safe="") for key in keys), destination.settings.partition_file]
+    stamps = {}
+    for name, status in destination.filesystem.matching(f"{glob.escape(root)}**").items():
+        parts = name.removeprefix(root).split("/")
+        if [part.partition("=")[0] for part in parts] == layout:
+            stamps["/".join(parts[:-1])] = status.stamp
+        elif not any(part.startswith("_") and "=" not in part for part in parts):
+            raise NodeError(f"{name} isn't a file of these partitions, so its rows could be read twice. Move it away.")
+    return stamps
