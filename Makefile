@@ -33,7 +33,7 @@ versions: $(READY)
 	NEWEST_PYTHON=$(NEWEST_PYTHON) scripts/try-versions.sh
 
 faults: $(READY)
-	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/app/test_random_input.py tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
+	LONG_RUN=1 $(BIN)/pytest -n auto tests/faults tests/core/connectors/test_database_sync.py tests/app/test_random_input.py tests/core/sql/test_directives.py tests/core/gates/test_pa*.py
 
 lint: $(SAIL)
 	$(BIN)/ruff check

@@ -339,6 +339,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The token of the last write that its ledger has."""
     writes: int = 0
     """The number of writes that its ledger has counted."""
+    forgotten_write: int = 0
+    """The last of those writes whose rows are no longer kept."""
     recorded_through: int = -1
     """Its ledger has all the files that this run and earlier ones loaded."""
     doubted_since: int | None = None
@@ -347,6 +349,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The run dates that other destinations' ledgers had then, and that it may so have had too."""
     expected_days: Days = []
     """The days that the kept tables above it had before state was lost."""
+    expected_files: tuple[FileId, ...] = ()
+    """The files that other jobs' kept tables above it had then, and that they lacked afterwards."""
     unrecorded_run: int | None = None
     """A run that may have written rows which will be read again. It is 0 if history lacks that run."""
 

@@ -97,7 +97,7 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
         if not is_empty:
             effect += " Any that it has already may repeat."
         catch_up = Option(effect, "catch-up", is_safe=is_empty)
-        return Question(subject, f"It hasn't had the rows that {node} loaded before.", [catch_up, accept])
+        return Question(subject, f"It hasn't had the rows that the node {node} loaded before.", [catch_up, accept])
     if gap.files:
         names = first_few([file.name for file in gap.files])
         text = f"It lacks the rows of {names}, which {node} loaded before and can't find in that form."
@@ -224,7 +224,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
-        why += f" The table lacks {missing} of them, and has {others} that aren't among them."
+        why += f" The table lacks {missing} of them, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
     options.append(Option(f"Adds all {_rows(batches)}. Any that it has repeat.", "again"))
     options.append(_give_up(batches))
@@ -337,7 +337,7 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
 
 
 def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:
-    text = f"The tables above it have started from nothing, and {counted(rows, 'row')} would replace {present:,}."
+    text = f"The tables above it have started from nothing or from a backup, and {counted(rows, 'row')} would replace {present:,}."
     by_hand = "Bring their rows back with `querylane-tui restore FILE --force`, and run again."
     if missing_days:
         text += f" They lack {in_words(missing_days)}, which it has had."
@@ -352,7 +352,7 @@ def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Questi
         Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
         Option(f"Removes {loss} all the same.", "accept"),
     ]
-    text = f"The tables above it have started from nothing, and lack {loss}, which it has."
+    text = f"The tables above it have started from nothing or from a backup, and lack {loss}, which it has."
     return Question(repr(("lost history", removed, missing_files)), text, options)
 
 

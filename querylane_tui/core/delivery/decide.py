@@ -82,6 +82,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """A source above it that read no rows, and doesn't say that it may."""
     missing_days: Days = []
     """The days that it has had of the kept tables above, and that they now lack."""
+    missing_files: Sequence[str] = ()
+    """Likewise, the names of the files that other jobs' kept tables now lack."""
     difference: Difference | None = None
     """How the write's rows differ from those that it has had in their place."""
     can_replace_rows: bool = False
@@ -321,6 +323,8 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
     would_shrink = removes_others and case.destination.doubted_since is not None and present() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
         yield choices.shrinking_table(present(), rows, case.missing_days)
+    elif case.missing_files and not table.is_empty():
+        yield choices.rows_of_a_lost_history(0, case.missing_files)
     elif removes_others and writer.closes_keys and rows:
         absent, current = table.count_absent() or (0, 0)
         if current >= _FEWEST_GUARDED_ROWS and 2 * absent > current:

@@ -27,10 +27,12 @@ from querylane_tui.core.delivery.environments import refuse_other_environments
 from querylane_tui.core.delivery.keys import key_of
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.core.delivery.other_jobs import foreign_files, foreign_tables, missing_foreign_files
 from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of, tables_above
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
+from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, Begun, Calendar, Written
 from querylane_tui.store.records import TableChange
@@ -78,6 +80,7 @@ class WriteJournal:
             is_unfinished=log.was_unfinished,
             is_too_late=writer.has_history and was_over_by(log.job, day, destination.calendar.valid_from),
             missing_days=without_days(destination.expected_days, kept_days(log, writer)),
+            missing_files=[file.name for file in missing_foreign_files(log, writer.node, destination.expected_files)],
         )
         self._log = log
         self._writer = writer
@@ -194,18 +197,18 @@ class WriteJournal:
     def loaded_files(self) -> list[str]:
         log = self._log
         streams = (each.partition(".") for each in streams_of(log.job, self._writer.node) if is_of_files(log.job, each))
-        files = (file for node, _, param in streams for file in log.progress.files(node, param))
-        return sorted({file.name for file in files if file.role != "copy"})
+        own = (log.progress.files(node, param) for node, _, param in streams)
+        loaded = [*own, *foreign_files(log, self._writer.node).values()]
+        return sorted({file.name for files in loaded for file in files if file.role != "copy"})
 
     def confirm_losses(self, removed: int, earlier_files: Sequence[str] = ()) -> None:
         if self.case.destination.doubted_since is None or self.decision.answer or self.is_trial:
             return
         log = self._log
         missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
-        # Nothing lists the rows that a watermark once read, and a kept table without `deletes` may be their only copy.
-        tables = [name for name in tables_above(log.job, self._writer.node) if not log.kept[name].closes_keys]
-        has_an_archive = any(not is_of_files(log.job, each) for name in tables for each in streams_of(log.job, name))
-        if missing or (removed and has_an_archive):
+        node = self._writer.node
+        tables = [*((log.job, name) for name in tables_above(log.job, node)), *foreign_tables(log.job, node)]
+        if missing or (removed and any(_is_an_archive(job, name) for job, name in tables)):
             log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
@@ -273,6 +276,15 @@ class WriteJournal:
     def refused(self) -> None:
         self._log.withdraw(self._log.destination(self._writer))
         self._log.save()
+
+
+def _is_an_archive(job: Job, name: str) -> bool:
+    """Whether a kept table may hold the only copy of rows that no list of files or days would show to be missing."""
+    keep = job.nodes[name].keep
+    if keep is None or keep.deletes or job.loads_by_date(name):
+        return False
+    streams = streams_of(job, name)
+    return not streams or not all(is_of_files(job, stream) for stream in streams)
 
 
 def _ids_in_the_file(write: Write) -> tuple[str, ...]:

@@ -328,6 +328,7 @@ class DeliveryLog:
             "calendar": begun.calendar,
             "skipped_files": {name: each for name, each in destination.skipped_files.items() if name not in names},
             "expected_days": [],
+            "expected_files": (),
             "gaps": self._gaps_after(destination, batches),
         }
         if begun.rows:

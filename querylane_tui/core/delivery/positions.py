@@ -17,6 +17,7 @@ from querylane_tui.core.connectors.journal import PAGE, LedgerEntry
 from querylane_tui.core.delivery.days import union
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.other_jobs import foreign_days, foreign_files
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.project.job import Job, node_of
@@ -28,7 +29,7 @@ _PAGE_BYTES = 20_000
 
 class Position(Struct, frozen=True, omit_defaults=True):
     files: dict[str, list[FileId]] = {}
-    """By stream, which is `node.parameter`."""
+    """By stream, which is `node.parameter`, or `job/node.parameter` above another job's kept table."""
     reaches: dict[str, Reach] = {}
     calendar: Calendar = Calendar()
     kept_days: Days = []
@@ -59,7 +60,7 @@ def kept_days(log: DeliveryLog, writer: Writer) -> Days:
     if writer.sources:
         return []
     dated = [name for name in tables_above(log.job, writer.node) if log.kept[name].loads_by_date]
-    return union(*(log.facts.days_of(name) for name in dated))
+    return union(foreign_days(log, writer.node), *(log.facts.days_of(name) for name in dated))
 
 
 def on_its_way(log: DeliveryLog, writer: Writer) -> list[Batch]:
@@ -131,6 +132,9 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
             files[stream] = list(dict.fromkeys([*files.get(stream, ()), *had]))
         elif reach := reach_before(log, stream, lacking):
             reaches[stream] = reach
+    if writer.removes_rows and not writer.sources:
+        for stream, loaded in foreign_files(log, writer.node, through).items():
+            files[stream] = list(dict.fromkeys([*files.get(stream, ()), *loaded]))
     entry = LedgerEntry(
         account=destination.account,
         project=log.environment.project.name,

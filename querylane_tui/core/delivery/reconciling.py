@@ -10,6 +10,7 @@ from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.other_jobs import foreign_tables, is_foreign, missing_foreign_files
 from querylane_tui.core.delivery.positions import (
     Position,
     is_beyond,
@@ -202,13 +203,15 @@ class Reconciliation:
         destination = log.destination(writer)
         log.update(destination, account=entry.account, token=entry.token, writes=entry.writes, address=writer.address)
         log.update(destination, has_rows=True, input=None, recorded_through=log.run if writer.sources else -1)
+        log.update(destination, forgotten_write=min(destination.forgotten_write, entry.writes))
         if mismatch.position:
+            self._expect_what_it_had(writer, mismatch.position)
             mismatch.position = self._in_todays_names(writer, mismatch.position)
         position = mismatch.position
         if position is None:
             self._go_on_without_a_position(mismatch)
             return
-        log.update(destination, calendar=position.calendar, expected_days=position.kept_days, gaps={})
+        log.update(destination, calendar=position.calendar, gaps={})
         if mismatch.is_ahead:
             self._note(writer.node, f"It goes on from the ledger of {mismatch.name}, which is ahead of the history.")
             if position.quarantined and not log.facts.quarantined:
@@ -217,10 +220,33 @@ class Reconciliation:
             self._settle_what_it_has(writer, position)
         else:
             self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
-            self._undo_later_writes(writer, entry.writes)
+            are_all_at_hand = self._undo_later_writes(writer, entry.writes)
+            if destination.forgotten_write > entry.writes or not are_all_at_hand:
+                self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
+
+    def _expect_what_it_had(self, writer: Writer, position: Position) -> None:
+        """This job's own files needn't be noted, since its kept tables catch up with them."""
+        log = self._log
+        files = (file for stream, files in position.files.items() if is_foreign(stream) for file in files)
+        missing = tuple(missing_foreign_files(log, writer.node, files))
+        log.update(log.destination(writer), expected_days=position.kept_days, expected_files=missing)
+
+    def _catch_up_in_full(self, writer: Writer, requeued: Collection[str]) -> None:
+        """No position shows that a kept table's changes or requeued rows are missing, so all rows are compared."""
+        log = self._log
+        lacks_requeued_rows = any(id not in log.facts.batches for id in requeued)
+        sources = [source for source in writer.sources if source != node_of(source) or lacks_requeued_rows]
+        if writer.replaces != "all":
+            log.update(log.destination(writer), gaps=self._whole_gaps(writer, sources))
+
+    def _whole_gaps(self, writer: Writer, sources: Sequence[str]) -> dict[str, Gap]:
+        """Files are read again batch by batch, which can't be compared with a table. So the user is asked first."""
+        streams = streams_of(self._job, writer.node)
+        of_files = {node_of(stream) for stream in streams if is_of_files(self._job, stream)}
+        return {node_of(source): Gap(is_wanted=source not in of_files) for source in sources}
 
     def _go_on_without_a_position(self, mismatch: _Mismatch) -> None:
         """Its ledger doesn't say which rows it has. Rows from the start can be compared with it, and others can't."""
@@ -230,7 +256,7 @@ class Reconciliation:
         log.update(destination, recorded_through=-1)
         followers = [stream for stream in streams_of(self._job, writer.node) if self._is_followed(stream)]
         if not mismatch.is_ahead:
-            log.update(destination, gaps={node_of(source): Gap() for source in writer.sources})
+            log.update(destination, gaps=self._whole_gaps(writer, writer.sources))
         elif followers:
             for node in map(node_of, followers):
                 log.advance(Read(node=node, run=log.run, source=replace(log.source(node), params=[]), resets=True))
@@ -248,6 +274,8 @@ class Reconciliation:
         of_files = [stream for stream in streams if is_of_files(self._job, stream)]
         files: dict[str, list[FileId]] = {}
         for stream, each in position.files.items():
+            if is_foreign(stream):
+                continue
             renamed = _renamed(stream, of_files, position.files)
             if renamed is None and len(of_files) > 1:
                 return None
@@ -298,7 +326,8 @@ class Reconciliation:
             else:
                 log.add([replace(batch, had_by=(*batch.had_by, destination.id))])
 
-    def _undo_later_writes(self, writer: Writer, last_write: int) -> None:
+    def _undo_later_writes(self, writer: Writer, last_write: int) -> bool:
+        """Returns whether their batches are all pending again. One that a rollback took back isn't."""
         facts = self._log.facts
         id = self._log.destination(writer).id
         undone = set()
@@ -308,6 +337,7 @@ class Reconciliation:
                 del facts.deliveries[delivery_key(id, batch.id)]
                 undone.add(batch.id)
         self._log.release_what_comes_again(id, undone)
+        return not any(facts.batches[each].rollback and facts.batches[each].rows for each in undone)
 
     def _note_gaps(self, writer: Writer, before: Streams, moved: Collection[str]) -> None:
         log = self._log
@@ -363,12 +393,7 @@ class Reconciliation:
                 days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
-            replaces_all = (
-                writer.closes_keys
-                or writer.on_lost_partitions == "ask"
-                or (writer.is_a_table and writer.replaces == "all")
-            )
-            is_doubted = replaces_all and self._starts_from_nothing(writer)
+            is_doubted = writer.removes_rows and self._may_have_lost_its_past(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
 
@@ -387,16 +412,20 @@ class Reconciliation:
             if batch.requeued and (batch.requeued in requeued or not has_a_ledger_spoken):
                 log.add([replace(batch, doubted_by=blind)])
 
-    def _starts_from_nothing(self, writer: Writer) -> bool:
-        """Whether a kept table or an incremental source above the writer has no past in this history."""
+    def _may_have_lost_its_past(self, writer: Writer) -> bool:
+        """Whether a kept table or an incremental source above the writer may lack rows that it had in a lost history."""
         log = self._log
-        above = [self._job.nodes[name] for name in (writer.node, *self._job.feeders([writer.node]))]
-        if any(name not in log.facts.tables for name in tables_above(self._job, writer.node)):
+        tables = tables_above(self._job, writer.node)
+        if any(name not in log.facts.tables for name in tables):
             return True
         if any(source in self._job.nodes and not log.has_progress(source) for source in writer.sources):
             return True
         mismatch = self._mismatches.get(writer.name)
-        return bool(mismatch and mismatch.is_ahead and any(node.foreign_inputs for node in above))
+        # Partitions have no ledger that could show a loss.
+        is_unsure = not writer.has_a_ledger and (self.has_found_a_loss or not log.destination(writer).has_rows)
+        if is_unsure and tables and self.has_found_a_loss:
+            return True
+        return bool((is_unsure or (mismatch and mismatch.is_ahead)) and foreign_tables(self._job, writer.node))
 
     def _note(self, node: str, text: str) -> None:
         self.notes.setdefault(node, []).append(text)

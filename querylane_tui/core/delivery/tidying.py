@@ -33,6 +33,7 @@ def tidy(facts: Deliveries) -> None:
             needed.update(version.taken, version.passed_on)
     needed |= _recently_requeued(facts)
     needed |= _delivered_before_a_rollback(facts, needed)
+    _note_forgotten_writes(facts, [batch for batch in facts.batches.values() if batch.id not in needed])
     facts.batches = {id: batch for id, batch in facts.batches.items() if id in needed}
     keys = {delivery_key(destination, id) for id, batch in facts.batches.items() for destination in batch.destinations}
     facts.deliveries = {key: delivery for key, delivery in facts.deliveries.items() if key in keys}
@@ -42,6 +43,15 @@ def tidy(facts: Deliveries) -> None:
         is_filed = any(id in ids for each in facts.destinations.values() for ids in each.files.values())
         if batch.old_form and is_settled and not is_filed and not facts.tables:
             facts.batches[id] = replace(batch, old_form=None, waiting_rows=None)
+
+
+def _note_forgotten_writes(facts: Deliveries, dropped: Collection[Batch]) -> None:
+    """A database that comes back from before these writes can't simply be given their batches again."""
+    for destination in list(facts.destinations.values()):
+        deliveries = (facts.delivery(destination.id, batch.id) for batch in dropped if batch.rows)
+        last = max((delivery.write for delivery in deliveries if delivery), default=0)
+        if last > destination.forgotten_write:
+            facts.destinations[destination.id] = replace(destination, forgotten_write=last)
 
 
 def _needless_waiting(facts: Deliveries, destination: Destination) -> list[Batch]:

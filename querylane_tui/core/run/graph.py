@@ -125,7 +125,8 @@ class GraphRun:
             await self._tidy_waiting_rows()  # the last run may have been killed before it did
             requeue(self._context)
         has_a_past = any(
-            writer.has_a_ledger or writer.sources or not writer.can_be_repeated for writer in self._context.writers
+            writer.has_a_ledger or writer.sources or writer.removes_rows or not writer.can_be_repeated
+            for writer in self._context.writers
         )
         if has_a_past and not self._plan.request.debug:
             from querylane_tui.core.run.delivering.opening import open_deliveries

@@ -168,7 +168,7 @@ def test_a_new_table_below_a_source_that_has_loaded_asks_first(box, kept):
     kept.night("id\n1\n")
     box.add("late", "-- @input source\nFROM {{ source }}", keep={"mode": "append"})
     kept.deliver("id\n2\n")
-    assert "hasn't had the rows that source loaded before" in box.run().nodes["late"].error
+    assert "hasn't had the rows that the node source loaded before" in box.run().nodes["late"].error
     box.succeed("late", reset=True)
     kept.night("id\n3\n")
     assert ids(kept) == ids(kept, "late") == [1, 2, 3]

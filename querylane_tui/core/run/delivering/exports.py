@@ -30,6 +30,7 @@ from querylane_tui.store.deliveries import Input, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
+_THE_REST = "The rest wasn't written, because an export that it is written together with didn't come through."
 _Turn = tuple[int, int]
 
 
@@ -74,10 +75,10 @@ class ExportWriter:
             for parts in self._rounds(writers):
                 self._write_together(parts)
         except _Failed:
-            for report in self._reports.values():
+            for name, report in self._reports.items():
                 if report.status not in ("failed", "cancelled"):
                     report.status = "skipped"
-                    report.notes.append(_TOGETHER)
+                    report.notes.append(_THE_REST if name in self._settled else _TOGETHER)
         else:
             for name in names:
                 self._conclude(name)

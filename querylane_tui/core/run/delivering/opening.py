@@ -57,6 +57,8 @@ def _settle_gaps(context: RunContext, writer: Writer, *, is_empty: bool) -> None
         ) == "catch-up":
             gaps[node] = Gap(is_wanted=True)
     log.move_to_its_address(writer, gaps)
+    if gaps and writer.table and not is_empty:
+        log.update(log.destination(writer), has_rows=True)
 
 
 def _warn_of_a_whole_table(context: RunContext, writer: Writer) -> None:

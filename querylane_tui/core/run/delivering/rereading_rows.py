@@ -59,6 +59,12 @@ class RowRereading(Rereading):
                 for each in may_look
                 if each.name not in lacking and not is_beyond(certain[gaps[each.name].since], start)
             ]
+            # Nor does anything say which rows a table has that is to get them all.
+            doubting += (
+                each
+                for each in may_look
+                if each.is_a_table and gaps[each.name].since is None and self._log.destination(each).has_rows
+            )
             addressed = self._addressed(takers, [*lacking, *(each.name for each in doubting)])
             addresses[start] = {"doubted_by": self._ids(doubting), **addressed}
         return addresses

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.pending import without_superseded
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import Arguments, resolve_arguments
 from querylane_tui.core.project.job import Job, Node
@@ -142,7 +143,7 @@ class ProjectStates:
             made_for = published.basis.run_date if published else None
             if not reason and for_its_date and made_for not in (None, environment.run_date):
                 reason = f"It was made for {made_for}"
-            pending = rows_in(facts.pending_at(name))
+            pending = rows_in(without_superseded(facts.pending_at(name)))
             if pending and not failure:
                 reason = f"It has yet to get {counted(pending, 'row')}"
             state: State = "none" if published is None else "stale" if reason else "valid"

@@ -1,0 +1,96 @@
+"""A database that comes back from a backup gets what it lacks, also where those batches are gone."""
+
+import pytest
+
+from tests.choices import take
+
+READS = "-- @input source\nFROM {{ source }}"
+
+
+class Warehouse:
+    def __init__(self, box):
+        self.file = box.root / "warehouse.db"
+        self.saved = self.file.read_bytes()
+
+    def restore(self):
+        self.file.write_bytes(self.saved)
+
+
+def night(box, last):
+    box.add("t", f"SELECT range AS id FROM range({last + 1})", keep={"mode": "upsert", "key": ["id"]})
+    return box.succeed()
+
+
+@pytest.mark.parametrize("mode", [{"mode": "append"}, {"mode": "history", "key": ["id"]}], ids=["append", "history"])
+def test_it_gets_rows_that_were_rolled_back_and_made_again(box, shop, kept, mode):
+    shop.load(source="t.result_new", **mode)
+    first = night(box, 0)
+    backup = Warehouse(box)
+    night(box, 1)
+    kept.roll_back(first)
+    night(box, 2)
+    backup.restore()
+    night(box, 3)
+    assert shop.ids() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("mode", [{"mode": "append"}, {"mode": "upsert", "key": ["id"]}], ids=["append", "upsert"])
+def test_it_gets_the_rows_of_versions_that_are_no_longer_kept(box, shop, mode):
+    shop.load(source="t.result_new", **mode)
+    night(box, 0)
+    backup = Warehouse(box)
+    for last in range(1, 12):
+        night(box, last)
+    backup.restore()
+    night(box, 12)
+    assert shop.ids() == list(range(13))
+
+
+def test_it_gets_requeued_rows_that_are_no_longer_kept(box, shop):
+    def limit(most):
+        shop.source(checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    shop.load()
+    for id in range(12):
+        limit(100)
+        shop.add(id, amount=500)
+        box.succeed()
+        if id == 0:
+            backup = Warehouse(box)
+        limit(1000)
+        box.succeed(requeue=True)
+    backup.restore()
+    box.succeed()
+    assert shop.ids() == list(range(12))
+
+
+@pytest.fixture
+def follower(box, shop, kept):
+    kept.from_files(mode="append")
+    other = box.other("other")
+    other.add("new", READS, inputs={"source": "main/t.result_new"})
+    table = {"connection": "db", "name": "fact"}
+    other.add("load", template="write_table", inputs={"source": "new"}, params={"table": table})
+    return other
+
+
+def test_another_jobs_table_is_compared_once_its_version_is_no_longer_kept(box, shop, kept, follower):
+    box.configure(connections=box.project.settings.connections, keep_runs=1)
+    kept.night("id\n0\n"), follower.succeed()
+    backup = Warehouse(box)
+    for id in range(1, 12):
+        kept.night(f"id\n{id}\n"), follower.succeed()
+    backup.restore()
+    kept.night("id\n12\n"), follower.succeed(), follower.succeed()
+    assert shop.ids() == list(range(13))
+
+
+def test_catching_up_adds_only_what_a_table_lacks(box, shop):
+    shop.load()
+    shop.add(1, 2)
+    box.succeed()
+    shop.db("CREATE TABLE copied AS SELECT * FROM fact WHERE id = 1")
+    shop.load("second", table="copied")
+    take(box, box.run(), "second", "catch-up")
+    box.succeed()
+    assert shop.ids("copied") == [1, 2]
