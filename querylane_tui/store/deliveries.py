@@ -3,6 +3,7 @@
 Only facts are stored. What is pending is a query. Each record is a JSON document, so a field is never renamed.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
@@ -477,8 +478,10 @@ class Deliveries(Struct):
 
     def quarantined_at(self, node: str | None = None) -> int:
         """Counts the waiting rows of one node, or of all. Those that wait for several destinations apart count once."""
-        lots = {(each.node, each.output, each.origins, each.rows) for each in self.quarantined.values()}
-        return sum(rows for owner, _, _, rows in lots if node in (None, owner))
+        counts: dict[str, Counter[str]] = {}
+        for each in (each for each in self.quarantined.values() if node in (None, each.node)):
+            counts.setdefault(each.node, Counter()).update(dict.fromkeys(each.destinations or ("",), each.rows))
+        return sum(max(by_destination.values()) for by_destination in counts.values())
 
     def days_of(self, node: str) -> Days:
         """Returns the run dates that an export or a kept table has had. Of several writes, the last one counts."""

@@ -42,22 +42,25 @@ BELOW = {
 class Depot:
     """`files` feeds exports and the kept table `t`, whose new rows go to two more and to a second job."""
 
-    def __init__(self, box, site, chance, has_python):
+    def __init__(self, box, site, chance, has_python, checks_below):
         self.box = box
         self.chance = chance
         self.shop = shop = Shop(box)
         box.add("files", template="read_file", params={"path": {"path": "in/*.csv*", "only": "new"}})
         shop.remove("orders")
+        self.checked = checked = "checked" if checks_below else "files"
+        if checks_below:
+            box.add(checked, "-- @input source\nFROM {{ source }}", inputs={"source": "files"})
         self.limit(100)
-        box.add("t", "-- @input source\nFROM {{ source }}", inputs={"source": "files"}, keep={"mode": "append"})
-        shop.load(source="files")
-        shop.mirror("files")
+        box.add("t", "-- @input source\nFROM {{ source }}", inputs={"source": checked}, keep={"mode": "append"})
+        shop.load(source=checked)
+        shop.mirror(checked)
         shop.load("below", "below", "t.result_new", "shop")
         self.hook = shop.hook(site, "t.result_new", batch=2)
-        box.export("report", "files", "out/{{ run_date }}.csv")
+        box.export("report", checked, "out/{{ run_date }}.csv")
         if has_python:
             box.file("jobs/main/crm.py", CRM)
-            box.add("crm", inputs={"source": "files"})
+            box.add("crm", inputs={"source": checked})
         self.board = box.other("board")
         self.board.add("new", "-- @input t\nFROM {{ t }}", inputs={"t": "main/t.result_new"})
         self.board.add(
@@ -90,7 +93,9 @@ class Depot:
         self.trace = []
 
     def limit(self, most):
-        self.box.add("files", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+        self.box.add(
+            self.checked, checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}]
+        )
 
     def write(self, name):
         self.box.file(
@@ -319,7 +324,7 @@ EVENTS = {
 @pytest.mark.parametrize("seed", range(150 if LONG_RUN else 4))
 def test_no_row_is_lost_or_doubled_but_by_a_choice_that_says_so(box, site, seed):
     chance = random.Random(seed)
-    depot = Depot(box, site, chance, has_python=seed % 4 == 3)
+    depot = Depot(box, site, chance, has_python=seed % 4 == 3, checks_below=seed % 3 == 2)
     try:
         depot.the_job_runs()
         for event in chance.choices(list(EVENTS), list(EVENTS.values()), k=14):

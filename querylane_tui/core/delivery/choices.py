@@ -76,7 +76,9 @@ class Question(Struct, frozen=True):
 def _subject(reason: str, batches: Sequence[Batch]) -> str:
     """Names batches by their position, since one that nothing has taken has another id when it is read again."""
     positions = [([file.form for file in batch.files], batch.start) for batch in batches]
-    stored = [batch.id for batch in batches if batch.origins or not (batch.files or batch.start)]
+    has_no_position = (batch for batch in batches if batch.origins or not (batch.files or batch.start))
+    # A repeated `--reset` makes its batch anew.
+    stored = [batch.source if batch.has_everything else batch.id for batch in has_no_position]
     return repr((reason, positions, stored))
 
 
@@ -232,8 +234,11 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
 
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
-    options = [Option(f"Adds the {_rows(batches)} all the same.", "again"), _give_up(batches)]
-    text = f"The day's file would hold rows twice, since {batches[-1].source} has read them again."
+    options = [
+        Option(f"Adds the {_rows(batches)} all the same.", "again"),
+        Option(f"Gives up the {_rows(batches)}. The day's other rows are written.", "skip"),
+    ]
+    text = f"{batches[-1].source} has rows again that may be in this day's file already, or in an earlier one's."
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 
@@ -288,6 +293,19 @@ def earlier_day(
         options.insert(0, Option(effect, run=in_order, is_safe=True))
     text = f"The rows of {day} would change {listed} in a table that has had {latest}."
     return Question(_subject(f"earlier {day} {latest}", batches), text, options, "again", batches)
+
+
+def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
+    listed = counted(changed, "row")
+    options = [
+        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        Option(f"Puts their values over the {listed}.", "again"),
+        _give_up(batches),
+    ]
+    text = (
+        f"The requeued rows would change {listed}. Their batch had other rows with their keys, which may be later ones."
+    )
+    return Question(_subject("no order", batches), text, options, "again", batches)
 
 
 def empty_source(source: str, day: date, present: int) -> Question:
@@ -352,8 +370,17 @@ def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Questi
         Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
         Option(f"Removes {loss} all the same.", "accept"),
     ]
-    text = f"The tables above it have started from nothing or from a backup, and lack {loss}, which it has."
+    text = f"The tables above it have started from nothing or from a backup, so it would lose {loss}."
     return Question(repr(("lost history", removed, missing_files)), text, options)
+
+
+def lost_history(table: str) -> Question:
+    options = [
+        Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
+        Option("Goes on from the history as it is. The lost versions are removed here, or else stay open.", "accept"),
+    ]
+    text = f"The history in {table} has started from nothing or from a backup, so it may lack versions that this has."
+    return Question(f"lost history of {table}", text, options)
 
 
 def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str]) -> Question:

@@ -82,8 +82,12 @@ class Case(Struct, frozen=True, kw_only=True):
     """A source above it that read no rows, and doesn't say that it may."""
     missing_days: Days = []
     """The days that it has had of the kept tables above, and that they now lack."""
+    history_above: str | None = None
+    """A kept table above it in the mode `history`, whose earlier versions no source has."""
+    has_an_archive: bool = False
+    """Whether a kept table above it may have held the only copy of some rows."""
     missing_files: Sequence[str] = ()
-    """Likewise, the names of the files that other jobs' kept tables now lack."""
+    """The files that it has had of other jobs' kept tables, and that they now lack."""
     difference: Difference | None = None
     """How the write's rows differ from those that it has had in their place."""
     can_replace_rows: bool = False
@@ -109,7 +113,7 @@ class Case(Struct, frozen=True, kw_only=True):
         if self.destination.unrecorded_run is not None:
             return "A run that the delivery log doesn't have may have written some of these rows."
         if any(self.destination.id in batch.doubted_by for batch in self.batches):
-            return "It may have had these rows, or an earlier form of them, in writes that are no longer recorded."
+            return "It may have had these rows before, or another form of them."
         return None
 
 
@@ -200,8 +204,8 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
 
 def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
     batches = case.batches
-    if write.corrected or _may_repeat_within(write):
-        yield choices.twice_in_a_file(batches)
+    if repeating := repeating_batches(case.destination, write):
+        yield choices.twice_in_a_file(repeating)
     is_reset = case.writer.node in case.flags.reset
     if case.existing_file and write.file not in case.destination.files and not is_reset:
         if not rows_in(write.batches):
@@ -217,14 +221,20 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
         )
 
 
-def _may_repeat_within(write: Write) -> bool:
+def repeating_batches(destination: Destination, write: Write) -> list[Batch]:
+    """Returns the new batches of a dated file whose rows may be in that file already, or in an earlier day's."""
     filed = [batch for batch in write.batches if batch.rows and batch not in write.settles]
-    for batch in write.settles:
-        for earlier in filed:
-            replaces_its_rows = batch.lost_rows and not set(batch.origins).isdisjoint(earlier.origins)
-            if batch.rows and batch.source == earlier.source and (batch.from_start or replaces_its_rows):
-                return True
-    return False
+
+    def may_repeat(batch: Batch) -> bool:
+        if any(file.name in write.corrected for file in batch.corrects):
+            return True
+        if destination.id in batch.doubted_by and not batch.requeued:
+            return bool(batch.rows)
+        earlier = [each for each in filed if each.source == batch.source]
+        replaces_its_rows = batch.lost_rows and any(not set(batch.origins).isdisjoint(each.origins) for each in earlier)
+        return bool(batch.rows and earlier and (batch.from_start or replaces_its_rows))
+
+    return [batch for batch in write.settles if batch in write.batches and may_repeat(batch)]
 
 
 def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
@@ -329,12 +339,27 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         absent, current = table.count_absent() or (0, 0)
         if current >= _FEWEST_GUARDED_ROWS and 2 * absent > current:
             yield choices.mass_deletion(absent, current)
+    if case.destination.doubted_since is not None:
+        yield from _about_a_lost_past(case, table)
+    is_in_no_order = any(batch.requeued and case.destination.id in batch.doubted_by for batch in case.batches)
+    if writer.minds_the_order and is_in_no_order and (changed := table.count_overwritten()):
+        yield choices.rows_in_no_order(changed, case.batches)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:
         changed = table.count_overwritten()
         if changed:
             yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
+
+
+def _about_a_lost_past(case: Case, table: TableFacts) -> Iterator[Finding]:
+    """A sync counts the rows that it would remove as it compares them, and asks through its journal."""
+    if case.history_above and not table.is_empty():
+        yield choices.lost_history(case.history_above)
+    elif case.has_an_archive and case.writer.closes_keys:
+        absent, _ = table.count_absent() or (0, 0)
+        if absent:
+            yield choices.rows_of_a_lost_history(absent, ())
 
 
 def dates_of(case: Case) -> tuple[date, date] | None:

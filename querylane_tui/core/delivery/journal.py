@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
+from querylane_tui.core.delivery.archives import has_an_archive, history_above
 from querylane_tui.core.delivery.choices import lost_partitions, rows_of_a_lost_history
 from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
@@ -27,12 +28,11 @@ from querylane_tui.core.delivery.environments import refuse_other_environments
 from querylane_tui.core.delivery.keys import key_of
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
-from querylane_tui.core.delivery.other_jobs import foreign_files, foreign_tables, missing_foreign_files
-from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of, tables_above
+from querylane_tui.core.delivery.other_jobs import foreign_files, missing_foreign_files
+from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
-from querylane_tui.core.project.job import Job
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, Begun, Calendar, Written
 from querylane_tui.store.records import TableChange
@@ -84,6 +84,10 @@ class WriteJournal:
         )
         self._log = log
         self._writer = writer
+        if destination.doubted_since is not None:
+            self.know(
+                history_above=history_above(log.job, writer.node), has_an_archive=has_an_archive(log.job, writer.node)
+            )
 
     @classmethod
     def resuming(cls, log: DeliveryLog, writer: Writer, begun: Begun) -> "WriteJournal":
@@ -206,9 +210,7 @@ class WriteJournal:
             return
         log = self._log
         missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
-        node = self._writer.node
-        tables = [*((log.job, name) for name in tables_above(log.job, node)), *foreign_tables(log.job, node)]
-        if missing or (removed and any(_is_an_archive(job, name) for job, name in tables)):
+        if missing or (removed and self.case.has_an_archive):
             log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:
@@ -263,7 +265,8 @@ class WriteJournal:
         log.land(destination, self.begun)
         # A doubt about batches is settled for all of them at once, before the first is written.
         is_settled = not (self.takes_batches and self._writer.would_double_rows)
-        if is_settled and self.begun.rows and destination.doubted_since is not None:
+        has_yet_to_delete = self.takes_batches and self._writer.closes_keys and not self.has_keys
+        if is_settled and not has_yet_to_delete and self.begun.rows and destination.doubted_since is not None:
             log.update(destination, doubted_since=None)
         log.save()
 
@@ -276,15 +279,6 @@ class WriteJournal:
     def refused(self) -> None:
         self._log.withdraw(self._log.destination(self._writer))
         self._log.save()
-
-
-def _is_an_archive(job: Job, name: str) -> bool:
-    """Whether a kept table may hold the only copy of rows that no list of files or days would show to be missing."""
-    keep = job.nodes[name].keep
-    if keep is None or keep.deletes or job.loads_by_date(name):
-        return False
-    streams = streams_of(job, name)
-    return not streams or not all(is_of_files(job, stream) for stream in streams)
 
 
 def _ids_in_the_file(write: Write) -> tuple[str, ...]:

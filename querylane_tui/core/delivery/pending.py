@@ -1,6 +1,7 @@
 """What a destination is to get next, as a pure function of the delivery log."""
 
 from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -35,10 +36,12 @@ def next_writes(
         writes = _with_corrections_applied(
             groups, lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids)
         )
-        writes = [
-            _with_earlier_forms(write, destination) if _gets_only_changes(writer, destination, write) else write
-            for write in writes
-        ]
+        latest = destination.calendar.latest
+        for number, write in enumerate(writes):
+            if _gets_only_changes(writer, write, latest):
+                writes[number] = _with_earlier_forms(write, destination)
+            if write.dates:
+                latest = max(write.dates[1], latest or write.dates[1])
     superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
     for number, write in enumerate(writes):
         needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
@@ -47,9 +50,8 @@ def next_writes(
     return [_without_corrected_rows(write, corrections.values()) for write in writes]
 
 
-def _gets_only_changes(writer: Writer, destination: Destination, write: Write) -> bool:
+def _gets_only_changes(writer: Writer, write: Write, latest: date | None) -> bool:
     """Of a correction to an earlier day, an upsert mustn't get the unchanged rows, which later days may have changed."""
-    latest = destination.calendar.latest
     is_earlier = bool(write.dates and latest and write.dates[0] < latest)
     return not writer.can_be_repeated or (writer.minds_the_order and is_earlier)
 
@@ -201,7 +203,7 @@ def _beside_the_others(write: Write, batch: Batch, writer: Writer, destination: 
         return write
     if batch.old_form:
         return replace(write, without=(*write.without, (batch.id, batch.old_form)))
-    return replace(write, corrected=names) if is_new else write
+    return replace(write, corrected=(*write.corrected, *names)) if is_new else write
 
 
 def _is_made_anew(old: Batch, new: Batch) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import LedgerEntry
 from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.archives import history_above
 from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
@@ -70,6 +71,8 @@ class Reconciliation:
         self.warnings: dict[str, list[str]] = {}
         self.empty_tables: set[str] = set()
         """The names of the writers whose tables have no rows."""
+        self.unchecked_files: list[Writer] = []
+        """The dated files that are to go on from the ledgers of other destinations."""
         self._log = log
         self._job = log.job
         self._mismatches: dict[str, _Mismatch] = {}
@@ -386,14 +389,16 @@ class Reconciliation:
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)
-                self._warn(writer.node, "It goes on with new rows. Check that the files of the last runs are complete.")
+                self.unchecked_files.append(writer)
         elif not writer.can_be_repeated:
             is_doubted = self.has_found_a_loss and not has_spoken
             if is_doubted:
                 days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
-            is_doubted = writer.removes_rows and self._may_have_lost_its_past(writer)
+            # An upsert of a history that has started anew would get a second open version of each key.
+            has_had_a_history = writer.name in self._mismatches and history_above(self._job, writer.node)
+            is_doubted = bool(writer.removes_rows or has_had_a_history) and self._may_have_lost_its_past(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
 
@@ -423,9 +428,9 @@ class Reconciliation:
         mismatch = self._mismatches.get(writer.name)
         # Partitions have no ledger that could show a loss.
         is_unsure = not writer.has_a_ledger and (self.has_found_a_loss or not log.destination(writer).has_rows)
-        if is_unsure and tables and self.has_found_a_loss:
-            return True
-        return bool((is_unsure or (mismatch and mismatch.is_ahead)) and foreign_tables(self._job, writer.node))
+        if not (is_unsure or (mismatch and mismatch.is_ahead)):
+            return False
+        return bool((tables and log.facts.whole_job.is_restored) or foreign_tables(self._job, writer.node))
 
     def _note(self, node: str, text: str) -> None:
         self.notes.setdefault(node, []).append(text)

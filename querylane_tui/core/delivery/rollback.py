@@ -113,6 +113,11 @@ def _take_back_new_rows(facts: Deliveries, move: TableMove) -> None:
         facts.batches[batch.id] = replace(batch, rollback="", destinations=tuple(readers))
         facts.batches |= {each.id: replace(each, rollback="redone") for each in others}
     target = facts.tables[move.node].version(move.to_run)
+    # The later days come again in their order, so an upsert needn't ask about them.
+    latest = target.calendar.latest if target else None
+    for reader in list(facts.destinations.values()):
+        if set(map(node_of, reader.sources)) == {move.node} and not reader.is_kept_table and reader.calendar.latest:
+            facts.destinations[reader.id] = replace(reader, calendar=replace(reader.calendar, latest=latest))
     for name, source in facts.sources.items():
         if node_of(name) == move.node and name != move.node:
             facts.sources[name] = replace(source, last=target.passed_on[-1] if target and target.passed_on else None)

@@ -37,11 +37,12 @@ def tidy(facts: Deliveries) -> None:
     facts.batches = {id: batch for id, batch in facts.batches.items() if id in needed}
     keys = {delivery_key(destination, id) for id, batch in facts.batches.items() for destination in batch.destinations}
     facts.deliveries = {key: delivery for key, delivery in facts.deliveries.items() if key in keys}
+    waiting = {id for rows in facts.quarantined.values() for id in rows.loaded_in}
     for id, batch in facts.batches.items():
-        # Only a table's own versions are still compared with the rows that they replaced.
+        # Only a table's own versions, and quarantined rows, are still compared with the rows that were replaced.
         is_settled = not any(facts.is_pending(destination, batch) for destination in batch.destinations)
         is_filed = any(id in ids for each in facts.destinations.values() for ids in each.files.values())
-        if batch.old_form and is_settled and not is_filed and not facts.tables:
+        if batch.old_form and is_settled and not (is_filed or facts.tables or batch.corrects[0].batch in waiting):
             facts.batches[id] = replace(batch, old_form=None, waiting_rows=None)
 
 

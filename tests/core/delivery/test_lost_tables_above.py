@@ -39,7 +39,7 @@ def test_a_table_is_not_made_from_fewer_files_of_another_job(box, shop, kept, ma
     kept.night("id\n3\n4\n")
     if is_archived:
         run = mart.run()
-        assert "lack the rows of in/001.csv" in run.nodes["load"].error and shop.ids() == [1, 2]
+        assert "lose the rows of in/001.csv" in run.nodes["load"].error and shop.ids() == [1, 2]
         kept.night("id\n1\n", name="001")
     mart.succeed()
     assert shop.ids() == [1, 2, 3, 4]
@@ -89,7 +89,7 @@ def test_partitions_are_not_made_from_fewer_files_of_another_job(box, kept, mart
     (box.root / "in/001.csv").unlink()
     clone(box, mart)
     kept.night("id,v\n2,b\n")
-    assert "lack the rows of in/001.csv" in mart.run().nodes["out"].error
+    assert "lose the rows of in/001.csv" in mart.run().nodes["out"].error
 
 
 def test_partitions_are_not_made_from_a_backup_that_lacks_a_file(box, kept, tmp_path):
@@ -101,4 +101,4 @@ def test_partitions_are_not_made_from_a_backup_that_lacks_a_file(box, kept, tmp_
     (box.root / "in/002.csv").unlink()
     assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
     kept.deliver("id,v\n3,c\n")
-    assert "lack the rows of in/002.csv" in box.run().nodes["out"].error
+    assert "lose the rows of in/002.csv" in box.run().nodes["out"].error

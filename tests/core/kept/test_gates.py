@@ -136,7 +136,7 @@ def test_a_debug_run_shows_the_table_as_it_would_be_and_changes_nothing(box, kep
         ({"mode": "replace"}, "needs 'by'"),
         ({"mode": "append", "output": "reslt"}, "Did you mean 'result'"),
         ({"mode": "replace", "by": ["id"]}, "set only_new = true"),
-        ({"mode": "history", "key": ["id"], "deletes": True}, "would close every other key"),
+        ({"mode": "history", "key": ["id"], "deletes": True}, "can't tell which keys are gone"),
     ],
 )
 def test_a_keep_that_makes_no_sense_is_refused_with_its_line(box, kept, keep, complaint):

@@ -45,7 +45,8 @@ def replace_rows(driver: Driver, table: TableName, load: Load) -> None:
             raise NodeError(f"{_would_change(table, cascading[0])} Write the column {unwritten[0]} too, or upsert.")
     leading = cascading or [each for each in in_use if target_columns.keys() >= set(each.parent_columns)]
     if leading:
-        merge = Merge(driver, table, load, [target_columns[name] for name in leading[0].parent_columns], in_use)
+        key = [target_columns[name] for name in leading[0].parent_columns]
+        merge = Merge(driver, table, load, key, in_use, may_repeat_keys=True)
         merge.delete_others()
         merge.update_and_insert()
     else:
@@ -120,6 +121,8 @@ class Merge:
         key: Sequence[TargetColumn],
         references: Sequence[Reference],
         matching: str = "",
+        *,
+        may_repeat_keys: bool = False,
     ) -> None:
         """Stages the rows. `matching` pairs them with the table's, if their key alone doesn't."""
         self._driver = driver
@@ -134,7 +137,12 @@ class Merge:
         self._staged = self._new_staged_table(self._target_columns)
         driver.load(self._staged, load)
         driver.analyze(self._staged)
-        self._refuse_keys_taken_for_one()
+        # Whole numbers are equal for the database just as they were for us.
+        are_whole_numbers = all(
+            type.id in INTEGERS and not driver.is_text(target) for _, type, target in load.columns if target in key
+        )
+        if may_repeat_keys or not are_whole_numbers:
+            self._refuse_keys_taken_for_one()
 
     @property
     def _pairs(self) -> str:
@@ -199,13 +207,6 @@ class Merge:
         One of the rows would get the other's values.
         """
         driver = self._driver
-        # Whole numbers are equal for the database just as they were for us.
-        if all(
-            type.id in INTEGERS and not driver.is_text(target)
-            for _, type, target in self._columns
-            if target in self._key
-        ):
-            return
         listed = ", ".join(self._key_names)
         advice = "Make such keys the same, or give the column a collation that tells them apart."
         filled = " AND ".join(f"{name} IS NOT NULL" for name in self._key_names)

@@ -8,7 +8,7 @@ from functools import partial
 from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.delivery import choices
-from querylane_tui.core.delivery.decide import Decision, doubted_batches
+from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.writers import targets_of
@@ -25,6 +25,7 @@ from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import would_reach
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
 from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
+from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Input, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
@@ -167,7 +168,19 @@ class ExportWriter:
                 return [log.write_of_a_file(writer, file, filed)] if filed else []
             if writer.node in log.flags.again:
                 log.make_pending(destination, last)
+        if writer.gathers_a_day:
+            self._leave_out_what_was_given_up(writer)
         return [with_the_unrecorded_run(self._context, writer, write) for write in log.next_writes(writer)]
+
+    def _leave_out_what_was_given_up(self, writer: Writer) -> None:
+        """A day's file has all its batches in one write, and the user can give up some without the others."""
+        log = self._log
+        for write in log.next_writes(writer):
+            repeating = repeating_batches(log.destination(writer), write)
+            if repeating and log.answers(writer.node).to(choices.twice_in_a_file(repeating)) == "skip":
+                log.skip(log.destination(writer), repeating)
+                log.save()
+                self._settled.add(writer.node)
 
     def _write_together(self, parts: Sequence[_Part]) -> None:
         started = time.monotonic()
@@ -254,9 +267,8 @@ class ExportWriter:
                 self._reports[part.export].notes += replay.take_remarks()
             for writer in part.writers:
                 journal = part.journals[writer.number] = WriteJournal(log, writer, write, environment)
-                journal.record(
-                    quarantined=tuple(each for each in quarantined if would_reach(log.job, each, part.export))
-                )
+                reaching = [each for each in quarantined if would_reach(log.job, each, part.export)]
+                journal.record(quarantined=newly_quarantined(context, writer, write, reaching))
                 self._decide(part, writer, journal, environment)
         except RowsMustWait:
             part.execution = None

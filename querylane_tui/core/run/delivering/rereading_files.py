@@ -1,5 +1,6 @@
 """Reads loaded files a second time, in the batches that they first came in."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from itertools import groupby
@@ -58,8 +59,7 @@ class FileRereading(Rereading):
         found = {key: self._find(files) for key, files in by_batch.items()}
         for writer in writers:
             gone = tuple(file for _, lost in found.values() for file in lost if file.form in wanted[writer.name])
-            if gone:
-                self.ask(writer, Gap(files=gone, is_wanted=True))
+            self._go_without(writer, gone)
         takers = [writer for writer in writers if writer.node not in self._context.obstacles]
         for writer in takers:
             self._note_unknown_old_forms(writer)
@@ -73,6 +73,26 @@ class FileRereading(Rereading):
                     self._batch_of_files(source, group, {**dict(address), "turn": turns.get(key[0], log.run)})
                 )
         return batches
+
+    def _go_without(self, writer: Writer, gone: Sequence[FileId]) -> None:
+        """A file that has other content by now needs no question, since it is about to be read as a correction."""
+        if not gone:
+            return
+        source = self._files_on(self._context.plan.environment.run_date)
+        # Under any other path, new content may be a new delivery.
+        is_corrected = source.is_a_glob and not source.settings.reused_names
+        deliveries = Counter(file.name for file in gone)
+        corrected = {name for name in deliveries if is_corrected and deliveries[name] == 1 and name in source.listing}
+        lost = tuple(file for file in gone if file.name not in corrected)
+        if lost:
+            self.ask(writer, Gap(files=lost, is_wanted=True))
+        if writer.node not in self._context.obstacles:
+            destination = self._log.destination(writer)
+            has_another_form = {
+                file.name for file in destination.gaps[self._name].files or () if file.role == "correction"
+            }
+            skipped = {file.name: file.name in has_another_form for file in gone}
+            self._log.update(destination, skipped_files=destination.skipped_files | skipped)
 
     def _by_address(
         self, files: Sequence[FileId], takers: Sequence[Writer], wanted: Mapping[str, Collection[tuple[str, str]]]

@@ -9,7 +9,8 @@ from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.run.execution.comparing import steady_columns_at
-from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.context import PassedRows, RunContext
+from querylane_tui.core.run.execution.unchanged_rows import is_below_its_source, removed_by
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key
 from querylane_tui.core.run.incremental.progress import declared_keys
 from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
@@ -29,8 +30,9 @@ def tidy_waiting_rows(context: RunContext) -> None:
         if _is_of_a_corrected_batch(context, rows, own):
             del facts.quarantined[rows.id]
         else:
-            overtakers[rows.id] = [*_later_rows(context, rows), *_corrected_rows(context, rows, own)]
-    waiting = [rows for rows in waiting if rows.id in overtakers]
+            overtakers[rows.id] = [*_later_rows(context, rows, own), *_corrected_rows(context, rows, own)]
+            _doubt_their_order(context, rows)
+    waiting = [facts.quarantined[id] for id in overtakers]
     overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
     # An execution shows its rows from one file.
     for _, each in groupby(sorted(waiting, key=_execution_of), _execution_of):
@@ -45,28 +47,50 @@ def _execution_of(rows: Quarantined) -> tuple[int, str, str]:
 
 def _is_of_a_corrected_batch(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> bool:
     """Whether every file of the rows' batch has been corrected. Its rows that still fail wait anew."""
-    if not corrections or len(rows.loaded_in) > 1:
+    if not corrections or len(rows.loaded_in) > 1 or any(is_below_its_source(rows, each) for each in corrections):
         return False
     corrected = {file.form for batch in corrections for file in batch.corrects}
     return context.log.progress.count_files(corrections[0].source, rows.loaded_in[0]) <= len(corrected)
 
 
-def _later_rows(context: RunContext, rows: Quarantined) -> Iterator[_Overtaker]:
+def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:
     log = context.log
     origins = [log.facts.batches[id] for id in rows.origins if id in log.facts.batches]
     turn = max((batch.turn for batch in origins), default=rows.run)
     if any(batch.kind == "requeued" for batch in origins):
         turn -= 1  # they are older than what their run has read
+    last_day = max((batch.dates[1] for batch in origins if batch.dates), default=None)
+    # The correction of their own file has the unchanged rows too, which are no later ones.
+    own = {batch.id for batch in corrections if is_below_its_source(rows, batch)}
+
+    def is_later(batch: Batch) -> bool:
+        is_of_a_later_day = batch.turn == turn and last_day and batch.dates and batch.dates[0] > last_day
+        is_new = batch.kind in ("read", "edited") and batch.id not in own
+        return bool(batch.turn > turn or is_of_a_later_day) and is_new and log.is_committed(batch)
+
     for passed in context.passed:
-        is_later = all(
-            each.turn > turn and each.kind in ("read", "edited") and log.is_committed(each) for each in passed.batches
-        )
-        if passed.node == rows.node and is_later and rows.output in passed.outputs and passed.outputs[rows.output].rows:
-            columns = [column.name for column in passed.outputs[rows.output].columns]
-            for key in _keys_of(context, rows.node):
-                if all(position_of(name, columns) is not None for name in key):
-                    yield StoredTable(passed.result, rows.output), key
-                    break
+        if all(map(is_later, passed.batches)):
+            yield from _by_key(context, rows, passed)
+
+
+def _by_key(context: RunContext, rows: Quarantined, passed: PassedRows) -> Sequence[_Overtaker]:
+    if passed.node != rows.node or rows.output not in passed.outputs or not passed.outputs[rows.output].rows:
+        return []
+    columns = [column.name for column in passed.outputs[rows.output].columns]
+    keys = (key for key in _keys_of(context, rows.node) if all(position_of(name, columns) is not None for name in key))
+    return [(StoredTable(passed.result, rows.output), key) for key in keys][:1]
+
+
+def _doubt_their_order(context: RunContext, rows: Quarantined) -> None:
+    """Where a row with their key has passed in their own batch, nothing says which is the later. An upsert then asks."""
+    log = context.log
+    upserts = [log.destination(each).id for each in log.writers if each.minds_the_order]
+    if QUARANTINE_MARK in rows.result or not upserts:
+        return
+    beside = [passed for passed in context.passed if {batch.id for batch in passed.batches} == set(rows.origins)]
+    rivals = [each for passed in beside for each in _by_key(context, rows, passed)]
+    if rivals and _overtaken(context, [rows], {rows.id: rivals}):
+        log.facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.doubted_by, *upserts))
 
 
 def _keys_of(context: RunContext, node: str) -> Iterator[Sequence[str]]:
@@ -85,10 +109,12 @@ def _corrected_rows(context: RunContext, rows: Quarantined, corrections: Sequenc
         if batch and batch.source == rows.node and batch.old_form and rows.output in batch.old_form.tables:
             yield StoredTable(batch.old_form.result, rows.output), None
     for batch in corrections:
-        waiting = batch.waiting_rows
-        if waiting is None or batch.source != rows.node or rows.output not in waiting.tables:
+        if rows.run >= batch.run or not (batch.run == context.log.run or _was_cut_short(context, batch.run)):
             continue
-        if rows.run < batch.run and (batch.run == context.log.run or _was_cut_short(context, batch.run)):
+        waiting = batch.waiting_rows
+        if is_below_its_source(rows, batch) and (removed := removed_by(context, batch, rows)):
+            yield removed, None
+        elif waiting and batch.source == rows.node and rows.output in waiting.tables:
             yield StoredTable(waiting.result, waiting.tables[rows.output]), None
 
 

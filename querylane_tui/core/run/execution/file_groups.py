@@ -8,6 +8,7 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Staging, StoredTable
+from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.run.execution.batches import addressed_to, rows_of
@@ -101,7 +102,7 @@ class FileGrouper:
             groups.setdefault(first_batch.get(file.name, "new"), []).append(file)
         return [each for each in groups.values() if each]
 
-    def by_day_if_keys_repeat(self, group: Group, result: str) -> list[Group]:
+    def by_day_if_keys_repeat(self, group: Group, execution: NodeExecution) -> list[Group]:
         """An upsert takes one row for each key. Where files of several days have the same, each day is a batch."""
         log = self._log
         takers = [each for each in log.writers if self._node.name in each.sources]
@@ -112,17 +113,25 @@ class FileGrouper:
             return [group]
         [(param, files)] = group.files.items()
         days = {file.name: dates_in([file.name]) for file in files}
-        if None in days.values() or len(set(days.values())) < 2 or not any(self._repeats(result, key) for key in keys):
+        if (
+            None in days.values()
+            or len(set(days.values())) < 2
+            or not any(self._repeats(execution, key) for key in keys)
+        ):
             return [group]
         in_order = sorted(files, key=lambda file: days[file.name] or ())
         return [Group({param: list(each)}) for _, each in groupby(in_order, lambda file: days[file.name])]
 
-    def _repeats(self, result: str, key: Sequence[str]) -> bool:
+    def _repeats(self, execution: NodeExecution, key: Sequence[str]) -> bool:
+        """Quarantined rows count too, since a later day's row with their key ends their wait."""
+        output = self._node.script.outputs[0]
+        names = [name for name in (output, rejected_name(output)) if name in execution.report.outputs]
         with self._context.side_session() as (session, _):
             comparer = Comparer(session, self._node.script.dialect)
-            rows = comparer.bind(StoredTable(result, self._node.script.outputs[0]))
-            if any(position_of(name, session.columns(rows)) is None for name in key):
+            tables = [comparer.bind(StoredTable(execution.result or "", name)) for name in names]
+            if any(position_of(name, session.columns(tables[0])) is None for name in key):
                 return False
             listed = ", ".join(map(comparer.quote, key))
-            select = f"SELECT 1 AS found FROM {session.source(rows)} AS r GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
+            rows = " UNION ALL ".join(f"SELECT {listed} FROM {session.source(table)} AS r" for table in tables)
+            select = f"SELECT 1 AS found FROM ({rows}) AS r GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
             return comparer.stage(select)[1] > 0

@@ -178,7 +178,7 @@ class SourceReading:
         name = self._node.name
         incremental = self.execution.incremental
         self._groups = [
-            each for group in self._groups for each in self._grouper.by_day_if_keys_repeat(group, self.result or "")
+            each for group in self._groups for each in self._grouper.by_day_if_keys_repeat(group, self.execution)
         ]
         batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
         batches += map(self._batch_of, self._groups)

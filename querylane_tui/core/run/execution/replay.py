@@ -72,15 +72,20 @@ class Replay:
         return cls(context, context.log.environment_of(write.latest.date, variables), write, today, judges=judges)
 
     @classmethod
-    def of_a_day(cls, context: RunContext, day: date) -> "Replay":
-        """Has no batches, and takes the kept tables as they are published."""
+    def of_a_day(cls, context: RunContext, day: date, batches: Sequence[Batch] = ()) -> "Replay":
+        """Takes the kept tables as they are published."""
         plan = context.plan
         tables = {
             name: context.store.history.published(plan.environment.name, plan.job.name, name)
             for name in context.log.kept
         }
         today = {name: execution for name, execution in tables.items() if execution}
-        return cls(context, context.log.environment_of(day, {}), Write(batches=(), settles=()), today, judges=False)
+        write = Write(batches=tuple(batches), settles=())
+        return cls(context, context.log.environment_of(day, {}), write, today, judges=False)
+
+    def unchecked(self, name: str) -> NodeExecution:
+        """Returns a node's execution without its own checks. Raises NodeError, Cancelled or RowsMustWait."""
+        return self._evaluate(self._job.nodes[name], is_checked=False)
 
     def inputs_of(self, node: Node) -> dict[str, Execution]:
         return {source.node: self._result(source.node) for source in node.inputs.values()}
@@ -161,15 +166,16 @@ class Replay:
             return False
         return all(self._result(parent) is self._today.get(parent) for parent in node.read_nodes)
 
-    def _evaluate(self, node: Node) -> NodeExecution:
+    def _evaluate(self, node: Node, *, is_checked: bool = True) -> NodeExecution:
         restoration = self._restoration(node)
         is_a_stand_in = restoration is not None and not any(batch.source == node.name for batch in self._batches)
+        is_checked = is_checked and not is_a_stand_in
         # An old form has lost its quarantined rows already.
-        task = self._task(node, has_gates=not is_a_stand_in and (self._judges or not node.is_incremental))
+        task = self._task(node, has_gates=is_checked and (self._judges or not node.is_incremental))
         sources = []
         if restoration is None or restoration.also_computes:
             sources += list(node.inputs.values())
-        if not is_a_stand_in:
+        if is_checked:
             sources += list(node.referred.values())
         results = {source.node: self._result(source.node) for source in sources}
         execution = self._context.new_execution(task, results, restoration=restoration, tables=self._new_rows(sources))

@@ -10,10 +10,14 @@ from querylane_tui.core.delivery.rollback import earlier_forms
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.execution.batches import takers_of
+from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.new_rows import Part
+from querylane_tui.core.run.planning.staleness import changes_since
 from querylane_tui.store.deliveries import Batch, Destination
 from querylane_tui.store.records import Segment, Version
+
+_EDITS = {"code", "macros"}
 
 
 def undone_batches(log: DeliveryLog, node: Node) -> list[Batch]:
@@ -23,10 +27,11 @@ def undone_batches(log: DeliveryLog, node: Node) -> list[Batch]:
 class Resumption:
     """Its methods raise NodeError or Cancelled."""
 
-    def __init__(self, log: DeliveryLog, node: Node, table: DraftTable, undone: StoredTable | None) -> None:
+    def __init__(self, context: RunContext, node: Node, table: DraftTable, undone: StoredTable | None) -> None:
         """`undone` is the table as it was before the rollback, if this is the first run after one."""
         assert node.keep
-        self._log = log
+        log = self._log = context.log
+        self._context = context
         self._node = node
         self._keep = node.keep
         self._table = table
@@ -62,7 +67,7 @@ class Resumption:
         lost = comparer.count(old) - (self._table.version.rows - unseen[1])
         # Where rows go by a key, a changed one is simply the next change.
         lost_rows = 0 if self._keep.key else lost
-        return [Part(None, (), {self._node.new_output: unseen}, takers, lost_rows, is_a_rest=True)]
+        return [Part(None, (), {self._node.new_output: unseen}, takers, lost_rows=lost_rows, is_a_rest=True)]
 
     def _for_each_reader(self, part: Part, steady: Sequence[str]) -> Iterator[Part]:
         forms, is_another_day = self._earlier_forms(part)
@@ -72,7 +77,10 @@ class Resumption:
             had = [each.id for each in forms if self._log.facts.has_landed(reader.id, each.id)]
             if self._writes_over_rows(reader) or (reader.kind == "whole" and is_another_day):
                 had = []
-            if reader.id not in part.had_by:
+            if had and self._is_edited_on_the_way(reader, forms):
+                part.takers.append(reader.id)
+                part.doubted_by += [] if is_a_file else [reader.id]
+            elif reader.id not in part.had_by:
                 by_what_they_had.setdefault((tuple(had), is_a_file), []).append(reader.id)
         yield part
         name = self._node.new_output
@@ -109,6 +117,20 @@ class Resumption:
         unseen = self._stored(self._comparer.without(new, old, columns))
         lost = max(replaced[1] - (rows - unseen[1]), 0)
         yield replace(part, tables={name: unseen}, takers=takers, lost_rows=lost, is_a_rest=True)
+
+    def _is_edited_on_the_way(self, reader: Destination, forms: Sequence[Batch]) -> bool:
+        """Whether the reader would now make other rows of those that it has had."""
+        context = self._context
+        job = context.plan.job
+        if reader.node not in job.nodes or reader.is_kept_table:  # a kept table is rolled back too
+            return False
+        on_the_way = {reader.node, *job.batch_feeders([reader.node])} - {self._node.name}
+        for name in on_the_way:
+            for run in {batch.run for batch in forms}:
+                then = context.store.history.execution(run, name)
+                if then and _EDITS & changes_since(then, job.nodes[name], context.plan.environment, context.store):
+                    return True
+        return False
 
     def _is_in_another_file(self, reader: Destination, part: Part, forms: Sequence[Batch]) -> bool:
         """Whether the reader has had the earlier forms in other days' files, which this write doesn't replace."""

@@ -1,8 +1,11 @@
 """Enters a kept table's new version in the delivery log. The run saves that once every gate below has passed."""
 
+from collections.abc import Iterator, Sequence
+
 from msgspec.structs import replace
 
 from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.rollback import with_version
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.project.job import Node
@@ -121,7 +124,7 @@ def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: P
         has_everything=starts_anew,
         requeued="" if part.is_a_rest else "".join(source.requeued for source in sources),
         had_by=part.had_by,
-        doubted_by=tuple(id for source in sources for id in source.doubted_by),
+        doubted_by=(*part.doubted_by, *_doubting_readers(log, node, part, sources)),
         is_known=bool(sources) and all(source.is_known and source.kind != "requeued" for source in sources),
         lost_rows=part.lost_rows if tables else 0,
         opens_its_day=is_by_date and is_a_new_day and not part.is_a_rest,
@@ -130,3 +133,12 @@ def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: P
     if sources:
         return replace(batch, date=sources[-1].date, variables=sources[-1].variables, read_at=sources[-1].read_at)
     return batch
+
+
+def _doubting_readers(log: DeliveryLog, node: Node, part: Part, sources: Sequence[Batch]) -> Iterator[str]:
+    """A table that lacks a corrected file's old form can't tell which of its rows the readers have had."""
+    missed = log.destination(log.kept[node.name]).skipped_files
+    for source in sources:
+        yield from source.doubted_by
+        if source.old_form is None and any(file.name in missed for file in source.corrects):
+            yield from (id for id in part.takers if log.facts.destinations[id].has_rows)

@@ -16,6 +16,7 @@ from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.check_runner import CheckRunner, published_table
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import node_of
+from querylane_tui.core.run.execution.batches import takers_of
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution, statement_of
@@ -25,13 +26,14 @@ from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.intake import Intake, IntakeMaker, RowsRejected
 from querylane_tui.core.run.kept.merging import MOST_SEGMENTS
 from querylane_tui.core.run.kept.new_rows import NewRowTables, Part
+from querylane_tui.core.run.kept.on_the_way import judge_on_the_way
 from querylane_tui.core.run.kept.reports import gather_reports
 from querylane_tui.core.run.kept.taking import Taker
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import Calendar, KeptTable
-from querylane_tui.store.records import Execution, NodeReport, TableChange, Version
+from querylane_tui.store.records import Execution, NodeReport, Segment, TableChange, Version
 
 
 class KeptExecution:
@@ -139,12 +141,17 @@ class KeptExecution:
         lots = self.intake.lots
         taker = Taker(self._context, node, table)
         change = TableChange()
-        segments = []
-        for lot in lots:
+        segments: list[Segment] = []
+        for number, lot in enumerate(lots):
             # Each lot's query opens every segment.
             if len(table.segments) > 2 * MOST_SEGMENTS:
                 table.compact()
-            change += taker.take(lot, node.new_output if len(lots) == 1 else None)
+            before = table.stored if any(segment.rows for segment in segments) else None
+            own_change = taker.take(lot, node.new_output if len(lots) == 1 else None)
+            # Readers get the rows that a later lot replaces too, and the finished table won't show those to the gates.
+            if before and (own_change.changed or own_change.removed) and takers_of(self._context.log, node.new_rows):
+                judge_on_the_way(self._context, self._task, self.execution, session, before, lots[number - 1])
+            change += own_change
             segments.append(table.segments[-1])
         if not lots:
             table.add_no_rows(node.new_output)
@@ -165,7 +172,7 @@ class KeptExecution:
         steady = []
         if is_rebuilt or any(lot.replaced_groups for lot in lots) or undone_batches(self._context.log, node):
             steady = steady_columns_at(self._context, node.name, session, node.new_output)
-        resumption = Resumption(self._context.log, node, table, undone)
+        resumption = Resumption(self._context, node, table, undone)
         rests = resumption.set_apart_after_a_reset(self._former, steady) if self._former and is_rebuilt else []
         self.parts = [*resumption.address(parts, steady), *rests]
         session.bind(node.kept_output, table.stored)

@@ -18,6 +18,7 @@ from querylane_tui.core.run.execution.quarantine import quarantined_in, would_re
 from querylane_tui.core.run.execution.reading import SourceReading
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
 from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
+from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, EmptiedDay, Quarantined, rows_in, turn_of
@@ -199,7 +200,8 @@ class IntakeMaker:
             quarantined = replay.quarantined
             is_recorded = self._name in replay.recorded
         journal = WriteJournal(self._log, self._writer, write, environment)
-        journal.record(quarantined=tuple(each for each in quarantined if would_reach(self._log.job, each, self._name)))
+        reaching = [each for each in quarantined if would_reach(self._log.job, each, self._name)]
+        journal.record(quarantined=newly_quarantined(context, self._writer, write, reaching))
         had = as_it_was_delivered(context, write, self._name, self._today, quarantined)
         keys = source_keys(context, self._writer, write, self._today)
         return Lot(execution, journal, had, is_recorded, source_keys=keys)

@@ -26,6 +26,8 @@ class Part:
     """For each output, the table that has the part's rows, and their number."""
     takers: list[str] = field(default_factory=list)
     """The ids of the destinations that are to get it."""
+    doubted_by: list[str] = field(default_factory=list)
+    """Those of them that have had these rows, through other code."""
     lost_rows: int = 0
     is_a_rest: bool = False
     """Whether it has only those rows of another part that its takers hadn't had before a rollback."""

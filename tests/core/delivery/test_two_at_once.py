@@ -1,0 +1,241 @@
+"""Ordinary mishaps that fall together: missed nights, corrections, quarantined rows and lost state."""
+
+from datetime import date
+
+import pytest
+
+from tests.choices import take
+
+UPSERT = {"mode": "upsert", "key": ["id"]}
+READS = "-- @input source\nSELECT id, {} AS amount FROM {{{{ source }}}}"
+
+
+class Drop:
+    def __init__(self, box, shop):
+        self.box = box
+        self.shop = shop
+        box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+        shop.remove("orders")
+
+    def deliver(self, name, *rows):
+        name = f"2026-01-{name:02}" if isinstance(name, int) else name
+        self.box.file(f"in/{name}.csv", "id,amount\n" + "".join(f"{id},{amount}\n" for id, amount in rows))
+
+    def night(self, day, *select, **request):
+        return self.box.succeed(*select, date=date(2026, 1, day), **request)
+
+    def stop(self, day, *select, **request):
+        return self.box.run(*select, date=date(2026, 1, day), **request)
+
+    def limit(self, node, least, on_fail="quarantine"):
+        self.box.add(node, checks=[{"kind": "between", "field": "amount", "min": least, "on_fail": on_fail}])
+
+    def derive(self, amount="amount", source="files", **settings):
+        self.box.add("n", READS.format(amount), inputs={"source": source}, **settings)
+
+    def table(self, name="fact"):
+        return self.shop.db(f"SELECT id, amount FROM {name} ORDER BY id, amount")
+
+    def file_by_day(self, source):
+        self.box.export("out", source, "out/{{ run_date }}.csv")
+
+    def filed(self):
+        lines = (line for file in self.box.root.glob("out/*") for line in file.read_text().splitlines()[1:])
+        return sorted(tuple(map(int, line.split(","))) for line in lines)
+
+
+@pytest.fixture
+def drop(box, shop):
+    return Drop(box, shop)
+
+
+@pytest.mark.parametrize("gate", ["check", "test"])
+@pytest.mark.parametrize("amount, status", [(-999, "failed"), (20, "success")])
+def test_a_kept_table_judges_a_row_that_the_same_run_replaces(box, shop, drop, gate, amount, status):
+    box.add("files", keep=UPSERT)
+    source = "files"
+    if gate == "check":
+        drop.limit("files", 0, "stop")
+    else:
+        del box.tables["files"]["keep"]
+        source = "t"
+        sql = "-- @input files\n-- @output result\nFROM {{ files }};\n-- @test none_below_zero\nFROM {{ result }} WHERE amount < 0"
+        box.add("t", sql, keep=UPSERT)
+    shop.load(source=f"{source}.result_new")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    drop.deliver(2, (1, amount)), drop.deliver(3, (1, 30))
+    assert drop.stop(3).nodes[source].status == status
+    assert drop.table() == ([(1, 10), (1, 20), (1, 30)] if amount > 0 else [(1, 10)])
+
+
+@pytest.mark.parametrize("day", [1, 2], ids=["that day", "the next day"])
+@pytest.mark.parametrize("passes_by_then", [False, True])
+@pytest.mark.parametrize("others", [[], ["b"]], ids=["alone", "beside another"])
+def test_a_row_waits_once_through_a_correction_that_leaves_it(box, shop, site, drop, day, passes_by_then, others):
+    drop.derive()
+    drop.limit("n", 0)
+    shop.load(source="n"), shop.mirror("n"), drop.file_by_day("n")
+    hook = shop.hook(site, "n")
+    drop.deliver("a", (1, 10), (2, -20), (3, -30))
+    for name in others:
+        drop.deliver(name, (9, 90))
+    drop.night(1)
+    drop.limit("n", -25 if passes_by_then else 0)
+    drop.deliver("a", (1, 10), (2, -20), (3, 30), (4, -40))
+    drop.night(day)
+    drop.limit("n", -100)
+    drop.night(3, requeue=True), drop.night(3, requeue=True)
+    rows = [(1, 10), (2, -20), (3, 30), (4, -40), *[(9, 90)] * len(others)]
+    assert drop.table() == drop.filed() == sorted(shop.mirrored().items()) == rows
+    assert sorted(hook.ids) == [id for id, _ in rows]
+
+
+def test_a_requeued_row_is_not_quarantined_again_by_a_correction(shop, drop):
+    drop.derive()
+    drop.limit("n", 0)
+    shop.load(source="n")
+    drop.deliver("a", (1, 10), (2, -20)), drop.night(1)
+    drop.limit("n", -100), drop.night(1, requeue=True)
+    drop.limit("n", 0)
+    drop.deliver("a", (1, 10), (2, -20), (3, 30)), drop.night(2)
+    drop.limit("n", -100), drop.night(2, requeue=True)
+    assert drop.table() == [(1, 10), (2, -20), (3, 30)]
+
+
+@pytest.mark.parametrize("guarded", ["files", "n"])
+def test_a_later_days_row_of_the_same_run_ends_a_wait(shop, drop, guarded):
+    drop.derive()
+    drop.limit(guarded, 0)
+    shop.load(source="n", **UPSERT)
+    drop.deliver(1, (1, 10)), drop.night(1)
+    drop.deliver(2, (1, -5), (2, 20)), drop.deliver(3, (1, 30)), drop.night(3)
+    drop.limit(guarded, -100), drop.night(4, requeue=True)
+    assert drop.table() == [(1, 30), (2, 20)]
+
+
+def test_a_requeued_row_asks_where_its_batch_had_its_key_too(box, shop, drop):
+    drop.limit("files", 0)
+    shop.load(source="files", **UPSERT)
+    drop.deliver("a", (1, -5)), drop.deliver("b", (1, 30)), drop.night(1)
+    drop.limit("files", -100)
+    take(box, drop.stop(2, requeue=True), "load", "skip")
+    drop.night(2)
+    assert drop.table() == [(1, 30)]
+
+
+@pytest.mark.parametrize("source, table", [("t", {"mode": "sync"}), ("t", {"mode": "replace"}), ("t.result_new", None)])
+@pytest.mark.parametrize("deletes", [False, True])
+def test_a_history_that_starts_anew_does_not_reach_its_copy_unasked(box, shop, source, table, deletes):
+    def night(day, *rows):
+        keep = {"mode": "history", "key": ["id"], "deletes": deletes}
+        box.add("t", f"FROM (VALUES {', '.join(map(str, rows))}) AS t(id, amount)", keep=keep)
+        return box.run(date=date(2026, 1, day))
+
+    shop.load(source=source, **table or {"mode": "upsert", "key": ["id", "valid_from"]})
+    night(1, (1, 10)), night(2, (1, 20))
+    box.replace_state()
+    take(box, night(3, (1, 20), (2, 20)), "load", "accept")
+    assert shop.ids() == [1, 1]
+    assert night(3, (1, 20), (2, 20)).status == night(4, (1, 20), (2, 20)).status == "success"
+
+
+@pytest.mark.parametrize("source, table", [("orders", {"mode": "sync"}), ("orders.rows_new", {"deletes": True})])
+def test_a_clone_does_not_delete_a_key_whose_update_is_quarantined(box, shop, source, table):
+    checks = [{"kind": "between", "field": "amount", "min": 0, "on_fail": "quarantine"}]
+    shop.source(keep=UPSERT | {"deletes": True}, checks=checks)
+    shop.load(source=source, **UPSERT | table)
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = -1, updated_at = '2026-01-02 10:00:00' WHERE id = 1")
+    box.succeed()
+    box.replace_state()
+    shop.add(3, at="2026-01-03 10:00:00")
+    assert "would lose 1 row" in shop.refusal() and {1, 2} <= set(shop.ids())
+
+
+def test_a_rollback_takes_rows_through_code_that_was_mended_below_the_table(box, shop, kept, drop):
+    box.add("files", keep=UPSERT)
+    drop.derive(source="files.result_new")
+    shop.load(source="n"), drop.file_by_day("n")
+    shop.load("versions", "versions", "n", "mirror", mode="history", key=["id"])
+    drop.deliver(1, (1, 10))
+    first = drop.night(1)
+    drop.derive("amount * 100", "files.result_new")
+    drop.deliver(2, (2, 20)), drop.night(2)
+    drop.derive(source="files.result_new")
+    kept.roll_back(first)
+    take(box, drop.stop(2), "load", "add")
+    drop.night(2)
+    current = shop.sql("SELECT id, amount FROM versions WHERE valid_to IS NULL", file="mirror.db")
+    assert drop.filed() == current == [(1, 10), (2, 20)] and drop.table() == [(1, 10), (2, 20), (2, 2000)]
+
+
+def test_a_clone_and_a_correction_double_no_row_below_a_kept_table(box, shop, drop):
+    box.add("files", keep=UPSERT)
+    shop.load(source="files.result_new")
+    drop.deliver(1, (1, 10), (2, 20)), drop.night(1)
+    box.replace_state()
+    drop.deliver(1, (1, 10), (2, 22))
+    take(box, drop.stop(2), "load", "add")
+    drop.night(2)
+    assert drop.table() == [(1, 10), (2, 20), (2, 22)]
+
+
+def test_a_dated_file_asks_if_it_has_days_that_no_ledger_knows(box, shop, drop, tmp_path):
+    shop.load(source="files"), drop.file_by_day("files")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    dump = (box.root / "warehouse.db").read_bytes()
+    drop.deliver(2, (2, 20)), drop.night(2)
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    (box.root / "warehouse.db").write_bytes(dump)
+    take(box, drop.stop(3), "out", "skip"), drop.night(3)
+    drop.deliver(3, (3, 30)), drop.night(3)
+    assert drop.filed() == drop.table() == [(1, 10), (2, 20), (3, 30)]
+
+
+def test_a_dated_file_can_give_up_a_correction_and_keep_the_new_night(box, shop, drop):
+    shop.load(source="files", **UPSERT), drop.file_by_day("files")
+    drop.deliver(1, (1, 10), (2, 20)), drop.night(1)
+    box.replace_state()
+    drop.deliver(1, (1, 10), (2, 22)), drop.deliver(2, (3, 30))
+    assert "the 2 rows" in take(box, drop.stop(2), "out", "skip")
+    drop.night(2)
+    assert drop.filed() == [(1, 10), (2, 20), (3, 30)]
+
+
+def test_a_choice_holds_when_a_reset_is_repeated(box, shop, drop):
+    drop.derive("amount * 100", keep=UPSERT)
+    shop.load(source="n.result_new")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    drop.derive()
+    take(box, drop.stop(1, "n+", reset=True), "load", "add")
+    drop.night(1, "n+", reset=True)
+    assert drop.table() == [(1, 10), (1, 1000)]
+
+
+def test_a_correction_behind_a_pending_day_counts_only_what_it_changes(box, shop, drop):
+    shop.load(source="files", **UPSERT), drop.file_by_day("files")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    shop.db("CREATE TRIGGER down BEFORE INSERT ON fact BEGIN SELECT RAISE(FAIL, 'down'); END")
+    drop.deliver(2, (5, 5000), (6, 60)), drop.stop(2)
+    drop.deliver(3, (6, 66)), drop.stop(3)
+    shop.db("DROP TRIGGER down")
+    drop.deliver(2, (5, 50), (6, 60))
+    assert "over the 1 row" in take(box, drop.stop(4), "load", "again")
+    drop.night(4)
+    assert drop.table() == [(1, 10), (5, 50), (6, 66)]
+
+
+def test_an_upsert_takes_rolled_back_days_again_unasked(shop, kept, drop):
+    drop.derive(keep={"mode": "append"})
+    shop.load(source="n.result_new", **UPSERT)
+    drop.deliver(1, (1, 10))
+    first = drop.night(1)
+    drop.derive("amount * 100")
+    for day in (2, 3):
+        drop.deliver(day, (day, day)), drop.night(day)
+    drop.derive()
+    kept.roll_back(first)
+    drop.night(3)
+    assert drop.table() == [(1, 10), (2, 2), (3, 3)]
