@@ -141,4 +141,4 @@ def _doubting_readers(log: DeliveryLog, node: Node, part: Part, sources: Sequenc
     for source in sources:
         yield from source.doubted_by
         if source.old_form is None and any(file.name in missed for file in source.corrects):
-            yield from (id for id in part.takers if log.facts.destinations[id].has_rows)
+            yield from part.takers
