@@ -4,6 +4,7 @@
 import base64
 import json
 import uuid
+from urllib.parse import quote
 
 PAGE_SIZE = 3
 
@@ -239,7 +240,51 @@ class Crossref(Api):
         return {"status": "ok", "message": {"items": items, "next-cursor": opaque(scroll)}}
 
 
+class MicrosoftGraph(Api):
+    """Microsoft's "Paging Microsoft Graph data in your app": the link is a whole URL, which the last page lacks."""
+
+    request = {"select": "value", "next": "@odata.nextLink"}
+
+    def __call__(self, request):
+        start = position_in(request.query["$skiptoken"]) if "$skiptoken" in request.query else 0
+        reply = {"@odata.context": "$metadata#users", "value": self.page_from(start)}
+        if self.goes_on_after(start):
+            reply["@odata.nextLink"] = (
+                f"http://{request.headers['host']}/?$skiptoken={quote(opaque(start + PAGE_SIZE))}"
+            )
+        return reply
+
+
+class Salesforce(Api):
+    """Salesforce's REST API guide, "Execute a SOQL Query": the link is a path, and `totalSize` counts all pages."""
+
+    request = {"select": "records", "next": "nextRecordsUrl"}
+
+    def __call__(self, request):
+        start = int(request.path.rpartition("-")[2]) if "-" in request.path else 0
+        reply = {"totalSize": len(self.rows), "done": not self.goes_on_after(start), "records": self.page_from(start)}
+        if not reply["done"]:
+            reply["nextRecordsUrl"] = f"/services/data/v62.0/query/01g-{start + PAGE_SIZE}"
+        return reply
+
+
+class HubSpot(Api):
+    """The `Paging` schema of HubSpot's APIs: the cursor is two levels down, and the last page has no `paging`."""
+
+    request = {"select": "results", "cursor": {"path": "paging.next.after", "param": "after"}}
+
+    def __call__(self, request):
+        start = int(request.query.get("after", 0))
+        reply = {"results": self.page_from(start)}
+        if self.goes_on_after(start):
+            reply["paging"] = {"next": {"after": str(start + PAGE_SIZE), "link": f"?after={start + PAGE_SIZE}"}}
+        return reply
+
+
 APIS = [
+    MicrosoftGraph,
+    Salesforce,
+    HubSpot,
     GitHubRest,
     GitHubGraphQL,
     GraphQLByItsEdges,

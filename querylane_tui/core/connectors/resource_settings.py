@@ -156,7 +156,7 @@ _Upper = BeforeValidator(_in_upper_case)
 _FOR_WRITING = {"batch", "each", "shared"}
 AS_FOR_FILES = FORMATS["csv"].read_options
 """The settings of a request that say how its replies are read."""
-_FOR_PAGING = {"next", "page", "offset", "cursor", "more", "max_pages"}
+_FOR_PAGING = {"next", "page", "offset", "cursor", "more", "total", "max_pages"}
 _FOR_READING = {"select", "body", "format", "sheet", "for_each", "at_once", "if_missing", *_FOR_PAGING, *AS_FOR_FILES}
 
 
@@ -198,6 +198,8 @@ class RequestSettings(Settings):
     ] = False
     timeout: Annotated[int | Decimal, Field(title="Timeout", description="Seconds for one request", gt=0)] = 60
     shared: _Shared = False
+    total: bool = True
+    """Whether a total that a reply states is the number of its list's rows."""
     max_megabytes: Annotated[int, Field(ge=1)] = 200
     max_pages: Annotated[int, Field(ge=1)] = 10_000
     types: dict[str, Name] = Field(default_factory=dict)

@@ -186,7 +186,7 @@ def test_rows_go_in_batches_or_one_by_one_and_none_means_no_request(box, site):
         (HANG_UP, "Sent 2 of 5 rows, and 2 more may have arrived."),
         ((502, b""), "Sent 2 of 5 rows, and 2 more may have arrived."),
         ((400, b""), "400 Bad Request. Sent 2 of 5 rows."),
-        ((302, b"", {"Location": "/login"}), "302 Found. Sent 2 of 5 rows."),
+        ((302, b"", {"Location": "/login"}), "302 Found. Sent 2 of 5 rows, and 2 more may have arrived."),
     ],
 )
 def test_a_write_that_may_have_landed_is_not_repeated_and_says_how_much_was_sent(box, site, second, ending):

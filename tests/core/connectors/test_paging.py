@@ -164,6 +164,6 @@ def test_an_end_that_may_hide_rows_is_an_error(box, site, answers, settings, com
 def test_a_wrong_cursor_path_is_told_from_a_last_page(box, site):
     cursor = {"path": "meta.next", "param": "after"}
     site.answer = lambda request: {"data": [{"id": 1}], "meta": {"next_cursor": "b"}}
-    assert "`next_cursor` shows that there is more" in read(box, site, select="data", cursor=cursor).error
+    assert "`meta.next_cursor` shows that there is more" in read(box, site, select="data", cursor=cursor).error
     site.answer = lambda request: {"data": [{"id": 1}], "has_more": False, "meta": {"next_cursor": None}}
     assert read(box, site, select="data", cursor=cursor).status == "success"

@@ -6,8 +6,6 @@ import re
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import httpx
@@ -16,6 +14,7 @@ from socksio import SOCKSError
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.credentials import credential_in, keys_in, login_in
 from querylane_tui.core.connectors.http.blanks import as_written, blanks_in, filled
+from querylane_tui.core.connectors.http.bodies import unpacked
 from querylane_tui.core.connectors.http.oauth import access_token
 from querylane_tui.core.connectors.http.pacing import Pace
 from querylane_tui.core.connectors.http.proxies import proxy_for
@@ -140,9 +139,28 @@ class Client:
             reply = self._logged_in(url, body)
         except _TROUBLE as error:
             raise self._no_reply(error) from error
+        if not self._writes:
+            self._refuse_a_part(reply)
         if reply.status < 300 or (self._writes and reply.status == 303):
             return reply
         raise self._bad_status(reply)
+
+    def _refuse_a_part(self, reply: Reply) -> None:
+        if reply.status == 202:
+            raise TransientError(f"{self.title}: 202 Accepted, so the result isn't ready yet.{self.excerpt(reply)}")
+        # A range of rows that states their total is judged by that.
+        if reply.status == 206 and not reply.range_total and self.settings.max_pages != 1:
+            raise NodeError(f"{self.title}: 206 Partial Content. To take that part as it is, set max_pages = 1.")
+
+    def probe_page(self, url: httpx.URL, body: bytes | None) -> Reply | None:
+        """Asks for a page that may not exist. Returns None for any error status, since some servers answer 500."""
+        try:
+            reply = self._logged_in(url, body)
+        except _TROUBLE:
+            return self.send(url, body)
+        if reply.status in (429, 502, 503, 504):
+            return self.send(url, body)
+        return reply if reply.status == 200 else None
 
     def _logged_in(self, url: httpx.URL, body: bytes | None) -> Reply:
         self._pace.wait()
@@ -186,7 +204,7 @@ class Client:
         return NodeError(text)
 
     def _bad_status(self, reply: Reply) -> NodeError:
-        retry_after = _retry_after(reply.headers)
+        retry_after = reply.retry_after
         text = f"{self.title}: {reply.status} {httpx.codes.get_reason_phrase(reply.status)}."
         if retry_after:
             text += f" It asks us to wait {retry_after:.0f} s."
@@ -196,7 +214,8 @@ class Client:
         may_pass = is_throttled or (not self._writes and reply.status in _PASSING_TROUBLE)
         if may_pass and (retry_after or 0) <= LONGEST_RETRY_AFTER:
             return _WorthRetrying(text, retry_after, may_have_been_served=not is_throttled)
-        if self._writes and reply.status >= 500 and not is_throttled:
+        # A server may redirect once it has taken the rows, as after a form.
+        if self._writes and (reply.status >= 500 or reply.status in (301, 302)) and not is_throttled:
             return MayHaveLanded(text)
         if may_pass or reply.status >= 500:
             return TransientError(text)
@@ -286,7 +305,8 @@ class Client:
 
     async def _exchange(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
         headers = httpx.Headers(
-            {"User-Agent": "querylane-tui", "Accept": "application/json, */*;q=0.5"}, encoding="utf-8"
+            {"User-Agent": "querylane-tui", "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
+            encoding="utf-8",
         )
         if body is not None:
             headers["Content-Type"] = "application/json"
@@ -313,14 +333,19 @@ class Client:
         http = self._http_for(url)
         http.cookies.clear()  # a cookie knows no port, so it could cross to another origin
         async with http.stream(method, url, headers=headers, content=body) as response:
+            limit = self.settings.max_megabytes * 2**20
             received = bytearray()
-            async for chunk in response.aiter_bytes():
+            async for chunk in response.aiter_raw():
                 received += chunk
-                if len(received) > self.settings.max_megabytes * 2**20:
-                    raise NodeError(
-                        f"{self.title}: The reply is larger than {self.settings.max_megabytes} MB. Page it, or raise `max_megabytes`."
-                    )
-            return Reply(url, response.status_code, response.headers, bytes(received), response.charset_encoding)
+                self._require_room(len(received))
+            content = unpacked(bytes(received), response.headers.get("content-encoding", ""), limit)
+            self._require_room(len(content))
+            return Reply(url, response.status_code, response.headers, content, response.charset_encoding)
+
+    def _require_room(self, size: int) -> None:
+        most = self.settings.max_megabytes
+        if size > most * 2**20:
+            raise NodeError(f"{self.title}: The reply is larger than {most} MB. Page it, or raise `max_megabytes`.")
 
     def _http_for(self, url: httpx.URL) -> httpx.AsyncClient:
         try:
@@ -363,13 +388,3 @@ def _cause(error: BaseException) -> str:
             break
         error = inner
     return (str(error) or "The connection was lost").rstrip(".")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    header = headers.get("retry-after", "").strip()
-    try:
-        if header.replace(".", "", 1).isdecimal():
-            return float(header)
-        return max((parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds(), 0)
-    except (ValueError, TypeError):
-        return None

@@ -31,6 +31,8 @@ class Page:
     document: object = None
     rows: list[object] | None = None
     """The rows of a JSON page. Other formats aren't parsed until they are saved."""
+    is_a_list: bool = True
+    """Whether the rows are a list, and not one record."""
 
     @property
     def is_zipped(self) -> bool:
@@ -50,7 +52,8 @@ def read_page(client: Client, reply: Reply, number: int) -> Page:
     document = _parse(client, reply, content)
     client.refuse_reported_error(document)
     rows = _rows_of(client, reply, document, settings)
-    return Page(number, reply, format, content or b"[]", encoding, document, rows)
+    is_a_list = isinstance(value_at(document, settings.select), list | None)
+    return Page(number, reply, format, content or b"[]", encoding, document, rows, is_a_list)
 
 
 def without_rows(page: Page, select: str | None, places: Sequence[int]) -> Page:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.overlap import LastRowKey, pushed_over
 from querylane_tui.core.connectors.http.pages import MISSING, Number, Page, as_json, read_page, value_at, without_rows
 from querylane_tui.core.connectors.http.replies import Refusal
+from querylane_tui.core.connectors.http.signs import FLAGS, Signs
+from querylane_tui.core.connectors.http.tally import Tally
 from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.store.records import to_json
 
 _NOTHING = (MISSING, None, "", False)
-_POINTS_ONWARD = re.compile(r"(?i)(has|is)?[-_]?(next|more)[-_]?(page)?[-_]?(cursor|token|url|uri|link)?")
-_FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
+_PAGING = "`next`, `cursor`, `page` or `offset`"
 
 
 class LostPlace(TransientError):
@@ -41,8 +41,23 @@ class Pager:
         self._token: Any = None
         """The cursor of the latest request."""
         self._last_row = LastRowKey.of(self._settings)
+        settings = self._settings
+        parameter = settings.cursor.param if settings.cursor else self._counter
+        start = client.first.params.get(parameter) if parameter else None
+        self._is_paged = bool(parameter or settings.next)
+        self._may_count_from_zero = bool(settings.page) and start is None
+        self._takes_one_reply = settings.max_pages == 1 and not self._is_paged
+        starts_at_the_top = start in (None, "", "0", "*") or (start == "1" and bool(settings.page))
+        self.tally = Tally(believes_totals=settings.total and starts_at_the_top and not self._takes_one_reply)
 
     def pages(self) -> Iterator[Page]:
+        last = None
+        for last in self._pages():
+            yield last
+        if last and not self._takes_one_reply:
+            self._require_every_row(last)
+
+    def _pages(self) -> Iterator[Page]:
         ask: _Ask | None = self._first()
         asked: set[_Ask] = set()
         seen: dict[bytes, int] = {}
@@ -51,7 +66,9 @@ class Pager:
             page = self._fetch(ask, last)
             if page is None or self._is_a_repeat(page, seen, cursor_stayed=ask in asked):
                 return
-            following = self._following(ask, page)
+            new = self._without_overlap(page, last)
+            self._count(new)
+            following = None if self._takes_one_reply else self._following(ask, page)
             if self._last_row and following == ask:
                 self._require_the_end(self._last_row, page, last)
                 following = None
@@ -65,7 +82,7 @@ class Pager:
                 raise self._error(f"Page {page.number} leads back to an earlier one.")
             if following and page.number == self._settings.max_pages:
                 raise self._error(f"Page {page.number} isn't the last. Raise `max_pages` if that is right.")
-            yield self._without_overlap(page, last)
+            yield new
             ask = following
             last = page
 
@@ -81,12 +98,14 @@ class Pager:
         return _Ask(url, body.encode() if isinstance(body, str) else to_json(body))
 
     def _fetch(self, ask: _Ask, last: Page | None) -> Page | None:
-        """Returns None for a 404 after the last page. For a token or a link, it more likely means that one has expired."""
+        """Returns None for a refusal after the last page. For a token or a link, it more likely means that one has expired."""
         try:
             reply = self._client.send(*ask)
         except Refusal as refusal:
-            may_be_the_end = (self._counter or self._last_row) and not self._settings.more
-            if refusal.status == 404 and last and may_be_the_end:
+            may_be_the_end = last and (self._counter or self._last_row) and not self._settings.more
+            if may_be_the_end and self.tally.is_complete and refusal.status not in (401, 403):
+                return None
+            if may_be_the_end and last and refusal.status == 404:
                 self._end_at_a_404(last)
                 return None
             if last:
@@ -95,10 +114,58 @@ class Pager:
         return read_page(self._client, reply, last.number + 1 if last else 1)
 
     def _end_at_a_404(self, last: Page) -> None:
-        sign = _sign_of_more(last.document)
-        if sign and value_at(last.document, sign) is True:
+        sign = self._signs_of(last).onward
+        if sign:
             raise self._error(f"Page {last.number + 1} wasn't found (404), though `{sign}` said that there is more.")
         self._notes.append("A page that wasn't found (404) was taken as the end.")
+
+    def _signs_of(self, page: Page) -> Signs:
+        return Signs(page, self._settings.select)
+
+    def _count(self, page: Page) -> None:
+        self.tally.add(page, self._signs_of(page))
+        if self._may_count_from_zero:
+            self.tally.remember(page)
+        if self._counter and self.tally.has_shrunk:
+            raise LostPlace(
+                f"{self._client.title}: Rows were deleted between two pages, which moves others past the reader."
+            )
+
+    def _require_every_row(self, last: Page) -> None:
+        """Whatever ended the paging, the replies mustn't have said that there is more."""
+        if self._may_count_from_zero and not (self.tally.is_complete and self.tally.rows):
+            self._refuse_a_page_zero()
+        shortfall = self.tally.shortfall if last.rows is not None else None
+        if self._is_paged and shortfall:
+            raise self._error(
+                f"{shortfall} The API may give only so many: ask for fewer, as with a range of dates. If that number"
+                " is no count of them, set total = false. To take one reply as it is, set no paging and max_pages = 1."
+            )
+        sign = self._signs_of(last).onward if last.number == 1 and not self.tally.is_complete else None
+        path = self._settings.cursor.path if self._settings.cursor else self._settings.next
+        if sign and path and "[-" not in path and value_at(last.document, path) is MISSING:
+            raise self._error(f"Page 1 has nothing at {path}, but its `{sign}` shows that there is more.")
+        if not self._is_paged and last.number == 1 and (shortfall or (sign and not self._settings.more)):
+            cause = shortfall or f"The reply's `{sign}` shows that there are more pages."
+            raise self._error(f"{cause} To read them all, set {_PAGING}. To read only the first, set max_pages = 1.")
+        if shortfall:
+            raise self._error(f"{shortfall} If that number is no count of them, set total = false.")
+
+    def _refuse_a_page_zero(self) -> None:
+        first = self._first()
+        try:
+            reply = self._client.probe_page(first.url.copy_set_param(self._settings.page or "", 0), first.body)
+            page = reply and read_page(self._client, reply, 0)
+        except TransientError:
+            raise
+        except NodeError:  # the API says that there is no such page
+            return
+        if page and page.rows and not self.tally.has_seen_any(page):
+            name = self._settings.page
+            raise self._error(
+                f"Page 0 has other rows than the pages from 1 on. If the API counts from 0, set query = {{ {name} = 0 }}."
+                f" Otherwise set query = {{ {name} = 1 }}."
+            )
 
     def _without_overlap(self, page: Page, last: Page | None) -> Page:
         if not (last and last.rows and page.rows):
@@ -124,6 +191,9 @@ class Pager:
         first = seen.setdefault(hashlib.sha256(repr(page.rows).encode()).digest(), page.number)
         if first == page.number:
             return False
+        # Past the end, some APIs give the last page again.
+        if self._counter and self.tally.is_complete:
+            return True
         if cursor_stayed and 1 < first == page.number - 1 and not self._settings.more:
             return True
         # Pages of equal rows may be right, as long as a token moves on.
@@ -174,9 +244,9 @@ class Pager:
         flag = value_at(page.document, self._settings.more)
         if flag is MISSING and page.rows == []:
             return False
-        if str(flag).lower() not in _FLAGS:
+        if str(flag).lower() not in FLAGS:
             raise self._error(f"Page {page.number} has no true or false at {self._settings.more}.")
-        return _FLAGS[str(flag).lower()]
+        return FLAGS[str(flag).lower()]
 
     def _by_counter(self, ask: _Ask, page: Page, has_more: bool | None) -> _Ask | None:
         assert self._counter
@@ -184,6 +254,9 @@ class Pager:
         if not reached.isdecimal() or page.rows is None:
             raise self._error(f"Counting pages needs JSON replies, and a whole number in `{self._counter}`.")
         if not page.rows and not (has_more and self._settings.page):
+            return None
+        last_page = self.tally.last_page
+        if self._settings.page and last_page and page.number >= last_page.number and self.tally.is_complete:
             return None
         step = 1 if self._settings.page else len(page.rows)
         return ask._replace(url=ask.url.copy_set_param(self._counter, int(reached) + step))
@@ -196,11 +269,8 @@ class Pager:
         if found in _NOTHING and is_from_a_list and page.rows:
             raise self._error(f"Page {page.number} has rows, and nothing at {path}.")
         if found is MISSING and page.number == 1 and not is_from_a_list:
-            self._refuse_a_sign_of_more(page, path or "")
             self._notes.append(f"The reply has no {path}, so it was taken as the only page.")
         if found in _NOTHING:
-            if not path and page.number == 1:
-                self._refuse_to_stop_unasked(page)
             return None
         if cursor:
             following = self._with_cursor(found)
@@ -210,25 +280,6 @@ class Pager:
             return ask._replace(url=page.reply.url.join(found))
         except (httpx.InvalidURL, TypeError):
             raise self._error(f"What is at {path or 'the Link header'} isn't a URL.") from None
-
-    def _refuse_a_sign_of_more(self, page: Page, path: str) -> None:
-        """A last page may lack the path. One that points onward under another name shows that the path is wrong."""
-        for holder in (page.document, value_at(page.document, path.rpartition(".")[0] or None)):
-            sign = _sign_of_more(holder)
-            if sign:
-                raise self._error(f"Page 1 has nothing at {path}, but its `{sign}` shows that there is more.")
-
-    def _refuse_to_stop_unasked(self, page: Page) -> None:
-        """The request has no paging, so a reply that points onward beside its rows would be cut short."""
-        select = self._settings.select
-        if not (select and page.rows) or self._settings.more or self._settings.max_pages == 1:
-            return
-        sign = _sign_of_more(page.document)
-        if sign and sign != parse_path(select)[0]:
-            raise self._error(
-                f"The reply's `{sign}` shows that there are more pages. To read them, set `next`, `cursor`, `page` or `offset`. "
-                "To read only the first, set max_pages = 1."
-            )
 
     def _with_cursor(self, token: Any) -> _Ask:
         cursor = self._settings.cursor
@@ -251,11 +302,3 @@ class Pager:
 
     def _error(self, text: str) -> NodeError:
         return NodeError(f"{self._client.title}: {text}")
-
-
-def _sign_of_more(holder: object) -> str | None:
-    """Returns a key such as `has_more` or `next_cursor` whose value points to another page."""
-    for key, value in holder.items() if isinstance(holder, dict) else ():
-        if _POINTS_ONWARD.fullmatch(key) and value and _FLAGS.get(str(value).lower(), True):
-            return str(key)
-    return None

@@ -26,6 +26,8 @@ _RESTARTS = 2
 class _SavedPages:
     folder: Path
     count: int = 0
+    stated_rows: int = 0
+    """What the headers say of replies that aren't JSON, whose rows are counted only once they are read."""
     formats: set[str] = field(default_factory=set)
     encoding: str | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -35,19 +37,22 @@ class _SavedPages:
             try:
                 return self._fetch_once(client, notes, prefix)
             except LostPlace:
-                notes.append("A reply was lost, and the server may have moved past it, so reading started again.")
+                notes.append("A reply was lost, or the list changed between two pages, so reading started again.")
                 for saved in self.folder.glob(f"{prefix} *"):
                     saved.unlink()
         return self._fetch_once(client, notes, prefix)
 
     def _fetch_once(self, client: Client, notes: list[str], prefix: str) -> None:
         count = 0
-        for page in Pager(client, notes).pages():
+        pager = Pager(client, notes)
+        for page in pager.pages():
             count += 1
             if page.rows != []:
                 self._save(page, prefix)
         with self.lock:
             self.count += count
+            if page.rows is None and pager.tally.total:
+                self.stated_rows += pager.tally.total.number
 
     def _save(self, page: Page, prefix: str) -> None:
         (self.folder / f"{prefix} {page.number:07}{'.gz' if page.is_zipped else ''}").write_bytes(page.content)
@@ -81,9 +86,20 @@ def read_request(
     select = reader.select()
     # The reader's first note names the saved pages, which mean nothing to the user.
     notes += reader_notes[1:]
+    if pages.stated_rows:
+        _require_the_stated_rows(cursor, select, pages.stated_rows, client.title)
     if requests:
         select = requests.beside_their_rows(select, _FILE)
     return select, Provenance(reader.provenance.from_json, reader.provenance.keys_are_columns)
+
+
+def _require_the_stated_rows(cursor: Cursor, select: str, stated: int, title: str) -> None:
+    (rows,) = cursor.one(f"SELECT count(*) FROM ({select})")
+    if rows < stated:
+        raise NodeError(
+            f"{title}: The reply's headers say {counted(stated, 'row')}, and {rows:,} came."
+            " To take it as it is, set max_pages = 1."
+        )
 
 
 def _as_files(settings: RequestSettings, pages: _SavedPages, *, is_for_rows: bool) -> FileSettings:

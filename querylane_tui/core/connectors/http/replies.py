@@ -3,9 +3,11 @@
 import codecs
 import json
 import re
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
+from email.utils import parsedate_to_datetime
 
 import httpx
 
@@ -14,6 +16,8 @@ from querylane_tui.core.problems import NodeError
 # RFC 8288: a target in angle brackets, then parameters, whose quoted values may hold any character.
 _PARAMETER = re.compile(r"""\s*;\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,]*))?""")
 _LINK = re.compile(rf"<([^>]*)>((?:{_PARAMETER.pattern})*+)")
+_RANGE_OF_ROWS = re.compile(r"(?!bytes)(?:\w+ )?(?:\d+-\d+|\*)/(\d{1,18})")
+_SECONDS = re.compile(r"\d+(?:\.\d*)?", re.ASCII)
 _GRAPHQL = {"data", "errors", "extensions"}
 _NUMBER = re.compile(r"-?[\d.]+(?:[eE][-+]?\d+)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
@@ -47,6 +51,27 @@ class Reply:
         return None
 
     @property
+    def range_total(self) -> str | None:
+        """The total of a `Content-Range` that counts rows, and not bytes."""
+        found = _RANGE_OF_ROWS.fullmatch(self.headers.get("content-range", ""))
+        return found[1] if found else None
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asks us to wait."""
+        header = self.headers.get("retry-after", "").strip()
+        if _SECONDS.fullmatch(header):
+            return float(header)
+        with suppress(ValueError, TypeError):
+            return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
+        for prefix in ("x-ratelimit-", "x-rate-limit-", "ratelimit-"):
+            reset = self.headers.get(f"{prefix}reset", "").strip()
+            is_used_up = self.status == 429 or self.headers.get(f"{prefix}remaining", "").strip() == "0"
+            if is_used_up and _SECONDS.fullmatch(reset):
+                return _seconds_until(float(reset))
+        return None
+
+    @property
     def file_name(self) -> str:
         """The name that the server gives the download, or else the last part of its URL."""
         header = Message()
@@ -75,6 +100,14 @@ class Reply:
             self.body.decode()
             return "utf-8"
         return "cp1252"
+
+
+def _seconds_until(reset: float) -> float:
+    """APIs give a rate limit's end in seconds from now, or as a time in seconds or milliseconds since 1970."""
+    if reset < 10**9:
+        return reset
+    moment = reset / 1000 if reset > 10**12 else reset
+    return max(moment - time.time(), 0) + 1
 
 
 def reported_error(document: object) -> tuple[str, object] | None:

@@ -1,0 +1,126 @@
+"""What a reply says about the rest of its list: that it goes on, or how many rows or pages it has."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from querylane_tui.core.connectors.http.pages import Page
+from querylane_tui.core.sql.paths import parse_path
+
+FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
+
+# Names are compared in lower case, and without anything but their letters.
+_ONWARD = re.compile(
+    r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|marker|available)?"
+    r"|continuation(token)?|lastevaluatedkey|istruncated|incompleteresults|exceededtransferlimit|sforcelocator"
+)
+_AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
+_TOTAL = re.compile(
+    r"total(count|size|results|elements|items|records|entries|rows|hits)?"
+    r"|records(total|filtered)|numfound|nbhits|odatacount|numbermatched"
+)
+_PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
+_HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-")
+
+
+class Stated(NamedTuple):
+    number: int
+    where: str
+    is_sure: bool = True
+    """A `count` may be that of the page alone."""
+
+
+class _Member(NamedTuple):
+    path: tuple[str, ...]
+    value: object
+
+    @property
+    def name(self) -> str:
+        return re.sub("[^a-z]", "", self.path[-1].lower())
+
+    @property
+    def where(self) -> str:
+        return ".".join(self.path)
+
+
+class Signs:
+    def __init__(self, page: Page, select: str | None) -> None:
+        self._rows_at = tuple(map(str, parse_path(select))) if select else ()
+        self._in_the_body = list(self._outside_the_rows(page.document, ())) if select else []
+        self._is_a_list = page.is_a_list
+        headers = page.reply.headers
+        self._range = page.reply.range_total
+        self._headers = {
+            name: _Member((_HEADER_PREFIX.sub("", name, count=1),), value) for name, value in headers.items()
+        }
+        # Without `select` the reply is one row, but a list of records in it may be cut short all the same.
+        if not select and isinstance(page.document, dict):
+            lists = [key for key, value in page.document.items() if _has_records(value)]
+            members = self._outside_the_rows(page.document, ()) if len(lists) == 1 else ()
+            self._in_the_body = [each for each in members if each.name not in ("next", "more", "last")]
+
+    def _outside_the_rows(self, value: object, path: tuple[str, ...]) -> Iterator[_Member]:
+        if isinstance(value, list):  # of links, each with its relation
+            links = (each for each in value if isinstance(each, dict) and each.get("rel") == "next")
+            yield from (_Member((*path, "next"), each.get("href") or each.get("url")) for each in links)
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            if (*path, key) != self._rows_at:
+                yield _Member((*path, key), inner)
+                yield from self._outside_the_rows(inner, (*path, key))
+
+    @property
+    def onward(self) -> str | None:
+        """Where the reply points to another page."""
+        for member in self._in_the_body:
+            if _points_onward(member):
+                return member.where
+        return next((name for name, member in self._headers.items() if _points_onward(member)), None)
+
+    @property
+    def total(self) -> Stated | None:
+        """The number of rows in all pages."""
+        if self._range:
+            return Stated(int(self._range), "content-range")
+        count = self._stated(re.compile("count"))
+        return self._stated(_TOTAL) or (count and count._replace(is_sure=False))
+
+    @property
+    def pages(self) -> Stated | None:
+        return self._stated(_PAGES)
+
+    def _stated(self, names: re.Pattern[str]) -> Stated | None:
+        """Of several numbers, those nearest to the rows count, and of those the least."""
+        found = []
+        for member in self._in_the_body if self._is_a_list else ():
+            value = member.value.get("value") if isinstance(member.value, dict) else member.value
+            if names.fullmatch(member.name) and _is_whole(value):
+                shared = len(
+                    list(takewhile(lambda pair: pair[0] == pair[1], zip(member.path, self._rows_at, strict=False)))
+                )
+                found.append((-shared, len(member.path), Stated(int(str(value)), member.where)))
+        if found:
+            return min(found)[2]
+        headers = ((name, each) for name, each in self._headers.items() if names.fullmatch(each.name))
+        return next((Stated(int(str(each.value)), name) for name, each in headers if _is_whole(each.value)), None)
+
+
+def _has_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 19
+
+
+def _points_onward(member: _Member) -> bool:
+    if _AT_THE_END.fullmatch(member.name):
+        return member.value is False
+    return bool(_ONWARD.fullmatch(member.name)) and _is_filled(member.value)
+
+
+def _is_filled(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_is_filled, value.values()))
+    text = str(value).lower()
+    return bool(value) and text not in ("null", "-1") and FLAGS.get(text, True)

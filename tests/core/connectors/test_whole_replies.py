@@ -1,0 +1,172 @@
+"""A reply that says there is more gives all the rows, or fails."""
+
+import gzip
+import time
+import zlib
+
+import pytest
+
+from querylane_tui.core.connectors.http import pacing
+from tests.paged_apis import DjangoOffsets, DjangoPageNumbers, GitHubGraphQL, HubSpot, MicrosoftGraph, Salesforce, Slack
+
+FIVE = [{"id": id} for id in range(1, 6)]
+CSV = b"id\n" + b"".join(b"%d\n" % n for n in range(10_000))
+
+
+def read(box, site, **settings):
+    box.add("it", template="read_http", params={"request": {"url": site.url} | settings})
+    return box.run().nodes["it"]
+
+
+@pytest.mark.parametrize("api", [MicrosoftGraph, Salesforce, HubSpot, Slack, GitHubGraphQL, DjangoOffsets])
+def test_a_first_page_is_read_alone_only_on_request(box, site, api):
+    site.answer = api(7)
+    request = {key: value for key, value in api.request.items() if key in ("select", "body")} | {"query": {"offset": 0}}
+    assert "max_pages = 1" in read(box, site, **request).error
+    assert read(box, site, **request, max_pages=1).error is None and 0 < len(box.rows("it")) < 7
+    site.answer = api(1)
+    assert read(box, site, **request).error is None
+
+
+@pytest.mark.parametrize(
+    "more, headers",
+    [
+        ({"meta": {"page": {"total": "5"}}}, {}),
+        ({"total_pages": 3}, {}),
+        ({"links": [{"rel": "self", "href": "/"}, {"rel": "next", "href": "/2"}]}, {}),
+        ({"isLast": False}, {}),
+        ({"count": 2, "total": 5}, {}),
+        ({"count": 2, "next": "/2"}, {}),
+        ({"_shards": {"total": 2}, "total": {"value": 5}}, {}),
+        ({}, {"X-Next-Page": "2"}),
+        ({}, {"X-Total-Count": "5"}),
+        ({}, {"Content-Range": "0-1/5"}),
+    ],
+)
+def test_any_sign_of_more_rows_fails_a_request_without_paging(box, site, more, headers):
+    site.in_turn((200, {"rows": FIVE[:2], **more}, headers))
+    assert "max_pages = 1" in read(box, site, select="rows").error
+
+
+@pytest.mark.parametrize(
+    "rest, headers",
+    [
+        ({"total": "129.90"}, {}),
+        ({"total": 129.9}, {}),
+        ({"total": 5, "next": "/past-the-end"}, {}),
+        ({"links": {"next": {"href": None}}, "has_more": False, "next_page": 0}, {"X-Next-Page": ""}),
+        ({"included": [{"links": {"next": "/others"}}]}, {}),
+        ({"recordsTotal": 90, "recordsFiltered": 5}, {}),
+    ],
+)
+def test_a_whole_list_is_not_taken_for_a_part(box, site, rest, headers):
+    site.in_turn((200, {"rows": [row | {"next": 7, "total": 99} for row in FIVE], **rest}, headers))
+    assert read(box, site, select="rows").error is None
+
+
+def test_a_reply_that_is_one_row_may_have_a_total_and_not_a_cursor(box, site):
+    site.in_turn({"lines": FIVE, "total": 130, "next": "ship"})
+    assert read(box, site).error is None
+    site.in_turn({"lines": FIVE, "nextPageToken": "abc"})
+    assert "nextPageToken" in read(box, site).error
+
+
+@pytest.mark.parametrize("stated", [{}, {"totalElements": 5}, {"totalPages": 3}])
+@pytest.mark.parametrize("count", [1, 5])
+def test_pages_that_count_from_zero_lose_no_row(box, site, stated, count):
+    stated = {key: count if value == 5 else (count + 1) // 2 for key, value in stated.items()}
+    site.answer = lambda request: {"rows": FIVE[:count][2 * int(request.query["page"]) :][:2], **stated}
+    assert "query = { page = 0 }" in read(box, site, select="rows", page="page").error
+    assert read(box, site, select="rows", page="page", query={"page": 0}).error is None
+    assert box.rows("it") == FIVE[:count]
+
+
+@pytest.mark.parametrize("page_zero", [(400, {}), (500, {}), [], FIVE[:2], FIVE[3:]])
+def test_pages_that_count_from_one_need_no_setting(box, site, page_zero):
+    site.answer = lambda request: FIVE[2 * n - 2 :][:2] if (n := int(request.query["page"])) else page_zero
+    assert read(box, site, page="page").error is None and box.rows("it") == FIVE
+
+
+@pytest.mark.parametrize("stated", [{"total": 5}, {"total_pages": 3}])
+@pytest.mark.parametrize("beyond", ["refuses", "repeats"])
+def test_paging_ends_where_the_replies_say(box, site, stated, beyond):
+    def answer(request):
+        page = int(request.query["page"])
+        if page > 3 and beyond == "refuses":
+            return 400, {}
+        return {"rows": FIVE[2 * min(page, 3) - 2 :][:2], **stated}
+
+    site.answer = answer
+    assert read(box, site, select="rows", page="page").error is None and box.rows("it") == FIVE
+
+
+def test_a_capped_offset_fails_unless_the_total_is_disowned(box, site):
+    site.answer = lambda request: {"rows": FIVE[:4][int(request.query["at"]) :][:2], "total": 5}
+    assert "says 5 rows, and 4 came" in read(box, site, select="rows", offset="at").error
+    assert read(box, site, select="rows", offset="at", total=False).error is None
+    assert read(box, site, select="rows", offset="at", query={"at": 2}).error is None
+
+
+def test_an_early_404_is_no_end(box, site):
+    api = DjangoPageNumbers(7)
+    site.answer = lambda request: (404, {}) if request.query["page"] == "2" else api(request)
+    assert "`next` said that there is more" in read(box, site, **api.request).error
+
+
+def test_a_deletion_between_two_pages_starts_the_read_again(box, site):
+    api = DjangoOffsets(7)
+
+    def answer(request):
+        if len(site.received) == 2:
+            del api.rows[0]
+        return api(request)
+
+    site.answer = answer
+    assert read(box, site, **api.request).error is None and box.rows("it") == api.rows
+
+
+@pytest.mark.parametrize("status, complaint", [(202, "isn't ready"), (206, "Partial Content")])
+def test_a_status_that_promises_no_whole_reply_fails(box, site, status, complaint):
+    site.in_turn((status, FIVE))
+    assert complaint in read(box, site).error
+
+
+def test_a_file_is_counted_against_its_headers(box, site):
+    site.in_turn((200, b"id\n1\n", {"Content-Type": "text/csv", "X-Total-Count": "2"}))
+    assert "say 2 rows, and 1 came" in read(box, site).error
+
+
+@pytest.mark.parametrize(
+    "encoding, body",
+    [
+        ("gzip", gzip.compress(CSV[:20_000]) + gzip.compress(CSV[20_000:])),
+        ("deflate", zlib.compress(CSV)),
+        ("deflate", zlib.compress(CSV, wbits=-15)),
+    ],
+    ids=["two members", "deflate", "raw deflate"],
+)
+def test_a_compressed_reply_is_whole_or_fails(box, site, encoding, body):
+    headers = {"Content-Type": "text/csv", "Content-Encoding": encoding}
+    site.in_turn((200, body, headers))
+    assert read(box, site).outputs["result"].rows == 10_000
+    site.in_turn((200, body[:-100], headers))
+    assert "cut short" in read(box, site).error
+
+
+def test_a_write_that_is_redirected_may_have_arrived(box, site):
+    box.add("rows", "SELECT 1 AS id")
+    box.add("send", template="write_http", inputs={"source": "rows"}, params={"request": {"url": site.url}})
+    site.in_turn((302, b"", {"Location": "/thanks"}))
+    assert "1 more may have arrived" in box.run().nodes["send"].error
+    site.in_turn({})
+    box.run()
+    assert len({request.headers["idempotency-key"] for request in site.received}) == 1
+
+
+@pytest.mark.parametrize("status", [403, 429])
+@pytest.mark.parametrize("reset", [lambda: 30, lambda: int(time.time()) + 30, lambda: int(time.time() + 30) * 1000])
+def test_a_rate_limit_is_waited_out(box, site, monkeypatch, status, reset):
+    held = []
+    monkeypatch.setattr(pacing.Pace, "hold", lambda self, seconds: held.append(seconds))
+    site.in_turn((status, {}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": reset()}), FIVE)
+    assert read(box, site).error is None and 10 < held[0] <= 31
