@@ -115,7 +115,7 @@ def _restore(store: Store, archive: zipfile.ZipFile, folder: Path, *, replaces_n
         _mark_as_restored(saved)
         store.database.replace_with(saved)
         (runs,) = saved.execute("SELECT count(*) FROM runs").fetchone()
-    said = f"Restored the history of {runs:,} runs, with their results and kept tables."
+    said = f"Restored the history of {runs:,} run{'' if runs == 1 else 's'}, with the results and kept tables."
     if newer:
         said += f" The state from before is in {store.folder / SET_ASIDE}."
     return said

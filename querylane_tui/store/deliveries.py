@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from querylane_tui.store.records import Version
+from querylane_tui.store.records import Readings, Version
 
 WriteKind = Literal["append", "upsert", "request", "whole", "groups"]
 """How a write treats rows.
@@ -262,6 +262,10 @@ class Calendar(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Days between the `by` column and the run date. One value means that the column follows the run date."""
     requeued: list[str] = []
     """The latest batches of requeued rows. A restored backup would offer those rows a second time."""
+    columns: list[str] = []
+    """Those that a table which keeps its earlier rows was last given."""
+    readings: dict[str, dict[str, Readings]] = {}
+    """How the sources above a table have read their columns, by node and parameter."""
 
 
 class Input(NamedTuple):

@@ -37,6 +37,26 @@ class Column(Struct):
     type: str
 
 
+class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """How the text of one column was turned into values."""
+
+    kind: str
+    """text, number, boolean, date, instant, time or duration"""
+    convention: str = ""
+    """The decimal mark, or the order of day and month."""
+    delimiter: str = ""
+    """That of the files which had the convention."""
+    currency: str = ""
+    is_plain: bool = True
+    """Whether a cast would read the text the same way."""
+    nulls: int = 0
+    """For text, how many words the `null` setting had."""
+
+
+Readings = dict[str, Reading]
+"""By the column's name, in lower case."""
+
+
 class Provenance(Struct):
     """What checks must know about where a table's columns came from."""
 

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.formats.registry import format_to_read
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import SessionScope
 from querylane_tui.core.examples.given import NULL_TYPE, given_table
@@ -77,7 +77,7 @@ class ColumnFinder:
             return Unknown(f"The file of {label} wasn't read")
         if resource.settings.only == "newest":
             choose_all(resource)
-        text_files = [each for file, each in resource.required.items() if format_of(file) != "parquet"]
+        text_files = [each for file, each in resource.required.items() if format_to_read(file) != "parquet"]
         if sum(status.size for status in text_files) > MOST_BYTES_READ:
             return Unknown(f"{label} reads more than {MOST_BYTES_READ // 10**6} MB")
         # New files keep the types that earlier ones had.

@@ -19,7 +19,7 @@ from querylane_tui.core.redaction import Redactor, keep_secret
 from querylane_tui.core.settings import Key, Settings
 
 NEVER_SECRET = ("host", "port", "database", "user", "bucket", "region")
-ALWAYS_SECRET = ("password", "token", "secret_key", "session_token")
+ALWAYS_SECRET = ("password", "passphrase", "token", "secret_key", "session_token")
 _FROM_A_COMMAND = (*ALWAYS_SECRET, "url", "user", "access_key", "key", "headers", "secrets", "oauth")
 """The keys that aren't needed until the connection is used."""
 _NOT_SECRET_IN_OAUTH = ("scope", "audience")
@@ -107,8 +107,7 @@ class Connection:
                 unreadable["url",] = str(error)
                 # What looks like its password may be one letter of it, and masks would show which.
                 secrets -= login_in(values["url",])
-        if ("password",) in values.keys() - waiting:
-            secrets.add(values["password",])
+        secrets |= {values[key] for key in (("password",), ("passphrase",)) if key in values.keys() - waiting}
         if "request" in type.resource_types and values.keys() & {("user",), ("password",)}:
             user, password = (values.get((key,), "") for key in ("user", "password"))
             secrets |= login_in(f"http://{quote(user, safe='')}:{quote(password, safe='')}@host")

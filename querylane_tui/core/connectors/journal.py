@@ -72,6 +72,8 @@ class Offer(Struct, frozen=True):
     table: TableFacts | None = None
     keys: int | None = None
     """For a batch with `deletes`, how many keys its source has."""
+    columns: Sequence[str] = ()
+    """For a table, the names of those that the rows have."""
 
 
 class Journal(Protocol):

@@ -8,9 +8,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
-from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
+from querylane_tui.core.connectors.formats.registry import (
+    FORMATS,
+    WRITTEN_FORMATS,
+    can_be_read,
+    format_of,
+    format_to_read,
+)
 from querylane_tui.core.connectors.indirect import is_indirect
 from querylane_tui.core.connectors.write_modes import WriteMode, why_not_synced
+from querylane_tui.core.quantities import Duration
 from querylane_tui.core.settings import Name, Names, OneOf, Settings
 from querylane_tui.core.sql.paths import PathFromEitherEnd, PathText, parse_path
 
@@ -36,11 +43,15 @@ class FileSettings(ReadOptions, _FileLocation):
         bool, Field(title="Names are reused", description="New content under a loaded name is a new delivery")
     ] = False
 
+    member: Annotated[Name | None, Field(title="File in the zip", description="A name or a glob")] = None
+    settle: Duration = "10s"
+    """How long a recent file on SFTP is watched, in case it is still being uploaded."""
+
     @model_validator(mode="after")
     def _settings_fit_the_format(self) -> Self:
         if self.reused_names and self.only != "new":
             raise ValueError("""'reused_names' is for only = "new".""")
-        format = self.format or format_of(self.path)
+        format = self.format or format_to_read(self.path)
         if format:
             unused = (self.model_fields_set & ReadOptions.model_fields.keys()) - FORMATS[format].read_options
             if unused:
@@ -50,11 +61,13 @@ class FileSettings(ReadOptions, _FileLocation):
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:
         names = {"path", "connection"}
-        by_suffix = format_of(typed["path"])
+        by_suffix = format_to_read(typed["path"])
         format = typed["format"] or by_suffix
         if format and format in FORMATS:
-            names |= FORMATS[format].read_options
-        if by_suffix is None and "." in typed["path"]:
+            names |= FORMATS[format].read_options - {"short_rows", "formulas"}  # an error names those
+        if typed["path"].lower().endswith(".zip"):
+            names.add("member")
+        if not can_be_read(typed["path"]) and "." in typed["path"]:
             names.add("format")
         if re.search(r"[*?{]", typed["path"]):
             names |= {"only", "if_missing", "filename"}
@@ -78,7 +91,9 @@ class DestinationSettings(Settings):
     partition_by: Annotated[
         Names | None, Field(title="Partition by", description="The path is then a folder, with one for each value")
     ] = None
-    format: Annotated[str | None, OneOf(FORMATS.keys), Field(title="Format", description="By default, Parquet")] = None
+    format: Annotated[
+        str | None, OneOf(WRITTEN_FORMATS.keys), Field(title="Format", description="By default, Parquet")
+    ] = None
     mode: Annotated[
         Literal["sync"] | None, Field(title="Mode", description="A sync also removes the partitions that have no rows")
     ] = None
@@ -157,7 +172,19 @@ _FOR_WRITING = {"batch", "each", "shared"}
 AS_FOR_FILES = FORMATS["csv"].read_options
 """The settings of a request that say how its replies are read."""
 _FOR_PAGING = {"next", "page", "offset", "cursor", "more", "total", "max_pages"}
-_FOR_READING = {"select", "body", "format", "sheet", "for_each", "at_once", "if_missing", *_FOR_PAGING, *AS_FOR_FILES}
+_FOR_READING = {
+    "select",
+    "body",
+    "format",
+    "sheet",
+    "member",
+    "formulas",
+    "for_each",
+    "at_once",
+    "if_missing",
+    *_FOR_PAGING,
+    *AS_FOR_FILES,
+}
 
 
 class RequestSettings(Settings):
@@ -213,6 +240,9 @@ class RequestSettings(Settings):
     decimal: Literal[".", ","] | None = None
     null: Names | None = None
     totals: Totals = "leave_out"
+    short_rows: Literal["fill"] | None = None
+    formulas: Literal["as_saved"] | None = None
+    member: Name | None = None
 
     @field_validator("body")
     @classmethod

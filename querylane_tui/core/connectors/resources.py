@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import secrets
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,14 @@ from msgspec import Struct
 
 from querylane_tui.core.connectors import listings
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.filesystems.base import CheckCancelled, FileStatus, FileSystem, changed_while_read
+from querylane_tui.core.connectors.filesystems.base import (
+    MISSING,
+    AccessDenied,
+    CheckCancelled,
+    FileStatus,
+    FileSystem,
+    changed_while_read,
+)
 from querylane_tui.core.connectors.filesystems.remote import ServerFiles
 from querylane_tui.core.connectors.resource_settings import (
     DestinationSettings,
@@ -25,6 +33,7 @@ from querylane_tui.core.connectors.resource_settings import (
     TableSettings,
 )
 from querylane_tui.core.problems import Place, TransientError
+from querylane_tui.core.quantities import seconds_in
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,18 @@ class SourceFiles:
         with ThreadPoolExecutor(self.filesystem.downloads_at_once) as threads:
             list(threads.map(copy, names))
         return paths
+
+    def still_growing(self, names: Sequence[str], check_cancelled: CheckCancelled) -> list[str]:
+        """Watches the files that were modified in the last minute, and returns those that change meanwhile."""
+        a_minute_ago = time.time_ns() - 60 * 10**9
+        recent = [name for name in names if self.listing[name].modified_ns > a_minute_ago]
+        if not (recent and self.filesystem.shows_unfinished_files):
+            return []
+        until = time.monotonic() + seconds_in(self.settings.settle)
+        while time.monotonic() < until:
+            check_cancelled()
+            time.sleep(0.05)
+        return [name for name in recent if self.filesystem.status(name) != self.listing[name]]
 
     @cached_property
     def listing(self) -> dict[str, FileStatus]:
@@ -169,11 +190,19 @@ class Destination:
     def address(self) -> str:
         return self.filesystem.address(self.name)
 
-    def exists(self) -> bool:
-        return self.filesystem.status(self.name) is not None
+    def exists(self) -> bool | None:
+        """Returns None for a drop box, which doesn't say."""
+        try:
+            return self.filesystem.status(self.name) is not None
+        except AccessDenied:
+            return None
 
     def fingerprint(self) -> str:
-        return self.filesystem.fingerprint(self.name)
+        """A drop box's file counts as missing, so that it is written again."""
+        try:
+            return self.filesystem.fingerprint(self.name)
+        except AccessDenied:
+            return MISSING
 
     def draft_in(self, scratch: Path) -> Path:
         """Returns the draft's path. It is chosen once, because the engine is given access to it before the write."""

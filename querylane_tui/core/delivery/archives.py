@@ -1,15 +1,17 @@
 """The kept tables that can't be built anew from their sources, and whose loss so mustn't reach a destination unasked."""
 
+from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.other_jobs import foreign_tables
 from querylane_tui.core.delivery.positions import is_of_files, streams_of, tables_above
 from querylane_tui.core.project.job import Job
 
 
-def history_above(job: Job, node: str) -> str | None:
-    """Returns the name of a kept table in the mode `history` whose rows reach the node."""
-    for owner, name in _every_table_above(job, node):
+def history_above(job: Job, writer: Writer) -> str | None:
+    """Returns the name of a kept table in the mode `history` whose rows reach the destination."""
+    for owner, name in _every_table_above(job, writer.node):
         keep = owner.nodes[name].keep
-        if keep and keep.mode == "history":
+        # Where the run date chooses its rows, the ledger of a whole reader says which days are missing.
+        if keep and keep.mode == "history" and (writer.sources or not owner.loads_by_date(name)):
             return name if owner is job else f"{owner.name}/{name}"
     return None
 
@@ -26,7 +28,7 @@ def _every_table_above(job: Job, node: str) -> list[tuple[Job, str]]:
 def _is_an_archive(job: Job, name: str) -> bool:
     keep = job.nodes[name].keep
     assert keep
-    if keep.deletes:
+    if keep.deletes and keep.mode != "history":
         # It has what its source has, except that a row stays as it was while its update is quarantined.
         return any(job.nodes[each].rejected for each in (name, *job.feeders([name])))
     streams = streams_of(job, name)

@@ -16,6 +16,10 @@ from querylane_tui.store.records import Choice
 
 Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
 
+_FROM_A_BACKUP = (
+    "If a later backup has what they lack, bring it back with `querylane-tui restore FILE --force`, and run again."
+)
+
 
 class Commands(Struct, frozen=True):
     """Writes out commands for one job and environment."""
@@ -226,9 +230,9 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
-        why += f" The table lacks {missing} of them, and has {others} besides."
+        why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
-    options.append(Option(f"Adds all {_rows(batches)}. Any that it has repeat.", "again"))
+    options.append(Option(f"Adds the {_rows(batches)}. Any that it has repeat.", "again"))
     options.append(_give_up(batches))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
@@ -295,6 +299,19 @@ def earlier_day(
     return Question(_subject(f"earlier {day} {latest}", batches), text, options, "again", batches)
 
 
+def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -> Question:
+    listed = counted(changed, "row")
+    options = [
+        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        Option(f"Puts its values over the {listed}, also where a later file has changed them.", "again"),
+        _give_up(batches),
+    ]
+    text = (
+        f"{first_few(names)} has been corrected, and would change {listed}. Its old form isn't at hand to compare with."
+    )
+    return Question(_subject("earlier file", batches), text, options, "again", batches)
+
+
 def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
@@ -306,6 +323,19 @@ def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
         f"The requeued rows would change {listed}. Their batch had other rows with their keys, which may be later ones."
     )
     return Question(_subject("no order", batches), text, options, "again", batches)
+
+
+def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) -> Question:
+    options = [
+        Option(
+            "Mend the delivery or, if the column was renamed, give it its old name in the SQL. Then run again.",
+            is_safe=True,
+        ),
+        Option(f"Writes the {counted(rows, 'row')} all the same. New ones get no value there.", "accept"),
+    ]
+    where = f" in {gaps[columns[0]]}" if columns[0] in gaps else ""
+    text = f"Its last write had {first_few(columns)}, which these rows lack{where}."
+    return Question(repr(("columns", columns)), text, options, None)
 
 
 def empty_source(source: str, day: date, present: int) -> Question:
@@ -354,20 +384,23 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
     return Question(repr(("partitions", sorted(folders))), text, options)
 
 
-def shrinking_table(present: int, rows: int, missing_days: Days) -> Question:
-    text = f"The tables above it have started from nothing or from a backup, and {counted(rows, 'row')} would replace {present:,}."
-    by_hand = "Bring their rows back with `querylane-tui restore FILE --force`, and run again."
+def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequence[str]) -> Question:
+    text = f"The tables above it have started from nothing or from a backup, and have {counted(rows, 'row')} for its {present:,}."
+    by_hand = _FROM_A_BACKUP
     if missing_days:
         text += f" They lack {in_words(missing_days)}, which it has had."
-        by_hand = "Load those days into them with `run -s NODE --date FIRST..LAST`, or restore a backup, and run again."
-    options = [Option(by_hand, is_safe=True), Option(f"Replaces its {counted(present, 'row')} all the same.", "accept")]
+        by_hand = f"Load those days into them{f' with {spelled(loading)}' if loading else ''}, or restore a backup. Then run again."
+    options = [
+        Option(by_hand, is_safe=True),
+        Option(f"Writes the {counted(rows, 'row')} in the place of its {present:,}.", "accept"),
+    ]
     return Question(f"shrinking {present}", text, options)
 
 
 def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Question:
     loss = f"the rows of {first_few(missing_files)}" if missing_files else counted(removed, "row")
     options = [
-        Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
+        Option(_FROM_A_BACKUP, is_safe=True),
         Option(f"Removes {loss} all the same.", "accept"),
     ]
     text = f"The tables above it have started from nothing or from a backup, so it would lose {loss}."
@@ -376,7 +409,7 @@ def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Questi
 
 def lost_history(table: str) -> Question:
     options = [
-        Option("Bring them back with `querylane-tui restore FILE --force`, and run again.", is_safe=True),
+        Option(_FROM_A_BACKUP, is_safe=True),
         Option("Goes on from the history as it is. The lost versions are removed here, or else stay open.", "accept"),
     ]
     text = f"The history in {table} has started from nothing or from a backup, so it may lack versions that this has."

@@ -82,6 +82,16 @@ class Case(Struct, frozen=True, kw_only=True):
     """A source above it that read no rows, and doesn't say that it may."""
     missing_days: Days = []
     """The days that it has had of the kept tables above, and that they now lack."""
+    dated_tables: Sequence[str] = ()
+    """Those tables, if they are this job's."""
+    rebuilds_for_days: bool = False
+    """Whether one of them is a history, and none has an earlier day than the missing ones to lose."""
+    has_optional_columns: bool = False
+    """Whether its columns are the keys of JSON, which come and go."""
+    gaps: Mapping[str, str] = {}
+    """For each column that only some of the files have, the files that lack it."""
+    has_later_files: bool = False
+    """Whether the write corrects a file after which others were loaded."""
     history_above: str | None = None
     """A kept table above it in the mode `history`, whose earlier versions no source has."""
     has_an_archive: bool = False
@@ -149,7 +159,12 @@ def about_the_date(case: Case) -> Iterator[Finding]:
     """For a write without batches, whose rows needn't even be made."""
     day = case.key.day
     is_loaded = has_day(case.destination.calendar.days, day) and not case.is_unfinished
-    if is_loaded and case.flags.backfill_until and not case.answers.is_again:
+    writer = case.writer
+    # An export that replaces takes its rows again, since the tables above it may have changed.
+    takes_each_day_once = (
+        not writer.can_be_repeated or writer.is_kept_table or (writer.minds_the_order and writer.loads_by_date)
+    )
+    if is_loaded and takes_each_day_once and case.flags.backfill_until and not case.answers.is_again:
         yield Decision("skip", note=f"It has the rows of {day} already.")
     if case.is_too_late:
         warning = f"Its history has gone past {day}, so this run's rows were left out: days must come in order."
@@ -231,6 +246,9 @@ def repeating_batches(destination: Destination, write: Write) -> list[Batch]:
         if destination.id in batch.doubted_by and not batch.requeued:
             return bool(batch.rows)
         earlier = [each for each in filed if each.source == batch.source]
+        # A table that was built anew has other forms of rows from any day.
+        if batch.lost_rows and not batch.origins:
+            return bool(batch.rows)
         replaces_its_rows = batch.lost_rows and any(not set(batch.origins).isdisjoint(each.origins) for each in earlier)
         return bool(batch.rows and earlier and (batch.from_start or replaces_its_rows))
 
@@ -242,6 +260,8 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
     table = offer.table
     if case.write is None:
         yield from about_the_date(case)
+    if offer.rows and table and table.exists and (lacking := _lacking_columns(case, offer)):
+        yield choices.lacking_columns(lacking, case.gaps, offer.rows)
     if writer.can_be_repeated:
         if table and table.exists:
             yield from _about_replacing(case, offer, table)
@@ -253,6 +273,18 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
             yield from _after_looking(case, table, case.doubt)
         elif table and any(batch.from_start for batch in case.batches):
             yield from _about_rows_from_the_start(case, table)
+
+
+def _lacking_columns(case: Case, offer: Offer) -> list[str]:
+    """Returns the columns that the last write had, and that these rows, or some of their files, would leave null."""
+    is_tonights = all(batch.kind == "read" and not (batch.from_start or batch.is_known) for batch in case.batches)
+    if case.has_optional_columns or not is_tonights or case.writer.node in case.flags.reset:
+        return []
+    present = {name.lower() for name in offer.columns}
+    # A whole folder has its old files every night, and they lacked the column last time too.
+    if case.batches:
+        present -= {name.lower() for name in case.gaps}
+    return [name for name in case.destination.calendar.columns if name.lower() not in present]
 
 
 def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding]:
@@ -332,7 +364,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.no_keys(writer.sources[0], present())
     would_shrink = removes_others and case.destination.doubted_since is not None and present() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
-        yield choices.shrinking_table(present(), rows, case.missing_days)
+        yield choices.shrinking_table(present(), rows, case.missing_days, _loading_of_days(case))
     elif case.missing_files and not table.is_empty():
         yield choices.rows_of_a_lost_history(0, case.missing_files)
     elif removes_others and writer.closes_keys and rows:
@@ -346,10 +378,24 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.rows_in_no_order(changed, case.batches)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
+    if writer.minds_the_order and case.has_later_files and not (dates or case.difference):
+        changed = table.count_overwritten()
+        if changed:
+            yield choices.earlier_file(case.write.corrected if case.write else (), changed, case.batches)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:
         changed = table.count_overwritten()
         if changed:
             yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
+
+
+def _loading_of_days(case: Case) -> list[str]:
+    """Returns the command that gives the kept tables their missing days. A history takes days only in order."""
+    if not case.missing_days:
+        return []
+    selection = [word for name in case.dated_tables for word in ("-s", f"+{name}")]
+    days = f"{case.missing_days[0][0]}..{max(case.missing_days[-1][1], case.key.day)}"
+    anew = ["--reset", "--again"] if case.rebuilds_for_days else []
+    return case.commands.run(*selection, "--date", days, *anew) if selection else []
 
 
 def _about_a_lost_past(case: Case, table: TableFacts) -> Iterator[Finding]:

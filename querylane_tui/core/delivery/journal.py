@@ -29,13 +29,14 @@ from querylane_tui.core.delivery.keys import key_of
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.other_jobs import foreign_files, missing_foreign_files
-from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of
+from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of, tables_above
+from querylane_tui.core.delivery.readings import to_record
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
 from querylane_tui.core.project.days import time_of_reading
 from querylane_tui.core.project.project import Environment
 from querylane_tui.store.deliveries import ANY_ROWS, OUTBOX_SUFFIX, Begun, Calendar, Written
-from querylane_tui.store.records import TableChange
+from querylane_tui.store.records import Provenance, TableChange
 
 _WRITES_REMEMBERED = 100
 
@@ -84,10 +85,20 @@ class WriteJournal:
         )
         self._log = log
         self._writer = writer
+        if write and write.corrected and writer.minds_the_order and not write.had:
+            self.know(has_later_files=_has_later_files(log, write))
+        if self.case.missing_days:
+            self._know_the_dated_tables()
         if destination.doubted_since is not None:
-            self.know(
-                history_above=history_above(log.job, writer.node), has_an_archive=has_an_archive(log.job, writer.node)
-            )
+            self.know(history_above=history_above(log.job, writer), has_an_archive=has_an_archive(log.job, writer.node))
+
+    def _know_the_dated_tables(self) -> None:
+        log = self._log
+        tables = [name for name in sorted(tables_above(log.job, self._writer.node)) if log.kept[name].loads_by_date]
+        first_missing = self.case.missing_days[0][0]
+        has_earlier_days = any(days[0][0] < first_missing for name in tables if (days := log.facts.days_of(name)))
+        has_a_history = any(log.kept[name].has_history for name in tables)
+        self.know(dated_tables=tables, rebuilds_for_days=has_a_history and not has_earlier_days)
 
     @classmethod
     def resuming(cls, log: DeliveryLog, writer: Writer, begun: Begun) -> "WriteJournal":
@@ -99,6 +110,11 @@ class WriteJournal:
     def know(self, **facts: Any) -> None:
         """Adds facts to the case."""
         self.case = replace(self.case, **facts)
+
+    def know_where_from(self, inputs: Iterable[Provenance | None]) -> None:
+        known = [each for each in inputs if each]
+        gaps = {column: files for each in known for column, files in each.gaps.items()}
+        self.know(has_optional_columns=any(each.keys_are_columns for each in known), gaps=gaps)
 
     def record(self, **changes: Any) -> None:
         """Changes what is recorded of the write."""
@@ -167,6 +183,10 @@ class WriteJournal:
             earlier = [(each, written) for each, written in calendar.written.items() if each != day]
             newest = day, Written(self._log.attempt, digest or short_digest(offer))
             calendar = replace(calendar, written=dict([*earlier, newest][-_WRITES_REMEMBERED:]))
+        if offer.rows and self._writer.is_a_table:
+            calendar = replace(calendar, readings=to_record(self._log, self._writer))
+        if offer.rows and self._writer.keeps_earlier_rows:
+            calendar = replace(calendar, columns=list(offer.columns))
         dates = self.dates
         if dates and offer.rows:
             calendar = replace(calendar, latest=max(dates[1], calendar.latest or dates[1]))
@@ -279,6 +299,17 @@ class WriteJournal:
     def refused(self) -> None:
         self._log.withdraw(self._log.destination(self._writer))
         self._log.save()
+
+
+def _has_later_files(log: DeliveryLog, write: Write) -> bool:
+    source = write.latest.source
+    if source not in log.job.nodes:
+        return False
+    for param in log.job.nodes[source].tracked:
+        first_loads = [file.name for file in log.progress.files(source, param) if file.role == "new"]
+        if first_loads and first_loads[-1] not in write.corrected:
+            return True
+    return False
 
 
 def _ids_in_the_file(write: Write) -> tuple[str, ...]:

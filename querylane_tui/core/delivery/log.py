@@ -42,7 +42,7 @@ from querylane_tui.store.deliveries import (
     delivery_key,
     rows_in,
 )
-from querylane_tui.store.records import NodeReport
+from querylane_tui.store.records import NodeReport, Readings
 from querylane_tui.store.state import Store
 
 _DATED_FILES_KEPT = 2
@@ -74,6 +74,8 @@ class DeliveryLog:
         self.commands = Commands(job.name, environment.name, self.flags.variables)
         self.run = 0
         self.attempt = ""
+        self.readings: dict[str, dict[str, Readings]] = {}
+        """See `readings.py`."""
         self._stored = self.progress.deliveries()
         self.facts = self._stored.copy()
         self.was_unfinished = environment.run_date in self.facts.whole_job.unfinished

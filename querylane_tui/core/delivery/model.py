@@ -74,6 +74,10 @@ class Writer(Struct, frozen=True, kw_only=True):
         return bool(self.table) or self.is_kept_table
 
     @property
+    def keeps_earlier_rows(self) -> bool:
+        return self.is_a_table and self.replaces != "all"
+
+    @property
     def removes_rows(self) -> bool:
         """Whether a table or a folder of partitions loses the rows that its input lacks."""
         return self.closes_keys or self.on_lost_partitions == "ask" or (self.is_a_table and self.replaces == "all")

@@ -1,7 +1,6 @@
 """What a destination is to get next, as a pure function of the delivery log."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import date
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -36,24 +35,15 @@ def next_writes(
         writes = _with_corrections_applied(
             groups, lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids)
         )
-        latest = destination.calendar.latest
-        for number, write in enumerate(writes):
-            if _gets_only_changes(writer, write, latest):
-                writes[number] = _with_earlier_forms(write, destination)
-            if write.dates:
-                latest = max(write.dates[1], latest or write.dates[1])
+        # An upsert too gets only what a correction changes, since later files may have changed the other rows.
+        if not writer.can_be_repeated or writer.minds_the_order:
+            writes = [_with_earlier_forms(write, destination) for write in writes]
     superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
     for number, write in enumerate(writes):
         needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
         writes[number] = replace(write, settles=(*needless, *write.settles))
     corrections = {batch.id: batch for batch in (*facts.batches.values(), *pending) if batch.waiting_rows}
     return [_without_corrected_rows(write, corrections.values()) for write in writes]
-
-
-def _gets_only_changes(writer: Writer, write: Write, latest: date | None) -> bool:
-    """Of a correction to an earlier day, an upsert mustn't get the unchanged rows, which later days may have changed."""
-    is_earlier = bool(write.dates and latest and write.dates[0] < latest)
-    return not writer.can_be_repeated or (writer.minds_the_order and is_earlier)
 
 
 def _without_corrected_rows(write: Write, corrections: Collection[Batch]) -> Write:

@@ -154,8 +154,16 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
         )
         for number, each in enumerate(full, first)
     ]
-    waiting = sum(each.rows for each in log.facts.quarantined.values() if destination.id in each.destinations)
-    position = Position(last, reaches, begun.calendar, kept_days(log, writer), waiting, first + len(pages))
+    on_the_way = {destination.id, *(log.destination(log.kept[name]).id for name in tables_above(log.job, writer.node))}
+    quarantined = {
+        each.id: each for each in log.facts.quarantined.values() if on_the_way.intersection(each.destinations)
+    }
+    waiting = sum(each.rows for each in (quarantined | {each.id: each for each in begun.quarantined}).values())
+    calendar = begun.calendar
+    # The columns of a very wide table are remembered only in the history.
+    if len(msgspec.json.encode((calendar.columns, calendar.readings))) > _PAGE_BYTES // 2:
+        calendar = replace(calendar, columns=[], readings={})
+    position = Position(last, reaches, calendar, kept_days(log, writer), waiting, first + len(pages))
     return [*pages, entry._replace(reached=_text(position))]
 
 

@@ -220,6 +220,7 @@ class Reconciliation:
             if position.quarantined and not log.facts.quarantined:
                 waiting = counted(position.quarantined, "quarantined row")
                 self._warn(writer.node, f"{waiting} waited for it in the history that is lost. A backup has them.")
+                self._compare_with_the_rebuilt_table(writer, position)
             self._settle_what_it_has(writer, position)
         else:
             self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
@@ -229,6 +230,18 @@ class Reconciliation:
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
+
+    def _compare_with_the_rebuilt_table(self, writer: Writer, position: Position) -> None:
+        """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must its readers."""
+        log = self._log
+        tables = tables_above(self._job, writer.node)
+        if not writer.sources or not tables or any(name in log.facts.tables for name in tables):
+            return
+        gaps = {node_of(stream): Gap(is_wanted=True) for stream in position.reaches}
+        for stream, files in position.files.items():
+            in_doubt = tuple(file._replace(role="correction") for file in lacking_files(files, ()))
+            gaps[node_of(stream)] = Gap(files=in_doubt, is_wanted=True)
+        log.update(log.destination(writer), gaps=gaps)
 
     def _expect_what_it_had(self, writer: Writer, position: Position) -> None:
         """This job's own files needn't be noted, since its kept tables catch up with them."""
@@ -397,7 +410,7 @@ class Reconciliation:
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:
             # An upsert of a history that has started anew would get a second open version of each key.
-            has_had_a_history = writer.name in self._mismatches and history_above(self._job, writer.node)
+            has_had_a_history = writer.name in self._mismatches and history_above(self._job, writer)
             is_doubted = bool(writer.removes_rows or has_had_a_history) and self._may_have_lost_its_past(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
@@ -447,14 +460,14 @@ def _renamed(stream: str, candidates: Sequence[str], taken: Collection[str]) -> 
 
 
 def lacking_files(loaded: Sequence[FileId], had: Sequence[FileId]) -> list[FileId]:
-    """Returns the loaded files that aren't among those it has had. Copies, and forms that were corrected, don't count."""
+    """Returns the loaded files that aren't among those it has had. A correction stands in the place of its old form."""
     forms = {file.form for file in had}
-    wanted: dict[tuple[str, str], FileId] = {}
-    latest: dict[str, tuple[str, str]] = {}
-    for file in loaded:
-        if file.role == "correction" and file.name in latest:
-            wanted.pop(latest[file.name], None)
-        if file.role != "copy":
-            wanted[file.form] = file
-            latest[file.name] = file.form
-    return [file for file in wanted.values() if file.form not in forms]
+    wanted: list[FileId] = []
+    places: dict[str, int] = {}
+    for file in (each for each in loaded if each.role != "copy"):
+        if file.role == "correction" and file.name in places:
+            wanted[places[file.name]] = file
+        else:
+            places[file.name] = len(wanted)
+            wanted.append(file)
+    return list({file.form: file for file in wanted if file.form not in forms}.values())

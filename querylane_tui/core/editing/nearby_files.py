@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.formats.registry import can_be_read
 
 _MOST_LOOKED_AT = 2000
 _NOT_DATA = {"node_modules", "venv", "__pycache__", "site-packages"}
@@ -16,7 +16,7 @@ _NOT_DATA = {"node_modules", "venv", "__pycache__", "site-packages"}
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
 
 
-def nearby_files(root: Path, typed: str, is_wanted: Callable[[str], object] = format_of) -> list[str]:
+def nearby_files(root: Path, typed: str, is_wanted: Callable[[str], object] = can_be_read) -> list[str]:
     """Returns the data files, or others that are wanted, in and below the folder typed so far, the nearest first.
 
     Outside the project, it lists folders and doesn't enter them.

@@ -18,7 +18,7 @@ from querylane_tui.core.sql.macros import Macro
 from querylane_tui.core.sql.paths import ValuePath
 from querylane_tui.core.sql.patterns import Pattern
 from querylane_tui.core.sql.quoting import Scalar
-from querylane_tui.store.records import Column, Execution, Output, Provenance, Segment, Version
+from querylane_tui.store.records import Column, Execution, Output, Provenance, Readings, Segment, Version
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -85,6 +85,8 @@ class SessionScope:
     provenance: dict[str, Provenance] = field(default_factory=dict)
     """What is known about the columns of each file and request. The session adds each as it reads it."""
     macros: Sequence[Macro] = ()
+    readings: dict[str, Readings] = field(default_factory=dict)
+    """How earlier deliveries of each file and request were read. The session adds what it finds."""
     call: Call | None = None
     """For a Python node, its function and the values for it."""
     on_message: Callable[[str, str, int], None] = lambda level, text, line: None

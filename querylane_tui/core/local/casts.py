@@ -31,7 +31,7 @@ def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int 
         return "true"
     if source.id in LISTS and target.id in LISTS and depth < DEEPEST_LAMBDA:
         item = f"item{depth}"
-        each = survives(item, members(source)[0][1], members(target)[0][1], depth + 1)
+        each = _member_survives(item, members(source)[0][1], members(target)[0][1], depth + 1)
         return f"len(list_filter({value}, lambda {item}: {item} IS NOT NULL AND NOT coalesce({each}, false))) = 0"
     if source.id == "struct" and target.id == "struct":
         return _struct_survives(value, source, target, depth)
@@ -42,6 +42,13 @@ def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int 
     return f"(TRY_CAST({cast} AS {source}) = {value} OR TRY_CAST(CAST({cast} AS VARCHAR) AS {source}) = {value})"
 
 
+def _member_survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int) -> str:
+    """Inside another value, an object would become DuckDB's own text for it, which isn't JSON."""
+    if kind_of(target) == "varchar" and source.id in LISTS | {"struct", "map"}:
+        return "false"
+    return survives(value, source, target, depth)
+
+
 def _struct_survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int) -> str:
     """A cast matches a struct's fields by name, and drops those that the target lacks."""
     target_types = {name.lower(): type for name, type in members(target)}
@@ -49,7 +56,9 @@ def _struct_survives(value: str, source: DuckDBPyType, target: DuckDBPyType, dep
     for index, (name, type) in enumerate(members(source)):
         field = member_sql(value, source, index)
         if name.lower() in target_types:
-            conditions.append(f"({field} IS NULL OR {survives(field, type, target_types[name.lower()], depth)})")
+            conditions.append(
+                f"({field} IS NULL OR {_member_survives(field, type, target_types[name.lower()], depth)})"
+            )
         else:
             conditions.append(f"{field} IS NULL")
     return f"({' AND '.join(conditions)})"

@@ -131,6 +131,16 @@ def json_sql(value: str, type: DuckDBPyType, depth: int = 0) -> str:
     return f"coalesce({json}, 'null')"
 
 
+def canonical_json_sql(json: str) -> str:
+    """Returns SQL for JSON text with its keys in order and without its null members, so that equal objects are equal text.
+
+    A document with a long number stays as it is, since parsing would round that.
+    """
+    text = f"CAST({json} AS VARCHAR)"
+    canonical = f"CAST(json_normalize(json_strip_nulls({text})) AS VARCHAR)"
+    return f"CASE WHEN regexp_matches({text}, '[0-9.]{{17}}') THEN {text} ELSE {canonical} END"
+
+
 def joined_sql(values: str, item: str, text: str, brackets: str) -> str:
     """Returns SQL for the texts of a list's items, with commas between them and in brackets. A null stays NULL.
 

@@ -1,11 +1,21 @@
 """The wider types that a kept column can take, to hold values that don't fit its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from querylane_tui.core.local.values import FLOATS, INTEGERS, LISTS, NUMBERS, decimal_size, members, type_named
+from querylane_tui.core.local.values import (
+    FLOATS,
+    INTEGERS,
+    LISTS,
+    NUMBERS,
+    decimal_size,
+    kind_of,
+    member_sql,
+    members,
+    type_named,
+)
 
 _MOST_DIGITS = 38
 _TIMES = ("date", "timestamp_s", "timestamp_ms", "timestamp", "timestamp_ns")
@@ -19,6 +29,35 @@ def wider_types(kept: DuckDBPyType, new: DuckDBPyType) -> Iterator[DuckDBPyType]
         yield _nested(kept, new, widens=True)
     else:
         yield from _wider_leaves(kept, new)
+
+
+def retyped_where_empty(
+    value: str, kept: DuckDBPyType, new: DuckDBPyType, holds_for_any: Callable[[str], bool], depth: int = 0
+) -> DuckDBPyType:
+    """Gives the new type to the parts that are text only because they have had nothing but nulls and empty lists.
+
+    `holds_for_any` says whether some row meets a condition on `value`.
+    """
+    if kept == new:
+        return kept
+    if kept.id in LISTS and new.id in LISTS:
+        item = f"item{depth}"
+
+        def holds_for_any_item(condition: str) -> bool:
+            return holds_for_any(f"len(list_filter({value}, lambda {item}: {condition})) > 0")
+
+        inner = retyped_where_empty(item, members(kept)[0][1], members(new)[0][1], holds_for_any_item, depth + 1)
+        return duckdb.list_type(inner) if kept.id == "list" else kept
+    if kept.id == new.id == "struct":
+        others = {name.lower(): type for name, type in members(new)}
+        fields = {
+            name: retyped_where_empty(
+                member_sql(value, kept, n), type, others.get(name.lower(), type), holds_for_any, depth
+            )
+            for n, (name, type) in enumerate(members(kept))
+        }
+        return duckdb.struct_type(fields)
+    return new if kind_of(kept) in ("varchar", "json") and not holds_for_any(f"{value} IS NOT NULL") else kept
 
 
 def _nested(kept: DuckDBPyType, new: DuckDBPyType, *, widens: bool) -> DuckDBPyType:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.filesystems.folder import LocalFolder
-from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.formats.registry import can_be_read
 from querylane_tui.core.connectors.resource_settings import FileSettings, TableSettings
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource, SourceFiles
 from querylane_tui.core.engines.base import SessionScope, StoredTable
@@ -132,7 +132,7 @@ def _look_up(path: TablePath, reads: Reads, catalog: Catalog, environment: Envir
         connection = _database(connections[path[0].lower()], environment)
         settings = TableSettings(connection=connection.name, name=".".join(map(identifier, path[1:])))
         reads.tables[path] = DatabaseTable(settings, connection)
-    elif format_of(".".join(path)):
+    elif can_be_read(".".join(path)):
         raise NodeError(f"The file '{'.'.join(path)}' can't be read directly. Add a node that reads it, and run that.")
     else:
         raise NodeError(catalog.unknown_table(".".join(path)))

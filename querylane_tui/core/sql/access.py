@@ -11,7 +11,19 @@ def undeclared_table(path: Sequence[str]) -> str:
     written = ".".join(path)
     if not schema and name.isidentifier():
         return f"'{name}' isn't a CTE. To read another node, declare `-- @input {name}` and write {{{{ {name} }}}}."
-    if not schema or name.lower() in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "gz"):
+    if not schema or name.lower() in (
+        "csv",
+        "tsv",
+        "json",
+        "jsonl",
+        "parquet",
+        "xlsx",
+        "xls",
+        "ods",
+        "gz",
+        "zip",
+        "zst",
+    ):
         return f"The file '{written}' can't be read directly. {HOW_TO_READ_FILES}"
     return f"The table {written} isn't declared. A node reads its `-- @input`s and outputs, each as {{{{ name }}}}."
 

@@ -153,7 +153,7 @@ def test_short_rows_are_filled_but_a_cut_off_one_is_an_error(box):
 @pytest.mark.parametrize(
     "name, content, cause",
     [
-        ("a.csv", "", "a.csv is empty"),
+        ("a.csv", "\n", "a.csv is empty"),
         ("a.csv", 'a,b\n1,x\n2,"open\n3,y\n', "a.csv:3: A quote is never closed"),
         ("a.csv", 'a,b\n"two\nlines",1\nx,2,3\n', "a.csv:4: This row has 3 values"),
         ("a.csv", "<!DOCTYPE html>\n<p>Sign in</p>", "isn't delimited text"),

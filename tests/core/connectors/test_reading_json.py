@@ -69,7 +69,7 @@ def test_shapes(box, name, content, rows):
     [
         ("a.json", '[\n{"a": 1},\n{"a": 2},', "a.json:3: Not valid JSON: The file is cut short."),
         ("a.json", '[{"a": [1]', "cut short"),
-        ("a.json", "", "The file is empty"),
+        ("a.json", " ", "The file is empty"),
         ("a.json", "<html>", "It is HTML or XML"),
         ("a.json", "{\n'a': 1}", "a.json:2: Not valid JSON"),
         ("a.jsonl", '{"a": 1}\n{"a": }\n', "a.jsonl:2: Not valid JSON"),

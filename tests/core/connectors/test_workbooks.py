@@ -108,13 +108,14 @@ def test_a_cell_is_what_its_format_makes_it(box, format, cells, type, read):
 @pytest.mark.parametrize(
     "result, said", [("", "1 formula with no result, from B2"), (0, "never to have been computed"), (4, "Read a.xlsx")]
 )
-def test_formulas_that_were_never_computed_are_told_of(box, result, said):
+def test_formulas_that_were_never_computed_stop_the_node(box, result, said):
     with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["n", "twice"])
         sheet.write_number(1, 0, 2)
         sheet.write_formula(1, 1, "=A2*2", None, result)
-    assert said in box.load("a.xlsx").notes[-1]
+    assert result == 4 or said in box.load("a.xlsx").error
+    assert said in box.load("a.xlsx", formulas="as_saved").notes[-1]
 
 
 def test_a_sheet_loses_its_totals(box):

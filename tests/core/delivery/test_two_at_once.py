@@ -1,5 +1,6 @@
 """Ordinary mishaps that fall together: missed nights, corrections, quarantined rows and lost state."""
 
+import shlex
 from datetime import date
 
 import pytest
@@ -239,3 +240,89 @@ def test_an_upsert_takes_rolled_back_days_again_unasked(shop, kept, drop):
     kept.roll_back(first)
     drop.night(3)
     assert drop.table() == [(1, 10), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize("table", [{"mode": "sync"}, {"mode": "replace"}, UPSERT], ids=str)
+def test_a_backfill_after_a_rollback_reaches_the_exports_that_replace(box, shop, kept, table):
+    def backfill(amount):
+        box.add("t", f"SELECT day({{{{ run_date }}}}) AS id, {amount} AS amount", keep={"mode": "append"})
+        assert box.command("run", "main", "--date", "2026-01-01..2026-01-02").returncode == 0
+
+    shop.load(source="t", **table)
+    backfill(10)
+    assert box.command("rollback", "main", "--to", "1").returncode == 0
+    backfill(99)
+    assert shop.db("SELECT id, amount FROM fact ORDER BY id") == [(1, 10), (2, 99)]
+
+
+@pytest.mark.parametrize("names", [(1, 2), ("0001", "0002")], ids=["dated", "numbered"])
+@pytest.mark.parametrize("mishap", [None, "clone", "dump"])
+def test_a_correction_of_an_earlier_file_leaves_what_a_later_one_has_changed(box, shop, drop, names, mishap):
+    drop.derive(keep=UPSERT)
+    shop.load(source="files", **UPSERT), shop.load("copy", "copy", "n", mode="sync")
+    drop.deliver(names[0], (1, 10)), drop.night(1)
+    drop.deliver(names[1], (1, 20)), drop.night(2)
+    dump = (box.root / "warehouse.db").read_bytes()
+    drop.deliver(names[0], (1, 10), (4, 40)), drop.night(3)
+    if mishap == "clone":
+        box.replace_state()
+    for id in range(5, 15) if mishap == "dump" else ():
+        drop.deliver(f"later {id}", (5, id)), drop.night(3)
+    if mishap == "dump":
+        (box.root / "warehouse.db").write_bytes(dump)
+    drop.night(4)
+    assert drop.table()[:2] == drop.table("copy")[:2] == [(1, 20), (4, 40)]
+
+
+def test_an_upsert_asks_about_an_earlier_file_whose_old_form_is_lost(box, shop, drop):
+    shop.load(source="files", **UPSERT)
+    drop.deliver("a", (1, 10)), drop.night(1)
+    drop.deliver("b", (1, 20)), drop.night(2)
+    box.replace_state()
+    drop.deliver("a", (1, 10), (4, 40))
+    assert "would change 1 row" in drop.stop(3).nodes["load"].error and drop.table() == [(1, 20)]
+
+
+def test_a_row_that_passes_once_a_clone_reads_it_again_reaches_the_readers(box, shop, drop):
+    box.add("files", keep={"mode": "append"})
+    drop.limit("files", 0)
+    shop.load(source="files.result_new")
+    drop.deliver(1, (1, 10), (2, -20)), drop.night(1)
+    drop.limit("files", -100)
+    box.replace_state()
+    drop.deliver(2, (3, 30)), drop.night(2)
+    assert drop.table() == [(1, 10), (2, -20), (3, 30)]
+
+
+def test_a_rollback_leaves_the_day_on_which_a_key_was_closed(box, shop, kept, drop):
+    shop.source(keep={"mode": "history", "key": ["id"], "deletes": True})
+    shop.remove("files")
+    shop.add(1, 2)
+    first = drop.night(1)
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    drop.night(2)
+    before = kept.table("orders")
+    kept.roll_back(first)
+    drop.night(5)
+    assert kept.table("orders") == before
+
+
+def test_a_dated_file_asks_about_a_table_that_was_built_anew_with_other_rows(drop):
+    drop.derive("amount * 100", keep={"mode": "append"})
+    drop.file_by_day("n.result_new")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    drop.derive()
+    drop.night(1, "n", reset=True)
+    assert drop.stop(1).nodes["out"].choices and drop.filed() == [(1, 1000)]
+
+
+def test_the_advice_for_a_history_that_lacks_its_days_works(box, shop, drop):
+    box.add("t", "SELECT 1 AS id, day({{ run_date }}) AS amount", keep={"mode": "history", "key": ["id"]})
+    shop.remove("files")
+    shop.load(source="t", mode="sync")
+    drop.night(1), drop.night(2)
+    box.replace_state()
+    advice = drop.stop(3).nodes["load"].choices[0].effect
+    assert box.command(*shlex.split(advice.split("`")[1])[1:]).returncode == 0
+    drop.night(3)
+    assert drop.table() == [(1, 1), (1, 2), (1, 3)]

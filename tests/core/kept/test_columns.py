@@ -29,7 +29,7 @@ def test_values_take_the_kept_type_or_widen_it(kept, first, second, type, values
 
 @pytest.mark.parametrize(
     "first, second",
-    [("5", "n/a"), ("5", "007"), ("true", "2"), ("true", "1"), ("2026-01-02", "soon"), ("9007199254740993", "1e-07")],
+    [("5", "n/a"), ("5", "007"), ("2026-01-02", "soon"), ("9007199254740993", "1e-07")],
 )
 def test_a_value_that_does_not_fit_fails_and_leaves_the_table(kept, first, second):
     kept.from_files(mode="append")

@@ -94,6 +94,7 @@ class Driver:
     errors: ClassVar[tuple[type[Exception], ...]]
     """The errors that the driver's library raises."""
     placeholder: ClassVar[str] = "%s"
+    has_structs: ClassVar[bool] = False
     fingerprint_type: ClassVar[str] = "VARCHAR(64)"
     system_schemas: ClassVar[tuple[str, ...]] = ("information_schema",)
     """The schemas that the app leaves out when it lists tables."""

@@ -38,6 +38,7 @@ _FAMILIES: dict[str, Family] = {
 class DuckFile(Driver):
     errors = (duckdb.Error,)
     placeholder = "?"
+    has_structs = True
     search_path = ("main",)
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:

@@ -1,5 +1,6 @@
 """Writes rows into a table, inside a transaction that the caller commits."""
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,9 +26,9 @@ from querylane_tui.core.local.casts import CastProof, refuse_changes
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import RowDifference, difference_between
 from querylane_tui.core.local.names import position_of
-from querylane_tui.core.local.values import column_sql
+from querylane_tui.core.local.values import canonical_json_sql, column_sql, json_sql
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.sql.quoting import literal
+from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import TableChange
 
@@ -69,6 +70,8 @@ class _TableWrite:
         self._moment = ""
         if insertion.mode == "history":
             insertion.refuse_own_columns([name for name, _ in cursor.describe(f"FROM {self._rows}")])
+            if not driver.has_structs:
+                self._rows = _with_canonical_objects(cursor, self._rows)
             self._moment = f"CAST({literal(journal.valid_from())} AS TIMESTAMPTZ)"
             self._rows = f"(SELECT *, {self._moment} AS {VALID_FROM}, {self._moment} AS {VALID_TO} FROM {self._rows})"
         self._columns = cursor.describe(f"FROM {self._rows}")
@@ -111,7 +114,7 @@ class _TableWrite:
             entries = ledger.entries()
         keys = self._keys_that_stay(table, load) if found else None
         facts = self._facts(table, load, entries, keys, exists=bool(found))
-        action = journal.admit(Offer(self._count, self._given.digest, facts, self._count_source_keys()))
+        action = journal.admit(Offer(self._count, self._given.digest, facts, self._count_source_keys(), self._names))
         if action == "skip":
             return None
         if action == "write_missing" and facts.difference():
@@ -275,6 +278,19 @@ class _TableWrite:
     def _refuse_bad_rows(self, table: TableName, load: Load) -> None:
         _refuse_bad_keys(self._cursor, load.source, self._key)
         self._refuse_changes(table, load)
+
+
+def _with_canonical_objects(cursor: Cursor, rows: str) -> str:
+    """Objects are compared as JSON text. A key that another record has gained, or a new order of keys, is no change."""
+    objects = [
+        (name, type) for name, type in cursor.describe(f"FROM {rows}") if re.search(r"STRUCT\(|^JSON", str(type))
+    ]
+    values = [
+        f"CASE WHEN {column_sql(name)} IS NOT NULL THEN CAST({canonical_json_sql(json_sql(column_sql(name), type))} AS JSON)"
+        f" END AS {identifier(name)}"
+        for name, type in objects
+    ]
+    return f'(SELECT * REPLACE ({", ".join(values)}) FROM {rows} AS "#")' if values else rows
 
 
 def _count_overwritten(driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], mode: Mode) -> int:

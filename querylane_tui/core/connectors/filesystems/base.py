@@ -6,7 +6,7 @@ import hashlib
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
@@ -15,12 +15,16 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import BinaryIO, ClassVar, NamedTuple
 
 from querylane_tui.core.connectors.connections import Connection, ConnectionType
-from querylane_tui.core.problems import TransientError
+from querylane_tui.core.problems import NodeError, TransientError
 
 MISSING = "missing"
 """The fingerprint of a file that isn't there."""
 CHUNK_BYTES = 2**20
 CheckCancelled = Callable[[], None]
+
+
+class AccessDenied(NodeError):
+    """A drop box takes files, and doesn't say which it has."""
 
 
 class FileStatus(NamedTuple):
@@ -42,6 +46,9 @@ class FileSystem(ABC):
 
     is_remote: ClassVar[bool] = False
     """Whether it is on a server. It is then asked only when the user wants that, and may raise NodeError too."""
+    shows_unfinished_files: ClassVar[bool] = False
+    """Whether a file can be read while somebody is still uploading it."""
+    has_empty_folders: ClassVar[bool] = True
     downloads_at_once: ClassVar[int] = 1
     has_content_versions: ClassVar[bool] = False
     """Whether a file that has the same version again surely has the same content."""
@@ -153,3 +160,11 @@ def changed_while_read(name: str) -> TransientError:
 
 def digest_of(file: BufferedIOBase) -> str:
     return hashlib.file_digest(file, "blake2b").hexdigest()[:32]
+
+
+def digest_of_chunks(chunks: Iterable[bytes]) -> str:
+    """Gives what `digest_of` would for the same bytes."""
+    digest = hashlib.blake2b()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()[:32]

@@ -22,6 +22,7 @@ from querylane_tui.core.connectors.filesystems.base import (
     FileSystemType,
     partition_folders,
 )
+from querylane_tui.core.connectors.filesystems.globs import matches
 from querylane_tui.store.files import draft_of, replacing, sync
 
 
@@ -46,6 +47,8 @@ class LocalFolder(FileSystem):
             names = [pattern]
         else:
             names = sorted(glob.glob(pattern, root_dir=self._prefix, recursive=True))
+            # Python's glob passes over hidden names, but not over folders such as `_temporary`.
+            names = [name for name in names if "/_" not in f"/{name}" or matches(_parts_of(name), _parts_of(pattern))]
         found = {}
         for name in names:
             status = self.status(name)
@@ -140,6 +143,10 @@ class LocalFolder(FileSystem):
 
     def fingerprint(self, name: str) -> str:
         return self.draft_fingerprint(self._path / name)
+
+
+def _parts_of(path: str) -> list[str]:
+    return [part for part in path.split("/") if part]
 
 
 def _open(connection: Connection) -> LocalFolder:

@@ -5,12 +5,12 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from io import BufferedIOBase
 from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.filesystems.base import CheckCancelled, FileStatus, FileSystem
+from querylane_tui.core.connectors.filesystems.globs import matches
 from querylane_tui.core.problems import NodeError
 
 MOST_FILES = 1_000_000
@@ -77,28 +77,3 @@ class ServerFiles(FileSystem):
             self.upload(draft, name, check_cancelled)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def matches(parts: Sequence[str], pattern: Sequence[str], *, as_a_start: bool = False) -> bool:
-    """Matches a path part by part. No wildcard matches a hidden name, and `**` stands for any number of folders.
-
-    With `as_a_start`, it says whether something inside that folder could match.
-    """
-
-    def with_no_folders(positions: set[int]) -> set[int]:
-        for position, each in enumerate(pattern[:-1]):
-            if each == "**" and position in positions:
-                positions.add(position + 1)
-        return positions
-
-    positions = with_no_folders({0})
-    for part in parts:
-        following = set()
-        for position in (each for each in positions if each < len(pattern)):
-            wanted = pattern[position]
-            if fnmatchcase(part, wanted) and (wanted.startswith(".") or not part.startswith(".")):
-                following |= {position, position + 1} if wanted == "**" else {position + 1}
-        positions = with_no_folders(following)
-    if as_a_start:
-        return any(position < len(pattern) for position in positions)
-    return len(pattern) in positions

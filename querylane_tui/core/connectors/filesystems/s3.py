@@ -1,9 +1,11 @@
 """A bucket of S3, or of any store that speaks its protocol."""
 
+import base64
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Self
+from typing import Annotated, Any, BinaryIO, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -36,6 +38,10 @@ class S3Settings(ConnectionSettings):
     secret_key: Annotated[ConnectionValue, Field(title="Secret key")] = None
     session_token: ConnectionValue = None
     sslrootcert: Annotated[ConnectionValue, Field(title="CA file")] = None
+    addressing: Annotated[
+        Literal["path", "virtual"] | None,
+        Field(title="Addressing", description="virtual puts the bucket in the host name"),
+    ] = None
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
@@ -51,6 +57,7 @@ class S3Settings(ConnectionSettings):
 class Bucket(ServerFiles):
     downloads_at_once = 8
     has_content_versions = True
+    has_empty_folders = False
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -75,7 +82,7 @@ class Bucket(ServerFiles):
             for each in page.get("Contents", ()):
                 # Consoles make an empty object whose name ends in a slash, to show a folder.
                 if not each["Key"].endswith("/"):
-                    yield each["Key"].removeprefix(self._prefix), _status(each["Size"], each)
+                    yield each["Key"].removeprefix(self._prefix), _status(each.get("Size", 0), each)
 
     def children(self, folder: str) -> list[str]:
         names = []
@@ -93,14 +100,17 @@ class Bucket(ServerFiles):
 
     def status(self, name: str) -> FileStatus | None:
         head = self._head(name)
-        return _status(head["ContentLength"], head) if head else None
+        if head is None or {"ContentLength", "ETag", "LastModified"} <= head.keys():
+            return _status(head["ContentLength"], head) if head else None
+        # A store that unpacks an object on its way out doesn't give its length, which a listing has.
+        return next((status for found, status in self.files_from(name, name.split("/")) if found == name), None)
 
     def fingerprint(self, name: str) -> str:
         head = self._head(name)
         if head is None:
             return MISSING
         metadata = {key.lower(): value for key, value in head.get("Metadata", {}).items()}
-        return str(metadata.get(_DIGEST, head["ETag"]))
+        return str(metadata.get(_DIGEST, head.get("ETag", "")))
 
     def download(self, name: str, status: FileStatus, target: BinaryIO, check_cancelled: CheckCancelled) -> None:
         with self._asking(f"read {name}") as s3:
@@ -110,11 +120,17 @@ class Bucket(ServerFiles):
                 raise changed_while_read(name) from None
             # One reply is of one version of the object, so only that version needs to be the listed one.
             with closing(reply["Body"]) as body:
-                if _status(reply["ContentLength"], reply).version != status.version:
+                if "ETag" in reply and _status(0, reply).version != status.version:
                     raise changed_while_read(name)
+                size = 0
                 for chunk in body.iter_chunks(CHUNK_BYTES):
                     check_cancelled()
-                    target.write(chunk)
+                    size += target.write(chunk)
+        # Without a length, only the listing shows a reply to be cut short. An unpacked one is longer.
+        if "ContentLength" not in reply and size < status.size:
+            raise changed_while_read(name)
+        if "ETag" not in reply and self.status(name) != status:
+            raise changed_while_read(name)
 
     def upload(self, draft: Path, name: str, check_cancelled: CheckCancelled) -> None:
         if draft.stat().st_size > PART_BYTES:
@@ -122,7 +138,7 @@ class Bucket(ServerFiles):
                 return
         metadata = {_DIGEST: self.draft_fingerprint(draft)}
         with self._asking(f"write {name}") as s3:
-            s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=draft.read_bytes(), Metadata=metadata)
+            s3.put_object(Bucket=self._bucket, Key=self._prefix + name, Metadata=metadata, **_body(draft.read_bytes()))
 
     @contextmanager
     def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
@@ -138,7 +154,7 @@ class Bucket(ServerFiles):
                 while (chunk := file.read(part_bytes)) or not parts:
                     check_cancelled()
                     number = len(parts) + 1
-                    reply = s3.upload_part(**place, PartNumber=number, Body=chunk)
+                    reply = s3.upload_part(**place, PartNumber=number, **_body(chunk))
                     parts.append({"PartNumber": number, "ETag": reply["ETag"]})
             yield
             with self._asking(f"write {name}") as s3:
@@ -180,7 +196,15 @@ class Bucket(ServerFiles):
 
 def _status(size: int, facts: dict[str, Any]) -> FileStatus:
     """A listing gives milliseconds and a header doesn't, so only the seconds count."""
-    return FileStatus(size, int(facts["LastModified"].timestamp()) * 10**9, facts["ETag"].removeprefix("W/").strip('"'))
+    seconds = int(facts["LastModified"].timestamp()) if "LastModified" in facts else 0
+    version = facts.get("ETag", "").removeprefix("W/").strip('"')
+    return FileStatus(size, seconds * 10**9, version or f"{size}-{seconds}")
+
+
+def _body(content: bytes) -> dict[str, object]:
+    """A bucket with Object Lock takes no upload without its MD5."""
+    digest = hashlib.md5(content, usedforsecurity=False).digest()
+    return {"Body": content, "ContentMD5": base64.b64encode(digest).decode()}
 
 
 S3 = FileSystemType("s3", S3Settings, Bucket)

@@ -1,8 +1,8 @@
 """botocore's client for a connection, and its errors in the user's words."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -12,6 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from querylane_tui.core.connectors.connections import Connection
+from querylane_tui.core.connectors.filesystems.base import AccessDenied
 from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.redaction import keep_secret
 
@@ -55,8 +56,9 @@ def _new_client(connection: Connection) -> Any:
     if endpoint or access_key:
         settings |= {"ignore_configured_endpoint_urls": True, "defaults_mode": "legacy"}
         session.set_config_variable("csm_enabled", False)
-    if endpoint:
-        settings["s3"] = {"addressing_style": "path"}
+    addressing = connection.get("addressing") or ("path" if endpoint else None)
+    if addressing:
+        settings["s3"] = {"addressing_style": addressing}
     config = Config(
         **settings,
         connect_timeout=_CONNECT_SECONDS,
@@ -89,10 +91,10 @@ def _keys_on_this_machine(session: botocore.session.Session) -> tuple[str | None
 
 
 def _time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        return parsedate_to_datetime(text)
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError):
+            return parse(text)
+    return datetime.fromtimestamp(0, UTC)  # `Expires: 0` is how uploaders say "at once"
 
 
 @contextmanager
@@ -104,6 +106,8 @@ def explaining(heading: str) -> Iterator[None]:
         cause = _ADVICE.get(code) or error.response["Error"].get("Message") or "The server refused"
         status = error.response["ResponseMetadata"].get("HTTPStatusCode", 0)
         kind = TransientError if status >= 500 or status in (408, 429) else NodeError
+        if code in ("AccessDenied", "403"):
+            kind = AccessDenied
         raise kind(f"{heading}: {cause.rstrip('.')} ({code}).") from None
     except exceptions.SSLError as error:
         raise NodeError(f"{heading}: {error}. For an authority of your own, set `sslrootcert`.") from None

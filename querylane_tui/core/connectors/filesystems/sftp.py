@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 from pydantic import Field, PlainValidator
 
@@ -18,7 +18,8 @@ from querylane_tui.core.connectors.filesystems.base import (
     changed_while_read,
     partition_folders,
 )
-from querylane_tui.core.connectors.filesystems.remote import ServerFiles, matches
+from querylane_tui.core.connectors.filesystems.globs import matches
+from querylane_tui.core.connectors.filesystems.remote import ServerFiles
 from querylane_tui.core.connectors.indirect import Indirect, parse_port
 from querylane_tui.core.problems import NodeError, needing_extra
 
@@ -35,13 +36,20 @@ class SftpSettings(ConnectionSettings):
     user: Annotated[ConnectionValue, Field(title="User")] = None
     root: Annotated[ConnectionValue, Field(title="Folder")] = None
     password: Annotated[ConnectionValue, Field(title="Password")] = None
-    key: Annotated[ConnectionValue, Field(title="Key file", description="The password is then its passphrase")] = None
+    key: Annotated[ConnectionValue, Field(title="Key file")] = None
+    passphrase: Annotated[ConnectionValue, Field(title="Key's passphrase")] = None
     known_hosts: Annotated[
         ConnectionValue, Field(title="Known hosts", description="By default, ~/.ssh/known_hosts")
+    ] = None
+    upload: Annotated[
+        Literal["renamed", "direct"] | None,
+        Field(title="Upload", description="direct is for a server that forbids renaming"),
     ] = None
 
 
 class SftpFolder(ServerFiles):
+    shows_unfinished_files = True
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._root = (connection.get("root") or ".").removeprefix("~/")
@@ -107,6 +115,10 @@ class SftpFolder(ServerFiles):
 
     @contextmanager
     def staging(self, name: str, content: Path, check_cancelled: CheckCancelled) -> Iterator[None]:
+        if self.connection.get("upload") == "direct":
+            yield
+            self._put_directly(name, content, check_cancelled)
+            return
         path = self._path(name)
         folder, file = posixpath.split(path)
         # Whoever watches for `*.csv` sees neither the start nor the end of this name.
@@ -118,9 +130,10 @@ class SftpFolder(ServerFiles):
                 old = _facts(sftp, path)
                 if old and not stat.S_ISREG(old.st_mode or 0):
                     raise NodeError(f"{self.connection.name}: Can't write {name}: it isn't a regular file.")
-                sftp.put(str(content), unfinished, lambda *_: check_cancelled())
+                with _as_a_drop_box_might(sftp):
+                    sftp.put(str(content), unfinished, lambda *_: check_cancelled())
             yield
-            with self._asking(f"write {name}") as sftp:
+            with self._asking(f"write {name}") as sftp, _as_a_drop_box_might(sftp):
                 if old:
                     _replace(sftp, unfinished, path, stat.S_IMODE(old.st_mode or 0))
                 else:
@@ -129,6 +142,22 @@ class SftpFolder(ServerFiles):
             with suppress(NodeError), self._asking(f"write {name}") as sftp:
                 sftp.remove(unfinished)
             raise
+
+    def _put_directly(self, name: str, content: Path, check_cancelled: CheckCancelled) -> None:
+        """A drop box may refuse every question, and take the file away as soon as it is closed."""
+        path = self._path(name)
+        with self._asking(f"write {name}") as sftp:
+            with suppress(PermissionError):
+                self._require_root(sftp)
+                _make_folders(sftp, posixpath.dirname(path))
+            # A part of the file would be taken for the whole, so this isn't cancelled once it has begun.
+            check_cancelled()
+            try:
+                sftp.put(str(content), path, confirm=False)
+            except OSError:
+                with suppress(OSError):
+                    sftp.remove(path)
+                raise
 
     def remove(self, name: str) -> None:
         with self._asking(f"remove {name}") as sftp:
@@ -146,9 +175,8 @@ class SftpFolder(ServerFiles):
             self._require_root(sftp)
             return
         for entry in (each for each in entries if "/" not in each.filename):
-            facts: SFTPAttributes | None = entry
-            if stat.S_ISLNK(entry.st_mode or 0):
-                facts = _facts(sftp, self._path(folder + entry.filename))
+            path = self._path(folder + entry.filename)
+            facts = _facts(sftp, path) if stat.S_ISLNK(entry.st_mode or 0) else _with_its_type(sftp, path, entry)
             if facts:
                 yield entry.filename, facts
 
@@ -171,9 +199,33 @@ class SftpFolder(ServerFiles):
 
 def _facts(sftp: "SFTPClient", path: str) -> "SFTPAttributes | None":
     try:
-        return sftp.stat(path)
+        return _with_its_type(sftp, path, sftp.stat(path))
     except FileNotFoundError:
         return None
+
+
+def _with_its_type(sftp: "SFTPClient", path: str, facts: "SFTPAttributes") -> "SFTPAttributes":
+    """Some servers give a mode without its type. Only a folder can then be listed."""
+    if not stat.S_IFMT(facts.st_mode or 0):
+        try:
+            # A few of them list a file as itself.
+            is_a_folder = sftp.listdir(path) != [posixpath.basename(path)]
+        except OSError:
+            is_a_folder = False
+        facts.st_mode = (facts.st_mode or 0) | (stat.S_IFDIR if is_a_folder else stat.S_IFREG)
+    return facts
+
+
+@contextmanager
+def _as_a_drop_box_might(sftp: "SFTPClient") -> Iterator[None]:
+    """Adds advice to a refusal."""
+    try:
+        yield
+    except OSError as error:
+        if sftp.sock.closed or isinstance(error, ConnectionError | TimeoutError):
+            raise
+        advice = 'If the server forbids hidden names or renaming, give the connection upload = "direct"'
+        raise OSError(f"{error.strerror or error}. {advice}") from error
 
 
 def _is_a_folder(facts: "SFTPAttributes") -> bool:

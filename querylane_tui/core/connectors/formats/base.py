@@ -23,6 +23,7 @@ class FileFormat(ABC):
     content_types: ClassVar[tuple[str, ...]] = ()
     """The parts of a Content-Type header that give an HTTP reply this format."""
     is_compressed: ClassVar[bool] = False
+    can_be_written: ClassVar[bool] = True
     has_sheets: ClassVar[bool] = False
     """Whether several exports can each write a sheet of one file."""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, size_questions
 from querylane_tui.core.connectors.formats.spellings import DECIMAL
@@ -19,7 +20,7 @@ _NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section
 
 
 def settle_conventions(
-    cursor: Cursor, source: str, columns: Sequence[TextColumn], settings: ReadOptions, delimiter: str
+    cursor: Cursor, source: str, columns: Sequence[TextColumn], settings: ReadOptions, delimiter: str, memory: Memory
 ) -> None:
     """Chooses each column's decimal mark or date order.
 
@@ -30,12 +31,13 @@ def settle_conventions(
         if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
             column.keep_as_text()
     for column in decided:
-        if _convention(column) == "," and settings.decimal != "," and not column.currency:
+        is_known = "," in (settings.decimal, memory.convention(column.name, delimiter))
+        if _convention(column) == "," and not (is_known or column.currency):
             _doubt_decimal_commas(column, decided, delimiter)
     certain = {_convention(column) for column in decided}
     for column in columns:
         if column.spelling and column.rival:
-            _choose(cursor, source, column, certain, settings, delimiter)
+            _choose(cursor, source, column, certain, settings, delimiter, memory.convention(column.name, delimiter))
         refuse_doubtful_years(cursor, source, column, settings)
 
 
@@ -104,7 +106,13 @@ def _convention(column: TextColumn) -> str | None:
 
 
 def _choose(
-    cursor: Cursor, source: str, column: TextColumn, certain: set[str | None], settings: ReadOptions, delimiter: str
+    cursor: Cursor,
+    source: str,
+    column: TextColumn,
+    certain: set[str | None],
+    settings: ReadOptions,
+    delimiter: str,
+    earlier: str | None,
 ) -> None:
     assert column.spelling and column.rival
     both = {column.spelling.convention: column.spelling, column.rival.convention: column.rival}
@@ -117,7 +125,7 @@ def _choose(
     follows_the_file = (
         column.family != "exact" or "." in certain or any(each.strip("- ").isdecimal() for each in column.seen)
     )
-    conventions = set(both) & {settings.decimal}
+    conventions = set(both) & {settings.decimal} or set(both) & {earlier}
     if not conventions and follows_the_file:
         conventions = certain & set(both)
     if not conventions:
@@ -132,6 +140,7 @@ def _choose(
             f"Column {column.name} has {value}, and no value shows which is the day. Set `date_format` to {formats}."
         )
     column.spelling = both[conventions.pop()]
+    column.rival = None
     if column.family == "exact":
         sizes = cursor.one(f"SELECT {', '.join(size_questions(column.spelling, column.sql))} FROM {source}")
         column.type = exact_type(*sizes) or "VARCHAR"
@@ -146,7 +155,8 @@ def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None
     if delimiter == ";":
         return set()
     if column.currency:
-        if column.currency in _WITH_A_DECIMAL_POINT:
+        # Pesos have that sign too, and are written `$15.990`.
+        if column.currency in _WITH_A_DECIMAL_POINT and not (column.currency == "$" and "." in value):
             return {"."}
         return set()
     # Beside whole numbers below a thousand, `450.000` is as likely to be a large one.

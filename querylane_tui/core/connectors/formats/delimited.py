@@ -11,7 +11,7 @@ from typing import Any
 
 from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.options import ReadOptions
-from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, later_header
+from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, later_header
 from querylane_tui.core.connectors.formats.text import LONGEST_ROW, TextFile, copy_stream
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
@@ -56,6 +56,8 @@ class DelimitedFile:
         self._spaced = False
         self._padded = False
         self._quotes = settings.quotes
+        self._fills_any_row = settings.short_rows == "fill"
+        self._empty_rows = 0
         with text.open() as file:
             head = file.readline(100)
         if re.match(r"(?i)\s*<(!doctype|html|\?xml)|PK\x03\x04|PAR1", head):
@@ -76,6 +78,8 @@ class DelimitedFile:
         rows = self._sample(self._delimiter)
         self._header = find_header(text.name, rows, settings)
         first_row = rows[self._header.above]
+        whole_rows = [row for row in rows[self._header.above + 1 :] if len(row) == len(self._header.names)]
+        self._kinds = column_kinds(whole_rows, len(self._header.names))
         self._is_wrapped = any("\n" in cell or "\r" in cell for cell in first_row)
         rest = [cell for cell in first_row[1:] if cell]
         if rest and all(cell.startswith(" ") for cell in rest):
@@ -111,7 +115,7 @@ class DelimitedFile:
                 raise
             self._quotes = False  # many tab-separated files have no quoting at all
             return self.tidied()
-        return replace(self._sheet(self._copy), tidied=True, longest_row=longest)
+        return replace(self._sheet(self._copy), tidied=True, longest_row=longest, left_out_rows=self._empty_rows)
 
     def _sheet(self, path: Path) -> Sheet:
         description = f"{self._text.encoding} text with {DELIMITERS.get(self._delimiter, repr(self._delimiter))}"
@@ -155,7 +159,9 @@ class DelimitedFile:
         width = len(header.names)
         line = 0
         last = ""
-        short = False
+        short: TextRow | None = None
+        widest = whole_rows = 0
+        self._empty_rows = 0
 
         def lines(file: Iterable[str]) -> Iterator[str]:
             nonlocal last
@@ -185,9 +191,19 @@ class DelimitedFile:
                             f"{name}:{start}: This row has {filled_width(row)} values, but the header has {counted(width, 'column')}."
                             " Quote a value that holds the delimiter, or set `skip` or `delimiter`."
                         )
-                    short = len(row) < width and bool(filled_width(row))
-                    if len(row) == width or filled_width(row):
+                    if short and self._is_the_rest_of(short, row):
+                        raise NodeError(
+                            f"{name}:{start}: This row looks like the rest of the one above it, which a line break has"
+                            ' cut in two. Quote that value. If they are two rows, set short_rows = "fill".'
+                        )
+                    filled = filled_width(row)
+                    widest = max(widest, filled)
+                    whole_rows += len(row) >= width
+                    short = row if filled and len(row) < width else None
+                    if len(row) == width or filled:
                         yield row[:width] + [""] * (width - len(row))
+                    else:
+                        self._empty_rows += bool(row)
             except csv.Error as error:
                 place = f"{name}:{above.line_num + line + 1}"
                 advice = "If quotes are plain text here, set `quotes` to false."
@@ -197,8 +213,16 @@ class DelimitedFile:
                 if "end of data" in str(error):
                     raise NodeError(f"{place}: A quote is never closed, or the file is cut short. {advice}") from None
                 raise _StrayQuote(f"{place}: Text follows a closing quote. {advice}") from None
-        if short and not last.endswith(("\n", "\r")):
+        # The row may well be whole if no other has a value in the cells that it lacks.
+        if short and not last.endswith(("\n", "\r")) and (widest > len(short) or not whole_rows):
             raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
+
+    def _is_the_rest_of(self, short: TextRow, row: TextRow) -> bool:
+        """Whether two rows together make one, and fit their columns' types only then."""
+        if self._fills_any_row or not row or len(short) + len(row) - 1 != len(self._kinds):
+            return False
+        joined = [*short[:-1], f"{short[-1]} {row[0]}", *row[1:]]
+        return fits(joined, self._kinds) and not (fits(short, self._kinds) and fits(row, self._kinds))
 
 
 def write_rows(path: Path, width: int, rows: Iterable[TextRow], check_cancelled: Callable[[], None]) -> int:

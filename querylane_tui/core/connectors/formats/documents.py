@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from querylane_tui.core.connectors.formats.file_set import FileSet
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.header import MOST_COLUMNS, filename_column
 from querylane_tui.core.connectors.formats.json_shapes import Structure, column_shapes, paths_in, with_text_leaves
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
 from querylane_tui.core.connectors.formats.repeated_keys import rename_repeated_keys
@@ -48,7 +50,7 @@ class Document:
 def read_documents(files: FileSet) -> str:
     documents = [
         prepare(
-            files.as_text(file, has_lines=file.format == "jsonl"),
+            files.as_text(file),
             file.format == "jsonl",
             files.new_scratch_file(),
             files.cursor.check_cancelled,
@@ -57,7 +59,7 @@ def read_documents(files: FileSet) -> str:
     ]
     if files.options.select:
         documents = [_selected(each, parse_path(files.options.select), files) for each in documents]
-    table = DocumentTable(files.cursor, documents, files.options)
+    table = DocumentTable(files.cursor, documents, files.options, Memory(files.readings, files.options))
     files.note_read([f"{document.text.encoding} JSON" for document in documents])
     files.provenance = Provenance(from_json=True, keys_are_columns=True)
     if len(documents) > 1:
@@ -86,12 +88,15 @@ def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callabl
         head = file.read(4096)
         file.seek(max(size - 4096, 0))
         tail = file.read().rstrip()
-        if head.startswith(codecs.BOM_UTF8):
-            head = head.removeprefix(codecs.BOM_UTF8)
-            path = copy
-            file.seek(len(codecs.BOM_UTF8))
-            with copy.open("wb") as target:
-                copy_stream(file, target, check_cancelled)
+    if head.startswith(codecs.BOM_UTF8) or (is_lines and re.search(rb"\r[^\n]", head)):
+        head = head.removeprefix(codecs.BOM_UTF8)
+        path = copy
+        with (
+            text.path.open(encoding="utf-8-sig", errors="surrogateescape") as lines,
+            copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as target,
+        ):
+            copy_stream(lines, target, check_cancelled)
+    is_lines = is_lines and not _is_one_array(path, head)
     is_array = head.lstrip().startswith(b"[") and not is_lines
     is_empty = not head.strip() and size < 4096 and not is_lines
     if is_empty or (is_array and not tail.endswith(b"]")):
@@ -102,6 +107,22 @@ def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callabl
         return Document(text, path, "newline_delimited", _LARGEST_ELEMENT)
     largest = max(size + 1, _LARGEST_ELEMENT)
     return Document(text, path, "unstructured", min(largest, _LARGEST_DOCUMENT))
+
+
+def _is_one_array(path: Path, head: bytes) -> bool:
+    """Whether a file that is named as JSON Lines holds an array of rows, and not an array on each line."""
+    if not head.lstrip().startswith(b"["):
+        return False
+    with path.open("rb") as file:
+        lines = filter(bytes.strip, iter(lambda: file.readline(_LARGEST_ELEMENT), b""))
+        first = next(lines).strip()
+        if next(lines, None) is None:
+            return first[1:].lstrip().startswith(b"{")
+    try:
+        json.loads(first)
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _refuse_a_huge_document(document: Document) -> None:
@@ -146,10 +167,11 @@ def _cause_of(error: json.JSONDecodeError, text: str) -> str:
 
 
 class DocumentTable:
-    def __init__(self, cursor: Cursor, documents: Sequence[Document], settings: ReadOptions) -> None:
+    def __init__(self, cursor: Cursor, documents: Sequence[Document], settings: ReadOptions, memory: Memory) -> None:
         self.notes: list[str] = []
         self._cursor = cursor
         self._settings = settings
+        self._memory = memory
         self._dates = date_spellings(settings, short_years=False)
         self._mark = secrets.token_hex(8)
         self._table = f'temp."#json{self._mark}"'
@@ -226,12 +248,17 @@ class DocumentTable:
         for source, leaves in self._leaves.items():
             prove(self._cursor, source, leaves)
             for leaf in leaves:
+                earlier = self._memory.convention(leaf.name, "")
+                if leaf.spelling and leaf.rival and earlier:
+                    leaf.spelling = leaf.rival if leaf.rival.convention == earlier else leaf.spelling
+                    leaf.rival = None
                 if leaf.rival and leaf.family == "date" and not is_dotted(leaf):
                     self.notes.append(
                         f"Dates such as {leaf.seen[0]} stayed text, as no value shows which is the day. Set `date_format`."
                     )
                     leaf.keep_as_text()
                 refuse_doubtful_years(self._cursor, source, leaf, self._settings)
+                self._memory.note(leaf)
 
     def _load(self, documents: Sequence[Document]) -> None:
         self._cursor.run(f"CREATE TEMP TABLE {self._table} (plain JSON, exact JSON, file VARCHAR, is_selected BOOLEAN)")
@@ -322,11 +349,13 @@ class DocumentTable:
                 return sql
             return f"replace({sql}, '{self._mark}', '')"
 
-        leaf = TextColumn(name, unmarked(value), self._dates if shape == "VARCHAR" else JSON_NUMBERS)
+        spellings = self._memory.candidates(name, self._dates if shape == "VARCHAR" else JSON_NUMBERS)
+        leaf = TextColumn(name, unmarked(value), spellings)
+        is_text = shape == "VARCHAR" or self._memory.was_text(name)
         self._leaves[source].append(leaf)
 
         def typed(sql: str) -> str:
-            if leaf.spelling or shape == "VARCHAR":
+            if leaf.spelling or is_text:
                 return leaf.typed(unmarked(sql))
             return f"CAST({unmarked(sql)} AS JSON)"
 

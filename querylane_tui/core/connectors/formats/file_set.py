@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.options import ReadOptions
-from querylane_tui.core.connectors.formats.text import TextFile, as_utf8, unzip
+from querylane_tui.core.connectors.formats.text import TextFile, as_utf8
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import Provenance
+from querylane_tui.store.records import Provenance, Readings
 
 _MOST_NOTES_OF_A_KIND = 10
 
@@ -37,15 +37,15 @@ class FileSet:
     """The node's notes for the Log, which the reader adds to."""
     folder_keys: Sequence[str] = ()
     """The columns that Hive-style folders will add, and which `types` may name."""
+    readings: Readings = field(default_factory=dict)
+    """How earlier deliveries were read. The reader adds this one."""
     provenance: Provenance = field(default_factory=Provenance)
 
-    def as_text(self, file: DataFile, *, has_lines: bool = True) -> TextFile:
+    def as_text(self, file: DataFile) -> TextFile:
         """Returns the file as UTF-8. Raises NodeError."""
-        path = file.path
-        if file.name.lower().endswith(".gz"):
-            path = self.new_scratch_file()
-            unzip(file.name, file.path, path, self.cursor.check_cancelled, has_lines=has_lines)
-        return as_utf8(file.name, path, self.options.encoding, self.new_scratch_file(), self.cursor.check_cancelled)
+        return as_utf8(
+            file.name, file.path, self.options.encoding, self.new_scratch_file(), self.cursor.check_cancelled
+        )
 
     def options_for(self, columns: Iterable[str]) -> ReadOptions:
         """Returns the options without the `types` of columns that only folders give."""

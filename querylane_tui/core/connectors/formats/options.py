@@ -51,6 +51,12 @@ class ReadOptions(Settings):
     types: Annotated[dict[str, Name], Field(title="Types", description="Such as zip = VARCHAR", default_factory=dict)]
     totals: Annotated[Totals, Field(title="A last row of totals")] = "leave_out"
     select: Annotated[PathText | None, Field(title="Select", description="A path in the JSON, such as items")] = None
+    short_rows: Annotated[
+        Literal["fill"] | None, Field(title="Short rows", description="Even two that look like one broken row")
+    ] = None
+    formulas: Annotated[
+        Literal["as_saved"] | None, Field(title="Formulas", description="Even those that were never computed")
+    ] = None
     quotes: Annotated[
         bool | None, Field(title="Quotes are special", description="If not, they are part of the text")
     ] = None

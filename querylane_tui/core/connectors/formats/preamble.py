@@ -11,7 +11,10 @@ _NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 _MOST_FACT_LINES = 40
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
-_NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?")
+_NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?|[-+]?\d*\.\d+(?:[eE][-+]?\d+)?|[-+]?\d+[eE][-+]\d+")
+_CODE = re.compile(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3}|\w@\w")
+"""Matches what an id or an address has, and a column's name seldom."""
+_RULE = re.compile(r"\s*[-=_*~]{3,}\s*")
 
 
 def filled_width(row: TextRow) -> int:
@@ -21,7 +24,7 @@ def filled_width(row: TextRow) -> int:
 
 def is_data(row: TextRow, body: Sequence[TextRow]) -> bool:
     if not any(map(filled_width, body)):  # nothing to compare it with, and columns are seldom named by numbers
-        return not _is_words(row)
+        return not _is_words(row) or all(_CODE.search(cell) for cell in row if cell.strip())
     unlike, alike = _evidence(row, body)
     starts_with_a_value = not _is_words(row[:1])  # a pivot table's header starts with a name or with nothing
     return alike > unlike and (not unlike or starts_with_a_value)
@@ -35,18 +38,64 @@ def header_position(name: str, rows: Sequence[TextRow], first: int) -> int:
     below_titles = _below_titles(rows, first)
     later = later_header(rows, below_titles) or _header_right_below(rows, below_titles)
     if later is None:
+        _refuse_to_skip_data(name, rows, first, below_titles)
+        _refuse_a_second_header(name, rows, below_titles)
         return below_titles
     above = [row for row in rows[first:later] if filled_width(row)]
     if _is_preamble(above, rows[later]):
+        _refuse_to_skip_data(name, rows, first, later)
         return later
     # A wider row can't be data under the first, but it may start a second table.
     could_be_data = filled_width(rows[later]) <= len(rows[below_titles])
     if (could_be_data or not _is_a_table(above)) and list(rows[later]) != list(rows[below_titles]):
-        raise NodeError(
-            f"{name}:{later + 1}: This row looks like a header, and so does row {below_titles + 1}."
-            f" Set `skip` to {later} if the table starts here, or to {below_titles} if it starts there."
-        )
+        raise _two_headers(name, below_titles, later)
     return below_titles
+
+
+def _two_headers(name: str, earlier: int, later: int) -> NodeError:
+    return NodeError(
+        f"{name}:{later + 1}: This row looks like a header, and so does row {earlier + 1}."
+        f" Set `skip` to {later} if the table starts here, or to {earlier} if it starts there."
+    )
+
+
+def _refuse_a_second_header(name: str, rows: Sequence[TextRow], header: int) -> None:
+    """A title with commas has as many cells as a header. The real one then stands over numbers as the first row."""
+    second, *body = [n for n in range(header + 1, len(rows)) if filled_width(rows[n])] or [header]
+    row = rows[second]
+    kinds = column_kinds([rows[n] for n in body], len(row))
+    typed = [cell for cell, kind in zip(row, kinds, strict=True) if kind in ("number", "date")]
+    has_another_width = filled_width(row) != filled_width(rows[header])
+    is_over_enough = len(body) > 1 and len(typed) >= (1 if has_another_width else 2)
+    is_whole = 1 < _filled(row) == max(map(filled_width, rows[second:]))
+    has_names = all(_kind(cell) == "text" and not re.search(r"\d", cell) for cell in typed) and len(set(row)) == len(
+        row
+    )
+    if is_over_enough and is_whole and has_names and all(fits(rows[n], kinds) for n in body[:20]):
+        raise _two_headers(name, header, second)
+
+
+def _refuse_to_skip_data(name: str, rows: Sequence[TextRow], first: int, header: int) -> None:
+    """Titles and account lines start at the left, and don't have the table's numbers and dates in its columns."""
+    body = [row for row in rows[header + 1 :] if filled_width(row)]
+    kinds = column_kinds(body, len(rows[header]))
+    typed = [n for n, kind in enumerate(kinds) if kind in ("number", "date")]
+    # An empty row or a rule sets the lines above it apart.
+    apart = max((n for n in range(first, header) if not filled_width(rows[n]) or _is_a_rule(rows[n])), default=first)
+    for row in rows[apart + 1 : header]:
+        is_like_the_rows = len(typed) > 1 and all(n < len(row) and _kind(row[n]) == kinds[n] for n in typed)
+        is_indented = not row[0].strip() and any(not each[0].strip() for each in body) and bool(rows[first][0].strip())
+        if is_like_the_rows or is_indented:
+            raise _two_headers(name, first, header)
+
+
+def _is_a_rule(row: TextRow) -> bool:
+    return _filled(row) == 1 and bool(_RULE.fullmatch(row[0]))
+
+
+def fits(row: TextRow, kinds: Sequence[str]) -> bool:
+    """Whether the row has no text in a column of numbers or dates."""
+    return all(_kind(cell) in ("", kind) for cell, kind in zip(row, kinds, strict=False) if kind in ("number", "date"))
 
 
 def later_header(rows: Sequence[TextRow], first: int, *, over_numbers_only: bool = False) -> int | None:
@@ -76,7 +125,7 @@ def _header_right_below(rows: Sequence[TextRow], first: int) -> int | None:
         if _filled(row) < len(row) or not _is_words(row):
             continue
         body = [each for each in rows[n + 1 :] if filled_width(each)]
-        kinds = _column_kinds(body, len(row))
+        kinds = column_kinds(body, len(row))
         typed = sum(kind in ("number", "date") for kind in kinds)
         if "date" not in kinds or typed < 2 or _evidence(row, body)[0] < typed or _evidence(body[0], body)[0]:
             continue
@@ -93,9 +142,7 @@ def _is_a_table(rows: Sequence[TextRow]) -> bool:
 
 def _stands_over_numbers(row: TextRow, body: Sequence[TextRow]) -> bool:
     typed = [
-        (cell, kind)
-        for cell, kind in zip(row, _column_kinds(body, len(row)), strict=True)
-        if kind in ("number", "date")
+        (cell, kind) for cell, kind in zip(row, column_kinds(body, len(row)), strict=True) if kind in ("number", "date")
     ]
     named = [cell for cell, _ in typed[1:] or typed if _kind(cell) == "text" or _YEAR.fullmatch(cell.strip())]
     return bool(typed) and len(named) == len(typed[1:] or typed) and _evidence(row, body)[0] > 0
@@ -115,6 +162,8 @@ def _is_preamble(above: Sequence[TextRow], header: TextRow) -> bool:
     lines = [row for row in above if _filled(row) > 1]
     if len(lines) > _MOST_FACT_LINES:
         return False
+    if above and _is_a_rule(above[-1]):
+        return True
     if any(_ends_a_label(row[0]) and not _ends_a_label(row[1]) for row in lines[:1]):
         return True
     names = {cell.strip().lower() for cell in header} - {""}
@@ -178,7 +227,7 @@ def _kind(cell: str) -> str:
     return "text"
 
 
-def _column_kinds(body: Sequence[TextRow], width: int) -> list[str]:
+def column_kinds(body: Sequence[TextRow], width: int) -> list[str]:
     """Returns the kind of most of each column's values."""
     kinds = [Counter(_kind(row[n]) for row in body[:50] if n < len(row) and row[n].strip()) for n in range(width)]
     return [counts.most_common(1)[0][0] if counts else "" for counts in kinds]
@@ -187,9 +236,7 @@ def _column_kinds(body: Sequence[TextRow], width: int) -> list[str]:
 def _evidence(row: TextRow, body: Sequence[TextRow]) -> tuple[int, int]:
     """Counts the row's cells that stand out from the numbers or dates below them, and those that are like them."""
     pairs = [
-        (cell, kind)
-        for cell, kind in zip(row, _column_kinds(body, len(row)), strict=True)
-        if kind in ("number", "date")
+        (cell, kind) for cell, kind in zip(row, column_kinds(body, len(row)), strict=True) if kind in ("number", "date")
     ]
     alike = sum(_kind(cell) == kind and not _YEAR.fullmatch(cell.strip()) for cell, kind in pairs)
     return sum(_kind(cell) not in ("", kind) for cell, kind in pairs), alike

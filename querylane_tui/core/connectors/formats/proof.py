@@ -6,6 +6,7 @@ columns at once; if there is one, it narrows the choice and that column is scann
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from querylane_tui.core.connectors.formats.spellings import DECIMAL, DOUBLE, INTEGER, Family, Spelling
 from querylane_tui.core.local.cursor import Cursor
@@ -54,7 +55,7 @@ class TextColumn:
         self.currency = ""
 
 
-def prove(cursor: Cursor, source: str, columns: Sequence[TextColumn], also: str = "count(*)") -> int:
+def prove(cursor: Cursor, source: str, columns: Sequence[TextColumn], also: str = "count(*)") -> Any:
     """Finds each column's type. The first scan also computes the aggregate `also`, whose value is returned."""
     if columns:
         sample = cursor.run(f"SELECT {', '.join(column.sql for column in columns)} FROM {source} LIMIT {_SAMPLE_ROWS}")
@@ -67,7 +68,7 @@ def prove(cursor: Cursor, source: str, columns: Sequence[TextColumn], also: str 
     return result
 
 
-def _scan(cursor: Cursor, source: str, searches: Sequence["_TypeSearch"], also: str) -> int:
+def _scan(cursor: Cursor, source: str, searches: Sequence["_TypeSearch"], also: str) -> Any:
     aggregates = [search.aggregates() for search in searches]
     answers = iter(
         cursor.one(f"SELECT {', '.join([also, *(each for wanted in aggregates for each in wanted)])} FROM {source}")
@@ -75,7 +76,7 @@ def _scan(cursor: Cursor, source: str, searches: Sequence["_TypeSearch"], also: 
     result = next(answers)
     for search, wanted in zip(searches, aggregates, strict=True):
         search.take_answers([next(answers) for _ in wanted])
-    return int(result or 0)
+    return result
 
 
 class _TypeSearch:

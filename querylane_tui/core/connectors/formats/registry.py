@@ -4,6 +4,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.formats.base import FileFormat
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.wording import one_of
 
@@ -30,7 +31,7 @@ class _SheetFormat(FileFormat):
 class Csv(_SheetFormat):
     name = "csv"
     suffixes = (".csv", ".txt", ".dat")
-    read_options = _SHEET_OPTIONS | {"delimiter", "encoding", "quotes"}
+    read_options = _SHEET_OPTIONS | {"delimiter", "encoding", "quotes", "short_rows"}
     content_types = ("csv",)
 
     def write(self, cursor: "Cursor", query: Query, path: Path, options: dict[str, str]) -> int:
@@ -101,7 +102,7 @@ class Parquet(FileFormat):
 class Excel(_SheetFormat):
     name = "xlsx"
     suffixes = (".xlsx", ".xlsm")
-    read_options = _SHEET_OPTIONS | {"sheet"}
+    read_options = _SHEET_OPTIONS | {"sheet", "formulas"}
     content_types = ("spreadsheetml",)
     is_compressed = True
     has_sheets = True
@@ -115,16 +116,55 @@ class Excel(_SheetFormat):
         return rows
 
 
-FORMATS: dict[str, FileFormat] = {each.name: each for each in (Csv(), Tsv(), Json(), JsonLines(), Parquet(), Excel())}
+class _OtherWorkbook(_SheetFormat):
+    read_options = _SHEET_OPTIONS | {"sheet"}
+    is_compressed = True
+    can_be_written = False
+
+    def write(self, cursor: "Cursor", query: Query, path: Path, options: dict[str, str]) -> int:
+        raise NodeError(unclear_format(path.name))
+
+
+class OldExcel(_OtherWorkbook):
+    name = "xls"
+    suffixes = (".xls",)
+
+
+class OpenDocument(_OtherWorkbook):
+    name = "ods"
+    suffixes = (".ods",)
+    content_types = ("opendocument.spreadsheet",)
+
+
+FORMATS: dict[str, FileFormat] = {
+    each.name: each for each in (Csv(), Tsv(), Json(), JsonLines(), Parquet(), Excel(), OldExcel(), OpenDocument())
+}
+WRITTEN_FORMATS = {name: format for name, format in FORMATS.items() if format.can_be_written}
+PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".zip")
 
 
 def format_of(path: str | PurePath) -> str | None:
-    """Returns the name of the format that a file's suffix stands for, looking past a `.gz`."""
-    suffix = PurePath(PurePath(path).name.lower().removesuffix(".gz")).suffix
-    return next((name for name, format in FORMATS.items() if suffix in format.suffixes), None)
+    """Returns the name of the format that a file of this name is written in, looking past a `.gz`."""
+    return _by_suffix(PurePath(path).name.lower().removesuffix(".gz"), WRITTEN_FORMATS)
+
+
+def format_to_read(path: str | PurePath) -> str | None:
+    """Returns the name of the format that a file's suffix stands for, looking past that of its compression."""
+    name = PurePath(path).name.lower()
+    return _by_suffix(name.rpartition(".")[0] if name.endswith(PACKED_SUFFIXES) else name, FORMATS)
+
+
+def can_be_read(path: str | PurePath) -> bool:
+    """A zip's format is that of the file inside it."""
+    return format_to_read(path) is not None or str(path).lower().endswith(".zip")
+
+
+def _by_suffix(name: str, formats: dict[str, FileFormat]) -> str | None:
+    suffix = PurePath(name).suffix
+    return next((name for name, format in formats.items() if suffix in format.suffixes), None)
 
 
 def unclear_format(path: str) -> str:
     """Returns the complaint for a destination whose name gives no format."""
-    suffixes = one_of(format.suffixes[0] for format in FORMATS.values())
+    suffixes = one_of(format.suffixes[0] for format in WRITTEN_FORMATS.values())
     return f"The format of {path} isn't clear. End its name in {suffixes}."

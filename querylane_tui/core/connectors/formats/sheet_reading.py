@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.formats.delimited import DelimitedFile, Sheet
 from querylane_tui.core.connectors.formats.file_set import DataFile, FileSet
-from querylane_tui.core.connectors.formats.tables import SheetTable
+from querylane_tui.core.connectors.formats.memory import Memory
+from querylane_tui.core.connectors.formats.tables import Miscounted, SheetTable
 from querylane_tui.core.connectors.formats.totals import without_totals
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
@@ -18,16 +19,16 @@ def read_sheets(files: FileSet) -> str:
     opened = [_open(files, file) for file in files.files]
     try:
         return _select(files, [file.as_it_is() for file in opened])
-    except NodeError as error:
+    except (NodeError, Miscounted) as error:
         # An error with a cause is DuckDB's, and means that some row is irregular.
-        if error.__cause__ is None:
+        if isinstance(error, NodeError) and error.__cause__ is None:
             raise
         return _select(files, [file.tidied() for file in opened])
 
 
 def _open(files: FileSet, file: DataFile) -> "DelimitedFile | WorkbookFile":
     check_cancelled = files.cursor.check_cancelled
-    if file.format == "xlsx":
+    if file.format in ("xlsx", "xls", "ods"):
         from querylane_tui.core.connectors.formats.workbook_reading import WorkbookFile
 
         return WorkbookFile(file.name, file.path, files.options, files.new_scratch_file, check_cancelled)
@@ -43,6 +44,7 @@ def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
             files.cursor,
             sheets,
             files.options_for(name for each in sheets for name in each.header.names),
+            Memory(files.readings, files.options),
             filename=files.filename,
         )
         select = table.select()

@@ -105,8 +105,8 @@ def _instant(digits: int, type: str) -> Spelling:
 _INSTANTS = [_instant(6, "TIMESTAMPTZ"), _instant(9, "TIMESTAMPTZ_NS")]
 _TWELVE_HOURS = f"try_strptime(replace({VALUE}, ' ', ''), ['%I:%M%p', '%I:%M:%S%p'])"
 _TIMES = [
-    # `3:45` is as likely a song's length or a score, so it needs its seconds or a second digit.
-    _iso("time", r"(?:[01]\d|2[0-3]):[0-5]\d|(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6}0*)?", "TIME"),
+    # `03:45` is as likely a song's length or a score, so it needs its seconds.
+    _iso("time", r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6}0*)?", "TIME"),
     Spelling("time", r"(?:0?[1-9]|1[0-2]):[0-5]\d(?::[0-5]\d)? ?[AaPp][Mm]", f"CAST({_TWELVE_HOURS} AS TIME)", "TIME"),
 ]
 DURATION = _iso("duration", r"-?\d{1,9}:[0-5]\d:[0-5]\d(?:\.\d{1,6})?", "INTERVAL")

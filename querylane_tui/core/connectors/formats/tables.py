@@ -7,8 +7,10 @@ from querylane_tui.core.connectors.formats.conventions import settle_conventions
 from querylane_tui.core.connectors.formats.decorations import undecorated
 from querylane_tui.core.connectors.formats.delimited import Sheet
 from querylane_tui.core.connectors.formats.header import filename_column
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
+from querylane_tui.core.connectors.formats.records import lines_in, records_in
 from querylane_tui.core.connectors.formats.spellings import DURATION, NUMBERS, cell_spellings, date_spellings
 from querylane_tui.core.local.casts import declared_cast
 from querylane_tui.core.local.cursor import Cursor
@@ -19,17 +21,24 @@ from querylane_tui.core.wording import counted
 _DEFAULT_LINE_BYTES = 2_000_000
 
 
+class Miscounted(Exception):
+    """The rows that DuckDB found aren't as many as the files' records."""
+
+
 class SheetTable:
     """Types the columns of some sheets.
 
     Sheets with one delimiter share their conventions, so a European file can lie beside an American one.
     """
 
-    def __init__(self, cursor: Cursor, sheets: Sequence[Sheet], settings: ReadOptions, *, filename: str | None) -> None:
+    def __init__(
+        self, cursor: Cursor, sheets: Sequence[Sheet], settings: ReadOptions, memory: Memory, *, filename: str | None
+    ) -> None:
         self.notes: list[str] = []
         self._filename = filename
         self._cursor = cursor
         self._settings = settings
+        self._memory = memory
         self._runs = [list(run) for _, run in groupby(sheets, _layout)]
         self._names: dict[str, str] = {}
         for run in self._runs:
@@ -42,6 +51,9 @@ class SheetTable:
             delimiter: self._prove(delimiter) for delimiter in dict.fromkeys(sheet.delimiter for sheet in sheets)
         }
         self._reconcile()
+        for delimiter, columns in self._columns.items():
+            for column in columns.values():
+                memory.note(column, delimiter)
 
     def select(self) -> str:
         rows = " UNION ALL BY NAME ".join(map(self._typed, self._runs))
@@ -108,18 +120,28 @@ class SheetTable:
                 candidates = date_spellings(self._settings)
             else:
                 candidates = cell_spellings(self._settings)
-            columns[key] = TextColumn(name, self._cell(key), candidates)
-        empty_rows = prove(
-            self._cursor, source, list(columns.values()), f"count_if(coalesce({', '.join(self._ids.values())}) IS NULL)"
-        )
+            columns[key] = TextColumn(name, self._cell(key), self._memory.candidates(name, candidates))
+        counts = f"[count(*), count(*) FILTER (coalesce({', '.join(self._ids.values())}) IS NULL)]"
+        rows, empty_rows = prove(self._cursor, source, list(columns.values()), counts)
+        self._require_every_record([sheet for run in runs for sheet in run], rows)
         columns |= self._prove_undecorated(source, columns)
-        settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter)
+        settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter, self._memory)
         empty_rows += sum(sheet.left_out_rows for run in runs for sheet in run)
         if empty_rows:
             self.notes.append(f"Left out {counted(empty_rows, 'empty row')}.")
         for key, column in columns.items():
             self.notes += self._notes_on(column, is_marked_as_text=key in marked_as_text)
         return columns
+
+    def _require_every_record(self, sheets: Sequence[Sheet], rows: int) -> None:
+        """A tidied copy is regular. Where DuckDB has read a file as it is, it may have taken its lines another way."""
+        if all(sheet.tidied for sheet in sheets):
+            return
+        headers = sum(sheet.header.is_a_row or sheet.tidied for sheet in sheets)
+        for count in (lines_in, records_in):
+            if sum(count(sheet.path, self._cursor.check_cancelled) for sheet in sheets) == rows + headers:
+                return
+        raise Miscounted
 
     def _prove_undecorated(self, source: str, columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
         """Tries again, without padding or currency signs, for the columns that stayed text."""
@@ -135,6 +157,10 @@ class SheetTable:
         if column.spelling:
             if column.spelling.note:
                 yield f"Column {column.name} has {column.spelling.note}."
+        elif self._memory.was_text(column.name):
+            spellings = cell_spellings(self._settings)
+            if column.seen and any(all(map(each.looks_right, column.seen[:20])) for each in spellings):
+                yield f"Column {column.name} stayed text, as in earlier deliveries. `types` gives it another type."
         elif (
             is_marked_as_text
             and column.seen

@@ -1,10 +1,8 @@
 """A text file as plain UTF-8, which is all that DuckDB reads."""
 
 import codecs
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +16,19 @@ if TYPE_CHECKING:
 LONGEST_ROW = 32 * 2**20
 _CHUNK = 2**20
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
-_LATIN_OR_ASIAN = ["cp1252", "cp1250", "iso8859_2", "cp1254", "cp1257", "gb18030", "big5", "cp932", "cp949"]
+_LATIN_OR_ASIAN = [
+    "cp1252",
+    "cp1250",
+    "iso8859_2",
+    "cp1254",
+    "cp1257",
+    "cp850",
+    "mac_roman",
+    "gb18030",
+    "big5",
+    "cp932",
+    "cp949",
+]
 _OTHER_ALPHABETS = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
 """The encodings whose words have no Latin letters in them. A Western word such as `ØSTERÅ` has some."""
 _WORD = re.compile(rb"[@-~\x80-\xff]{2,}")
@@ -58,21 +68,6 @@ def copy_stream(source: "SupportsRead[AnyStr]", target: IO[AnyStr], check_cancel
     while chunk := source.read(_CHUNK):
         check_cancelled()
         target.write(chunk)
-
-
-def unzip(name: str, path: Path, copy: Path, check_cancelled: Callable[[], None], *, has_lines: bool) -> None:
-    """A file whose rows are lines is refused as soon as one is too long, before it can fill the disk."""
-    in_this_line = 0
-    try:
-        with gzip.open(path) as file, copy.open("wb") as target:
-            while chunk := file.read(_CHUNK):
-                check_cancelled()
-                target.write(chunk)
-                in_this_line = 0 if b"\n" in chunk or b"\r" in chunk else in_this_line + len(chunk)
-                if has_lines and in_this_line > LONGEST_ROW:
-                    raise too_long(name)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise NodeError(f"{name} is cut short or isn't gzip: {error}") from None
 
 
 def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cancelled: Callable[[], None]) -> TextFile:

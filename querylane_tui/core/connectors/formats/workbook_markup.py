@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,7 +15,7 @@ from querylane_tui.core.connectors.formats.text import copy_stream
 from querylane_tui.core.wording import counted
 
 Position = tuple[int, int]
-_PADDING_FORMAT = re.compile(r"00+(?:[- ]0+)*")
+_FORMAT_PART = re.compile(r'"[^"]*"|\\.|.')
 _FORMULA = re.compile(rb"[<:]f[ >/]")
 
 
@@ -22,7 +23,8 @@ _FORMULA = re.compile(rb"[<:]f[ >/]")
 class Markup:
     padding: dict[Position, str] = field(default_factory=dict)
     """The number formats such as `00000` or `000-00-0000`, by row and column."""
-    notes: list[str] = field(default_factory=list)
+    uncomputed: str | None = None
+    """Says which formulas have no result."""
 
 
 def repack(path: Path, copy: Path, check_cancelled: Callable[[], None]) -> None:
@@ -38,10 +40,19 @@ def repack(path: Path, copy: Path, check_cancelled: Callable[[], None]) -> None:
 
 def padded(number: int, format: str) -> str:
     """Formats a number as Excel shows it: the digits fill the format's zeros from the right."""
-    places = format.count("0")
+    parts = _FORMAT_PART.findall(format)
+    places = parts.count("0")
     digits = str(number).zfill(places)
-    rest = iter(digits[-places:])
-    return digits[:-places] + "".join(next(rest) if character == "0" else character for character in format)
+    # The first zero takes any digits that are too many.
+    fillings = iter([digits[: len(digits) - places + 1], *digits[len(digits) - places + 1 :]])
+    return "".join(next(fillings) if part == "0" else part.removeprefix("\\").strip('"') for part in parts)
+
+
+def _is_a_code(format: str) -> bool:
+    """Whether the format pads with zeros, as `00000`, `000-00-0000` and `"INV-"0000` do, and has no other placeholder."""
+    parts = _FORMAT_PART.findall(format)
+    is_only_text = all(len(part) > 1 or part in "0-() " for part in parts)
+    return is_only_text and any(pair == ("0", "0") for pair in pairwise(parts))
 
 
 def part_of_sheet(path: Path, sheet: str) -> str:
@@ -69,14 +80,11 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
                     results.add(result or "")
                 else:
                     uncomputed.append(position)
-        advice = "Open the workbook in a spreadsheet, and save it."
         if uncomputed:
-            where = f"{counted(len(uncomputed), 'formula')} with no result, from {xl_rowcol_to_cell(*uncomputed[0])}"
-            markup.notes.append(f"{name} has {where}, read as null. {advice}")
-        if results == {"0"} and parts.computes_on_opening:
-            markup.notes.append(
-                f"Every formula in {name} has the result 0, and it seems never to have been computed. {advice}"
-            )
+            formulas = counted(len(uncomputed), "formula")
+            markup.uncomputed = f"{name} has {formulas} with no result, from {xl_rowcol_to_cell(*uncomputed[0])}."
+        elif results == {"0"} and parts.computes_on_opening:
+            markup.uncomputed = f"Every formula in {name} has the result 0, and it seems never to have been computed."
     return markup
 
 
@@ -104,11 +112,11 @@ class _Parts:
             return {}
         styles = self._parsed(path)
         codes = {
-            each.get("numFmtId"): re.sub(r'[\\"]|;.*', "", each.get("formatCode", ""))
+            each.get("numFmtId"): each.get("formatCode", "").partition(";")[0]
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
         by_style = enumerate(codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/{*}xf"))
-        return {str(style): code for style, code in by_style if _PADDING_FORMAT.fullmatch(code)}
+        return {str(style): code for style, code in by_style if _is_a_code(code)}
 
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
         """Returns the kind and the path of each part that this part refers to, by id."""

@@ -1,4 +1,4 @@
-"""A sheet of an Excel workbook, as columns of text."""
+"""A sheet of a workbook, as columns of text."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile, is_zipfile
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import (
     CalamineError,
@@ -48,7 +48,12 @@ class WorkbookFile:
             (sheet, markup_file, closed_rows, moved_columns), others = book.choose(settings.sheet)
             markup = read_markup(name, markup_file, sheet.name, check_cancelled) if markup_file else Markup()
         except _DAMAGE as error:
-            raise NodeError(f"{name} is cut short, has a password, or isn't an Excel workbook: {error}") from None
+            raise NodeError(f"{name} is cut short, has a password, or isn't a workbook: {error}") from None
+        if markup.uncomputed and not settings.formulas:
+            raise NodeError(
+                f"{markup.uncomputed} Open the workbook in a spreadsheet, and save it."
+                ' To read it as it is, set formulas = "as_saved".'
+            )
         texts = (list(map(_text, row)) for row in _rows(sheet, markup))
         header = find_header(name, sample_of(texts, settings.skip), settings, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
@@ -78,7 +83,7 @@ class WorkbookFile:
                 each for each, seen in columns.items() if seen <= {str} and each not in settings.types
             ),
             duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
-            notes=tuple(markup.notes),
+            notes=(markup.uncomputed,) if markup.uncomputed else (),
             left_out_rows=closed_rows,
         )
 
@@ -145,7 +150,7 @@ class _Book:
             return first, [each for each in names if each != first.sheet.name]
 
     def _load(self, workbook: CalamineWorkbook, name: str) -> _Loaded:
-        if not is_zipfile(self._path):
+        if not _is_office_xml(self._path):
             return _Loaded(workbook.get_sheet_by_name(name, load_merged_cells=False), None)
         part = part_of_sheet(self._path, name)
         extent = extent_of(self._path, part, self._check_cancelled)
@@ -171,6 +176,14 @@ def _named_by_original_places(header: Header, left: int, moved_columns: Mapping[
     names = unique_names(names)
     unnamed = {new for old, new in zip(header.names, names, strict=True) if old in header.unnamed}
     return replace(header, names=tuple(names), unnamed=frozenset(unnamed))
+
+
+def _is_office_xml(path: Path) -> bool:
+    """OpenDocument's files are zips too."""
+    if not is_zipfile(path):
+        return False
+    with ZipFile(path) as book:
+        return "content.xml" not in book.namelist()
 
 
 def _is_a_table(sheet: CalamineSheet) -> bool:

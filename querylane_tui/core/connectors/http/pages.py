@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
+from querylane_tui.core.connectors.formats.registry import FORMATS, format_to_read
 from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.replies import Reply
 from querylane_tui.core.connectors.resource_settings import RequestSettings
@@ -14,7 +14,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.paths import parse_path
 
 MISSING = object()
-_GZIP = b"\x1f\x8b"
+_PACKED = {b"\x1f\x8b": ".gz", b"PK\x03\x04": ".zip", b"\x28\xb5\x2f\xfd": ".zst", b"\xfd7zXZ": ".xz"}
 
 
 class Number(str):
@@ -25,7 +25,8 @@ class Number(str):
 class Page:
     number: int
     reply: Reply
-    format: str
+    format: str | None
+    """It is None for a zip, whose file has its own."""
     content: bytes
     encoding: str | None
     document: object = None
@@ -35,14 +36,24 @@ class Page:
     """Whether the rows are a list, and not one record."""
 
     @property
-    def is_zipped(self) -> bool:
-        return self.content.startswith(_GZIP)
+    def suffix(self) -> str:
+        """That of its compression, if it has any."""
+        return "" if self.format and FORMATS[self.format].is_compressed else _packing_of(self.reply)
+
+
+def _packing_of(reply: Reply) -> str:
+    # Text can start as bzip2 does.
+    if reply.body.startswith(b"BZh") and reply.body[4:10] == b"1AY&SY":
+        return ".bz2"
+    return next((suffix for start, suffix in _PACKED.items() if reply.body.startswith(start)), "")
 
 
 def read_page(client: Client, reply: Reply, number: int) -> Page:
     settings = client.settings
     format = settings.format or _format_of(reply)
-    if FORMATS[format].is_compressed or reply.body.startswith(_GZIP):
+    if _packing_of(reply) == ".zip" and not FORMATS[format].is_compressed:
+        return Page(number, reply, settings.format, reply.body, settings.encoding)
+    if FORMATS[format].is_compressed or _packing_of(reply):
         _refuse_an_error_in_place_of_a_file(client, reply)
         return Page(number, reply, format, reply.body, None if FORMATS[format].is_compressed else settings.encoding)
     content, encoding = _in_utf8(client, reply, settings.encoding)
@@ -83,7 +94,7 @@ def _format_of(reply: Reply) -> str:
     for name, each in FORMATS.items():
         if any(part in content_type for part in each.content_types):
             return name
-    by_name = format_of(reply.file_name) or "json"
+    by_name = format_to_read(reply.file_name) or "json"
     # An API's address may end in anything, and a login page may stand where a file should.
     is_no_table = "json" in content_type or "html" in content_type or reply.body.lstrip().startswith((b"[{", b"{"))
     if is_no_table and FORMATS[by_name].family != "json":

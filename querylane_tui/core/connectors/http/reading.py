@@ -16,7 +16,7 @@ from querylane_tui.core.connectors.resources import Request, SourceFiles
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError, Place
 from querylane_tui.core.wording import counted, one_of
-from querylane_tui.store.records import Provenance
+from querylane_tui.store.records import Provenance, Readings
 
 _FILE = "#file"
 _RESTARTS = 2
@@ -28,7 +28,7 @@ class _SavedPages:
     count: int = 0
     stated_rows: int = 0
     """What the headers say of replies that aren't JSON, whose rows are counted only once they are read."""
-    formats: set[str] = field(default_factory=set)
+    formats: set[str | None] = field(default_factory=set)
     encoding: str | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -55,13 +55,13 @@ class _SavedPages:
                 self.stated_rows += pager.tally.total.number
 
     def _save(self, page: Page, prefix: str) -> None:
-        (self.folder / f"{prefix} {page.number:07}{'.gz' if page.is_zipped else ''}").write_bytes(page.content)
+        (self.folder / f"{prefix} {page.number:07}{page.suffix}").write_bytes(page.content)
         self.formats.add(page.format)
         self.encoding = page.encoding
 
 
 def read_request(
-    cursor: Cursor, request: Request, folder: Path, notes: list[str], rows: str | None = None
+    cursor: Cursor, request: Request, folder: Path, notes: list[str], readings: Readings, rows: str | None = None
 ) -> tuple[str, Provenance]:
     """Fetches every page. Returns a query of the typed rows, and what is known of their columns. Raises NodeError.
 
@@ -82,7 +82,7 @@ def read_request(
     files = SourceFiles(
         _as_files(request.settings, pages, is_for_rows=bool(requests)), LocalFolder(pages.folder), lambda: Place("", 0)
     )
-    reader = FileReader(cursor, files, folder / "read", reader_notes, filename_as=_FILE)
+    reader = FileReader(cursor, files, folder / "read", reader_notes, readings, filename_as=_FILE)
     select = reader.select()
     # The reader's first note names the saved pages, which mean nothing to the user.
     notes += reader_notes[1:]
@@ -109,7 +109,9 @@ def _as_files(settings: RequestSettings, pages: _SavedPages, *, is_for_rows: boo
         pages.formats.add("json")
         select = None
     if len(pages.formats) > 1:
-        raise NodeError(f"The replies aren't all of one format. Set `format`: {one_of(sorted(pages.formats))}.")
+        raise NodeError(
+            f"The replies aren't all of one format. Set `format`: {one_of(sorted(each or 'zip' for each in pages.formats))}."
+        )
     [format] = pages.formats
     return FileSettings.model_construct(
         path="*",
@@ -117,6 +119,8 @@ def _as_files(settings: RequestSettings, pages: _SavedPages, *, is_for_rows: boo
         select=select,
         encoding=pages.encoding,
         sheet=settings.sheet,
+        member=settings.member,
+        formulas=settings.formulas,
         filename=is_for_rows,
         **{name: getattr(settings, name) for name in AS_FOR_FILES - {"encoding"}},
     )

@@ -55,8 +55,9 @@ class ExternalIO:
         resources = work.resources
         self._source_of = source_of
         self._columns = work.columns
+        self._readings = work.readings
         self.files = {
-            name: FileReader(cursor, each, scratch / name, notes)
+            name: FileReader(cursor, each, scratch / name, notes, work.readings.setdefault(name, {}))
             for name, each in resources.items()
             if isinstance(each, SourceFiles)
         }
@@ -80,7 +81,7 @@ class ExternalIO:
 
             rows = self._source_of(resource.for_each) if resource.for_each else None
             select, self._provenance[name] = read_request(
-                self._cursor, resource, self._new_scratch_file(), self._notes, rows
+                self._cursor, resource, self._new_scratch_file(), self._notes, self._readings.setdefault(name, {}), rows
             )
         else:
             assert isinstance(resource, SourceFiles)

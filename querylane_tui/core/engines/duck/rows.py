@@ -14,7 +14,7 @@ from querylane_tui.core.engines.rows import Evidence, Newest, NotEvaluated, Rows
 from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.cursor import BATCH_ROWS, Cursor
 from querylane_tui.core.local.values import LISTS, Columns, column_sql, is_finite_sql, kind_of, members
-from querylane_tui.core.local.widening import wider_types
+from querylane_tui.core.local.widening import retyped_where_empty, wider_types
 from querylane_tui.core.sql.backtracking import Matcher, PatternGaveUp
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.paths import ValuePath
@@ -202,7 +202,7 @@ class DuckRows(Rows):
 
     def joint_types(self, kept: Value, new: Value) -> Iterator[JointType]:
         assert isinstance(kept, DuckValue) and isinstance(new, DuckValue)
-        for type in wider_types(kept.type, new.type):
+        for type in wider_types(retyped_where_empty(kept.sql, kept.type, new.type, self.any), new.type):
             kept_cast = None if type == kept.type else kept.cast_to(type)
             yield JointType(str(type), kept_cast, new.cast_to(type))
 

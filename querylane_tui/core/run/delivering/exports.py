@@ -8,6 +8,7 @@ from functools import partial
 from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.days import has_day
 from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.model import Write, Writer
@@ -282,6 +283,7 @@ class ExportWriter:
         context = self._context
         write = part.write
         assert part.execution
+        journal.know_where_from(part.execution.provenance.values())
         if write is None:
             self._know_its_input(writer, journal, part.execution)
             return
@@ -296,8 +298,11 @@ class ExportWriter:
             journal.know(difference=difference)
         if writer.gathers_a_day:
             file = targets_of(self._log.job.nodes[writer.node], environment)[writer.number].resource
-            if isinstance(file, Destination) and write.file not in journal.case.destination.files and file.exists():
-                journal.know(existing_file=file.settings.path)
+            if isinstance(file, Destination) and write.file not in journal.case.destination.files:
+                exists = file.exists()
+                # Of a drop box, only the log can say.
+                if exists or (exists is None and has_day(journal.case.destination.calendar.days, write.latest.date)):
+                    journal.know(existing_file=file.settings.path)
         if any(batch.from_start for batch in write.batches):
             journal.know(former_job=self._log.former_job(writer))
         decision = journal.admit_its_batches()

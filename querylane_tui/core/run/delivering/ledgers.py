@@ -59,7 +59,7 @@ def _has_later_files(context: RunContext, writer: Writer) -> bool:
         environment = log.environment_of(max(known) + timedelta(ago), {})
         file = targets_of(log.job.nodes[writer.node], environment)[writer.number].resource
         try:
-            if not isinstance(file, Destination) or file.exists():
+            if not isinstance(file, Destination) or file.exists() is not False:
                 return True
         except (NodeError, OSError):
             return True

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
-from itertools import groupby
+from itertools import accumulate, dropwhile, groupby
 from typing import Any
+
+from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.model import Writer
@@ -63,16 +65,24 @@ class FileRereading(Rereading):
         takers = [writer for writer in writers if writer.node not in self._context.obstacles]
         for writer in takers:
             self._note_unknown_old_forms(writer)
-        turns = log.progress.runs_of_batches(self._name)
+        for writer in (*takers, *self.readers(takers)):
+            if wanted[writer.name] and _starts_over(writer):
+                destination = log.destination(writer)
+                log.update(destination, calendar=replace(destination.calendar, latest=None))
+        turns = self._turns([id for id, _ in by_batch])
         batches = []
         for key, files in by_batch.items():
             source = found[key][0]
             groups = self._by_address([file for file in files if file.name in source.chosen], takers, wanted)
             for address, group in groups.items():
-                batches.append(
-                    self._batch_of_files(source, group, {**dict(address), "turn": turns.get(key[0], log.run)})
-                )
+                batches.append(self._batch_of_files(source, group, {**dict(address), "turn": turns[key[0]]}))
         return batches
+
+    def _turns(self, batches: Sequence[str]) -> dict[str, int]:
+        """A correction goes where its old form went, which is before the batches that follow it in this list."""
+        runs = self._log.progress.runs_of_batches(self._name)
+        turns = accumulate((runs.get(id, self._log.run) for id in reversed(batches)), min)
+        return dict(zip(reversed(batches), turns, strict=True))
 
     def _go_without(self, writer: Writer, gone: Sequence[FileId]) -> None:
         """A file that has other content by now needs no question, since it is about to be read as a correction."""
@@ -91,7 +101,8 @@ class FileRereading(Rereading):
             has_another_form = {
                 file.name for file in destination.gaps[self._name].files or () if file.role == "correction"
             }
-            skipped = {file.name: file.name in has_another_form for file in gone}
+            is_in_doubt = destination.doubted_since is not None
+            skipped = {file.name: is_in_doubt or file.name in has_another_form for file in gone}
             self._log.update(destination, skipped_files=destination.skipped_files | skipped)
 
     def _by_address(
@@ -124,7 +135,10 @@ class FileRereading(Rereading):
             return set()
         pending = self._log.pending(writer)
         coming = {file.form for batch in pending for file in batch.files}
-        return {file.form for file in (loaded if gap.files is None else gap.files)} - coming
+        forms = {file.form for file in (loaded if gap.files is None else gap.files)}
+        if _starts_over(writer):
+            forms |= {file.form for file in dropwhile(lambda file: file.form not in forms, loaded)}
+        return forms - coming
 
     def _find(self, files: Sequence[FileId]) -> tuple[SourceFiles, list[FileId]]:
         source = self._files_on(self._day_of(files[0]))
@@ -180,3 +194,8 @@ class FileRereading(Rereading):
             same = (each for each in self._listed.values() if each.settings == source.settings)
             self._listed[day] = next(same, source)
         return self._listed[day]
+
+
+def _starts_over(writer: Writer) -> bool:
+    """A later file may have changed the same keys, so an upsert gets all the files from the first that it lacks."""
+    return writer.minds_the_order and not writer.has_history

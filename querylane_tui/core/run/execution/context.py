@@ -10,6 +10,7 @@ from typing import NamedTuple
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.readings import readings_of
 from querylane_tui.core.engines.base import SMALL_BELOW_ROWS, Engine, Session, SessionScope, StoredTable
 from querylane_tui.core.gates.check_runner import published_table, referred_table
 from querylane_tui.core.problems import Cancelled, NodeError, TransientError
@@ -114,6 +115,7 @@ class RunContext:
             is_a_batch=bool(node.rejected and self.plan.job.sources_taken_by(node.name)),
             joins_its_table=self.builds_on_its_table(node.name),
             loaded=loaded or PriorProgress(),
+            readings=readings_of(self.log, node.name) if node.is_source else {},
             restoration=restoration,
         )
         log = partial(self.recorder.log, node.name)

@@ -18,14 +18,14 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import Cancelled, EngineLost, NodeError, choices_of, may_pass, unknown
 from querylane_tui.core.run.execution.provenance import provenance_of
 from querylane_tui.core.run.execution.restoring import Restoration
-from querylane_tui.core.run.incremental.new_files import NothingToRead, choose_all
+from querylane_tui.core.run.incremental.new_files import NothingToRead, choose_all, require_finished_uploads
 from querylane_tui.core.run.incremental.progress import PriorProgress
 from querylane_tui.core.run.incremental.read import IncrementalRead
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.parameters import as_list
 from querylane_tui.store.history import PastReport
-from querylane_tui.store.records import CheckResult, NodeReport, Provenance, Statement, now
+from querylane_tui.store.records import CheckResult, NodeReport, Provenance, Readings, Statement, now
 
 if TYPE_CHECKING:
     from querylane_tui.core.connectors.delivery import Delivery
@@ -51,6 +51,7 @@ class NodeContext:
     joins_its_table: bool = False
     """Whether the rows of the kept output are to join its published ones."""
     loaded: PriorProgress = field(default_factory=PriorProgress)
+    readings: dict[str, Readings] = field(default_factory=dict)
     restoration: Restoration | None = None
     """For a pending batch, its stored rows, which take the place of today's."""
 
@@ -103,6 +104,9 @@ class NodeExecution:
         for source in resources.values():
             if isinstance(source, SourceFiles) and not source.chosen:
                 choose_all(source)
+                if source.filesystem.shows_unfinished_files:
+                    with self._engine.staging() as staging:
+                        require_finished_uploads(source, staging.check_cancelled)
         work = self.scope(resources)
         if not node.is_export:
             work = replace(work, call=self._task.call)
@@ -123,6 +127,7 @@ class NodeExecution:
             self.report.sources,
             self.provenance,
             self._task.arguments.macros,
+            readings=self._context.readings,
             on_message=self._take_message,
             is_small=self._context.is_small,
         )

@@ -6,25 +6,41 @@ from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.local.names import position_of
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.incremental.all_keys import ALL_KEYS
+from querylane_tui.store.deliveries import Batch
 from querylane_tui.store.records import Execution
 
 
 def source_keys(
     context: RunContext, writer: Writer, write: Write, today: Mapping[str, Execution]
 ) -> StoredTable | None:
-    """Only this run's own batches have keys. An earlier one's may have come back since, and these cover its deletes."""
+    """This run's own batches have keys, which cover an earlier one's deletes. Only a history needs those on their day."""
     batch = write.latest
-    if not writer.closes_keys or batch.run != context.log.run or batch.kind not in ("read", "edited"):
+    if not writer.closes_keys or batch.kind not in ("read", "edited"):
         return None
     node = context.plan.job.nodes[node_of(batch.source)]
+    if batch.run != context.log.run:
+        return _stored_keys(context, batch) if writer.has_history and batch.source == node.name else None
     if batch.source == node.name:
         return StoredTable(batch.result, ALL_KEYS)
     if batch.id == context.log.source(batch.source).last and node.name in today:
         return StoredTable.of(today[node.name], node.kept_output)
     return None
+
+
+def _stored_keys(context: RunContext, batch: Batch) -> StoredTable | None:
+    """Returns None for a batch that was read before any destination had `deletes`."""
+    keys = StoredTable(batch.result, ALL_KEYS)
+    try:
+        with context.side_session() as (session, _):
+            session.bind(ALL_KEYS, keys)
+            session.columns(ALL_KEYS)
+    except NodeError:
+        return None
+    return keys
 
 
 def quarantined_keys(context: RunContext, writer: Writer, results: Mapping[str, Execution]) -> StoredTable | None:

@@ -1,21 +1,20 @@
 """Sorts a source's files by their content: those that were loaded, and those that are new, changed or copies."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from io import BufferedIOBase
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct
 
-from querylane_tui.core.connectors.filesystems.base import digest_of
+from querylane_tui.core.connectors.filesystems.base import digest_of, digest_of_chunks
+from querylane_tui.core.connectors.formats.registry import PACKED_SUFFIXES
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import Staging
-from querylane_tui.core.problems import TransientError
+from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.store.deliveries import FileId, LoadedFile
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_/.]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])")
@@ -43,6 +42,8 @@ class SortedFiles(Struct):
     """These are loaded files under another name, and copies of others among the new ones."""
     touched: list[LoadedFile] = []
     """These have a new stamp, and the content that they had."""
+    growing: list[str] = []
+    """These are still being uploaded."""
 
 
 def require_files(source: SourceFiles) -> None:
@@ -64,6 +65,14 @@ def choose_all(source: SourceFiles) -> None:
     source.chosen.update({name: found[name] for name in names})
 
 
+def require_finished_uploads(source: SourceFiles, check_cancelled: Callable[[], None]) -> None:
+    """For the chosen files of a source that keeps no progress. Raises NothingToRead, NodeError or Cancelled."""
+    for name in source.still_growing(list(source.chosen), check_cancelled):
+        if source.settings.only:
+            raise NothingToRead(f"{name} is still being uploaded, and is left for the next run.")
+        raise TransientError(f"{name} is still being uploaded. Run again when it is complete.")
+
+
 class FileSorter(Struct):
     source: SourceFiles
     stamps: dict[str, str]
@@ -77,15 +86,21 @@ class FileSorter(Struct):
     def sort(self, staging: Staging) -> SortedFiles:
         """Raises NothingToRead, NodeError or OSError."""
         source = self.source
+        # On S3, a folder is gone with its last file.
+        if self.stamps and not (source.listing or source.filesystem.has_empty_folders):
+            raise NothingToRead(f"No file matches {source.settings.path} in {source.filesystem.root}.")
         require_files(source)
         # A file with a known stamp needn't be read.
         unknown = [name for name, status in source.listing.items() if self.stamps.get(name) != status.stamp]
         if source.filesystem.has_content_versions:
             versions = {name: self.stamps.get(name, "").split(" ", 2)[-1] for name in unknown}
             unknown = [name for name in unknown if versions[name] != source.listing[name].version]
+        growing = source.still_growing(unknown, staging.check_cancelled)
+        # A writer may make a file long before it fills it.
+        unknown = [name for name in unknown if name not in growing and source.listing[name].size]
         if source.filesystem.is_remote:
             source.copies.update(source.download(unknown, staging.new_folder(), staging.check_cancelled))
-        files = SortedFiles()
+        files = SortedFiles(growing=growing)
         firsts: dict[tuple[str, object], FileId] = {}
         # Of `mon.csv` and `mon (1).csv`, the shorter name is the original.
         for name in sorted(unknown, key=len):
@@ -135,11 +150,19 @@ def digests_of(source: SourceFiles, name: str) -> list[str]:
     """Returns the digest of a file's content, and then that of its bytes if it is compressed."""
     with _opened(source, name) as file:
         digests = [digest_of(file)]
-    if name.lower().endswith(".gz"):
+    if name.lower().endswith(PACKED_SUFFIXES):
         # The reader says what is wrong with a file that can't be unpacked.
-        with suppress(gzip.BadGzipFile, EOFError, zlib.error), _opened(source, name) as file:
-            digests.insert(0, digest_of(gzip.GzipFile(fileobj=file)))
+        with suppress(NodeError):
+            digests.insert(0, _digest_of_the_content(source, name))
     return digests
+
+
+def _digest_of_the_content(source: SourceFiles, name: str) -> str:
+    from querylane_tui.core.connectors.formats.archives import pieces_of
+
+    with _opened(source, name) as file:
+        pieces = pieces_of(name, cast(BinaryIO, file), source.settings.member)
+        return digest_of_chunks(chunk for _, chunks in pieces for chunk in chunks)
 
 
 def _opened(source: SourceFiles, name: str) -> BufferedIOBase:

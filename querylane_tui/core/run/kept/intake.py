@@ -217,8 +217,9 @@ class IntakeMaker:
                 self._name, choices.undeliverable(write.settles, f"The rows of run {run}: {error}")
             ) from error
         self._intake.notes += replay.take_remarks()
-        if run != self._log.run:
-            self._intake.notes.append(f"It took the pending rows of run {run}.")
+        note = f"It took the pending rows of run {run}."
+        if run != self._log.run and note not in self._intake.notes:
+            self._intake.notes.append(note)
         return execution
 
     def _refuse_a_partial_rebuild(self) -> None:

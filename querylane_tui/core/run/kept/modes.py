@@ -1,5 +1,6 @@
 """What each mode of `keep` does with new rows, in SQL that every engine runs. Old rows are `t`, and new ones `n`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 
@@ -8,6 +9,7 @@ from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.segments import PLACE, Matching
 from querylane_tui.core.local.names import position_of
+from querylane_tui.core.local.values import canonical_json_sql
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import NewRows
@@ -205,7 +207,11 @@ class Merge:
         return " AND ".join(f"({old} IS NOT DISTINCT FROM {new})" for old, new in pairs)
 
     def _comparable(self, alias: str, name: str) -> str:
-        return self._table.dialect.comparable(f"{alias}.{self._quote(name)}", self._new.types[name])
+        value = f"{alias}.{self._quote(name)}"
+        # The order of an object's keys is no change.
+        if re.search(r"\bJSON\b(?=[,)[]|$)", self._new.types[name]):
+            return canonical_json_sql(f"to_json({value})")
+        return self._table.dialect.comparable(value, self._new.types[name])
 
     def _listed(self, alias: str, names: Sequence[str] | None = None) -> str:
         return ", ".join(f"{alias}.{self._quote(name)}" for name in names or self._columns)

@@ -137,7 +137,12 @@ class Taker:
             count_absent=lambda: absent and (absent.rows, absent.of_rows),
         )
         source_keys = comparer.count(keys) if keys and lot.write else None
-        action = lot.journal.admit(Offer(count, lambda: self._session.rows(rows, None).digest(), facts, source_keys))
+        made = lot.execution.report.outputs[self._node.kept_output]
+        lot.journal.know_where_from([made.provenance])
+        # A column that all the rows lack is refused as they are fitted to the table.
+        columns = [*dict.fromkeys([*self.calendar.columns, *(column.name for column in made.columns)])]
+        offer = Offer(count, lambda: self._session.rows(rows, None).digest(), facts, source_keys, columns)
+        action = lot.journal.admit(offer)
         if action == "skip":
             lot.skip = lot.journal.decision
             return f"{comparer.everything(rows)} WHERE false"

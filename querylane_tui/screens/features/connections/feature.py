@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import PurePath
 
 from querylane_tui.core.connectors.connections import Connection
-from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.formats.registry import can_be_read
 from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.editing.connection_edits import delete_connection, save_connection
 from querylane_tui.core.problems import BadRequest
@@ -145,7 +145,7 @@ class Connections(Feature):
         self.shell.say(None)
         options = [Option("../", folder[: folder.rfind("/", 0, -1) + 1], "back")] if folder else []
         visible = [name for name in names if not name.startswith(".")]
-        for suffix, count in Counter(PurePath(name).suffix for name in visible if format_of(name)).items():
+        for suffix, count in Counter(PurePath(name).suffix for name in visible if can_be_read(name)).items():
             if count > 1:
                 options.append(Option(f"*{suffix}", f"{glob.escape(folder)}*{suffix}", counted(count, "file")))
         options += [Option(name, folder + name) for name in sorted(visible, key=lambda name: not name.endswith("/"))]

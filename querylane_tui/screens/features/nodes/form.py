@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot
-from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.connectors.formats.registry import can_be_read
 from querylane_tui.core.connectors.resource_settings import RESOURCE_MODELS
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.editing.edits import new_name_complaint
@@ -122,7 +122,7 @@ class NodeForm(TrialForm[NodeChoice]):
         if name.text != name.field.text:
             return
         path = next(row.text for key, row in self.rows.items() if key.endswith(".path"))
-        wish = Path(path).name.split(".")[0] if format_of(path) else self._node.name
+        wish = Path(path).name.split(".")[0] if can_be_read(path) else self._node.name
         name.field.text = free_name(wish.strip("*?") or "files", self._others)
         name.fill(name.field.text)
 

@@ -1,0 +1,110 @@
+"""Reads a source's delivery as its earlier ones were read. One night's values alone could suggest something else."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.proof import TextColumn
+from querylane_tui.core.connectors.formats.spellings import Spelling
+from querylane_tui.core.problems import NodeError
+from querylane_tui.store.records import Reading
+
+_IN_WORDS = {
+    "boolean": "true or false",
+    "number": "numbers",
+    "date": "dates",
+    "instant": "times with a zone",
+    "time": "times of day",
+    "duration": "durations",
+    "text": "text",
+}
+_CONVENTIONS = {
+    ".": "a decimal point",
+    ",": "a decimal comma",
+    "%d/%m": "the day first",
+    "%m/%d": "the month first",
+}
+
+
+class Memory:
+    """`readings` has how each column was read, by its name in lower case. `note` updates it."""
+
+    def __init__(self, readings: dict[str, Reading], settings: ReadOptions) -> None:
+        self._readings = readings
+        self._settings = settings
+        self._nulls = len(settings.null or ())
+        self._declared = {name.lower() for name in settings.types}
+
+    def _earlier(self, name: str) -> Reading | None:
+        reading = self._readings.get(name.lower())
+        # A word that has since been listed in `null` may have been all that kept the column text.
+        is_outdated = reading is not None and reading.kind == "text" and reading.nulls < self._nulls
+        return None if is_outdated or name.lower() in self._declared else reading
+
+    def candidates(self, name: str, spellings: Sequence[Spelling]) -> Sequence[Spelling]:
+        """Text stays text, since `9` beside `9.5` would become `9.0`."""
+        earlier = self._earlier(name)
+        if earlier and earlier.kind == "text":
+            # The user has since said how its dates are written.
+            return [each for each in spellings if each.date_format and each.date_format == self._settings.date_format]
+        return spellings
+
+    def was_text(self, name: str) -> bool:
+        earlier = self._earlier(name)
+        return earlier is not None and earlier.kind == "text"
+
+    def convention(self, name: str, delimiter: str) -> str | None:
+        """Files with another delimiter come from another program, which may have other habits."""
+        earlier = self._earlier(name)
+        return earlier.convention or None if earlier and earlier.delimiter == delimiter else None
+
+    def note(self, column: TextColumn, delimiter: str = "") -> None:
+        """Raises NodeError if the column can't be read as it was."""
+        if not column.seen or column.name.lower() in self._declared:
+            return
+        now = self._reading_of(column, delimiter)
+        earlier = self._earlier(column.name)
+        if earlier and earlier.kind != "text":
+            self._require_the_same(column, earlier, now)
+            if now.kind == "text":
+                return
+            now = replace(now, currency=now.currency or earlier.currency, is_plain=now.is_plain and earlier.is_plain)
+            if not now.convention and earlier.convention:
+                now = replace(now, convention=earlier.convention, delimiter=earlier.delimiter)
+        self._readings[column.name.lower()] = now
+
+    def _reading_of(self, column: TextColumn, delimiter: str) -> Reading:
+        spelling = column.spelling
+        if spelling is None:
+            return Reading("text", nulls=self._nulls)
+        kind = "number" if spelling.family in ("exact", "float") else spelling.family
+        # Where the values fit either convention, they say nothing about it.
+        convention = "" if column.rival else spelling.convention or ""
+        is_plain = not (spelling.note or column.currency)
+        return Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
+
+    def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
+        name = column.name
+        anew = "If that is meant, give it a type with `types`."
+        # A stray word among plain values is for a check to find. No cast reads `1.234,5` or `31/12/2026` rightly.
+        if now.kind == "text" and earlier.is_plain:
+            return
+        if now.kind != earlier.kind:
+            example = column.spoiler or next(iter(column.seen))
+            advice = "If that means no value, list it in `null`. " if now.kind == "text" else ""
+            raise NodeError(
+                f"Column {name} had {_IN_WORDS[earlier.kind]} in earlier deliveries, and now has '{example[:40]}'. {advice}{anew}"
+            )
+        if earlier.currency and now.currency not in ("", earlier.currency):
+            raise NodeError(
+                f"Column {name} had amounts in {earlier.currency} in earlier deliveries, and now has {now.currency}."
+                f' To keep the signs, set types = {{ "{name}" = "VARCHAR" }}.'
+            )
+        setting = "decimal" if now.kind == "number" else "date_format"
+        has_changed = earlier.convention and now.convention not in ("", earlier.convention)
+        if has_changed and earlier.delimiter == now.delimiter and not getattr(self._settings, setting):
+            raise NodeError(
+                f"Column {name} had {_CONVENTIONS[earlier.convention]} in earlier deliveries, and now has"
+                f" {_CONVENTIONS[now.convention]}. If its source has changed for good, set `{setting}`."
+            )

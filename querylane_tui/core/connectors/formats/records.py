@@ -1,0 +1,39 @@
+"""Counts a delimited file's records without parsing them, to prove that DuckDB's reader has found them all."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+_CHUNK = 2**22
+_LINE_END = re.compile(rb"[^\r\n][\r\n]")
+
+
+def lines_in(path: Path, check_cancelled: Callable[[], None]) -> int:
+    """That is the number of records, unless a line is blank or a value has a line break. It is the quicker count."""
+    lines = 0
+    last = b"\n"
+    for chunk in _chunks(path, check_cancelled):
+        lines += chunk.count(b"\n")
+        last = chunk[-1:]
+    return lines + (last != b"\n")
+
+
+def records_in(path: Path, check_cancelled: Callable[[], None]) -> int:
+    """Counts the lines that aren't blank and end outside quotes. A stray quote gives a wrong count."""
+    records = 0
+    is_quoted = False
+    last = b"\n"
+    for chunk in _chunks(path, check_cancelled):
+        parts = chunk.split(b'"')
+        outside = last + b'"'.join(parts[is_quoted::2])
+        is_quoted ^= len(parts) % 2 == 0
+        records += len(_LINE_END.findall(outside))
+        last = b'"' if is_quoted else chunk[-1:]
+    return records + (last not in b"\r\n")
+
+
+def _chunks(path: Path, check_cancelled: Callable[[], None]) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            check_cancelled()
+            yield chunk
