@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.file_servers",
     "tests.kept",
     "tests.pilot",
+    "tests.sftp_server",
     "tests.shop",
     "tests.web",
 ]

@@ -98,11 +98,12 @@ def postgres(*settings):
 
 
 @contextmanager
-def mysql():
+def mysql(*settings):
     """MariaDB, or MySQL itself if MYSQLD has the command that starts it."""
     with _home() as (folder, options):
         own = shlex.split(os.environ.get("MYSQLD", ""))
         common = ["--no-defaults", f"--datadir={folder}/data"]
+        common += settings
         if own:
             common += ["--innodb-use-native-aio=0", "--mysqlx=OFF"]
             subprocess.run([*own, *common, "--initialize-insecure"], check=True, **options)

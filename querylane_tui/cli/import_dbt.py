@@ -13,7 +13,7 @@ from querylane_tui.core.wording import counted, inert
 )
 def command(dbt_folder: Path, folder: Path, manifest: Path | None) -> None:
     """Make a project in DIR, which must be new or empty, of the manifest that
-    `dbt compile --full-refresh` has written in DBT_DIR. It changes nothing there.
+    `dbt build --full-refresh` has written in DBT_DIR. It changes nothing there.
 
     Prints all that it couldn't carry over.
     """

@@ -43,6 +43,11 @@ def output_options(command: F) -> F:
             metavar="N",
             help=f"At most this many rows.  [default: {TABLE_ROWS} in a table, else all]",
         ),
+        click.option(
+            "--formulas",
+            type=click.Choice(["keep", "escape"]),
+            help="What a CSV file does with text that a spreadsheet would run. By default, it isn't written.",
+        ),
         json_option,
     ]
     for option in reversed(options):
@@ -79,10 +84,18 @@ def refuse_overwriting_an_input(project: "Project", output: Path | None) -> None
         raise click.UsageError(inert(f"This would overwrite {output}, which {reader} reads. Write to another file."))
 
 
-def deliver(table: "Browser", format: str, output: Path | None, limit: int | None, *, has_more: bool = False) -> None:
+def deliver(
+    table: "Browser",
+    format: str,
+    output: Path | None,
+    limit: int | None,
+    formulas: str | None,
+    *,
+    has_more: bool = False,
+) -> None:
     """`has_more` says that the table has only the first rows of something larger."""
     if output:
-        rows = interruptibly(lambda: table.export(output, format, limit), table.interrupt)
+        rows = interruptibly(lambda: table.export(output, format, limit, formulas), table.interrupt)
         click.echo(inert(f"Wrote {counted(rows, 'row')} to {output}."), err=True)
     elif format == "json":
         _print_json(table, limit)

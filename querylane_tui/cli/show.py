@@ -38,6 +38,7 @@ def command(
     format: str | None,
     output: Path | None,
     limit: int | None,
+    formulas: str | None,
     environment: str | None,
     as_json: bool,
 ) -> None:
@@ -60,7 +61,7 @@ def command(
         except NodeError:  # a run may have replaced the result between our finding it and opening it
             table = _open(project, store, environment, job, node, run)
     with closing(table):
-        deliver(table, format, output, limit)
+        deliver(table, format, output, limit, formulas)
 
 
 def _open(

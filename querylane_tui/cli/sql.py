@@ -16,7 +16,13 @@ from querylane_tui.core.wording import inert
 @environment_option
 @folder_option
 def command(
-    query: str, format: str | None, output: Path | None, limit: int | None, as_json: bool, environment: str | None
+    query: str,
+    format: str | None,
+    output: Path | None,
+    limit: int | None,
+    formulas: str | None,
+    as_json: bool,
+    environment: str | None,
 ) -> None:
     """Run a read-only QUERY, or - to read it from stdin.
 
@@ -51,7 +57,7 @@ def command(
             for caution in answer.cautions:
                 click.echo(inert(caution), err=True)
             with closing(Results(store.results, project).browse(answer.stored)) as table:
-                deliver(table, format, output, limit, has_more=answer.is_partial)
+                deliver(table, format, output, limit, formulas, has_more=answer.is_partial)
     except NodeError as error:
         if error.line and "\n" in query.strip():
             raise NodeError(f"Line {error.line}: {error}") from error

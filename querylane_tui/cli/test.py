@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,9 +39,10 @@ def command(job: str | None, select: tuple[str, ...], junit: Path | None, enviro
     if junit:
         write_examples(junit, None)
     chosen = current_project().environment(environment)
-    examples = _ready_examples(chosen, job, select)
-    with example_runner(chosen) as runner:
-        outcomes = interruptibly(lambda: runner.run_all(examples), runner.interrupt)
+    outcomes = []
+    for zone, examples in _ready_examples(chosen, job, select).items():
+        with example_runner(chosen, zone) as runner:
+            outcomes += interruptibly(partial(runner.run_all, examples), runner.interrupt)
     for outcome in outcomes:
         outcome.redact(chosen.redactor)
     if junit:
@@ -57,8 +59,10 @@ def command(job: str | None, select: tuple[str, ...], junit: Path | None, enviro
     return failures.FAILED if failed else 0
 
 
-def _ready_examples(environment: "Environment", job: str | None, select: tuple[str, ...]) -> list["ReadyExample"]:
-    """Raises InvalidProject or BadRequest."""
+def _ready_examples(
+    environment: "Environment", job: str | None, select: tuple[str, ...]
+) -> dict[str | None, list["ReadyExample"]]:
+    """Returns them by the time zone of their job. Raises InvalidProject or BadRequest."""
     from querylane_tui.core.examples.preparing import make_ready
     from querylane_tui.core.examples.reading import read_examples, stray_examples
     from querylane_tui.core.project.loader import JobLoader
@@ -69,14 +73,14 @@ def _ready_examples(environment: "Environment", job: str | None, select: tuple[s
     loader = JobLoader(project.root)
     names = [project.require_job(job)] if job else project.job_names()
     problems = [] if job else list(stray_examples(project.root, names))
-    ready = []
+    ready: dict[str | None, list[ReadyExample]] = {}
     for loaded in (loader.load(name) for name in names if (project.root / "tests" / name).exists()):
         selected = selected_nodes(loaded, select)
         examples = read_examples(project.root, loaded)
         problems += examples.problems
         for example in (each for each in examples.found if each.node.name in selected):
             try:
-                ready.append(make_ready(example, environment))
+                ready.setdefault(loaded.zone, []).append(make_ready(example, environment))
             except InvalidProject as invalid:
                 problems += invalid.problems
     if problems:

@@ -112,9 +112,9 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise NodeError(
-            f"The {extra} driver isn't installed ({error}). In the querylane-tui clone, run: pip install '.[{extra}]'"
-        ) from error
+        from querylane_tui.core.extras import command_to_install
+
+        raise NodeError(f"The {extra} driver isn't installed ({error}). Run: {command_to_install(extra)}") from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from querylane_tui.core.extras import command_to_install
 from querylane_tui.core.preferences import Notifications, load_preferences
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.daemon import desktop
@@ -23,7 +24,7 @@ import json, sys
 try:
     import apprise
 except ImportError:
-    sys.exit("apprise isn't installed. In the querylane-tui clone, run: pip install '.[apprise]'")
+    sys.exit(f"apprise isn't installed. Run: {sys.argv[1]}")
 urls, title, body = json.load(sys.stdin)
 sent = [bool(apprise.Apprise(url).notify(body, title, body_format=apprise.NotifyFormat.TEXT)) for url in urls]
 sys.exit(None if all(sent) else f"URL {sent.index(False) + 1} is invalid or didn't take it")
@@ -67,7 +68,10 @@ class Notifiers:
             self._start(
                 "apprise",
                 notice,
-                _call([sys.executable, "-P", "-c", _APPRISE], to_json([settings.urls, notice.title, notice.body])),
+                _call(
+                    [sys.executable, "-P", "-c", _APPRISE, command_to_install("apprise")],
+                    to_json([settings.urls, notice.title, notice.body]),
+                ),
             )
         if desktop.has_desktop():
             earlier = self._on_screen.get(notice.job)

@@ -39,11 +39,14 @@ def _systemd(root: Path, name: str, needed: str) -> Service:
 
     secrets = root / STATE_FOLDER / "daemon.env"
     secrets_pattern = glob.escape(str(secrets)).replace("%", "%%")
+    # A secret's command is found where the user's shell finds it.
+    path = os.environ.get("PATH", os.defpath)
     unit = f"""[Unit]
 Description=querylane-tui schedules ({name})
 
 [Service]
 ExecStart={" ".join(map(quoted, daemon_command(root)))}
+Environment={quoted(f"PATH={path}").replace("$$", "$")}
 EnvironmentFile=-{secrets_pattern}
 Restart=always
 RestartSec=10

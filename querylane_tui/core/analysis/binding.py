@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from querylane_tui.core.analysis.known_columns import ColumnFinder, Known, Unknown, from_examples
+from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.base import Binder, NewBinder
 from querylane_tui.core.engines.rows import CheckMismatch, Rows
@@ -66,7 +67,10 @@ class ProjectBinder:
         for to, source in (node.referred | node.foreign_referred).items():
             binding.referred[to] = self._output(job, source)
         for name in {name for step in task.steps for name in step.query.tables} & node.script.params.keys():
-            binding.tables[name] = self._finder.of_resource(job, task, name)
+            found = binding.tables[name] = self._finder.of_resource(job, task, name)
+            resource = task.arguments.resources[name]
+            if isinstance(found, Unknown) and found.is_a_mistake and isinstance(resource, SourceFiles):
+                binding.problems.append(resource.place().problem(f"{found.why}."))
         for name, found in binding.tables.items():
             if isinstance(found, Known) and found.is_all and not found.is_from_json:
                 binding.example_problems += _given_but_not_there(examples, name, found)

@@ -18,7 +18,7 @@ from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.incremental.new_files import choose_all
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
-from querylane_tui.store.records import Column, NodeReport, Provenance
+from querylane_tui.store.records import Column, NodeReport, Provenance, Readings
 from querylane_tui.store.state import Store
 
 MOST_BYTES_READ = 100 * 10**6
@@ -42,6 +42,8 @@ class Known:
 @dataclass(frozen=True)
 class Unknown:
     why: str
+    is_a_mistake: bool = False
+    """Whether a run would fail for the same cause."""
 
 
 def from_examples(examples: Sequence[Example], table: str, why: str) -> Known | None:
@@ -65,6 +67,7 @@ class ColumnFinder:
     def __init__(self, environment: Environment, store: Store | None, *, reads_files: bool) -> None:
         self._environment = environment
         self._states = ProjectStates(environment, store) if store else None
+        self._store = store
         self._reads_files = reads_files
 
     def of_resource(self, job: Job, task: Task, name: str) -> Known | Unknown:
@@ -83,9 +86,23 @@ class ColumnFinder:
         # New files keep the types that earlier ones had.
         published = self._state(job, task.node).published if resource.settings.only else None
         try:
-            return self._read(name, resource, published.report if published else NodeReport())
+            return self._read(
+                name, resource, published.report if published else NodeReport(), self._readings(job, task.node)
+            )
         except NodeError as error:
-            return Unknown(f"The file of {label} can't be read. {str(error).rstrip('.')}")
+            if published and resource.settings.only == "new":  # a run doesn't read these files together
+                return Unknown(why)
+            return Unknown(str(error).rstrip("."), is_a_mistake=True)
+
+    def _readings(self, job: Job, node: Node) -> dict[str, Readings]:
+        if self._store is None:
+            return {}
+        destinations = self._store.progress(self._environment.name, job.name).deliveries().destinations.values()
+        return {
+            param: dict(found)
+            for each in destinations
+            for param, found in each.calendar.readings.get(node.name, {}).items()
+        }
 
     def of_output(self, job: Job, node: Node, name: str, examples: Sequence[Example]) -> Known | None:
         """Returns the columns of an output whose query can't be bound."""
@@ -104,9 +121,9 @@ class ColumnFinder:
             return NodeState("none")
         return self._states.of(job)[node.name]
 
-    def _read(self, name: str, files: SourceFiles, last: NodeReport) -> Known:
+    def _read(self, name: str, files: SourceFiles, last: NodeReport, readings: dict[str, Readings]) -> Known:
         provenance: dict[str, Provenance] = {}
-        work = SessionScope({}, None, {name: files}, dict(last.sources), provenance)
+        work = SessionScope({}, None, {name: files}, dict(last.sources), provenance, readings=readings)
         with tempfile.TemporaryDirectory(prefix="querylane-") as folder:
             scratch = Path(folder)
             results = Results(scratch, self._environment.project)

@@ -145,6 +145,11 @@ class Connection:
             return None
         return _absolute(self.root, text)
 
+    @property
+    def authority(self) -> str | None:
+        """The file of `sslrootcert`. It is None for `system`, as it is without the setting."""
+        return None if self.get("sslrootcert") == "system" else self.path("sslrootcert")
+
     def table(self, name: str) -> dict[str, str]:
         """Returns a setting that has several values, such as `headers`."""
         return {str(key[1]): value for key, value in self.values.items() if key[0] == name and key[1:]}

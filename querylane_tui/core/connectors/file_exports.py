@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 from querylane_tui.core.connectors.delivery import Delivery
+from querylane_tui.core.connectors.formats.base import FileFormat
+from querylane_tui.core.connectors.formats.formulas import OPTION
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of, unclear_format
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Destination
@@ -28,23 +30,32 @@ def write_file(cursor: Cursor, step: Step, destination: Destination, delivery: D
     if format is None or format.has_sheets:
         raise NodeError(unclear_format(draft.name))
     try:
-        rows = format.write(cursor, step.query, draft, options)
+        rows = format.write(cursor, step.query, draft, with_formulas(options, format, destination.settings.formulas))
     except NodeError as error:
         raise NodeError(str(error).replace(str(draft), name), error.line) from error
     return [f"Wrote {counted(rows, 'row')} to {name}."]
 
 
-def save_table(cursor: Cursor, table: str, target: Path, scratch: Path, format: str | None = None) -> int:
+def save_table(
+    cursor: Cursor, table: str, target: Path, scratch: Path, format: str | None = None, formulas: str | None = None
+) -> int:
     """Saves a table to a file, for a cursor that can reach only `scratch`. Returns the number of rows."""
     format = format or format_of(target)
     if format is None:
         raise NodeError(unclear_format(target.name))
     written = scratch / "export" / target.name
     written.parent.mkdir(exist_ok=True)
-    rows = FORMATS[format].write(cursor, Query(f"FROM {table}", (1,)), written, {})
+    rows = FORMATS[format].write(
+        cursor, Query(f"FROM {table}", (1,)), written, with_formulas({}, FORMATS[format], formulas)
+    )
     with replacing(draft_of(target)) as draft:
         shutil.move(written, draft)
     return rows
+
+
+def with_formulas(options: dict[str, str], format: FileFormat, formulas: str | None) -> dict[str, str]:
+    """Returns a copy of the options with the `formulas` setting, for a format that has that."""
+    return options | ({OPTION: formulas} if formulas and format.name in ("csv", "tsv") else {})
 
 
 def _write_sheet(

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -13,6 +13,11 @@ from querylane_tui.core.connectors.journal import Journal, TableFacts
 from querylane_tui.core.connectors.partition_record import Contents, Partition, PartitionRecord
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.problems import NodeError
+
+
+def escaped(text: str) -> str:
+    """Escapes a part of a folder's name. Spark takes each %XX for one character, so those beyond ASCII stay as they are."""
+    return "".join(quote(each, safe="") if each.isascii() else each for each in text)
 
 
 class Swap:
@@ -43,18 +48,22 @@ class Swap:
     def choose_removals(self) -> None:
         """Raises NodeError if the user has yet to say."""
         journal = self._journal
+        # A folder that has the same values under another spelling would hold its rows a second time.
+        names = {unquote(folder): folder for folder in self.wanted}
+        self.removals = [folder for folder in self._present if names.get(unquote(folder), folder) != folder]
         if self._record is None:
             return
         if self._recorded and self._own:
-            sizes = ((each.rows, self.wanted.get(folder, Partition(0)).rows) for folder, each in self._own.items())
+            wanted = {folder: self.wanted.get(names.get(unquote(folder), ""), Partition(0)) for folder in self._own}
+            sizes = ((each.rows, wanted[folder].rows) for folder, each in self._own.items())
             journal.confirm_losses(sum(max(before - after, 0) for before, after in sizes), self._recorded.files)
         has_a_record = self._recorded is not None
         if not has_a_record and self._destination.settings.shared:
             return
-        lost = [folder for folder in (self._own if has_a_record else self._present) if folder not in self.wanted]
+        lost = [folder for folder in (self._own if has_a_record else self._present) if unquote(folder) not in names]
         is_meant = has_a_record and journal.on_lost_partitions == "remove"
         if lost and (is_meant or journal.may_remove(lost, are_its_own=has_a_record)):
-            self.removals = lost
+            self.removals += lost
 
     def is_up_to_date(self, folder: str) -> bool:
         own = self._own.get(folder)
@@ -111,11 +120,11 @@ def _present_partitions(destination: Destination, keys: Sequence[str]) -> dict[s
     Any other file is refused, since whoever reads the folder would get its rows beside ours.
     """
     root = f"{destination.name.rstrip('/')}/"
-    layout = [*(quote(key, safe="") for key in keys), destination.settings.partition_file]
+    layout = [*keys, destination.settings.partition_file]
     stamps = {}
     for name, status in destination.filesystem.matching(f"{glob.escape(root)}**").items():
         parts = name.removeprefix(root).split("/")
-        if [part.partition("=")[0] for part in parts] == layout:
+        if [unquote(part.partition("=")[0]) for part in parts] == layout:
             stamps["/".join(parts[:-1])] = status.stamp
         elif not any(part.startswith("_") and "=" not in part for part in parts):
             raise NodeError(f"{name} isn't a file of these partitions, so its rows could be read twice. Move it away.")

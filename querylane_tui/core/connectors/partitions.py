@@ -7,15 +7,14 @@ import hashlib
 import sys
 from collections.abc import Sequence
 from functools import partial
-from urllib.parse import quote
 
 from querylane_tui.core.connectors.delivery import Delivery
-from querylane_tui.core.connectors.file_exports import parse_options
+from querylane_tui.core.connectors.file_exports import parse_options, with_formulas
 from querylane_tui.core.connectors.formats.folders import NULL_FOLDER
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_of
 from querylane_tui.core.connectors.journal import Journal, Offer
 from querylane_tui.core.connectors.partition_record import Partition
-from querylane_tui.core.connectors.partition_swap import Swap
+from querylane_tui.core.connectors.partition_swap import Swap, escaped
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import row_hash
@@ -39,22 +38,24 @@ def write_partitions(
     options = parse_options(step.options)
     if "FORMAT" in options:
         raise NodeError("With `partition_by`, the format is a setting of the destination: `format`.")
+    format = FORMATS[format_of(settings.partition_file) or ""]
     keys = _keys(cursor, rows, settings.partition_by or ())
     folders = _sort_into_partitions(cursor, rows, keys)
     swap = Swap(destination, keys, journal, cursor.check_cancelled)
-    swap.wanted = dict(zip(folders, _partitions(cursor, rows, options), strict=True))
+    swap.wanted = dict(
+        zip(folders, _partitions(cursor, rows, with_formulas(options, format, settings.formulas)), strict=True)
+    )
     total = sum(partition.rows for partition in swap.wanted.values())
     if journal.admit(Offer(total, lambda: repr(swap.wanted), swap.facts())) == "skip":
         return []
     swap.choose_removals()
-    format = FORMATS[format_of(settings.partition_file) or ""]
     room = delivery.room_for(destination)
     left_out = ", ".join(['"#n"', *map(identifier, keys)])
     for number, folder in enumerate(folders, 1):
         if not swap.is_up_to_date(folder):
             file = swap.files[folder] = room / f"{number}-{settings.partition_file}"
             query = Query(f'SELECT * EXCLUDE ({left_out}) FROM {_SORTED} WHERE "#n" = {number}', step.query.lines[:1])
-            format.write(cursor, query, file, dict(options))
+            format.write(cursor, query, file, with_formulas(options, format, settings.formulas))
     delivery.at_last(settings.path, partial(swap.carry_out, room), journal)
     written = sum(swap.wanted[folder].rows for folder in swap.files)
     notes = [f"Wrote {counted(written, 'row')} to {counted(len(swap.files), 'partition')} of {settings.path}."]
@@ -110,7 +111,11 @@ def _sort_into_partitions(cursor: Cursor, rows: str, keys: Sequence[str]) -> lis
 
 
 def _folder(key: str, value: str | None) -> str:
-    name = f"{quote(key, safe='')}={NULL_FOLDER if value is None else quote(value, safe='')}"
-    if len(name) > _LONGEST_FOLDER:
+    if value == "":
+        raise NodeError(
+            f"{key} is empty in some rows, and Spark can't read a folder {key}=. Give those a value, or NULL with nullif({key}, '')."
+        )
+    name = f"{escaped(key)}={NULL_FOLDER if value is None else escaped(value)}"
+    if len(name.encode()) > _LONGEST_FOLDER:
         raise NodeError(f"A value of {key} is too long for a folder's name.")
     return name

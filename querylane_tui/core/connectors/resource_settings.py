@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from querylane_tui.core.connectors.formats.formulas import Formulas
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
 from querylane_tui.core.connectors.formats.registry import (
     FORMATS,
@@ -100,6 +101,9 @@ class DestinationSettings(Settings):
     only_new: Annotated[bool, Field(title="Only new rows", description="It is meant to hold just the latest batch")] = (
         False
     )
+    formulas: Annotated[
+        Formulas | None, Field(title="Formulas", description="For text that a spreadsheet would run")
+    ] = None
     shared: _Shared = False
 
     @property
@@ -148,6 +152,8 @@ class DestinationSettings(Settings):
             names |= {"format", "mode"}
         if "://" in typed["path"] or typed["overwrite"] == "true":
             names.add("overwrite")
+        if typed["formulas"] or (typed["format"] or format_of(typed["path"])) in ("csv", "tsv"):
+            names.add("formulas")
         if _has_sheets(typed["path"]):
             names.add("sheet")
         return names

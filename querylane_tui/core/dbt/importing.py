@@ -64,6 +64,8 @@ def _plan(manifest: Manifest, dbt_folder: Path, target: Path) -> Plan:
                 sources.source(node)
             case _:
                 make_model(node, plan, manifest)
+                if not node.is_python:
+                    sources.files_in_a_model(node)
     _leave_what_reads_left_nodes(plan)
     for test in (each for each in manifest.nodes.values() if each.resource_type == "test"):
         add_test(test, plan)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from querylane_tui.core.problems import BadRequest, InvalidProject, Problem
+from querylane_tui.core.wording import first_few
 
 VERSIONS = range(10, 13)
 """The manifest versions of dbt 1.6 and later."""
@@ -23,6 +24,8 @@ class Dependencies(Struct):
 
 class DbtColumn(Struct):
     name: str
+    data_type: str | None = None
+    constraints: list[dict[str, Any]] = []
     description: str | None = None
 
 
@@ -48,6 +51,8 @@ class DbtNode(Struct):
     identifier: str | None = None
     source_name: str = ""
     version: str | int | float | None = None
+    latest_version: str | int | float | None = None
+    constraints: list[dict[str, Any]] = []
     language: str | None = None
     raw_code: str | None = None
     compiled_code: str | None = None
@@ -66,6 +71,7 @@ class DbtNode(Struct):
 
 
 class DbtMacro(Struct):
+    macro_sql: str = ""
     depends_on: Dependencies = field(default_factory=Dependencies)
 
 
@@ -73,6 +79,7 @@ class Metadata(Struct):
     dbt_schema_version: str
     adapter_type: str | None = None
     project_name: str | None = None
+    invocation_id: str | None = None
 
 
 class _Head(Struct):
@@ -93,6 +100,14 @@ class Manifest(Struct):
 
     def macros_behind(self, node: DbtNode) -> set[str]:
         """Returns the bare names of the macros that a node calls, at first or second hand."""
+        return {id.rpartition(".")[2] for id in self._macro_ids_behind(node)}
+
+    def depends_on_the_command(self, node: DbtNode) -> bool:
+        """Whether `dbt compile` may give the node other SQL than `dbt build` runs."""
+        macros = (self.macros[id].macro_sql for id in self._macro_ids_behind(node) if id in self.macros)
+        return any(re.search(r"flags\.WHICH|invocation_args_dict", code) for code in (node.raw_code or "", *macros))
+
+    def _macro_ids_behind(self, node: DbtNode) -> set[str]:
         found: set[str] = set()
         pending = list(node.depends_on.macros)
         while pending:
@@ -100,13 +115,13 @@ class Manifest(Struct):
             if id not in found and id in self.macros:
                 pending += self.macros[id].depends_on.macros
             found.add(id)
-        return {id.rpartition(".")[2] for id in found}
+        return found
 
 
 def read_manifest(path: Path) -> Manifest:
     """Raises BadRequest or InvalidProject."""
     if not path.is_file():
-        raise BadRequest(f"There is no {path}. Run `dbt compile --full-refresh` in the dbt project first.")
+        raise BadRequest(f"There is no {path}. Run `dbt build --full-refresh` in the dbt project first.")
 
     def refusal(text: str, line: int = 1) -> InvalidProject:
         return InvalidProject(Problem(str(path), line, text))
@@ -136,5 +151,20 @@ def read_manifest(path: Path) -> Manifest:
         raise refusal(f"This isn't a manifest of dbt's: {error}.") from None
     for node in manifest.nodes.values():
         if node.resource_type in ("model", "snapshot") and node.compiled_code is None:
-            raise refusal(f"{node.name} isn't compiled. Run `dbt compile --full-refresh`, with no selection.")
+            raise refusal(f"{node.name} isn't compiled. Run `dbt build --full-refresh`, with no selection.")
+    doubtful = [node.name for node in manifest.nodes.values() if manifest.depends_on_the_command(node)]
+    if doubtful and not _is_of_a_build(path, manifest):
+        raise refusal(
+            f"{first_few(doubtful)} may have other SQL when dbt builds it, and this manifest isn't known to be from a"
+            " build. Run `dbt build --full-refresh`, and import with its run_results.json beside the manifest."
+        )
     return manifest
+
+
+def _is_of_a_build(path: Path, manifest: Manifest) -> bool:
+    try:
+        results = json.loads(path.with_name("run_results.json").read_bytes())
+        is_the_same_call = results["metadata"]["invocation_id"] == manifest.metadata.invocation_id
+        return bool(is_the_same_call and results["args"]["which"] in ("build", "run"))
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

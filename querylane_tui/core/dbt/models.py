@@ -6,6 +6,7 @@ from typing import Any
 from querylane_tui.core.dbt.compiled_sql import with_refs
 from querylane_tui.core.dbt.manifest import DbtNode, Manifest
 from querylane_tui.core.dbt.plan import Plan, PlannedNode
+from querylane_tui.core.sql.dialect import DUCKDB
 
 _PLAIN = ("view", "table", "ephemeral")
 _CHANGES_A_MERGE = ("incremental_predicates", "predicates", "merge_", "insert_condition", "update_condition")
@@ -19,8 +20,9 @@ class _Dbt:
     def __init__(self, tables):
         self.tables = tables
 
-    def ref(self, *names, **version):
-        return self.tables[names[-1]]
+    def ref(self, *names, v=None, version=None):
+        wanted = version if v is None else v
+        return self.tables[names[-1] if wanted is None else f"{{names[-1]}} v{{wanted}}"]
 
     def source(self, source, table):
         return self.tables[f"{{source}}.{{table}}"]
@@ -49,9 +51,10 @@ def make_model(node: PlannedNode, plan: Plan, manifest: Manifest) -> None:
         return node.input_for(plan.nodes[id])
 
     node.code = with_refs(model.compiled_code or "", plan.relations, name_of).removesuffix(";")
+    _carry_over_its_contract(node, plan)
     macros = manifest.macros_behind(model)
     if reads_itself:
-        plan.leave(node, "its SQL reads its own table. `dbt compile --full-refresh` usually gives SQL that doesn't.")
+        plan.leave(node, "its SQL reads its own table. `dbt build --full-refresh` usually gives SQL that doesn't.")
     elif model.resource_type == "snapshot":
         _snapshot(node, plan)
     elif materialized == "incremental":
@@ -62,8 +65,27 @@ def make_model(node: PlannedNode, plan: Plan, manifest: Manifest) -> None:
         plan.remark(model, f"is a plain node, and not the materialization {materialized}.")
     if model.config.get("pre-hook") or model.config.get("post-hook"):
         plan.remark(model, "has hooks, which don't run here.")
+    if model.config.get("sql_header") or "set_sql_header" in (model.raw_code or ""):
+        plan.remark(model, "has a sql_header, which doesn't run here.")
     if _DEPENDS_ON_THE_MOMENT.search(model.raw_code or "") or macros & _ASKS_THE_DATABASE:
         plan.remark(model, "has what its variables, the clock or the database gave when it was compiled.")
+
+
+def _carry_over_its_contract(node: PlannedNode, plan: Plan) -> None:
+    """dbt inserts the rows of a model with a contract into a table of its columns and types."""
+    model = node.origin
+    if not (model.config.get("contract") or {}).get("enforced"):
+        return
+    columns = model.columns.values()
+    if model.config.get("materialized") in ("table", "incremental") and all(column.data_type for column in columns):
+        names = [DUCKDB.readable_name(column.name.strip('"')) for column in columns]
+        casts = (f"CAST({name} AS {column.data_type}) AS {name}" for name, column in zip(names, columns, strict=True))
+        node.code = "SELECT\n    " + ",\n    ".join(casts) + f"\nFROM (\n{node.code}\n)"
+    plan.remark(model, "has a contract, which nothing enforces here. The check `same_columns` notices a change.")
+    constraints = [*model.constraints, *(each for column in columns for each in column.constraints)]
+    if constraints:
+        kinds = ", ".join(sorted({str(each.get("type")) for each in constraints}))
+        plan.remark(model, f"has constraints ({kinds}), which aren't carried over. Add checks for them.")
 
 
 def _key_of(model: DbtNode) -> list[str] | None:
@@ -120,11 +142,14 @@ def _snapshot(node: PlannedNode, plan: Plan) -> None:
 
 def _python_model(node: PlannedNode, plan: Plan, manifest: Manifest) -> None:
     model = node.origin
-    tables = []
+    tables: list[str] = []
     for id in (each for each in model.depends_on.nodes if each in plan.nodes):
         origin = manifest.sources.get(id) or manifest.nodes[id]
         known_as = ".".join(filter(None, [origin.source_name, origin.name]))
-        tables.append(f"{known_as!r}: {node.input_for(plan.nodes[id])}")
+        names = [] if origin.version is None else [f"{known_as} v{origin.version}"]
+        if str(origin.version) == str(origin.latest_version):
+            names.append(known_as)
+        tables += (f"{name!r}: {node.input_for(plan.nodes[id])}" for name in names)
     code = (model.raw_code or "").strip()
     node.code = code + "\n" + _PYTHON_ADAPTER.format(arguments=", ".join(node.inputs), tables=", ".join(tables))
     is_a_table = model.config.get("materialized") == "table"

@@ -11,12 +11,13 @@ import duckdb
 
 from querylane_tui.core.connectors.formats.registry import format_of
 from querylane_tui.core.dbt.manifest import DbtNode
-from querylane_tui.core.dbt.plan import Plan, PlannedNode, plain_name
+from querylane_tui.core.dbt.plan import Plan, PlannedNode, free_name, plain_name
 from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.scanner import scan
 
 _DUCKDB_READERS = {"csv": "read_csv", "tsv": "read_csv", "json": "read_json", "jsonl": "read_json"}
+_A_READER = re.compile(r"READ_(CSV|JSON|NDJSON|PARQUET)\w*|PARQUET_SCAN")
 
 
 @dataclass
@@ -49,9 +50,36 @@ class SourceMaker:
                 seed, "isn't in dbt's database, so its types are inferred anew, and may differ from dbt's."
             )
         types = types or seed.config.get("column_types") or {}
+        # dbt rounds a value to its column's type, which our reader refuses to do.
+        rounded = {name: type for name, type in types.items() if re.match("(?i)dec|numeric|float|real|double", type)}
         if types:
-            settings["types"] = types
+            settings["types"] = types | dict.fromkeys(rounded, "VARCHAR")
         _read(node, "path", "file", settings)
+        if rounded:
+            quoted = {DUCKDB.readable_name(name): type for name, type in rounded.items()}
+            casts = ", ".join(f"CAST({name} AS {type}) AS {name}" for name, type in quoted.items())
+            node.code = f"SELECT * REPLACE ({casts}) FROM {{{{ path }}}}"
+
+    def files_in_a_model(self, node: PlannedNode) -> None:
+        """Makes a parameter of each path that the model gives to one of DuckDB's readers."""
+        tokens = list(scan(node.code))
+        code = [index for index, token in enumerate(tokens) if token.is_code]
+        texts = [token.text for token in tokens]
+        params: dict[str, dict[str, str]] = {}
+        for function, bracket, argument in zip(code, code[1:], code[2:], strict=False):
+            if not (_A_READER.fullmatch(tokens[function].keyword) and tokens[bracket].text == "("):
+                continue
+            if tokens[argument].kind != "string" or "://" in tokens[argument].text:
+                self.plan.leave(node, f"it gives {tokens[function].text} more than a file's path.")
+                return
+            path = tokens[argument].text[1:-1].replace("''", "'")
+            name = free_name("file", [*node.inputs, *params])
+            params[name] = {"path": self._from_the_target(self.dbt_folder / os.path.expanduser(path))}
+            texts[argument] = f"{{{{ {name} }}}}"
+        if params:
+            node.code = "".join(texts)
+            node.directives += ["kind source", *(f"param {name}: file" for name in params)]
+            node.table["params"] = params
 
     def source(self, node: PlannedNode) -> None:
         source = node.origin

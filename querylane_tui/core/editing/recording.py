@@ -61,7 +61,7 @@ def record_example(
             rows = session.rows(output, None)
             expected[output] = fetch(rows, types_of(rows), _MOST_EXPECTED_ROWS)
 
-    with example_runner(environment) as runner:
+    with example_runner(environment, job.zone) as runner:
         first = _try([*lines, "expect = []"], job, node, runner, environment, read)
         if first.error:
             raise BadRequest(f"It can't be an example. {first.error}")

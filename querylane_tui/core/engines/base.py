@@ -267,7 +267,9 @@ class Browser(Protocol):
     def statistics(self) -> list[Cells]:
         """Returns each column's nulls, distinct values (estimated in a large result), least, greatest and mean."""
 
-    def export(self, target: Path, format: str | None = None, limit: int | None = None) -> int:
+    def export(
+        self, target: Path, format: str | None = None, limit: int | None = None, formulas: str | None = None
+    ) -> int:
         """Saves the rows, by default in the format of the target's suffix. Returns their number."""
 
     def interrupt(self) -> None:

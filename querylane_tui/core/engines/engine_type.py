@@ -27,6 +27,8 @@ class EngineSetup(Struct, frozen=True):
     """The folder of results that no run has made, if the engine may reach those too."""
     foreign: Collection[str] = ()
     """The results of other jobs that the engine may reach."""
+    zone: str | None = None
+    """The time zone of its SQL, if that isn't the machine's."""
 
 
 class EngineType(ABC):

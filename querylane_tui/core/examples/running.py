@@ -118,10 +118,10 @@ class ExampleRunner:
 
 
 @contextmanager
-def example_runner(environment: Environment) -> Iterator[ExampleRunner]:
+def example_runner(environment: Environment, zone: str | None) -> Iterator[ExampleRunner]:
     with tempfile.TemporaryDirectory(prefix="querylane-") as folder:
         scratch = Path(folder)
-        with closing(Results(scratch, environment.project).engine(None, scratch, scratch)) as engine:
+        with closing(Results(scratch, environment.project).engine(None, scratch, scratch, zone=zone)) as engine:
             yield ExampleRunner(engine)
 
 

@@ -32,11 +32,18 @@ _NO_USER_FUNCTION = """CREATE MACRO "user"() AS error('There is no column "user"
 
 
 def open_instance(
-    spill: Path, *, folders: Iterable[Path] = (), files: Iterable[Path] = (), durable: bool = False
+    spill: Path,
+    *,
+    folders: Iterable[Path] = (),
+    files: Iterable[Path] = (),
+    durable: bool = False,
+    zone: str | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """Opens a DuckDB instance that can reach these folders and files and nothing else, and that can't be unlocked."""
     instance = new_instance()
     instance.execute(f"SET temp_directory = {literal(str(spill))}")
+    if zone:
+        instance.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
     memory = allowance.get()
     if memory:
         limit_instance(instance, memory, with_threads=True)

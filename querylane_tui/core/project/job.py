@@ -287,6 +287,11 @@ class Job:
         return job.schedule if job else None
 
     @property
+    def zone(self) -> str | None:
+        """The time zone of the job's SQL, if that isn't the machine's. It is that in which its run dates are days."""
+        return (self.schedule and self.schedule.timezone) or (self.timetable and self.timetable.timezone) or None
+
+    @property
     def all_problems(self) -> list[Problem]:
         return sorted({*self.problems, *(problem for node in self.nodes.values() for problem in node.problems)})
 

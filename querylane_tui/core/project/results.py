@@ -29,6 +29,7 @@ class Results:
         *,
         foreign: Collection[str] = (),
         memory_limit: int | None = None,
+        zone: str | None = None,
     ) -> Engine:
         """Opens the engine on this connection, or the local one.
 
@@ -39,9 +40,9 @@ class Results:
             type = engines_by_connection_type()[connection.type.name]
         limit = memory_limit or self.project.settings.memory_bytes
         if job_results:
-            setup = EngineSetup(self.folder, job_results, scratch, limit, foreign=foreign)
+            setup = EngineSetup(self.folder, job_results, scratch, limit, foreign=foreign, zone=zone)
         else:
-            setup = EngineSetup(self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH)
+            setup = EngineSetup(self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH, zone=zone)
         return type.open(connection, setup)
 
     def connection_of(self, result: str) -> Connection | None:

@@ -70,7 +70,10 @@ def _work(order: Order, report: Report) -> None:
             raise TypeError(f"The message must be text, not {type(text).__name__}.")
         report(level, text, _line_in(order.file, traceback.extract_stack()))
 
-    connection = duckdb.connect(config=dict(order.settings))
+    settings = dict(order.settings)
+    zone = settings.pop("TimeZone")  # it is no setting until the instance is there
+    connection = duckdb.connect(config=dict(settings))
+    connection.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
     duckdb.set_default_connection(connection)  # so that `duckdb.sql("FROM orders")` finds an argument
     arguments = dict(order.values)
     aliases: dict[str, str] = {}
@@ -102,9 +105,24 @@ def _load(order: Order) -> Any:
     module = ModuleType(_MODULE)
     module.__file__ = os.path.abspath(order.file)
     sys.modules[_MODULE] = module
+    _let_other_processes_import(order, module.__file__)
     linecache.cache[order.file] = len(order.text), None, order.text.splitlines(keepends=True), order.file
     exec(compile(order.text, order.file, "exec"), module.__dict__)
     return module
+
+
+def _let_other_processes_import(order: Order, file: str) -> None:
+    """A process that `multiprocessing` spawns imports the module of each function that it is given."""
+    folder = Path(order.scratch, "importable")
+    folder.mkdir(parents=True, exist_ok=True)
+    our_duckdb = str(Path(duckdb.__file__).parents[1])
+    lines = [
+        f"import sys; sys.path.insert(0, {our_duckdb!r}); import duckdb; del sys.path[0], sys, duckdb",
+        f"__file__ = {file!r}",
+        f"exec(compile({order.text!r}, {order.file!r}, 'exec'))",
+    ]
+    (folder / f"{_MODULE}.py").write_text("\n".join(lines), encoding="utf-8")
+    sys.path.append(str(folder))
 
 
 def _report_exception(error: BaseException, order: Order, report: Report) -> None:

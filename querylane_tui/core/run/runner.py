@@ -124,7 +124,9 @@ async def _carry_out(
         connection = plan.environment.engine(plan.job.engine)
         job_results = store.results_of(plan.environment.name, plan.job.name)
         foreign = foreign_results(plan, log)
-        engine = results.engine(connection, scratch, job_results, foreign=foreign, memory_limit=request.memory_limit)
+        engine = results.engine(
+            connection, scratch, job_results, foreign=foreign, memory_limit=request.memory_limit, zone=plan.job.zone
+        )
         with _deadline(request.timeout, control), closing(engine):
             graph = GraphRun(RunContext(plan, engine, store, recorder, log, notes=notes), control)
             status = await graph.run()

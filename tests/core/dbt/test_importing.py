@@ -200,3 +200,41 @@ def test_files_are_read_as_dbt_read_them(dbt):
     run = box.succeed()
     assert [row["name"] for row in box.rows("people")] == [None, "NA"]
     assert [each.type for each in run.nodes["prices"].outputs["result"].columns] == ["DOUBLE", "BOOLEAN"]
+
+
+def test_sql_that_depends_on_the_command_is_taken_only_from_a_build(dbt):
+    dbt.add("model", "spine", "select 1 as n", raw_code="{% if flags.WHICH == 'build' %}…{% endif %}")
+    dbt.metadata["invocation_id"] = "now"
+    for id, which in [("before", "build"), ("now", "compile"), ("now", "build")]:
+        with pytest.raises(InvalidProject, match="dbt build"):
+            dbt.run_import()
+        results = {"metadata": {"invocation_id": id}, "args": {"which": which}}
+        (dbt.folder / "run_results.json").write_text(json.dumps(results))
+    assert dbt.run_import().nodes == 2
+
+
+def test_a_contract_gives_its_types_and_what_is_not_carried_over_is_listed(dbt):
+    columns = {"n": {"name": "n", "data_type": "decimal(4,1)", "constraints": [{"type": "not_null"}]}}
+    config = {"materialized": "table", "contract": {"enforced": True}, "sql_header": "set threads = 1;"}
+    dbt.add("model", "a", "select 1.26 as n -- the end", columns=columns, config=config)
+    box, remarks = dbt.imported()
+    assert box.succeed() and str(box.rows("a")[0]["n"]) == "1.3"
+    assert all(word in remarks for word in ("contract", "constraints (not_null)", "sql_header"))
+
+
+def test_a_python_model_gets_the_version_that_it_names(dbt):
+    for version in (1, 2):
+        model = dbt.add("model", f"m.v{version}", f"select {version} as n", alias=f"m_v{version}")
+        model |= {"name": "m", "version": version, "latest_version": 2}
+    code = "def model(dbt, session):\n    return dbt.ref('m', v=1).union(dbt.ref('m'))"
+    dbt.add("model", "c", "…", ["v1", "v2"], language="python", raw_code=code, config={"materialized": "table"})
+    box, _ = dbt.imported()
+    assert box.succeed() and box.rows("c") == [{"n": 1}, {"n": 2}]
+
+
+def test_a_model_that_reads_a_file_and_a_numeric_seed_run(dbt):
+    (dbt.folder / "seeds/people.csv").write_text("id,name\n1.23456,a\n")
+    dbt.nodes["seed.main.people"]["config"]["column_types"] = {"id": "numeric"}
+    dbt.add("model", "a", f"select p.id from read_csv('seeds/people.csv') join {PEOPLE} as p using (name)")
+    box, _ = dbt.imported()
+    assert box.succeed() and str(box.rows("a")[0]["id"]) == "1.235"

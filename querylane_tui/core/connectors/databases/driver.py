@@ -94,6 +94,8 @@ class Driver:
     errors: ClassVar[tuple[type[Exception], ...]]
     """The errors that the driver's library raises."""
     placeholder: ClassVar[str] = "%s"
+    until_the_commit: ClassVar[str] = ""
+    """The clause that ends a temporary table with its transaction."""
     has_structs: ClassVar[bool] = False
     fingerprint_type: ClassVar[str] = "VARCHAR(64)"
     system_schemas: ClassVar[tuple[str, ...]] = ("information_schema",)
@@ -159,6 +161,10 @@ class Driver:
             return TableName(*parts)
         return TableName(self.search_path[0], parts[0])
 
+    def shortened(self, column: str) -> str:
+        """Returns as much of a column's name as the database takes."""
+        return column
+
     def create(self, table: TableName, columns: Sequence[tuple[str, DuckDBPyType]], key: Sequence[str]) -> None:
         self.execute(self.definition(table, columns, key))
 
@@ -186,7 +192,9 @@ class Driver:
 
     def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[TargetColumn]) -> None:
         """Makes an empty temporary table that has these columns of another table."""
-        self.execute(f"CREATE TEMPORARY TABLE {name} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0")
+        self.execute(
+            f"CREATE TEMPORARY TABLE {name}{self.until_the_commit} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0"
+        )
 
     def staged_keys(self, staged: str, table: str, key: Sequence[str]) -> str:
         """Returns a FROM source of the staged keys, in which they compare as they do in the table."""

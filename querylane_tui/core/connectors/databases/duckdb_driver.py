@@ -51,6 +51,8 @@ class DuckFile(Driver):
         is_reserved = path.stem.lower() in ("main", "temp", "system", "memory")
         name = identifier("file" if is_reserved else path.stem)
         options = "TYPE duckdb" if writable else "TYPE duckdb, READ_ONLY"
+        if not path.exists():  # so that other programs, which have an older DuckDB, can open it
+            options += ", STORAGE_VERSION 'v1.0.0'"
         self._db.execute(f"ATTACH {literal(str(path))} AS {name} ({options}); USE {name}")
         # A transaction writes to one database only, so an export's own can't make a fetched copy.
         self._reader = self._db

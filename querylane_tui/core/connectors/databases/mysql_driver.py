@@ -55,6 +55,7 @@ from querylane_tui.core.sql.scanner import nesting, scan
 
 _A_YEAR = 365 * 86400
 _ALTER_SECONDS = 60
+_LONGEST_NAME = 64
 _FAMILIES: dict[str, Family] = {
     **dict.fromkeys(["tinyint", "smallint", "mediumint", "int", "bigint", "decimal"], "number"),
     **dict.fromkeys(["varchar", "text", "mediumtext"], "text"),
@@ -88,7 +89,8 @@ class MySql(Driver):
         if writable:
             self._begin_writing()
         else:
-            self.execute("SET SESSION TRANSACTION READ ONLY")
+            # Only this level has a snapshot, and some servers default to another.
+            self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
 
     def _begin_writing(self) -> None:
@@ -110,6 +112,15 @@ class MySql(Driver):
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
+
+    def qualify(self, parts: Sequence[str]) -> TableName:
+        """A server may store every table's name in lower case."""
+        table = super().qualify(parts)
+        [(setting,)] = self._rows("SELECT @@lower_case_table_names")
+        return TableName(table.schema.lower(), table.name.lower()) if int(setting) == 1 else table
+
+    def shortened(self, column: str) -> str:
+        return column[:_LONGEST_NAME].rstrip() if len(column) > _LONGEST_NAME else column
 
     def tables(self) -> list[TableName]:
         system = f"table_schema IN {self.system_schemas}"
@@ -400,7 +411,9 @@ class MySql(Driver):
         get = self._connection.get
         host = get("host") or "localhost"
         usual_mode = "verify-ca" if get("sslrootcert") else "prefer"
-        mode = get("sslmode") or usual_mode
+        if get("sslrootcert") == "system":  # any certificate of a public authority would pass for its name
+            usual_mode = "verify-full"
+        mode = (get("sslmode") or usual_mode).replace("allow", "prefer")
         settings: dict[str, Any] = {
             "host": host,
             "port": int(get("port") or 3306),
@@ -421,7 +434,7 @@ class MySql(Driver):
         return pymysql.connect(**settings, charset="utf8mb4", connect_timeout=CONNECT_SECONDS)
 
     def _tls(self, mode: str) -> ssl.SSLContext:
-        context = context_trusting(self._connection.path("sslrootcert"))
+        context = context_trusting(self._connection.authority)
         context.check_hostname = mode == "verify-full"
         if mode.startswith("verify"):
             context.verify_mode = ssl.CERT_REQUIRED

@@ -3,6 +3,7 @@
 import re
 import secrets
 import select
+import ssl
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -67,19 +68,28 @@ _FAMILIES: dict[str, Family] = {
 }
 _MOST_BYTES = {"name": 63, "char": 1}
 """The types that cut longer text short without an error."""
-_SETTINGS = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; SET bytea_output = hex"
+_SETTINGS = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3;"
+    " SET LOCAL bytea_output = hex"
+)
+"""Like temporary tables, they end with the transaction, since a pooler may then give the session to another client."""
 _PASSING_STATES = ("08", "40", "53", "55P03", "57")
 """A lost connection, a deadlock, a lack of resources, a lock, and a timeout or a shutdown."""
 
 
 class Postgres(Driver):
     errors = (psycopg.Error,)
+    until_the_commit = " ON COMMIT DROP"
     system_schemas = ("information_schema", "pg_catalog")
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:
         super().__init__(connection, scratch, writable=writable)
         settings: dict[str, Any] = {key: connection.get(key) for key in ("host", "port", "user", "password", "sslmode")}
         settings |= {key: connection.path(key) for key in ("sslrootcert", "sslcert", "sslkey")}
+        if connection.get("sslrootcert") == "system":
+            # The library that comes with psycopg looks for the system's authorities where it was built.
+            settings["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
+            settings["sslmode"] = settings["sslmode"] or "verify-full"
         settings |= {"connect_timeout": CONNECT_SECONDS, "application_name": "querylane-tui", "keepalives_idle": 60}
         settings |= connection.table("parameters") | {"dbname": connection.get("database"), "client_encoding": "utf8"}
         self._db = psycopg.connect(make_conninfo(**settings), prepare_threshold=None)
@@ -113,6 +123,9 @@ class Postgres(Driver):
         if diagnosis:
             parts = [diagnosis.message_primary, diagnosis.message_detail, diagnosis.message_hint]
         return ". ".join(filter(None, parts)) or Driver.explain(error)
+
+    def shortened(self, column: str) -> str:
+        return column.encode()[: _MOST_BYTES["name"]].decode(errors="ignore")
 
     def tables(self) -> list[TableName]:
         query = "SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'v', 'm', 'f', 'p')"
@@ -270,6 +283,7 @@ class Postgres(Driver):
         columns = {self.quote(target.name): declared[target.name] for _, _, target in load.columns}
         self.execute(
             f"CREATE TEMPORARY TABLE {staged} ({', '.join(f'{name} {type}' for name, type in columns.items())})"
+            + self.until_the_commit
         )
         self._copy_in(staged, load)
         self.execute(self.insert_from(table, list(columns), f"SELECT * FROM {staged}"))

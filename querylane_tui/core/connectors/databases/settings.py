@@ -1,6 +1,7 @@
 """The settings of database connections."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 from urllib.parse import unquote, urlsplit
@@ -12,10 +13,14 @@ from querylane_tui.core.connectors.indirect import Indirect, parse_port, parse_v
 from querylane_tui.core.problems import unknown
 from querylane_tui.core.settings import Key
 
-TLS_MODES = ("disable", "prefer", "require", "verify-ca", "verify-full")
-_MYSQL_TLS_MODES = dict(
-    zip(("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"), TLS_MODES, strict=True)
-)
+TLS_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+_MYSQL_TLS_MODES = {
+    "DISABLED": "disable",
+    "PREFERRED": "prefer",
+    "REQUIRED": "require",
+    "VERIFY_CA": "verify-ca",
+    "VERIFY_IDENTITY": "verify-full",
+}
 _OTHER_NAMES = {"dbname": "database", "ssl-mode": "sslmode", "ssl-ca": "sslrootcert", "ssl_ca": "sslrootcert"}
 
 
@@ -27,6 +32,7 @@ def _tls_mode(value: object) -> str | Indirect:
 
 class Server(ConnectionSettings):
     schemes: ClassVar[tuple[str, ...]] = ("mysql", "mariadb")
+    takes_several_hosts: ClassVar[bool] = False
     takes_other_parameters: ClassVar[bool] = False
     """Whether a URL's query may have more than our own keys, for the driver to judge."""
 
@@ -56,14 +62,17 @@ class Server(ConnectionSettings):
         """No complaint quotes the URL, since the part that is wrong may be the password."""
         complaint = f"Write it as {self.schemes[0]}://user:password@host:port/database, with @ / ? # in a password as %40 %2F %3F %23."
         try:
-            parts = urlsplit(url)
-            port = parts.port
+            first, *others = _one_url_a_host(url) if self.takes_several_hosts else [url]
+            parts = urlsplit(first)
+            servers = [(each.hostname or "", each.port) for each in (parts, *map(urlsplit, others))]
         except ValueError:
             raise ValueError(complaint) from None
         # SQLAlchemy's URLs name a driver after a plus.
         if parts.scheme.partition("+")[0] not in self.schemes or "#" in url or "@" in parts.path:
             raise ValueError(complaint)
-        named = {"host": parts.hostname, "port": port, "user": parts.username, "password": parts.password}
+        named = {"host": ",".join(host for host, _ in servers), "user": parts.username, "password": parts.password}
+        if any(port for _, port in servers):
+            named["port"] = ",".join(str(port or 5432) for _, port in servers)
         named["database"] = parts.path.removeprefix("/")
         found: dict[Key, str] = {(name,): unquote(str(part)) for name, part in named.items() if part}
         for name, _, value in (pair.partition("=") for pair in parts.query.split("&") if pair):
@@ -77,8 +86,15 @@ class Server(ConnectionSettings):
             elif name != "charset":  # it is always UTF-8
                 raise ValueError(f"Its query has {name}, which isn't a setting here.")
         _tls_mode(found.get(("sslmode",), TLS_MODES[0]))
-        parse_port(found.get(("port",), 1))
+        for port in found.get(("port",), "1").split(",") if self.takes_several_hosts else [found.get(("port",), "1")]:
+            parse_port(port)
         return found
+
+
+def _one_url_a_host(url: str) -> list[str]:
+    """libpq tries the hosts of `postgresql://a:5432,b:5433/shop` in turn. Python's parser takes only one."""
+    found = re.fullmatch(r"(\w[\w+]*://(?:[^/?#]*@)?)([^/?#]*)(.*)", url, re.DOTALL)
+    return [found[1] + host + found[3] for host in found[2].split(",")] if found else [url]
 
 
 def _postgres_host() -> str | None:
@@ -95,6 +111,7 @@ def _postgres_host() -> str | None:
 
 class PostgresServer(Server):
     schemes = ("postgresql", "postgres")
+    takes_several_hosts = True
     takes_other_parameters = True
 
     host: Annotated[

@@ -166,6 +166,7 @@ class _ByValues:
         driver.analyze(self._staged)
         driver.execute(
             f"CREATE TEMPORARY TABLE {self._tally} (mark {driver.fingerprint_type} PRIMARY KEY, present BIGINT, wanted BIGINT)"
+            + driver.until_the_commit
         )
         driver.execute(
             f"INSERT INTO {self._tally} SELECT mark, sum(present), sum(wanted) FROM ("

@@ -1,7 +1,9 @@
 """Writes rows into a table, inside a transaction that the caller commits."""
 
+import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -76,6 +78,7 @@ class _TableWrite:
             self._rows = f"(SELECT *, {self._moment} AS {VALID_FROM}, {self._moment} AS {VALID_TO} FROM {self._rows})"
         self._columns = cursor.describe(f"FROM {self._rows}")
         self._names = [name for name, _ in self._columns]
+        self._stored_names = _names_in(driver, self._names)
         self._key = insertion.key_among(self._names)
         self._newest = insertion.newest_among(self._names)
         if self._newest:
@@ -99,7 +102,7 @@ class _TableWrite:
             journal.synced(self._at_most(found))
             return None
         table = self._with_its_columns(found) if found else self._new_table()
-        target_columns = _target_columns_for(driver, table, insertion, self._names)
+        target_columns = _target_columns_for(driver, table, insertion, self._stored_names, self._key)
         values = [
             (column_sql(name), type, each) for (name, type), each in zip(self._columns, target_columns, strict=True)
         ]
@@ -144,7 +147,10 @@ class _TableWrite:
 
     def _new_table(self) -> TableName:
         table = _in_a_schema_that_exists(self._driver, self._driver.qualify(self._insertion.table), self._notes)
-        self._driver.create(table, self._columns, [*self._key, VALID_FROM] if self._moment else self._key)
+        names = self._stored_names
+        key = [names[name] for name in ([*self._key, VALID_FROM] if self._moment else self._key)]
+        self._driver.create(table, [(names[name], type) for name, type in self._columns], key)
+        self._notes += (f"The column {name} is {short} there." for name, short in names.items() if short != name)
         return table
 
     def _columns_to_add(self, table: TableName) -> list[str]:
@@ -154,12 +160,13 @@ class _TableWrite:
         known = [target.name for target in self._driver.target_columns(table)]
         # A table that lacks the key, or the columns of a history, isn't the table that was meant.
         essential = [*self._key, *insertion.by_among(self._names), *([VALID_FROM, VALID_TO] if self._moment else [])]
-        insertion.positions(essential, known, str(table))
-        return insertion.columns_to_add(self._names, known)
+        insertion.positions([self._stored_names[name] for name in essential], known, str(table))
+        new = insertion.columns_to_add(list(self._stored_names.values()), known)
+        return [name for name, short in self._stored_names.items() if short in new]
 
     def _with_its_columns(self, table: TableName) -> TableName:
         for name in self._columns_to_add(table):
-            self._driver.add_column(table, name, dict(self._columns)[name])
+            self._driver.add_column(table, self._stored_names[name], dict(self._columns)[name])
             self._notes.append(f"Added the column {name} to {table}.")
         return table
 
@@ -280,6 +287,15 @@ class _TableWrite:
         self._refuse_changes(table, load)
 
 
+def _names_in(driver: Driver, names: Sequence[str]) -> dict[str, str]:
+    """Returns each column's name in the database. Long ones that start alike end in a digest of the whole name."""
+    short = {name: driver.shortened(name) for name in names}
+    uses = Counter(each.lower() for each in short.values())
+    for name in (name for name in names if short[name] != name and uses[short[name].lower()] > 1):
+        short[name] = f"{short[name][:-7]}_{hashlib.blake2b(name.encode(), digest_size=3).hexdigest()}"
+    return short
+
+
 def _with_canonical_objects(cursor: Cursor, rows: str) -> str:
     """Objects are compared as JSON text. A key that another record has gained, or a new order of keys, is no change."""
     objects = [
@@ -316,14 +332,15 @@ def _in_a_schema_that_exists(driver: Driver, table: TableName, notes: list[str])
 
 
 def _target_columns_for(
-    driver: Driver, table: TableName, insertion: Insertion, names: Sequence[str]
+    driver: Driver, table: TableName, insertion: Insertion, names: Mapping[str, str], key: Sequence[str]
 ) -> list[TargetColumn]:
-    """Returns the column that each of the query's columns goes into."""
+    """Returns the column that each of the query's columns goes into. `names` has their names in the database."""
     every = driver.target_columns(table)
     if insertion.by_position is not None and not insertion.by_position:
         every = [target for target in every if not target.is_hidden and not target.is_computed]
-    target_columns = [every[n] for n in insertion.positions(names, [target.name for target in every], str(table))]
-    key = insertion.key_among(names)
+    target_columns = [
+        every[n] for n in insertion.positions(list(names.values()), [target.name for target in every], str(table))
+    ]
     for name, target in zip(names, target_columns, strict=True):
         if target.is_computed and name not in key:
             raise NodeError(f"{driver.name} computes {target.name} in {table} itself. Leave that column out.")

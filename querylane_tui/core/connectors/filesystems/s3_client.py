@@ -74,7 +74,7 @@ def _new_client(connection: Connection) -> Any:
         aws_access_key_id=access_key,
         aws_secret_access_key=secret_key,
         aws_session_token=session_token,
-        verify=connection.path("sslrootcert"),
+        verify=connection.authority,
         config=config,
     )
 

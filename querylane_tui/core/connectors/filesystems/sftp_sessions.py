@@ -41,8 +41,8 @@ class _Session(NamedTuple):
 
 
 _idle: list[_Session] = []
-_refusals: list[tuple[object, float]] = []
-"""The settings whose login was refused, and when. Servers lock an account that fails often, so a run asks once."""
+_refusals: list[tuple[object, float, str]] = []
+"""The settings whose login was refused, when, and why. Servers lock an account that fails often, so a run asks once."""
 _turn = threading.Lock()
 
 
@@ -101,8 +101,8 @@ def _logged_in(connection: Connection) -> _Session:
     host = (connection.get("host") or "").strip()
     port = connection.get("port") or "22"
     known_hosts = connection.path("known_hosts") or os.path.expanduser("~/.ssh/known_hosts")
-    if _was_just_refused(connection):
-        raise NodeError(f"{heading}: {_REFUSED}")
+    if refusal := _recent_refusal(connection):
+        raise NodeError(refusal)
     try:
         with ExitStack() as on_failure:
             known = KnownHost(known_hosts, host, int(port))
@@ -118,17 +118,17 @@ def _logged_in(connection: Connection) -> _Session:
             on_failure.pop_all()
         return _Session(_settings_of(connection), ssh, sftp, 0)
     except (UnknownHost, ChangedHostKey, paramiko.SSHException, EOFError, OSError, ValueError) as error:
+        explained = _explained(error, heading, known_hosts, f"ssh-keyscan -p {port} {host} >> {known_hosts}")
         if isinstance(error, paramiko.AuthenticationException):
             with _turn:
-                _refusals.append((_settings_of(connection), time.monotonic()))
-        scan = f"ssh-keyscan -p {port} {host} >> {known_hosts}"
-        raise _explained(error, heading, known_hosts, scan) from None
+                _refusals.append((_settings_of(connection), time.monotonic(), str(explained)))
+        raise explained from None
 
 
-def _was_just_refused(connection: Connection) -> bool:
+def _recent_refusal(connection: Connection) -> str | None:
     with _turn:
-        _refusals[:] = [(settings, at) for settings, at in _refusals if time.monotonic() - at < _REFUSAL_SECONDS]
-        return any(settings == _settings_of(connection) for settings, _ in _refusals)
+        _refusals[:] = [each for each in _refusals if time.monotonic() - each[1] < _REFUSAL_SECONDS]
+        return next((text for settings, _, text in _refusals if settings == _settings_of(connection)), None)
 
 
 def _explained(error: Exception, heading: str, known_hosts: str, scan: str) -> NodeError:

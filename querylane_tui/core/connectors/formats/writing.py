@@ -5,6 +5,7 @@ from pathlib import Path
 
 from duckdb.sqltypes import DuckDBPyType
 
+from querylane_tui.core.connectors.formats import formulas
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import (
     DEEPEST_LAMBDA,
@@ -28,7 +29,8 @@ def write_delimited(cursor: Cursor, query: Query, path: Path, options: dict[str,
     defaults = {"FORMAT": "csv"}
     if with_tabs and options.keys().isdisjoint({"DELIM", "SEP"}):
         defaults["DELIMITER"] = "'\t'"
-    select = _csv_select(_columns_of(cursor, query), options)
+    setting = options.pop(formulas.OPTION, None)
+    select = _csv_select(_columns_of(cursor, query), options, setting)
     return copy_to(cursor, select, query, path, defaults | options)
 
 
@@ -62,7 +64,7 @@ def _columns_of(cursor: Cursor, query: Query) -> Columns:
     return cursor.describe(f"FROM ({query.sql}\n)", query)
 
 
-def _csv_select(columns: Columns, options: dict[str, str]) -> str:
+def _csv_select(columns: Columns, options: dict[str, str], on_formulas: str | None) -> str:
     """Returns the select list.
 
     Nested values become JSON, because other programs can't read DuckDB's own text for them.
@@ -72,9 +74,11 @@ def _csv_select(columns: Columns, options: dict[str, str]) -> str:
         value = column_sql(name)
         if type.id in LISTS | {"struct", "tuple", "map"}:
             value = text_sql(value, type)
+        elif type.id in ("varchar", "enum"):
+            value = formulas.guarded_sql(f"CAST({value} AS VARCHAR)", name, on_formulas)
         if len(columns) == 1 and not options:  # alone on its line, a bare null would be an empty row
             value = f"coalesce(CAST({value} AS VARCHAR), '')"
-        values.append(f"{value} AS {identifier(name)}")
+        values.append(f"{value} AS {identifier(formulas.guarded_name(name, on_formulas))}")
     return ", ".join(values)
 
 

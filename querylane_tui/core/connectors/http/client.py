@@ -69,7 +69,7 @@ class Client:
         self._token: str | None = None
         try:
             self._home_headers = httpx.Headers(connection.headers if connection else {}, encoding="utf-8")
-            authority = connection and connection.path("sslrootcert")
+            authority = connection and connection.authority
             self._trusted = context_trusting(authority) if authority else httpx.create_ssl_context()
         except OSError as error:
             raise NodeError(f"{self.title}: Can't use `sslrootcert`: {error.strerror}.") from error

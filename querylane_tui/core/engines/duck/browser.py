@@ -123,10 +123,12 @@ class DuckBrowser:
             )
         return found
 
-    def export(self, target: Path, format: str | None = None, limit: int | None = None) -> int:
+    def export(
+        self, target: Path, format: str | None = None, limit: int | None = None, formulas: str | None = None
+    ) -> int:
         from querylane_tui.core.connectors.file_exports import save_table
 
-        return save_table(self.cursor, self._first(limit), target, self.scratch, format)
+        return save_table(self.cursor, self._first(limit), target, self.scratch, format, formulas)
 
     def interrupt(self) -> None:
         self.cursor.interrupt()

@@ -35,10 +35,12 @@ class DuckEngine:
     def __init__(self, setup: EngineSetup) -> None:
         self._results = setup.results
         self._scratch = setup.scratch
+        self._zone = setup.zone
         self._shared = open_instance(
             setup.scratch / "spill",
             folders=filter(None, [setup.own_results, setup.answers]),
             files=[file for result in setup.foreign for file in files_of(setup.results / result)],
+            zone=setup.zone,
         )
         self._shared_attachments = Attachments(self._shared)
         self._budget = memory.budget_of(setup.memory_limit or memory.default_limit(self._shared))
@@ -157,7 +159,7 @@ class DuckEngine:
                 files += [*resource.local_paths, *resource.copies.values()]
             elif isinstance(resource, Destination):
                 folders.append(resource.draft_in(self._scratch).parent)
-        return open_instance(scratch / "spill", folders=folders, files=files)
+        return open_instance(scratch / "spill", folders=folders, files=files, zone=self._zone)
 
 
 def _instances_of(work: SessionScope) -> int:

@@ -25,7 +25,7 @@ from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.quoting import identifier
 from querylane_tui.core.wording import counted
 
-_SHARED_SETTINGS = ("memory_limit", "threads", "disabled_compression_methods", "fsync_mode")
+_SHARED_SETTINGS = ("memory_limit", "threads", "disabled_compression_methods", "fsync_mode", "TimeZone")
 
 
 def columns_key(output: str) -> str:

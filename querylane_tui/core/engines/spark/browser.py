@@ -159,7 +159,9 @@ class SparkBrowser:
         [row] = self._fetch_texts(f"SELECT {listed} FROM {self._source} WHERE {self._where}", local.row_text_sql)
         return [tuple(cell and cell[:LONGEST_CELL] for cell in row[n : n + 5]) for n in range(0, len(row), 5)]
 
-    def export(self, target: Path, format: str | None = None, limit: int | None = None) -> int:
+    def export(
+        self, target: Path, format: str | None = None, limit: int | None = None, formulas: str | None = None
+    ) -> int:
         self._interrupted.clear()
         select = (
             f"SELECT {', '.join(self._everything)} FROM {self._source} WHERE {self._where} ORDER BY {self._order()}"
@@ -167,7 +169,7 @@ class SparkBrowser:
         if limit is not None:
             select += f" LIMIT {limit}"
         with fetched(self._cluster, select, self._cursor) as table:
-            return save_table(self._cursor, table, target, self._scratch, format)
+            return save_table(self._cursor, table, target, self._scratch, format, formulas)
 
     def interrupt(self) -> None:
         self._interrupted.set()

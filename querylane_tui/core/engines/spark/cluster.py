@@ -74,7 +74,13 @@ class Cluster:
     It is safe from any thread. Methods raise NodeError or Cancelled.
     """
 
-    def __init__(self, connection: Connection, is_cancelled: Callable[[], bool], session: str | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        is_cancelled: Callable[[], bool],
+        session: str | None = None,
+        zone: str | None = None,
+    ) -> None:
         self.name = connection.name
         if "session_id=" in (connection.get("url") or ""):
             self.session = None
@@ -83,6 +89,7 @@ class Cluster:
         """The session's id. It is None if the URL names a session, which then isn't ours to end."""
         self._connection = connection
         self._is_cancelled = is_cancelled
+        self._zone = zone
         self._spark: SparkSession | None = None
         self._connecting = threading.Lock()
         self._is_connected = False
@@ -204,7 +211,8 @@ class Cluster:
                     self._spark = self._new_session()
                 spark = self._spark
                 spark.conf._set_all(
-                    {**_SETTINGS, "spark.sql.session.timeZone": tzlocal.get_localzone_name() or "UTC"}, silent=False
+                    {**_SETTINGS, "spark.sql.session.timeZone": self._zone or tzlocal.get_localzone_name() or "UTC"},
+                    silent=False,
                 )
                 catalog = self._connection.get("catalog")
                 if catalog:
@@ -226,7 +234,7 @@ class Cluster:
             token = connection.get("token")
             if token:
                 channels.set("token", token.strip())
-            authority = connection.path("sslrootcert")
+            authority = connection.authority
             if authority:
                 channels.authority = Path(authority).read_bytes()
         except ValueError:

@@ -22,13 +22,15 @@ from querylane_tui.core.problems import Cancelled, EngineLost, NodeError
 
 
 class SparkEngine:
-    def __init__(self, connection: Connection, results: Path, job_results: Path, local: DuckEngine) -> None:
+    def __init__(
+        self, connection: Connection, results: Path, job_results: Path, local: DuckEngine, zone: str | None
+    ) -> None:
         self._warehouse = connection.get("warehouse") or ""
         self._results = results
         self._job_results = job_results
         self._local = local
         self._cancelled = threading.Event()
-        self._cluster = Cluster(connection, self._cancelled.is_set)
+        self._cluster = Cluster(connection, self._cancelled.is_set, zone=zone)
         self._known: dict[StoredTable, Stored] = {}
         self._new_tables: NewTables = {}
         self._orphans = dict(_unfinished(job_results, connection.name))

@@ -53,7 +53,7 @@ class SparkType(EngineType):
             from querylane_tui.core.engines.spark.engine import SparkEngine
 
         assert connection
-        return SparkEngine(connection, setup.results, setup.own_results, DuckType().open(None, setup))
+        return SparkEngine(connection, setup.results, setup.own_results, DuckType().open(None, setup), setup.zone)
 
     def browse(self, connection: Connection | None, results: Path, table: StoredTable) -> Browser:
         with needing_extra("spark"):

@@ -1,0 +1,149 @@
+"""A source reads each delivery as it read the earlier ones."""
+
+import json
+from datetime import date
+
+import pytest
+
+from tests.choices import take
+from tests.shop import Shop
+
+HISTORY = {"mode": "history", "key": ["id"]}
+
+
+@pytest.mark.parametrize(
+    "first, second, values",
+    [
+        ("XL", ["9", "10.5"], ["9", "10.5"]),
+        ("maybe", ["TRUE"], ["TRUE"]),
+        ("soon", ["31/12/2026"], ["31/12/2026"]),
+        ("31/03/2026", ["01/04/2026"], ["2026-04-01"]),
+        ("03/31/2026", ["01/04/2026"], ["2026-01-04"]),
+        ("1.234,5", ["1.234"], [1234]),
+        ("$5.00", ["6.00"], [6]),
+    ],
+)
+def test_a_later_delivery_is_read_the_same_way(kept, first, second, values):
+    kept.from_files(mode="append")
+    kept.night(f"id;x\n1;{first}\n")
+    kept.night("id;x\n" + "".join(f"2;{value}\n" for value in second))
+    assert [x for _, x in kept.table()[1:]] == values
+
+
+@pytest.mark.parametrize(
+    "first, second, complaint",
+    [
+        ("$5.00", "€5.00", "amounts in $"),
+        ("31/03/2026", "03/31/2026", "the day first"),
+        ("1.234,5", "1,234.5", "a decimal comma"),
+        ("1.234,5", "n/a", "list it in `null`"),
+        ("true", "1", "true or false"),
+    ],
+)
+def test_one_that_cannot_be_fails(kept, first, second, complaint):
+    kept.from_files(mode="append")
+    kept.night(f"id;x\n1;{first}\n")
+    assert complaint in kept.bad_night(f"id;x\n2;{second}\n", node="source")
+
+
+def test_a_delivery_that_was_not_taken_teaches_nothing(box, kept):
+    kept.from_files(mode="append", checks=[{"kind": "between", "field": "x", "min": 0}])
+    assert kept.bad_night("id,x\n1,oops\n")
+    kept.night("id,x\n1,5\n")
+    assert kept.table() == [(1, 5)]
+
+
+def test_a_word_that_is_listed_as_null_frees_a_column(box, shop):
+    shop.load(source="it", mode="replace")
+    box.load("a.csv", "id,x\n1,NA\n2,5\n"), box.succeed()
+    assert box.read("a.csv", "id,x\n1,4\n2,5\n")[0]["x"] == "4"
+    assert box.read("a.csv", null=["NA"])[0]["x"] == 4
+
+
+def test_a_source_that_feeds_no_table_remembers_nothing(box):
+    box.read("a.csv", "x\nXL\n")
+    assert box.read("a.csv", "x\n9\n") == [{"x": 9}]
+
+
+@pytest.fixture
+def loader(box, db):
+    shop = Shop(box, db)
+
+    def night(name, content, **table):
+        box.add("files", template="read_file", params={"path": {"path": "in/*", "only": "new"}})
+        shop.load(source="files", **table)
+        box.file(f"in/{name}", content)
+        return box.run()
+
+    return night
+
+
+def test_the_ledger_remembers_for_a_clone(box, db, loader):
+    loader("a.csv", "id,x\nXL,31/03/2026\n")
+    box.replace_state()
+    assert loader("b.csv", "id,x\n9,01/04/2026\n10.5,01/04/2026\n").status == "success"
+    assert sorted((id, str(x)) for id, x in db("SELECT id, x FROM fact"))[:2] == [
+        ("10.5", "2026-04-01"),
+        ("9", "2026-04-01"),
+    ]
+
+
+@pytest.mark.parametrize("beside_a_whole_one", [False, True])
+def test_a_column_that_a_delivery_lacks_stops_an_append(box, db, loader, beside_a_whole_one):
+    loader("a.csv", "id,x\n1,5\n")
+    if beside_a_whole_one:
+        box.file("in/c.csv", "id,x\n3,5\n")
+    assert "no value there" in take(box, loader("b.csv", "id\n2\n"), "load", "accept")
+    assert len(db("SELECT id FROM fact")) == 1
+    box.succeed()
+    assert len(db("SELECT id FROM fact")) == 2 + beside_a_whole_one
+
+
+def test_a_column_that_one_file_lacks_stops_a_kept_table(kept):
+    kept.from_files(mode="append")
+    kept.night("id,x\n1,5\n")
+    kept.deliver("id,x\n2,5\n")
+    assert "lack in in/003.csv" in kept.bad_night("id\n3\n")
+
+
+def test_a_key_of_json_may_come_and_go(db, loader):
+    loader("a.jsonl", '{"id": 1, "x": 5}')
+    assert loader("b.jsonl", '{"id": 2}').status == "success"
+
+
+@pytest.mark.parametrize(
+    "empty, filled",
+    [([], [{"sku": "a"}]), ({"a": None}, {"a": {"b": 1}}), ({"a": [], "c": 1}, {"a": [2], "c": 1}), (None, {"b": [1]})],
+)
+def test_an_empty_list_or_a_null_fixes_no_type(kept, empty, filled):
+    kept.from_files(suffix="jsonl", mode="append")
+    for id, value in enumerate([empty, filled, empty]):
+        kept.night(json.dumps({"id": id, "v": value}))
+    assert [value for _, value in kept.table()] == [empty, filled, empty]
+
+
+def test_an_object_does_not_become_text_that_is_not_json(kept):
+    kept.from_files(suffix="jsonl", mode="append")
+    kept.night('{"id": 1, "v": ["a"]}')
+    assert "can't hold unchanged" in kept.bad_night('{"id": 2, "v": [{"b": 1}]}')
+
+
+NIGHTS = [
+    ['{"id": 1, "v": {"a": 1, "b": "x"}}'],
+    ['{"id": 1, "v": {"b": "x", "a": 1}}', '{"id": 2, "v": {"a": 1, "c": true}}'],
+]
+
+
+@pytest.mark.parametrize("mixed", [[], ['{"id": 3, "v": 7}']], ids=["a struct", "JSON"])
+def test_a_kept_history_opens_no_version_for_the_same_object(kept, mixed):
+    kept.from_files(suffix="jsonl", **HISTORY)
+    for day, lines in enumerate(NIGHTS, 1):
+        kept.night("\n".join([*lines, *mixed]), date=date(2026, 1, day))
+    assert [row[0] for row in kept.table()].count(1) == 1
+
+
+def test_a_history_in_a_database_opens_no_version_for_the_same_object(db, loader):
+    nights = [NIGHTS[0], NIGHTS[1][:1] if db.type == "duckdb" else NIGHTS[1]]
+    for number, lines in enumerate(nights):
+        assert loader(f"{number}.jsonl", "\n".join(lines), **HISTORY).status == "success"
+    assert len(db("SELECT id FROM fact WHERE id = 1")) == 1
