@@ -28,9 +28,11 @@ def _every_table_above(job: Job, node: str) -> list[tuple[Job, str]]:
 def _is_an_archive(job: Job, name: str) -> bool:
     keep = job.nodes[name].keep
     assert keep
+    # It may have rows that were requeued, or whose update is quarantined.
+    if any(job.nodes[each].rejected for each in (name, *job.feeders([name]))):
+        return True
     if keep.deletes and keep.mode != "history":
-        # It has what its source has, except that a row stays as it was while its update is quarantined.
-        return any(job.nodes[each].rejected for each in (name, *job.feeders([name])))
+        return False
     streams = streams_of(job, name)
     is_of_files_alone = bool(streams) and all(is_of_files(job, stream) for stream in streams)
     return not (is_of_files_alone or job.loads_by_date(name))

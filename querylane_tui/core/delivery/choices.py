@@ -385,7 +385,8 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
 
 
 def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequence[str]) -> Question:
-    text = f"The tables above it have started from nothing or from a backup, and have {counted(rows, 'row')} for its {present:,}."
+    text = "The tables above it have started from nothing or from a backup"
+    text += f", and have {counted(rows, 'row')} for its {present:,}." if rows < present else "."
     by_hand = _FROM_A_BACKUP
     if missing_days:
         text += f" They lack {in_words(missing_days)}, which it has had."
@@ -395,6 +396,14 @@ def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequen
         Option(f"Writes the {counted(rows, 'row')} in the place of its {present:,}.", "accept"),
     ]
     return Question(f"shrinking {present}", text, options)
+
+
+def skipped_days(days: Days, loading: Sequence[str]) -> Question:
+    options = [
+        Option(f"Load those days first with {spelled(loading)}, and run again.", is_safe=True),
+        Option("Goes on without them. It can't take them in their order afterwards.", "accept"),
+    ]
+    return Question(repr(("skipped", days)), f"It lacks {in_words(days)}, which it had before state was lost.", options)
 
 
 def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Question:

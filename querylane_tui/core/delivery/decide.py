@@ -83,9 +83,9 @@ class Case(Struct, frozen=True, kw_only=True):
     missing_days: Days = []
     """The days that it has had of the kept tables above, and that they now lack."""
     dated_tables: Sequence[str] = ()
-    """Those tables, if they are this job's."""
-    rebuilds_for_days: bool = False
-    """Whether one of them is a history, and none has an earlier day than the missing ones to lose."""
+    """The job's kept tables whose rows the run date chooses."""
+    skipped_days: Days = []
+    """For a kept table that takes its days in order, the earlier ones that it had before state was lost."""
     has_optional_columns: bool = False
     """Whether its columns are the keys of JSON, which come and go."""
     gaps: Mapping[str, str] = {}
@@ -113,6 +113,13 @@ class Case(Struct, frozen=True, kw_only=True):
         if self.write is None:
             return ()
         return [batch for batch in self.write.batches if batch in self.write.settles]
+
+    @property
+    def is_tonights(self) -> bool:
+        """Whether the rows are a new delivery, and not earlier ones in any form."""
+        return all(
+            each.kind == "read" and not (each.is_known or each.corrects or each.requeued) for each in self.batches
+        )
 
     def may_have_had(self, day: date) -> bool:
         return has_day(self.destination.doubted_days, day) and not has_day(self.destination.calendar.days, day)
@@ -150,9 +157,17 @@ def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[
     """After state was lost, returns the batches that the destination may have had."""
     pending = [batch for batch in pending if batch.rows]
     # Only a ledger says where the lost history ended. Without one, the next new read is in doubt too.
-    if any(batch.is_known and batch.kind != "requeued" for batch in pending):
+    if destination.doubted_days or any(batch.is_known and batch.kind != "requeued" for batch in pending):
         return [batch for batch in pending if batch.is_known or batch.run < (destination.doubted_since or 0)]
     return pending
+
+
+def unseen_by_the_ledgers(destination: Destination, pending: Sequence[Batch], today: date) -> list[Batch]:
+    """Returns the new batches that a destination may have had on days when no ledger was written, as in an outage."""
+    if not destination.doubted_days or (today - destination.doubted_days[-1][1]).days < 2:
+        return []
+    new = [batch for batch in pending if batch.rows and not batch.is_known]
+    return [batch for batch in new if not (batch.dates and batch.dates[0] >= today)]
 
 
 def about_the_date(case: Case) -> Iterator[Finding]:
@@ -166,6 +181,8 @@ def about_the_date(case: Case) -> Iterator[Finding]:
     )
     if is_loaded and takes_each_day_once and case.flags.backfill_until and not case.answers.is_again:
         yield Decision("skip", note=f"It has the rows of {day} already.")
+    if case.skipped_days and writer.node not in case.flags.reset:
+        yield choices.skipped_days(case.skipped_days, _loading_of(case.skipped_days, case))
     if case.is_too_late:
         warning = f"Its history has gone past {day}, so this run's rows were left out: days must come in order."
         if case.writer.is_kept_table:
@@ -219,8 +236,8 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
 
 def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
     batches = case.batches
-    if repeating := repeating_batches(case.destination, write):
-        yield choices.twice_in_a_file(repeating)
+    for batch in repeating_batches(case.destination, write):
+        yield choices.twice_in_a_file([batch])
     is_reset = case.writer.node in case.flags.reset
     if case.existing_file and write.file not in case.destination.files and not is_reset:
         if not rows_in(write.batches):
@@ -277,8 +294,8 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
 
 def _lacking_columns(case: Case, offer: Offer) -> list[str]:
     """Returns the columns that the last write had, and that these rows, or some of their files, would leave null."""
-    is_tonights = all(batch.kind == "read" and not (batch.from_start or batch.is_known) for batch in case.batches)
-    if case.has_optional_columns or not is_tonights or case.writer.node in case.flags.reset:
+    is_old = any(batch.kind != "read" or batch.from_start or batch.is_known for batch in case.batches)
+    if case.has_optional_columns or is_old or case.writer.node in case.flags.reset:
         return []
     present = {name.lower() for name in offer.columns}
     # A whole folder has its old files every night, and they lacked the column last time too.
@@ -364,7 +381,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.no_keys(writer.sources[0], present())
     would_shrink = removes_others and case.destination.doubted_since is not None and present() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
-        yield choices.shrinking_table(present(), rows, case.missing_days, _loading_of_days(case))
+        yield choices.shrinking_table(present(), rows, case.missing_days, _loading_of(case.missing_days, case))
     elif case.missing_files and not table.is_empty():
         yield choices.rows_of_a_lost_history(0, case.missing_files)
     elif removes_others and writer.closes_keys and rows:
@@ -388,14 +405,12 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
             yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
 
 
-def _loading_of_days(case: Case) -> list[str]:
-    """Returns the command that gives the kept tables their missing days. A history takes days only in order."""
-    if not case.missing_days:
-        return []
+def _loading_of(days: Days, case: Case) -> list[str]:
+    """Returns the command that gives the kept tables their missing days, if they are this job's."""
     selection = [word for name in case.dated_tables for word in ("-s", f"+{name}")]
-    days = f"{case.missing_days[0][0]}..{max(case.missing_days[-1][1], case.key.day)}"
-    anew = ["--reset", "--again"] if case.rebuilds_for_days else []
-    return case.commands.run(*selection, "--date", days, *anew) if selection else []
+    if not (days and selection):
+        return []
+    return case.commands.run(*selection, "--date", f"{days[0][0]}..{max(days[-1][1], case.key.day)}")
 
 
 def _about_a_lost_past(case: Case, table: TableFacts) -> Iterator[Finding]:

@@ -29,7 +29,13 @@ from querylane_tui.core.delivery.keys import key_of
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.other_jobs import foreign_files, missing_foreign_files
-from querylane_tui.core.delivery.positions import is_of_files, kept_days, ledger_entries, streams_of, tables_above
+from querylane_tui.core.delivery.positions import (
+    is_of_files,
+    kept_days,
+    ledger_entries,
+    skipped_days,
+    streams_of,
+)
 from querylane_tui.core.delivery.readings import to_record
 from querylane_tui.core.delivery.variables import as_stored
 from querylane_tui.core.problems import TransientError
@@ -87,18 +93,12 @@ class WriteJournal:
         self._writer = writer
         if write and write.corrected and writer.minds_the_order and not write.had:
             self.know(has_later_files=_has_later_files(log, write))
-        if self.case.missing_days:
-            self._know_the_dated_tables()
+        if writer.is_kept_table and writer.loads_by_date and writer.replaces == "rows":
+            self.know(skipped_days=skipped_days(log, writer, day))
+        if self.case.missing_days or self.case.skipped_days:
+            self.know(dated_tables=[name for name, each in log.kept.items() if each.loads_by_date])
         if destination.doubted_since is not None:
             self.know(history_above=history_above(log.job, writer), has_an_archive=has_an_archive(log.job, writer.node))
-
-    def _know_the_dated_tables(self) -> None:
-        log = self._log
-        tables = [name for name in sorted(tables_above(log.job, self._writer.node)) if log.kept[name].loads_by_date]
-        first_missing = self.case.missing_days[0][0]
-        has_earlier_days = any(days[0][0] < first_missing for name in tables if (days := log.facts.days_of(name)))
-        has_a_history = any(log.kept[name].has_history for name in tables)
-        self.know(dated_tables=tables, rebuilds_for_days=has_a_history and not has_earlier_days)
 
     @classmethod
     def resuming(cls, log: DeliveryLog, writer: Writer, begun: Begun) -> "WriteJournal":
@@ -186,7 +186,8 @@ class WriteJournal:
         if offer.rows and self._writer.is_a_table:
             calendar = replace(calendar, readings=to_record(self._log, self._writer))
         if offer.rows and self._writer.keeps_earlier_rows:
-            calendar = replace(calendar, columns=list(offer.columns))
+            earlier_columns = [] if self.case.is_tonights else calendar.columns
+            calendar = replace(calendar, columns=list(dict.fromkeys([*earlier_columns, *offer.columns])))
         dates = self.dates
         if dates and offer.rows:
             calendar = replace(calendar, latest=max(dates[1], calendar.latest or dates[1]))
@@ -240,7 +241,10 @@ class WriteJournal:
     def valid_from(self) -> datetime:
         job = self._log.job
         day = self.begun.date
-        read_at = self.case.write.latest.read_at if self.case.write else time_of_reading(job, day)
+        write = self.case.write
+        read_at = write.latest.read_at if write else time_of_reading(job, day)
+        if write and write.latest.corrects:  # if it stands in for its old form, it has that one's time
+            day, read_at = write.settles[0].date, write.settles[0].read_at
         moment = next_valid_from(job, day, read_at, self.begun.calendar.valid_from)
         self.record(calendar=replace(self.begun.calendar, valid_from=moment))
         return moment

@@ -188,7 +188,8 @@ class DeliveryLog:
         return self.facts.batches.get(self.source(source).last or "")
 
     def is_committed(self, batch: Batch) -> bool:
-        return all(batch.id not in read.batches for read in self._tentative.values())
+        is_tentative = any(batch.id in read.batches for read in self._tentative.values())
+        return batch.id in self.facts.batches and not is_tentative
 
     def environment_of(self, day: date, variables: Mapping[str, Any]) -> Environment:
         return replace_fields(

@@ -33,7 +33,9 @@ def next_writes(
         # An upsert loses nothing by getting both forms in turn, unless the first is what a rollback took back.
         undone = {id for version in facts.tables.get(writer.node, KeptTable()).versions for id in version.taken}
         writes = _with_corrections_applied(
-            groups, lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids)
+            groups,
+            lambda old: not writer.can_be_repeated or not undone.isdisjoint(old.ids),
+            in_place=writer.can_be_repeated,
         )
         # An upsert too gets only what a correction changes, since later files may have changed the other rows.
         if not writer.can_be_repeated or writer.minds_the_order:
@@ -96,14 +98,19 @@ def _complete_groups(pending: Sequence[Batch], sources: Sequence[str]) -> list[l
     return groups
 
 
-def _with_corrections_applied(groups: Sequence[Sequence[Batch]], can_replace: Callable[[Write], bool]) -> list[Write]:
-    """Puts each correction in the place of its old form, where the destination has yet to get that too."""
+def _with_corrections_applied(
+    groups: Sequence[Sequence[Batch]], can_replace: Callable[[Write], bool], *, in_place: bool
+) -> list[Write]:
+    """Puts each correction in the place of its old form, where the destination has yet to get that too.
+
+    Unless it must be `in_place`, as where later files change the same keys, one that is alone goes in its own turn.
+    """
     writes: list[Write] = []
     for group in groups:
         write = Write(batches=tuple(group), settles=tuple(group))
         for number, earlier in enumerate(writes if group[0].corrects else ()):
             mended = _corrected_by(earlier, group[0]) if can_replace(earlier) else None
-            if mended and len(mended.batches) == 1:
+            if mended and len(mended.batches) == 1 and not in_place:
                 del writes[number]
                 writes.append(mended)
                 break

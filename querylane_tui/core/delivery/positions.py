@@ -5,7 +5,7 @@ It is derived from the delivery log, and each write stores it in the destination
 
 import json
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import PAGE, LedgerEntry
-from querylane_tui.core.delivery.days import union
+from querylane_tui.core.delivery.days import union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.other_jobs import foreign_days, foreign_files
@@ -61,6 +61,17 @@ def kept_days(log: DeliveryLog, writer: Writer) -> Days:
         return []
     dated = [name for name in tables_above(log.job, writer.node) if log.kept[name].loads_by_date]
     return union(foreign_days(log, writer.node), *(log.facts.days_of(name) for name in dated))
+
+
+def skipped_days(log: DeliveryLog, table: Writer, today: date) -> Days:
+    """Returns the days since a kept table's last that its readers have had, in a history that is lost."""
+    readers = [each for each in log.writers if log.destination(each).expected_days]
+    expected = [
+        log.destination(each).expected_days for each in readers if table.node in tables_above(log.job, each.node)
+    ]
+    own = log.destination(table).calendar.days
+    others = [(today, date.max), *([(date.min, own[-1][1])] if own else [])]
+    return without_days(union(*expected), sorted(others)) if expected else []
 
 
 def on_its_way(log: DeliveryLog, writer: Writer) -> list[Batch]:

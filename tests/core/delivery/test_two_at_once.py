@@ -190,8 +190,9 @@ def test_a_dated_file_asks_if_it_has_days_that_no_ledger_knows(box, shop, drop, 
     drop.deliver(2, (2, 20)), drop.night(2)
     assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
     (box.root / "warehouse.db").write_bytes(dump)
-    take(box, drop.stop(3), "out", "skip"), drop.night(3)
-    drop.deliver(3, (3, 30)), drop.night(3)
+    drop.deliver(3, (3, 30))
+    assert "the 1 row" in take(box, drop.stop(3), "out", "skip")
+    drop.night(3)
     assert drop.filed() == drop.table() == [(1, 10), (2, 20), (3, 30)]
 
 
@@ -316,13 +317,78 @@ def test_a_dated_file_asks_about_a_table_that_was_built_anew_with_other_rows(dro
     assert drop.stop(1).nodes["out"].choices and drop.filed() == [(1, 1000)]
 
 
-def test_the_advice_for_a_history_that_lacks_its_days_works(box, shop, drop):
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_history_takes_its_lost_days_before_a_new_one(box, shop, drop, tmp_path, is_restored):
     box.add("t", "SELECT 1 AS id, day({{ run_date }}) AS amount", keep={"mode": "history", "key": ["id"]})
     shop.remove("files")
     shop.load(source="t", mode="sync")
-    drop.night(1), drop.night(2)
-    box.replace_state()
-    advice = drop.stop(3).nodes["load"].choices[0].effect
+    drop.night(1)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    drop.night(2)
+    box.command("restore", tmp_path / "state.zip", "--force") if is_restored else box.replace_state()
+    advice = drop.stop(3).nodes["t"].choices[0].effect
     assert box.command(*shlex.split(advice.split("`")[1])[1:]).returncode == 0
     drop.night(3)
     assert drop.table() == [(1, 1), (1, 2), (1, 3)]
+
+
+@pytest.mark.parametrize("keep", [UPSERT, UPSERT | {"mode": "history"}], ids=["upsert", "history"])
+def test_a_file_that_is_corrected_after_a_rollback_stays_before_the_later_ones(box, kept, drop, keep):
+    box.add("files", keep=keep)
+    drop.deliver(1, (1, 10))
+    first = drop.night(1)
+    drop.deliver(2, (2, 20), (3, 9999)), drop.night(2)
+    drop.deliver(3, (2, 25)), drop.night(3)
+    before = sorted(kept.table("files"), key=str)
+    kept.roll_back(first)
+    drop.deliver(2, (2, 20), (3, 30)), drop.night(4)
+    assert sorted(kept.table("files"), key=str) == [(id, 30 if n == 9999 else n, *rest) for id, n, *rest in before]
+
+
+def test_a_request_asks_about_a_day_on_which_no_ledger_was_written(box, shop, site, drop):
+    shop.load(source="files")
+    hook = shop.hook(site, "files")
+    drop.deliver(1, (1, 10)), drop.night(1)
+    drop.deliver(2, (2, 20)), drop.night(2, "+hook")
+    box.replace_state()
+    drop.deliver(3, (3, 30))
+    for _ in range(2):
+        assert "the 1 row" in take(box, drop.stop(3), "hook", "skip")
+    drop.night(3)
+    assert hook.ids == shop.ids() == [1, 2, 3]
+
+
+def test_a_sync_asks_before_it_removes_a_row_that_was_requeued_after_the_backup(box, shop, drop, tmp_path):
+    box.add("files", keep=UPSERT)
+    drop.limit("files", 0)
+    shop.load(source="files", mode="sync", key=["id"])
+    drop.deliver(1, (1, 10), (2, -20)), drop.night(1)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    drop.limit("files", -100), drop.night(2, requeue=True)
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    drop.deliver(3, (3, 30))
+    assert "would lose 1 row" in drop.stop(3).nodes["load"].error
+    drop.night(3, requeue=True)
+    assert shop.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("is_requeued", [False, True])
+def test_old_rows_need_no_column_that_came_after_them(box, kept, drop, is_requeued):
+    box.add("files", keep=UPSERT)
+    drop.limit("files", 0)
+    drop.deliver("a", (1, 10), (2, -20)), drop.night(1)
+    box.file("in/b.csv", "id,amount,note\n3,30,x\n"), drop.night(2)
+    drop.limit("files", -100) if is_requeued else drop.deliver("a", (1, 10), (2, 20))
+    drop.night(3, requeue=is_requeued)
+    assert [(id, note) for id, _, note in sorted(kept.table("files"))] == [(1, None), (2, None), (3, "x")]
+
+
+def test_a_row_that_no_table_took_ends_no_wait(box, kept, drop):
+    box.add("files", keep=UPSERT)
+    drop.limit("files", 0)
+    drop.deliver("a", (1, 10), (2, -20)), drop.night(1)
+    refused = box.file("in/b.csv", "id,amount\n2,20\n,5\n")
+    assert drop.stop(2).status == "failed"
+    refused.unlink()
+    drop.limit("files", -100), drop.night(3, requeue=True)
+    assert sorted(kept.table("files")) == [(1, 10), (2, -20)]

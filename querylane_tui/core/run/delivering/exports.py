@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.days import has_day
-from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches
+from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches, unseen_by_the_ledgers
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.writers import targets_of
@@ -134,6 +136,10 @@ class ExportWriter:
             log.skip(destination, batches, has_had_them=True)
             self._settled.add(writer.node)
         if batches or self._has_read_every_source(writer):
+            unseen = unseen_by_the_ledgers(destination, log.pending(writer), log.environment.run_date)
+            log.add(
+                replace(each, doubted_by=(*each.doubted_by, destination.id)) for each in unseen if each not in batches
+            )
             log.update(destination, doubted_since=None)
             log.save()
 
@@ -176,12 +182,13 @@ class ExportWriter:
     def _leave_out_what_was_given_up(self, writer: Writer) -> None:
         """A day's file has all its batches in one write, and the user can give up some without the others."""
         log = self._log
+        answers = log.answers(writer.node)
         for write in log.next_writes(writer):
-            repeating = repeating_batches(log.destination(writer), write)
-            if repeating and log.answers(writer.node).to(choices.twice_in_a_file(repeating)) == "skip":
-                log.skip(log.destination(writer), repeating)
-                log.save()
-                self._settled.add(writer.node)
+            for batch in repeating_batches(log.destination(writer), write):
+                if answers.to(choices.twice_in_a_file([batch])) == "skip":
+                    log.skip(log.destination(writer), [batch])
+                    log.save()
+                    self._settled.add(writer.node)
 
     def _write_together(self, parts: Sequence[_Part]) -> None:
         started = time.monotonic()

@@ -1,11 +1,12 @@
 """Reads every ledger before the run changes anything, and brings the delivery log into line with them."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.resources import Destination
+from querylane_tui.core.delivery.days import union
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.reconciling import LedgerView, Reconciliation
 from querylane_tui.core.delivery.writers import Target, targets_of
@@ -41,22 +42,20 @@ def read_ledgers(context: RunContext) -> Reconciliation | None:
             return None
     reconciliation.apply()
     for writer in reconciliation.unchecked_files:
-        if _has_later_files(context, writer):
-            log.update(log.destination(writer), doubted_since=log.run)
+        known = union(*(each.calendar.days for each in log.facts.destinations.values()))
+        if known and _has_later_files(context, writer, known[-1][1]):
+            log.update(log.destination(writer), doubted_since=log.run, doubted_days=known)
         else:
             warning = "It goes on with new rows. Check that the files of the last runs are complete."
             reconciliation.warnings.setdefault(writer.node, []).append(warning)
     return reconciliation
 
 
-def _has_later_files(context: RunContext, writer: Writer) -> bool:
+def _has_later_files(context: RunContext, writer: Writer, last_known: date) -> bool:
     """Whether an export has files of days that no ledger knows, and so of rows that will be read again."""
     log = context.log
-    known = [days[-1][1] for each in log.facts.destinations.values() if (days := each.calendar.days)]
-    if not known:
-        return False
-    for ago in range(1, min((log.environment.run_date - max(known)).days, _MOST_DAYS_LOOKED_AT)):
-        environment = log.environment_of(max(known) + timedelta(ago), {})
+    for ago in range(1, min((log.environment.run_date - last_known).days, _MOST_DAYS_LOOKED_AT)):
+        environment = log.environment_of(last_known + timedelta(ago), {})
         file = targets_of(log.job.nodes[writer.node], environment)[writer.number].resource
         try:
             if not isinstance(file, Destination) or file.exists() is not False:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import groupby
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -86,6 +87,9 @@ class FileGrouper:
         latest = max(filter(None, (log.destination(each).calendar.latest for each in upserts)), default=None)
         if self._restarts and takers and all(each.replaces == "rows" for each in takers):
             return self._as_first_loaded(files)
+        # After lost state, the user can then say day by day what a request or a file has had.
+        if any(each.would_double_rows and log.destination(each).doubted_since is not None for each in log.writers):
+            latest = max(latest or date.min, log.environment.run_date)
         if latest is None or self._restarts:
             return [list(files)] if files else []
         days = {file.name: min((dates_in([file.name]) or (latest, latest))[0], latest) for file in files}

@@ -1,6 +1,6 @@
 """Gives new rows the columns and types of their kept table, and the table the columns and wider types that they need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO, has_own_column
@@ -27,11 +27,15 @@ class NewRows:
 
 
 class Fitting:
-    def __init__(self, table: DraftTable, new: StoredTable, output: Output, *, has_history: bool) -> None:
+    def __init__(
+        self, table: DraftTable, new: StoredTable, output: Output, *, has_history: bool, may_lack: Callable[[str], bool]
+    ) -> None:
+        """`may_lack` says whether the rows are from before a column was added."""
         self.notes: list[str] = []
         self._table = table
         self._quote = table.dialect.identifier
         self._output = output
+        self._may_lack = may_lack
         self._own_columns = (VALID_FROM, VALID_TO) if has_history else ()
         self._numbered = table.session.numbered(new)
         name = table.new_name()
@@ -87,7 +91,7 @@ class Fitting:
 
     def _for_a_lost_column(self, name: str, kept: Value) -> str:
         provenance = self._output.provenance
-        if provenance and provenance.keys_are_columns:
+        if (provenance and provenance.keys_are_columns) or self._may_lack(name):
             return kept.null
         raise NodeError(
             f"The new rows lack the column {name}, which the kept table has. If it was renamed, give it its old name"

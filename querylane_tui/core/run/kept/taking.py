@@ -69,7 +69,13 @@ class Taker:
             name = self._table.new_name()
             made = replace(made, rows=self._session.store(name, chosen).rows)
             stored = self._table.own(name)
-        fitting = Fitting(self._table, stored, made, has_history=self._keep.mode == "history")
+        fitting = Fitting(
+            self._table,
+            stored,
+            made,
+            has_history=self._keep.mode == "history",
+            may_lack=partial(self._is_from_before, lot),
+        )
         new_rows = fitting.fit()
         before = self._table.stored if self._table.segments else None
         change = self._merge(lot, Merge(self._table, new_rows, segment_name), absent)
@@ -78,6 +84,13 @@ class Taker:
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
         return change + TableChange(removed=lot.replaced_rows)
+
+    def _is_from_before(self, lot: Lot, column: str) -> bool:
+        """Requeued and corrected rows needn't have a column that came after them."""
+        if lot.had:
+            names = [each.name for each in lot.had.report.outputs[self._node.kept_output].columns]
+            return position_of(column, names) is None
+        return not lot.journal.case.is_tonights
 
     def _keys_that_stay(self, lot: Lot, rows: str) -> str | None:
         """Returns a name for the keys that `deletes` leaves. A batch deletes nothing without its source's keys."""
