@@ -1,7 +1,10 @@
 """Getting data in and out, against the plainest tool that does the same."""
 
+import gzip
+import shutil
 import subprocess
 import sys
+import zipfile
 
 import duckdb
 import tomlkit
@@ -56,6 +59,22 @@ def csv(folder):
     report("Python memory for 10 times the CSV", peaks[1], peaks[0], "against", 2, "MB")
 
 
+def archive(folder):
+    rows = size(1_000_000, 1000)
+    homes = {
+        kind: project(folder / kind, {"orders": {"template": "read_file", "params": {"path": f"orders.csv.{kind}"}}})
+        for kind in ("zip", "gz")
+    }
+    plain = folder / "orders.csv"
+    workloads.write_orders(plain, rows)
+    with zipfile.ZipFile(homes["zip"] / "orders.csv.zip", "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.write(plain, plain.name)
+    with plain.open("rb") as source, gzip.open(homes["gz"] / "orders.csv.gz", "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(source, packed)
+    times = alternate({kind: process(COMMAND, "run", "bench", cwd=home) for kind, home in homes.items()})
+    report("1M rows of CSV in a zip", times["zip"], times["gz"], "the same in a gzip", 1.2)
+
+
 def psql_on(settings, folder):
     """Returns a function that makes a measurement of one command."""
     login = {
@@ -99,5 +118,6 @@ def postgres(folder, settings):
 
 def main(folder):
     csv(folder)
+    archive(folder)
     with servers.postgres() as (settings, _):
         postgres(folder, settings)

@@ -284,10 +284,11 @@ def earlier_day(
     day: date, latest: date, changed: int, batches: Sequence[Batch], *, has_history: bool = False
 ) -> Question:
     listed = counted(changed, "row")
+    last = max([day, *(batch.dates[1] for batch in batches if batch.dates)])
     options = [
         Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
         Option(f"Puts its values over the {listed}.", "again"),
-        Option(f"Leaves the table as it is, and gives up all rows of {day}.", "skip"),
+        Option(f"Leaves the table as it is, and gives up all rows of {in_words([(day, last)])}.", "skip"),
     ]
     if has_history:
         del options[0]

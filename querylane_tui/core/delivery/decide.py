@@ -389,7 +389,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         if current >= _FEWEST_GUARDED_ROWS and 2 * absent > current:
             yield choices.mass_deletion(absent, current)
     if case.destination.doubted_since is not None:
-        yield from _about_a_lost_past(case, table)
+        yield from _about_a_lost_past(case, table, has_shrunk=would_shrink)
     is_in_no_order = any(batch.requeued and case.destination.id in batch.doubted_by for batch in case.batches)
     if writer.minds_the_order and is_in_no_order and (changed := table.count_overwritten()):
         yield choices.rows_in_no_order(changed, case.batches)
@@ -413,11 +413,11 @@ def _loading_of(days: Days, case: Case) -> list[str]:
     return case.commands.run(*selection, "--date", f"{days[0][0]}..{max(days[-1][1], case.key.day)}")
 
 
-def _about_a_lost_past(case: Case, table: TableFacts) -> Iterator[Finding]:
+def _about_a_lost_past(case: Case, table: TableFacts, *, has_shrunk: bool) -> Iterator[Finding]:
     """A sync counts the rows that it would remove as it compares them, and asks through its journal."""
     if case.history_above and not table.is_empty():
         yield choices.lost_history(case.history_above)
-    elif case.has_an_archive and case.writer.closes_keys:
+    elif case.has_an_archive and case.writer.closes_keys and not has_shrunk:
         absent, _ = table.count_absent() or (0, 0)
         if absent:
             yield choices.rows_of_a_lost_history(absent, ())

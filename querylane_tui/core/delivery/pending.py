@@ -40,12 +40,27 @@ def next_writes(
         # An upsert too gets only what a correction changes, since later files may have changed the other rows.
         if not writer.can_be_repeated or writer.minds_the_order:
             writes = [_with_earlier_forms(write, destination) for write in writes]
+        if writer.minds_the_order:
+            writes = _with_lost_forms_in_place(writes, destination)
     superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
     for number, write in enumerate(writes):
         needless = [old for old in superseded if any(_supersedes(new, old) for new in write.settles)]
         writes[number] = replace(write, settles=(*needless, *write.settles))
     corrections = {batch.id: batch for batch in (*facts.batches.values(), *pending) if batch.waiting_rows}
     return [_without_corrected_rows(write, corrections.values()) for write in writes]
+
+
+def _with_lost_forms_in_place(writes: Sequence[Write], destination: Destination) -> list[Write]:
+    """A table that catches up takes a corrected file, whose old form is gone, before the days that followed it."""
+    ordered: list[Write] = []
+    for write in writes:
+        place = len(ordered)
+        old_forms = write.latest.corrects
+        if write.dates and old_forms and all(destination.skipped_files.get(file.name) is False for file in old_forms):
+            later = (n for n, each in enumerate(ordered) if each.dates and each.dates[0] > write.dates[1])
+            place = next(later, place)
+        ordered.insert(place, write)
+    return ordered
 
 
 def _without_corrected_rows(write: Write, corrections: Collection[Batch]) -> Write:

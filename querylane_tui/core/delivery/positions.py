@@ -37,6 +37,8 @@ class Position(Struct, frozen=True, omit_defaults=True):
     quarantined: int = 0
     """The number of rows that were waiting for it."""
     pages: int = 0
+    given_up: dict[str, list[str]] = {}
+    """For each kept table above it, the latest loaded files that the table goes without."""
 
 
 def tables_above(job: Job, node: str) -> list[str]:
@@ -174,8 +176,29 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
     # The columns of a very wide table are remembered only in the history.
     if len(msgspec.json.encode((calendar.columns, calendar.readings))) > _PAGE_BYTES // 2:
         calendar = replace(calendar, columns=[], readings={})
-    position = Position(last, reaches, calendar, kept_days(log, writer), waiting, first + len(pages))
+    position = Position(
+        last, reaches, calendar, kept_days(log, writer), waiting, first + len(pages), _given_up(log, writer)
+    )
     return [*pages, entry._replace(reached=_text(position))]
+
+
+def _given_up(log: DeliveryLog, writer: Writer) -> dict[str, list[str]]:
+    given_up: dict[str, list[str]] = {}
+    room = _PAGE_BYTES // 2
+    for table in tables_above(log.job, writer.node):
+        for name, has_another_form in reversed(log.destination(log.kept[table]).skipped_files.items()):
+            room -= len(json.dumps(name))
+            if room > 0 and not has_another_form:
+                given_up[table] = [name, *given_up.get(table, ())]
+    return given_up
+
+
+def has_had_a_correction(log: DeliveryLog, writer: Writer) -> bool:
+    """A kept table may have rows of a corrected file's old form, which no file would give it again."""
+    if not tables_above(log.job, writer.node):
+        return False
+    streams = (stream for stream in streams_of(log.job, writer.node) if is_of_files(log.job, stream))
+    return any(file.role == "correction" for stream in streams for file in _files_since(log, stream, -1, ()))
 
 
 def _files_since(log: DeliveryLog, stream: str, run: int, batches: Sequence[str]) -> list[FileId]:

@@ -27,7 +27,7 @@ from querylane_tui.core.delivery.positions import (
 from querylane_tui.core.delivery.streams import Streams
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
-from querylane_tui.core.wording import counted
+from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import (
     A_VERSION,
     REQUEUED,
@@ -372,7 +372,7 @@ class Reconciliation:
                 had = position.files.get(stream, []) if position else before.files(stream)
                 had = [*had, *(file for batch in coming for file in batch.files)]
                 names = {file.name for file in had}
-                lacking = lacking_files(before.files_now(stream), had)
+                lacking = self._without_given_up(writer, lacking_files(before.files_now(stream), had))
                 if lacking:
                     files = (file if file.name in names else file._replace(role="new") for file in lacking)
                     gaps[node] = Gap(files=tuple(files), is_wanted=True)
@@ -386,6 +386,17 @@ class Reconciliation:
                 gaps[node] = Gap(since=since, is_wanted=True)
         if gaps != log.gaps(writer):
             log.move_to_its_address(writer, gaps)
+
+    def _without_given_up(self, writer: Writer, lacking: Sequence[FileId]) -> list[FileId]:
+        """A kept table that catches up stays without the files that it gave up in the lost history."""
+        positions = (each.position for each in self._mismatches.values() if each.is_ahead and each.position)
+        given_up = {name for position in positions for name in position.given_up.get(writer.node, ())}
+        names = [file.name for file in lacking if file.name in given_up and file.role == "new"]
+        if names:
+            destination = self._log.destination(writer)
+            self._log.update(destination, skipped_files=dict.fromkeys(names, False) | destination.skipped_files)
+            self._note(writer.node, f"It stays without {first_few(names)}, as it did before state was lost.")
+        return [file for file in lacking if file.name not in names]
 
     def _has_one_stream(self, node: str) -> bool:
         return len(self._job.nodes[node].tracked) == 1 and not self._job.sources_of(node)

@@ -1,5 +1,6 @@
 """After lost state, nothing is replaced from a kept table that lacks its past, in this job or in another."""
 
+import shutil
 from datetime import date
 
 import pytest
@@ -102,3 +103,68 @@ def test_partitions_are_not_made_from_a_backup_that_lacks_a_file(box, kept, tmp_
     assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
     kept.deliver("id,v\n3,c\n")
     assert "lose the rows of in/002.csv" in box.run().nodes["out"].error
+
+
+@pytest.fixture
+def orders(box, shop, kept):
+    """A kept upsert of dated files with a sync below it. Returns a function that lists the synced rows."""
+    kept.from_files(mode="upsert", key=["id"])
+    shop.load(source="t", **TABLES[0])
+    kept.night("id,v\n1,1\n2,2\n", "2026-11-01")
+    return lambda: shop.sql("SELECT * FROM fact ORDER BY id", file="warehouse.db")
+
+
+def test_giving_up_a_late_file_after_a_clone_leaves_the_other_new_files(box, kept, orders):
+    kept.night("id,v\n1,3\n", "2026-11-03")
+    box.replace_state()
+    kept.deliver("id,v\n1,2\n", "2026-11-02"), kept.deliver("id,v\n4,4\n", "2026-11-04")
+    assert take(box, box.run(), "t", "skip").endswith("all rows of 2026-11-02.")
+    box.succeed()
+    assert orders() == [(1, 3), (2, 2), (4, 4)]
+
+
+def test_rows_that_a_rollback_gave_up_stay_away_after_each_clone(box, kept, orders):
+    good = kept.night("id,v\n3,3\n", "2026-11-02")
+    kept.night("id,v\n1,999\n9,9\n", "2026-11-03")
+    kept.roll_back(good, forgets=True)
+    box.succeed()
+    for day in (4, 5):
+        box.replace_state()
+        kept.night(f"id,v\n{day},{day}\n", f"2026-11-0{day}")
+    assert orders() == [(id, id) for id in range(1, 6)]
+
+
+def test_a_clone_takes_a_corrected_file_before_the_days_that_followed_it(box, kept, orders):
+    kept.night("id,v\n1,2\n", "2026-11-02")
+    box.replace_state()
+    kept.night("id,v\n1,1\n2,20\n", "2026-11-01")
+    assert orders() == [(1, 2), (2, 20)]
+
+
+def test_a_clone_asks_before_a_sync_loses_the_rows_of_a_files_old_form(box, kept, orders):
+    kept.night("id,v\n1,1\n", "2026-11-01")
+    box.replace_state()
+    kept.deliver("id,v\n3,3\n", "2026-11-02")
+    assert "would lose 1 row" in box.run().nodes["load"].error
+    assert orders() == [(1, 1), (2, 2)]
+
+
+def test_a_clone_finds_a_renamed_file_by_its_content(box, kept, orders):
+    (box.root / "in/2026-11-01.csv").rename(box.root / "in/2026-11-01_done.csv")
+    box.replace_state()
+    kept.night("id,v\n3,3\n", "2026-11-02")
+    assert orders() == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_table_restored_to_before_a_correction_can_replace_the_old_rows(box, shop, kept, tmp_path):
+    kept.from_files(mode="append")
+    shop.load(source="t", mode="sync")
+    kept.night("id,v\n1,1\n2,2\n", "a")
+    backup = shutil.copytree(box.store.folder, tmp_path / "backup")
+    kept.deliver("id,v\n1,1\n2,20\n", "a")
+    take(box, box.run(), "t", "replace")
+    box.succeed()
+    box.replace_state(backup)
+    take(box, box.run(), "t", "replace")
+    box.succeed()
+    assert kept.table() == [(1, 1), (2, 20)] and shop.ids() == [1, 2]

@@ -16,8 +16,9 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.delivering.rereading import Rereading
 from querylane_tui.core.run.execution.batches import rows_of
 from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.corrected_files import FileJudge
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
-from querylane_tui.core.run.incremental.new_files import dates_in
+from querylane_tui.core.run.incremental.new_files import dates_in, digests_of
 from querylane_tui.store.deliveries import Batch, FileId, Gap
 
 
@@ -25,6 +26,7 @@ class FileRereading(Rereading):
     def __init__(self, context: RunContext, source: str, staging: Staging) -> None:
         super().__init__(context, source, staging)
         self._listed: dict[date, SourceFiles] = {}
+        self._unloaded: dict[str, dict[str, str]] = {}
         self._requeued: dict[tuple[str, ...], list[Batch]] = {}
         for batch in self._log.facts.batches.values():
             if batch.kind == "requeued":
@@ -137,7 +139,9 @@ class FileRereading(Rereading):
         coming = {file.form for batch in pending for file in batch.files}
         forms = {file.form for file in (loaded if gap.files is None else gap.files)}
         if _starts_over(writer):
-            forms |= {file.form for file in dropwhile(lambda file: file.form not in forms, loaded)}
+            skipped = self._log.destination(writer).skipped_files
+            later = dropwhile(lambda file: file.form not in forms, loaded)
+            forms |= {file.form for file in later if skipped.get(file.name, True)}
         return forms - coming
 
     def _find(self, files: Sequence[FileId]) -> tuple[SourceFiles, list[FileId]]:
@@ -145,6 +149,8 @@ class FileRereading(Rereading):
         found, lost = in_these_forms(source, files, self._context.results_folder, self._staging)
         gone = []
         for file, renamed in zip(lost, self._under_todays_names(lost), strict=True):
+            if renamed.name not in source.listing:
+                renamed = renamed._replace(name=self._unloaded_names(source).get(file.digest, file.name))
             other, is_lost = in_these_forms(source, [renamed], None, self._staging)
             if is_lost:
                 gone.append(file)
@@ -152,6 +158,15 @@ class FileRereading(Rereading):
             found.chosen[file.name] = other.chosen[renamed.name]
             found.copies[file.name] = other.copies.get(renamed.name) or other.local_paths[0]
         return found, gone
+
+    def _unloaded_names(self, source: SourceFiles) -> dict[str, str]:
+        """Returns the local files that have yet to be read, by their digests. One may be a lost file's new name."""
+        pattern = source.settings.path
+        if pattern not in self._unloaded and not source.filesystem.is_remote:
+            loaded = {file.name for file in self._log.progress.files(self._name, self._param)}
+            names = (name for name in source.listing if name not in loaded)
+            self._unloaded[pattern] = {digest: name for name in names for digest in digests_of(source, name)}
+        return self._unloaded.get(pattern, {})
 
     def _under_todays_names(self, files: Sequence[FileId]) -> list[FileId]:
         """A file may have been renamed since it was loaded."""
@@ -171,7 +186,31 @@ class FileRereading(Rereading):
         )
         self._stop_waiting_for(files[0].batch, set(fields["destinations"]))
         dates = dates_in(file.name for file in files)
-        return self._batch(date=day, files=tuple(files), dates=dates, **fields, **rows_of(execution))
+        batch = self._batch(date=day, files=tuple(files), dates=dates, **fields, **rows_of(execution))
+        return self._as_a_correction(batch)
+
+    def _as_a_correction(self, batch: Batch) -> Batch:
+        """Destinations that have the only other form of a file can compare the two, as they would have at first."""
+        file = batch.files[0]
+        if len(batch.files) > 1 or file.role != "correction" or not set(batch.destinations) <= set(batch.doubted_by):
+            return batch
+        loaded = self._log.progress.files(self._name, self._param)
+        others = [each for each in loaded if each.name == file.name and each.form != file.form]
+        if len(others) != 1:
+            return batch
+        day = self._day_of(others[0])
+        judge = FileJudge(
+            self._context,
+            self._task(day),
+            self._files_on(day),
+            self._staging,
+            lambda chosen: self._read(day, {self._param: chosen}),
+        )
+        old_form = judge.old_form(others[0])
+        if old_form is None:
+            return batch
+        doubted_by = tuple(id for id in batch.doubted_by if id not in batch.destinations)
+        return replace(batch, corrects=tuple(others), old_form=old_form, doubted_by=doubted_by)
 
     def _stop_waiting_for(self, origin: str, destinations: set[str]) -> None:
         """The rows that were quarantined from a batch come again with its files, also if they have been requeued."""

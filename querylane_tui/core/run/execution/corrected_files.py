@@ -56,6 +56,14 @@ class FileJudge(NamedTuple):
             delivered, waiting = self._delivered_and_waiting(session, result, old)
         return ChangedFile(file, new, delivered, waiting, shares_a_row)
 
+    def old_form(self, earlier: FileId) -> Batch | None:
+        """Returns the rows of this form that have gone out, if they can be had."""
+        old = self._old_rows(earlier)
+        if old is None or len(old.files) != 1:
+            return None
+        with self.context.side_session(self.task.node.name) as (session, result):
+            return self._delivered_and_waiting(session, result, old)[0]
+
     def _old_rows(self, earlier: FileId) -> Batch | None:
         """Returns the earlier form's rows, with those of the rest of its batch if there is no other way to have them."""
         context = self.context

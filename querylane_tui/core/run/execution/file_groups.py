@@ -84,7 +84,9 @@ class FileGrouper:
         log = self._log
         takers = [each for each in log.writers if self._node.name in each.sources]
         upserts = [each for each in takers if each.minds_the_order]
-        latest = max(filter(None, (log.destination(each).calendar.latest for each in upserts)), default=None)
+        written = (log.destination(each).calendar.latest for each in upserts)
+        pending = (batch.dates[1] for each in upserts for batch in log.pending(each) if batch.dates)
+        latest = max([*filter(None, written), *pending], default=None)
         if self._restarts and takers and all(each.replaces == "rows" for each in takers):
             return self._as_first_loaded(files)
         # After lost state, the user can then say day by day what a request or a file has had.
