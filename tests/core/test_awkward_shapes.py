@@ -67,6 +67,7 @@ def test_select_keeps_the_order_of_files_that_are_read_in_different_ways(box):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl.gz"])
 def test_a_row_past_the_limit_is_refused(box, monkeypatch, name):
     monkeypatch.setattr(text, "LONGEST_ROW", 2**20)
+    monkeypatch.setattr("querylane_tui.core.connectors.formats.archives.LONGEST_ROW", 2**20)
     content = b"id,text\n1," + b"x" * 3 * 2**20
     report = box.load(name, gzip.compress(content) if name.endswith(".gz") else content)
     assert f"{name} has a row of more than 1 MB" in report.error

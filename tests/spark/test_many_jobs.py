@@ -12,5 +12,5 @@ def test_new_rows_cross_jobs(far, mode, expected):
     pair = Pair(far, mode, up)
     pair.night((1, 1), (2, 1))
     pair.read()
-    pair.night((1, 1), (2, 5))
+    pair.night((1, 1), (2, 5), *([(2, 1)] if mode == "replace" else []))
     assert pair.read() == expected

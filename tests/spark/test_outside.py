@@ -145,7 +145,8 @@ def test_exports_to_this_machine_go_through_the_products_writers(far, cluster, w
     far.export("book", "rows", "out.xlsx")
     far.add(
         "csv",
-        '-- @kind export\n-- @input rows\n-- @param to: destination = "out.csv"\n-- @param mark: text = "\'"\nCOPY {{ rows }} TO {{ to }} (DELIMITER \';\', QUOTE {{ mark }}, FORCE_QUOTE *)',
+        "-- @kind export\n-- @input rows\n-- @param to: destination\n-- @param mark: text = \"'\"\nCOPY {{ rows }} TO {{ to }} (DELIMITER ';', QUOTE {{ mark }}, FORCE_QUOTE *)",
+        params={"to": {"path": "out.csv", "formulas": "keep"}},
     )
     far.add(
         "table", template="write_table", inputs={"source": "rows"}, params={"table": {"connection": "db", "name": "t"}}

@@ -178,7 +178,7 @@ def test_only_a_run_on_the_cluster_needs_the_client(job):
     assert [without_the_client(job, *each).returncode for each in (["validate"], ["status", "main"])] == [0, 0]
     done = without_the_client(job, "run", "main")
     assert done.returncode == 1
-    assert "pip install '.[spark]'" in done.stdout
+    assert "pip install 'pyspark-client" in done.stdout
     del job.job_settings["engine"]
     job.add("orders")
     assert without_the_client(job, "run", "main").returncode == 0

@@ -11,10 +11,10 @@ from querylane_tui.core.connectors.formats.formulas import Formulas
 from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
 from querylane_tui.core.connectors.formats.registry import (
     FORMATS,
-    WRITTEN_FORMATS,
     can_be_read,
     format_of,
     format_to_read,
+    written_formats,
 )
 from querylane_tui.core.connectors.indirect import is_indirect
 from querylane_tui.core.connectors.write_modes import WriteMode, why_not_synced
@@ -92,9 +92,9 @@ class DestinationSettings(Settings):
     partition_by: Annotated[
         Names | None, Field(title="Partition by", description="The path is then a folder, with one for each value")
     ] = None
-    format: Annotated[
-        str | None, OneOf(WRITTEN_FORMATS.keys), Field(title="Format", description="By default, Parquet")
-    ] = None
+    format: Annotated[str | None, OneOf(written_formats), Field(title="Format", description="By default, Parquet")] = (
+        None
+    )
     mode: Annotated[
         Literal["sync"] | None, Field(title="Mode", description="A sync also removes the partitions that have no rows")
     ] = None

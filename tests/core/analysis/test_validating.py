@@ -87,10 +87,10 @@ def test_a_key_that_json_lacks_today_is_no_mistake(box):
     assert found(box)[0] == []
 
 
-def test_a_large_or_unreadable_file_is_only_remarked_on(box, csv, monkeypatch):
+def test_an_unreadable_file_is_a_problem_and_a_large_one_is_only_remarked_on(box, csv, monkeypatch):
     box.file("a.csv", 'id,amount\n1,"2\n')
-    problems, remarks = found(box)
-    assert problems == [] and "can't be read" in remarks
+    [problem], _ = found(box)
+    assert "A quote is never closed" in problem
     monkeypatch.setattr(known_columns, "MOST_BYTES_READ", 5)
     assert "reads more than" in found(box)[1]
 

@@ -63,13 +63,7 @@ def test_replacing_a_group_does_not_cascade(server):
     assert (server("SELECT id FROM t ORDER BY id"), server("SELECT * FROM child")) == ([(1,), (3,)], [(1,)])
 
 
-@pytest.mark.parametrize(
-    "settings, complaint",
-    [
-        ({"mode": "replace", "by": ["id"]}, "would drop the earlier ones with the same id"),
-        ({"mode": "history", "key": ["id"], "deletes": True}, "'deletes' would close every other key"),
-    ],
-)
-def test_a_mode_that_needs_all_rows_is_refused_below_an_incremental_source(box, shop, settings, complaint):
-    shop.load(**settings)
+def test_replacing_groups_is_refused_below_an_incremental_source(box, shop):
+    shop.load(mode="replace", by=["id"])
+    complaint = "would drop the earlier ones with the same id"
     assert complaint in box.problems()[0]

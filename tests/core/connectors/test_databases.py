@@ -349,7 +349,7 @@ def test_a_missing_driver_gives_the_install_command(box, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "querylane_tui.core.connectors.databases.postgres_driver", raising=False)
     box.configure(connections={"db": {"type": "postgres"}})
-    assert "pip install '.[postgres]'" in box.error_of(SOURCE + "FROM {{ c }}.t")
+    assert "pip install 'psycopg" in box.error_of(SOURCE + "FROM {{ c }}.t")
 
 
 def test_reading_a_missing_file_does_not_create_it(box, sqlite):

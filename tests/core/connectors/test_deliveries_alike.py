@@ -4,6 +4,7 @@ import json
 from datetime import date
 
 import pytest
+import xlsxwriter
 
 from tests.choices import take
 from tests.shop import Shop
@@ -21,6 +22,8 @@ HISTORY = {"mode": "history", "key": ["id"]}
         ("03/31/2026", ["01/04/2026"], ["2026-01-04"]),
         ("1.234,5", ["1.234"], [1234]),
         ("$5.00", ["6.00"], [6]),
+        ("$5.00", ["6.00", "$7.00", "0"], [6, 7, 0]),
+        ("31/03/2026", ["01/04/2026", "2026-04-02"], ["2026-04-01", "2026-04-02"]),
     ],
 )
 def test_a_later_delivery_is_read_the_same_way(kept, first, second, values):
@@ -147,3 +150,31 @@ def test_a_history_in_a_database_opens_no_version_for_the_same_object(db, loader
     for number, lines in enumerate(nights):
         assert loader(f"{number}.jsonl", "\n".join(lines), **HISTORY).status == "success"
     assert len(db("SELECT id FROM fact WHERE id = 1")) == 1
+
+
+def test_another_delimiter_does_not_turn_thousands_into_a_fraction(kept):
+    kept.from_files(mode="append")
+    kept.night("id;x\n1;1.234,5\n")
+    assert "Set `decimal`" in kept.bad_night("id,x\n2,1.234\n", node="source")
+
+
+def test_json_keys_that_differ_in_case_keep_their_columns(kept):
+    kept.from_files(suffix="json", mode="append")
+    kept.night('[{"Name": "upper", "name": "lower"}]')
+    kept.night('[{"name": "alone"}]')
+    assert kept.table() == [("upper", "lower"), (None, "alone")]
+
+
+@pytest.mark.parametrize("settings", [{}, {"decimal": ","}])
+def test_a_number_cell_is_not_read_by_the_habits_of_text(box, settings):
+    path = {"path": "in/*.xlsx", "only": "new", **settings}
+    box.add("t", template="read_file", params={"path": path}, keep={"mode": "append"})
+    (box.root / "in").mkdir()
+    for name, rows in (("a", [["1.200,50", 1.234], [3, 7]]), ("b", [[2.125, 1], [4, 2]])):
+        with xlsxwriter.Workbook(box.root / f"in/{name}.xlsx") as book:
+            sheet = book.add_worksheet()
+            for number, row in enumerate([["price", "kg"], *rows]):
+                sheet.write_row(number, 0, row)
+        box.succeed()
+    assert [float(row["kg"]) for row in box.rows("t")] == [1.234, 7, 1, 2]
+    assert [row["price"] for row in box.rows("t")] == [1200.5, 3, 2.125, 4]

@@ -1,6 +1,7 @@
 """Files as banks, shops and spreadsheets write them: each is read right, or asks and names a setting that works."""
 
 import re
+import zipfile
 from decimal import Decimal
 
 import pytest
@@ -273,3 +274,15 @@ def test_a_repeated_json_key_keeps_both_values(box):
         "c": 0,
     }
     assert "An object has the key a twice, with different values. The second is in a_2." in report.notes
+
+
+def test_comments_with_commas_are_no_header(box):
+    assert box.read("a.csv", "# exported today, by us\n# filter: all\n" + TABLE) == ROWS
+
+
+def test_a_zips_table_of_licences_is_data(box):
+    with zipfile.ZipFile(box.root / "a.zip", "w") as archive:
+        archive.writestr("licenses.csv", TABLE)
+        archive.writestr("users.csv", TABLE)
+        archive.writestr("LICENSE.txt", "Free to use")
+    assert "several files: licenses.csv" in box.load("a.zip").error

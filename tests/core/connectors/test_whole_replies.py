@@ -35,6 +35,11 @@ def test_a_first_page_is_read_alone_only_on_request(box, site, api):
         ({"total_pages": 3}, {}),
         ({"links": [{"rel": "self", "href": "/"}, {"rel": "next", "href": "/2"}]}, {}),
         ({"isLast": False}, {}),
+        ({"link": [{"relation": "next", "url": "/2"}]}, {}),
+        ({"offset": "itrA1/recB2"}, {}),
+        ({"cursor": "bXk"}, {}),
+        ({"after": "t3_abc", "before": None}, {}),
+        ({"metadata": {"continue": "ZW5j"}}, {}),
         ({"count": 2, "total": 5}, {}),
         ({"count": 2, "next": "/2"}, {}),
         ({"_shards": {"total": 2}, "total": {"value": 5}}, {}),
@@ -53,6 +58,9 @@ def test_any_sign_of_more_rows_fails_a_request_without_paging(box, site, more, h
     [
         ({"total": "129.90"}, {}),
         ({"total": 129.9}, {}),
+        ({"cursor": "bXk", "has_more": False}, {}),
+        ({"paging": {"cursors": {"after": "bXk"}}}, {}),
+        ({"offset": "0", "after": "2026-01-01T00:00:00Z"}, {}),
         ({"total": 5, "next": "/past-the-end"}, {}),
         ({"links": {"next": {"href": None}}, "has_more": False, "next_page": 0}, {"X-Next-Page": ""}),
         ({"included": [{"links": {"next": "/others"}}]}, {}),
@@ -170,3 +178,14 @@ def test_a_rate_limit_is_waited_out(box, site, monkeypatch, status, reset):
     monkeypatch.setattr(pacing.Pace, "hold", lambda self, seconds: held.append(seconds))
     site.in_turn((status, {}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": reset()}), FIVE)
     assert read(box, site).error is None and 10 < held[0] <= 31
+
+
+def test_a_page_past_the_total_may_leave_its_list_out(box, site):
+    site.in_turn((200, {"total": 5, "rows": FIVE}, {}), (200, {"total": 5}, {}))
+    assert read(box, site, select="rows", page="page").error is None and box.rows("it") == FIVE
+
+
+def test_rows_beside_their_description_in_a_list_are_counted(box, site):
+    site.in_turn((200, [{"total": 5}, FIVE], {}), (200, [{"total": 9}, FIVE], {}))
+    assert read(box, site, select="[1]").error is None and box.rows("it") == FIVE
+    assert "total = false" in read(box, site, select="[1]").error

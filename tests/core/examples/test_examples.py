@@ -26,7 +26,7 @@ def outcomes(box):
     environment = box.project.environment()
     examples = read_examples(box.root, box.job)
     assert not examples.problems
-    with example_runner(environment) as runner:
+    with example_runner(environment, box.job.zone) as runner:
         return runner.run_all([make_ready(each, environment) for each in examples.found])
 
 

@@ -30,7 +30,7 @@ GREATEST_RATIO = 300
 _CHUNK = 2**20
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, NotImplementedError)
-_ABOUT_THE_DATA = re.compile(r"(?i)read.?me|licen[cs]e|copying|citation")
+_ABOUT_THE_DATA = re.compile(r"(?i)(read.?me|licen[cs]e|copying|citation)([-_ ][^.]*)?(\.txt|\.md)?$")
 _ARCHIVES = (*PACKED_SUFFIXES, ".tar", ".tgz", ".7z", ".rar")
 
 

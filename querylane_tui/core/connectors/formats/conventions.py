@@ -37,7 +37,7 @@ def settle_conventions(
     certain = {_convention(column) for column in decided}
     for column in columns:
         if column.spelling and column.rival:
-            _choose(cursor, source, column, certain, settings, delimiter, memory.convention(column.name, delimiter))
+            _choose(cursor, source, column, certain, settings, delimiter, memory)
         refuse_doubtful_years(cursor, source, column, settings)
 
 
@@ -112,7 +112,7 @@ def _choose(
     certain: set[str | None],
     settings: ReadOptions,
     delimiter: str,
-    earlier: str | None,
+    memory: Memory,
 ) -> None:
     assert column.spelling and column.rival
     both = {column.spelling.convention: column.spelling, column.rival.convention: column.rival}
@@ -125,11 +125,14 @@ def _choose(
     follows_the_file = (
         column.family != "exact" or "." in certain or any(each.strip("- ").isdecimal() for each in column.seen)
     )
-    conventions = set(both) & {settings.decimal} or set(both) & {earlier}
+    conventions = set(both) & {settings.decimal} or set(both) & {memory.convention(column.name, delimiter)}
     if not conventions and follows_the_file:
         conventions = certain & set(both)
     if not conventions:
         conventions = _by_custom(column, value, delimiter)
+        # Custom can't overrule what the column had in files with another delimiter.
+        if earlier := memory.convention(column.name):
+            conventions &= {earlier}
     if len(conventions) != 1 and column.family == "exact":
         raise NodeError(
             f'Column {column.name} has {value}, which may hold a fraction or thousands. Set `decimal` to "." or ",".'

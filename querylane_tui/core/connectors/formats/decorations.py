@@ -12,13 +12,13 @@ _SPACE = "[ \u00a0\u202f]*"
 _CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥￥₹₽₩₺₪₫฿₴₦₱]|zł|Kč|kr\b")
 
 
-def undecorated(column: TextColumn) -> TextColumn | None:
+def undecorated(column: TextColumn, earlier_currency: str) -> TextColumn | None:
     """For a column that stayed text, returns the same column without its padding or currency sign, if that might give
     it a type.
     """
     values = [value for value in (each.strip(_PADDING) for each in column.seen) if value]
     trimmed = f"nullif(trim({column.sql}, {literal(_PADDING)}), '')"
-    sign = _CURRENCY.search(values[0]) if values else None
+    sign = next(filter(None, map(_CURRENCY.search, values)), None)
     if sign is None:
         is_padded = values != column.seen and _has_a_spelling(values, column.candidates)
         if is_padded or _may_be_blank_at_first(column, values):
@@ -26,12 +26,15 @@ def undecorated(column: TextColumn) -> TextColumn | None:
         return None
     mark = sign[0].replace("$", "[$]")
     amount = f"([-−+(]?){mark}{_SPACE}([^ ].*)|(.*[0-9)]){_SPACE}{mark}([-)]?)"
+    # A zero needs no sign, and neither does any amount once the column's currency is known.
+    unsigned = r"[-−+(]?[0-9][0-9.,]*[-)]?" if sign[0] == earlier_currency else "0(?:[.,]0+)?"
+    amount += f"|({unsigned})"
     amounts = [re.fullmatch(amount, value) for value in values]
     numbers = [spelling for spelling in NUMBERS if spelling in column.candidates]
-    if not all(amounts) or not _has_a_spelling([each.expand(r"\1\2\3\4") for each in amounts if each], numbers):
+    if not all(amounts) or not _has_a_spelling([each.expand(r"\1\2\3\4\5") for each in amounts if each], numbers):
         return None
-    # A value without the sign gets a mark that no number has, so that it keeps the column text.
-    bare = rf"regexp_replace({trimmed}, {literal(f'^(?:{amount})$')}, '\1\2\3\4')"
+    # Any other value gets a mark that no number has, so that it keeps the column text.
+    bare = rf"regexp_replace({trimmed}, {literal(f'^(?:{amount})$')}, '\1\2\3\4\5')"
     sql = f"CASE WHEN regexp_full_match({trimmed}, {literal(amount)}) THEN {bare} ELSE '?' || {trimmed} END"
     return TextColumn(column.name, sql, numbers, currency=sign[0], original=column.sql)
 

@@ -37,6 +37,8 @@ class Sheet:
     """The columns that the file itself marks as text."""
     duration_columns: frozenset[str] = frozenset()
     """The columns in which the file itself marks `26:30:00` as a length of time."""
+    fraction_columns: frozenset[str] = frozenset()
+    """The columns in which the file itself marks `1.234` as a number with a fraction."""
     notes: tuple[str, ...] = ()
     left_out_rows: int = 0
     """The empty rows of the original that `path` lacks."""

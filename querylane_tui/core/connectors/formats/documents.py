@@ -23,7 +23,6 @@ from querylane_tui.core.connectors.formats.spellings import JSON_NUMBERS, date_s
 from querylane_tui.core.connectors.formats.text import TextFile, copy_stream
 from querylane_tui.core.local.casts import declared_cast
 from querylane_tui.core.local.cursor import Cursor
-from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.local.values import json_member_sql
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.paths import ValuePath, parse_path
@@ -71,6 +70,10 @@ def read_documents(files: FileSet) -> str:
 
 def _selected(document: Document, path: ValuePath, files: FileSet) -> Document:
     files.cursor.check_cancelled()
+    if document.format == "array" and isinstance(path[0], int) and _starts_with_an_object(document.path):
+        # As in `[{"page": 1}, [...]]`, the position is one in the document, since an object has none.
+        largest = min(max(document.path.stat().st_size + 1, _LARGEST_ELEMENT), _LARGEST_DOCUMENT)
+        document = Document(document.text, document.path, "unstructured", largest)
     if document.format != "unstructured" or document.path.stat().st_size > _LARGEST_SELECTED_FROM:
         return document
     copy = files.new_scratch_file()
@@ -78,6 +81,11 @@ def _selected(document: Document, path: ValuePath, files: FileSet) -> Document:
     if longest is None:
         return document
     return Document(document.text, copy, "array", max(longest + 1, _LARGEST_ELEMENT), is_selected=True)
+
+
+def _starts_with_an_object(array: Path) -> bool:
+    with array.open("rb") as file:
+        return re.match(rb"\s*\[\s*\{", file.read(4096)) is not None
 
 
 def prepare(text: TextFile, is_lines: bool, copy: Path, check_cancelled: Callable[[], None]) -> Document:
@@ -191,7 +199,7 @@ class DocumentTable:
     def select(self, files: FileSet) -> str:
         """Returns a query of the typed rows, with a column for each key."""
         structure, has_rows = self._structure()
-        names = unique_names(list(structure))
+        names = Memory(files.readings, files.options).names_of(list(structure))
         shapes = column_shapes(structure)
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]

@@ -1,12 +1,14 @@
 """Reads a source's delivery as its earlier ones were read. One night's values alone could suggest something else."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn
-from querylane_tui.core.connectors.formats.spellings import Spelling
+from querylane_tui.core.connectors.formats.spellings import DECIMAL, Spelling, or_in_iso_form
+from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
 from querylane_tui.store.records import Reading
 
@@ -19,6 +21,8 @@ _IN_WORDS = {
     "duration": "durations",
     "text": "text",
 }
+_TWIN = "Key "
+"""Starts no column's entry, since those are in lower case."""
 _CONVENTIONS = {
     ".": "a decimal point",
     ",": "a decimal comma",
@@ -48,16 +52,35 @@ class Memory:
         if earlier and earlier.kind == "text":
             # The user has since said how its dates are written.
             return [each for each in spellings if each.date_format and each.date_format == self._settings.date_format]
+        if earlier and earlier.kind == "date":
+            # Files that come together needn't be alike, and an ISO date has only one reading.
+            return [
+                *spellings,
+                *(or_in_iso_form(each) for each in spellings if each.date_format and each.type == "DATE"),
+            ]
         return spellings
+
+    def currency(self, name: str) -> str:
+        earlier = self._earlier(name)
+        return earlier.currency if earlier else ""
 
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "text"
 
-    def convention(self, name: str, delimiter: str) -> str | None:
-        """Files with another delimiter come from another program, which may have other habits."""
+    def convention(self, name: str, delimiter: str | None = None) -> str | None:
+        """Files with another delimiter come from another program, which may have other habits. None stands for any."""
         earlier = self._earlier(name)
-        return earlier.convention or None if earlier and earlier.delimiter == delimiter else None
+        return earlier.convention or None if earlier and delimiter in (None, earlier.delimiter) else None
+
+    def names_of(self, keys: Sequence[str]) -> list[str]:
+        """Returns the column of each JSON key. Keys that have come together and differ only in case keep their own."""
+        uses = Counter(key.lower() for key in keys)
+        self._readings |= {_TWIN + key: Reading("key") for key in keys if uses[key.lower()] > 1}
+        twins = [name.removeprefix(_TWIN) for name in self._readings if name.startswith(_TWIN)]
+        every = list(dict.fromkeys([*twins, *keys]))
+        names = dict(zip(every, unique_names(every), strict=True))
+        return [names[key] for key in keys]
 
     def note(self, column: TextColumn, delimiter: str = "") -> None:
         """Raises NodeError if the column can't be read as it was."""
@@ -80,13 +103,15 @@ class Memory:
             return Reading("text", nulls=self._nulls)
         kind = "number" if spelling.family in ("exact", "float") else spelling.family
         # Where the values fit either convention, they say nothing about it.
-        convention = "" if column.rival else spelling.convention or ""
+        # Neither do a workbook's number cells, which aren't spelled at all.
+        is_silent = column.rival or (delimiter == "cells" and spelling is DECIMAL)
+        convention = "" if is_silent else spelling.convention or ""
         is_plain = not (spelling.note or column.currency)
         return Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
 
     def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
         name = column.name
-        anew = "If that is meant, give it a type with `types`."
+        anew = "If that is meant, give it a type with `types`. A kept table then needs `--reset`."
         # A stray word among plain values is for a check to find. No cast reads `1.234,5` or `31/12/2026` rightly.
         if now.kind == "text" and earlier.is_plain:
             return
@@ -99,7 +124,7 @@ class Memory:
         if earlier.currency and now.currency not in ("", earlier.currency):
             raise NodeError(
                 f"Column {name} had amounts in {earlier.currency} in earlier deliveries, and now has {now.currency}."
-                f' To keep the signs, set types = {{ "{name}" = "VARCHAR" }}.'
+                f' To keep the signs, set types = {{ "{name}" = "VARCHAR" }}. A kept table then needs `--reset`.'
             )
         setting = "decimal" if now.kind == "number" else "date_format"
         has_changed = earlier.convention and now.convention not in ("", earlier.convention)

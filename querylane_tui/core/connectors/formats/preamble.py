@@ -14,6 +14,7 @@ _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
 _NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?|[-+]?\d*\.\d+(?:[eE][-+]?\d+)?|[-+]?\d+[eE][-+]\d+")
 _CODE = re.compile(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3}|\w@\w")
 """Matches what an id or an address has, and a column's name seldom."""
+_COMMENT = re.compile(r"#[# ]")
 _RULE = re.compile(r"\s*[-=_*~]{3,}\s*")
 
 
@@ -35,6 +36,9 @@ def header_position(name: str, rows: Sequence[TextRow], first: int) -> int:
 
     `first` is the first row that isn't empty. Raises NodeError if two rows could be the header.
     """
+    below_comments = _below_comments(rows, first)
+    if below_comments:
+        return below_comments
     below_titles = _below_titles(rows, first)
     later = later_header(rows, below_titles) or _header_right_below(rows, below_titles)
     if later is None:
@@ -50,6 +54,16 @@ def header_position(name: str, rows: Sequence[TextRow], first: int) -> int:
     if (could_be_data or not _is_a_table(above)) and list(rows[later]) != list(rows[below_titles]):
         raise _two_headers(name, below_titles, later)
     return below_titles
+
+
+def _below_comments(rows: Sequence[TextRow], first: int) -> int | None:
+    """Finds names over numbers right below lines that start with `# `, however many commas those have."""
+    filled = [n for n in range(first, len(rows)) if filled_width(rows[n])]
+    header = next((n for n in filled if not _COMMENT.match(rows[n][0])), first)
+    body = [rows[n] for n in filled if n > header]
+    is_whole = all(filled_width(row) <= _filled(rows[header]) for row in body)
+    is_a_header = header > first and is_whole and _is_words(rows[header]) and _stands_over_numbers(rows[header], body)
+    return header if is_a_header else None
 
 
 def _two_headers(name: str, earlier: int, later: int) -> NodeError:

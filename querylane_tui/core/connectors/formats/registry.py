@@ -139,13 +139,16 @@ class OpenDocument(_OtherWorkbook):
 FORMATS: dict[str, FileFormat] = {
     each.name: each for each in (Csv(), Tsv(), Json(), JsonLines(), Parquet(), Excel(), OldExcel(), OpenDocument())
 }
-WRITTEN_FORMATS = {name: format for name, format in FORMATS.items() if format.can_be_written}
 PACKED_SUFFIXES = (".gz", ".zst", ".bz2", ".xz", ".zip")
+
+
+def written_formats() -> dict[str, FileFormat]:
+    return {name: format for name, format in FORMATS.items() if format.can_be_written}
 
 
 def format_of(path: str | PurePath) -> str | None:
     """Returns the name of the format that a file of this name is written in, looking past a `.gz`."""
-    return _by_suffix(PurePath(path).name.lower().removesuffix(".gz"), WRITTEN_FORMATS)
+    return _by_suffix(PurePath(path).name.lower().removesuffix(".gz"), written_formats())
 
 
 def format_to_read(path: str | PurePath) -> str | None:
@@ -166,5 +169,5 @@ def _by_suffix(name: str, formats: dict[str, FileFormat]) -> str | None:
 
 def unclear_format(path: str) -> str:
     """Returns the complaint for a destination whose name gives no format."""
-    suffixes = one_of(format.suffixes[0] for format in WRITTEN_FORMATS.values())
+    suffixes = one_of(format.suffixes[0] for format in written_formats().values())
     return f"The format of {path} isn't clear. End its name in {suffixes}."

@@ -1,7 +1,7 @@
 """The ways that people and programs spell a number, a date or a truth value."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -151,6 +151,18 @@ def _written_date(format: str, first_year: int | None) -> list[Spelling]:
         spelling("date", "TIMESTAMP", _CLOCK, [format + each for each in _CLOCK_FORMATS]),
         spelling("date", "TIMESTAMP_NS", _FINE_CLOCK, [f"{format} %H:%M:%S.%n", f"{format} %H:%M:%S", format]),
     ]
+
+
+def or_in_iso_form(date: Spelling) -> Spelling:
+    """Returns the spelling of dates of which some are written that way, and others as `2026-12-31`."""
+    iso = ISO_DATES[0]
+    is_iso = f"regexp_full_match({VALUE}, {literal(iso.pattern)})"
+    return replace(
+        date,
+        pattern=f"{date.pattern}|{iso.pattern}",
+        sql=f"CASE WHEN {is_iso} THEN {iso.sql} ELSE {date.sql} END",
+        valid=f"CASE WHEN {is_iso} THEN {iso.valid} ELSE {date.valid} END",
+    )
 
 
 def _in_century(moment: str, first_year: int) -> str:

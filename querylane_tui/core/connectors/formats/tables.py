@@ -110,6 +110,7 @@ class SheetTable:
         }
         marked_as_text = {name.lower() for run in runs for sheet in run for name in sheet.text_columns}
         durations = {name.lower() for run in runs for sheet in run for name in sheet.duration_columns}
+        fractions = {name.lower() for run in runs for sheet in run for name in sheet.fraction_columns}
         columns = {}
         for key, name in self._names.items():
             if key in as_text:
@@ -118,6 +119,8 @@ class SheetTable:
                 candidates = [DURATION]
             elif key in marked_as_text:
                 candidates = date_spellings(self._settings)
+            elif key in fractions:
+                candidates = [each for each in cell_spellings(self._settings) if each.convention != ","]
             else:
                 candidates = cell_spellings(self._settings)
             columns[key] = TextColumn(name, self._cell(key), self._memory.candidates(name, candidates))
@@ -145,7 +148,11 @@ class SheetTable:
 
     def _prove_undecorated(self, source: str, columns: Mapping[str, TextColumn]) -> dict[str, TextColumn]:
         """Tries again, without padding or currency signs, for the columns that stayed text."""
-        stripped = {key: undecorated(column) for key, column in columns.items() if not column.spelling}
+        stripped = {
+            key: undecorated(column, self._memory.currency(column.name))
+            for key, column in columns.items()
+            if not column.spelling
+        }
         tried = {key: column for key, column in stripped.items() if column}
         if tried:
             prove(self._cursor, source, list(tried.values()))

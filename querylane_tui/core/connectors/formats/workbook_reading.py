@@ -62,7 +62,7 @@ class WorkbookFile:
         def body() -> Iterator[TextRow]:
             for row in islice(_rows(sheet, markup), header.above + header.is_a_row, None):
                 for seen, cell in zip(kinds, row, strict=True):
-                    seen.add(type(cell))
+                    seen.add(int if isinstance(cell, float) and cell.is_integer() else type(cell))
                 yield list(map(_text, row))
 
         copy = new_scratch_file()
@@ -83,6 +83,7 @@ class WorkbookFile:
                 each for each, seen in columns.items() if seen <= {str} and each not in settings.types
             ),
             duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
+            fraction_columns=frozenset(each for each, seen in columns.items() if float in seen),
             notes=(markup.uncomputed,) if markup.uncomputed else (),
             left_out_rows=closed_rows,
         )

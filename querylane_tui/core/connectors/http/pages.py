@@ -17,6 +17,10 @@ MISSING = object()
 _PACKED = {b"\x1f\x8b": ".gz", b"PK\x03\x04": ".zip", b"\x28\xb5\x2f\xfd": ".zst", b"\xfd7zXZ": ".xz"}
 
 
+class NoRows(NodeError):
+    """The reply has nothing where `select` leads."""
+
+
 class Number(str):
     """A number of a reply, as it is written there."""
 
@@ -148,7 +152,7 @@ def value_at(document: Any, path: str | None) -> Any:
 def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSettings) -> Any:
     rows = value_at(document, settings.select) if reply.body else []
     if rows is MISSING:
-        raise NodeError(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
+        raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
     if (settings.page or settings.offset) and not isinstance(rows, list | None):
         raise NodeError(f"{client.title}: To tell an empty page, `select` must lead to the list of rows.")
     if isinstance(rows, list):

@@ -9,7 +9,16 @@ import httpx
 
 from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.overlap import LastRowKey, pushed_over
-from querylane_tui.core.connectors.http.pages import MISSING, Number, Page, as_json, read_page, value_at, without_rows
+from querylane_tui.core.connectors.http.pages import (
+    MISSING,
+    NoRows,
+    Number,
+    Page,
+    as_json,
+    read_page,
+    value_at,
+    without_rows,
+)
 from querylane_tui.core.connectors.http.replies import Refusal
 from querylane_tui.core.connectors.http.signs import FLAGS, Signs
 from querylane_tui.core.connectors.http.tally import Tally
@@ -111,7 +120,13 @@ class Pager:
             if last:
                 raise NodeError(f"{str(refusal).rstrip('.')}. That was page {last.number + 1}.") from None
             raise
-        return read_page(self._client, reply, last.number + 1 if last else 1)
+        try:
+            return read_page(self._client, reply, last.number + 1 if last else 1)
+        except NoRows:
+            # Past the end, some APIs leave the list out.
+            if last and self._counter and self.tally.is_complete:
+                return None
+            raise
 
     def _end_at_a_404(self, last: Page) -> None:
         sign = self._signs_of(last).onward
@@ -147,7 +162,10 @@ class Pager:
             raise self._error(f"Page 1 has nothing at {path}, but its `{sign}` shows that there is more.")
         if not self._is_paged and last.number == 1 and (shortfall or (sign and not self._settings.more)):
             cause = shortfall or f"The reply's `{sign}` shows that there are more pages."
-            raise self._error(f"{cause} To read them all, set {_PAGING}. To read only the first, set max_pages = 1.")
+            no_count = " If that number is no count of rows, set total = false." if shortfall else ""
+            raise self._error(
+                f"{cause} To read them all, set {_PAGING}. To read only the first, set max_pages = 1.{no_count}"
+            )
         if shortfall:
             raise self._error(f"{shortfall} If that number is no count of them, set total = false.")
 

@@ -14,7 +14,10 @@ FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 _ONWARD = re.compile(
     r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|marker|available)?"
     r"|continuation(token)?|lastevaluatedkey|istruncated|incompleteresults|exceededtransferlimit|sforcelocator"
+    r"|continue|remainingitemcount"
 )
+_TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken")
+"""Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
 _TOTAL = re.compile(
     r"total(count|size|results|elements|items|records|entries|rows|hits)?"
@@ -62,9 +65,14 @@ class Signs:
 
     def _outside_the_rows(self, value: object, path: tuple[str, ...]) -> Iterator[_Member]:
         if isinstance(value, list):  # of links, each with its relation
-            links = (each for each in value if isinstance(each, dict) and each.get("rel") == "next")
+            links = (
+                each for each in value if isinstance(each, dict) and "next" in (each.get("rel"), each.get("relation"))
+            )
             yield from (_Member((*path, "next"), each.get("href") or each.get("url")) for each in links)
-        for key, inner in value.items() if isinstance(value, dict) else ():
+        members = value if isinstance(value, dict) else {}
+        if isinstance(value, list) and not path:  # the rows are one of its elements
+            members = {str(position): each for position, each in enumerate(value)}
+        for key, inner in members.items():
             if (*path, key) != self._rows_at:
                 yield _Member((*path, key), inner)
                 yield from self._outside_the_rows(inner, (*path, key))
@@ -75,7 +83,16 @@ class Signs:
         for member in self._in_the_body:
             if _points_onward(member):
                 return member.where
-        return next((name for name, member in self._headers.items() if _points_onward(member)), None)
+        in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
+        return next(in_a_header, None) or self._token
+
+    @property
+    def _token(self) -> str | None:
+        """A token counts unless the reply has a plainer way to tell of more, or it is one of a page's `cursors`."""
+        if any(_ONWARD.fullmatch(each.name) or _AT_THE_END.fullmatch(each.name) for each in self._in_the_body):
+            return None
+        tokens = (each for each in self._in_the_body if _TOKEN.fullmatch(each.name) and "cursors" not in each.path)
+        return next((each.where for each in tokens if _is_opaque(each.value)), None)
 
     @property
     def total(self) -> Stated | None:
@@ -111,6 +128,11 @@ def _has_records(value: object) -> bool:
 
 def _is_whole(value: object) -> bool:
     return isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 19
+
+
+def _is_opaque(value: object) -> bool:
+    """A number or a date more likely repeats the request."""
+    return isinstance(value, str) and _is_filled(value) and not re.fullmatch(r"[-+*\d:.TZ ]+", value)
 
 
 def _points_onward(member: _Member) -> bool:
