@@ -401,6 +401,10 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
             yield choices.earlier_file(case.write.corrected if case.write else (), changed, case.batches)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:
         changed = table.count_overwritten()
+        # An earlier day's keys would also remove those that have come since, and bring back those that have gone.
+        if removes_others and (counts := table.count_absent()):
+            absent, current = counts
+            changed += absent + max(rows - (current - absent), 0)
         if changed:
             yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
 

@@ -30,7 +30,7 @@ from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.other_jobs import foreign_files, missing_foreign_files
 from querylane_tui.core.delivery.positions import (
-    has_had_a_correction,
+    has_lost_a_file,
     is_of_files,
     kept_days,
     ledger_entries,
@@ -99,7 +99,7 @@ class WriteJournal:
         if self.case.missing_days or self.case.skipped_days:
             self.know(dated_tables=[name for name, each in log.kept.items() if each.loads_by_date])
         if destination.doubted_since is not None:
-            is_an_archive = has_an_archive(log.job, writer.node) or has_had_a_correction(log, writer)
+            is_an_archive = has_an_archive(log.job, writer.node) or has_lost_a_file(log, writer)
             self.know(history_above=history_above(log.job, writer), has_an_archive=is_an_archive)
 
     @classmethod

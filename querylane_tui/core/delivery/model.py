@@ -51,8 +51,8 @@ class Writer(Struct, frozen=True, kw_only=True):
     has_history: bool = False
     closes_keys: bool = False
     """Whether it removes or closes the rows that its input lacks, without replacing them all."""
-    lets_rows_decide: bool = False
-    """Whether it has `newest`."""
+    newest: str = ""
+    """The column that says which of a key's rows wins, if the order of the batches doesn't."""
     lacks_a_mode: bool = False
     """Whether it appends only because that is the default."""
     syncs_a_table: bool = False
@@ -101,7 +101,7 @@ class Writer(Struct, frozen=True, kw_only=True):
     def minds_the_order(self) -> bool:
         """Whether an earlier day would put its values over a later one's."""
         leaves_out_earlier_days = self.has_history and not self.sources
-        return self.replaces == "rows" and not (leaves_out_earlier_days or self.lets_rows_decide)
+        return self.replaces == "rows" and not (leaves_out_earlier_days or self.newest)
 
 
 class Write(Struct, frozen=True, kw_only=True):

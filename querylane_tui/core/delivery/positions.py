@@ -193,10 +193,13 @@ def _given_up(log: DeliveryLog, writer: Writer) -> dict[str, list[str]]:
     return given_up
 
 
-def has_had_a_correction(log: DeliveryLog, writer: Writer) -> bool:
-    """A kept table may have rows of a corrected file's old form, which no file would give it again."""
-    if not tables_above(log.job, writer.node):
+def has_lost_a_file(log: DeliveryLog, writer: Writer) -> bool:
+    """Whether a kept table above it goes without a file, or may have had an old form of one."""
+    tables = tables_above(log.job, writer.node)
+    if not tables:
         return False
+    if any(log.destination(log.kept[name]).skipped_files for name in tables):
+        return True
     streams = (stream for stream in streams_of(log.job, writer.node) if is_of_files(log.job, stream))
     return any(file.role == "correction" for stream in streams for file in _files_since(log, stream, -1, ()))
 

@@ -372,7 +372,8 @@ class Reconciliation:
                 had = position.files.get(stream, []) if position else before.files(stream)
                 had = [*had, *(file for batch in coming for file in batch.files)]
                 names = {file.name for file in had}
-                lacking = self._without_given_up(writer, lacking_files(before.files_now(stream), had))
+                lacking = lacking_files(before.files_now(stream), had)
+                self._note_given_up(writer, lacking)
                 if lacking:
                     files = (file if file.name in names else file._replace(role="new") for file in lacking)
                     gaps[node] = Gap(files=tuple(files), is_wanted=True)
@@ -387,16 +388,18 @@ class Reconciliation:
         if gaps != log.gaps(writer):
             log.move_to_its_address(writer, gaps)
 
-    def _without_given_up(self, writer: Writer, lacking: Sequence[FileId]) -> list[FileId]:
-        """A kept table that catches up stays without the files that it gave up in the lost history."""
+    def _note_given_up(self, writer: Writer, lacking: Sequence[FileId]) -> None:
+        """A kept table catches up from all the files that are there, but doesn't miss those that it had given up."""
         positions = (each.position for each in self._mismatches.values() if each.is_ahead and each.position)
         given_up = {name for position in positions for name in position.given_up.get(writer.node, ())}
         names = [file.name for file in lacking if file.name in given_up and file.role == "new"]
         if names:
             destination = self._log.destination(writer)
             self._log.update(destination, skipped_files=dict.fromkeys(names, False) | destination.skipped_files)
-            self._note(writer.node, f"It stays without {first_few(names)}, as it did before state was lost.")
-        return [file for file in lacking if file.name not in names]
+            text = (
+                f"It went without {first_few(names)} before state was lost. It takes any of those that is still there."
+            )
+            self._warn(writer.node, text)
 
     def _has_one_stream(self, node: str) -> bool:
         return len(self._job.nodes[node].tracked) == 1 and not self._job.sources_of(node)

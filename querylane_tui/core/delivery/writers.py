@@ -119,7 +119,7 @@ def _in_its_mode(writer: Writer, settings: WriteMode) -> Writer:
         writer,
         has_history=settings.mode == "history",
         closes_keys=settings.deletes,
-        lets_rows_decide=bool(settings.newest),
+        newest=settings.newest or "",
         lacks_a_mode="mode" not in settings.model_fields_set,
         syncs_a_table=settings.mode == "sync",
         key=tuple(settings.key or ()),

@@ -142,7 +142,7 @@ CASES = {
     "an earlier day": (UPSERT | {"loads_by_date": True}, {"has": {"calendar": Calendar(latest=LATER)}, "changed": 1}, EITHER),
     "the latest day again": (UPSERT | {"loads_by_date": True}, {"has": {"calendar": Calendar(latest=DAY)}, "changed": 1}, "write"),
     "an earlier day that changes nothing": (UPSERT | {"loads_by_date": True}, {"has": {"calendar": Calendar(latest=LATER)}}, "write"),
-    "an earlier file, with newest": (UPSERT | {"lets_rows_decide": True}, {"write": write(dates=(DAY, DAY)), "has": {"calendar": Calendar(latest=LATER)}, "changed": 1}, "write"),
+    "an earlier file, with newest": (UPSERT | {"newest": "at"}, {"write": write(dates=(DAY, DAY)), "has": {"calendar": Calendar(latest=LATER)}, "changed": 1}, "write"),
 }  # fmt: skip
 
 

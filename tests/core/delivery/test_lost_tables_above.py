@@ -123,15 +123,27 @@ def test_giving_up_a_late_file_after_a_clone_leaves_the_other_new_files(box, kep
     assert orders() == [(1, 3), (2, 2), (4, 4)]
 
 
-def test_rows_that_a_rollback_gave_up_stay_away_after_each_clone(box, kept, orders):
+@pytest.mark.parametrize("is_still_there", [False, True])
+def test_a_clone_names_the_files_that_were_given_up_and_does_not_miss_them(box, kept, orders, is_still_there):
     good = kept.night("id,v\n3,3\n", "2026-11-02")
-    kept.night("id,v\n1,999\n9,9\n", "2026-11-03")
-    kept.roll_back(good, forgets=True)
+    bad = kept.deliver("id,v\n9,9\n", "2026-11-03")
     box.succeed()
-    for day in (4, 5):
-        box.replace_state()
-        kept.night(f"id,v\n{day},{day}\n", f"2026-11-0{day}")
-    assert orders() == [(id, id) for id in range(1, 6)]
+    assert "take them away there too" in kept.roll_back(good, forgets=True)
+    box.succeed()
+    if not is_still_there:
+        bad.unlink()
+    box.replace_state()
+    run = kept.night("id,v\n4,4\n", "2026-11-04")
+    assert "went without in/2026-11-03.csv" in str(run.nodes["t"].messages)
+    assert [id for id, _ in orders()] == [1, 2, 3, 4] + [9] * is_still_there
+
+
+def test_a_sync_asks_before_it_follows_a_table_that_goes_without_a_file(box, kept, orders):
+    (box.root / "in/2026-11-01.csv").unlink()
+    box.replace_state()
+    kept.deliver("id,v\n3,3\n4,4\n5,5\n", "2026-11-02")
+    take(box, box.run(), "t", "accept")
+    assert "would lose 2 rows" in box.run().nodes["load"].error
 
 
 def test_a_clone_takes_a_corrected_file_before_the_days_that_followed_it(box, kept, orders):
@@ -142,7 +154,8 @@ def test_a_clone_takes_a_corrected_file_before_the_days_that_followed_it(box, ke
 
 
 def test_a_clone_asks_before_a_sync_loses_the_rows_of_a_files_old_form(box, kept, orders):
-    kept.night("id,v\n1,1\n", "2026-11-01")
+    run = kept.night("id,v\n1,1\n", "2026-11-01")
+    assert "keeps 1 row whose key the corrected file no longer has" in str(run.nodes["t"].messages)
     box.replace_state()
     kept.deliver("id,v\n3,3\n", "2026-11-02")
     assert "would lose 1 row" in box.run().nodes["load"].error

@@ -95,7 +95,8 @@ class FileRereading(Rereading):
         is_corrected = source.is_a_glob and not source.settings.reused_names
         deliveries = Counter(file.name for file in gone)
         corrected = {name for name in deliveries if is_corrected and deliveries[name] == 1 and name in source.listing}
-        lost = tuple(file for file in gone if file.name not in corrected)
+        skipped_before = self._log.destination(writer).skipped_files
+        lost = tuple(file for file in gone if file.name not in corrected and skipped_before.get(file.name, True))
         if lost:
             self.ask(writer, Gap(files=lost, is_wanted=True))
         if writer.node not in self._context.obstacles:

@@ -60,13 +60,15 @@ def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Ba
     if any(batch.kind == "requeued" for batch in origins):
         turn -= 1  # they are older than what their run has read
     last_day = max((batch.dates[1] for batch in origins if batch.dates), default=None)
+    first_day = min((batch.dates[0] for batch in origins if batch.dates), default=None)
     # The correction of their own file has the unchanged rows too, which are no later ones.
     own = {batch.id for batch in corrections if is_below_its_source(rows, batch)}
 
     def is_later(batch: Batch) -> bool:
         is_of_a_later_day = batch.turn == turn and last_day and batch.dates and batch.dates[0] > last_day
         is_new = batch.kind in ("read", "edited") and batch.id not in own
-        return bool(batch.turn > turn or is_of_a_later_day) and is_new and log.is_committed(batch)
+        is_late = first_day and batch.dates and batch.dates[1] < first_day
+        return bool(batch.turn > turn or is_of_a_later_day) and is_new and not is_late and log.is_committed(batch)
 
     for passed in context.passed:
         if all(map(is_later, passed.batches)):
@@ -146,13 +148,31 @@ def _still_waiting(
             steady = steady_columns_at(context, rows.node, session, table)
             table, count = comparer.stage(comparer.without(table, later, [name for name in shared if name in steady]))
         elif all(position_of(name, shared) is not None for name in key):
-            # Rows without a key have nothing in common.
-            has_a_key = " AND ".join(f"{comparer.quote(name)} IS NOT NULL" for name in key)
+            deciding = (each.newest for each in context.log.writers if each.key == tuple(key) and each.newest)
+            newest = next((name for name in deciding if position_of(name, shared) is not None), None)
             keyed, _ = comparer.stage(
-                f"SELECT {', '.join(map(comparer.quote, key))} FROM {session.source(later)} AS k WHERE {has_a_key}"
+                _overtaking_keys(comparer, session.source(table), session.source(later), key, newest)
             )
             table, count = comparer.stage(comparer.lacking(table, keyed, key))
     return table, count
+
+
+def _overtaking_keys(comparer: Comparer, waiting: str, later: str, key: Sequence[str], newest: str | None) -> str:
+    """Returns a query of the later rows' keys. With `newest`, a row that came later may be the older one."""
+    listed = ", ".join(map(comparer.quote, key))
+    # Rows without a key have nothing in common.
+    has_a_key = " AND ".join(f"{comparer.quote(name)} IS NOT NULL" for name in key)
+    if newest is None:
+        return f"SELECT {listed} FROM {later} AS k WHERE {has_a_key}"
+    both = " UNION ALL ".join(
+        f"SELECT {listed}, {comparer.quote(newest)} AS querylane_age, {waits} AS querylane_waits FROM {rows} AS r"
+        for rows, waits in ((waiting, "true"), (later, "false"))
+    )
+    of_waiting, of_later = (f"max(CASE WHEN {side} querylane_waits THEN querylane_age END)" for side in ("", "NOT"))
+    return (
+        f"SELECT {listed} FROM ({both}) AS k WHERE {has_a_key} GROUP BY {listed}"
+        f" HAVING NOT min(querylane_waits) AND ({of_waiting} IS NULL OR {of_later} >= {of_waiting})"
+    )
 
 
 def _store_anew(context: RunContext, together: Sequence[Quarantined], overtakers: dict[str, list[_Overtaker]]) -> None:

@@ -112,7 +112,7 @@ class FileGrouper:
         """An upsert takes one row for each key. Where files of several days have the same, each day is a batch."""
         log = self._log
         takers = [each for each in log.writers if self._node.name in each.sources]
-        keys = {each.key for each in takers if each.key and not each.lets_rows_decide}
+        keys = {each.key for each in takers if each.key and not each.newest}
         # Rows from the start are compared with a table that only adds them, which must then get them all at once.
         must_stay_whole = log.reads_from_start(self._node.name) and any(each.would_double_rows for each in takers)
         if not keys or must_stay_whole or self._restarts or len(group.files) != 1 or group.kind != "read":

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.journal import Difference, Offer, TableFacts
 from querylane_tui.core.connectors.write_modes import VALID_TO, keys_changed_on_the_way
 from querylane_tui.core.delivery.changes import Changes, Comparer
+from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.local.names import position_of
@@ -19,6 +20,7 @@ from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting
 from querylane_tui.core.run.kept.intake import Lot
 from querylane_tui.core.run.kept.modes import Merge
+from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Calendar
 from querylane_tui.store.records import TableChange
 
@@ -175,9 +177,24 @@ class Taker:
         in_the_table, found = self._find_in_the_table(gone, shared) if gone_rows else ("", 0)
         lot.journal.know(difference=changes.difference, can_replace_rows=found == gone_rows)
         decision = lot.journal.admit_its_batches()
+        if found and self._keep.mode == "upsert" and not self._keep.deletes:
+            self._warn_of_withdrawn_rows(in_the_table, rows)
         if decision.answer == "replace" and found:
             lot.replaced_rows = self._table.remove(comparer.everything(in_the_table))
         return decision, comparer.everything(changes.added) if decision.action == "write_missing" else None
+
+    def _warn_of_withdrawn_rows(self, gone: str, rows: str) -> None:
+        """An earlier file may have had their keys too, so only a rebuild can tell whether they belong."""
+        key = self._keep.key or ()
+        if any(position_of(name, self._session.columns(rows)) is None for name in key):
+            return
+        _, staying = self._comparer.stage(self._comparer.lacking(gone, rows, key))
+        if staying:
+            rebuild = spelled(self._context.log.commands.run("-s", f"{self._node.name}+", "--reset"))
+            self.warnings.append(
+                f"It keeps {counted(staying, 'row')} whose key the corrected file no longer has."
+                f" To build it anew from the files, {rebuild}."
+            )
 
     def _find_in_the_table(self, rows: str, columns: Sequence[str]) -> tuple[str, int]:
         """Returns a name for one of the table's rows, with its place, for each of these."""

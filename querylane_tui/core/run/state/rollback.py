@@ -67,6 +67,7 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
         )
     if move.forgotten_rows:
         yield f"  It won't get the {counted(move.forgotten_rows, 'row')} that came later."
+        yield "  A clone would read them again from their source, so take them away there too."
     if move.days and move.node in log.job.nodes and log.job.loads_by_date(move.node):
         yield f"  These days are missing now, until you run them with --date FIRST..LAST: {in_words(move.days)}."
     for export, rows in move.delivered.items():

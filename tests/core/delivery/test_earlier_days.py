@@ -1,0 +1,44 @@
+"""Rows that come late don't undo those of a later day."""
+
+from datetime import date
+
+import pytest
+
+from tests.choices import take
+
+QUARANTINE = {"kind": "between", "field": "v", "min": 0, "on_fail": "quarantine"}
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+@pytest.mark.parametrize("latest, changed", [([1, 4], "2 rows"), ([1], "1 row"), ([1, 3, 4], "1 row")])
+def test_an_earlier_snapshot_asks_before_it_deletes_or_brings_back_keys(box, shop, is_kept, latest, changed):
+    deletes = {"mode": "upsert", "key": ["id"], "deletes": True}
+    box.add("t", template="read_file", params={"path": "{{ run_date }}.csv"}, **({"keep": deletes} if is_kept else {}))
+    shop.load(source="t", **({"mode": "sync"} if is_kept else deletes))
+    for day, ids in ((1, [1, 3]), (2, [1, 3]), (3, latest)):
+        box.file(f"2026-12-0{day}.csv", "id,v\n" + "".join(f"{id},0\n" for id in ids))
+    box.succeed(date=date(2026, 12, 1)), box.succeed(date=date(2026, 12, 3))
+    run = box.run(date=date(2026, 12, 2))
+    node = "t" if is_kept else "load"
+    assert f"would change {changed}" in run.nodes[node].error
+    take(box, run, node, "skip")
+    box.succeed(date=date(2026, 12, 2))
+    assert shop.ids() == latest
+
+
+@pytest.mark.parametrize(
+    "names, keep, at, expected",
+    [
+        (["2026-12-03", "2026-12-02"], {}, 2, (2, 3, -5)),
+        (["a", "b"], {"newest": "day"}, 2, (2, 3, -5)),
+        (["a", "b"], {"newest": "day"}, 4, (2, 4, 11)),
+    ],
+)
+def test_only_a_newer_row_ends_the_wait_of_a_quarantined_one(box, kept, names, keep, at, expected):
+    kept.from_files(mode="upsert", key=["id"], checks=[QUARANTINE], **keep)
+    kept.night("id,day,v\n2,3,-5\n3,3,30\n", names[0])
+    kept.night(f"id,day,v\n2,{at},11\n", names[1])
+    assert ("Quarantined" in kept.state()) == (at < 3)
+    box.add("t", checks=[])
+    box.succeed(requeue=True)
+    assert expected in kept.table()
