@@ -410,9 +410,12 @@ def test_a_request_is_asked_about_each_day_of_a_lost_history(box, shop, site, so
     hook = shop.hook(site, source)
     box.succeed(date=date(2026, 1, 1))
     box.replace_state()
-    for day, answer in [(2, "again"), (1, "skip")]:
-        take(box, box.run(date=date(2026, 1, day)), "hook", answer)
-        box.succeed(date=date(2026, 1, day))
+    # A batch of the day right after the ledger's last is new, as on any other night.
+    if source == "day":
+        take(box, box.run(date=date(2026, 1, 2)), "hook", "again")
+    box.succeed(date=date(2026, 1, 2))
+    take(box, box.run(date=date(2026, 1, 1)), "hook", "skip")
+    box.succeed(date=date(2026, 1, 1))
     assert hook.ids == shop.ids() == [1, 2]
 
 
