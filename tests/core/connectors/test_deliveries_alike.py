@@ -178,3 +178,18 @@ def test_a_number_cell_is_not_read_by_the_habits_of_text(box, settings):
         box.succeed()
     assert [float(row["kg"]) for row in box.rows("t")] == [1.234, 7, 1, 2]
     assert [row["price"] for row in box.rows("t")] == [1200.5, 3, 2.125, 4]
+
+
+@pytest.mark.parametrize("line", ["B2,Nut\n", '{"error":"token expired"}', "sku,na"])
+def test_a_delivery_of_one_strange_line_is_no_empty_night(kept, line):
+    kept.from_files(mode="append")
+    kept.night("sku,name\nA1,Bolt\n")
+    assert "isn't the header of earlier deliveries" in kept.bad_night(line, node="source")
+    kept.night("sku,name\n")
+    assert kept.table() == [("A1", "Bolt")]
+
+
+@pytest.mark.parametrize("rows, total", [(["7.00"], "7.00"), (["3.33"] * 3, "10.00")])
+def test_the_total_of_one_row_or_of_rounded_ones_is_left_out(box, rows, total):
+    content = "shop,amount\n" + "".join(f"a,{each}\n" for each in rows) + f"Total,{total}\n"
+    assert [str(row["amount"]) for row in box.read("a.csv", content)] == rows

@@ -35,6 +35,7 @@ def test_a_first_page_is_read_alone_only_on_request(box, site, api):
         ({"total_pages": 3}, {}),
         ({"links": [{"rel": "self", "href": "/"}, {"rel": "next", "href": "/2"}]}, {}),
         ({"isLast": False}, {}),
+        ({"rowCount": 5}, {}),
         ({"link": [{"relation": "next", "url": "/2"}]}, {}),
         ({"offset": "itrA1/recB2"}, {}),
         ({"cursor": "bXk"}, {}),
@@ -189,3 +190,26 @@ def test_rows_beside_their_description_in_a_list_are_counted(box, site):
     site.in_turn((200, [{"total": 5}, FIVE], {}), (200, [{"total": 9}, FIVE], {}))
     assert read(box, site, select="[1]").error is None and box.rows("it") == FIVE
     assert "total = false" in read(box, site, select="[1]").error
+
+
+def test_more_may_name_a_flag_that_marks_the_last_page(box, site):
+    pages = [{"rows": FIVE[:2], "end_of_stream": False}, {"rows": FIVE[2:], "end_of_stream": True}]
+    site.in_turn(*((200, page | {"url": f"/{n}"}, {}) for n, page in enumerate(pages)))
+    assert read(box, site, select="rows", next="url", more="end_of_stream").error is None and box.rows("it") == FIVE
+
+
+def test_links_past_the_total_are_not_followed(box, site):
+    site.in_turn(*((200, {"rows": rows, "total": 5, "next": f"/{len(rows)}"}, {}) for rows in (FIVE, [])))
+    assert read(box, site, select="rows", next="next").error is None and box.rows("it") == FIVE
+
+
+@pytest.mark.parametrize("flag", ["timed_out", "incomplete_results"])
+def test_a_search_that_gave_up_fails_though_its_total_has_come(box, site, flag):
+    site.in_turn((200, {"rows": FIVE, "total": 5, flag: True}, {}))
+    assert f"`{flag}` says that it lacks some rows" in read(box, site, select="rows").error
+
+
+@pytest.mark.parametrize("failure", [{"status": "error"}, {"status": "OVER_LIMIT", "error_message": "Over the quota"}])
+def test_a_failure_beside_an_empty_list_is_no_empty_night(box, site, failure):
+    site.in_turn((200, {"rows": [], **failure}, {}))
+    assert "reports an error" in read(box, site, select="rows").error

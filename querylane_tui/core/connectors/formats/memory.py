@@ -64,6 +64,18 @@ class Memory:
         earlier = self._earlier(name)
         return earlier.currency if earlier else ""
 
+    def require_a_known_header(self, names: Sequence[str]) -> None:
+        """For a delivery without rows, whose one line may be a record, an error, or a header that is cut short."""
+        known = {name for name in self._readings if not name.startswith(_TWIN)}
+        given = {name.lower() for name in names}
+        last = names[-1].lower()
+        is_cut = last not in known and any(name.startswith(last) for name in known - given)
+        if known and self._settings.header is None and (is_cut or known.isdisjoint(given)):
+            raise NodeError(
+                f"It has only the line '{', '.join(names)[:80]}', which isn't the header of earlier deliveries."
+                " Mend the file or take it away. If that line does name the columns, set `header` to true."
+            )
+
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "text"

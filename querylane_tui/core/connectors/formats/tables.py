@@ -127,6 +127,8 @@ class SheetTable:
         counts = f"[count(*), count(*) FILTER (coalesce({', '.join(self._ids.values())}) IS NULL)]"
         rows, empty_rows = prove(self._cursor, source, list(columns.values()), counts)
         self._require_every_record([sheet for run in runs for sheet in run], rows)
+        if not rows:
+            self._memory.require_a_known_header(runs[0][0].header.names)
         columns |= self._prove_undecorated(source, columns)
         settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter, self._memory)
         empty_rows += sum(sheet.left_out_rows for run in runs for sheet in run)

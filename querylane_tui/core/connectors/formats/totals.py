@@ -23,6 +23,7 @@ _PLAIN_LABEL = re.compile(
 _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
 _TAIL_BYTES = 2**16
+_HALF_A_CENT = Decimal("0.005")
 _FLOAT_NOISE = Decimal("1e-12")
 
 
@@ -40,8 +41,12 @@ def without_totals(sheet: Sheet, new_scratch_file: Callable[[], Path], check_can
     copy = new_scratch_file()
     _copy_without(sheet.path, copy, last)
     rest = replace(sheet, path=copy)
-    if not _is_a_total(last.cells, position, _sums(last.cells, _rows(rest, delimiter, check_cancelled))):
-        note = f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of two or more others."
+    is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and position == 0
+    sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
+    if not _is_a_total(last.cells, position, sums):
+        note = (
+            f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of the others."
+        )
         return replace(sheet, notes=(*sheet.notes, note))
     note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. `totals = "keep"` keeps it."""
     return replace(rest, notes=(*sheet.notes, note))
@@ -120,10 +125,10 @@ def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
     return filled == following == sums and bool(meaningful)
 
 
-def _sums(totals: Sequence[str], rows: Iterator[list[str]]) -> set[int]:
+def _sums(totals: Sequence[str], rows: Iterator[list[str]], *, is_surely_a_label: bool) -> set[int]:
     """Returns the columns that add up, with either decimal mark.
 
-    It takes two rows at least, because one may equal another by chance.
+    Unless the label leaves little doubt, it takes an exact sum of two rows at least, because one may equal another by chance.
     """
     readings = {(position, mark): _number(cell, mark) for position, cell in enumerate(totals) for mark in ".,"}
     claimed = {key: total for key, total in readings.items() if total is not None}
@@ -135,11 +140,16 @@ def _sums(totals: Sequence[str], rows: Iterator[list[str]]) -> set[int]:
             if number:
                 sums[position, mark] += number
                 addends[position, mark] += 1
-    return {
-        key[0]
-        for key, total in claimed.items()
-        if addends[key] > 1 and abs(sums[key] - total) <= abs(total) * _FLOAT_NOISE
-    }
+
+    def adds_up(key: tuple[int, str]) -> bool:
+        position, mark = key
+        tolerance = abs(claimed[key]) * _FLOAT_NOISE
+        # Each amount may have been rounded to the cent after the total was taken.
+        if is_surely_a_label and re.search(rf"[{mark}]\d\d\D*$", totals[position]):
+            tolerance += addends[key] * _HALF_A_CENT
+        return addends[key] > (0 if is_surely_a_label else 1) and abs(sums[key] - claimed[key]) <= tolerance
+
+    return {key[0] for key in claimed if adds_up(key)}
 
 
 def _is_an_amount(cell: str) -> bool:

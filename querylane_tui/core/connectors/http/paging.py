@@ -20,7 +20,7 @@ from querylane_tui.core.connectors.http.pages import (
     without_rows,
 )
 from querylane_tui.core.connectors.http.replies import Refusal
-from querylane_tui.core.connectors.http.signs import FLAGS, Signs
+from querylane_tui.core.connectors.http.signs import FLAGS, Signs, marks_the_end
 from querylane_tui.core.connectors.http.tally import Tally
 from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.core.sql.paths import parse_path
@@ -138,7 +138,10 @@ class Pager:
         return Signs(page, self._settings.select)
 
     def _count(self, page: Page) -> None:
-        self.tally.add(page, self._signs_of(page))
+        signs = self._signs_of(page)
+        if signs.partial and not self._takes_one_reply:
+            raise TransientError(f"{self._client.title}: The reply's `{signs.partial}` says that it lacks some rows.")
+        self.tally.add(page, signs)
         if self._may_count_from_zero:
             self.tally.remember(page)
         if self._counter and self.tally.has_shrunk:
@@ -264,7 +267,7 @@ class Pager:
             return False
         if str(flag).lower() not in FLAGS:
             raise self._error(f"Page {page.number} has no true or false at {self._settings.more}.")
-        return FLAGS[str(flag).lower()]
+        return FLAGS[str(flag).lower()] != marks_the_end(self._settings.more)
 
     def _by_counter(self, ask: _Ask, page: Page, has_more: bool | None) -> _Ask | None:
         assert self._counter
@@ -288,7 +291,8 @@ class Pager:
             raise self._error(f"Page {page.number} has rows, and nothing at {path}.")
         if found is MISSING and page.number == 1 and not is_from_a_list:
             self._notes.append(f"The reply has no {path}, so it was taken as the only page.")
-        if found in _NOTHING:
+        # Some APIs link onward from every page, also past the end.
+        if found in _NOTHING or (page.rows == [] and not has_more and self.tally.rows and self.tally.is_complete):
             return None
         if cursor:
             following = self._with_cursor(found)

@@ -124,5 +124,9 @@ def reported_error(document: object) -> tuple[str, object] | None:
         is_a_count = type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value))
         if value and not is_a_count and (key.lower() == "errors" or (key.lower() == "error" and not is_a_record)):
             return key, value
+    # A job's own status may be "error" too, so it counts only beside a list that is empty.
+    says_why = document.get("status") == "error" or document.get("error_message")
+    if says_why and not is_a_record and [] in document.values():
+        return "status" if "status" in document else "error_message", document
     denials = (key for key in document if key.lower() in ("ok", "success") and document[key] is False)
     return next(((key, document) for key in denials), None)

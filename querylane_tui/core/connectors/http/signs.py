@@ -13,9 +13,10 @@ FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 # Names are compared in lower case, and without anything but their letters.
 _ONWARD = re.compile(
     r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|marker|available)?"
-    r"|continuation(token)?|lastevaluatedkey|istruncated|incompleteresults|exceededtransferlimit|sforcelocator"
+    r"|continuation(token)?|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount"
 )
+_PARTIAL = re.compile(r"incompleteresults|timedout")
 _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
@@ -95,11 +96,18 @@ class Signs:
         return next((each.where for each in tokens if _is_opaque(each.value)), None)
 
     @property
+    def partial(self) -> str | None:
+        """Where the reply says that the server gave up before it had found all the rows."""
+        return next(
+            (each.where for each in self._in_the_body if _PARTIAL.fullmatch(each.name) and each.value is True), None
+        )
+
+    @property
     def total(self) -> Stated | None:
         """The number of rows in all pages."""
         if self._range:
             return Stated(int(self._range), "content-range")
-        count = self._stated(re.compile("count"))
+        count = self._stated(re.compile("(row|record|result|item)?count"))
         return self._stated(_TOTAL) or (count and count._replace(is_sure=False))
 
     @property
@@ -120,6 +128,11 @@ class Signs:
             return min(found)[2]
         headers = ((name, each) for name, each in self._headers.items() if names.fullmatch(each.name))
         return next((Stated(int(str(each.value)), name) for name, each in headers if _is_whole(each.value)), None)
+
+
+def marks_the_end(path: str) -> bool:
+    """Whether a flag such as `is_last` is true on the last page, and not on the others."""
+    return bool(_AT_THE_END.fullmatch(_Member((path.rpartition(".")[2],), None).name))
 
 
 def _has_records(value: object) -> bool:

@@ -117,7 +117,10 @@ class Fitting:
                 self.notes.append(f"Column {name} was {kept.type_name}, and is now {joint.name}.")
                 return joint.new.sql, joint.kept.sql
         error = would_change(name, examples[0], f"the kept table's {kept.type_name}")
-        raise NodeError(f"{error} Cast it in the SQL, or set such rows aside with a check that quarantines.")
+        raise NodeError(
+            f"{error} Cast it in the SQL, or set such rows aside with a check that quarantines."
+            " To give the column another type, build the table anew with --reset."
+        )
 
     def _add_columns(self, names: Sequence[str]) -> None:
         kept = self._table.rows().values()
