@@ -1,5 +1,6 @@
 """After lost state, nothing is replaced from a kept table that lacks its past, in this job or in another."""
 
+import gzip
 import shutil
 from datetime import date
 
@@ -164,6 +165,16 @@ def test_a_clone_asks_before_a_sync_loses_the_rows_of_a_files_old_form(box, kept
 
 def test_a_clone_finds_a_renamed_file_by_its_content(box, kept, orders):
     (box.root / "in/2026-11-01.csv").rename(box.root / "in/2026-11-01_done.csv")
+    box.replace_state()
+    kept.night("id,v\n3,3\n", "2026-11-02")
+    assert orders() == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_clone_reads_a_file_that_has_been_compressed_since(box, kept, orders):
+    box.add("source", params={"path": {"path": "in/*.csv*", "only": "new"}})
+    file = box.root / "in/2026-11-01.csv"
+    file.with_suffix(".csv.gz").write_bytes(gzip.compress(file.read_bytes()))
+    file.unlink()
     box.replace_state()
     kept.night("id,v\n3,3\n", "2026-11-02")
     assert orders() == [(1, 1), (2, 2), (3, 3)]

@@ -17,7 +17,7 @@ from querylane_tui.core.run.delivering.rereading import Rereading
 from querylane_tui.core.run.execution.batches import rows_of
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.corrected_files import FileJudge
-from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
+from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, packed_like
 from querylane_tui.core.run.incremental.new_files import dates_in, digests_of
 from querylane_tui.store.deliveries import Batch, FileId, Gap
 
@@ -153,11 +153,12 @@ class FileRereading(Rereading):
             if renamed.name not in source.listing:
                 renamed = renamed._replace(name=self._unloaded_names(source).get(file.digest, file.name))
             other, is_lost = in_these_forms(source, [renamed], None, self._staging)
-            if is_lost:
+            path = None if is_lost else packed_like(file.name, other, renamed.name, self._staging)
+            if path is None:
                 gone.append(file)
                 continue
             found.chosen[file.name] = other.chosen[renamed.name]
-            found.copies[file.name] = other.copies.get(renamed.name) or other.local_paths[0]
+            found.copies[file.name] = path
         return found, gone
 
     def _unloaded_names(self, source: SourceFiles) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from querylane_tui.core.connectors.filesystems.base import FileStatus
+from querylane_tui.core.connectors.formats.registry import PACKED_SUFFIXES
 from querylane_tui.core.connectors.resources import SourceFiles, plain_path
 from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.run.incremental.new_files import FoundFile, digests_of
@@ -62,6 +63,29 @@ def in_these_forms(
             found.copies.pop(file.name, None)
             lost.append(file)
     return found, lost
+
+
+def packed_like(name: str, source: SourceFiles, todays_name: str, staging: Staging) -> Path | None:
+    """Returns the one chosen file in a form that can be read under its old name, if there is one.
+
+    A file that has been compressed since is unpacked.
+    """
+    path = source.copies.get(todays_name) or source.local_paths[0]
+    then, now = (next(filter(each.lower().endswith, PACKED_SUFFIXES), None) for each in (name, todays_name))
+    if then == now:
+        return path
+    if then:
+        return None
+    from querylane_tui.core.connectors.formats.archives import pieces_of, save
+
+    copy = staging.new_folder() / Path(name).name
+    copy.parent.mkdir(parents=True)
+    with path.open("rb") as file:
+        for piece, chunks in pieces_of(todays_name, file, source.settings.member):
+            if copy.exists():
+                return None
+            save(piece, chunks, copy, staging.check_cancelled, has_lines=False)
+    return copy
 
 
 def _choose_the_copy(found: SourceFiles, file: FileId, folder: Path, staging: Staging) -> bool:
