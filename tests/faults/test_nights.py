@@ -81,7 +81,10 @@ class Night:
     def catch_up(self, day):
         self.break_the_table(False)
         self.hook.status, self.hook.accepts = 200, None
-        self.box.succeed(date=day)
+        # After a clone, the hook is asked about the days on which no ledger was written. It has had nothing then.
+        while (run := self.box.run(date=day)).status != "success":
+            assert "may have had these rows before" in (run.nodes["hook"].error or ""), run.nodes
+            take(self.box, run, "hook", "again")
         gate = "clean" if self.is_gated_below else self.source
         self.box.add(gate, checks=quarantine(BAD))
         self.box.succeed(date=day, requeue=True)

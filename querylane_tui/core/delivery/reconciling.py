@@ -366,7 +366,9 @@ class Reconciliation:
         gaps = dict(log.gaps(writer))
         for stream in streams_of(self._job, writer.node):
             node = node_of(stream)
-            if node in gaps or (position is None and stream not in moved):
+            # A gap of some files leaves room for others, which only another ledger has.
+            noted = gaps[node].files if node in gaps else ()
+            if noted is None or (position is None and stream not in moved):
                 continue
             if is_of_files(self._job, stream):
                 had = position.files.get(stream, []) if position else before.files(stream)
@@ -376,7 +378,10 @@ class Reconciliation:
                 self._note_given_up(writer, lacking)
                 if lacking:
                     files = (file if file.name in names else file._replace(role="new") for file in lacking)
-                    gaps[node] = Gap(files=tuple(files), is_wanted=True)
+                    every = {file.form: file for file in (*files, *noted)}
+                    gaps[node] = Gap(files=tuple(every.values()), is_wanted=node not in gaps or gaps[node].is_wanted)
+                continue
+            if node in gaps:
                 continue
             since = position.reaches.get(stream) if position else before.reach(stream)
             # Batches that are still pending close the gap only if they begin where it is.

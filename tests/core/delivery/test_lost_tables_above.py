@@ -192,3 +192,18 @@ def test_a_table_restored_to_before_a_correction_can_replace_the_old_rows(box, s
     take(box, box.run(), "t", "replace")
     box.succeed()
     assert kept.table() == [(1, 1), (2, 20)] and shop.ids() == [1, 2]
+
+
+def test_a_reader_that_is_behind_and_had_rows_waiting_gets_the_files_of_other_ledgers(box, shop, kept):
+    quarantine = {"kind": "between", "field": "v", "min": 0, "on_fail": "quarantine"}
+    kept.from_files(mode="append", checks=[quarantine])
+    shop.load(source="t.result_new")
+    shop.mirror("source")
+    kept.night("id,v\n1,1\n2,-1\n")
+    kept.deliver("id,v\n3,3\n")
+    box.succeed("+mirror")
+    box.replace_state()
+    kept.deliver("id,v\n4,4\n")
+    while (run := box.run()).status != "success":
+        take(box, run, "load", "add")
+    assert shop.ids() == [1, 3, 4]
