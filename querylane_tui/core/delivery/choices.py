@@ -49,6 +49,9 @@ class Option(Struct, frozen=True):
     is_safe: bool = False
 
 
+_SET_NEWEST = Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True)
+
+
 class Question(Struct, frozen=True):
     subject: str
     """Is the same whenever the same thing is asked. An answer holds only for that."""
@@ -286,7 +289,7 @@ def earlier_day(
     listed = counted(changed, "row")
     last = max([day, *(batch.dates[1] for batch in batches if batch.dates)])
     options = [
-        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        _SET_NEWEST,
         Option(f"Puts its values over the {listed}.", "again"),
         Option(f"Leaves the table as it is, and gives up all rows of {in_words([(day, last)])}.", "skip"),
     ]
@@ -303,7 +306,7 @@ def earlier_day(
 def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
-        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        _SET_NEWEST,
         Option(f"Puts its values over the {listed}, also where a later file has changed them.", "again"),
         _give_up(batches),
     ]
@@ -316,7 +319,7 @@ def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -
 def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
-        Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True),
+        _SET_NEWEST,
         Option(f"Puts their values over the {listed}.", "again"),
         _give_up(batches),
     ]
