@@ -195,7 +195,9 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     corrects: tuple[FileId, ...] = ()
     """The earlier forms of its files."""
     old_form: "Batch | None" = None
-    """The rows of those earlier forms, if they are still known."""
+    """The rows of those earlier forms, if they are still known. A kept table's are those that a correction took out."""
+    withdraws: bool = False
+    """Whether a key that only `old_form` has is meant to be gone. Under a path's one fixed name, it may be left out."""
     waiting_rows: "Batch | None" = None
     """The rows of those forms that were in quarantine, which `old_form` lacks. The batch takes their place."""
     lost_rows: int = 0

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.delivery.days import in_words
+from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import Batch, Begun, Days, Gap, rows_in
 from querylane_tui.store.records import Choice
@@ -82,7 +83,7 @@ class Question(Struct, frozen=True):
 
 def _subject(reason: str, batches: Sequence[Batch]) -> str:
     """Names batches by their position, since one that nothing has taken has another id when it is read again."""
-    positions = [([file.form for file in batch.files], batch.start) for batch in batches]
+    positions = [([file.form for file in batch.files], [*batch.start.values()]) for batch in batches]
     has_no_position = (batch for batch in batches if batch.origins or not (batch.files or batch.start))
     # A repeated `--reset` makes its batch anew.
     stored = [batch.source if batch.has_everything else batch.id for batch in has_no_position]
@@ -117,13 +118,18 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
     return Question(subject, text, [Option(by_hand, is_safe=bool(gap.files)), accept])
 
 
-def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Question:
-    """A destination that can't be asked may have had these rows, from a history that is lost."""
+def _delivered_or_not(rows: int) -> list[Option]:
     listed = counted(rows, "row")
-    options = [
+    return [
         Option(f"Counts the {listed} as delivered. Any that it hasn't had are given up.", "skip"),
         Option(f"Delivers the {listed}. Any that it has had repeat.", "again"),
     ]
+
+
+def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Question:
+    """A destination that can't be asked may have had these rows, from a history that is lost."""
+    listed = counted(rows, "row")
+    options = _delivered_or_not(rows)
     if any(not batch.is_known and not batch.origins for batch in batches):
         if batches[0].files:
             command = spelled(commands.state("set", batches[0].source, "GLOB"))
@@ -138,13 +144,8 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
 
 
 def day_of_a_lost_history(day: date, batches: Sequence[Batch], rows: int) -> Question:
-    listed = counted(rows, "row")
-    options = [
-        Option(f"Counts the {listed} as delivered. Any that it hasn't had are given up.", "skip"),
-        Option(f"Delivers the {listed}. Any that it has had repeat.", "again"),
-    ]
     text = f"The job's ledgers show that {day} was loaded before state was lost, and this destination can't be asked."
-    return Question(f"lost day {day}", text, options, "again", batches)
+    return Question(f"lost day {day}", text, _delivered_or_not(rows), "again", batches)
 
 
 def emptied_table(table: str) -> Question:
@@ -207,6 +208,28 @@ def corrected_file(
     return Question(_subject("corrected", batches), text, options, "again", batches)
 
 
+def withdrawn_keys(
+    batches: Sequence[Batch], withdrawn: Withdrawn, rebuild: Sequence[str] | None, *, has_history: bool
+) -> Question:
+    """`rebuild` is the command that builds a kept table anew. From any other table, rows are taken out by hand."""
+    listed = counted(withdrawn.rows, "row")
+    if rebuild:
+        verb = "Closes" if has_history else "Removes"
+        keeping = f"Keeps the {listed}, and takes the rest of the correction."
+        if not has_history:
+            keeping += f" To have what the other files say of those keys, then run {spelled(rebuild)}."
+        options = [
+            Option(f"{verb} the {listed}. Choose this if no other file has those keys.", "replace"),
+            Option(keeping, "accept"),
+        ]
+    else:
+        options = [Option(f"Writes the rest of the correction, and leaves the {listed} for you to take out.", "accept")]
+    names = [file.name for batch in batches for file in batch.files]
+    keys = ", ".join(withdrawn.first_keys) + (", …" if withdrawn.rows > len(withdrawn.first_keys) else "")
+    text = f"{first_few(names)} has been corrected, and no longer has the key of {listed} that it brought: {keys}."
+    return Question(_subject("withdrawn", batches), text, options, "accept", batches)
+
+
 def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int) -> Question:
     listed = counted(rows, "row")
     options = [
@@ -221,10 +244,12 @@ def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int
 def changed_rows(batches: Sequence[Batch]) -> Question:
     """A kept table has replaced rows that a destination below it has had."""
     old = counted(sum(batch.lost_rows for batch in batches), "old row")
-    options = [
-        Option(f"Adds the {_rows(batches)} that it hasn't had, and leaves the {old} for you to take out.", "add"),
-        _give_up(batches),
-    ]
+    options = [Option(f"Goes on, and leaves the {old} for you to take out.", "add")]
+    if rows_in(batches):
+        options = [
+            Option(f"Adds the {_rows(batches)} that it hasn't had, and leaves the {old} for you to take out.", "add"),
+            _give_up(batches),
+        ]
     text = f"It has had {old} that a correction or a rollback has since changed or removed."
     return Question(_subject("changed", batches), text, options, "add", batches)
 

@@ -14,7 +14,7 @@ from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.choices import Commands, Question
 from querylane_tui.core.delivery.days import has_day, without_days
 from querylane_tui.core.delivery.keys import WriteKey
-from querylane_tui.core.delivery.model import RunFlags, Write, Writer
+from querylane_tui.core.delivery.model import RunFlags, Withdrawn, Write, Writer
 from querylane_tui.store.deliveries import (
     ANY_ROWS,
     NO_ROWS,
@@ -100,6 +100,7 @@ class Case(Struct, frozen=True, kw_only=True):
     """The files that it has had of other jobs' kept tables, and that they now lack."""
     difference: Difference | None = None
     """How the write's rows differ from those that it has had in their place."""
+    withdrawn: Withdrawn | None = None
     can_replace_rows: bool = False
     """Whether those old rows can be found in it, and taken out."""
     existing_file: str | None = None
@@ -200,6 +201,9 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
         yield from _about_a_dated_file(case, write)
     if writer.replaces == "groups" and not writer.is_kept_table and any(each.kind == "requeued" for each in batches):
         yield choices.undeliverable(batches, "These rows alone would replace all others with the same values of 'by'.")
+    if case.withdrawn:
+        rebuild = case.commands.run("-s", f"{writer.node}+", "--reset") if writer.is_kept_table else None
+        yield choices.withdrawn_keys(batches, case.withdrawn, rebuild, has_history=writer.has_history)
     if writer.minds_the_order and write.had and case.difference and not case.answers.is_again:
         yield Decision("write_missing")
     if writer.can_be_repeated:

@@ -144,6 +144,13 @@ class Write(Struct, frozen=True, kw_only=True):
         return min(first for first, _ in dated), max(last for _, last in dated)
 
 
+class Withdrawn(NamedTuple):
+    """The keys that only the old form of a corrected file has."""
+
+    rows: int
+    first_keys: tuple[str, ...]
+
+
 class RunFlags(Struct, frozen=True, kw_only=True):
     """How a run was started."""
 

@@ -38,8 +38,10 @@ def next_writes(
             in_place=writer.can_be_repeated,
         )
         # An upsert too gets only what a correction changes, since later files may have changed the other rows.
-        if not writer.can_be_repeated or writer.minds_the_order:
+        if not writer.can_be_repeated or writer.replaces == "rows":
             writes = [_with_earlier_forms(write, destination) for write in writes]
+        if writer.replaces == "rows":
+            writes = list(map(_with_rows_taken_out_above, writes))
         if writer.minds_the_order:
             writes = _with_lost_forms_in_place(writes, destination)
     superseded = [batch for batch in pending if batch not in current] if len(current) < len(pending) else []
@@ -189,6 +191,12 @@ def _with_earlier_forms(write: Write, destination: Destination) -> Write:
     if not corrected:
         return write
     return replace(write, corrected=tuple(corrected), had=tuple(had) if had else None)
+
+
+def _with_rows_taken_out_above(write: Write) -> Write:
+    """A kept table passes a correction on as its new rows, beside the old ones that it took out."""
+    had = tuple(batch.old_form for batch in write.settles if batch.old_form and not batch.corrects)
+    return replace(write, had=had) if had else write
 
 
 def file_with(writer: Writer, destination: Destination, facts: Deliveries, file: str, new: Sequence[Batch]) -> Write:

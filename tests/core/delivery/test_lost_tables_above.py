@@ -155,8 +155,9 @@ def test_a_clone_takes_a_corrected_file_before_the_days_that_followed_it(box, ke
 
 
 def test_a_clone_asks_before_a_sync_loses_the_rows_of_a_files_old_form(box, kept, orders):
-    run = kept.night("id,v\n1,1\n", "2026-11-01")
-    assert "keeps 1 row whose key the corrected file no longer has" in str(run.nodes["t"].messages)
+    kept.deliver("id,v\n1,1\n", "2026-11-01")
+    take(box, box.run(), "t", "accept")
+    box.succeed()
     box.replace_state()
     kept.deliver("id,v\n3,3\n", "2026-11-02")
     assert "would lose 1 row" in box.run().nodes["load"].error

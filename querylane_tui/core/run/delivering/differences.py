@@ -1,18 +1,20 @@
 """Compares the rows that an export is to write with those that it has had."""
 
+from collections.abc import Iterable
 from copy import copy
 
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.delivery.changes import Comparer
-from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.core.delivery.model import Withdrawn, Write, Writer
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.execution.batches import new_batch
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.execution.withdrawn_keys import withdrawn_rows
 from querylane_tui.store.deliveries import Batch, Input
 
 
@@ -34,6 +36,21 @@ def without_what_it_had(
             missing += changes.difference.missing
             others += changes.difference.others
     return reduced, Difference(missing, others)
+
+
+def withdrawn_from(
+    context: RunContext, writer: Writer, execution: NodeExecution, had: NodeExecution, aside: Iterable[StoredTable]
+) -> Withdrawn | None:
+    """Returns the keys that only `had` has. `aside` are the quarantined rows. Raises NodeError or Cancelled."""
+    job = context.plan.job
+    with context.side_session() as (session, _):
+        comparer = Comparer(session, job.nodes[writer.node].script.dialect)
+        others = list(map(comparer.bind, aside))
+        for input in job.batch_inputs_of(writer.node):
+            new, old = (comparer.bind(each.inputs[input]) for each in (execution, had))
+            if found := withdrawn_rows(session, comparer, writer.key, old, [new, *others]):
+                return found.keys
+    return None
 
 
 def with_the_unrecorded_run(context: RunContext, writer: Writer, write: Write) -> Write:

@@ -19,7 +19,12 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.delivering.differences import shares_rows, with_the_unrecorded_run, without_what_it_had
+from querylane_tui.core.run.delivering.differences import (
+    shares_rows,
+    with_the_unrecorded_run,
+    withdrawn_from,
+    without_what_it_had,
+)
 from querylane_tui.core.run.delivering.recovery import question_about, recover
 from querylane_tui.core.run.execution.batches import is_todays
 from querylane_tui.core.run.execution.context import RunContext
@@ -29,8 +34,9 @@ from querylane_tui.core.run.execution.quarantine import would_reach
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
 from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
 from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
+from querylane_tui.core.run.execution.withdrawn_keys import may_withdraw, set_aside
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import Input, rows_in, turn_of
+from querylane_tui.store.deliveries import Input, Quarantined, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
@@ -277,7 +283,7 @@ class ExportWriter:
                 journal = part.journals[writer.number] = WriteJournal(log, writer, write, environment)
                 reaching = [each for each in quarantined if would_reach(log.job, each, part.export)]
                 journal.record(quarantined=newly_quarantined(context, writer, write, reaching))
-                self._decide(part, writer, journal, environment)
+                self._decide(part, writer, journal, environment, reaching)
         except RowsMustWait:
             part.execution = None
         except (NodeError, OSError, Cancelled) as error:
@@ -286,7 +292,14 @@ class ExportWriter:
         if part.skip and len(part.journals) > 1:
             part.skip = None
 
-    def _decide(self, part: _Part, writer: Writer, journal: WriteJournal, environment: Environment) -> None:
+    def _decide(
+        self,
+        part: _Part,
+        writer: Writer,
+        journal: WriteJournal,
+        environment: Environment,
+        quarantined: Sequence[Quarantined],
+    ) -> None:
         context = self._context
         write = part.write
         assert part.execution
@@ -303,6 +316,9 @@ class ExportWriter:
         if had:
             reduced, difference = without_what_it_had(context, writer.node, part.execution, had)
             journal.know(difference=difference)
+            if difference.others and may_withdraw(writer, write):
+                aside = set_aside(self._log.job, write, quarantined)
+                journal.know(withdrawn=withdrawn_from(context, writer, part.execution, had, aside))
         if writer.gathers_a_day:
             file = targets_of(self._log.job.nodes[writer.node], environment)[writer.number].resource
             if isinstance(file, Destination) and write.file not in journal.case.destination.files:

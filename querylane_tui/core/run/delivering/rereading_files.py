@@ -17,6 +17,7 @@ from querylane_tui.core.run.delivering.rereading import Rereading
 from querylane_tui.core.run.execution.batches import rows_of
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.corrected_files import FileJudge
+from querylane_tui.core.run.execution.file_groups import has_a_name_for_each_delivery
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, packed_like
 from querylane_tui.core.run.incremental.new_files import dates_in, digests_of
 from querylane_tui.store.deliveries import Batch, FileId, Gap
@@ -212,7 +213,8 @@ class FileRereading(Rereading):
         if old_form is None:
             return batch
         doubted_by = tuple(id for id in batch.doubted_by if id not in batch.destinations)
-        return replace(batch, corrects=tuple(others), old_form=old_form, doubted_by=doubted_by)
+        withdraws = has_a_name_for_each_delivery(judge.task.node, self._param, judge.source)
+        return replace(batch, corrects=tuple(others), old_form=old_form, withdraws=withdraws, doubted_by=doubted_by)
 
     def _stop_waiting_for(self, origin: str, destinations: set[str]) -> None:
         """The rows that were quarantined from a batch come again with its files, also if they have been requeued."""

@@ -11,6 +11,7 @@ from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.local.names import position_of
+from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.run.execution.batches import addressed_to, rows_of
 from querylane_tui.core.run.execution.context import RunContext
@@ -28,6 +29,12 @@ class Group:
     files: dict[str, list[FoundFile]] = field(default_factory=dict)
     kind: BatchKind = "read"
     correction: ChangedFile | None = None
+
+
+def has_a_name_for_each_delivery(node: Node, param: str, source: SourceFiles) -> bool:
+    """Whether the path has a wildcard or the run date, so that no delivery needs to take another's name."""
+    given = node.settings.params.get(param, node.script.params[param].default)
+    return source.is_a_glob or "run_date" in names_in(given)
 
 
 class FileGrouper:
@@ -70,8 +77,7 @@ class FileGrouper:
         judge = FileJudge(self._context, self._task, source, staging, lambda chosen: self._read({param: chosen}))
         judged = [judge.judge(file) for file in files.changed]
         unlike = [each for each in judged if not each.shares_a_row]
-        given = self._node.settings.params.get(param, self._node.script.params[param].default)
-        if unlike and (source.is_a_glob or "run_date" in names_in(given)):
+        if unlike and has_a_name_for_each_delivery(self._node, param, source):
             rows = sum(rows_of(each.execution)["rows"] for each in unlike)
             names, digests, *_ = zip(*(each.file for each in unlike), strict=True)
             if self._log.answer_to(self._node.name, choices.changed_in_every_row(names, digests, rows)) == "replace":

@@ -10,7 +10,7 @@ from querylane_tui.core.delivery.positions import reach_of
 from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
 from querylane_tui.core.run.execution.context import RunContext
-from querylane_tui.core.run.execution.file_groups import FileGrouper, Group
+from querylane_tui.core.run.execution.file_groups import FileGrouper, Group, has_a_name_for_each_delivery
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.quarantine import quarantined_in, quarantined_rows, would_reach
 from querylane_tui.core.run.execution.restoring import Restoration
@@ -259,6 +259,8 @@ class SourceReading:
             has_everything=self._restarts or (from_start and not log.has_progress(name)),
             corrects=() if is_a_copy else tuple(file.earlier for file in found if file.earlier),
             old_form=group.correction.old_form if group.correction else None,
+            withdraws=bool(group.correction)
+            and all(has_a_name_for_each_delivery(self._node, *each) for each in self._sources.items()),
             waiting_rows=group.correction.waiting_rows if group.correction else None,
             **rows_of(execution),
         )

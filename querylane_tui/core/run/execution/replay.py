@@ -288,7 +288,7 @@ def _only_quarantined(
     context: RunContext, write: Write, quarantined: Sequence[Quarantined]
 ) -> Iterator[tuple[str, Batch]]:
     """Yields the rows that the source's checks have taken out of a correction. The file hasn't lost those."""
-    for batch in (each for each in write.settles if each.old_form):
+    for batch in (each for each in write.settles if each.old_form and each.corrects):
         assert batch.old_form
         outputs = context.plan.job.nodes[batch.source].rejected
         stored = [(batch.result, outputs[name], table) for name, table in batch.tables.items() if name in outputs]

@@ -57,7 +57,7 @@ def commit(context: RunContext, node: Node, execution: KeptExecution) -> None:
 
 def _warn_of_removed_rows(context: RunContext, node: Node, execution: KeptExecution) -> None:
     change = execution.report.kept
-    if not (change and change.removed and node.keep and node.keep.mode == "upsert"):
+    if not (change and change.removed and node.keep and node.keep.mode == "upsert" and node.keep.deletes):
         return
     for reader in context.log.writers:
         if node.new_rows in reader.sources and reader.replaces == "rows" and not reader.closes_keys:
@@ -104,6 +104,7 @@ def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: P
     is_from_the_start = any(batch.from_start for batch in sources) if sources else not is_by_date
     starts_anew = execution.base is None and part is execution.parts[0] and (is_rebuilt or is_from_the_start)
     is_a_new_day = lot is not None and (is_rebuilt or not has_day(log.destination(writer).calendar.days, lot.date))
+    taken_out = lot.taken_out if lot and not part.is_a_rest else None
     batch = new_batch(
         context,
         source=node.new_rows,
@@ -126,12 +127,16 @@ def _batch_of(context: RunContext, node: Node, execution: KeptExecution, part: P
         had_by=part.had_by,
         doubted_by=(*part.doubted_by, *_doubting_readers(log, node, part, sources)),
         is_known=bool(sources) and all(source.is_known and source.kind != "requeued" for source in sources),
-        lost_rows=part.lost_rows if tables else 0,
+        lost_rows=part.lost_rows if tables or taken_out else 0,
         opens_its_day=is_by_date and is_a_new_day and not part.is_a_rest,
         emptied=lot.emptied if lot else None,
     )
     if sources:
-        return replace(batch, date=sources[-1].date, variables=sources[-1].variables, read_at=sources[-1].read_at)
+        batch = replace(batch, date=sources[-1].date, variables=sources[-1].variables, read_at=sources[-1].read_at)
+    if taken_out:
+        table, rows = taken_out
+        old_form = replace(batch, tables={node.new_output: table}, rows=rows, rejected=0)
+        return replace(batch, old_form=old_form, withdraws=True)
     return batch
 
 

@@ -106,7 +106,7 @@ class KeptExecution:
         reachable = [
             self._former,
             undone,
-            *(lot.source_keys for lot in lots),
+            *(table for lot in lots for table in (lot.source_keys, *lot.set_aside)),
             *(StoredTable(result or "", "") for result in made),
         ]
         execution.inputs |= {f"#reachable:{n}": table for n, table in enumerate(reachable) if table}

@@ -19,6 +19,7 @@ from querylane_tui.core.run.execution.reading import SourceReading
 from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_was_delivered
 from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
 from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
+from querylane_tui.core.run.execution.withdrawn_keys import set_aside
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, EmptiedDay, Quarantined, rows_in, turn_of
@@ -38,8 +39,10 @@ class Lot:
     skip: Decision | None = None
     emptied: EmptiedDay | None = None
     """The column and the day that the lot emptied, since it had no rows."""
-    replaced_rows: int = 0
-    """The number of rows that it took out of the table, as a correction."""
+    taken_out: tuple[str, int] | None = None
+    """The table of the run's result that has the rows which it took out as a correction, and their number."""
+    set_aside: Sequence[StoredTable] = ()
+    """The rows that checks have quarantined from a correction."""
     source_keys: StoredTable | None = None
     replaced_groups: tuple[StoredTable, int] | None = None
     """If it replaced groups, the table before it, and the number of rows that they had."""
@@ -204,7 +207,8 @@ class IntakeMaker:
         journal.record(quarantined=newly_quarantined(context, self._writer, write, reaching))
         had = as_it_was_delivered(context, write, self._name, self._today, quarantined)
         keys = source_keys(context, self._writer, write, self._today)
-        return Lot(execution, journal, had, is_recorded, source_keys=keys)
+        aside = list(set_aside(self._log.job, write, quarantined)) if had else []
+        return Lot(execution, journal, had, is_recorded, set_aside=aside, source_keys=keys)
 
     def _replayed(self, replay: Replay, write: Write) -> NodeExecution:
         run = write.latest.run

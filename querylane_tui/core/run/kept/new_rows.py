@@ -132,7 +132,7 @@ class NewRowTables:
             batches = lot.write.settles
             origins = [batch.id for batch in batches] + [file.batch for batch in batches for file in batch.corrects]
             origins += (origin for batch in batches for origin in self._requeued_from(batch))
-        return Part(lot, tuple(dict.fromkeys(origins)), tables, lost_rows=lot.replaced_rows)
+        return Part(lot, tuple(dict.fromkeys(origins)), tables, lost_rows=lot.taken_out[1] if lot.taken_out else 0)
 
     def _requeued_from(self, batch: Batch) -> Iterator[str]:
         """Rows can be quarantined and requeued more than once, also above another kept table."""

@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.journal import Difference, Offer, TableFacts
 from querylane_tui.core.connectors.write_modes import VALID_TO, keys_changed_on_the_way
 from querylane_tui.core.delivery.changes import Changes, Comparer
-from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.withdrawn_keys import WithdrawnRows, may_withdraw, withdrawn_rows
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting
 from querylane_tui.core.run.kept.intake import Lot
 from querylane_tui.core.run.kept.modes import Merge
-from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Calendar
 from querylane_tui.store.records import TableChange
 
@@ -49,6 +48,8 @@ class Taker:
         self._table = table
         self._session = table.session
         self._comparer = Comparer(table.session, table.dialect)
+        self._outdated: str | None = None
+        """Names the table's rows that the user has let the lot's correction take out."""
 
     def take(self, lot: Lot, segment_name: str | None) -> TableChange:
         """Adds one segment, which has the rows that the lot added or changed."""
@@ -61,12 +62,19 @@ class Taker:
         rows = self._comparer.bind(stored)
         keys = self._keys_that_stay(lot, rows)
         absent = self._absent_keys(keys)
+        gone = self._session.source(absent.keys) if absent and absent.rows else None
+        self._outdated = None
         chosen = self._chosen_rows(lot, rows, made.rows, keys, absent)
         self.notes += journal.notes
         self.warnings += journal.warnings
         if lot.skip and self._table.segments:
             self._table.add_no_rows(segment_name)
             return TableChange()
+        removed = 0
+        if self._outdated and self._keep.mode == "history":
+            gone = self._session.source(self._outdated)
+        elif self._outdated:
+            removed = self._take_out(lot, self._outdated)
         if chosen:
             name = self._table.new_name()
             made = replace(made, rows=self._session.store(name, chosen).rows)
@@ -80,12 +88,12 @@ class Taker:
         )
         new_rows = fitting.fit()
         before = self._table.stored if self._table.segments else None
-        change = self._merge(lot, Merge(self._table, new_rows, segment_name), absent)
+        change = self._merge(lot, Merge(self._table, new_rows, segment_name), gone)
         if self._keep.by and change.removed and before:
             lot.replaced_groups = before, change.removed
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
-        return change + TableChange(removed=lot.replaced_rows)
+        return change + TableChange(removed=removed)
 
     def _is_from_before(self, lot: Lot, column: str) -> bool:
         """Requeued and corrected rows needn't have a column that came after them."""
@@ -175,30 +183,36 @@ class Taker:
         shared = [name for name in comparer.shared_columns(old, rows) if name in columns]
         gone, gone_rows = comparer.stage(comparer.without(old, rows, shared))
         in_the_table, found = self._find_in_the_table(gone, shared) if gone_rows else ("", 0)
-        lot.journal.know(difference=changes.difference, can_replace_rows=found == gone_rows)
+        withdrawn = self._withdrawn_rows(lot, in_the_table, rows) if found else None
+        lot.journal.know(
+            difference=changes.difference, can_replace_rows=found == gone_rows, withdrawn=withdrawn and withdrawn.keys
+        )
         decision = lot.journal.admit_its_batches()
-        if found and self._keep.mode == "upsert" and not self._keep.deletes:
-            self._warn_of_withdrawn_rows(in_the_table, rows)
         if decision.answer == "replace" and found:
-            lot.replaced_rows = self._table.remove(comparer.everything(in_the_table))
+            self._outdated = withdrawn.name if withdrawn else in_the_table
         return decision, comparer.everything(changes.added) if decision.action == "write_missing" else None
 
-    def _warn_of_withdrawn_rows(self, gone: str, rows: str) -> None:
-        """An earlier file may have had their keys too, so only a rebuild can tell whether they belong."""
-        key = self._keep.key or ()
-        if any(position_of(name, self._session.columns(rows)) is None for name in key):
-            return
-        _, staying = self._comparer.stage(self._comparer.lacking(gone, rows, key))
-        if staying:
-            rebuild = spelled(self._context.log.commands.run("-s", f"{self._node.name}+", "--reset"))
-            self.warnings.append(
-                f"It keeps {counted(staying, 'row')} whose key the corrected file no longer has."
-                f" To build it anew from the files, {rebuild}."
-            )
+    def _withdrawn_rows(self, lot: Lot, gone: str, rows: str) -> WithdrawnRows | None:
+        """`gone` has only rows that are still as the old form had them, so a later file's aren't asked about."""
+        if not may_withdraw(lot.journal.case.writer, lot.write):
+            return None
+        comparer = self._comparer
+        new = [rows, *map(comparer.bind, lot.set_aside)]
+        return withdrawn_rows(self._session, comparer, self._keep.key or (), gone, new)
+
+    def _take_out(self, lot: Lot, rows: str) -> int:
+        """Removes the rows, which have their places, and stores them for the readers that have had them."""
+        columns = ", ".join(map(self._comparer.quote, self._table.queries().columns))
+        name = self._table.new_name()
+        self._session.store(name, f"SELECT {columns} FROM {self._session.source(rows)} AS n")
+        removed = self._table.remove(self._comparer.everything(rows))
+        lot.taken_out = name, removed
+        return removed
 
     def _find_in_the_table(self, rows: str, columns: Sequence[str]) -> tuple[str, int]:
         """Returns a name for one of the table's rows, with its place, for each of these."""
-        every, _ = self._comparer.stage(self._table.queries().select(with_places=True))
+        with_places = self._table.queries().select(with_places=True)
+        every, _ = self._comparer.stage(f"SELECT * FROM ({with_places}) AS t WHERE {self._is_current}")
         if not set(columns) <= set(self._session.columns(every)):
             return every, 0
         return self._comparer.stage(self._comparer.among(every, rows, columns))
@@ -222,9 +236,9 @@ class Taker:
     def _steady_columns(self, rows: str) -> list[str]:
         return steady_columns_at(self._context, self._node.name, self._session, rows)
 
-    def _merge(self, lot: Lot, merge: Merge, absent: _Absent | None) -> TableChange:
+    def _merge(self, lot: Lot, merge: Merge, gone: str | None) -> TableChange:
+        """`gone` is a FROM source of the keys to remove or close."""
         keep = self._keep
-        gone = self._session.source(absent.keys) if absent and absent.rows else None
         journal = lot.journal
         # Requeued rows are only a part of their groups, so they join the others.
         if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
