@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from querylane_tui.core.connectors.formats.formulas import Formulas
-from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, ReadOptions, Totals, Year
+from querylane_tui.core.connectors.formats.options import Delimiter, Encoding, LeaveOutOrKeep, ReadOptions, Year
 from querylane_tui.core.connectors.formats.registry import (
     FORMATS,
     can_be_read,
@@ -23,6 +23,8 @@ from querylane_tui.core.settings import Name, Names, OneOf, Settings
 from querylane_tui.core.sql.paths import PathFromEitherEnd, PathText, parse_path
 
 _Shared = Annotated[bool, Field(title="Shared", description="Other environments write there too")]
+_NAMED_BY_AN_ERROR = {"short_rows", "formulas", "notes", "escape"}
+"""Settings that few files need, so a form doesn't offer them."""
 
 
 class _FileLocation(Settings):
@@ -65,7 +67,7 @@ class FileSettings(ReadOptions, _FileLocation):
         by_suffix = format_to_read(typed["path"])
         format = typed["format"] or by_suffix
         if format and format in FORMATS:
-            names |= FORMATS[format].read_options - {"short_rows", "formulas"}  # an error names those
+            names |= FORMATS[format].read_options - _NAMED_BY_AN_ERROR
         if typed["path"].lower().endswith(".zip"):
             names.add("member")
         if not can_be_read(typed["path"]) and "." in typed["path"]:
@@ -245,7 +247,9 @@ class RequestSettings(Settings):
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     null: Names | None = None
-    totals: Totals = "leave_out"
+    totals: LeaveOutOrKeep | None = None
+    notes: LeaveOutOrKeep | None = None
+    escape: Literal["backslash"] | None = None
     short_rows: Literal["fill"] | None = None
     formulas: Literal["as_saved"] | None = None
     member: Name | None = None

@@ -40,6 +40,7 @@ class SourceMaker:
             "skip": 0,
             "header": True,
             "totals": "keep",
+            "notes": "keep",
             "null": ["null", "NULL", "Null"],
         }
         if seed.config.get("delimiter") not in (None, ","):

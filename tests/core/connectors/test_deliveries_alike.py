@@ -193,3 +193,21 @@ def test_a_delivery_of_one_strange_line_is_no_empty_night(kept, line):
 def test_the_total_of_one_row_or_of_rounded_ones_is_left_out(box, rows, total):
     content = "shop,amount\n" + "".join(f"a,{each}\n" for each in rows) + f"Total,{total}\n"
     assert [str(row["amount"]) for row in box.read("a.csv", content)] == rows
+
+
+@pytest.mark.parametrize("sheet, amounts", [("Sales", [1, 2]), ("1", [1, 99])])
+def test_a_sheet_that_was_put_in_front_asks(box, sheet, amounts):
+    def deliver(name, **sheets):
+        with xlsxwriter.Workbook(box.root / name) as book:
+            for title, amount in sheets.items():
+                book.add_worksheet(title).write_column(0, 0, ["amount", amount])
+
+    path = {"path": "*.xlsx", "only": "new"}
+    box.add("t", template="read_file", params={"path": path}, keep={"mode": "append"})
+    deliver("a.xlsx", Sales=1)
+    box.succeed()
+    deliver("b.xlsx", Summary=99, Sales=2)
+    assert "Set `sheet`" in box.run().nodes["t"].error
+    box.add("t", params={"path": path | {"sheet": sheet}})
+    box.succeed()
+    assert [row["amount"] for row in box.rows("t")] == amounts

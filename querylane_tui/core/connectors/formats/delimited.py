@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, later_header
+from querylane_tui.core.connectors.formats.records import lines_from_the_end
+from querylane_tui.core.connectors.formats.stray_rows import MOST_NOTES, NumberedRow, StrayRows
 from querylane_tui.core.connectors.formats.text import LONGEST_ROW, TextFile, copy_stream
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
@@ -58,6 +60,7 @@ class DelimitedFile:
         self._spaced = False
         self._padded = False
         self._quotes = settings.quotes
+        self._has_backslashes = settings.escape == "backslash"
         self._fills_any_row = settings.short_rows == "fill"
         self._empty_rows = 0
         with text.open() as file:
@@ -86,12 +89,16 @@ class DelimitedFile:
         rest = [cell for cell in first_row[1:] if cell]
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
-            self._header = find_header(text.name, self._sample(self._delimiter), settings)
+            rows = self._sample(self._delimiter)
+            self._header = find_header(text.name, rows, settings)
+        self._stray_rows = StrayRows(text.name, self._header, rows, settings)
 
     def as_it_is(self) -> Sheet:
         """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""
         # DuckDB takes the line end from the first line, even from inside quotes, and may then find no row at all.
-        if self._spaced or self._quotes is False or self._is_wrapped:
+        if self._spaced or self._quotes is False or self._has_backslashes or self._is_wrapped:
+            return self.tidied()
+        if self._stray_rows.may_have_any(self._last_rows()):
             return self.tidied()
         path = self._text.path
         if self._header.above:
@@ -117,7 +124,15 @@ class DelimitedFile:
                 raise
             self._quotes = False  # many tab-separated files have no quoting at all
             return self.tidied()
-        return replace(self._sheet(self._copy), tidied=True, longest_row=longest, left_out_rows=self._empty_rows)
+        sheet = replace(self._sheet(self._copy), tidied=True, longest_row=longest)
+        return replace(sheet, left_out_rows=self._empty_rows, notes=self._stray_rows.note)
+
+    def _last_rows(self) -> list[TextRow]:
+        """Takes each line for a row. Spreadsheets may write any number of empty ones at the end."""
+        filler = f"{self._delimiter} \r\n".encode()
+        from_the_end = dropwhile(lambda line: not line.strip(filler), lines_from_the_end(self._text.path))
+        lines = [line.decode(errors="replace") for line in islice(from_the_end, MOST_NOTES + 1)]
+        return [next(self._reader([line], self._delimiter), []) for line in reversed(lines)]
 
     def _sheet(self, path: Path) -> Sheet:
         description = f"{self._text.encoding} text with {DELIMITERS.get(self._delimiter, repr(self._delimiter))}"
@@ -125,6 +140,8 @@ class DelimitedFile:
 
     def _reader(self, lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
         quoting: Any = csv.QUOTE_NONE if self._quotes is False else csv.QUOTE_MINIMAL
+        if self._has_backslashes:
+            lines = map(_with_doubled_quotes, lines)
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=self._spaced, quoting=quoting, strict=strict)
 
     def _rows(self, lines: Iterable[str], delimiter: str) -> Iterator[TextRow]:
@@ -184,10 +201,17 @@ class DelimitedFile:
             for _ in islice(above, header.above + header.is_a_row):
                 pass
             reader = self._reader(body, self._delimiter, strict=True)
-            try:
+
+            def numbered() -> Iterator[NumberedRow]:
+                nonlocal line
                 for row in reader:
                     start = above.line_num + line + 1
                     line = reader.line_num
+                    yield start, row
+
+            start = 0
+            try:
+                for start, row in self._stray_rows.without(numbered()):
                     if len(row) > width and filled_width(row) > width:
                         raise NodeError(
                             f"{name}:{start}: This row has {filled_width(row)} values, but the header has {counted(width, 'column')}."
@@ -203,12 +227,14 @@ class DelimitedFile:
                     whole_rows += len(row) >= width
                     short = row if filled and len(row) < width else None
                     if len(row) == width or filled:
-                        yield row[:width] + [""] * (width - len(row))
+                        yield [*row[:width], *[""] * (width - len(row))]
                     else:
                         self._empty_rows += bool(row)
             except csv.Error as error:
                 place = f"{name}:{above.line_num + line + 1}"
                 advice = "If quotes are plain text here, set `quotes` to false."
+                if '\\"' in last and not self._has_backslashes:
+                    advice = 'If a quote inside a value is written \\", set escape = "backslash".'
                 if "field limit" in str(error):
                     too_long = f"This row has more than {LONGEST_ROW >> 20} MB, or a quote is never closed."
                     raise NodeError(f"{place}: {too_long}") from None
@@ -216,7 +242,8 @@ class DelimitedFile:
                     raise NodeError(f"{place}: A quote is never closed, or the file is cut short. {advice}") from None
                 raise _StrayQuote(f"{place}: Text follows a closing quote. {advice}") from None
         # The row may well be whole if no other has a value in the cells that it lacks.
-        if short and not last.endswith(("\n", "\r")) and (widest > len(short) or not whole_rows):
+        is_unended = not (last.endswith(("\n", "\r")) or self._stray_rows.has_left_out_any_after(start))
+        if short and is_unended and (widest > len(short) or not whole_rows):
             raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
 
     def _is_the_rest_of(self, short: TextRow, row: TextRow) -> bool:
@@ -238,6 +265,11 @@ def write_rows(path: Path, width: int, rows: Iterable[TextRow], check_cancelled:
             if not number % 4096:
                 check_cancelled()
     return 4 * longest
+
+
+def _with_doubled_quotes(line: str) -> str:
+    """A backslash before any other character stays, as in `\\N` or in a path."""
+    return re.sub(r'\\(["\\])', lambda escaped: '""' if escaped[1] == '"' else "\\", line)
 
 
 def _without_padding(lines: Iterable[str], delimiter: str) -> Iterator[str]:

@@ -21,7 +21,12 @@ class Header:
     unnamed: frozenset[str]
     above: int
     """How many rows are above the table."""
-    is_a_row: bool = True
+    cells: tuple[str, ...]
+    """The row as the file has it, or nothing if no row names the columns."""
+
+    @property
+    def is_a_row(self) -> bool:
+        return bool(self.cells)
 
 
 def sample_of(rows: Iterable[TextRow], skip: int | None) -> list[TextRow]:
@@ -66,7 +71,7 @@ def _named(name: str, cells: TextRow, above: int, *, is_a_row: bool = True) -> H
         raise NodeError(f"{name} isn't text in a known encoding. Set `encoding` or `format`.")
     names = unique_names([cell.strip() for cell in cells])
     unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if is_a_row and not cell.strip())
-    return Header(tuple(names), unnamed, above, is_a_row)
+    return Header(tuple(names), unnamed, above, tuple(cells) if is_a_row else ())
 
 
 def filename_column(value: str, name: str, names: Iterable[str]) -> str:

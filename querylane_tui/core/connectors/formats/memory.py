@@ -21,8 +21,9 @@ _IN_WORDS = {
     "duration": "durations",
     "text": "text",
 }
+# No column's entry is, or starts with, one of these, since those are in lower case.
 _TWIN = "Key "
-"""Starts no column's entry, since those are in lower case."""
+_SHEET = "Sheet"
 _CONVENTIONS = {
     ".": "a decimal point",
     ",": "a decimal comma",
@@ -66,7 +67,7 @@ class Memory:
 
     def require_a_known_header(self, names: Sequence[str]) -> None:
         """For a delivery without rows, whose one line may be a record, an error, or a header that is cut short."""
-        known = {name for name in self._readings if not name.startswith(_TWIN)}
+        known = {name for name in self._readings if name == name.lower()}
         given = {name.lower() for name in names}
         last = names[-1].lower()
         is_cut = last not in known and any(name.startswith(last) for name in known - given)
@@ -75,6 +76,16 @@ class Memory:
                 f"It has only the line '{', '.join(names)[:80]}', which isn't the header of earlier deliveries."
                 " Mend the file or take it away. If that line does name the columns, set `header` to true."
             )
+
+    def note_sheet(self, file: str, first: str, others: Sequence[str]) -> None:
+        """Raises NodeError if a sheet has been put in front of the one that was read before."""
+        earlier = self._readings.get(_SHEET)
+        if earlier and earlier.convention in others:
+            raise NodeError(
+                f"The first sheet of {file} is {first}, and earlier deliveries were read from {earlier.convention},"
+                ' which it has too. Set `sheet` to the right name, or to "1" for whichever comes first.'
+            )
+        self._readings[_SHEET] = Reading("sheet", first)
 
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)

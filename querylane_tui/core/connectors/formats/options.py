@@ -33,7 +33,7 @@ Encoding = Annotated[Name, AfterValidator(_is_an_encoding)]
 Year = Annotated[int, Field(ge=1000, le=9900)]
 
 
-Totals = Literal["leave_out", "keep"]
+LeaveOutOrKeep = Literal["leave_out", "keep"]
 
 
 class ReadOptions(Settings):
@@ -41,7 +41,7 @@ class ReadOptions(Settings):
     encoding: Annotated[Encoding | None, Field(title="Encoding", description="Such as cp1250 or shift_jis")] = None
     skip: Annotated[int | None, Field(title="Rows to skip", ge=0, description="Above the header")] = None
     header: Annotated[bool | None, Field(title="Has a header")] = None
-    sheet: Annotated[Name | None, Field(title="Sheet")] = None
+    sheet: Annotated[Name | None, Field(title="Sheet", description="Its name or its number")] = None
     date_format: Annotated[Name | None, Field(title="Date format", description="Such as %d/%m/%Y")] = None
     first_year: Annotated[
         Year | None, Field(title="First year", description="With 1950, two-digit years are 1950 to 2049")
@@ -49,13 +49,17 @@ class ReadOptions(Settings):
     decimal: Annotated[Literal[".", ","] | None, Field(title="Decimal mark")] = None
     null: Annotated[Names | None, Field(title="Null words", description="Such as NA")] = None
     types: Annotated[dict[str, Name], Field(title="Types", description="Such as zip = VARCHAR", default_factory=dict)]
-    totals: Annotated[Totals, Field(title="A last row of totals")] = "leave_out"
+    totals: Annotated[LeaveOutOrKeep | None, Field(title="A last row of totals")] = None
+    notes: Annotated[LeaveOutOrKeep | None, Field(title="Rows of notes or units")] = None
     select: Annotated[PathText | None, Field(title="Select", description="A path in the JSON, such as items")] = None
     short_rows: Annotated[
         Literal["fill"] | None, Field(title="Short rows", description="Even two that look like one broken row")
     ] = None
     formulas: Annotated[
         Literal["as_saved"] | None, Field(title="Formulas", description="Even those that were never computed")
+    ] = None
+    escape: Annotated[
+        Literal["backslash"] | None, Field(title="Escape", description='If a quote in a value is \\" and not ""')
     ] = None
     quotes: Annotated[
         bool | None, Field(title="Quotes are special", description="If not, they are part of the text")

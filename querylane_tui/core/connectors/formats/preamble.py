@@ -15,7 +15,9 @@ _NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?|[-+]?\
 _CODE = re.compile(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3}|\w@\w")
 """Matches what an id or an address has, and a column's name seldom."""
 _COMMENT = re.compile(r"#[# ]")
-_RULE = re.compile(r"\s*[-=_*~]{3,}\s*")
+_RULE = re.compile(r"[-=_*~`:+ ]+")
+_END_OF_FILE = "\x1a"
+"""Ctrl+Z, which some old programs write."""
 
 
 def filled_width(row: TextRow) -> int:
@@ -75,7 +77,8 @@ def _two_headers(name: str, earlier: int, later: int) -> NodeError:
 
 def _refuse_a_second_header(name: str, rows: Sequence[TextRow], header: int) -> None:
     """A title with commas has as many cells as a header. The real one then stands over numbers as the first row."""
-    second, *body = [n for n in range(header + 1, len(rows)) if filled_width(rows[n])] or [header]
+    below = [n for n in range(header + 1, len(rows)) if filled_width(rows[n]) and not is_a_rule(rows[n])]
+    second, *body = below or [header]
     row = rows[second]
     kinds = column_kinds([rows[n] for n in body], len(row))
     typed = [cell for cell, kind in zip(row, kinds, strict=True) if kind in ("number", "date")]
@@ -95,7 +98,9 @@ def _refuse_to_skip_data(name: str, rows: Sequence[TextRow], first: int, header:
     kinds = column_kinds(body, len(rows[header]))
     typed = [n for n, kind in enumerate(kinds) if kind in ("number", "date")]
     # An empty row or a rule sets the lines above it apart.
-    apart = max((n for n in range(first, header) if not filled_width(rows[n]) or _is_a_rule(rows[n])), default=first)
+    apart = max(
+        (n for n in range(first, header) if not filled_width(rows[n]) or _is_a_single_rule(rows[n])), default=first
+    )
     for row in rows[apart + 1 : header]:
         is_like_the_rows = len(typed) > 1 and all(n < len(row) and _kind(row[n]) == kinds[n] for n in typed)
         is_indented = not row[0].strip() and any(not each[0].strip() for each in body) and bool(rows[first][0].strip())
@@ -103,8 +108,15 @@ def _refuse_to_skip_data(name: str, rows: Sequence[TextRow], first: int, header:
             raise _two_headers(name, first, header)
 
 
-def _is_a_rule(row: TextRow) -> bool:
-    return _filled(row) == 1 and bool(_RULE.fullmatch(row[0]))
+def is_a_rule(row: TextRow) -> bool:
+    """Short dashes alone may stand for missing values."""
+    cells = [cell.strip(" \t") for cell in row if cell.strip(" \t")]
+    return cells == [_END_OF_FILE] or (all(map(_RULE.fullmatch, cells)) and any(len(cell) > 2 for cell in cells))
+
+
+def _is_a_single_rule(row: TextRow) -> bool:
+    """A rule for each column stands below a header, and not above one."""
+    return filled_width(row) == 1 and is_a_rule(row)
 
 
 def fits(row: TextRow, kinds: Sequence[str]) -> bool:
@@ -176,7 +188,7 @@ def _is_preamble(above: Sequence[TextRow], header: TextRow) -> bool:
     lines = [row for row in above if _filled(row) > 1]
     if len(lines) > _MOST_FACT_LINES:
         return False
-    if above and _is_a_rule(above[-1]):
+    if above and _is_a_single_rule(above[-1]):
         return True
     if any(_ends_a_label(row[0]) and not _ends_a_label(row[1]) for row in lines[:1]):
         return True

@@ -1,10 +1,11 @@
-"""Counts a delimited file's records without parsing them, to prove that DuckDB's reader has found them all."""
+"""A delimited file's records, found without parsing them. Their count proves that DuckDB's reader has them all."""
 
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _CHUNK = 2**22
+_TAIL_BYTES = 2**16
 _LINE_END = re.compile(rb"[^\r\n][\r\n]")
 
 
@@ -30,6 +31,19 @@ def records_in(path: Path, check_cancelled: Callable[[], None]) -> int:
         records += len(_LINE_END.findall(outside))
         last = b'"' if is_quoted else chunk[-1:]
     return records + (last not in b"\r\n")
+
+
+def lines_from_the_end(path: Path) -> Iterator[bytes]:
+    """Stops before the file's first line, or before a very long one."""
+    end = path.stat().st_size
+    with path.open("rb") as file:
+        while True:
+            start = file.seek(max(end - _TAIL_BYTES, 0))
+            lines = file.read(end - start).splitlines(keepends=True)[1:]  # the first is the header, or a part of a line
+            yield from reversed(lines)
+            end -= sum(map(len, lines))
+            if not (start and lines):
+                return
 
 
 def _chunks(path: Path, check_cancelled: Callable[[], None]) -> Iterator[bytes]:

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from querylane_tui.core.connectors.formats.file_set import FileSet
     from querylane_tui.core.local.cursor import Cursor
 
-_SHEET_OPTIONS = frozenset({"skip", "header", "date_format", "first_year", "decimal", "null", "types", "totals"})
+_SHEET_OPTIONS = frozenset(
+    {"skip", "header", "date_format", "first_year", "decimal", "null", "types", "totals", "notes"}
+)
 
 
 class _SheetFormat(FileFormat):
@@ -31,7 +33,7 @@ class _SheetFormat(FileFormat):
 class Csv(_SheetFormat):
     name = "csv"
     suffixes = (".csv", ".txt", ".dat")
-    read_options = _SHEET_OPTIONS | {"delimiter", "encoding", "quotes", "short_rows"}
+    read_options = _SHEET_OPTIONS | {"delimiter", "encoding", "quotes", "escape", "short_rows"}
     content_types = ("csv",)
 
     def write(self, cursor: "Cursor", query: Query, path: Path, options: dict[str, str]) -> int:

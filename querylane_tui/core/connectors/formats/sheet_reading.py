@@ -31,14 +31,19 @@ def _open(files: FileSet, file: DataFile) -> "DelimitedFile | WorkbookFile":
     if file.format in ("xlsx", "xls", "ods"):
         from querylane_tui.core.connectors.formats.workbook_reading import WorkbookFile
 
-        return WorkbookFile(file.name, file.path, files.options, files.new_scratch_file, check_cancelled)
+        memory = Memory(files.readings, files.options)
+        return WorkbookFile(file.name, file.path, files.options, memory, files.new_scratch_file, check_cancelled)
     is_tsv = file.format == "tsv"
     return DelimitedFile(files.as_text(file), files.options, is_tsv, files.new_scratch_file(), check_cancelled)
 
 
 def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
     if files.options.totals != "keep":
-        sheets = [without_totals(sheet, files.new_scratch_file, files.cursor.check_cancelled) for sheet in sheets]
+        is_expected = files.options.totals == "leave_out"
+        sheets = [
+            without_totals(sheet, files.new_scratch_file, files.cursor.check_cancelled, is_expected=is_expected)
+            for sheet in sheets
+        ]
     try:
         table = SheetTable(
             files.cursor,

@@ -124,8 +124,11 @@ class SheetTable:
             else:
                 candidates = cell_spellings(self._settings)
             columns[key] = TextColumn(name, self._cell(key), self._memory.candidates(name, candidates))
-        counts = f"[count(*), count(*) FILTER (coalesce({', '.join(self._ids.values())}) IS NULL)]"
-        rows, empty_rows = prove(self._cursor, source, list(columns.values()), counts)
+        is_empty = f"coalesce({', '.join(self._ids.values())}) IS NULL"
+        counts = f"[count(*), count(*) FILTER ({is_empty}), count(*) FILTER ({self._may_be_a_header(runs)})]"
+        rows, empty_rows, headers = prove(self._cursor, source, list(columns.values()), counts)
+        if headers:
+            raise Miscounted
         self._require_every_record([sheet for run in runs for sheet in run], rows)
         if not rows:
             self._memory.require_a_known_header(runs[0][0].header.names)
@@ -137,6 +140,13 @@ class SheetTable:
         for key, column in columns.items():
             self.notes += self._notes_on(column, is_marked_as_text=key in marked_as_text)
         return columns
+
+    def _may_be_a_header(self, runs: Sequence[Sequence[Sheet]]) -> str:
+        """Returns a quick condition for the header's coming again. A tidied copy has left out those that are."""
+        headers = {sheet.header for run in runs for sheet in run if not sheet.tidied and len(sheet.header.cells) > 1}
+        named = ([each for each in zip(header.names, header.cells, strict=True) if each[1]] for header in headers)
+        conditions = {f"{self._ids[name.lower()]} = {literal(cell)}" for each in named for name, cell in each[-1:]}
+        return " OR ".join(sorted(conditions)) or "false"
 
     def _require_every_record(self, sheets: Sequence[Sheet], rows: int) -> None:
         """A tidied copy is regular. Where DuckDB has read a file as it is, it may have taken its lines another way."""

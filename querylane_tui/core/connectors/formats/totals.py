@@ -9,7 +9,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from querylane_tui.core.connectors.formats.delimited import Sheet
+from querylane_tui.core.connectors.formats.records import lines_from_the_end
 from querylane_tui.core.connectors.formats.text import TextFile
+from querylane_tui.core.problems import NodeError
 
 _WORDS = (
     "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
@@ -22,13 +24,15 @@ _PLAIN_LABEL = re.compile(
 """Matches a label that can't be a name. `Total Recall` may be one."""
 _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
-_TAIL_BYTES = 2**16
+_MOST_FOOTNOTE_BYTES = 2**16
 _HALF_A_CENT = Decimal("0.005")
 _FLOAT_NOISE = Decimal("1e-12")
 
 
-def without_totals(sheet: Sheet, new_scratch_file: Callable[[], Path], check_cancelled: Callable[[], None]) -> Sheet:
-    """Returns a copy of the sheet without its last row, if that row is labelled as a total and is one."""
+def without_totals(
+    sheet: Sheet, new_scratch_file: Callable[[], Path], check_cancelled: Callable[[], None], *, is_expected: bool
+) -> Sheet:
+    """Returns a copy of the sheet without its last row, if that is a row of totals. Raises NodeError if it may be."""
     delimiter = "," if sheet.tidied else sheet.delimiter
     last = _last_row(sheet.path, delimiter)
     if last is None:
@@ -41,9 +45,17 @@ def without_totals(sheet: Sheet, new_scratch_file: Callable[[], Path], check_can
     copy = new_scratch_file()
     _copy_without(sheet.path, copy, last)
     rest = replace(sheet, path=copy)
-    is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and position == 0
+    is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
     sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
-    if not _is_a_total(last.cells, position, sums):
+    is_the_sum = _is_a_total(last.cells, position, sums)
+    if is_plain and not is_the_sum:
+        if not is_expected:
+            raise NodeError(
+                f"The last row of {sheet.name} says '{label}', but isn't the sum of the others, so rows may be missing."
+                ' Set `totals` to "leave_out" if it is a row of totals all the same, or to "keep" if it is data.'
+            )
+        return replace(rest, notes=(*sheet.notes, f"Left out the last row of {sheet.name}, '{label}'."))
+    if not is_the_sum:
         note = (
             f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of the others."
         )
@@ -64,29 +76,17 @@ def _last_row(path: Path, delimiter: str) -> _Line | None:
     end = path.stat().st_size
     footnotes = 0
     filler = f"{delimiter} \r\n".encode()
-    for line in _lines_from_the_end(path):
+    for line in lines_from_the_end(path):
         if line.strip(filler):
             footnotes += len(line)
-            if line.count(b'"') % 2 or footnotes > _TAIL_BYTES:  # an odd quote is part of a value that spans lines
+            is_inside_a_value = line.count(b'"') % 2
+            if is_inside_a_value or footnotes > _MOST_FOOTNOTE_BYTES:
                 return None
             cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
             if sum(bool(cell.strip()) for cell in cells) > 1:
                 return _Line(cells, end - len(line), end)
         end -= len(line)
     return None
-
-
-def _lines_from_the_end(path: Path) -> Iterator[bytes]:
-    """Stops before the header, or before a very long line."""
-    end = path.stat().st_size
-    with path.open("rb") as file:
-        while True:
-            start = file.seek(max(end - _TAIL_BYTES, 0))
-            lines = file.read(end - start).splitlines(keepends=True)[1:]  # the first is the header, or a part of a line
-            yield from reversed(lines)
-            end -= sum(map(len, lines))
-            if not (start and lines):
-                return
 
 
 def _copy_without(path: Path, copy: Path, line: _Line) -> None:

@@ -23,8 +23,9 @@ from python_calamine import (
 
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.header import LONGEST_PREAMBLE, Header, find_header, sample_of
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
-from querylane_tui.core.connectors.formats.preamble import TextRow
+from querylane_tui.core.connectors.formats.stray_rows import NumberedRow, StrayRows
 from querylane_tui.core.connectors.formats.workbook_gaps import close_gaps, extent_of, original_columns
 from querylane_tui.core.connectors.formats.workbook_markup import Markup, padded, part_of_sheet, read_markup, repack
 from querylane_tui.core.local.names import unique_names
@@ -40,6 +41,7 @@ class WorkbookFile:
         name: str,
         path: Path,
         settings: ReadOptions,
+        memory: Memory,
         new_scratch_file: Callable[[], Path],
         check_cancelled: Callable[[], None],
     ) -> None:
@@ -48,25 +50,32 @@ class WorkbookFile:
             (sheet, markup_file, closed_rows, moved_columns), others = book.choose(settings.sheet)
             markup = read_markup(name, markup_file, sheet.name, check_cancelled) if markup_file else Markup()
         except _DAMAGE as error:
-            raise NodeError(f"{name} is cut short, has a password, or isn't a workbook: {error}") from None
+            raise NodeError(
+                f"{name} is cut short, has a password, or isn't a workbook: {error}. If it is text, set `format`."
+            ) from None
+        if not settings.sheet:
+            memory.note_sheet(name, sheet.name, others)
         if markup.uncomputed and not settings.formulas:
             raise NodeError(
                 f"{markup.uncomputed} Open the workbook in a spreadsheet, and save it."
                 ' To read it as it is, set formulas = "as_saved".'
             )
         texts = (list(map(_text, row)) for row in _rows(sheet, markup))
-        header = find_header(name, sample_of(texts, settings.skip), settings, width=sheet.width)
+        sample = sample_of(texts, settings.skip)
+        header = find_header(name, sample, settings, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
         kinds: list[set[type]] = [set() for _ in range(sheet.width)]
 
-        def body() -> Iterator[TextRow]:
-            for row in islice(_rows(sheet, markup), header.above + header.is_a_row, None):
+        stray_rows = StrayRows(name, header, sample, settings)
+
+        def numbered() -> Iterator[NumberedRow]:
+            for number, row in islice(enumerate(_rows(sheet, markup), 1), header.above + header.is_a_row, None):
                 for seen, cell in zip(kinds, row, strict=True):
                     seen.add(int if isinstance(cell, float) and cell.is_integer() else type(cell))
-                yield list(map(_text, row))
+                yield number, list(map(_text, row))
 
         copy = new_scratch_file()
-        longest = write_rows(copy, sheet.width, body(), check_cancelled)
+        longest = write_rows(copy, sheet.width, (row for _, row in stray_rows.without(numbered())), check_cancelled)
         columns = dict(zip(header.names, kinds, strict=True))
         description = f"the sheet {sheet.name}"
         if others and not settings.sheet:
@@ -84,7 +93,7 @@ class WorkbookFile:
             ),
             duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
             fraction_columns=frozenset(each for each, seen in columns.items() if float in seen),
-            notes=(markup.uncomputed,) if markup.uncomputed else (),
+            notes=(*filter(None, [markup.uncomputed]), *stray_rows.note),
             left_out_rows=closed_rows,
         )
 
@@ -132,6 +141,8 @@ class _Book:
             load = partial(self._load, workbook)
             if wanted:
                 match = [each for each in workbook.sheet_names if each.lower() == wanted.lower()]
+                if not match and wanted.isdecimal() and int(wanted):
+                    match = workbook.sheet_names[int(wanted) - 1 :]
                 if not match:
                     raise NodeError(f"{self._name}: {unknown('sheet', wanted, workbook.sheet_names)}")
                 return load(match[0]), []

@@ -1,0 +1,142 @@
+"""Rows below the header that are no records: the header again, a rule, a row of units, and notes below the table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from querylane_tui.core.connectors.formats.header import Header
+from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, is_a_rule
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.wording import counted
+
+NumberedRow = tuple[int, TextRow]
+MOST_NOTES = 40
+"""More rows than this at the end are a part of the table."""
+
+
+class StrayRows:
+    """Judges one sheet's rows by its first ones. A sheet of one column has no stray rows that could be told apart."""
+
+    def __init__(self, name: str, header: Header, sample: Sequence[TextRow], settings: ReadOptions) -> None:
+        self._name = name
+        self._header = [cell.strip() for cell in header.cells]
+        self._width = len(header.names)
+        self._setting = settings.notes
+        self._null_words = {"", *(settings.null or ())}
+        self._is_off = self._width < 2 or settings.notes == "keep"
+        body = [row for row in sample[header.above + header.is_a_row :] if filled_width(row)]
+        self._first_row = body[0] if body and header.is_a_row else None
+        # Neither a row of units nor the notes of a short table may have a say in what its columns hold.
+        self._records = [row for row in body if filled_width(row) > 1]
+        self._kinds = column_kinds(self._records[::-1][:50], self._width)
+        self._left_out: list[int] = []
+
+    @property
+    def note(self) -> tuple[str, ...]:
+        """What the Log is to say, once the rows have been read."""
+        if not self._left_out:
+            return ()
+        rows = counted(len(self._left_out), "row")
+        return (f"Left out {rows} of {self._name} with a header, a rule or a note, from row {min(self._left_out)} on.",)
+
+    def has_left_out_any_after(self, number: int) -> bool:
+        return max(self._left_out, default=0) > number
+
+    def may_have_any(self, last_rows: Sequence[TextRow]) -> bool:
+        """Whether the sheet's edges need a closer look. `last_rows` may be split wrongly, where a value spans lines."""
+        if self._is_off:
+            return False
+        if self._first_row and (is_a_rule(self._first_row) or self._has_units(self._first_row)):
+            return True
+        filled = [number for number, row in enumerate(last_rows) if filled_width(row)]
+        if not filled:
+            return False
+        return self._may_be_a_note(last_rows[filled[-1]], is_set_apart=len(filled) <= filled[-1])
+
+    def without(self, rows: Iterable[NumberedRow]) -> Iterator[NumberedRow]:
+        """Yields the other rows, also the empty ones. Raises NodeError."""
+        self._left_out = []
+        if self._is_off:
+            yield from rows
+            return
+        held: list[NumberedRow] = []
+        is_set_apart = False
+        for number, row in self._below_the_units(iter(rows)):
+            if self._is_the_header(row):
+                self._left_out.append(number)
+                continue
+            is_empty = not filled_width(row)
+            is_set_apart = is_set_apart or is_empty
+            if is_empty and not held:
+                yield number, row
+            elif is_empty or self._may_be_a_note(row, is_set_apart=is_set_apart):
+                held.append((number, row))
+            else:
+                # The table goes on, so the rows before this one were a part of it.
+                yield from held
+                held.clear()
+                is_set_apart = False
+                yield number, row
+        yield from self._without_the_notes(held)
+
+    def _below_the_units(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
+        for number, row in rows if self._first_row else ():
+            if is_a_rule(row):
+                self._left_out.append(number)
+            elif self._has_units(row) and not self._is_the_header(row):
+                self._leave_out_a_note(number, row, "below the header")
+            else:
+                yield number, row
+                if filled_width(row):
+                    break
+        yield from rows
+
+    def _without_the_notes(self, last_rows: Sequence[NumberedRow]) -> Iterator[NumberedRow]:
+        are_notes = sum(bool(filled_width(row)) for _, row in last_rows) <= MOST_NOTES
+        for number, row in last_rows:
+            if not (are_notes and filled_width(row)):
+                yield number, row
+            elif is_a_rule(row):
+                self._left_out.append(number)
+            else:
+                self._leave_out_a_note(number, row, "below the table")
+
+    def _leave_out_a_note(self, number: int, row: TextRow, where: str) -> None:
+        """A last line may also be the error that cut the file short, so only the user can say that it does no harm."""
+        if self._setting is None:
+            shown = ", ".join(cell.strip() for cell in row if cell.strip())[:60]
+            raise NodeError(
+                f"{self._name}:{number}: The row '{shown}' {where} doesn't look like its records."
+                ' Set `notes` to "leave_out" if such rows are notes, or to "keep" if they are data.'
+            )
+        self._left_out.append(number)
+
+    def _is_the_header(self, row: TextRow) -> bool:
+        """Files that were joined end to end have it again, perhaps with their byte order mark."""
+        if len(row) != len(self._header) or not row or row[-1].strip() != self._header[-1]:
+            return False
+        return [cell.lstrip("\ufeff").strip(' \t"') for cell in row] == self._header
+
+    def _has_units(self, row: TextRow) -> bool:
+        """Whether it has nothing but words, and those only over the table's numbers and dates."""
+        filled = [
+            (cell, kind) for cell, kind in zip(row, self._kinds, strict=False) if cell.strip() not in self._null_words
+        ]
+        return bool(filled) and len(self._records) > 2 and not any(fits([cell], [kind]) for cell, kind in filled)
+
+    def _may_be_a_note(self, row: TextRow, *, is_set_apart: bool) -> bool:
+        if is_a_rule(row):
+            return True
+        if not self._records:
+            return False
+        if filled_width(row) > 1:
+            # A row of totals has its own rule.
+            return is_set_apart and not fits(row, self._kinds) and not self._has_an_amount(row)
+        if not fits(row, self._kinds):
+            return True
+        starts_with_a_sign = not row[0].strip()[0].isalnum()
+        is_unlike_the_others = starts_with_a_sign and all(each[0].strip()[:1].isalnum() for each in self._records)
+        return self._kinds[0] == "text" and (is_set_apart or is_unlike_the_others)
+
+    def _has_an_amount(self, row: TextRow) -> bool:
+        pairs = zip(row, self._kinds, strict=False)
+        return any(kind == "number" and cell.strip() and fits([cell], [kind]) for cell, kind in pairs)

@@ -1,0 +1,87 @@
+"""Rows below the header that are no records are never read as data, and records are never taken for them."""
+
+import pytest
+
+from tests.core.connectors.test_workbooks import workbook
+
+HEADER = "id,name,amount\n"
+BODY = "1,Ann,5\n2,Bo,7\n3,Cy,9\n"
+ROWS = [
+    {"id": 1, "name": "Ann", "amount": 5},
+    {"id": 2, "name": "Bo", "amount": 7},
+    {"id": 3, "name": "Cy", "amount": 9},
+]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + "--,----,------\n" + BODY,
+        HEADER + BODY + "==========\n",
+        HEADER + BODY + "\x1a",
+        HEADER + "1,Ann,5\n" + HEADER + "2,Bo,7\n3,Cy,9\n",
+        "\ufeff" + HEADER + "1,Ann,5\n\ufeff" + HEADER + "2,Bo,7\n3,Cy,9\n",
+        HEADER + BODY + HEADER,
+    ],
+    ids=["a rule above", "a rule below", "ctrl-z", "joined", "joined with marks", "joined to an empty one"],
+)
+def test_a_rule_or_the_header_is_left_out_and_counted(box, content):
+    report = box.load("a.csv", content)
+    assert box.rows("it") == ROWS
+    assert any("Left out 1 row of a.csv" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    "content, line",
+    [
+        (HEADER + BODY + "(3 rows)\n", 5),
+        (HEADER + BODY + "(3 rows)", 5),
+        (HEADER + BODY + "\nSource: the tills\nPrinted on Monday\n", 6),
+        (HEADER + BODY + "ERROR: connection lost,,\n", 5),
+        (HEADER + ",,EUR\n" + BODY, 2),
+    ],
+)
+def test_a_note_asks_and_both_answers_work(box, content, line):
+    error = box.load("a.csv", content).error
+    assert f"a.csv:{line}:" in error and "`notes`" in error
+    assert box.read("a.csv", notes="leave_out") == ROWS
+    assert len(box.read("a.csv", content.rstrip() + "\n", notes="keep")) > 3
+
+
+@pytest.mark.parametrize(
+    "content, settings, rows",
+    [
+        (HEADER + BODY + "4\n", {}, 4),
+        (HEADER + BODY + "-,-,-\n", {}, 4),
+        (HEADER + BODY + "\n4,Di,1\n", {}, 4),
+        (HEADER + "1,Ann,5\nsee below\n2,Bo,7\n3,Cy,9\n", {}, 4),
+        ("name,city\nAnn,Oslo\nBo,Bergen\nCy\n", {}, 3),
+        ("a,b\nNA,NA\n1,2\n3,4\n5,6\n", {"null": ["NA"]}, 4),
+        ("tag\nred\ntag\n---\n", {}, 3),
+        (HEADER + BODY + "4,name,amount\n", {}, 4),
+    ],
+)
+def test_records_that_look_odd_stay(box, content, settings, rows):
+    assert len(box.read("a.csv", content, **settings)) == rows
+
+
+def test_a_sheet_has_notes_too(box):
+    workbook(box, Data=[list(ROWS[0]), *(list(row.values()) for row in ROWS), [], ["Source: the tills"]])
+    assert "a.xlsx:6:" in box.load("a.xlsx").error
+    assert box.read("a.xlsx", notes="leave_out") == ROWS
+
+
+@pytest.mark.parametrize("rows", ["a,5\nb,7\nTotal,13\n", "a,5\nb,0\nTotal,6\n"])
+def test_a_total_that_is_not_the_sum_asks(box, rows):
+    assert "rows may be missing" in box.load("a.csv", "name,n\n" + rows).error
+    assert len(box.read("a.csv", totals="leave_out")) == 2
+
+
+def test_a_quote_after_a_backslash_asks(box):
+    content = 'id,text\n1,"a 5\\" disk"\n2,"C:\\temp\\\\"\n'
+    assert 'escape = "backslash"' in box.load("a.csv", content).error
+    assert [row["text"] for row in box.read("a.csv", escape="backslash")] == ['a 5" disk', "C:\\temp\\"]
+
+
+def test_a_line_of_powershell_is_no_header(box):
+    assert box.read("a.csv", "#TYPE System.Object\n" + HEADER + BODY) == ROWS
