@@ -174,6 +174,12 @@ class _NodeRename:
                 if false_start.isdisjoint(each.origins)
             },
             tables=self._keys(log.tables),
+            # A printed command has the old name, so only the questions that were answered stay.
+            questions={
+                self._name(each.node) + key.removeprefix(each.node): replace(each, node=self._name(each.node))
+                for key, each in log.questions.items()
+                if each.answer and each.node != self._new
+            },
             job=log.job,
         )
 

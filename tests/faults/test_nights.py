@@ -233,3 +233,16 @@ def test_disk_and_ledger_stay_flat(box, sqlite, site):
     assert sizes[-1][:2] == sizes[5][:2] and all(
         last < 1.2 * early for last, early in zip(sizes[-1], sizes[5], strict=True)
     )
+
+
+def test_an_answer_outlasts_a_rename(box, sqlite, site):
+    night = Night(box, sqlite, site)
+    night.order()
+    box.succeed(date=START.date())
+    box.replace_state()
+    day = START.date() + timedelta(1)
+    take(box, box.run(date=day), "hook", "skip")
+    night.shop.rename("orders", "sales")
+    rename_node(box.store, "main", "orders", "sales")
+    box.succeed(date=day)
+    assert night.lost_and_doubled() == (0, 0)
