@@ -170,6 +170,20 @@ def test_the_cluster_writes_a_folder_with_every_value(far, box, lake, format):
     assert by_id(box.read(f"{lake}/out.{format}/[!_]*", format=format)) == by_id(far.rows("rows"))
 
 
+@pytest.mark.parametrize("formulas, written", [("escape", "'=1+1"), ("keep", "=1+1")])
+def test_the_cluster_writes_no_formula_unasked(far, box, lake, formulas, written):
+    far.add("rows", "SELECT * FROM VALUES (1, '=1+1'), (2, '- milk'), (-3, '+47 22 33') AS t(id, text)")
+    far.export("out", "rows", f"file://{lake}/out.csv")
+    assert "Column text has =1+1" in far.run().nodes["out"].error
+    far.export("out", "rows", {"path": f"file://{lake}/out.csv", "formulas": formulas})
+    far.succeed()
+    assert [row["text"] for row in by_id(box.read(f"{lake}/out.csv/[!_]*", format="csv"))] == [
+        "+47 22 33",
+        written,
+        "- milk",
+    ]
+
+
 def test_a_folder_is_replaced_only_when_asked_and_never_by_a_query_that_fails(far, lake):
     def write(query, **settings):
         far.add(

@@ -121,7 +121,7 @@ class ExampleRunner:
 def example_runner(environment: Environment, zone: str | None) -> Iterator[ExampleRunner]:
     with tempfile.TemporaryDirectory(prefix="querylane-") as folder:
         scratch = Path(folder)
-        with closing(Results(scratch, environment.project).engine(None, scratch, scratch, zone=zone)) as engine:
+        with closing(Results(scratch, environment.project, zone).engine(None, scratch, scratch)) as engine:
             yield ExampleRunner(engine)
 
 

@@ -1,7 +1,7 @@
 """A project's stored results, on whichever engine their rows are."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from querylane_tui.core.connectors.connections import Connection
@@ -20,6 +20,11 @@ class Results:
 
     folder: Path
     project: Project = field(compare=False)
+    zone: str | None = None
+    """The time zone of the SQL that its engines run, if that isn't the machine's."""
+
+    def in_zone(self, zone: str | None) -> "Results":
+        return replace(self, zone=zone)
 
     def engine(
         self,
@@ -29,7 +34,6 @@ class Results:
         *,
         foreign: Collection[str] = (),
         memory_limit: int | None = None,
-        zone: str | None = None,
     ) -> Engine:
         """Opens the engine on this connection, or the local one.
 
@@ -40,9 +44,11 @@ class Results:
             type = engines_by_connection_type()[connection.type.name]
         limit = memory_limit or self.project.settings.memory_bytes
         if job_results:
-            setup = EngineSetup(self.folder, job_results, scratch, limit, foreign=foreign, zone=zone)
+            setup = EngineSetup(self.folder, job_results, scratch, limit, foreign=foreign, zone=self.zone)
         else:
-            setup = EngineSetup(self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH, zone=zone)
+            setup = EngineSetup(
+                self.folder, self.folder, scratch, limit, self.folder.parent / QUERY_SCRATCH, zone=self.zone
+            )
         return type.open(connection, setup)
 
     def connection_of(self, result: str) -> Connection | None:

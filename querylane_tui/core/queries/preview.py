@@ -44,6 +44,7 @@ class Preview(Question):
 
     def _answer(self, first_rows: int | None) -> Answer:
         job = JobLoader(self.environment.project.root, self._drafts).load(self._job)
+        self.results = self.results.in_zone(job.zone)
         node = job.node(self._name)
         for problem in (*job.problems, *node.problems):
             raise NodeError(problem.text, problem.line if problem.file == node.script.file else None)

@@ -118,15 +118,13 @@ async def _carry_out(
     """Runs the nodes, closes the delivery log, removes old results, and records how the run ended."""
     request = plan.request
     store = log.store
-    results = Results(store.results, plan.environment.project)
+    results = Results(store.results, plan.environment.project, plan.job.zone)
     log.start_run(recorder.run)
     try:
         connection = plan.environment.engine(plan.job.engine)
         job_results = store.results_of(plan.environment.name, plan.job.name)
         foreign = foreign_results(plan, log)
-        engine = results.engine(
-            connection, scratch, job_results, foreign=foreign, memory_limit=request.memory_limit, zone=plan.job.zone
-        )
+        engine = results.engine(connection, scratch, job_results, foreign=foreign, memory_limit=request.memory_limit)
         with _deadline(request.timeout, control), closing(engine):
             graph = GraphRun(RunContext(plan, engine, store, recorder, log, notes=notes), control)
             status = await graph.run()

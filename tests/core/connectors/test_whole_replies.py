@@ -213,3 +213,30 @@ def test_a_search_that_gave_up_fails_though_its_total_has_come(box, site, flag):
 def test_a_failure_beside_an_empty_list_is_no_empty_night(box, site, failure):
     site.in_turn((200, {"rows": [], **failure}, {}))
     assert "reports an error" in read(box, site, select="rows").error
+
+
+@pytest.mark.parametrize(
+    "onward, place",
+    [
+        ({"link": [{"relation": "self", "url": "/"}, {"relation": "next", "url": "/?p=2"}]}, "link.next"),
+        ({"paging": {"next": {"after": "2", "link": "/?p=2"}}}, "paging.next.link"),
+    ],
+)
+def test_the_place_that_an_error_names_can_be_followed(box, site, onward, place):
+    site.answer = lambda request: {"rows": FIVE[2:]} if "p" in request.query else {"rows": FIVE[:2], **onward}
+    assert f"`{place}`" in read(box, site, select="rows").error
+    assert read(box, site, select="rows", next=place).error is None
+    assert box.rows("it") == FIVE
+
+
+def test_a_token_in_a_header_can_be_followed(box, site):
+    pages = {None: (b"id\n1\n2\n", "MTAw"), "MTAw": (b"id\n3\n4\n5\n", "null")}
+
+    def answer(request):
+        body, token = pages[request.query.get("locator")]
+        return 200, body, {"Content-Type": "text/csv", "Sforce-Locator": token}
+
+    site.answer = answer
+    assert "`sforce-locator`" in read(box, site).error
+    assert read(box, site, cursor={"path": "Sforce-Locator", "param": "locator"}).error is None
+    assert box.rows("it") == FIVE

@@ -109,3 +109,10 @@ def test_an_incremental_source_and_a_kept_table_load_nothing(box, kept, shop):
     assert preview(box, "source")[1] == [1, 2] and preview(box, "t", first_rows=None)[1] == [1]
     assert preview(box, "orders")[1][0] == 7
     assert kept.state() == before
+
+
+@pytest.mark.zones
+def test_a_preview_is_in_the_zone_of_the_job(box):
+    box.job_settings = {"schedule": {"cron": "0 6 * * *", "timezone": "Asia/Tokyo"}}
+    box.add("it", "SELECT TIMESTAMPTZ '2026-03-02 01:00:00+09'::DATE AS day")
+    assert preview(box, "it")[1] == ["2026-03-02"]

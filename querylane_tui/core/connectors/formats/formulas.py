@@ -13,8 +13,8 @@ OPTION = "FORMULAS"
 _CALL = r"""(?:[\w."'$ ()]*[-+*/&^=])* *[A-Za-z_][\w.]*\("""
 _LINK_TO_A_PROGRAM = r".*\|.*!"
 _SUM = r"(?:[\d.]+ *[+*^&]|\$?[A-Z]{1,3}\$?\d+ *[-+*/^&:]) *[\w$(]"
-_FORMULA = rf"(?s)^\s*(?:=[^=]|[-+@](?:{_CALL}|{_LINK_TO_A_PROGRAM}|{_SUM}))"
-"""Leaves out numbers, phone numbers, and ordinary text such as `- milk` or `@ana`. Python and RE2 share its syntax."""
+FORMULA = rf"(?s)^\s*(?:=[^=]|[-+@](?:{_CALL}|{_LINK_TO_A_PROGRAM}|{_SUM}))"
+"""Leaves out numbers, phone numbers, and ordinary text such as `- milk` or `@ana`. Python, RE2 and Java share its syntax."""
 _ADVICE = (
     'which a spreadsheet would run as a formula. Set `formulas` (with -o, --formulas) to "escape", which puts \' before'
     ' it, or to "keep". An .xlsx file needs neither.'
@@ -28,13 +28,17 @@ def guarded_sql(value: str, column: str, formulas: str | None) -> str:
     refusal = f"error({literal(f'Column {column} has ')} || left({value}, 40) || {literal(f', {_ADVICE}')})"
     instead = f"'''' || {value}" if formulas else refusal
     # Few values start with a sign, and only those are matched.
-    may_be_one = f"({value} < 'A' AND regexp_matches({value}, {literal(_FORMULA)}))"
+    may_be_one = f"({value} < 'A' AND regexp_matches({value}, {literal(FORMULA)}))"
     return f"CASE WHEN {may_be_one} THEN {instead} ELSE {value} END"
+
+
+def refusal_of(column: str, value: str) -> NodeError:
+    return NodeError(f"Column {column} has {value[:40]}, {_ADVICE}")
 
 
 def guarded_name(column: str, formulas: str | None) -> str:
     """Raises NodeError."""
-    if formulas == "keep" or not re.match(_FORMULA, column[:200]):
+    if formulas == "keep" or not re.match(FORMULA, column[:200]):
         return column
     if formulas is None:
         raise NodeError(f"A column is named {column[:40]}, {_ADVICE}")

@@ -161,7 +161,7 @@ class Pager:
             )
         sign = self._signs_of(last).onward if last.number == 1 and not self.tally.is_complete else None
         path = self._settings.cursor.path if self._settings.cursor else self._settings.next
-        if sign and path and "[-" not in path and value_at(last.document, path) is MISSING:
+        if sign and path and "[-" not in path and self._signs_of(last).at(path) is MISSING:
             raise self._error(f"Page 1 has nothing at {path}, but its `{sign}` shows that there is more.")
         if not self._is_paged and last.number == 1 and (shortfall or (sign and not self._settings.more)):
             cause = shortfall or f"The reply's `{sign}` shows that there are more pages."
@@ -224,7 +224,7 @@ class Pager:
 
     def _cursor_moves(self, page: Page) -> bool:
         assert self._settings.cursor
-        return bool(value_at(page.document, self._settings.cursor.path) != self._token)
+        return bool(self._signs_of(page).at(self._settings.cursor.path) != self._token)
 
     def _require_the_end(self, key: LastRowKey, page: Page, last: Page | None) -> None:
         """The page ends with the id that was asked for. Only a short page that holds nothing else is surely the last."""
@@ -285,7 +285,7 @@ class Pager:
     def _by_link_or_cursor(self, ask: _Ask, page: Page, has_more: bool | None) -> _Ask | None:
         cursor = self._settings.cursor
         path = cursor.path if cursor else self._settings.next
-        found = value_at(page.document, path) if path else page.reply.next_link
+        found = self._signs_of(page).at(path) if path else page.reply.next_link
         is_from_a_list = "[-" in (path or "")
         if found in _NOTHING and is_from_a_list and page.rows:
             raise self._error(f"Page {page.number} has rows, and nothing at {path}.")

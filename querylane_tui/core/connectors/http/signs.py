@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from querylane_tui.core.connectors.http.pages import Page
+from querylane_tui.core.connectors.http.pages import MISSING, Page, value_at
 from querylane_tui.core.sql.paths import parse_path
 
 FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
@@ -52,6 +52,7 @@ class Signs:
     def __init__(self, page: Page, select: str | None) -> None:
         self._rows_at = tuple(map(str, parse_path(select))) if select else ()
         self._in_the_body = list(self._outside_the_rows(page.document, ())) if select else []
+        self._document = page.document
         self._is_a_list = page.is_a_list
         headers = page.reply.headers
         self._range = page.reply.range_total
@@ -83,9 +84,19 @@ class Signs:
         """Where the reply points to another page."""
         for member in self._in_the_body:
             if _points_onward(member):
-                return member.where
+                return _innermost(member).where
         in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
         return next(in_a_header, None) or self._token
+
+    def at(self, path: str) -> Any:
+        """Returns the link or the token at a place that `onward` may name, or MISSING."""
+        found = MISSING if self._document is None else value_at(self._document, path)
+        if found is MISSING:
+            found = next((each.value for each in self._in_the_body if each.where == path), MISSING)
+        header = self._headers.get(path.lower())
+        if found is MISSING and header:
+            return None if header.value == "null" else header.value
+        return found
 
     @property
     def _token(self) -> str | None:
@@ -152,6 +163,14 @@ def _points_onward(member: _Member) -> bool:
     if _AT_THE_END.fullmatch(member.name):
         return member.value is False
     return bool(_ONWARD.fullmatch(member.name)) and _is_filled(member.value)
+
+
+def _innermost(member: _Member) -> _Member:
+    """Of an object such as `{"after": …, "link": …}`, returns the link, or else the first value."""
+    if not isinstance(member.value, dict):
+        return member
+    inner = [_Member((*member.path, key), value) for key, value in member.value.items() if _is_filled(value)]
+    return _innermost(next((each for each in inner if each.name in ("link", "href", "url")), inner[0]))
 
 
 def _is_filled(value: object) -> bool:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from pyspark.sql import types
 from pyspark.sql.connect.session import SparkSession
 
+from querylane_tui.core.connectors.formats.formulas import FORMULA, guarded_name, refusal_of
 from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.parquet import folder_keys, layouts_sql
 from querylane_tui.core.connectors.formats.registry import format_of
@@ -17,7 +18,7 @@ from querylane_tui.core.engines.spark.access import is_plain
 from querylane_tui.core.engines.spark.cluster import Cluster
 from querylane_tui.core.engines.spark.datatypes import columns_of, layout_of, leaves
 from querylane_tui.core.engines.spark.delimited import read_delimited
-from querylane_tui.core.engines.spark.dialect import identifier
+from querylane_tui.core.engines.spark.dialect import identifier, literal
 from querylane_tui.core.engines.spark.values import column_sql, row_json_sql, text_sql
 from querylane_tui.core.engines.spark.warehouse import Stored, parquet_options
 from querylane_tui.core.local.cursor import Cursor
@@ -156,11 +157,10 @@ def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Ca
             raise NodeError(
                 f"Column {blobs[0]} is binary, which a text file would change. Use hex() or base64() on it."
             )
-        texts = (f"{text_sql(column_sql(column), type)} AS {identifier(column)}" for column, type in rows.columns)
         if format == "jsonl":
             picked = f"{row_json_sql(rows.columns)} AS value"
         else:
-            picked = ", ".join(texts)
+            picked = ", ".join(_cells(cluster, rows, target.settings.formulas))
         select = f"SELECT {picked} FROM ({rows.select}) AS `#`"
     if format in ("csv", "tsv"):
         options = {"header": "true", "escape": '"', "sep": "\t" if format == "tsv" else ","}
@@ -190,3 +190,27 @@ def plan_write(cluster: Cluster, rows: Stored, target: RemoteFolder) -> tuple[Ca
             ) from error
 
     return write, f"Wrote {counted(rows.rows, 'row')} to the folder {name}."
+
+
+def _cells(cluster: Cluster, rows: Stored, formulas: str | None) -> list[str]:
+    """Returns the select list of a CSV file. Raises NodeError for text that a spreadsheet would run."""
+    cells = {column: text_sql(column_sql(column), type) for column, type in rows.columns}
+    # Java's stack would overflow on a long value.
+    is_a_formula = {
+        column: f"left({cells[column]}, 500) RLIKE {literal(FORMULA)}"
+        for column, type in rows.columns
+        if isinstance(type, types.StringType) and formulas != "keep"
+    }
+    if formulas == "escape":
+        for column, condition in is_a_formula.items():
+            cells[column] = f"if({condition}, concat(chr(39), {cells[column]}), {cells[column]})"
+    elif is_a_formula:
+        samples = (
+            f"min(if({condition}, {cells[column]}, NULL)) AS {identifier(column)}"
+            for column, condition in is_a_formula.items()
+        )
+        [found] = cluster.rows(f"SELECT {', '.join(samples)} FROM ({rows.select}) AS `#`")
+        for column, value in zip(is_a_formula, found, strict=True):
+            if value is not None:
+                raise refusal_of(column, value)
+    return [f"{cell} AS {identifier(guarded_name(column, formulas))}" for column, cell in cells.items()]

@@ -166,8 +166,9 @@ class Checks(Feature):
         before = dict(proposal or {})
         if index is not None and isinstance(node.check_tables[index], dict):
             before = node.check_tables[index]
+        results = state.results.in_zone(job.zone)
         form = CheckForm(
-            node, before, state.results, state.checkable_tables(), self._referable_tables(), is_new=index is None
+            node, before, results, state.checkable_tables(), self._referable_tables(), is_new=index is None
         )
         choice = await self.shell.ask(form)
         if choice:
