@@ -187,7 +187,7 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_everything: bool = False
     """Whether it holds all that the source had to read, and so replaces the source's earlier batches."""
     had_by: tuple[str, ...] = ()
-    """The destinations below a kept table that have had these rows already."""
+    """The destinations that have had these rows: those below a kept table, and any that lost their quarantined ones."""
     doubted_by: tuple[str, ...] = ()
     """The destinations that may have had its rows, or an earlier form of them, in writes that aren't recorded."""
     is_known: bool = False

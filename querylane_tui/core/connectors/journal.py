@@ -102,10 +102,10 @@ class Journal(Protocol):
     def loaded_files(self) -> list[str]:
         """Returns the names of the files that the rows are made from, for a destination that has no ledger."""
 
-    def confirm_losses(self, removed: int, earlier_files: Sequence[str] = ()) -> None:
+    def confirm_losses(self, count_removed: Callable[[], int], earlier_files: Sequence[str] = ()) -> None:
         """Raises NodeError if the rows' sources have started from nothing, and may lack what the destination has.
 
-        `removed` is the number of rows that a sync would take out, and `earlier_files` are those of its last write.
+        `count_removed` counts the rows that a sync would take out, and `earlier_files` are those of its last write.
         """
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:

@@ -23,6 +23,8 @@ class Contents(Struct, frozen=True):
     """By their folders."""
     files: list[str] = []
     """The loaded files that their rows were made from."""
+    left: list[str] = []
+    """The folders that the user has said to leave, though the export has no rows for them."""
 
 
 class PartitionRecord:

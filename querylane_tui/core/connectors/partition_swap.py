@@ -1,7 +1,7 @@
 """Decides which partitions of a folder change, and puts their files in place."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -38,6 +38,7 @@ class Swap:
         self._recorded = self._record.read() if self._record else None
         recorded = self._recorded.partitions if self._recorded else {}
         self._own = {folder: each for folder, each in recorded.items() if folder in self._present}
+        self._left = [folder for folder in self._recorded.left if folder in self._present] if self._recorded else []
 
     def facts(self) -> TableFacts:
         rows = sum(partition.rows for partition in self._own.values())
@@ -53,17 +54,25 @@ class Swap:
         self.removals = [folder for folder in self._present if names.get(unquote(folder), folder) != folder]
         if self._record is None:
             return
-        if self._recorded and self._own:
-            wanted = {folder: self.wanted.get(names.get(unquote(folder), ""), Partition(0)) for folder in self._own}
-            sizes = ((each.rows, wanted[folder].rows) for folder, each in self._own.items())
-            journal.confirm_losses(sum(max(before - after, 0) for before, after in sizes), self._recorded.files)
         has_a_record = self._recorded is not None
-        if not has_a_record and self._destination.settings.shared:
-            return
-        lost = [folder for folder in (self._own if has_a_record else self._present) if unquote(folder) not in names]
-        is_meant = has_a_record and journal.on_lost_partitions == "remove"
-        if lost and (is_meant or journal.may_remove(lost, are_its_own=has_a_record)):
-            self.removals += lost
+        absent = [folder for folder in self._present if unquote(folder) not in names and folder not in self._left]
+        own = [folder for folder in absent if folder in self._own]
+        is_meant = journal.on_lost_partitions == "remove"
+        if own and (is_meant or journal.may_remove(own, are_its_own=True)):
+            self.removals += own
+        # A restored folder may have partitions that its record doesn't know, whose rows a sync would leave there twice.
+        unknown = [folder for folder in absent if folder not in self._own]
+        if unknown and (is_meant or not has_a_record) and not self._destination.settings.shared:
+            if journal.may_remove(unknown, are_its_own=False):
+                self.removals += unknown
+            else:
+                self._left += unknown
+
+    def confirm_losses(self, count_lost: Callable[[Sequence[str]], int]) -> None:
+        """`count_lost` counts the rows of these files that the new files lack. Raises NodeError."""
+        if self._recorded and self._own:
+            going = [self._file_of(folder) for folder in self._own if folder in self.files or folder in self.removals]
+            self._journal.confirm_losses(lambda: count_lost(going) if going else 0, self._recorded.files)
 
     def is_up_to_date(self, folder: str) -> bool:
         own = self._own.get(folder)
@@ -74,7 +83,10 @@ class Swap:
     def carry_out(self, scratch: Path) -> None:
         """Raises NodeError."""
         filesystem = self._destination.filesystem
-        if not (self.files or self.removals) and self._own.keys() == self.wanted.keys():
+        is_recorded = self._own.keys() == self.wanted.keys() and self._left == (
+            self._recorded.left if self._recorded else []
+        )
+        if is_recorded and not (self.files or self.removals):
             return
         name = self._destination.settings.path
         has_begun = False
@@ -108,7 +120,9 @@ class Swap:
 
     def _write_the_record(self, partitions: dict[str, Partition], scratch: Path) -> None:
         if self._record:
-            self._record.write(Contents(partitions, self._journal.loaded_files()), scratch, self._check_cancelled)
+            gone_without = (folder for folder in self._own if folder not in self.wanted and folder not in self.removals)
+            left = [folder for folder in (*self._left, *gone_without) if folder not in self.wanted]
+            self._record.write(Contents(partitions, self._journal.loaded_files(), left), scratch, self._check_cancelled)
 
     def _file_of(self, folder: str) -> str:
         return f"{self._destination.name.rstrip('/')}/{folder}/{self._destination.settings.partition_file}"

@@ -4,9 +4,11 @@ A partition's one file has a fixed name, so it is replaced in one step.
 """
 
 import hashlib
+import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from querylane_tui.core.connectors.delivery import Delivery
 from querylane_tui.core.connectors.file_exports import parse_options, with_formulas
@@ -22,12 +24,17 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import column_sql
 from querylane_tui.core.problems import NodeError, unknown
 from querylane_tui.core.sql.compiler import Query, Step
-from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.wording import counted, first_few
 
 MOST_PARTITIONS = 10_000
 _LONGEST_FOLDER = 255
 _SORTED = 'temp."#partitions"'
+_READERS = {
+    "parquet": "read_parquet({}, union_by_name = true, hive_partitioning = false)",
+    "sheets": "read_csv({}, all_varchar = true, header = true, union_by_name = true, hive_partitioning = false)",
+    "json": "read_json_objects({}, hive_partitioning = false)",
+}
 
 
 def write_partitions(
@@ -56,6 +63,7 @@ def write_partitions(
             file = swap.files[folder] = room / f"{number}-{settings.partition_file}"
             query = Query(f'SELECT * EXCLUDE ({left_out}) FROM {_SORTED} WHERE "#n" = {number}', step.query.lines[:1])
             format.write(cursor, query, file, with_formulas(options, format, settings.formulas))
+    swap.confirm_losses(partial(_count_lost_rows, cursor, destination, list(swap.files.values()), room))
     delivery.at_last(settings.path, partial(swap.carry_out, room), journal)
     written = sum(swap.wanted[folder].rows for folder in swap.files)
     notes = [f"Wrote {counted(written, 'row')} to {counted(len(swap.files), 'partition')} of {settings.path}."]
@@ -64,6 +72,27 @@ def write_partitions(
     if swap.removals:
         notes.append(f"Removed {counted(len(swap.removals), 'partition')} without rows: {first_few(swap.removals)}.")
     return notes
+
+
+def _count_lost_rows(
+    cursor: Cursor, destination: Destination, new_files: Sequence[Path], room: Path, old_names: Sequence[str]
+) -> int:
+    """Compares files with files, so that a text format has changed the values of both in the same way."""
+    own_name = destination.settings.partition_file
+    old_files = [room / f"old-{number}-{own_name}" for number in range(len(old_names))]
+    for name, file in zip(old_names, old_files, strict=True):
+        with destination.filesystem.open(name) as original, file.open("wb") as copy:
+            shutil.copyfileobj(original, copy)
+    reader = _READERS[FORMATS[format_of(own_name) or ""].family]
+    old, new = (reader.format(literal(list(map(str, files)))) for files in (old_files, new_files))
+    if not new_files:
+        return int(cursor.one(f"SELECT count(*) FROM {old}")[0])
+    known = {name for name, _ in cursor.describe(f"FROM {new}")}
+    shared = [f"CAST({identifier(name)} AS VARCHAR)" for name, _ in cursor.describe(f"FROM {old}") if name in known]
+    listed = ", ".join(shared or ["1"])
+    return int(
+        cursor.one(f"SELECT count(*) FROM (SELECT {listed} FROM {old} EXCEPT ALL SELECT {listed} FROM {new})")[0]
+    )
 
 
 def _partitions(cursor: Cursor, rows: str, options: dict[str, str]) -> list[Partition]:

@@ -12,7 +12,7 @@ from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.delivery.days import in_words
 from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
-from querylane_tui.store.deliveries import Batch, Begun, Days, Gap, rows_in
+from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, rows_in
 from querylane_tui.store.records import Choice
 
 Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
@@ -134,7 +134,7 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
         if batches[0].files:
             command = spelled(commands.state("set", batches[0].source, "GLOB"))
             options.append(Option(f"If you know all the files that it has had, name them with {command}."))
-        else:
+        elif not any(reach.watermark.kind == A_VERSION for reach in batches[0].end.values()):
             command = spelled(commands.state("set", batches[0].source, "VALUE"))
             options.append(Option(f"If you know the last value that it has had, say so with {command}."))
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}."
@@ -174,6 +174,18 @@ def unfinished_write(token: str, day: date, rows: int, why: str) -> Question:
     return Question(f"unfinished {token}", f"A write of {day} didn't end, and {why}.", options, "again")
 
 
+def requests_of_a_backup(begun: Begun) -> Question:
+    rest = f"the rest of the {counted(begun.rows, 'row')}"
+    options = [
+        Option(f"Counts {rest} as delivered. Any that it hasn't had are given up.", "skip"),
+        Option(
+            f"Sends {rest}, from request {begun.accepted + 1:,}. Any that it has had repeat, with their keys.", "again"
+        ),
+    ]
+    text = f"The backup was made while the requests of {begun.date} were half sent, and a later run may have sent the rest."
+    return Question(f"half sent {begun.token}", text, options, "again")
+
+
 def unsent_requests(begun: Begun, text: str) -> Question:
     options = [
         Option("Mend the cause, and run again, which resumes there.", is_safe=True),
@@ -184,8 +196,11 @@ def unsent_requests(begun: Begun, text: str) -> Question:
     return Question(f"unsent {begun.token}", text, options)
 
 
-def undeliverable(batches: Sequence[Batch], text: str) -> Question:
+def undeliverable(batches: Sequence[Batch], text: str, *, has_a_table_to_copy: bool = False) -> Question:
     options = [Option("Mend the cause, and run again.", is_safe=True), _give_up(batches)]
+    if has_a_table_to_copy:
+        effect = f"Upserts all rows of the kept table as they are now, in the place of the {_rows(batches)}."
+        options.insert(1, Option(effect, run=("--reset",), is_safe=True))
     return Question(repr([batch.id for batch in batches]), text, options, None, batches)
 
 
@@ -396,7 +411,7 @@ def mass_deletion(absent: int, present: int) -> Question:
         Option(f"Removes or closes the {counted(absent, 'row')}.", "accept"),
     ]
     text = f"The keys of {absent:,} of the table's {present:,} rows are gone, which is more than half."
-    return Question(f"deleting {absent} {present}", text, options)
+    return Question(f"deleting {absent}", text, options)
 
 
 def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
@@ -408,6 +423,8 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
     if are_its_own:
         options.append(Option('To remove such partitions on every run, set mode = "sync".'))
         options.append(Option("If each run has only some of the partitions, set only_new = true."))
+    else:
+        options.append(Option("If others write partitions there too, set shared = true."))
     whose = "that it has written" if are_its_own else "that it has no record of writing"
     text = f"There are no rows now for {listed} {whose}: {first_few(folders)}."
     return Question(repr(("partitions", sorted(folders))), text, options)

@@ -159,7 +159,8 @@ def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[
     pending = [batch for batch in pending if batch.rows]
     # Only a ledger says where the lost history ended. Without one, the next new read is in doubt too.
     if destination.doubted_days or any(batch.is_known and batch.kind != "requeued" for batch in pending):
-        return [batch for batch in pending if batch.is_known or batch.run < (destination.doubted_since or 0)]
+        since = destination.doubted_since or 0
+        return [batch for batch in pending if batch.is_known or batch.from_start or batch.run < since]
     return pending
 
 

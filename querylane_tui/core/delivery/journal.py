@@ -1,7 +1,7 @@
 """One write's way through the delivery log: admitted, begun, and landed or refused."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -228,12 +228,13 @@ class WriteJournal:
         loaded = [*own, *foreign_files(log, self._writer.node).values()]
         return sorted({file.name for files in loaded for file in files if file.role != "copy"})
 
-    def confirm_losses(self, removed: int, earlier_files: Sequence[str] = ()) -> None:
+    def confirm_losses(self, count_removed: Callable[[], int], earlier_files: Sequence[str] = ()) -> None:
         if self.case.destination.doubted_since is None or self.decision.answer or self.is_trial:
             return
         log = self._log
         missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
-        if missing or (removed and self.case.has_an_archive):
+        removed = count_removed() if self.case.has_an_archive and not missing else 0
+        if missing or removed:
             log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:

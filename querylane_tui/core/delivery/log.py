@@ -76,6 +76,8 @@ class DeliveryLog:
         self.attempt = ""
         self.readings: dict[str, dict[str, Readings]] = {}
         """See `readings.py`."""
+        self.lost_quarantine: set[str] = set()
+        """The ids of the destinations for which quarantined rows may have waited, in a history that is lost."""
         self._stored = self.progress.deliveries()
         self.facts = self._stored.copy()
         self.was_unfinished = environment.run_date in self.facts.whole_job.unfinished

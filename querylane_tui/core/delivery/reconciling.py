@@ -217,9 +217,14 @@ class Reconciliation:
         log.update(destination, calendar=position.calendar, gaps={})
         if mismatch.is_ahead:
             self._note(writer.node, f"It goes on from the ledger of {mismatch.name}, which is ahead of the history.")
+            if position.quarantined:
+                log.lost_quarantine.add(destination.id)
             if position.quarantined and not log.facts.quarantined:
                 waiting = counted(position.quarantined, "quarantined row")
-                self._warn(writer.node, f"{waiting} waited for it in the history that is lost. A backup has them.")
+                warning = (
+                    f"{waiting} waited for it in the history that is lost. Only rows that are read again wait anew."
+                )
+                self._warn(writer.node, warning)
                 self._compare_with_the_rebuilt_table(writer, position)
             self._settle_what_it_has(writer, position)
         else:
@@ -418,6 +423,7 @@ class Reconciliation:
             return
         if writer.gathers_a_day and self.has_found_a_loss:
             log.update(destination, files={})
+            log.lost_quarantine.add(destination.id)
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)

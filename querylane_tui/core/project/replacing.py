@@ -5,6 +5,7 @@ from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.linking import foreign_node
 from querylane_tui.core.sql.aggregates import sums_up
+from querylane_tui.core.sql.computed_columns import computes
 
 _NARROWING = {"WHERE", "JOIN", "GROUP", "LIMIT", "QUALIFY", "EXCEPT"}
 
@@ -24,6 +25,13 @@ def why_not_in_this_mode(job: Job, name: str, mode: WriteMode) -> str | None:
     if mode.by and all(keep and keep.by and set(keep.by) <= set(mode.by) for keep in kept):
         return None
     on_the_way = [job.nodes[each] for each in (name, *sorted(job.batch_feeders([name])))]
+    for node in (each for each in on_the_way if mode.deletes and each.name != node_of(sources[0])):
+        blocks = [block for block in node.script.blocks if block.role in ("output", "write")]
+        for column in (each for each in mode.key or () if any(computes(block, each) for block in blocks)):
+            return (
+                f"{node.name} computes {column}, so 'deletes' can't look for it among the keys of {sources[0]}."
+                " Give the new value another name, or sync the whole table."
+            )
     summing = (node for node in on_the_way if (node.name == name or not node.keep) and _sums_up_a_batch(job, node))
     return mode.why_not_below(sources[0], next((node.name for node in summing), None))
 

@@ -56,8 +56,29 @@ def test_partitions_of_another_writer_are_not_removed(box, folder):
     take(box, night(box, (1, "open")), "out", "accept")
     box.succeed()
     folder.put("lake/state=theirs/data.csv", "id\n8\n")
-    night(box, (1, "paid"))
+    take(box, night(box, (1, "paid")), "out", "accept")
+    box.succeed(), box.succeed()
     assert lake(folder) == {"old": [7], "theirs": [8], "paid": [1]}
+
+
+def test_a_partition_that_a_restore_has_brought_back_is_asked_about(box, folder):
+    export(folder, mode="sync")
+    night(box, (1, "open")), night(box, (1, "paid"))
+    folder.put("lake/state=open/data.csv", "id\n1\n")
+    take(box, box.run(), "out", "replace")
+    box.succeed()
+    assert lake(folder) == {"paid": [1]}
+
+
+@pytest.mark.parametrize("format, purged", [("csv", 2), ("parquet", 2), ("parquet", 0), ("jsonl", 2), ("json", 0)])
+def test_a_clone_counts_the_rows_that_grown_partitions_would_lose(box, place, format, purged):
+    box.add("rows", keep={"mode": "upsert", "key": ["id"]})
+    place.export("rows", "lake", partition_by=["state"], format=format)
+    night(box, *((id, "open") for id in (1, 2, 3)))
+    box.replace_state()
+    box.add("rows", f"SELECT range AS id, 'open' AS state FROM range({1 + purged}, 7)")
+    error = box.run().nodes["out"].error
+    assert "would lose 2 rows" in error if purged else error is None
 
 
 def test_a_clone_that_lacks_the_old_files_does_not_shrink_the_folder(box, folder, kept):

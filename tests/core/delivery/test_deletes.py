@@ -141,12 +141,14 @@ def test_a_key_query_that_fails_changes_nothing(box, shop):
 
 
 @pytest.mark.parametrize("is_kept", [False, True])
-def test_a_key_that_changes_on_the_way_is_refused(box, shop, is_kept):
-    box.add("t", "-- @input orders\nSELECT id + 100 AS id FROM {{ orders }}", **({"keep": DELETING} if is_kept else {}))
+def test_a_key_that_changes_out_of_sight_fails_the_first_write(box, shop, is_kept):
+    box.add(
+        "t",
+        "-- @input orders\nFROM (SELECT id + 100 AS id FROM {{ orders }})",
+        **({"keep": DELETING} if is_kept else {}),
+    )
     shop.load(source="t", **({"mode": "sync"} if is_kept else DELETING))
     shop.add(1)
-    box.run()
-    shop.add(2)
     assert "must arrive unchanged" in box.run().nodes["t" if is_kept else "load"].error
 
 
@@ -180,3 +182,63 @@ def test_a_quarantined_row_of_a_whole_input_is_not_gone(box, sqlite, checked):
     box.add("rows", "SELECT range AS id, if(range = 2, 9, 1) AS v FROM range(1, 3)")
     box.succeed()
     assert [id for (id,) in sqlite("SELECT id FROM t ORDER BY id")] == kept_ids(box, "t") == [1, 2]
+
+
+@pytest.mark.parametrize("source", ["orders", "orders.rows_new"])
+@pytest.mark.parametrize("has_an_edit", [False, True])
+def test_an_export_that_runs_alone_gets_the_deletes_that_it_missed(box, shop, source, has_an_edit):
+    box.add("orders", **({"keep": DELETING} if "." in source else {}))
+    shop.load(source=source, **DELETING)
+    shop.load("other", "other", source, "mirror", **DELETING)
+    shop.add(1, 2, 3)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    if has_an_edit:
+        shop.sql("UPDATE orders SET amount = 7, updated_at = '2026-01-02' WHERE id = 2")
+    box.succeed("+other")
+    box.succeed("load")
+    assert shop.ids() == [2, 3]
+
+
+def test_a_kept_table_that_is_stale_gets_them_too(box, shop):
+    box.add("orders", keep=DELETING)
+    box.add("t", "-- @input new\nFROM {{ new }}", inputs={"new": "orders.rows_new"}, keep=DELETING)
+    shop.add(1, 2, 3)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    box.succeed("orders")
+    box.succeed(stale_only=True)
+    assert kept_ids(box, "t") == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "items", ["id + 3 AS id", "* REPLACE (amount AS id)", 'DISTINCT round(id, -1) AS "ID", amount']
+)
+def test_a_key_that_is_computed_on_the_way_is_refused(box, shop, items):
+    box.add("clean", f"-- @input orders\nSELECT {items} FROM {{{{ orders }}}}")
+    shop.load(source="clean", **DELETING)
+    with pytest.raises(InvalidProject, match="clean computes id"):
+        box.run()
+
+
+@pytest.mark.parametrize(
+    "items", ["o.id AS id, amount + 1 AS amount", "id::DECIMAL(9, 0) AS id", "CAST(id AS INT) AS id"]
+)
+def test_a_key_may_be_cast_on_the_way(box, shop, items):
+    box.add("clean", f"-- @input orders\nSELECT {items} FROM {{{{ orders }}}} AS o")
+    shop.load(source="clean", **DELETING)
+    shop.add(1, 2)
+    box.succeed(), box.succeed()
+    assert shop.ids() == [1, 2]
+
+
+def test_a_row_that_a_table_refuses_and_that_is_gone_by_now_has_a_safe_way_on(box, shop):
+    box.add("orders", keep=DELETING)
+    shop.db("CREATE TABLE fact (id INT PRIMARY KEY, amount INT CHECK (amount > 0), updated_at TEXT)")
+    shop.load(source="orders.rows_new", **DELETING)
+    shop.add(1), shop.add(2, amount=-1)
+    box.run()
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    take(box, box.run(), "load", "--reset")
+    box.succeed()
+    assert shop.ids() == [1]

@@ -224,7 +224,10 @@ class Merge:
         ):
             ours = row[: len(self._key)]
             theirs = row[len(self._key) :]
-            raise NodeError(f"The {self._shown(ours)}, which {self._name} takes for its {_listed(theirs)}. {advice}")
+            raise NodeError(
+                f"The {self._shown(ours)}, which {self._name} takes for its {_listed(theirs)}. {advice}"
+                " If the key has only been spelled anew, change it in that table too."
+            )
 
     def _refuse_changes_of(self, others: Sequence[TargetColumn]) -> None:
         """Refuses to change the values that other tables refer to, and those that the database keeps fixed."""

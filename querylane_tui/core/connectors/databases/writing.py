@@ -115,7 +115,7 @@ class _TableWrite:
         entries = None
         with suppress(*tolerated):
             entries = ledger.entries()
-        keys = self._keys_that_stay(table, load) if found else None
+        keys = self._keys_that_stay(table, load)
         facts = self._facts(table, load, entries, keys, exists=bool(found))
         action = journal.admit(Offer(self._count, self._given.digest, facts, self._count_source_keys(), self._names))
         if action == "skip":
@@ -130,7 +130,7 @@ class _TableWrite:
             journal.synced(plan.change)
             if journal.is_trial:
                 return None
-            journal.confirm_losses(plan.change.removed)
+            journal.confirm_losses(lambda: plan.change.removed)
             note = f"Synced {table} on {driver.name}: {plan.change.summary}."
             if is_vouched_for and not plan.change:
                 return Written([note], in_ledger=False)

@@ -404,9 +404,18 @@ class ExportWriter:
         )
         is_open = any(self._log.destination(writer).begun for writer in self._log.writers_of(export))
         if write and is_stored and not (offered or is_open):
-            offered = self._log.stop(export, choices.undeliverable(write.settles, complaint)).choices
+            question = choices.undeliverable(
+                write.settles, complaint, has_a_table_to_copy=self._mirrors_a_table(export)
+            )
+            offered = self._log.stop(export, question).choices
         report.fail(complaint, may_pass=may_pass(error), choices=offered)
         return _Failed()
+
+    def _mirrors_a_table(self, export: str) -> bool:
+        """Whether the export only upserts the new rows of one kept upsert, whose table so has all that it needs."""
+        writer, *others = self._log.writers_of(export)
+        table = self._log.kept.get(node_of(writer.sources[0])) if len(writer.sources) == 1 else None
+        return not others and all(each and each.kind == "upsert" and not each.has_history for each in (writer, table))
 
     def _conclude(self, name: str) -> None:
         """Sets an export's status, once every write that could be made has been."""

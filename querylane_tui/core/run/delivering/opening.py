@@ -3,6 +3,7 @@
 from querylane_tui.core.delivery.choices import missing_rows
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.replacing import whole_table_sent_by
 from querylane_tui.core.run.delivering.ledgers import read_ledgers
 from querylane_tui.core.run.execution.context import RunContext
@@ -30,6 +31,8 @@ def open_deliveries(context: RunContext) -> None:
         except NodeError as error:
             context.obstacles[writer.node] = error
         _warn_of_a_whole_table(context, writer)
+        if writer.closes_keys:
+            _bring_back_missed_deletes(context, writer)
     if log.flags.reset or any(log.destination(writer).gaps for writer in context.writers):
         from querylane_tui.core.run.delivering.catching_up import catch_up
 
@@ -59,6 +62,21 @@ def _settle_gaps(context: RunContext, writer: Writer, *, is_empty: bool) -> None
     log.move_to_its_address(writer, gaps)
     if gaps and writer.table and not is_empty:
         log.update(log.destination(writer), has_rows=True)
+
+
+def _bring_back_missed_deletes(context: RunContext, writer: Writer) -> None:
+    """A batch without rows isn't kept pending, but its keys may lack some of the destination's."""
+    log = context.log
+    destination = log.destination(writer)
+    for source in (each for each in writer.sources if node_of(each) not in context.plan.tasks):
+        last = log.last_batch(source)
+        if (
+            last
+            and not last.rows
+            and destination.id in last.destinations
+            and not log.facts.has_landed(destination.id, last.id)
+        ):
+            log.make_pending(destination, [last])
 
 
 def _warn_of_a_whole_table(context: RunContext, writer: Writer) -> None:

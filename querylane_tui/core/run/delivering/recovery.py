@@ -47,6 +47,10 @@ def _resume(context: RunContext, writer: Writer, journal: WriteJournal, request:
     if log.answers(writer.node).to(choices.unsent_requests(begun, "")) == "skip":
         _count_as_made(context, writer, begun)
         return
+    is_from_a_backup = log.destination(writer).doubted_since is not None
+    if is_from_a_backup and log.answer_to(writer.node, choices.requests_of_a_backup(begun)) == "skip":
+        _count_as_made(context, writer, begun)
+        return
     notes.append(f"Resumed the rows of {begun.date} at request {begun.accepted + 1:,}.")
     outbox = context.store.results / (begun.outbox or "")
     try:

@@ -71,7 +71,9 @@ class Rereading(ABC):
         had = [
             each for each in self.readers(served) if self._log.destination(each).has_rows and each.name not in lacking
         ]
-        return {"destinations": self._ids(served), "had_by": self._ids(had)}
+        beside = (each for each in self._log.writers if self._name in each.sources and each.name not in lacking)
+        waiting = (id for id in self._ids(list(beside)) if id in self._log.lost_quarantine)
+        return {"destinations": self._ids(served), "had_by": (*self._ids(had), *waiting)}
 
     def _ids(self, writers: Sequence[Writer]) -> tuple[str, ...]:
         return tuple(self._log.destination(writer).id for writer in writers)

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.project.job import Job, node_of
 from querylane_tui.core.run.execution.batches import new_batch, todays_batches
@@ -33,7 +35,7 @@ def quarantined_rows(
     context: RunContext, name: str, execution: NodeExecution, output: str, table: str, batches: Sequence[Batch]
 ) -> Quarantined:
     assert execution.result
-    return Quarantined(
+    rows = Quarantined(
         id=hashlib.blake2b(f"{execution.result} {table}".encode(), digest_size=6).hexdigest(),
         node=name,
         output=output,
@@ -47,6 +49,13 @@ def quarantined_rows(
         loaded_in=tuple({id: None for batch in batches for id in _loaded_in(batch)}),
         doubted_by=tuple({id: None for batch in batches for id in _doubted_by(context, batch)}),
     )
+    # The rows had waited for these too, until state was lost.
+    log = context.log
+    had = {id for batch in batches if batch.kind == "reread" for id in batch.had_by}
+    waiting = (
+        each for each in log.writers if log.destination(each).id in had and would_reach(log.job, rows, each.node)
+    )
+    return replace(rows, destinations=tuple(log.destination(each).id for each in waiting))
 
 
 def _loaded_in(batch: Batch) -> Iterable[str]:

@@ -1,6 +1,6 @@
 """An incremental node's work: choosing what is new, reading it, and dividing it into batches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from querylane_tui.core.run.execution.quarantine import quarantined_in, quaranti
 from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.followed import followed_table
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, keep_copies, only
-from querylane_tui.core.run.incremental.new_files import FileSorter, NothingToRead, SortedFiles, dates_in
+from querylane_tui.core.run.incremental.new_files import FileSorter, FoundFile, NothingToRead, SortedFiles, dates_in
 from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
 from querylane_tui.core.run.planning.plan import overrides_of
 from querylane_tui.core.run.planning.preparation import Task
@@ -185,13 +185,12 @@ class SourceReading:
         batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
         batches += map(self._batch_of, self._groups)
         files = self._files_without_rows(copies_too=all(group.kind != "copy" for group in self._groups))
-        copies = self._before.copies
+        copies = self._earlier_copies()
         for group, batch in zip(self._groups, batches[-len(self._groups) :], strict=True):
             ids = iter(batch.files)
             for param, found in group.files.items():
                 files[param] += (LoadedFile(next(ids), file.stamp) for file in found)
-                if not (self._context.plan.request.debug or self._sources[param].settings.reused_names):
-                    copies = keep_copies(self._sources[param], found, self._context.results_folder, copies)
+                copies = self._with_copies(param, found, copies)
         source = Source(
             params=self._node.tracked,
             windows=incremental.windows,
@@ -281,15 +280,28 @@ class SourceReading:
         return quarantined
 
     def _without_a_batch(self) -> NewBatches:
-        source = None
+        source = replace(self._before, copies=self._earlier_copies())
         if self._is_a_repeat:
-            source = replace(self._before, result=(self.result or "").rpartition("/")[2])
+            source = replace(source, result=(self.result or "").rpartition("/")[2])
         files = self._files_without_rows(copies_too=True)
         for param, sorted_files in self._sorted.items():
             # The twin of a file that waits for another parameter's must wait with it.
             if sorted_files.new or sorted_files.changed:
                 files[param] = sorted_files.touched
-        return NewBatches(Read(node=self._node.name, run=self._log.run, source=source, files=files))
+        changed = None if source == self._before else source
+        return NewBatches(Read(node=self._node.name, run=self._log.run, source=changed, files=files))
+
+    def _earlier_copies(self) -> dict[str, int]:
+        """After lost state, the loaded files are copied anew as they are recognised."""
+        copies = self._before.copies
+        for param, files in () if copies else self._sorted.items():
+            copies = self._with_copies(param, [each.file for each in files.touched], copies)
+        return copies
+
+    def _with_copies(self, param: str, files: Sequence[FoundFile | FileId], copies: dict[str, int]) -> dict[str, int]:
+        if self._context.plan.request.debug or self._sources[param].settings.reused_names:
+            return copies
+        return keep_copies(self._sources[param], files, self._context.results_folder, copies)
 
     def _files_without_rows(self, *, copies_too: bool) -> dict[str, list[LoadedFile]]:
         day = str(self._context.plan.environment.run_date)

@@ -17,18 +17,17 @@ from querylane_tui.store.records import Execution
 def source_keys(
     context: RunContext, writer: Writer, write: Write, today: Mapping[str, Execution]
 ) -> StoredTable | None:
-    """This run's own batches have keys, which cover an earlier one's deletes. Only a history needs those on their day."""
+    """A source's last batch has keys, which cover an earlier one's deletes. Only a history needs those on their day."""
     batch = write.latest
     if not writer.closes_keys or batch.kind not in ("read", "edited"):
         return None
     node = context.plan.job.nodes[node_of(batch.source)]
-    if batch.run != context.log.run:
-        return _stored_keys(context, batch) if writer.has_history and batch.source == node.name else None
-    if batch.source == node.name:
+    is_the_last = batch.id == context.log.source(batch.source).last
+    if batch.source != node.name:
+        return StoredTable.of(today[node.name], node.kept_output) if is_the_last and node.name in today else None
+    if batch.run == context.log.run:
         return StoredTable(batch.result, ALL_KEYS)
-    if batch.id == context.log.source(batch.source).last and node.name in today:
-        return StoredTable.of(today[node.name], node.kept_output)
-    return None
+    return _stored_keys(context, batch) if is_the_last or writer.has_history else None
 
 
 def _stored_keys(context: RunContext, batch: Batch) -> StoredTable | None:

@@ -19,7 +19,7 @@ LARGEST_FILE = 32 * 2**20
 
 
 def keep_copies(
-    source: SourceFiles, files: Iterable[FoundFile], folder: Path, kept: Mapping[str, int]
+    source: SourceFiles, files: Iterable[FoundFile | FileId], folder: Path, kept: Mapping[str, int]
 ) -> dict[str, int]:
     """Copies files into the job's results folder. Returns the sizes of the copies that are to stay, the oldest first."""
     small = {file.digest: file for file in files if source.listing[file.name].size <= LARGEST_FILE}

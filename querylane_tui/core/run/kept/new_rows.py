@@ -28,6 +28,8 @@ class Part:
     """The ids of the destinations that are to get it."""
     doubted_by: list[str] = field(default_factory=list)
     """Those of them that have had these rows, through other code."""
+    had_by: tuple[str, ...] = ()
+    """The destinations below that have had these rows, and needn't get them again."""
     lost_rows: int = 0
     is_a_rest: bool = False
     """Whether it has only those rows of another part that its takers hadn't had before a rollback."""
@@ -35,11 +37,6 @@ class Part:
     @property
     def is_requeued(self) -> bool:
         return any(origin.startswith(REQUEUED) for origin in self.origins)
-
-    @property
-    def had_by(self) -> tuple[str, ...]:
-        batches = [batch for batch in self.lot.batches if batch.rows] if self.lot else []
-        return tuple(id for id in batches[0].had_by if all(id in batch.had_by for batch in batches)) if batches else ()
 
 
 class NewRowTables:
@@ -73,10 +70,22 @@ class NewRowTables:
         outputs |= self._other_outputs(lots, earlier)
         # A table that is built anew is one batch, which its readers can compare with what they have.
         if len(lots) > 1 and not is_rebuilt:
-            return outputs, [self._part_of(lot, segment) for lot, segment in zip(lots, segments, strict=True)]
+            parts = [self._part_of(lot, segment) for lot, segment in zip(lots, segments, strict=True)]
+            self._repeat_what_follows(parts)
+            return outputs, parts
         lot = lots[-1] if lots else None
         whole = self._part(lot, {name: (name, output.rows) for name, output in outputs.items()})
         return outputs, [whole]
+
+    def _repeat_what_follows(self, parts: Sequence[Part]) -> None:
+        """A destination that writes over rows needs the later parts once more, after it has got an earlier one."""
+        log = self._log
+        overwriting = {log.destination(each).id for each in log.writers if each.replaces in ("rows", "groups")}
+        set_back: set[str] = set()
+        for part in parts:
+            part.had_by = tuple(id for id in part.had_by if id not in set_back)
+            if part.tables[self._node.new_output][1]:
+                set_back |= overwriting.difference(part.had_by)
 
     def _rows_in_force(self, segments: Sequence[Segment]) -> str:
         """Returns a query of the lots' rows, without those that a later lot replaced."""
@@ -132,7 +141,10 @@ class NewRowTables:
             batches = lot.write.settles
             origins = [batch.id for batch in batches] + [file.batch for batch in batches for file in batch.corrects]
             origins += (origin for batch in batches for origin in self._requeued_from(batch))
-        return Part(lot, tuple(dict.fromkeys(origins)), tables, lost_rows=lot.taken_out[1] if lot.taken_out else 0)
+        filled = [batch for batch in lot.batches if batch.rows]
+        had_by = tuple(id for first in filled[:1] for id in first.had_by if all(id in each.had_by for each in filled))
+        lost_rows = lot.taken_out[1] if lot.taken_out else 0
+        return Part(lot, tuple(dict.fromkeys(origins)), tables, had_by=had_by, lost_rows=lost_rows)
 
     def _requeued_from(self, batch: Batch) -> Iterator[str]:
         """Rows can be quarantined and requeued more than once, also above another kept table."""

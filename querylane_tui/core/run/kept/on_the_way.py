@@ -1,5 +1,6 @@
 """Judges a kept table as it is between two lots of one run, as if the earlier one had had a run of its own."""
 
+from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.problems import NodeError
@@ -36,9 +37,11 @@ def judge_on_the_way(
     if complaints:
         names = [file.name for batch in last.batches for file in batch.files]
         rows = first_few(names) if names else f"the rows of {last.date}"
+        rebuild = spelled(context.log.commands.run("-s", f"{node.name}+", "--reset"))
         raise NodeError(
             f"Once it has taken {rows}, the table fails {'; '.join(complaints)}."
             " Later rows replace the bad ones, but its readers would get both."
+            f" If its source has the right rows by now, {rebuild} builds it from those."
         )
 
 

@@ -1,0 +1,86 @@
+"""What a clone or a restore meets together with a second job, a correction, a quarantine or a half-sent batch."""
+
+from datetime import date
+
+import pytest
+
+from tests.choices import offered, take
+from tests.shop import Hook
+
+UPSERT = {"mode": "upsert", "key": ["id"]}
+
+
+def day(number):
+    return date(2026, 1, number)
+
+
+def limit(most):
+    return [{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}]
+
+
+def test_the_ledger_of_a_sync_does_not_vouch_for_a_request_beside_it(box, shop, kept, site):
+    kept.from_files(mode="append")
+    board, hook = box.other("board"), Hook(site)
+    for name, source in (("new", "main/t.result_new"), ("whole", "main/t")):
+        board.add(name, "-- @input source\nFROM {{ source }}", inputs={"source": source})
+    board.add("hook", template="write_http", inputs={"source": "new"}, params={"request": {"url": site.url}})
+    table = {"connection": "db", "name": "fact", "mode": "sync"}
+    board.add("load", template="write_table", inputs={"source": "whole"}, params={"table": table})
+    kept.night("id\n1\n"), board.succeed()
+    box.replace_state()
+    board.store = box.store
+    kept.night("id\n2\n")
+    choices = board.run().nodes["hook"].choices
+    assert hook.ids == [1] and choices and not any("VALUE" in choice.effect for choice in choices)
+
+
+@pytest.mark.parametrize("is_a_night_later", [False, True])
+def test_a_correction_after_a_clone_puts_no_old_value_back(box, shop, kept, is_a_night_later):
+    kept.from_files(**UPSERT)
+    shop.mirror("t.result_new")
+    kept.night("id,amount\n1,1\n2,2\n", "2026-01-01", date=day(1))
+    kept.night("id,amount\n1,50\n3,3\n", "2026-01-02", date=day(2))
+    box.replace_state()
+    if is_a_night_later:
+        box.succeed(date=day(3))
+    kept.deliver("id,amount\n1,1\n2,7\n", "2026-01-01")
+    if is_a_night_later:
+        assert take(box, box.run(date=day(4)), "t", "again") == "Puts its values over the 1 row."
+    box.succeed(date=day(4))
+    assert shop.mirrored() == dict(kept.table()) == {1: 50, 2: 7, 3: 3}
+
+
+def test_rows_that_are_quarantined_anew_wait_for_every_destination(box, shop, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    shop.load(source="t.result_new", mode="append"), shop.mirror("source")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    kept.night("id,amount\n1,1\n2,500\n", date=day(1))
+    box.replace_state()
+    kept.night("id,amount\n3,1\n", date=day(2))
+    box.add("source", checks=limit(1000))
+    run = box.run(requeue=True, date=day(3))
+    while asking := [name for name, report in run.nodes.items() if report.choices]:
+        for name in asking:
+            take(box, run, name, "add" if "add" in offered(run, name) else "again")
+        run = box.run(date=day(3))
+    filed = [line for file in sorted(box.root.glob("out/*")) for line in file.read_text().split()[1:]]
+    assert (shop.ids(), sorted(shop.mirrored()), sorted(filed)) == ([1, 2, 3], [1, 2, 3], ["1,1", "2,500", "3,1"])
+
+
+@pytest.mark.parametrize("answer, repeats", [("skip", 0), ("again", 2)])
+def test_the_rest_of_a_backups_requests_is_asked_about(box, shop, site, tmp_path, answer, repeats):
+    hook = shop.hook(site, batch=1)
+    shop.load()
+    shop.add(1, 2, 3)
+    hook.accepts = 1
+    box.run()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    hook.accepts = None
+    box.succeed()
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    run = box.run()
+    assert hook.repeats == 0
+    take(box, run, "hook", answer)
+    box.succeed()
+    assert (hook.ids, hook.repeats) == ([1, 2, 3], repeats)
