@@ -66,7 +66,9 @@ def write_partitions(
     swap.confirm_losses(partial(_count_lost_rows, cursor, destination, list(swap.files.values()), room))
     delivery.at_last(settings.path, partial(swap.carry_out, room), journal)
     written = sum(swap.wanted[folder].rows for folder in swap.files)
-    notes = [f"Wrote {counted(written, 'row')} to {counted(len(swap.files), 'partition')} of {settings.path}."]
+    notes = []
+    if swap.files or not folders:
+        notes.append(f"Wrote {counted(written, 'row')} to {counted(len(swap.files), 'partition')} of {settings.path}.")
     if len(swap.files) < len(folders):
         notes.append(f"{counted(len(folders) - len(swap.files), 'partition')} had the same rows already.")
     if swap.removals:

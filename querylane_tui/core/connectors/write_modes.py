@@ -15,7 +15,9 @@ VALID_TO = "valid_to"
 
 
 class WriteMode(Settings):
-    mode: Annotated[Mode, Field(title="Mode", description="By default, append")] = "append"
+    mode: Annotated[Mode, Field(title="Mode", description="sync keeps it equal, append adds, upsert goes by a key")] = (
+        "append"
+    )
     key: Annotated[Names | None, Field(title="Key", description="The columns that tell one row from another")] = None
     by: Annotated[Names | None, Field(title="By", description="Rows with the same values here are replaced")] = None
     deletes: Annotated[bool, Field(title="Deletes", description="A key that is gone is removed, or closed")] = False

@@ -130,17 +130,24 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
     """A destination that can't be asked may have had these rows, from a history that is lost."""
     listed = counted(rows, "row")
     options = _delivered_or_not(rows)
-    if any(not batch.is_known and not batch.origins for batch in batches):
+    if any(not batch.is_known for batch in batches) and not any(batch.origins for batch in batches):
         if batches[0].files:
             command = spelled(commands.state("set", batches[0].source, "GLOB"))
             options.append(Option(f"If you know all the files that it has had, name them with {command}."))
-        elif not any(reach.watermark.kind == A_VERSION for reach in batches[0].end.values()):
+        elif _can_be_settled_by_a_value(batches[0]):
             command = spelled(commands.state("set", batches[0].source, "VALUE"))
             options.append(Option(f"If you know the last value that it has had, say so with {command}."))
-    text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}."
+    names = [file.name for batch in batches for file in batch.files]
+    of_files = f" of {first_few(names)}" if names else ""
+    text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}{of_files}."
     if any(batch.is_known for batch in batches):
         text += " The job's ledgers have gone past them. Newer rows follow, whichever you choose."
     return Question(_subject("lost", batches[:1]), text, options, "again", batches)
+
+
+def _can_be_settled_by_a_value(batch: Batch) -> bool:
+    """Other destinations would get the later rows a second time, and another job's versions have new numbers."""
+    return len(batch.destinations) == 1 and not any(reach.watermark.kind == A_VERSION for reach in batch.end.values())
 
 
 def day_of_a_lost_history(day: date, batches: Sequence[Batch], rows: int) -> Question:
@@ -439,7 +446,7 @@ def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequen
         by_hand = f"Load those days into them{f' with {spelled(loading)}' if loading else ''}, or restore a backup. Then run again."
     options = [
         Option(by_hand, is_safe=True),
-        Option(f"Writes the {counted(rows, 'row')} in the place of its {present:,}.", "accept"),
+        Option(f"Replaces its {present:,} with these {counted(rows, 'row')}.", "accept"),
     ]
     return Question(f"shrinking {present}", text, options)
 
@@ -483,7 +490,7 @@ def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequen
 def lost_rows_above(label: str, had: str, lost: int) -> Question:
     listed = counted(lost, "row")
     options = [
-        Option("If they are to come back into that table, this goes on by itself once they have.", is_safe=True),
+        Option("If that table is to have them again, run its job until it has, and then this one.", is_safe=True),
         Option(
             f"Goes on from the table as it is. That leaves the {listed} delivered, and any that return count as new.",
             "accept",

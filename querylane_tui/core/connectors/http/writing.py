@@ -60,7 +60,7 @@ def send_frozen(
             raise
         journal.landed()
         if sent:
-            notes.append(f"Sent {counted(sent, 'row')} by {client.title}.")
+            notes.append(f"Sent {'the rest of ' if resume_at else ''}{counted(sent, 'row')} by {client.title}.")
         else:
             notes.append("There were no rows, so nothing was sent.")
 

@@ -249,7 +249,9 @@ class ExportWriter:
             *(execution.written if execution else ()),
             *(note for each in part.journals.values() for note in each.notes),
         ]
-        report.notes += (f"{self._title(part.write)}{note}" for note in said)
+        titled = (f"{self._title(part.write)}{note}" for note in said)
+        has_rows = part.write is None or rows_in(part.write.batches)
+        report.notes += [note for note in titled if has_rows or note not in report.notes]
         _note_changes(report, part.journals.values())
         for journal in part.journals.values():
             self._context.warnings.setdefault(part.export, []).extend(journal.warnings)

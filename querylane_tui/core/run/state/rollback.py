@@ -73,7 +73,8 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
     for export, rows in move.delivered.items():
         yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. Going forward won't double them."
     node = log.job.nodes.get(move.node)
-    if move.delivered and node and node.keep and node.keep.key:
+    only_adds = any(each.would_double_rows and each.node in move.delivered for each in log.writers)
+    if only_adds and node and node.keep and node.keep.key:
         yield "  A row that comes back with other values goes out as a change, which an append adds beside the old one."
     for reader in _readers_in_other_jobs(move, log):
         yield f"  Not taken back: {reader} has read later rows. If they don't come back, it stops and asks."
@@ -98,4 +99,6 @@ def _other_exports(log: DeliveryLog, moves: Sequence[TableMove], run: int) -> li
         published = publications[name].published if name in publications else None
         if node.is_export and name not in named and published and published.run > run:
             lines.append(f"Not taken back: what {name} has written, last in run {published.run}.")
+            if any(writer.syncs_a_table for writer in log.writers_of(name)):
+                lines[-1] += " Its next sync sets that right."
     return lines
