@@ -143,6 +143,8 @@ class FileReader:
         return self._scratch / str(next(self._numbers))
 
     def _format(self, name: str) -> str:
+        if name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+            raise NodeError(f"{name} is a tar archive, which isn't read. Unpack it, or ask for a zip.")
         format = self._settings.format or format_to_read(name)
         if format is None:
             raise NodeError(f"The format of {name} isn't clear from its name. Set `format`: {one_of(FORMATS)}.")

@@ -94,7 +94,7 @@ class CastProof(NamedTuple):
     """The type or column that the value goes into, for the error message."""
 
 
-def refuse_changes(cursor: Cursor, source: str, proofs: Mapping[str, CastProof]) -> None:
+def refuse_changes(cursor: Cursor, source: str, proofs: Mapping[str, CastProof], advice: str = "") -> None:
     """Scans the rows once, and raises NodeError for the first column in which a value would change."""
     doubtful = {name: proof for name, proof in proofs.items() if proof.survives != "true"}
     if not doubtful:
@@ -106,7 +106,7 @@ def refuse_changes(cursor: Cursor, source: str, proofs: Mapping[str, CastProof])
     found = cursor.one(f"SELECT {', '.join(examples)} FROM {source}")
     for name, example in zip(doubtful, found, strict=True):
         if example is not None:
-            raise would_change(name, example, doubtful[name].target)
+            raise NodeError(f"{would_change(name, example, doubtful[name].target)} {advice}".rstrip())
 
 
 def would_change(column: str, value: str, holder: str) -> NodeError:

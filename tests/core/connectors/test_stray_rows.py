@@ -38,6 +38,7 @@ def test_a_rule_or_the_header_is_left_out_and_counted(box, content):
         (HEADER + BODY + "(3 rows)", 5),
         (HEADER + BODY + "\nSource: the tills\nPrinted on Monday\n", 6),
         (HEADER + BODY + "ERROR: connection lost,,\n", 5),
+        (HEADER + BODY + "TRAILER,,3\n", 5),
         (HEADER + ",,EUR\n" + BODY, 2),
     ],
 )
@@ -63,6 +64,10 @@ def test_a_note_asks_and_both_answers_work(box, content, line):
 )
 def test_records_that_look_odd_stay(box, content, settings, rows):
     assert len(box.read("a.csv", content, **settings)) == rows
+
+
+def test_the_end_of_a_report_is_no_name(box):
+    assert "`notes`" in box.load("a.csv", "name,amount\nAnn,5\nBo,6\nEnd of report\n").error
 
 
 def test_a_sheet_has_notes_too(box):

@@ -179,7 +179,9 @@ class _TableWrite:
             target.name: CastProof(value, self._driver.holds(value, type, target), f"{target.declared} in {table}")
             for value, type, target in load.columns
         }
-        refuse_changes(self._cursor, load.source, proofs)
+        refuse_changes(
+            self._cursor, load.source, proofs, "Change the value in the SQL, or the column's type in that table."
+        )
 
     def _target_of(self, load: Load, name: str) -> TargetColumn:
         return load.columns[self._names.index(name)][2]

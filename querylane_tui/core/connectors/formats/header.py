@@ -68,7 +68,7 @@ def _named(name: str, cells: TextRow, above: int, *, is_a_row: bool = True) -> H
     if len(cells) > MOST_COLUMNS:
         raise NodeError(f"{name} has more than {MOST_COLUMNS:,} columns.")
     if re.search("[\0\udc80-\udcff]", "".join(cells)):
-        raise NodeError(f"{name} isn't text in a known encoding. Set `encoding` or `format`.")
+        raise NodeError(f'{name} isn\'t text in a known encoding. Set `encoding`, such as "utf-16-le", or `format`.')
     names = unique_names([cell.strip() for cell in cells])
     unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if is_a_row and not cell.strip())
     return Header(tuple(names), unnamed, above, tuple(cells) if is_a_row else ())

@@ -1,5 +1,6 @@
 """Rows below the header that are no records: the header again, a rule, a row of units, and notes below the table."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from querylane_tui.core.connectors.formats.header import Header
@@ -11,6 +12,9 @@ from querylane_tui.core.wording import counted
 NumberedRow = tuple[int, TextRow]
 MOST_NOTES = 40
 """More rows than this at the end are a part of the table."""
+_TRAILER = re.compile(
+    r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
+)
 
 
 class StrayRows:
@@ -128,6 +132,8 @@ class StrayRows:
             return True
         if not self._records:
             return False
+        if _TRAILER.match(row[0]) and not any(_TRAILER.match(each[0]) for each in self._records[:-1]):
+            return True
         if filled_width(row) > 1:
             # A row of totals has its own rule.
             return is_set_apart and not fits(row, self._kinds) and not self._has_an_amount(row)
