@@ -102,10 +102,13 @@ class Journal(Protocol):
     def loaded_files(self) -> list[str]:
         """Returns the names of the files that the rows are made from, for a destination that has no ledger."""
 
-    def confirm_losses(self, count_removed: Callable[[], int], earlier_files: Sequence[str] = ()) -> None:
+    def confirm_losses(
+        self, count_removed: Callable[[], int], earlier_files: Sequence[str] = (), *, changed: int = 0
+    ) -> None:
         """Raises NodeError if the rows' sources have started from nothing, and may lack what the destination has.
 
         `count_removed` counts the rows that a sync would take out, and `earlier_files` are those of its last write.
+        `changed` rows are lost too, if their values are made from rows that may be missing.
         """
 
     def may_remove(self, partitions: Sequence[str], *, are_its_own: bool) -> bool:

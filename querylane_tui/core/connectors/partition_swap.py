@@ -141,5 +141,8 @@ def _present_partitions(destination: Destination, keys: Sequence[str]) -> dict[s
         if [unquote(part.partition("=")[0]) for part in parts] == layout:
             stamps["/".join(parts[:-1])] = status.stamp
         elif not any(part.startswith("_") and "=" not in part for part in parts):
-            raise NodeError(f"{name} isn't a file of these partitions, so its rows could be read twice. Move it away.")
+            raise NodeError(
+                f"{name} isn't a file of these partitions, so its rows could be read twice."
+                " Move it away or, after a change of partition_by or format, empty the folder."
+            )
     return stamps

@@ -3,7 +3,10 @@
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.other_jobs import foreign_tables
 from querylane_tui.core.delivery.positions import is_of_files, streams_of, tables_above
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.sql.aggregates import sums_up
+
+_COMBINING = {"JOIN", "GROUP", "OVER", "PIVOT"}
 
 
 def history_above(job: Job, writer: Writer) -> str | None:
@@ -36,3 +39,21 @@ def _is_an_archive(job: Job, name: str) -> bool:
     streams = streams_of(job, name)
     is_of_files_alone = bool(streams) and all(is_of_files(job, stream) for stream in streams)
     return not (is_of_files_alone or job.loads_by_date(name))
+
+
+def combines_rows(job: Job, node: str) -> bool:
+    """Whether a value may be made from several rows, and so change without its key when a table above lacks some."""
+    above = [job.nodes[name] for name in (node, *job.feeders([node]))]
+    return bool(foreign_tables(job, node)) or any(_combines(each) for each in above if each.inputs)
+
+
+def _combines(node: Node) -> bool:
+    blocks = [block for block in node.script.blocks if block.role in ("output", "write")]
+    words = [token.keyword for block in blocks for token in block.tokens]
+    is_one_plain_query = words.count("FROM") <= len(blocks) and _COMBINING.isdisjoint(words)
+    return (
+        bool(node.script.program)
+        or len(node.inputs) > 1
+        or not is_one_plain_query
+        or any(sums_up(block, ()) for block in blocks)
+    )

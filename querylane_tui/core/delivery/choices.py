@@ -50,7 +50,11 @@ class Option(Struct, frozen=True):
     is_safe: bool = False
 
 
-_SET_NEWEST = Option("To let the rows decide, set `newest` to a column such as updated_at.", is_safe=True)
+def _set_newest(batches: Sequence[Batch]) -> Option:
+    advice = "To let the rows decide, set `newest` to a column such as updated_at."
+    if any(batch.corrects for batch in batches):
+        return Option(f"{advice} A corrected row then counts only if that value hasn't fallen.")
+    return Option(advice, is_safe=True)
 
 
 class Question(Struct, frozen=True):
@@ -282,7 +286,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
         why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
-    options.append(Option(f"Adds the {_rows(batches)}. Any that it has repeat.", "again"))
+    options.append(Option(f"Adds all the {_rows(batches)}, also any that it has already.", "again"))
     options.append(_give_up(batches))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
@@ -304,8 +308,8 @@ def unknown_file(path: str, batches: Sequence[Batch]) -> Question:
         Option(f"Writes {_rows(batches)} over it, which drops all that it holds.", "accept"),
         _give_up(batches),
     ]
-    text = f"{path} holds rows whose batches aren't kept, and writing it would drop them."
-    return Question(f"unknown {path}", text, options, "accept", batches)
+    text = f"{path} has rows of earlier runs that are no longer kept here, and writing it would drop them."
+    return Question(f"unknown {path}", text, options, None, batches)
 
 
 def other_rows_for_a_day(day: date, digests: Sequence[str], rows: int, *, is_a_table: bool) -> Question:
@@ -336,9 +340,9 @@ def earlier_day(
     listed = counted(changed, "row")
     last = max([day, *(batch.dates[1] for batch in batches if batch.dates)])
     options = [
-        _SET_NEWEST,
+        _set_newest(batches),
         Option(f"Puts its values over the {listed}.", "again"),
-        Option(f"Leaves the table as it is, and gives up all rows of {in_words([(day, last)])}.", "skip"),
+        Option(f"Leaves the table as it is, and gives up these new rows of {in_words([(day, last)])}.", "skip"),
     ]
     if has_history:
         del options[0]
@@ -347,13 +351,15 @@ def earlier_day(
         effect = f"Loads {day}, which changes {listed}, and then each day up to {latest} again."
         options.insert(0, Option(effect, run=in_order, is_safe=True))
     text = f"The rows of {day} would change {listed} in a table that has had {latest}."
+    if corrected := [file.name for batch in batches for file in batch.corrects]:
+        text += f" They correct {first_few(corrected)}. If no later file has those keys, its values are the right ones."
     return Question(_subject(f"earlier {day} {latest}", batches), text, options, "again", batches)
 
 
 def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
-        _SET_NEWEST,
+        _set_newest(batches),
         Option(f"Puts its values over the {listed}, also where a later file has changed them.", "again"),
         _give_up(batches),
     ]
@@ -366,7 +372,7 @@ def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -
 def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
-        _SET_NEWEST,
+        _set_newest(batches),
         Option(f"Puts their values over the {listed}.", "again"),
         _give_up(batches),
     ]
@@ -446,7 +452,7 @@ def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequen
         by_hand = f"Load those days into them{f' with {spelled(loading)}' if loading else ''}, or restore a backup. Then run again."
     options = [
         Option(by_hand, is_safe=True),
-        Option(f"Replaces its {present:,} with these {counted(rows, 'row')}.", "accept"),
+        Option(f"Goes on, which leaves it {counted(rows, 'current row')} in place of {present:,}.", "accept"),
     ]
     return Question(f"shrinking {present}", text, options)
 
@@ -463,7 +469,7 @@ def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Questi
     loss = f"the rows of {first_few(missing_files)}" if missing_files else counted(removed, "row")
     options = [
         Option(_FROM_A_BACKUP, is_safe=True),
-        Option(f"Removes {loss} all the same.", "accept"),
+        Option(f"Goes on, and removes or writes over {loss}.", "accept"),
     ]
     text = f"The tables above it have started from nothing or from a backup, so it would lose {loss}."
     return Question(repr(("lost history", removed, missing_files)), text, options)

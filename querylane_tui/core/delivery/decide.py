@@ -119,7 +119,8 @@ class Case(Struct, frozen=True, kw_only=True):
     def is_tonights(self) -> bool:
         """Whether the rows are a new delivery, and not earlier ones in any form."""
         return all(
-            each.kind == "read" and not (each.is_known or each.corrects or each.requeued) for each in self.batches
+            each.kind in ("read", "edited") and not (each.is_known or each.corrects or each.requeued)
+            for each in self.batches
         )
 
     def may_have_had(self, day: date) -> bool:
@@ -299,7 +300,7 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
 
 def _lacking_columns(case: Case, offer: Offer) -> list[str]:
     """Returns the columns that the last write had, and that these rows, or some of their files, would leave null."""
-    is_old = any(batch.kind != "read" or batch.from_start or batch.is_known for batch in case.batches)
+    is_old = any(batch.kind not in ("read", "edited") or batch.from_start or batch.is_known for batch in case.batches)
     if case.has_optional_columns or is_old or case.writer.node in case.flags.reset:
         return []
     present = {name.lower() for name in offer.columns}
@@ -426,10 +427,17 @@ def _about_a_lost_past(case: Case, table: TableFacts, *, has_shrunk: bool) -> It
     """A sync counts the rows that it would remove as it compares them, and asks through its journal."""
     if case.history_above and not table.is_empty():
         yield choices.lost_history(case.history_above)
-    elif case.has_an_archive and case.writer.closes_keys and not has_shrunk:
-        absent, _ = table.count_absent() or (0, 0)
-        if absent:
-            yield choices.rows_of_a_lost_history(absent, ())
+    elif case.has_an_archive and not has_shrunk and (lost := _count_lost_rows(case.writer, table)):
+        yield choices.rows_of_a_lost_history(lost, ())
+
+
+def _count_lost_rows(writer: Writer, table: TableFacts) -> int:
+    if writer.closes_keys:
+        return (table.count_absent() or (0, 0))[0]
+    if writer.replaces == "all" and writer.table and not writer.syncs_a_table:
+        difference = table.difference()
+        return difference.others if difference else table.count()
+    return 0
 
 
 def dates_of(case: Case) -> tuple[date, date] | None:

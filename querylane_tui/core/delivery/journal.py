@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
-from querylane_tui.core.delivery.archives import has_an_archive, history_above
+from querylane_tui.core.delivery.archives import combines_rows, has_an_archive, history_above
 from querylane_tui.core.delivery.choices import lost_partitions, rows_of_a_lost_history
 from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
@@ -228,12 +228,16 @@ class WriteJournal:
         loaded = [*own, *foreign_files(log, self._writer.node).values()]
         return sorted({file.name for files in loaded for file in files if file.role != "copy"})
 
-    def confirm_losses(self, count_removed: Callable[[], int], earlier_files: Sequence[str] = ()) -> None:
+    def confirm_losses(
+        self, count_removed: Callable[[], int], earlier_files: Sequence[str] = (), *, changed: int = 0
+    ) -> None:
         if self.case.destination.doubted_since is None or self.decision.answer or self.is_trial:
             return
         log = self._log
         missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
-        removed = count_removed() if self.case.has_an_archive and not missing else 0
+        removed = 0
+        if self.case.has_an_archive and not missing:
+            removed = count_removed() + (changed if combines_rows(log.job, self._writer.node) else 0)
         if missing or removed:
             log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 

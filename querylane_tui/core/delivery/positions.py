@@ -38,7 +38,7 @@ class Position(Struct, frozen=True, omit_defaults=True):
     """The number of rows that were waiting for it."""
     pages: int = 0
     given_up: dict[str, list[str]] = {}
-    """For each kept table above it, the latest loaded files that the table goes without."""
+    """For each kept table above it, the latest loaded files that the table goes without, or has in an older form."""
 
 
 def tables_above(job: Job, node: str) -> list[str]:
@@ -186,9 +186,9 @@ def _given_up(log: DeliveryLog, writer: Writer) -> dict[str, list[str]]:
     given_up: dict[str, list[str]] = {}
     room = _PAGE_BYTES // 2
     for table in tables_above(log.job, writer.node):
-        for name, has_another_form in reversed(log.destination(log.kept[table]).skipped_files.items()):
+        for name in reversed(log.destination(log.kept[table]).skipped_files):
             room -= len(json.dumps(name))
-            if room > 0 and not has_another_form:
+            if room > 0:
                 given_up[table] = [name, *given_up.get(table, ())]
     return given_up
 

@@ -379,6 +379,7 @@ class Reconciliation:
                 had = position.files.get(stream, []) if position else before.files(stream)
                 had = [*had, *(file for batch in coming for file in batch.files)]
                 names = {file.name for file in had}
+                had = _without_those_given_up(had, position, before.files(stream))
                 lacking = lacking_files(before.files_now(stream), had)
                 self._note_given_up(writer, lacking)
                 if lacking:
@@ -424,6 +425,9 @@ class Reconciliation:
         if writer.gathers_a_day and self.has_found_a_loss:
             log.update(destination, files={})
             log.lost_quarantine.add(destination.id)
+            if any(each.position and each.position.quarantined for each in self._mismatches.values()):
+                warning = "Quarantined rows waited in the history that is lost. It gets only those that are quarantined again."
+                self._warn(writer.node, warning)
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)
@@ -475,6 +479,13 @@ class Reconciliation:
 
     def _warn(self, node: str, text: str) -> None:
         self.warnings.setdefault(node, []).append(text)
+
+
+def _without_those_given_up(had: Sequence[FileId], position: Position | None, known: Sequence[FileId]) -> list[FileId]:
+    """A kept table that catches up takes the files that it had given up, and its readers must then get them too."""
+    given_up = {name for names in position.given_up.values() for name in names} if position else set()
+    forms = {file.form for file in known} if given_up else set()
+    return [file for file in had if file.name not in given_up or file.form in forms]
 
 
 def _renamed(stream: str, candidates: Sequence[str], taken: Collection[str]) -> str | None:

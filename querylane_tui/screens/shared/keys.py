@@ -11,6 +11,7 @@ from querylane_tui.widgets.bars import Hint
 _KEY_NAMES = {
     "circumflex_accent": "^",
     "question_mark": "?",
+    "exclamation_mark": "!",
     "colon": ":",
     "comma": ",",
     "at": "@",

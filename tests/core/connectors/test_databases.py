@@ -265,7 +265,7 @@ def test_a_nodes_inserts_are_one_transaction(box, db):
 
 
 def test_mysql_leaves_no_table_behind_and_refuses_one_that_cannot_roll_back(mysql):
-    assert re.search("Incorrect double value|Data truncated", mysql.write("SELECT 'inf'::DOUBLE AS x").error)
+    assert re.search("(?i)Incorrect double value|Data truncated", mysql.write("SELECT 'inf'::DOUBLE AS x").error)
     assert mysql("SHOW TABLES") == []
     mysql("CREATE TABLE t (x INT) ENGINE = MyISAM")
     assert "can't undo a failed write" in mysql.write("SELECT 1 AS x").error

@@ -84,3 +84,57 @@ def test_the_rest_of_a_backups_requests_is_asked_about(box, shop, site, tmp_path
     take(box, run, "hook", answer)
     box.succeed()
     assert (hook.ids, hook.repeats) == ([1, 2, 3], repeats)
+
+
+@pytest.mark.parametrize("source", ["orders", "orders.rows_new"])
+def test_a_dated_file_is_asked_about_rows_that_came_late_for_the_ledgers(box, shop, source):
+    box.add("orders", **({"keep": UPSERT} if "." in source else {}))
+    shop.mirror(source)
+    box.export("out", source, "out/{{ run_date }}.csv")
+    shop.add(9)
+    box.succeed(date=day(1))
+    box.replace_state()
+    shop.add(5, 10)
+    take(box, box.run(date=day(2)), "out", "again")
+    box.succeed(date=day(2))
+    assert {5, 10} <= {
+        int(line.split(",")[0]) for line in (box.root / "out/2026-01-02.csv").read_text().splitlines()[1:]
+    }
+
+
+@pytest.mark.parametrize("name, content", [("2026-01-01", "1,1\n2,22\n5,5\n"), ("2025-12-31", "2,22\n5,5\n")])
+def test_rows_that_were_given_up_return_to_a_table_and_to_its_readers_alike(box, shop, kept, name, content):
+    kept.from_files(**UPSERT)
+    shop.mirror("t.result_new")
+    kept.night("id,amount\n1,1\n2,2\n", "2026-01-01", date=day(1))
+    kept.night("id,amount\n3,3\n", "2026-01-02", date=day(2))
+    kept.deliver("id,amount\n" + content, name)
+    take(box, box.run(date=day(3)), "t", "skip")
+    kept.night("id,amount\n4,4\n", "2026-01-03", date=day(3))
+    box.replace_state()
+    if (run := box.run(date=day(4))).status == "failed":
+        take(box, run, "t", "again")
+    box.succeed(date=day(4))
+    assert shop.mirrored() == dict(kept.table())
+
+
+@pytest.mark.parametrize("table", [{"mode": "sync", "key": ["amount"]}, {"mode": "replace"}])
+def test_totals_are_not_made_from_an_archive_that_has_lost_rows(box, shop, table):
+    box.add("orders", keep=UPSERT)
+    box.add("totals", "-- @input orders\nSELECT amount, count(*) AS id FROM {{ orders }} GROUP BY ALL")
+    shop.load(source="totals", **table)
+    shop.add(1, 2, 3)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id < 3")
+    box.replace_state()
+    assert "would lose 1 row" in shop.refusal() and shop.ids() == [3]
+
+
+def test_again_does_not_write_over_the_rows_of_an_old_days_file(box, kept):
+    kept.from_files(mode="append")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    for number in (1, 2, 3, 4):
+        kept.night(f"id\n{number}\n", date=day(number))
+    kept.deliver("id\n5\n")
+    assert box.run(date=day(1), again=True).nodes["out"].choices
+    assert (box.root / "out/2026-01-01.csv").read_text() == "id\n1\n"

@@ -318,3 +318,22 @@ def test_rows_without_a_value_reach_an_upsert_whenever_they_change(box, shop):
         shop.sql("UPDATE orders SET amount = ? WHERE id = 2", amount)
         box.succeed()
         assert shop.mirrored() == {1: 10, 2: amount}
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_column_that_is_dropped_at_the_source_is_no_edit_of_the_last_rows(box, shop, is_kept):
+    box.add("orders", **({"keep": {"mode": "upsert", "key": ["id"]}} if is_kept else {}))
+    shop.mirror("orders.rows_new" if is_kept else "orders")
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("ALTER TABLE orders DROP COLUMN amount")
+    assert "amount" in box.run().nodes["orders" if is_kept else "mirror"].error
+    assert shop.mirrored() == {1: 10, 2: 10}
+
+
+@pytest.mark.zones
+def test_a_time_with_a_zone_is_followed_up_to_the_present(box):
+    head = '-- @kind source\n-- @param since: watermark(at) = "1970-01-01"\n'
+    rows = 'SELECT 1 AS id, now() - INTERVAL 5 MINUTE AS "at"'
+    box.add("it", head + f'FROM ({rows}) WHERE "at" > {{{{ since }}}}', keep={"mode": "append"})
+    assert "since goes" in " ".join(box.succeed().nodes["it"].notes)

@@ -130,7 +130,7 @@ class _TableWrite:
             journal.synced(plan.change)
             if journal.is_trial:
                 return None
-            journal.confirm_losses(lambda: plan.change.removed)
+            journal.confirm_losses(lambda: plan.change.removed, changed=plan.change.changed)
             note = f"Synced {table} on {driver.name}: {plan.change.summary}."
             if is_vouched_for and not plan.change:
                 return Written([note], in_ledger=False)

@@ -46,7 +46,7 @@ def read_ledgers(context: RunContext) -> Reconciliation | None:
         if known and _has_later_files(context, writer, known[-1][1]):
             log.update(log.destination(writer), doubted_since=log.run, doubted_days=known)
         else:
-            warning = "It goes on with new rows. Check that the files of the last runs are complete."
+            warning = "It goes on with new rows. If it failed just before state was lost, that day's file lacks rows."
             reconciliation.warnings.setdefault(writer.node, []).append(warning)
     return reconciliation
 

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
-from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
 from querylane_tui.core.run.execution.batches import new_batch
 from querylane_tui.core.run.execution.comparing import steady_columns_at
+from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.incremental.followed import followed_table, stored_version
 from querylane_tui.core.run.incremental.loaded_rows import LoadedRows, output_to_read_again
@@ -24,6 +25,11 @@ from querylane_tui.store.deliveries import Batch, Gap, Reach
 
 
 class RowRereading(Rereading):
+    def __init__(self, context: RunContext, source: str, staging: Staging) -> None:
+        super().__init__(context, source, staging)
+        self._asked_about: set[tuple[str, Reach | None]] = set()
+        """Each dated file with the start of a stretch that it is offered, which must be only once."""
+
     def everything(self, fields: Mapping[str, Any]) -> list[Batch]:
         return self._stretches({None: fields}, ())
 
@@ -46,11 +52,9 @@ class RowRereading(Rereading):
         certain = {since: self._certain_part(since) for since in {gap.since for gap in gaps.values()}}
         # Where rows have turned up late, only a destination's own rows can say which of them it has.
         may_look = [each for each in self._log.writers if each.name in gaps and each.replaces in ("nothing", "rows")]
-        for writer in self._log.writers if any(since != part for since, part in certain.items()) else ():
-            if writer.gathers_a_day and self._stream in streams_of(self._log.job, writer.node):
-                self._context.warnings.setdefault(writer.node, []).append(
-                    f"{self._name} has other rows behind a ledger's position than it had. A file doesn't get any that came late."
-                )
+        files = [each for each in self._log.writers if each.gathers_a_day and each.name not in gaps]
+        files = [each for each in files if self._stream in streams_of(self._log.job, each.node)]
+        uncertain = [(part, since) for since, part in certain.items() if part != since]
         addresses = {}
         for start in sorted({*certain, *certain.values()}, key=cmp_to_key(_order_of_reaches)):
             lacking = [name for name, gap in gaps.items() if not is_beyond(gap.since, start)]
@@ -65,7 +69,12 @@ class RowRereading(Rereading):
                 for each in may_look
                 if each.is_a_table and gaps[each.name].since is None and self._log.destination(each).has_rows
             )
-            addressed = self._addressed(takers, [*lacking, *(each.name for each in doubting)])
+            # A dated file has come as far as the ledgers, and can't be compared, so the user is asked.
+            if any(not is_beyond(part, start) and is_beyond(since, start) for part, since in uncertain):
+                doubting += (each for each in files if (each.name, start) not in self._asked_about)
+                self._asked_about |= {(each.name, start) for each in files}
+            direct = [each for each in files if self._name in each.sources]
+            addressed = self._addressed([*takers, *direct], [*lacking, *(each.name for each in doubting)])
             addresses[start] = {"doubted_by": self._ids(doubting), **addressed}
         return addresses
 

@@ -25,8 +25,10 @@ def units_a_second(column: str, value: object) -> int | None:
 
 
 def is_ahead(column: str, value: Value, moment: datetime) -> str:
-    """Returns the condition that the value is after this time, which has no zone."""
-    seconds = int(moment.replace(tzinfo=UTC).timestamp()) + 1
+    """Returns the condition that the value is after this time. One without a zone may be in UTC or in local time."""
+    if "TIME ZONE" not in value.type_name.upper():
+        moment = min(moment.astimezone(UTC).replace(tzinfo=None), moment.astimezone().replace(tzinfo=None))
+    seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) + 1
     if value.family == "moment":
         return f"{value.seconds} > {seconds}"
     if value.family == "varchar":

@@ -79,7 +79,7 @@ class WatermarkTracker:
         self._row_identity: RowIdentity | None = None
         self._watch: Watch | None = None
         # A clock without a zone may be this machine's or UTC.
-        self._now = min(datetime.now(UTC).replace(tzinfo=None), datetime.now())
+        self._now = datetime.now(UTC)
         self._tomorrow = self._now + timedelta(days=1)
 
     def notice(self, session: Session, step: Step, report: NodeReport) -> None:

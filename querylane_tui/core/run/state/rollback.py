@@ -63,7 +63,7 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
     if move.pending_rows:
         yield (
             f"  It has {counted(move.pending_rows, 'pending row')} again, which the next run takes through today's code and"
-            f" checks. To give up the oldest of them, {spelled(commands.state('skip', move.node))}."
+            f" checks. To give up their oldest batch, {spelled(commands.state('skip', move.node))}."
         )
     if move.forgotten_rows:
         yield f"  It won't get the {counted(move.forgotten_rows, 'row')} that came later."
@@ -99,6 +99,6 @@ def _other_exports(log: DeliveryLog, moves: Sequence[TableMove], run: int) -> li
         published = publications[name].published if name in publications else None
         if node.is_export and name not in named and published and published.run > run:
             lines.append(f"Not taken back: what {name} has written, last in run {published.run}.")
-            if any(writer.syncs_a_table for writer in log.writers_of(name)):
+            if any(writer.syncs_a_table or writer.on_lost_partitions == "remove" for writer in log.writers_of(name)):
                 lines[-1] += " Its next sync sets that right."
     return lines
