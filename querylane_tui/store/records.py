@@ -43,7 +43,7 @@ class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
     kind: str
     """text, number, boolean, date, instant, time or duration"""
     convention: str = ""
-    """The decimal mark, or the order of day and month. The entry of a workbook's sheet has its name here."""
+    """The decimal mark, or the order of day and month. A sheet's entry has its name here, and JSON's its first keys."""
     delimiter: str = ""
     """That of the files which had the convention."""
     currency: str = ""

@@ -211,3 +211,12 @@ def test_a_sheet_that_was_put_in_front_asks(box, sheet, amounts):
     box.add("t", params={"path": path | {"sheet": sheet}})
     box.succeed()
     assert [row["amount"] for row in box.rows("t")] == amounts
+
+
+@pytest.mark.parametrize("later", ['{"data": [{"id": 2}]}', '{"error": "token expired"}'])
+def test_json_with_none_of_the_earlier_keys_fails(kept, later):
+    kept.from_files(suffix="json", mode="append")
+    kept.night('[{"id": 1}]')
+    assert "`select`" in kept.bad_night(later, node="source")
+    kept.night("[]"), kept.night('[{"id": 3, "more": 1}]')
+    assert kept.table() == [(1, None), (3, 1)]

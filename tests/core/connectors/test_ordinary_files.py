@@ -140,8 +140,8 @@ def test_totals_under_other_labels(box, rows):
 def test_each_file_of_a_glob_loses_its_own_totals_and_says_so(box):
     box.file("in/1.csv", 'k,v\na,"$1,000.50"\nb,($0.50)\nTotal,"$1,000.00"\n')
     box.file("in/2.csv", "k;v\nc;$2,50\nd;$3,00\nTotal;$5,50\nMade by a program\n")
-    report = box.load("in/*.csv")
-    assert [row["v"] for row in box.rows("it")] == [Decimal("1000.5"), Decimal("-0.5"), Decimal("2.5"), 3, None]
+    report = box.load("in/*.csv", notes="leave_out")
+    assert [row["v"] for row in box.rows("it")] == [Decimal("1000.5"), Decimal("-0.5"), Decimal("2.5"), 3]
     assert sum('`totals = "keep"` keeps it' in note for note in report.notes) == 2
 
 

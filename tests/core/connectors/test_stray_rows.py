@@ -90,3 +90,33 @@ def test_a_quote_after_a_backslash_asks(box):
 
 def test_a_line_of_powershell_is_no_header(box):
     assert box.read("a.csv", "#TYPE System.Object\n" + HEADER + BODY) == ROWS
+
+
+@pytest.mark.parametrize("body", ["Ann,Oslo\nBo,Rome\n", ""])
+@pytest.mark.parametrize("line", ["ERROR: connection lost", "No transactions found for this period", "(0 rows)"])
+def test_a_sentence_is_no_record_of_text_or_of_an_empty_night(box, body, line):
+    assert "`notes`" in box.load("a.csv", f"name,city\n{body}{line}\n").error
+    assert len(box.read("a.csv", notes="leave_out")) == body.count("\n")
+
+
+@pytest.mark.parametrize(
+    "content", ["1\tAnn\t\\N\n2\tBo\t5\n3\tCy\t6\n", "Ann\tOslo\tNULL\nBo\tRome\t5\nCy\tBonn\t6\n"]
+)
+def test_a_first_row_with_a_null_is_no_header(box, content):
+    assert "`header`" in box.load("a.tsv", content).error
+
+
+def test_the_rule_of_sqlcmd_is_no_header(box):
+    content = "id,name,n\n--,----,--\n1,Ann,NULL\n2,NULL,5\n3,Cy,6\n\n(3 rows affected)\n"
+    assert [row["id"] for row in box.read("a.csv", content, notes="leave_out", null=["NULL"])] == [1, 2, 3]
+
+
+def test_the_total_of_one_row_asks_and_that_of_none_is_left_out(box):
+    assert "`totals`" in box.load("a.csv", "name,n\nAnn,5\nTotal sales,5\n").error
+    assert box.read("a.csv", "name,n\nGrand Total,0.00\n") == []
+
+
+def test_a_file_that_is_cut_inside_its_last_amount_fails(box):
+    assert "may be cut" in box.load("a.csv", "id,amount\n1,4.50\n2,10.00\n3,13").error
+    assert len(box.read("a.csv", "id,amount\n1,4.50\n2,10.00\n3,13.00")) == 3
+    assert len(box.read("a.csv", "id,amount\n1,4.5\n2,10.25\n3,13")) == 3

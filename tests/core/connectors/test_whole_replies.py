@@ -44,6 +44,10 @@ def test_a_first_page_is_read_alone_only_on_request(box, site, api):
         ({"count": 2, "total": 5}, {}),
         ({"count": 2, "next": "/2"}, {}),
         ({"_shards": {"total": 2}, "total": {"value": 5}}, {}),
+        ({"pagination": {"more_items_in_collection": True}}, {}),
+        ({"pagination": {"next_start": 2}}, {}),
+        ({"bookmark": "g1AAA"}, {}),
+        ({}, {"CB-AFTER": "2"}),
         ({}, {"X-Next-Page": "2"}),
         ({}, {"X-Total-Count": "5"}),
         ({}, {"Content-Range": "0-1/5"}),
@@ -240,3 +244,32 @@ def test_a_token_in_a_header_can_be_followed(box, site):
     assert "`sforce-locator`" in read(box, site).error
     assert read(box, site, cursor={"path": "Sforce-Locator", "param": "locator"}).error is None
     assert box.rows("it") == FIVE
+
+
+@pytest.mark.parametrize("second", [b"", {"rows": {}, "message": "Slow down"}, {"rows": None}])
+def test_a_later_reply_that_is_no_page_is_not_the_end(box, site, second):
+    site.in_turn({"rows": FIVE[:2], "has_more": True, "next": "2"}, (200, second, {"Content-Type": "application/json"}))
+    assert "no list of rows" in read(box, site, select="rows", cursor={"path": "next", "param": "c"}).error
+
+
+def test_an_error_code_beside_no_rows_is_an_error(box, site):
+    site.in_turn({"code": 0, "rows": FIVE}, {"code": 429, "rows": None})
+    assert "reports an error" in read(box, site, select="rows", offset="skip").error
+
+
+def test_a_search_that_lost_a_shard_fails(box, site):
+    site.answer = lambda request: {"_shards": {"failed": 1}, "rows": FIVE}
+    assert "_shards.failed" in read(box, site, select="rows").error
+
+
+@pytest.mark.parametrize("total, fails", [(7, True), (5, False)])
+def test_a_page_that_is_read_as_one_row_must_be_whole_too(box, site, total, fails):
+    site.in_turn({"maxResults": 5, "total": total, "issues": FIVE})
+    assert bool(read(box, site).error) == fails
+
+
+@pytest.mark.parametrize("count", [0, 5])
+def test_an_object_without_its_list_has_no_rows(box, site, count):
+    site.answer = lambda request: {"Found": {"Invoice": FIVE} if int(request.query["skip"]) < count else {}}
+    assert read(box, site, select="Found.Invoice", offset="skip").error is None
+    assert box.rows("it") == FIVE[:count]

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -20,6 +20,8 @@ from querylane_tui.core.wording import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 csv.field_size_limit(LONGEST_ROW)
+_WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
+_WITHOUT_CENTS = re.compile(r"-?\d+(?:[.,]\d?)?")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,20 @@ class DelimitedFile:
             rows = self._sample(self._delimiter)
             self._header = find_header(text.name, rows, settings)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
+        self._refuse_a_cut_amount(rows[self._header.above + self._header.is_a_row :])
+
+    def _refuse_a_cut_amount(self, body: Sequence[TextRow]) -> None:
+        """Where the last column always has its cents, a last line without them, or an end, was cut inside a value."""
+        line = next(lines_from_the_end(self._text.path), b"\n").decode(errors="replace")
+        width = len(self._header.names)
+        others = [row[-1] for row in body[:-1] if len(row) == width]
+        if line.endswith(("\n", "\r")) or len(others) < 2 or not all(map(_WITH_CENTS.fullmatch, others)):
+            return
+        last: TextRow = next(self._reader([line], self._delimiter), [])
+        if len(last) == width and _WITHOUT_CENTS.fullmatch(last[-1]):
+            raise NodeError(
+                f"{self._text.name} may be cut inside its last value, {last[-1]}. If it is whole, end the line."
+            )
 
     def as_it_is(self) -> Sheet:
         """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""
@@ -187,7 +203,8 @@ class DelimitedFile:
             for number, last in enumerate(file, 1):
                 if not last.isascii() and re.search("[\udc80-\udcff]", last):
                     raise NodeError(
-                        f"{name}:{number}: This line isn't UTF-8, as the lines above it are. Fix it, or set `encoding`."
+                        f"{name}:{number}: This line isn't UTF-8, as the lines above it are. Mend it."
+                        " Set `encoding` only if those lines aren't UTF-8 either."
                     )
                 yield last
 

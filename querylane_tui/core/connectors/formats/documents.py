@@ -199,7 +199,9 @@ class DocumentTable:
     def select(self, files: FileSet) -> str:
         """Returns a query of the typed rows, with a column for each key."""
         structure, has_rows = self._structure()
-        names = Memory(files.readings, files.options).names_of(list(structure))
+        memory = Memory(files.readings, files.options)
+        memory.note_keys(list(structure))
+        names = memory.names_of(list(structure))
         shapes = column_shapes(structure)
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]

@@ -10,6 +10,7 @@ from querylane_tui.core.connectors.formats.proof import TextColumn
 from querylane_tui.core.connectors.formats.spellings import DECIMAL, Spelling, or_in_iso_form
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.wording import first_few
 from querylane_tui.store.records import Reading
 
 _IN_WORDS = {
@@ -24,6 +25,8 @@ _IN_WORDS = {
 # No column's entry is, or starts with, one of these, since those are in lower case.
 _TWIN = "Key "
 _SHEET = "Sheet"
+_KEYS = "Keys"
+_MOST_KEYS = 10
 _CONVENTIONS = {
     ".": "a decimal point",
     ",": "a decimal comma",
@@ -86,6 +89,19 @@ class Memory:
                 ' which it has too. Set `sheet` to the right name, or to "1" for whichever comes first.'
             )
         self._readings[_SHEET] = Reading("sheet", first)
+
+    def note_keys(self, keys: Sequence[str]) -> None:
+        """Raises NodeError for JSON that has nothing in common with the last delivery, as an error or a wrapper has."""
+        if not keys:
+            return
+        earlier = self._readings.get(_KEYS)
+        known = earlier.convention.split("\n") if earlier else []
+        if known and {key.lower() for key in keys}.isdisjoint(known):
+            raise NodeError(
+                f"It has the keys {first_few(keys)}, and none of those of the last delivery, such as {known[0]}."
+                " If the rows are inside, set `select`. If its layout has changed for good, run with --reset."
+            )
+        self._readings[_KEYS] = Reading("keys", "\n".join(key.lower() for key in keys[:_MOST_KEYS]))
 
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
@@ -155,4 +171,5 @@ class Memory:
             raise NodeError(
                 f"Column {name} had {_CONVENTIONS[earlier.convention]} in earlier deliveries, and now has"
                 f" {_CONVENTIONS[now.convention]}. If its source has changed for good, set `{setting}`."
+                " That holds for every file still to be loaded, so first load those in the old form alone."
             )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from querylane_tui.core.problems import NodeError
 
 TextRow = Sequence[str]
-_NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
+_NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown", "\\n"}
 _MOST_FACT_LINES = 40
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
@@ -26,6 +26,8 @@ def filled_width(row: TextRow) -> int:
 
 
 def is_data(row: TextRow, body: Sequence[TextRow]) -> bool:
+    if {"NULL", "\\N"}.intersection(row):
+        return True
     if not any(map(filled_width, body)):  # nothing to compare it with, and columns are seldom named by numbers
         return not _is_words(row) or all(_CODE.search(cell) for cell in row if cell.strip())
     unlike, alike = _evidence(row, body)
@@ -237,7 +239,7 @@ def _filled(row: TextRow) -> int:
 
 
 def _is_words(row: TextRow) -> bool:
-    return all(_kind(cell) in ("text", "") or _YEAR.fullmatch(cell.strip()) for cell in row)
+    return not is_a_rule(row) and all(_kind(cell) in ("text", "") or _YEAR.fullmatch(cell.strip()) for cell in row)
 
 
 def _kind(cell: str) -> str:

@@ -12,6 +12,7 @@ from querylane_tui.core.wording import counted
 NumberedRow = tuple[int, TextRow]
 MOST_NOTES = 40
 """More rows than this at the end are a part of the table."""
+_SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
 _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
@@ -129,6 +130,10 @@ class StrayRows:
 
     def _may_be_a_note(self, row: TextRow, *, is_set_apart: bool) -> bool:
         if is_a_rule(row):
+            return True
+        # Where every record has its delimiters, a sentence without any is more likely an error than a record.
+        is_a_lone_line = len(row) == 1 and all(len(each) >= self._width for each in self._records)
+        if (is_a_lone_line or (filled_width(row) == 1 and not self._records)) and _SENTENCE.search(row[0]):
             return True
         if not self._records:
             return False

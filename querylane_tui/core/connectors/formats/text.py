@@ -82,7 +82,7 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
                 copy_stream(io.TextIOWrapper(file, encoding, newline=""), target, check_cancelled)
     except UnicodeError:
         raise NodeError(
-            f"{name} isn't {_ENCODINGS.get(encoding or '', encoding)} text throughout. Set `encoding`."
+            f"{name} isn't {_ENCODINGS.get(encoding or '', encoding)} text throughout. If it isn't cut short, set `encoding`."
         ) from None
     return TextFile(name, copy, _ENCODINGS.get(encoding, encoding))
 

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 from querylane_tui.core.connectors.formats.delimited import Sheet
@@ -48,10 +49,15 @@ def without_totals(
     is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
     sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
     is_the_sum = _is_a_total(last.cells, position, sums)
-    if is_plain and not is_the_sum:
+    others = list(islice(_rows(rest, delimiter, check_cancelled), 2))
+    is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in last.cells)
+    is_the_sum = is_the_sum or is_of_no_rows
+    repeats_the_one_row = position == 0 and len(others) == 1 and others[0][-1:] == last.cells[-1:]
+    if (is_plain or repeats_the_one_row) and not is_the_sum:
         if not is_expected:
+            doubt = "isn't the sum of the others, so rows may be missing" if is_plain else "may be a name"
             raise NodeError(
-                f"The last row of {sheet.name} says '{label}', but isn't the sum of the others, so rows may be missing."
+                f"The last row of {sheet.name} says '{label}', but {doubt}."
                 ' Set `totals` to "leave_out" if it is a row of totals all the same, or to "keep" if it is data.'
             )
         return replace(rest, notes=(*sheet.notes, f"Left out the last row of {sheet.name}, '{label}'."))

@@ -67,7 +67,10 @@ def read_page(client: Client, reply: Reply, number: int) -> Page:
     document = _parse(client, reply, content)
     client.refuse_reported_error(document)
     rows = _rows_of(client, reply, document, settings)
-    is_a_list = isinstance(value_at(document, settings.select), list | None)
+    found = value_at(document, settings.select)
+    if found is MISSING:
+        content = b""
+    is_a_list = found is MISSING or isinstance(found, list | None)
     return Page(number, reply, format, content or b"[]", encoding, document, rows, is_a_list)
 
 
@@ -151,6 +154,10 @@ def value_at(document: Any, path: str | None) -> Any:
 
 def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSettings) -> Any:
     rows = value_at(document, settings.select) if reply.body else []
+    # Some APIs leave an empty list out of the object that would hold it.
+    parent = (settings.select or "").rpartition(".")[0]
+    if rows is MISSING and parent and value_at(document, parent) == {}:
+        return []
     if rows is MISSING:
         raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
     if (settings.page or settings.offset) and not isinstance(rows, list | None):

@@ -121,12 +121,27 @@ class Pager:
                 raise NodeError(f"{str(refusal).rstrip('.')}. That was page {last.number + 1}.") from None
             raise
         try:
-            return read_page(self._client, reply, last.number + 1 if last else 1)
+            page = read_page(self._client, reply, last.number + 1 if last else 1)
         except NoRows:
             # Past the end, some APIs leave the list out.
             if last and self._counter and self.tally.is_complete:
                 return None
             raise
+        if last and not self.tally.is_complete:
+            self._refuse_what_is_no_page(page, last)
+        return page
+
+    def _refuse_what_is_no_page(self, page: Page, last: Page) -> None:
+        """An error or an empty reply with a good status would otherwise pass for the end of the list."""
+        signs = self._signs_of(last)
+        is_blank = not page.reply.body and page.reply.status == 200 and bool(signs.onward or last.reply.next_link)
+        lacks_its_list = page.document is not None and value_at(page.document, self._settings.select) is None
+        has_another_shape = last.rows is not None and last.is_a_list and not page.is_a_list
+        if is_blank or has_another_shape or (lacks_its_list and signs.promises_more):
+            raise TransientError(
+                f"{self._client.title}: Page {page.number} has no list of rows, as page {last.number} had."
+                f"{self._client.excerpt(page.reply)}"
+            )
 
     def _end_at_a_404(self, last: Page) -> None:
         sign = self._signs_of(last).onward

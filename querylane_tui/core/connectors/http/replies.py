@@ -128,5 +128,8 @@ def reported_error(document: object) -> tuple[str, object] | None:
     says_why = document.get("status") == "error" or document.get("error_message")
     if says_why and not is_a_record and [] in document.values():
         return "status" if "status" in document else "error_message", document
+    is_an_error_code = any(re.fullmatch(r"[45]\d\d", str(document.get(key))) for key in ("code", "statusCode"))
+    if is_an_error_code and not is_a_record and any(value in (None, [], {}) for value in document.values()):
+        return "code" if "code" in document else "statusCode", document
     denials = (key for key in document if key.lower() in ("ok", "success") and document[key] is False)
     return next(((key, document) for key in denials), None)

@@ -12,12 +12,12 @@ FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 # Names are compared in lower case, and without anything but their letters.
 _ONWARD = re.compile(
-    r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|marker|available)?"
+    r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|start|marker|available|incollection)?"
     r"|continuation(token)?|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount"
 )
 _PARTIAL = re.compile(r"incompleteresults|timedout")
-_TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken")
+_TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
 _TOTAL = re.compile(
@@ -25,7 +25,8 @@ _TOTAL = re.compile(
     r"|records(total|filtered)|numfound|nbhits|odatacount|numbermatched"
 )
 _PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
-_HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-")
+_PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
+_HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-|cb-")
 
 
 class Stated(NamedTuple):
@@ -55,6 +56,8 @@ class Signs:
         self._document = page.document
         self._is_a_list = page.is_a_list
         headers = page.reply.headers
+        self.rows_inside: int | None = None
+        """For a reply that is read as one row, but is plainly a page of a list, the length of that list."""
         self._range = page.reply.range_total
         self._headers = {
             name: _Member((_HEADER_PREFIX.sub("", name, count=1),), value) for name, value in headers.items()
@@ -64,6 +67,8 @@ class Signs:
             lists = [key for key, value in page.document.items() if _has_records(value)]
             members = self._outside_the_rows(page.document, ()) if len(lists) == 1 else ()
             self._in_the_body = [each for each in members if each.name not in ("next", "more", "last")]
+            if any(_PAGE_SIZE.fullmatch(each.name) for each in self._in_the_body):
+                self.rows_inside = len(page.document[lists[0]])
 
     def _outside_the_rows(self, value: object, path: tuple[str, ...]) -> Iterator[_Member]:
         if isinstance(value, list):  # of links, each with its relation
@@ -86,7 +91,15 @@ class Signs:
             if _points_onward(member):
                 return _innermost(member).where
         in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
+        total = self.total if self.rows_inside is not None else None
+        if total and total.is_sure and total.number > (self.rows_inside or 0):
+            return total.where
         return next(in_a_header, None) or self._token
+
+    @property
+    def promises_more(self) -> bool:
+        """Unlike a token or a link, which some APIs give on every page, a flag leaves no doubt."""
+        return any(_points_onward(each) and isinstance(each.value, bool) for each in self._in_the_body)
 
     def at(self, path: str) -> Any:
         """Returns the link or the token at a place that `onward` may name, or MISSING."""
@@ -104,14 +117,17 @@ class Signs:
         if any(_ONWARD.fullmatch(each.name) or _AT_THE_END.fullmatch(each.name) for each in self._in_the_body):
             return None
         tokens = (each for each in self._in_the_body if _TOKEN.fullmatch(each.name) and "cursors" not in each.path)
-        return next((each.where for each in tokens if _is_opaque(each.value)), None)
+        in_a_header = (name for name, each in self._headers.items() if name.endswith("-after") and each.name == "after")
+        return next((each.where for each in tokens if _is_opaque(each.value)), None) or next(in_a_header, None)
 
     @property
     def partial(self) -> str | None:
         """Where the reply says that the server gave up before it had found all the rows."""
-        return next(
-            (each.where for each in self._in_the_body if _PARTIAL.fullmatch(each.name) and each.value is True), None
-        )
+        for member in self._in_the_body:
+            has_lost_shards = member.where == "_shards.failed" and _is_filled(member.value)
+            if has_lost_shards or (_PARTIAL.fullmatch(member.name) and member.value is True):
+                return member.where
+        return None
 
     @property
     def total(self) -> Stated | None:
@@ -128,7 +144,7 @@ class Signs:
     def _stated(self, names: re.Pattern[str]) -> Stated | None:
         """Of several numbers, those nearest to the rows count, and of those the least."""
         found = []
-        for member in self._in_the_body if self._is_a_list else ():
+        for member in self._in_the_body if self._is_a_list or self.rows_inside is not None else ():
             value = member.value.get("value") if isinstance(member.value, dict) else member.value
             if names.fullmatch(member.name) and _is_whole(value):
                 shared = len(

@@ -21,7 +21,7 @@ class Tally:
     def add(self, page: Page, signs: Signs) -> None:
         rows = page.rows or []
         # Past the end, some APIs state a total of nothing.
-        if self._believes_totals and (rows or page.rows is None or page.number == 1):
+        if self._believes_totals and signs.rows_inside is None and (rows or page.rows is None or page.number == 1):
             self._note_total(signs.total)
             self.last_page = signs.pages
         self.rows += len(rows)
