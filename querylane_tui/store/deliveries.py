@@ -187,7 +187,10 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_everything: bool = False
     """Whether it holds all that the source had to read, and so replaces the source's earlier batches."""
     had_by: tuple[str, ...] = ()
-    """The destinations that have had these rows: those below a kept table, and any that lost their quarantined ones."""
+    """The destinations that have had these rows: those below a kept table, and any that lost their quarantined ones.
+
+    For a correction, it is those that still have the rows which have come back.
+    """
     doubted_by: tuple[str, ...] = ()
     """The destinations that may have had its rows, or an earlier form of them, in writes that aren't recorded."""
     is_known: bool = False
@@ -196,6 +199,8 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The earlier forms of its files."""
     old_form: "Batch | None" = None
     """The rows of those earlier forms, if they are still known. A kept table's are those that a correction took out."""
+    every_form: "Batch | None" = None
+    """`old_form` with the rows that have come back from forms before it, if any have. Both are in one result."""
     withdraws: bool = False
     """Whether a key that only `old_form` has is meant to be gone. Under a path's one fixed name, it may be left out."""
     waiting_rows: "Batch | None" = None

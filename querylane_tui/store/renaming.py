@@ -198,6 +198,7 @@ class _NodeRename:
             start=self._keys(batch.start),
             end=self._keys(batch.end),
             old_form=batch.old_form and self._batch(batch.old_form),
+            every_form=batch.every_form and self._batch(batch.every_form),
             waiting_rows=batch.waiting_rows and self._batch(batch.waiting_rows),
         )
 

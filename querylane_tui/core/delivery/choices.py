@@ -226,12 +226,24 @@ def corrected_file(
         text += f" It has lost {old}, and gained {new}."
         if can_replace:
             options.append(Option(f"Takes the {old} out of the table, and adds the {new}.", "replace", is_safe=True))
-        options.append(Option(f"Adds the {new}, and leaves the {old} for you to take out.", "add"))
+        adding = f"Adds the {new}" if difference.missing else "Goes on"
+        options.append(Option(f"{adding}, and leaves the {old} for you to take out.", "add"))
     options.append(
         Option(f"Adds all its {_rows(batches)}. The old form's stay, unless you take them out first.", "again")
     )
     options.append(Option(f"Keeps the old form, and gives up the new one with its {_rows(batches)}.", "skip"))
     return Question(_subject("corrected", batches), text, options, "again", batches)
+
+
+def returning_rows(batch: Batch) -> Question:
+    assert batch.every_form and batch.old_form
+    listed = counted(batch.every_form.rows - batch.old_form.rows, "row")
+    options = [
+        Option(f"Leaves out the {listed}, and delivers the rest. Choose this if nobody has taken them out.", "go-on"),
+        Option(f"Delivers the {listed} too. Any that it still has repeat.", "accept"),
+    ]
+    text = f"{batch.files[0].name} has {listed} back that it has had before, and that its last form lacked."
+    return Question(_subject("returning", [batch]), text, options, "accept")
 
 
 def withdrawn_keys(
@@ -286,7 +298,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
         why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
-    options.append(Option(f"Adds all the {_rows(batches)}, also any that it has already.", "again"))
+    options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     options.append(_give_up(batches))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 

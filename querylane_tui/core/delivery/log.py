@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from querylane_tui.core.delivery.choices import Commands, Option, Question
+from querylane_tui.core.delivery.choices import Commands, Option, Question, returning_rows
 from querylane_tui.core.delivery.days import with_days
 from querylane_tui.core.delivery.decide import Answers
 from querylane_tui.core.delivery.destinations import open_destinations
 from querylane_tui.core.delivery.keys import attempt_for
 from querylane_tui.core.delivery.model import RunFlags, Write, Writer
-from querylane_tui.core.delivery.pending import file_with, next_writes
+from querylane_tui.core.delivery.pending import file_with, next_writes, with_returning_rows
 from querylane_tui.core.delivery.tidying import tidy, without_batches
 from querylane_tui.core.delivery.upgrade import note_unrecorded_writes
 from querylane_tui.core.delivery.variables import as_they_were
@@ -120,6 +120,14 @@ class DeliveryLog:
 
         pending = self.pending(writer) if pending is None else pending
         return next_writes(writer, self.destination(writer), pending, self.facts, file_of)
+
+    def after_asking_about_returning_rows(self, writer: Writer, pending: Sequence[Batch]) -> list[Batch]:
+        """Returns the batches, marked where the destination still has rows that they bring back. Raises NeedsChoice."""
+        is_asked = writer.would_double_rows and any(batch.every_form for batch in pending)
+        doubtful = with_returning_rows(self.next_writes(writer, pending)) if is_asked else []
+        had = {batch.id for batch in doubtful if self.answer_to(writer.node, returning_rows(batch)) == "go-on"}
+        id = self.destination(writer).id
+        return [replace(batch, had_by=(*batch.had_by, id)) if batch.id in had else batch for batch in pending]
 
     def write_of_a_file(self, writer: Writer, file: str, filed: Sequence[Batch]) -> Write:
         """Returns the write that makes a file anew from the batches that it has."""
@@ -515,4 +523,7 @@ class DeliveryLog:
 
 def _returning_with(batch: Batch) -> tuple[str, ...]:
     """For requeued rows, returns the batches with which they would come through again."""
-    return batch.origins if batch.kind == "requeued" and batch.is_known else ()
+    if batch.kind != "requeued":
+        return ()
+    # Those that were taken out as their file was read come again with its correction.
+    return batch.origins if batch.is_known else batch.loaded_in

@@ -184,13 +184,28 @@ def _with_earlier_forms(write: Write, destination: Destination) -> Write:
         present = [name for name in names if destination.skipped_files.get(name, True)]
         corrected += present
         has_just_that_form = present == names and destination.skipped_files.keys().isdisjoint(names)
-        if present and had is not None and batch.old_form and has_just_that_form:
-            had.append(batch.old_form)
+        old_form = _old_form_at(batch, destination)
+        if present and had is not None and old_form and has_just_that_form:
+            had.append(old_form)
         elif present:
             had = None
     if not corrected:
         return write
     return replace(write, corrected=tuple(corrected), had=tuple(had) if had else None)
+
+
+def _old_form_at(batch: Batch, destination: Destination) -> Batch | None:
+    return batch.every_form if batch.every_form and destination.id in batch.had_by else batch.old_form
+
+
+def with_returning_rows(writes: Sequence[Write]) -> list[Batch]:
+    """Returns the corrections that would deliver rows which an earlier form has had too."""
+    return [
+        batch
+        for write in writes
+        for batch in write.settles
+        if batch.every_form and batch.old_form in (*(write.had or ()), *(rows for _, rows in write.without))
+    ]
 
 
 def _with_rows_taken_out_above(write: Write) -> Write:
@@ -209,10 +224,22 @@ def file_with(writer: Writer, destination: Destination, facts: Deliveries, file:
     every = [batch for batch in every if not (batch.rollback and any(_is_made_anew(batch, later) for later in every))]
     write = Write(batches=(), settles=(), file=file, filed=tuple(every))
     for batch in every:
-        write = _corrected_by(write, batch) or _beside_the_others(
-            write, batch, writer, destination, is_new=batch in new
-        )
+        mended = _corrected_by(write, batch)
+        if mended:
+            write = _without_its_requeued_rows(mended, batch)
+        else:
+            write = _beside_the_others(write, batch, writer, destination, is_new=batch in new)
     return _without_returning_rows(replace(write, settles=tuple(new)), set(write.ids))
+
+
+def _without_its_requeued_rows(write: Write, correction: Batch) -> Write:
+    """A correction that stands in its old form's place also has the rows that were requeued from that."""
+    old_form = correction.old_form
+    requeued = (
+        each for each in write.batches if each.kind == "requeued" and correction.corrects[0].batch in each.loaded_in
+    )
+    without = [(each.id, old_form) for each in requeued if old_form and each.source == correction.source]
+    return replace(write, without=(*write.without, *without))
 
 
 def _beside_the_others(write: Write, batch: Batch, writer: Writer, destination: Destination, *, is_new: bool) -> Write:
@@ -221,8 +248,8 @@ def _beside_the_others(write: Write, batch: Batch, writer: Writer, destination: 
     names = tuple(file.name for file in batch.corrects if destination.skipped_files.get(file.name, True))
     if not (names and writer.gathers_a_day):
         return write
-    if batch.old_form:
-        return replace(write, without=(*write.without, (batch.id, batch.old_form)))
+    if old_form := _old_form_at(batch, destination):
+        return replace(write, without=(*write.without, (batch.id, old_form)))
     return replace(write, corrected=(*write.corrected, *names)) if is_new else write
 
 

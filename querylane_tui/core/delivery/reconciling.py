@@ -232,6 +232,11 @@ class Reconciliation:
             are_all_at_hand = self._undo_later_writes(writer, entry.writes)
             if destination.forgotten_write > entry.writes or not are_all_at_hand:
                 self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
+            is_read_again = destination.forgotten_write > entry.writes and not tables_above(self._job, writer.node)
+            if is_read_again and position.reaches:
+                self._warn(
+                    writer.node, "Its lost rows are read from their source again. Any that are gone there stay lost."
+                )
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")

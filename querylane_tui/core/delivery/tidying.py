@@ -43,7 +43,7 @@ def tidy(facts: Deliveries) -> None:
         is_settled = not any(facts.is_pending(destination, batch) for destination in batch.destinations)
         is_filed = any(id in ids for each in facts.destinations.values() for ids in each.files.values())
         if batch.old_form and is_settled and not (is_filed or facts.tables or batch.corrects[0].batch in waiting):
-            facts.batches[id] = replace(batch, old_form=None, waiting_rows=None)
+            facts.batches[id] = replace(batch, old_form=None, every_form=None, waiting_rows=None)
 
 
 def _note_forgotten_writes(facts: Deliveries, dropped: Collection[Batch]) -> None:

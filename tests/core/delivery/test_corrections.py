@@ -1,5 +1,7 @@
 """The `state` command's corrections and refusals, and the writes that end in doubt."""
 
+from datetime import date
+
 import pytest
 
 from tests.choices import take
@@ -148,3 +150,40 @@ def test_a_renamed_file_is_not_in_the_days_file_twice(box, beside):
     old.rename(old.with_stem("new"))
     box.succeed()
     assert report.read_text() == before
+
+
+def filed_ids(box):
+    return sorted(int(line.split(",")[0]) for file in box.root.glob("out/*") for line in file.read_text().split()[1:])
+
+
+@pytest.mark.parametrize("answer, ids", [("go-on", [1, 2, 3]), ("accept", [1, 2, 2, 3])])
+def test_rows_that_come_back_into_a_file_are_asked_about(box, shop, kept, answer, ids):
+    kept.from_files(mode="append")
+    shop.load(source="source", mode="append")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    kept.night("id\n1\n2\n", "a", date=date(2026, 1, 1))
+    for day, content, answers in ((2, "id\n1\n", "add"), (3, "id\n1\n2\n3\n", answer)):
+        kept.deliver(content, "a")
+        while (run := box.run(date=date(2026, 1, day))).status != "success":
+            take(box, run, next(name for name, report in run.nodes.items() if report.choices), answers)
+    kept.night("id\n4\n", "b", date=date(2026, 1, 3))
+    assert shop.ids() == filed_ids(box) == sorted(id for (id,) in kept.table()) == [*ids, 4]
+
+
+@pytest.mark.parametrize(
+    "content, rows", [("1,1\n2,500\n3,3\n", ["1,1", "2,500", "3,3"]), ("1,1\n2,20\n", ["1,1", "2,20"])]
+)
+def test_a_days_file_has_a_requeued_row_once_after_a_correction(box, content, rows):
+    def limit(most):
+        box.add("source", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    limit(100)
+    box.file("in/a.csv", "id,amount\n1,1\n2,500\n")
+    box.succeed(date=date(2026, 1, 1))
+    limit(1000)
+    box.succeed(date=date(2026, 1, 1), requeue=True)
+    box.file("in/a.csv", "id,amount\n" + content)
+    box.succeed(date=date(2026, 1, 1))
+    assert sorted((box.root / "out/2026-01-01.csv").read_text().split()[1:]) == rows

@@ -123,6 +123,7 @@ class ExportWriter:
                     recover(self._context, writer, begun, self._reports[writer.node].notes)
                     self._settled.add(writer.node)
                 self._settle_doubt(writer)
+                self._log.add(self._log.after_asking_about_returning_rows(writer, self._log.pending(writer)))
             except (NodeError, OSError, Cancelled) as error:
                 failure = self._failure(writer.node, error)
         if failure:
@@ -431,7 +432,7 @@ class ExportWriter:
         elif name in self._settled:
             report.status = "success"
         elif report.status == "success":
-            report.notes.append("It has had every batch. `run --again` writes the last one once more.")
+            report.notes.append("It has had every batch.")
 
 
 def _note_changes(report: NodeReport, journals: Iterable[WriteJournal]) -> None:

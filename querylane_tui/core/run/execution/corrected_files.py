@@ -1,6 +1,6 @@
 """Judges a file that has other content under a loaded name: is it a correction, or a new delivery?"""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +22,8 @@ from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.aggregates import AGGREGATES, why_not_row_by_row
 from querylane_tui.store.deliveries import Batch, FileId
 
+_MOST_OLDER_FORMS = 3
+
 
 class ChangedFile(NamedTuple):
     file: FoundFile
@@ -31,6 +33,7 @@ class ChangedFile(NamedTuple):
     waiting_rows: Batch | None
     shares_a_row: bool
     """Whether it has a row or a key of its old form. Where that is lost, it may have."""
+    every_form: Batch | None = None
 
 
 class FileJudge(NamedTuple):
@@ -49,12 +52,57 @@ class FileJudge(NamedTuple):
         old = self._old_rows(file.earlier)
         if old is None:
             return ChangedFile(file, new, None, None, shares_a_row=True)
+        older = [
+            rows for rows in map(self._old_rows, self._forms_before(file.earlier)) if rows and len(rows.files) == 1
+        ]
         with self.context.side_session(self.task.node.name) as (session, result):
             shares_a_row = self._share_a_row(session, new, old)
             if len(old.files) != 1:
                 return ChangedFile(file, new, None, None, shares_a_row)
             delivered, waiting = self._delivered_and_waiting(session, result, old)
-        return ChangedFile(file, new, delivered, waiting, shares_a_row)
+            every_form = self._with_returning_rows(session, new, old, delivered, older)
+        return ChangedFile(file, new, delivered, waiting, shares_a_row, every_form)
+
+    def _forms_before(self, earlier: FileId) -> list[FileId]:
+        """Returns the latest of the forms that a correction stood in for."""
+        if earlier.role != "correction":
+            return []
+        log = self.context.log
+        name = self.task.node.name
+        loaded = (
+            each
+            for param in self.task.node.tracked
+            for each, _ in log.progress.files_like(name, param, earlier.name, ())
+        )
+        return [each for each in loaded if each.name == earlier.name][:-1][-_MOST_OLDER_FORMS:]
+
+    def _with_returning_rows(
+        self, session: Session, new: NodeExecution, old: Batch, delivered: Batch, older: Sequence[Batch]
+    ) -> Batch | None:
+        """A file that was cut short and is whole again has rows that its last form lacked, and that have gone out."""
+        comparer = Comparer(session, self.task.node.script.dialect)
+        tables = dict(delivered.tables)
+        returning = 0
+        for output in (name for name in delivered.outputs if older and name in new.report.outputs):
+            rows = comparer.bind(StoredTable(new.result or "", output))
+            columns = steady_columns_at(self.context, self.task.node.name, session, rows)
+            gained, count = comparer.stage(
+                comparer.without(rows, comparer.bind(StoredTable(old.result, output)), columns)
+            )
+            unseen, unseen_count = gained, count
+            for form in (each for each in older if output in each.tables):
+                earlier = comparer.bind(StoredTable(form.result, form.tables[output]))
+                unseen, unseen_count = comparer.stage(comparer.without(unseen, earlier, columns))
+            if unseen_count < count:
+                back = comparer.without(gained, unseen, columns)
+                listed = ", ".join(map(comparer.quote, comparer.shared_columns(output, rows)))
+                both = (comparer.everything(output), back)
+                tables[output] = f"{output}_ever"
+                session.store(
+                    tables[output], " UNION ALL ".join(f"SELECT {listed} FROM ({each}) AS r" for each in both)
+                )
+                returning += count - unseen_count
+        return replace(delivered, tables=tables, rows=delivered.rows + returning) if returning else None
 
     def old_form(self, earlier: FileId) -> Batch | None:
         """Returns the rows of this form that have gone out, if they can be had."""

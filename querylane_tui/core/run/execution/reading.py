@@ -258,6 +258,7 @@ class SourceReading:
             has_everything=self._restarts or (from_start and not log.has_progress(name)),
             corrects=() if is_a_copy else tuple(file.earlier for file in found if file.earlier),
             old_form=group.correction.old_form if group.correction else None,
+            every_form=group.correction.every_form if group.correction else None,
             withdraws=bool(group.correction)
             and all(has_a_name_for_each_delivery(self._node, *each) for each in self._sources.items()),
             waiting_rows=group.correction.waiting_rows if group.correction else None,

@@ -145,5 +145,9 @@ def _doubting_readers(log: DeliveryLog, node: Node, part: Part, sources: Sequenc
     missed = log.destination(log.kept[node.name]).skipped_files
     for source in sources:
         yield from source.doubted_by
+        # The readers may still have rows that this table had taken out, and has now got back.
+        is_an_append = log.kept[node.name].would_double_rows
+        if source.every_form and is_an_append and log.destination(log.kept[node.name]).id not in source.had_by:
+            yield from part.takers
         if source.old_form is None and any(file.name in missed for file in source.corrects):
             yield from part.takers

@@ -167,7 +167,8 @@ class IntakeMaker:
         if self._task.node.is_incremental and self._has_its_inputs:
             self._todays = self._evaluate_today()
             pending += filter(self._is_for_the_table, intake.new.batches if intake.new else ())
-        writes = self._log.next_writes(self._writer, sorted(pending, key=turn_of))
+        pending = self._log.after_asking_about_returning_rows(self._writer, sorted(pending, key=turn_of))
+        writes = self._log.next_writes(self._writer, pending)
         settled = 0
         for write in writes:
             if self._log.answers(self._name).to(choices.undeliverable(write.settles, "")) == "skip":
