@@ -107,12 +107,17 @@ class Reconciliation:
             self._confirmed.add(writer.name)
             if destination.address != writer.address:
                 log.update(destination, address=writer.address)
+            if view.is_empty and destination.has_rows:
+                self._give_every_key(writer)
             return
         has_written_here = destination.token and destination.address == writer.address
-        entry = own or (None if has_written_here else self._under_another_name(writer, view, entries))
+        if own is None and has_written_here:
+            entry = self._from_before_it_was_made_anew(writer, entries)
+        else:
+            entry = own or self._under_another_name(writer, view, entries)
         if entry is None:
             return
-        is_ahead = own is None or own.writes >= destination.writes
+        is_ahead = own.writes >= destination.writes if own else not has_written_here
         if is_ahead and view.is_empty and writer.needs_every_batch and not (writer.is_dated or writer.is_kept_table):
             is_reloaded = (
                 writer.node in log.flags.reset
@@ -122,6 +127,17 @@ class Reconciliation:
                 entry = entry._replace(reached="{}")
         position = whole_position(entry, view.pages(entry.account))
         self._mismatches[writer.name] = _Mismatch(writer, view.name, entry, position, is_ahead)
+
+    def _from_before_it_was_made_anew(self, writer: Writer, entries: Sequence[LedgerEntry]) -> LedgerEntry | None:
+        """A table that was dropped and written anew, and has since been restored, has the row of its first life."""
+        log = self._log
+        names = log.environment.project.name, log.environment.name, self._job.name, writer.node
+        own = [each for each in entries if (each.project, each.environment, each.job, each.export) == names]
+        known = {each.account for each in log.facts.destinations.values()}
+        entry = max((each for each in own if each.account not in known), key=lambda each: each.writes, default=None)
+        if entry:
+            log.update(log.destination(writer), forgotten_write=entry.writes + 1)
+        return entry
 
     def _settle_open_write(self, writer: Writer, own: LedgerEntry | None) -> None:
         log = self._log
@@ -227,6 +243,7 @@ class Reconciliation:
                 self._warn(writer.node, warning)
                 self._compare_with_the_rebuilt_table(writer, position)
             self._settle_what_it_has(writer, position)
+            self._give_every_key(writer)
         else:
             self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
             are_all_at_hand = self._undo_later_writes(writer, entry.writes)
@@ -240,6 +257,13 @@ class Reconciliation:
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
+
+    def _give_every_key(self, writer: Writer) -> None:
+        """An upsert with `deletes` is to have all its source's keys, and no position says whether it has."""
+        log = self._log
+        follows_a_watermark = not any(is_of_files(self._job, each) for each in streams_of(self._job, writer.node))
+        if writer.closes_keys and follows_a_watermark and not (writer.has_history or writer.is_kept_table):
+            log.update(log.destination(writer), gaps=self._whole_gaps(writer, writer.sources))
 
     def _compare_with_the_rebuilt_table(self, writer: Writer, position: Position) -> None:
         """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must its readers."""

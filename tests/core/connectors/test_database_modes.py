@@ -67,3 +67,22 @@ def test_replacing_groups_is_refused_below_an_incremental_source(box, shop):
     shop.load(mode="replace", by=["id"])
     complaint = "would drop the earlier ones with the same id"
     assert complaint in box.problems()[0]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_sqlite_matches_times_whatever_zone_they_were_written_in(box, sqlite, mode):
+    rows = "SELECT TIMESTAMPTZ '2026-01-01 10:00:00.25+00' AS moment, 1 AS n"
+    for zone in ("Asia/Tokyo", "Europe/Oslo"):
+        box.job_settings = {"schedule": {"cron": "0 6 * * *", "timezone": zone}}
+        assert sqlite.write(rows, mode=mode, key=["moment"]).error is None
+        assert sqlite("SELECT moment FROM t") == [("2026-01-01 10:00:00.25+00:00",)]
+        sqlite("UPDATE t SET moment = '2026-01-01 19:00:00.25+09:00'")
+
+
+def test_sqlite_knows_the_newer_row_when_the_clocks_go_back(box, sqlite):
+    box.job_settings = {"schedule": {"cron": "0 6 * * *", "timezone": "America/Los_Angeles"}}
+    for n, moment in enumerate(["01:40:00-07", "01:10:00-08"]):
+        sqlite.write(
+            f"SELECT 1 AS id, {n} AS n, TIMESTAMPTZ '2026-11-01 {moment}' AS t", mode="upsert", key=["id"], newest="t"
+        )
+    assert sqlite("SELECT n FROM t") == [(1,)]

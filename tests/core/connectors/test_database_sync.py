@@ -301,3 +301,19 @@ def test_a_clone_does_not_remove_rows_that_only_the_lost_table_had(box, shop):
     assert shop.ids() == [1, 2]
     box.succeed()
     assert shop.ids() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+@pytest.mark.parametrize("is_cloned", [False, True])
+def test_a_unique_value_may_pass_from_one_row_to_another(box, request, kind, is_cloned):
+    db = request.getfixturevalue(kind)
+    db("CREATE TABLE t (id INT PRIMARY KEY, seat INT UNIQUE)")
+    db.write("FROM (VALUES (1, 1), (2, 2)) AS t(id, seat)", **KEYED)
+    if is_cloned:
+        box.replace_state()
+    assert db.write("FROM (VALUES (1, 2), (2, 1)) AS t(id, seat)", **KEYED).error is None
+    assert (
+        "ique" in (error := db.write("FROM (VALUES (1, 5), (2, 5)) AS t(id, seat)", **KEYED).error.lower())
+        or "duplicate" in error
+    )
+    assert db("SELECT id, seat FROM t ORDER BY id") == [(1, 2), (2, 1)]

@@ -242,3 +242,25 @@ def test_a_row_that_a_table_refuses_and_that_is_gone_by_now_has_a_safe_way_on(bo
     take(box, box.run(), "load", "--reset")
     box.succeed()
     assert shop.ids() == [1]
+
+
+@pytest.mark.parametrize("source", ["orders", "orders.rows_new"])
+@pytest.mark.parametrize("mishap", ["clone", "restore", "emptied"])
+def test_an_upsert_with_deletes_gets_every_key_after_a_mishap(box, shop, tmp_path, source, mishap):
+    box.add("orders", **({"keep": DELETING} if "." in source else {}))
+    shop.load(source=source, **DELETING)
+    shop.add(1, at=LONG_AGO), shop.add(2, 3)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    shop.add(4)
+    box.succeed()
+    shop.add(1, at=LONG_AGO)
+    if mishap == "clone":
+        box.replace_state()
+    elif mishap == "restore":
+        assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    else:
+        shop.db("DELETE FROM fact")
+    box.succeed()
+    assert shop.ids() == [1, 2, 3, 4]

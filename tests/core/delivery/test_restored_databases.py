@@ -94,3 +94,21 @@ def test_catching_up_adds_only_what_a_table_lacks(box, shop):
     take(box, box.run(), "second", "catch-up")
     box.succeed()
     assert shop.ids("copied") == [1, 2]
+
+
+@pytest.mark.parametrize("table", [{"mode": "append"}, {"mode": "upsert", "key": ["id"]}])
+def test_a_table_that_was_made_anew_and_then_restored_gets_what_it_lacks(box, shop, table):
+    box.add("orders", keep={"mode": "append"})
+    shop.load(source="orders.rows_new", **table)
+    shop.add(1)
+    box.succeed()
+    backup = (box.root / "warehouse.db").read_bytes()
+    shop.add(2)
+    box.succeed()
+    shop.db("DROP TABLE fact")
+    shop.add(3)
+    box.succeed()
+    (box.root / "warehouse.db").write_bytes(backup)
+    shop.add(4)
+    box.succeed(), box.succeed()
+    assert shop.ids() == [1, 2, 3, 4]

@@ -241,6 +241,9 @@ class Driver:
             return name.replace("%", "%%")
         return name
 
+    def make_comparable(self, table: TableName, load: Load) -> None:
+        """Before rows are matched with the table's, gives its values the spelling that equal new ones get."""
+
     def trying(self) -> AbstractContextManager[object]:
         """Returns a block whose failure leaves the transaction usable."""
         return nullcontext()

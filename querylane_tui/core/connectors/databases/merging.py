@@ -166,6 +166,9 @@ class Merge:
                 self._refuse_cascade(reference, f"{self._table} AS t", f"NOT {stays}", "which the new rows lack")
         self._driver.delete(self._driver.delete_unless(self._table, stays))
 
+    def delete_pairs(self) -> None:
+        self._driver.delete(self._driver.delete_matching(self._table, self._staged, self._matching))
+
     def count_differing(self) -> int:
         return self._count(f"{self._pairs} WHERE {self._differs(self._columns)}")
 
@@ -305,7 +308,7 @@ class Keys(Merge):
         self._guard_referring_tables()
         for reference in self._references:
             self._refuse_cascade(reference, self._pairs, "1 = 1", "which the new rows lack")
-        self._driver.delete(self._driver.delete_matching(self._table, self._staged, self._matching))
+        self.delete_pairs()
         if self._driver.is_filtered(self._name) and self.count_pairs():
             raise self._may_not_delete()
 

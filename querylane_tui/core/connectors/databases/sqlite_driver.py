@@ -4,7 +4,7 @@ import re
 import secrets
 import sqlite3
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import groupby
@@ -43,6 +43,9 @@ from querylane_tui.core.sql.scanner import scan
 
 _BIGINT = DuckDBPyType("BIGINT")
 _DOUBLE = DuckDBPyType("DOUBLE")
+_INSTANT = "timestamp with time zone"
+_UTC = "+00:00"
+"""SQLite compares times as text, so all are written with one offset."""
 _CLOCK = r"[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 
 
@@ -196,6 +199,15 @@ class Sqlite(Driver):
         # As text, two times with different offsets wouldn't sort.
         return f"julianday({one}) > julianday({other})"
 
+    def make_comparable(self, table: TableName, load: Load) -> None:
+        self._db.create_function("querylane_in_utc", 1, _in_utc, deterministic=True)
+        for target in (target for _, type, target in load.columns if type.id == _INSTANT):
+            name = self.quote(target.name)
+            self.execute(
+                f"UPDATE OR IGNORE {self.quote_table(table)} SET {name} = querylane_in_utc({name})"
+                f" WHERE {name} NOT LIKE '%{_UTC}' AND {name} GLOB '????-??-?? ??:??:??*[-+]??:??'"
+            )
+
     def insert_from(self, table: str, columns: Sequence[str], select: str) -> str:
         return super().insert_from(table, columns, select).replace("INSERT", f"INSERT{self._no_dropping(table)}", 1)
 
@@ -265,6 +277,15 @@ def _bound(value: Scalar) -> Scalar:
     return value
 
 
+def _in_utc(text: str) -> str:
+    """Keeps the digits after the seconds as they are written."""
+    try:
+        moment = datetime.fromisoformat(text[:19] + text[-6:]).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return text
+    return moment.isoformat(" ")[:19] + text[19:-6] + _UTC
+
+
 def _as_stored(declared: str) -> str:
     """In a query's rows, dates stay the text that its own comparisons go by, and truth values stay 0 and 1."""
     if declared in _DECLARED:
@@ -326,6 +347,9 @@ def _as_sent(value: str, type: DuckDBPyType, target: TargetColumn) -> str:
     if kind_of(type) == "json":
         return f"CASE WHEN {value} IS NOT NULL THEN {json_sql(value, type)} END"
     # With a space, as SQLite's own functions write a time.
+    if type.id == _INSTANT:
+        in_utc = f"CAST(timezone('UTC', {value}) AS VARCHAR)"
+        return f"{in_utc} || CASE WHEN isfinite({value}) THEN '{_UTC}' ELSE '' END"
     if type.id.startswith("timestamp"):
         return f"replace({text_sql(value, type)}, 'T', ' ')"
     return text_sql(value, type)

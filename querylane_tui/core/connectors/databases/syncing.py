@@ -3,6 +3,7 @@
 The database itself compares the rows, so a value that it stores in a form of its own isn't taken for a change.
 """
 
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,8 @@ from querylane_tui.core.connectors.databases.merging import (
 from querylane_tui.core.local.differences import RowDifference
 from querylane_tui.core.problems import NodeError
 from querylane_tui.store.records import TableChange
+
+_IS_ABOUT_A_UNIQUE_VALUE = re.compile("unique constraint|Duplicate entry", re.IGNORECASE)
 
 
 class Plan(NamedTuple):
@@ -58,7 +61,7 @@ def plan_from(
         _guard_referring_tables(driver, table, load, change)
         if gone:
             _delete_now_or_last(driver, table, keys.delete_these)
-        merge.update_and_insert()
+        _write_the_changes(driver, table, load, merge)
 
     return Plan(change, carry_out)
 
@@ -83,6 +86,19 @@ def plan_by_comparing(driver: Driver, table: TableName, load: Load, key: Sequenc
             )
 
     return Plan(change, carry_out) if change else Plan(change)
+
+
+def _write_the_changes(driver: Driver, table: TableName, load: Load, merge: Merge) -> None:
+    """An UPDATE fails where a unique value passes from one row to another. The changed rows are then written anew."""
+    try:
+        with driver.trying():
+            merge.update_and_insert()
+    except driver.errors as error:
+        would_lose_more = driver.references_to(table) or len(driver.target_columns(table)) > len(load.columns)
+        if would_lose_more or not _IS_ABOUT_A_UNIQUE_VALUE.search(str(error)):
+            raise
+        merge.delete_pairs()
+        merge.update_and_insert()
 
 
 def _delete_now_or_last(driver: Driver, table: TableName, delete: Callable[[], None]) -> bool:
@@ -112,6 +128,7 @@ def _guard_referring_tables(driver: Driver, table: TableName, load: Load, change
 class _ByKey(Merge):
     def __init__(self, driver: Driver, table: TableName, load: Load, key: Sequence[TargetColumn], rows: int) -> None:
         super().__init__(driver, table, load, key, acting_references(driver, table))
+        self._load = load
         self._all = self._staged
         differing = self._stage_the_differing()
         added = self._count(self._unmatched())
@@ -124,7 +141,7 @@ class _ByKey(Merge):
             if is_done and count_rows(self._driver, self._name) > self._staying:
                 self._delete_repeated_keys()
                 self._stage_the_differing()
-        self.update_and_insert()
+        _write_the_changes(self._driver, self._name, self._load, self)
 
     def _stage_the_differing(self) -> int:
         """From here on, the staged rows are only those that the table has no equal of. Returns their number."""

@@ -109,6 +109,8 @@ class _TableWrite:
         load = Load(self._cursor, f'{self._rows} AS "#"', values, file)
         if not syncs:
             self._refuse_changes(table, load)
+        if found and (insertion.by or insertion.mode in ("upsert", "history")):
+            driver.make_comparable(table, load)
         ledger = Ledger(driver, table.schema)
         # Only an append of batches can't do without a ledger.
         tolerated = () if insertion.mode == "append" and journal.takes_batches and self._count else (NoLedger,)
