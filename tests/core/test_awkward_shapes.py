@@ -166,5 +166,7 @@ def test_deep_lists_go_into_a_duckdb_file(box, duckdb):
 
 
 def test_a_total_is_found_above_many_empty_rows(box):
-    rows = box.read("a.csv", "name,amount\r\na,1\r\nb,2\r\nTotal,3\r\n" + ",\r\n" * 100_000 + "A note,\r\n")
-    assert [row["name"] for row in rows] == ["a", "b", "A note"]
+    rows = box.read(
+        "a.csv", "name,amount\r\na,1\r\nb,2\r\nTotal,3\r\n" + ",\r\n" * 100_000 + "A note,\r\n", notes="leave_out"
+    )
+    assert [row["name"] for row in rows] == ["a", "b"]
