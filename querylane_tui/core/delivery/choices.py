@@ -193,7 +193,7 @@ def requests_of_a_backup(begun: Begun) -> Question:
             f"Sends {rest}, from request {begun.accepted + 1:,}. Any that it has had repeat, with their keys.", "again"
         ),
     ]
-    text = f"The backup was made while the requests of {begun.date} were half sent, and a later run may have sent the rest."
+    text = f"The backup was made while the requests of {begun.date} were unfinished, and a later run may have sent the rest."
     return Question(f"half sent {begun.token}", text, options, "again")
 
 
@@ -210,7 +210,9 @@ def unsent_requests(begun: Begun, text: str) -> Question:
 def undeliverable(batches: Sequence[Batch], text: str, *, has_a_table_to_copy: bool = False) -> Question:
     options = [Option("Mend the cause, and run again.", is_safe=True), _give_up(batches)]
     if has_a_table_to_copy:
-        effect = f"Upserts all rows of the kept table as they are now, in the place of the {_rows(batches)}."
+        effect = (
+            f"Upserts the whole kept table instead of the {_rows(batches)}. This helps if a bad row has left it since."
+        )
         options.insert(1, Option(effect, run=("--reset",), is_safe=True))
     return Question(repr([batch.id for batch in batches]), text, options, None, batches)
 
@@ -229,7 +231,7 @@ def corrected_file(
         adding = f"Adds the {new}" if difference.missing else "Goes on"
         options.append(Option(f"{adding}, and leaves the {old} for you to take out.", "add"))
     options.append(
-        Option(f"Adds all its {_rows(batches)}. The old form's stay, unless you take them out first.", "again")
+        Option(f"Adds its {_rows(batches)}. Those of the old form stay, unless you take them out first.", "again")
     )
     options.append(Option(f"Keeps the old form, and gives up the new one with its {_rows(batches)}.", "skip"))
     return Question(_subject("corrected", batches), text, options, "again", batches)
@@ -354,7 +356,10 @@ def earlier_day(
     options = [
         _set_newest(batches),
         Option(f"Puts its values over the {listed}.", "again"),
-        Option(f"Leaves the table as it is, and gives up these new rows of {in_words([(day, last)])}.", "skip"),
+        Option(
+            f"Leaves the table as it is, and gives up {f'the {_rows(batches)}' if batches else 'these rows'} of {in_words([(day, last)])}.",
+            "skip",
+        ),
     ]
     if has_history:
         del options[0]

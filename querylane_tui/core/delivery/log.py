@@ -297,9 +297,19 @@ class DeliveryLog:
     def hold(self, rows: Quarantined, destinations: Collection[str]) -> None:
         """Records that these destinations were written without the quarantined rows."""
         known = self.facts.quarantined.get(rows.id, rows)
-        self.facts.quarantined[rows.id] = replace(
-            known, destinations=tuple(sorted({*known.destinations, *destinations}))
-        )
+        waiting = {*known.destinations, *destinations}
+        # Each destination that takes rows which were read again quarantines the same ones.
+        position = self._reread_position(rows)
+        for other in self.facts.quarantined.values() if position else ():
+            if other.id != rows.id and self._reread_position(other) == position:
+                waiting.difference_update(other.destinations)
+        if waiting or not position:
+            self.facts.quarantined[rows.id] = replace(known, destinations=tuple(sorted(waiting)))
+
+    def _reread_position(self, rows: Quarantined) -> tuple[object, ...] | None:
+        batches = [self.facts.batches.get(id) for id in rows.origins]
+        positions = [(each.files, each.start, each.end) for each in batches if each and each.kind == "reread"]
+        return (rows.node, rows.output, rows.rows, positions) if positions else None
 
     def release(self, rows: Quarantined, destination: str) -> None:
         """The destination no longer waits for these quarantined rows."""

@@ -237,9 +237,7 @@ class Reconciliation:
                 log.lost_quarantine.add(destination.id)
             if position.quarantined and not log.facts.quarantined:
                 waiting = counted(position.quarantined, "quarantined row")
-                warning = (
-                    f"{waiting} waited for it in the history that is lost. Only rows that are read again wait anew."
-                )
+                warning = f"{waiting} waited for it in the history that is lost. Unless a kept table reads them again, they need a backup."
                 self._warn(writer.node, warning)
                 self._compare_with_the_rebuilt_table(writer, position)
             self._settle_what_it_has(writer, position)
@@ -266,9 +264,10 @@ class Reconciliation:
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, writer.sources))
 
     def _compare_with_the_rebuilt_table(self, writer: Writer, position: Position) -> None:
-        """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must its readers."""
+        """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must the others."""
         log = self._log
-        tables = tables_above(self._job, writer.node)
+        beside = (each.node for each in log.kept.values() if not set(each.sources).isdisjoint(writer.sources))
+        tables = tables_above(self._job, writer.node) or list(beside)
         if not writer.sources or not tables or any(name in log.facts.tables for name in tables):
             return
         gaps = {node_of(stream): Gap(is_wanted=True) for stream in position.reaches}
@@ -464,6 +463,7 @@ class Reconciliation:
         elif not writer.can_be_repeated:
             is_doubted = self.has_found_a_loss and not has_spoken
             if is_doubted:
+                log.lost_quarantine.add(destination.id)
                 days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
                 log.update(destination, doubted_days=union(destination.doubted_days, *days))
         else:

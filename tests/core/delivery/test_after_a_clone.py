@@ -138,3 +138,67 @@ def test_again_does_not_write_over_the_rows_of_an_old_days_file(box, kept):
     kept.deliver("id\n5\n")
     assert box.run(date=day(1), again=True).nodes["out"].choices
     assert (box.root / "out/2026-01-01.csv").read_text() == "id\n1\n"
+
+
+def settle(box, answers, **request):
+    """Runs until nothing asks. `answers` has each node's, in the order of preference."""
+    run = box.run(**request)
+    while asking := [name for name, report in run.nodes.items() if report.choices]:
+        for name in asking:
+            take(box, run, name, next(each for each in answers[name] if each in offered(run, name)))
+        run = box.run(**request | {"requeue": False})
+    assert run.status == "success"
+
+
+@pytest.mark.parametrize("answer, ids", [("skip", [1, 3, 2]), ("again", [1, 1, 3, 2])])
+def test_a_row_that_waits_anew_reaches_a_request_and_a_file_once(box, shop, kept, site, answer, ids):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    shop.load(source="t.result_new", mode="append")
+    hook = shop.hook(site, "source")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    kept.night("id,amount\n1,1\n2,500\n", date=day(1))
+    box.replace_state()
+    kept.deliver("id,amount\n3,1\n")
+    settle(box, {"hook": [answer]}, date=day(2))
+    box.add("source", checks=limit(1000))
+    settle(box, dict.fromkeys(["hook", "out", "load"], ("add", "again")), date=day(3), requeue=True)
+    filed = [line for file in box.root.glob("out/*") for line in file.read_text().split()[1:]]
+    assert (hook.ids, shop.ids(), sorted(filed)) == (ids, [1, 2, 3], ["1,1", "2,500", "3,1"])
+
+
+def test_a_waiting_row_that_passes_in_a_clone_reaches_a_table_beside_the_kept_one(box, shop, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    shop.load(source="source", mode="append")
+    kept.night("id,amount\n1,1\n2,500\n", date=day(1))
+    box.add("source", checks=limit(1000))
+    box.replace_state()
+    settle(box, {"load": ["add"]}, date=day(2))
+    assert shop.ids() == [1, 2]
+
+
+def test_an_answer_that_comes_nights_later_raises_no_new_doubt(box, shop, site):
+    hook = shop.hook(site)
+    shop.load()
+    shop.add(1)
+    box.succeed(date=day(1))
+    box.replace_state()
+    for number in (2, 3):
+        shop.add(number)
+        run = box.run(date=day(number))
+    take(box, run, "hook", "skip")
+    box.succeed(date=day(4))
+    assert hook.ids == [1, 2, 3]
+
+
+def test_a_file_that_came_after_a_backup_can_be_corrected(box, shop, kept, tmp_path):
+    kept.from_files(mode="append")
+    shop.load(source="source", mode="append")
+    kept.night("id\n1\n")
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    kept.night("id\n2\n", "b")
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    box.succeed()
+    kept.night("id\n2\n3\n", "b")
+    assert shop.ids() == [1, 2, 3]

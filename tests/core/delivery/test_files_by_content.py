@@ -87,7 +87,7 @@ def test_a_file_that_has_only_grown_adds_its_new_rows(box, loaded):
     "answer, effect, rows",
     [
         ("add", "Adds the 1 new row, and leaves the 1 old row", [(1, 1), (2, 2), (2, 20)]),
-        ("again", "Adds all its 2 rows", [(1, 1), (1, 1), (2, 2), (2, 20)]),
+        ("again", "Adds its 2 rows", [(1, 1), (1, 1), (2, 2), (2, 20)]),
         ("skip", "gives up the new one with its 2 rows", [(1, 1), (2, 2)]),
     ],
 )

@@ -119,7 +119,7 @@ def test_giving_up_a_late_file_after_a_clone_leaves_the_other_new_files(box, kep
     kept.night("id,v\n1,3\n", "2026-11-03")
     box.replace_state()
     kept.deliver("id,v\n1,2\n", "2026-11-02"), kept.deliver("id,v\n4,4\n", "2026-11-04")
-    assert take(box, box.run(), "t", "skip").endswith("new rows of 2026-11-02.")
+    assert take(box, box.run(), "t", "skip").endswith(" of 2026-11-02.")
     box.succeed()
     assert orders() == [(1, 3), (2, 2), (4, 4)]
 

@@ -143,7 +143,7 @@ class ExportWriter:
             log.skip(destination, batches, has_had_them=True)
             self._settled.add(writer.node)
         if batches or self._has_read_every_source(writer):
-            unseen = unseen_by_the_ledgers(destination, log.pending(writer), log.environment.run_date)
+            unseen = unseen_by_the_ledgers(destination, log.pending(writer))
             log.add(
                 replace(each, doubted_by=(*each.doubted_by, destination.id)) for each in unseen if each not in batches
             )

@@ -71,8 +71,10 @@ class Rereading(ABC):
         had = [
             each for each in self.readers(served) if self._log.destination(each).has_rows and each.name not in lacking
         ]
-        beside = (each for each in self._log.writers if self._name in each.sources and each.name not in lacking)
-        waiting = (id for id in self._ids(list(beside)) if id in self._log.lost_quarantine)
+        direct = (each for each in self._log.writers if self._name in each.sources)
+        # One without a ledger may yet be said to have had the batch.
+        beside = [each for each in direct if each.name not in lacking or not each.has_a_ledger]
+        waiting = (id for id in self._ids(beside) if id in self._log.lost_quarantine)
         return {"destinations": self._ids(served), "had_by": (*self._ids(had), *waiting)}
 
     def _ids(self, writers: Sequence[Writer]) -> tuple[str, ...]:

@@ -295,8 +295,10 @@ class SourceReading:
     def _earlier_copies(self) -> dict[str, int]:
         """After lost state, the loaded files are copied anew as they are recognised."""
         copies = self._before.copies
-        for param, files in () if copies else self._sorted.items():
-            copies = self._with_copies(param, [each.file for each in files.touched], copies)
+        for param, files in self._sorted.items():
+            uncopied = [each.file for each in files.touched if each.file.digest not in copies]
+            # They count as the oldest, so that they push no others out.
+            copies = self._with_copies(param, uncopied, {}) | copies
         return copies
 
     def _with_copies(self, param: str, files: Sequence[FoundFile | FileId], copies: dict[str, int]) -> dict[str, int]:
