@@ -66,7 +66,7 @@ def one_huge_row(folder, scale):
 
 
 def stray_cell(folder, scale):
-    home = reading(folder, "rows.xlsx")
+    home = reading(folder, "rows.xlsx", notes="keep")
     with xlsxwriter.Workbook(home / "rows.xlsx") as book:
         sheet = book.add_worksheet()
         for row in range(5):
