@@ -187,3 +187,19 @@ def test_a_days_file_has_a_requeued_row_once_after_a_correction(box, content, ro
     box.file("in/a.csv", "id,amount\n" + content)
     box.succeed(date=date(2026, 1, 1))
     assert sorted((box.root / "out/2026-01-01.csv").read_text().split()[1:]) == rows
+
+
+def test_a_row_that_was_requeued_into_a_later_file_does_not_return_to_its_own_days(box):
+    def limit(most):
+        box.add("source", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    limit(100)
+    box.file("in/a.csv", "id,amount\n1,1\n2,500\n")
+    box.succeed(date=date(2026, 1, 1))
+    limit(1000)
+    box.succeed(date=date(2026, 1, 2), requeue=True)
+    box.file("in/a.csv", "id,amount\n1,1\n2,500\n3,3\n")
+    assert box.run(date=date(2026, 1, 1)).nodes["out"].choices
+    assert filed_ids(box) == [1, 2]
