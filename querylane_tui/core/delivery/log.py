@@ -16,7 +16,7 @@ from querylane_tui.core.delivery.decide import Answers
 from querylane_tui.core.delivery.destinations import open_destinations
 from querylane_tui.core.delivery.keys import attempt_for
 from querylane_tui.core.delivery.model import RunFlags, Write, Writer
-from querylane_tui.core.delivery.pending import file_with, next_writes, with_returning_rows
+from querylane_tui.core.delivery.pending import corrections_bringing_rows_back, file_with, next_writes
 from querylane_tui.core.delivery.tidying import tidy, without_batches
 from querylane_tui.core.delivery.upgrade import note_unrecorded_writes
 from querylane_tui.core.delivery.variables import as_they_were
@@ -124,7 +124,7 @@ class DeliveryLog:
     def after_asking_about_returning_rows(self, writer: Writer, pending: Sequence[Batch]) -> list[Batch]:
         """Returns the batches, marked where the destination still has rows that they bring back. Raises NeedsChoice."""
         is_asked = writer.would_double_rows and any(batch.every_form for batch in pending)
-        doubtful = with_returning_rows(self.next_writes(writer, pending)) if is_asked else []
+        doubtful = corrections_bringing_rows_back(self.next_writes(writer, pending)) if is_asked else []
         had = {batch.id for batch in doubtful if self.answer_to(writer.node, returning_rows(batch)) == "go-on"}
         id = self.destination(writer).id
         return [replace(batch, had_by=(*batch.had_by, id)) if batch.id in had else batch for batch in pending]

@@ -198,7 +198,7 @@ def _old_form_at(batch: Batch, destination: Destination) -> Batch | None:
     return batch.every_form if batch.every_form and destination.id in batch.had_by else batch.old_form
 
 
-def with_returning_rows(writes: Sequence[Write]) -> list[Batch]:
+def corrections_bringing_rows_back(writes: Sequence[Write]) -> list[Batch]:
     """Returns the corrections that would deliver rows which an earlier form has had too."""
     return [
         batch

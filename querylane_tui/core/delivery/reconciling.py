@@ -245,9 +245,10 @@ class Reconciliation:
         else:
             self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
             are_all_at_hand = self._undo_later_writes(writer, entry.writes)
-            if destination.forgotten_write > entry.writes or not are_all_at_hand:
+            has_forgotten_writes = destination.forgotten_write > entry.writes
+            if has_forgotten_writes or not are_all_at_hand:
                 self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
-            is_read_again = destination.forgotten_write > entry.writes and not tables_above(self._job, writer.node)
+            is_read_again = has_forgotten_writes and not tables_above(self._job, writer.node)
             if is_read_again and position.reaches:
                 self._warn(
                     writer.node, "Its lost rows are read from their source again. Any that are gone there stay lost."

@@ -152,6 +152,18 @@ def test_a_renamed_file_is_not_in_the_days_file_twice(box, beside):
     assert report.read_text() == before
 
 
+def quarantine_a_row_and_widen_the_check(box):
+    def limit(most):
+        box.add("source", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    limit(100)
+    box.file("in/a.csv", "id,amount\n1,1\n2,500\n")
+    box.succeed(date=date(2026, 1, 1))
+    limit(1000)
+
+
 def filed_ids(box):
     return sorted(int(line.split(",")[0]) for file in box.root.glob("out/*") for line in file.read_text().split()[1:])
 
@@ -174,15 +186,7 @@ def test_rows_that_come_back_into_a_file_are_asked_about(box, shop, kept, answer
     "content, rows", [("1,1\n2,500\n3,3\n", ["1,1", "2,500", "3,3"]), ("1,1\n2,20\n", ["1,1", "2,20"])]
 )
 def test_a_days_file_has_a_requeued_row_once_after_a_correction(box, content, rows):
-    def limit(most):
-        box.add("source", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
-
-    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
-    box.export("out", "source", "out/{{ run_date }}.csv")
-    limit(100)
-    box.file("in/a.csv", "id,amount\n1,1\n2,500\n")
-    box.succeed(date=date(2026, 1, 1))
-    limit(1000)
+    quarantine_a_row_and_widen_the_check(box)
     box.succeed(date=date(2026, 1, 1), requeue=True)
     box.file("in/a.csv", "id,amount\n" + content)
     box.succeed(date=date(2026, 1, 1))
@@ -190,15 +194,7 @@ def test_a_days_file_has_a_requeued_row_once_after_a_correction(box, content, ro
 
 
 def test_a_row_that_was_requeued_into_a_later_file_does_not_return_to_its_own_days(box):
-    def limit(most):
-        box.add("source", checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
-
-    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
-    box.export("out", "source", "out/{{ run_date }}.csv")
-    limit(100)
-    box.file("in/a.csv", "id,amount\n1,1\n2,500\n")
-    box.succeed(date=date(2026, 1, 1))
-    limit(1000)
+    quarantine_a_row_and_widen_the_check(box)
     box.succeed(date=date(2026, 1, 2), requeue=True)
     box.file("in/a.csv", "id,amount\n1,1\n2,500\n3,3\n")
     assert box.run(date=date(2026, 1, 1)).nodes["out"].choices

@@ -90,10 +90,9 @@ class Signs:
         for member in self._in_the_body:
             if _points_onward(member):
                 return _innermost(member).where
-        in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
-        total = self.total if self.rows_inside is not None else None
-        if total and total.is_sure and total.number > (self.rows_inside or 0):
+        if self.rows_inside is not None and (total := self.total) and total.is_sure and total.number > self.rows_inside:
             return total.where
+        in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
         return next(in_a_header, None) or self._token
 
     @property
