@@ -67,6 +67,8 @@ class Reach(Struct, frozen=True, omit_defaults=True):
     """A digest of the keys of the rows after `recent_since`. It shows whether any have turned up there since."""
     result: str = ""
     """For a version of a kept table, the name of its file. Unlike a run's id, that is never used twice."""
+    rows: int = 0
+    """The number of rows that have passed so far. It shows whether a second read finds them all."""
 
 
 class Window(Struct, frozen=True):
@@ -363,6 +365,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The days that the kept tables above it had before state was lost."""
     expected_files: tuple[FileId, ...] = ()
     """The files that other jobs' kept tables above it had then, and that they lacked afterwards."""
+    expected_quarantined: int = 0
+    """The number of quarantined rows that waited for it then."""
     unrecorded_run: int | None = None
     """A run that may have written rows which will be read again. It is 0 if history lacks that run."""
 

@@ -12,7 +12,7 @@ from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.delivery.days import in_words
 from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
-from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, rows_in
+from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, Watermark, rows_in
 from querylane_tui.store.records import Choice
 
 Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
@@ -107,7 +107,7 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
     accept = Option("Goes on without those rows. Choose this too if you have copied them there.", "accept")
     subject = repr(("gap", node, gap.files))
     if not gap.is_wanted:
-        effect = "Loads all those rows first, here and nowhere else."
+        effect = "Loads those rows first, as far as their source has them, here and nowhere else."
         if not is_empty:
             effect += " Any that it has already may repeat."
         catch_up = Option(effect, "catch-up", is_safe=is_empty)
@@ -120,6 +120,38 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
         text = f"It lacks rows that {node} loaded before, and that query can't read just those again."
         by_hand = "Empty the tables below it, and run the job with --reset."
     return Question(subject, text, [Option(by_hand, is_safe=bool(gap.files)), accept])
+
+
+def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
+    listed = counted(gone, "row")
+    options = [
+        Option(
+            "Put those rows back at the source, or restore a later backup of this table, and run again.", is_safe=True
+        ),
+        Option(f"Goes on with the rows that are there, and without the {listed}.", "accept"),
+    ]
+    text = (
+        f"It lacks what {node} loaded after {since.column} = {since.text}. Read again, that has {listed} less,"
+        " which the source has since deleted or changed."
+    )
+    return Question(f"gone {node} {since.text}", text, options)
+
+
+def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
+    """`rereading` is the command that reads all the destination's rows again, if it can be compared with them."""
+    listed = counted(rows, "quarantined row")
+    effect = f"Goes on without the {listed}."
+    if rereading:
+        effect += f" To look for them at their source, then run {spelled(rereading)}."
+    options = [
+        Option(
+            "If a backup has them, bring it back with `querylane-tui restore FILE --force`, and run again.",
+            is_safe=True,
+        ),
+        Option(effect, "accept"),
+    ]
+    text = f"The ledgers show {listed} that waited for it in the history that is lost, and that no longer wait."
+    return Question(f"lost quarantine {rows}", text, options)
 
 
 def _delivered_or_not(rows: int) -> list[Option]:

@@ -4,7 +4,7 @@ It is derived from the delivery log, and each write stores it in the destination
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -21,7 +21,7 @@ from querylane_tui.core.delivery.other_jobs import foreign_days, foreign_files
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.project.job import Job, node_of
-from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Calendar, Days, FileId, Reach
+from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Calendar, Days, FileId, Quarantined, Reach
 
 _PAGE_BYTES = 20_000
 """A ledger's row must fit MySQL's TEXT, so a long list of files is spread over several."""
@@ -78,8 +78,11 @@ def skipped_days(log: DeliveryLog, table: Writer, today: date) -> Days:
 
 def on_its_way(log: DeliveryLog, writer: Writer) -> list[Batch]:
     """Returns the batches that are pending for the destination, and then those for the kept tables above it."""
-    writers = [writer, *(log.kept[name] for name in tables_above(log.job, writer.node))]
-    return [batch for each in writers for batch in log.pending(each)]
+    return [batch for each in _with_the_tables_above(log, writer) for batch in log.pending(each)]
+
+
+def _with_the_tables_above(log: DeliveryLog, writer: Writer) -> list[Writer]:
+    return [writer, *(log.kept[name] for name in tables_above(log.job, writer.node))]
 
 
 def reach_of(log: DeliveryLog, stream: str) -> Reach | None:
@@ -167,11 +170,7 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
         )
         for number, each in enumerate(full, first)
     ]
-    on_the_way = {destination.id, *(log.destination(log.kept[name]).id for name in tables_above(log.job, writer.node))}
-    quarantined = {
-        each.id: each for each in log.facts.quarantined.values() if on_the_way.intersection(each.destinations)
-    }
-    waiting = sum(each.rows for each in (quarantined | {each.id: each for each in begun.quarantined}).values())
+    waiting = count_quarantined(log, writer, begun.quarantined)
     calendar = begun.calendar
     # The columns of a very wide table are remembered only in the history.
     if len(msgspec.json.encode((calendar.columns, calendar.readings))) > _PAGE_BYTES // 2:
@@ -180,6 +179,13 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
         last, reaches, calendar, kept_days(log, writer), waiting, first + len(pages), _given_up(log, writer)
     )
     return [*pages, entry._replace(reached=_text(position))]
+
+
+def count_quarantined(log: DeliveryLog, writer: Writer, also: Iterable[Quarantined] = ()) -> int:
+    """Counts the rows that wait for a destination, or for the kept tables above it."""
+    on_the_way = {log.destination(each).id for each in _with_the_tables_above(log, writer)}
+    waiting = [each for each in log.facts.quarantined.values() if on_the_way.intersection(each.destinations)]
+    return sum({each.id: each.rows for each in (*waiting, *also)}.values())
 
 
 def _given_up(log: DeliveryLog, writer: Writer) -> dict[str, list[str]]:

@@ -233,13 +233,8 @@ class Reconciliation:
         log.update(destination, calendar=position.calendar, gaps={})
         if mismatch.is_ahead:
             self._note(writer.node, f"It goes on from the ledger of {mismatch.name}, which is ahead of the history.")
-            if position.quarantined:
-                log.lost_quarantine.add(destination.id)
-            if position.quarantined and not log.facts.quarantined:
-                waiting = counted(position.quarantined, "quarantined row")
-                warning = f"{waiting} waited for it in the history that is lost. Unless a kept table reads them again, they need a backup."
-                self._warn(writer.node, warning)
-                self._compare_with_the_rebuilt_table(writer, position)
+            if position.quarantined and writer.sources:
+                self._expect_quarantined_rows(writer, position)
             self._settle_what_it_has(writer, position)
             self._give_every_key(writer)
         else:
@@ -248,11 +243,6 @@ class Reconciliation:
             has_forgotten_writes = destination.forgotten_write > entry.writes
             if has_forgotten_writes or not are_all_at_hand:
                 self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
-            is_read_again = has_forgotten_writes and not tables_above(self._job, writer.node)
-            if is_read_again and position.reaches:
-                self._warn(
-                    writer.node, "Its lost rows are read from their source again. Any that are gone there stay lost."
-                )
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
@@ -264,12 +254,17 @@ class Reconciliation:
         if writer.closes_keys and follows_a_watermark and not (writer.has_history or writer.is_kept_table):
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, writer.sources))
 
-    def _compare_with_the_rebuilt_table(self, writer: Writer, position: Position) -> None:
-        """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must the others."""
+    def _expect_quarantined_rows(self, writer: Writer, position: Position) -> None:
+        """A kept table that is built anew takes the rows that were quarantined, if they pass now. So must the others.
+
+        Without such a table, the destination asks about those that don't come to wait again.
+        """
         log = self._log
+        log.lost_quarantine.add(log.destination(writer).id)
         beside = (each.node for each in log.kept.values() if not set(each.sources).isdisjoint(writer.sources))
         tables = tables_above(self._job, writer.node) or list(beside)
-        if not writer.sources or not tables or any(name in log.facts.tables for name in tables):
+        if not tables or any(name in log.facts.tables for name in tables):
+            log.update(log.destination(writer), expected_quarantined=position.quarantined)
             return
         gaps = {node_of(stream): Gap(is_wanted=True) for stream in position.reaches}
         for stream, files in position.files.items():
@@ -454,9 +449,7 @@ class Reconciliation:
         if writer.gathers_a_day and self.has_found_a_loss:
             log.update(destination, files={})
             log.lost_quarantine.add(destination.id)
-            if any(each.position and each.position.quarantined for each in self._mismatches.values()):
-                warning = "Quarantined rows waited in the history that is lost. It gets only those that are quarantined again."
-                self._warn(writer.node, warning)
+            log.update(destination, expected_quarantined=self._quarantined_beside(writer))
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)
@@ -473,6 +466,15 @@ class Reconciliation:
             is_doubted = bool(writer.removes_rows or has_had_a_history) and self._may_have_lost_its_past(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
+
+    def _quarantined_beside(self, writer: Writer) -> int:
+        """Returns the number of rows that waited for the tables which have the writer's sources."""
+        above = self._job.feeders([writer.node])
+        if not any(self._job.nodes[name].rejected for name in (writer.node, *above)):
+            return 0
+        streams = set(streams_of(self._job, writer.node))
+        beside = (each for each in self._mismatches.values() if streams & set(streams_of(self._job, each.writer.node)))
+        return max((each.position.quarantined for each in beside if each.is_ahead and each.position), default=0)
 
     def _doubt_waiting_rows(self, *, has_a_ledger_spoken: bool) -> None:
         """A backup's quarantined rows may have been requeued since, also to destinations that can't be asked."""

@@ -202,3 +202,33 @@ def test_a_file_that_came_after_a_backup_can_be_corrected(box, shop, kept, tmp_p
     box.succeed()
     kept.night("id\n2\n3\n", "b")
     assert shop.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("table", [{"mode": "append"}, UPSERT])
+def test_a_table_asks_about_quarantined_rows_that_went_with_the_history(box, shop, table):
+    box.add("orders", checks=limit(100))
+    shop.load(**table)
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    box.replace_state()
+    shop.add(3)
+    run = box.run()
+    assert "1 quarantined row" in run.nodes["load"].error and shop.ids() == [1]
+    assert "-s load --reset" in take(box, run, "load", "accept")
+    box.succeed()
+    box.succeed("load", reset=True)
+    assert shop.ids() == [1, 3]
+    box.add("orders", checks=limit(1000))
+    box.succeed(requeue=True)
+    assert shop.ids() == [1, 2, 3]
+
+
+def test_a_dated_file_asks_about_a_waiting_row_that_passes_in_a_clone(box, shop, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    shop.load(source="t.result_new", mode="append")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    kept.night("id,amount\n1,1\n2,500\n", date=day(1))
+    box.add("source", checks=limit(1000))
+    box.replace_state()
+    assert "1 quarantined row" in box.run(date=day(2)).nodes["out"].error

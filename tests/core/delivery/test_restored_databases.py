@@ -112,3 +112,41 @@ def test_a_table_that_was_made_anew_and_then_restored_gets_what_it_lacks(box, sh
     shop.add(4)
     box.succeed(), box.succeed()
     assert shop.ids() == [1, 2, 3, 4]
+
+
+def three_nights_after_a_backup(box, shop):
+    shop.add(1)
+    box.succeed()
+    backup = Warehouse(box)
+    for id in (2, 3, 4):
+        shop.add(id)
+        box.succeed()
+    return backup
+
+
+@pytest.mark.parametrize("mode", [{"mode": "append"}, {"mode": "upsert", "key": ["id"]}], ids=["append", "upsert"])
+@pytest.mark.parametrize("are_put_back", [False, True])
+def test_it_asks_about_rows_that_the_source_has_purged_since(box, shop, mode, are_put_back):
+    shop.load(**mode)
+    backup = three_nights_after_a_backup(box, shop)
+    shop.sql("DELETE FROM orders WHERE id < 3")
+    backup.restore()
+    shop.add(5)
+    run = box.run()
+    assert "has 1 row less" in run.nodes["load"].error and shop.ids() == [1]
+    if are_put_back:
+        shop.add(2)
+    else:
+        take(box, run, "load", "accept")
+    box.succeed()
+    assert shop.ids() == ([1, 2, 3, 4, 5] if are_put_back else [1, 3, 4, 5])
+
+
+def test_an_upsert_misses_no_row_that_was_only_changed_again(box, shop):
+    shop.load(mode="upsert", key=["id"])
+    backup = three_nights_after_a_backup(box, shop)
+    shop.sql("UPDATE orders SET amount = 7, updated_at = '2026-01-01 11:00:00' WHERE id = 2")
+    box.succeed()
+    backup.restore()
+    box.succeed()
+    assert shop.db("SELECT id, amount FROM fact ORDER BY id") == [(1, 10), (2, 7), (3, 10), (4, 10)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from querylane_tui.core.delivery.choices import spelled
+from querylane_tui.core.delivery.choices import missing_rows, spelled
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, is_of_files, tables_above
 from querylane_tui.core.engines.base import StoredTable
@@ -79,7 +79,7 @@ def _read_what_is_lacking(context: RunContext, source: str, rereading: Rereading
         log.add(rereading.lacking(writers))
     except CannotBeRead:
         for writer in writers:
-            rereading.ask(writer, Gap(is_wanted=True))
+            rereading.ask(writer, missing_rows(source, Gap(is_wanted=True), is_empty=False))
     served = [writer for writer in writers if writer.node not in context.obstacles]
     for writer in (*served, *rereading.readers(served)):
         destination = log.destination(writer)

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from querylane_tui.core.connectors.resources import SourceFiles
-from querylane_tui.core.delivery.choices import missing_rows
+from querylane_tui.core.delivery.choices import Question
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import tables_above
 from querylane_tui.core.engines.base import Staging
@@ -48,11 +48,11 @@ class Rereading(ABC):
     def lacking(self, writers: Sequence[Writer]) -> list[Batch]:
         """Returns the rows of these writers' gaps. One whose rows are gone gets an obstacle, until the user gives them up."""
 
-    def ask(self, writer: Writer, gap: Gap) -> None:
+    def ask(self, writer: Writer, question: Question) -> None:
         try:
-            self._log.answer_to(writer.node, missing_rows(self._name, gap, is_empty=False))
-        except NeedsChoice as question:
-            self._context.obstacles[writer.node] = question
+            self._log.answer_to(writer.node, question)
+        except NeedsChoice as stop:
+            self._context.obstacles[writer.node] = stop
 
     def _gap(self, writer: Writer) -> Gap | None:
         return self._log.destination(writer).gaps.get(self._name)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.choices import missing_rows
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.reconciling import lacking_files
 from querylane_tui.core.engines.base import Staging
@@ -99,7 +100,7 @@ class FileRereading(Rereading):
         skipped_before = self._log.destination(writer).skipped_files
         lost = tuple(file for file in gone if file.name not in corrected and skipped_before.get(file.name, True))
         if lost:
-            self.ask(writer, Gap(files=lost, is_wanted=True))
+            self.ask(writer, missing_rows(self._name, Gap(files=lost, is_wanted=True), is_empty=False))
         if writer.node not in self._context.obstacles:
             destination = self._log.destination(writer)
             has_another_form = {

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.delivery.choices import rows_that_are_gone
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
 from querylane_tui.core.engines.base import Staging, StoredTable
@@ -29,6 +30,8 @@ class RowRereading(Rereading):
         super().__init__(context, source, staging)
         self._asked_about: set[tuple[str, Reach | None]] = set()
         """Each dated file with the start of a stretch that it is offered, which must be only once."""
+        self._still_there: set[Reach] = set()
+        """The reaches that the source still goes back to, so that no later row can have been purged by its age."""
 
     def everything(self, fields: Mapping[str, Any]) -> list[Batch]:
         return self._stretches({None: fields}, ())
@@ -44,8 +47,30 @@ class RowRereading(Rereading):
             pending_batches = [self._log.facts.batches[id] for id in ids]
             turn = min((batch.turn for batch in pending_batches), default=self._log.run)
             fields = {since: {"turn": turn, **each} for since, each in self._addresses(takers, gaps).items()}
-            batches += self._stretches(fields, pending_batches)
-        return [batch for batch in batches if batch.destinations]
+            found = self._stretches(fields, pending_batches)
+            for writer in takers:
+                self._ask_about_rows_that_are_gone(writer, gaps[writer.name].since, found, pending_batches)
+            batches += found
+        stopped = self._ids([each for each in writers if each.node in self._context.obstacles])
+        addressed = (
+            replace(batch, destinations=tuple(id for id in batch.destinations if id not in stopped))
+            for batch in batches
+        )
+        return [batch for batch in addressed if batch.destinations]
+
+    def _ask_about_rows_that_are_gone(
+        self, writer: Writer, since: Reach | None, found: Sequence[Batch], pending: Sequence[Batch]
+    ) -> None:
+        """Compares the number of rows that were loaded after `since` with the number that are at hand."""
+        reach = reach_of(self._log, self._stream)
+        # An upsert misses no row that was merely changed again, or that it is to delete.
+        is_content = writer.can_be_repeated and (writer.closes_keys or since in self._still_there)
+        if since is None or reach is None or is_content:
+            return
+        own = [batch for batch in found if self._log.destination(writer).id in batch.destinations]
+        gone = reach.rows - since.rows - sum(batch.rows for batch in (*own, *pending))
+        if gone > 0:
+            self.ask(writer, rows_that_are_gone(self._name, gone, since.watermark))
 
     def _addresses(self, takers: Sequence[Writer], gaps: Mapping[str, Gap]) -> dict[Reach | None, dict[str, Any]]:
         """Divides the values into stretches, and says who is to get each, by its start and in order."""
@@ -95,7 +120,10 @@ class RowRereading(Rereading):
             return reach
         with self._context.side_session(self._name) as (session, _):
             table = Comparer(session, self._node.script.dialect).bind(StoredTable(execution.result or "", output))
-            is_as_it_was = loaded.are_the_recent_ones(session, table, output)
+            recent = loaded.among(session, table, output)
+            is_as_it_was = loaded.are_the_recent_ones(session, recent)
+            if session.rows(recent, None).any("true"):
+                self._still_there.add(reach)
         return reach if is_as_it_was else Reach(reach.recent_since)
 
     def _stretches(self, fields: Mapping[Reach | None, Mapping[str, Any]], pending: Sequence[Batch]) -> list[Batch]:

@@ -35,10 +35,10 @@ class LoadedRows(NamedTuple):
     since: Reach | None
     until: Reach | None
 
-    def are_the_recent_ones(self, session: Session, table: str, output: str) -> bool:
-        """Whether the table's loaded rows are those that `until` has a digest of. Raises NodeError."""
+    def are_the_recent_ones(self, session: Session, table: str) -> bool:
+        """Whether the table's rows are those that `until` has a digest of. Raises NodeError."""
         assert self.until
-        rows = session.rows(self.among(session, table, output), None)
+        rows = session.rows(table, None)
         names = list(rows.values())
         column = self._column_among(names)
         identity = self.window.identity if self.window and self.window.seen else likely_identity(names, self.keys)

@@ -121,6 +121,9 @@ class WatermarkTracker:
     def finish(self, session: Session, report: NodeReport, result: str) -> tuple[Reach | None, Window]:
         """Returns how far the watermark has come, and the next run's window. Raises NodeError."""
         reach, window = self._move_on(session, report, result)
+        if reach and self.output:
+            earlier = self._reach.rows if self._reach else 0
+            reach = replace(reach, rows=earlier + report.outputs[self.output].rows)
         if self._loaded.deleting_key:
             self._read_all_keys(session, report)
         return reach, replace(window, keys=result if self._loaded.deleting_key else None)
