@@ -20,6 +20,7 @@ Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip
 _FROM_A_BACKUP = (
     "If a later backup has what they lack, bring it back with `querylane-tui restore FILE --force`, and run again."
 )
+_IF_A_BACKUP_HAS_THEM = "If a backup has them, bring it back with `querylane-tui restore FILE --force`, and run again."
 
 
 class Commands(Struct, frozen=True):
@@ -143,15 +144,18 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     effect = f"Goes on without the {listed}."
     if rereading:
         effect += f" To look for them at their source, then run {spelled(rereading)}."
-    options = [
-        Option(
-            "If a backup has them, bring it back with `querylane-tui restore FILE --force`, and run again.",
-            is_safe=True,
-        ),
-        Option(effect, "accept"),
-    ]
+    options = [Option(_IF_A_BACKUP_HAS_THEM, is_safe=True), Option(effect, "accept")]
     text = f"The ledgers show {listed} that waited for it in the history that is lost, and that no longer wait."
     return Question(f"lost quarantine {rows}", text, options)
+
+
+def missing_dated_file(path: str) -> Question:
+    options = [
+        Option(_IF_A_BACKUP_HAS_THEM, is_safe=True),
+        Option("Goes on with new rows. Choose this if the file was written, and has been taken away.", "accept"),
+    ]
+    text = f"The ledgers have had rows on the day of {path}, which can't be found. They may have been pending for it."
+    return Question(f"missing {path}", text, options)
 
 
 def _delivered_or_not(rows: int) -> list[Option]:

@@ -472,9 +472,14 @@ class Reconciliation:
         above = self._job.feeders([writer.node])
         if not any(self._job.nodes[name].rejected for name in (writer.node, *above)):
             return 0
+        positions = (self._mismatches[each.name].position for each in self.tables_beside(writer))
+        return max((position.quarantined for position in positions if position), default=0)
+
+    def tables_beside(self, writer: Writer) -> list[Writer]:
+        """Returns the tables that take batches of the writer's sources, and whose ledgers are ahead of the history."""
         streams = set(streams_of(self._job, writer.node))
-        beside = (each for each in self._mismatches.values() if streams & set(streams_of(self._job, each.writer.node)))
-        return max((each.position.quarantined for each in beside if each.is_ahead and each.position), default=0)
+        ahead = (each.writer for each in self._mismatches.values() if each.is_ahead and each.writer.sources)
+        return [each for each in ahead if streams & set(streams_of(self._job, each.node))]
 
     def _doubt_waiting_rows(self, *, has_a_ledger_spoken: bool) -> None:
         """A backup's quarantined rows may have been requeued since, also to destinations that can't be asked."""

@@ -232,3 +232,19 @@ def test_a_dated_file_asks_about_a_waiting_row_that_passes_in_a_clone(box, shop,
     box.add("source", checks=limit(1000))
     box.replace_state()
     assert "1 quarantined row" in box.run(date=day(2)).nodes["out"].error
+
+
+def test_a_dated_file_asks_about_a_day_that_it_never_got(box, shop):
+    shop.load()
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    obstacle = box.file("out", "")
+    shop.add(1)
+    assert box.run(date=day(1)).status == "failed" and shop.ids() == [1]
+    obstacle.unlink()
+    box.replace_state()
+    shop.add(2)
+    run = box.run(date=day(2))
+    assert "2026-01-01.csv, which can't be found" in run.nodes["out"].error
+    take(box, run, "out", "accept")
+    box.succeed(date=day(2))
+    assert [file.name for file in box.root.glob("out/*")] == ["2026-01-02.csv"]

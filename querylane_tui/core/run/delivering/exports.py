@@ -13,8 +13,8 @@ from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.days import has_day
 from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches, unseen_by_the_ledgers
 from querylane_tui.core.delivery.journal import WriteJournal
+from querylane_tui.core.delivery.losses import settle_losses
 from querylane_tui.core.delivery.model import Write, Writer
-from querylane_tui.core.delivery.positions import count_quarantined, on_its_way
 from querylane_tui.core.delivery.writers import targets_of
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
@@ -124,7 +124,7 @@ class ExportWriter:
                     recover(self._context, writer, begun, self._reports[writer.node].notes)
                     self._settled.add(writer.node)
                 self._settle_doubt(writer)
-                self._settle_lost_quarantine(writer)
+                settle_losses(self._log, writer)
                 self._log.add(self._log.after_asking_about_returning_rows(writer, self._log.pending(writer)))
             except (NodeError, OSError, Cancelled) as error:
                 failure = self._failure(writer.node, error)
@@ -151,19 +151,6 @@ class ExportWriter:
             )
             log.update(destination, doubted_since=None)
             log.save()
-
-    def _settle_lost_quarantine(self, writer: Writer) -> None:
-        """After state was lost, asks about the rows that had waited, and that nothing has found. Raises NeedsChoice."""
-        log = self._log
-        destination = log.destination(writer)
-        if not destination.expected_quarantined:
-            return
-        requeued = rows_in(batch for batch in on_its_way(log, writer) if batch.requeued)
-        lost = destination.expected_quarantined - count_quarantined(log, writer) - requeued
-        if lost > 0:
-            rereading = log.commands.run("-s", writer.node, "--reset") if writer.keeps_earlier_rows else ()
-            log.answer_to(writer.node, choices.lost_quarantined_rows(lost, rereading))
-        log.update(destination, expected_quarantined=0)
 
     def _has_read_every_source(self, writer: Writer) -> bool:
         return all(node_of(source) in self._context.plan.tasks for source in writer.sources)

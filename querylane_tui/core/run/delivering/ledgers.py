@@ -46,23 +46,45 @@ def read_ledgers(context: RunContext) -> Reconciliation | None:
         if known and _has_later_files(context, writer, known[-1][1]):
             log.update(log.destination(writer), doubted_since=log.run, doubted_days=known)
         else:
-            warning = "It goes on with new rows. If it failed just before state was lost, that day's file lacks rows."
-            reconciliation.warnings.setdefault(writer.node, []).append(warning)
+            _look_for_its_last_file(context, reconciliation, writer)
     return reconciliation
+
+
+def _look_for_its_last_file(context: RunContext, reconciliation: Reconciliation, writer: Writer) -> None:
+    """Rows that were pending for a dated file went with the history."""
+    log = context.log
+    days = union(*(log.destination(each).calendar.days for each in reconciliation.tables_beside(writer)))
+    if not days or any(batch.date == days[-1][1] for batch in log.pending(writer)):
+        return
+    file = _file_of(context, writer, days[-1][1])
+    if file is None:
+        return
+    if _exists(file):
+        warning = f"It goes on after {file.settings.path}. That lacks rows if the last run of its day failed."
+        reconciliation.warnings.setdefault(writer.node, []).append(warning)
+    else:
+        log.update(log.destination(writer), expected_file=file.settings.path)
+
+
+def _file_of(context: RunContext, writer: Writer, day: date) -> Destination | None:
+    """Returns None for a dated table."""
+    log = context.log
+    file = targets_of(log.job.nodes[writer.node], log.environment_of(day, {}))[writer.number].resource
+    return file if isinstance(file, Destination) else None
+
+
+def _exists(file: Destination | None) -> bool | None:
+    """Returns None if that can't be found out."""
+    try:
+        return file.exists() if file else None
+    except (NodeError, OSError):
+        return None
 
 
 def _has_later_files(context: RunContext, writer: Writer, last_known: date) -> bool:
     """Whether an export has files of days that no ledger knows, and so of rows that will be read again."""
-    log = context.log
-    for ago in range(1, min((log.environment.run_date - last_known).days, _MOST_DAYS_LOOKED_AT)):
-        environment = log.environment_of(last_known + timedelta(ago), {})
-        file = targets_of(log.job.nodes[writer.node], environment)[writer.number].resource
-        try:
-            if not isinstance(file, Destination) or file.exists() is not False:
-                return True
-        except (NodeError, OSError):
-            return True
-    return False
+    agos = range(1, min((context.log.environment.run_date - last_known).days, _MOST_DAYS_LOOKED_AT))
+    return any(_exists(_file_of(context, writer, last_known + timedelta(ago))) is not False for ago in agos)
 
 
 def _compare(context: RunContext, reconciliation: Reconciliation, writers: list[Writer]) -> dict[str, NodeError]:
