@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from querylane_tui.core.connectors.databases import writing
 from querylane_tui.core.problems import InvalidProject
 from tests.choices import take
 from tests.sandbox import LONG_RUN
@@ -17,6 +18,12 @@ from tests.sandbox import LONG_RUN
 KEYED = {"mode": "sync", "key": ["id"]}
 TEXTS = [None, "", "a", "A", "á", "a ", "NULL", "1,2"]
 COMPARED = "Every row was compared with the table."
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    """A few rows then take the way of many."""
+    monkeypatch.setattr(writing, "ROWS_ALWAYS_COMPARED", 0)
 
 
 def query(rows):

@@ -150,3 +150,14 @@ def test_an_upsert_misses_no_row_that_was_only_changed_again(box, shop):
     backup.restore()
     box.succeed()
     assert shop.db("SELECT id, amount FROM fact ORDER BY id") == [(1, 10), (2, 7), (3, 10), (4, 10)]
+
+
+@pytest.mark.parametrize("key", [{"key": ["id"]}, {}], ids=["keyed", "keyless"])
+def test_a_small_table_that_came_back_without_its_ledger_is_synced(box, shop, key):
+    shop.load(source="t", mode="sync", **key)
+    for amount in (5, 7):
+        box.add("t", f"SELECT 1 AS id, {amount} AS amount")
+        box.succeed()
+    shop.db("UPDATE fact SET amount = 5")
+    box.succeed()
+    assert shop.db("SELECT id, amount FROM fact") == [(1, 7)]

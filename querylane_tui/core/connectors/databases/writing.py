@@ -34,6 +34,9 @@ from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.wording import counted
 from querylane_tui.store.records import TableChange
 
+ROWS_ALWAYS_COMPARED = 100_000
+"""Up to here, a sync's full comparison is quick, and finds the changes that no ledger and no count would show."""
+
 
 class Given(NamedTuple):
     """What a write is made from. Each table is what follows FROM on the cursor."""
@@ -263,14 +266,16 @@ class _TableWrite:
 
     def _plan_a_sync(self, table: TableName, load: Load, *, is_vouched_for: bool) -> syncing.Plan:
         key = self._key_of(load)
-        difference = self._since_the_last_write(table) if is_vouched_for else None
+        is_large = self._count > ROWS_ALWAYS_COMPARED
+        difference = self._since_the_last_write(table) if is_vouched_for and is_large else None
         if difference:
             self._refuse_bad_rows(table, load.of_other_rows(f'{difference.added} AS "#"', load.columns))
             plan = syncing.plan_from(self._driver, table, load, key, difference)
             if plan:
                 return plan
         self._refuse_bad_rows(table, load)
-        self._notes.append("Every row was compared with the table.")
+        if is_large:
+            self._notes.append("Every row was compared with the table.")
         return syncing.plan_by_comparing(self._driver, table, load, key, self._count)
 
     def _since_the_last_write(self, table: TableName) -> RowDifference | None:
