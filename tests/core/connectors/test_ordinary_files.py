@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -285,3 +286,11 @@ def test_a_zips_table_of_licences_is_data(box):
         archive.writestr("users.csv", TABLE)
         archive.writestr("LICENSE.txt", "Free to use")
     assert "several files: licenses.csv" in box.load("a.zip").error
+
+
+def test_recent_days_with_a_short_year_first_are_not_taken_for_old_ones(box):
+    days = [date(date.today().year - 1, 3, day) for day in (13, 14, 15)]
+    written = [day.strftime("%y/%m/%d") for day in days]
+    assert '"%y/%m/%d"' in box.load("a.csv", "\n".join(["v", *written, ""])).error
+    assert values(box, *written, date_format="%y/%m/%d")[1] == list(map(str, days))
+    assert values(box, *(day.strftime("%d/%m/%y") for day in days))[1] == list(map(str, days))

@@ -120,3 +120,12 @@ def test_a_file_that_is_cut_inside_its_last_amount_fails(box):
     assert "may be cut" in box.load("a.csv", "id,amount\n1,4.50\n2,10.00\n3,13").error
     assert len(box.read("a.csv", "id,amount\n1,4.50\n2,10.00\n3,13.00")) == 3
     assert len(box.read("a.csv", "id,amount\n1,4.5\n2,10.25\n3,13")) == 3
+
+
+def test_two_quotes_of_a_tsv_do_not_join_its_rows_unasked(box):
+    content = 'id\tname\tamount\n1\t"Ann\t5\n2\t12"\t7\n'
+    assert "a.tsv:2: A quote here is closed on a later line" in box.load("a.tsv", content).error
+    box.load("a.tsv", content, quotes=False)
+    assert [row["name"] for row in box.rows("it")] == ['"Ann', '12"']
+    box.load("a.tsv", 'id\tname\tamount\n1\t"Ann\nLee"\t5\n')
+    assert box.rows("it") == [{"id": 1, "name": "Ann\nLee", "amount": 5}]

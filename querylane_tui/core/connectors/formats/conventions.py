@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 
 from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
@@ -9,6 +10,7 @@ from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, 
 from querylane_tui.core.connectors.formats.spellings import DECIMAL
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.sql.quoting import literal
 
 _NEARLY_ALL = 0.6
 _WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
@@ -36,9 +38,42 @@ def settle_conventions(
             _doubt_decimal_commas(column, decided, delimiter)
     certain = {_convention(column) for column in decided}
     for column in columns:
+        if not (settings.date_format or memory.convention(column.name)):
+            _refuse_a_year_that_may_be_first(cursor, source, column)
         if column.spelling and column.rival:
             _choose(cursor, source, column, certain, settings, delimiter, memory)
         refuse_doubtful_years(cursor, source, column, settings)
+
+
+def _refuse_a_year_that_may_be_first(cursor: Cursor, source: str, column: TextColumn) -> None:
+    """`26/03/14` and `26/03/15` are more likely two recent days than one day of two years."""
+    spelling = column.spelling
+    if spelling is None or spelling.date_format not in ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y"):
+        return
+    format = spelling.date_format
+    year_first = format[2].join(("%y", "%m", "%d"))
+    if not all(_is_written_as(year_first, value) for value in column.seen):
+        return
+    as_read = f"CAST({spelling.read(column.sql)} AS DATE)"
+    other = f"CAST(try_strptime(split_part(trim({column.sql}), ' ', 1), {literal(year_first)}) AS DATE)"
+    is_likelier = (
+        f"count({other}) = count({as_read}) AND max({other}) <= current_date + 366"
+        f" AND max({other}) - min({other}) <= max({as_read}) - min({as_read})"
+        f" AND max(abs({other} - current_date)) < max(abs({as_read} - current_date))"
+    )
+    for (value,) in cursor.run(f"SELECT min({column.sql}) FROM {source} HAVING {is_likelier}"):
+        raise NodeError(
+            f"Column {column.name} has {value}, whose year may be first or last."
+            f' Set `date_format` to "{year_first}" or "{format}".'
+        )
+
+
+def _is_written_as(format: str, value: str) -> bool:
+    try:
+        datetime.strptime(value.strip().partition(" ")[0], format)
+    except ValueError:
+        return False
+    return True
 
 
 def refuse_doubtful_years(cursor: Cursor, source: str, column: TextColumn, settings: ReadOptions) -> None:

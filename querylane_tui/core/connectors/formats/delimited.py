@@ -239,6 +239,11 @@ class DelimitedFile:
                             f"{name}:{start}: This row looks like the rest of the one above it, which a line break has"
                             ' cut in two. Quote that value. If they are two rows, set short_rows = "fill".'
                         )
+                    if self._may_be_several_rows(row):
+                        raise NodeError(
+                            f"{name}:{start}: A quote here is closed on a later line, though each line has all the"
+                            " columns. Set `quotes` to false if they are plain text, or to true if this is one row."
+                        )
                     filled = filled_width(row)
                     widest = max(widest, filled)
                     whole_rows += len(row) >= width
@@ -262,6 +267,13 @@ class DelimitedFile:
         is_unended = not (last.endswith(("\n", "\r")) or self._stray_rows.has_left_out_any_after(start))
         if short and is_unended and (widest > len(short) or not whole_rows):
             raise NodeError(f"{name}:{start}: The file ends in the middle of this row. If it is whole, end the line.")
+
+    def _may_be_several_rows(self, row: TextRow) -> bool:
+        """Many tab-separated files have no quoting, so two quotes in their text could pair up across lines."""
+        if self._delimiter != "\t" or self._quotes is not None:
+            return False
+        lines = re.split(r"\r\n?|\n", "\t".join(row))
+        return len(lines) > 1 and all(line.count("\t") + 1 == len(self._kinds) > 1 for line in lines)
 
     def _is_the_rest_of(self, short: TextRow, row: TextRow) -> bool:
         """Whether two rows together make one, and fit their columns' types only then."""

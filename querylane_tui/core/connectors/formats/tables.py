@@ -153,7 +153,9 @@ class SheetTable:
         if all(sheet.tidied for sheet in sheets):
             return
         headers = sum(sheet.header.is_a_row or sheet.tidied for sheet in sheets)
-        for count in (lines_in, records_in):
+        # Between tabs, a value of several lines may as well be two stray quotes, which only the tidying tells.
+        counts = [lines_in] if sheets[0].delimiter == "\t" else [lines_in, records_in]
+        for count in counts:
             if sum(count(sheet.path, self._cursor.check_cancelled) for sheet in sheets) == rows + headers:
                 return
         raise Miscounted
