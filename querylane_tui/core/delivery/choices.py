@@ -443,7 +443,7 @@ def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) 
         ),
         Option(f"Writes the {counted(rows, 'row')} all the same. New ones get no value there.", "accept"),
     ]
-    where = f" in {gaps[columns[0]]}" if columns[0] in gaps else ""
+    where = f" ({gaps[columns[0]]})" if columns[0] in gaps else ""
     text = f"Its last write had {first_few(columns)}, which these rows lack{where}."
     return Question(repr(("columns", columns)), text, options, None)
 

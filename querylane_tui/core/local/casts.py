@@ -21,7 +21,11 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 
 PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?"
-_ZONED = r"\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[-+]\d[\d:]*)$"
+_CLOCK = r"\d:\d\d(:\d\d(\.\d+)?)?\s*"
+_ZONED = rf"{_CLOCK}[-+A-Za-z]"
+_WITH_A_ZONES_NAME = rf"{_CLOCK}[A-Za-z]"
+_WITH_A_SURE_NAME = rf"{_CLOCK}(Z|UTC|GMT|[A-Za-z]+/\S+)\s*$"
+"""An abbreviation isn't sure: DuckDB takes `BST` for the time of Bangladesh."""
 
 
 def survives(value: str, source: DuckDBPyType, target: DuckDBPyType, depth: int = 0) -> str:
@@ -77,7 +81,9 @@ def _text_survives(text: str, cast: str, target: DuckDBPyType) -> str:
         digits = 9 if target.id.endswith("_ns") else 6
         finer = rf"regexp_matches({text}, '\.\d{{{digits}}}\d*[1-9]')"
         if target.id in INSTANTS:
-            whole = "true"
+            whole = (
+                f"(NOT regexp_matches({text}, '{_WITH_A_ZONES_NAME}') OR regexp_matches({text}, '{_WITH_A_SURE_NAME}'))"
+            )
         else:
             whole = f"TRY_CAST({text} AS TIMESTAMP) = {cast} AND NOT regexp_matches({text}, '{_ZONED}')"
         return f"{whole} AND NOT {finer}"

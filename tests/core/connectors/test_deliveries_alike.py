@@ -106,7 +106,7 @@ def test_a_column_that_one_file_lacks_stops_a_kept_table(kept):
     kept.from_files(mode="append")
     kept.night("id,x\n1,5\n")
     kept.deliver("id,x\n2,5\n")
-    assert "lack in in/003.csv" in kept.bad_night("id\n3\n")
+    assert "lack (in/003.csv)" in kept.bad_night("id\n3\n")
 
 
 def test_a_key_of_json_may_come_and_go(db, loader):
@@ -220,3 +220,30 @@ def test_json_with_none_of_the_earlier_keys_fails(kept, later):
     assert "`select`" in kept.bad_night(later, node="source")
     kept.night("[]"), kept.night('[{"id": 3, "more": 1}]')
     assert kept.table() == [(1, None), (3, 1)]
+
+
+def test_an_abbreviated_zone_is_never_guessed(box, kept):
+    kept.from_files(mode="append")
+    kept.night("id,at\n1,2026-03-01 12:00:00 GMT\n")
+    assert "12:00:00 BST" in kept.bad_night("id,at\n2,2026-04-01 12:00:00 BST\n")
+    for type in ("TIMESTAMPTZ", "TIMESTAMP"):
+        assert "can't hold unchanged" in box.load("a.csv", "at\n2026-04-01 12:00:00 BST\n", types={"at": type}).error
+    assert box.load("a.csv", "at\n2026-04-01 12:00:00 Europe/London\n", types={"at": "TIMESTAMPTZ"}).error is None
+
+
+def test_json_of_another_layout_does_not_pass_beside_an_ordinary_file(box, kept):
+    kept.from_files(suffix="json", mode="append")
+    kept.night('[{"id": 1}]')
+    kept.deliver('{"error": "rate limited"}', "bad")
+    assert "bad.json has the keys error" in kept.bad_night('[{"id": 2}]', node="source")
+
+
+def test_dates_with_dots_do_not_follow_a_remembered_month_first(box, kept):
+    kept.from_files(mode="append")
+    kept.night("id,day\n1,12/30/2026\n")
+    assert "`date_format`" in kept.bad_night("id,day\n2,02.01.2027\n", node="source")
+
+
+def test_types_keeps_a_key_inside_an_object_as_text(box):
+    rows = box.read("a.jsonl", '{"o": {"t": "2026-12-01T10:00:00Z", "n": 1.50}}\n', types={"o.t": "VARCHAR"})
+    assert list(rows[0]) == ["o"] and rows[0]["o"]["t"] == "2026-12-01T10:00:00Z"

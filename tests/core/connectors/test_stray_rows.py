@@ -129,3 +129,16 @@ def test_two_quotes_of_a_tsv_do_not_join_its_rows_unasked(box):
     assert [row["name"] for row in box.rows("it")] == ['"Ann', '12"']
     box.load("a.tsv", 'id\tname\tamount\n1\t"Ann\nLee"\t5\n')
     assert box.rows("it") == [{"id": 1, "name": "Ann\nLee", "amount": 5}]
+
+
+def test_subtotals_go_with_the_total_that_proves_them(box):
+    lines = ["region,item,amount", "N,a,10", "N,b,20", "N Total,,30", "New York,a,5", "New York Total,,5"]
+    report = box.load("a.csv", "\n".join([*lines, "Grand Total,,35\n"]))
+    assert [row["amount"] for row in box.rows("it")] == [10, 20, 5]
+    assert any("2 subtotals" in note for note in report.notes)
+
+
+def test_a_last_row_of_bare_sums_is_asked_about(box):
+    assert "nothing but the sums" in box.load("a.csv", HEADER + BODY + ",,21\n").error
+    assert box.read("a.csv", totals="leave_out") == ROWS
+    assert len(box.read("a.csv", totals="keep")) == len(box.read("a.csv", HEADER + BODY + ",,22\n")) == 4

@@ -273,3 +273,34 @@ def test_an_object_without_its_list_has_no_rows(box, site, count):
     site.answer = lambda request: {"Found": {"Invoice": FIVE} if int(request.query["skip"]) < count else {}}
     assert read(box, site, select="Found.Invoice", offset="skip").error is None
     assert box.rows("it") == FIVE[:count]
+
+
+@pytest.mark.parametrize("key", ["id", "sha"])
+def test_a_row_that_is_pushed_onto_a_linked_page_comes_once(box, site, key):
+    rows = [{key: number} for number in range(5)]
+    site.in_turn({"rows": rows[:3], "next": "?page=2"}, {"rows": rows[2:], "next": None})
+    assert read(box, site, select="rows", next="next").error is None and box.rows("it") == rows
+
+
+def test_a_deletion_between_links_that_count_rows_starts_the_read_again(box, site):
+    rows = [{"id": number} for number in range(7)]
+
+    def answer(request):
+        if len(site.received) == 2:
+            del rows[0]
+        offset = int(request.query.get("offset", 0))
+        link = f"?offset={offset + 3}" if offset + 3 < len(rows) else None
+        return {"count": len(rows), "next": link, "results": rows[offset : offset + 3]}
+
+    site.answer = answer
+    assert read(box, site, select="results", next="next").error is None and box.rows("it") == rows
+
+
+def test_a_total_that_is_named_after_the_rows_counts(box, site):
+    site.in_turn({"transactions": [{"id": 1}], "total_transactions": 25})
+    assert "`total_transactions` says 25 rows" in read(box, site, select="transactions").error
+
+
+def test_a_reply_with_only_a_count_of_nothing_has_no_rows(box, site):
+    site.in_turn({"resultSizeEstimate": 0})
+    assert read(box, site, select="messages").error is None and box.rows("it") == []

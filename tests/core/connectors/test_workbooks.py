@@ -129,3 +129,11 @@ def test_zip_headers_may_differ_in_their_times(box):
     for part in zipfile.ZipFile(box.root / "a.xlsx").infolist():
         content[part.header_offset + 10] ^= 1
     assert box.read("a.xlsx", bytes(content)) == ROWS
+
+
+def test_cells_that_were_typed_as_text_follow_the_settings_beside_real_ones(box):
+    rows = [[950, date(2026, 1, 2)], ["1.200", "13/04/2026"], [1.234, None], ["2,50", None]]
+    workbook(box, Data=[["n", "day"], *rows])
+    read = box.read("a.xlsx", decimal=",", date_format="%d/%m/%Y")
+    assert [row["n"] for row in read] == [950, 1200, Decimal("1.234"), Decimal("2.5")]
+    assert [row["day"] for row in read] == ["2026-01-02", "2026-04-13", None, None]

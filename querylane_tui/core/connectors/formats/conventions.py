@@ -160,7 +160,9 @@ def _choose(
     follows_the_file = (
         column.family != "exact" or "." in certain or any(each.strip("- ").isdecimal() for each in column.seen)
     )
-    conventions = set(both) & {settings.decimal} or set(both) & {memory.convention(column.name, delimiter)}
+    # Those who write the month first don't write dots, so such a file is from elsewhere.
+    remembered = {memory.convention(column.name, delimiter)} - ({"%m/%d"} if is_dotted(column) else set())
+    conventions = set(both) & {settings.decimal} or set(both) & remembered
     if not conventions and follows_the_file:
         conventions = certain & set(both)
     if not conventions:

@@ -67,7 +67,12 @@ class DelimitedFile:
         self._empty_rows = 0
         with text.open() as file:
             head = file.readline(100)
-        if re.match(r"(?i)\s*<(!doctype|html|\?xml)|PK\x03\x04|PAR1", head):
+        if re.match(r"(?i)\s*<(!doctype|html|table|\?xml)", head):
+            raise NodeError(
+                f"{text.name} isn't delimited text, but HTML or XML. If it holds a table, open it in a spreadsheet,"
+                " and save it as .xlsx or .csv."
+            )
+        if head.startswith(("PK\x03\x04", "PAR1")):
             raise NodeError(
                 f"{text.name} isn't delimited text: it starts with {head.strip()[:15]!r}. Check the file, or set `format`."
             )

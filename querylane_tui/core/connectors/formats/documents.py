@@ -15,7 +15,7 @@ from querylane_tui.core.connectors.formats.gaps import gaps_among
 from querylane_tui.core.connectors.formats.header import MOST_COLUMNS, filename_column
 from querylane_tui.core.connectors.formats.json_shapes import Structure, column_shapes, paths_in, with_text_leaves
 from querylane_tui.core.connectors.formats.memory import Memory
-from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.options import ReadOptions, is_text_type
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
 from querylane_tui.core.connectors.formats.repeated_keys import rename_repeated_keys
 from querylane_tui.core.connectors.formats.selection import copy_selected_array
@@ -58,11 +58,15 @@ def read_documents(files: FileSet) -> str:
     ]
     if files.options.select:
         documents = [_selected(each, parse_path(files.options.select), files) for each in documents]
-    table = DocumentTable(files.cursor, documents, files.options, Memory(files.readings, files.options))
+    memory = Memory(files.readings, files.options)
+    table = DocumentTable(files.cursor, documents, files.options, memory)
     files.note_read([f"{document.text.encoding} JSON" for document in documents])
     files.provenance = Provenance(from_json=True, keys_are_columns=True)
     if len(documents) > 1:
-        files.provenance.gaps = gaps_among(table.fields_by_file())
+        fields = table.fields_by_file()
+        for name, keys in fields.items():
+            memory.require_known_keys(name, keys)
+        files.provenance.gaps = gaps_among(fields)
     select = table.select(files)
     files.notes += table.notes
     return select
@@ -184,6 +188,7 @@ class DocumentTable:
         self._mark = secrets.token_hex(8)
         self._table = f'temp."#json{self._mark}"'
         self._leaves: dict[str, list[TextColumn]] = defaultdict(list)
+        self._first_file = documents[0].text.name
         self._load(documents)
         self.notes += rename_repeated_keys(cursor, self._table)
         self._protect_long_numbers()
@@ -199,9 +204,9 @@ class DocumentTable:
     def select(self, files: FileSet) -> str:
         """Returns a query of the typed rows, with a column for each key."""
         structure, has_rows = self._structure()
-        memory = Memory(files.readings, files.options)
-        memory.note_keys(list(structure))
-        names = memory.names_of(list(structure))
+        self._memory.require_known_keys(self._first_file, list(structure))
+        self._memory.note_keys(list(structure))
+        names = self._memory.names_of(list(structure))
         shapes = column_shapes(structure)
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]
@@ -211,10 +216,15 @@ class DocumentTable:
         ]
         self._prove_leaves()
         values = {name: build(column) for name, build, column in zip(names, builders, columns, strict=True)}
+        inner = {leaf.name for leaves in self._leaves.values() for leaf in leaves} - values.keys()
         for name, type in files.options_for(names).types.items():
+            if name in inner:
+                if not is_text_type(type):
+                    raise NodeError(f"types: {name} is inside an object, where it can only be VARCHAR. Cast it in SQL.")
+                continue
             if has_rows and name not in values:
                 self.notes.append(f"No object has the key {name}, which `types` names, so its column is null.")
-            if structure.get(name) == "VARCHAR" and type.upper() in ("VARCHAR", "TEXT", "STRING"):
+            if structure.get(name) == "VARCHAR" and is_text_type(type):
                 values[name] = columns[names.index(name)]
             values[name] = declared_cast(self._cursor, self._table, name, values.get(name, "NULL::VARCHAR"), type)
         picked = [f"{value} AS {identifier(name)}" for name, value in values.items()] or ["NULL::VARCHAR AS value"]
@@ -360,8 +370,9 @@ class DocumentTable:
             return f"replace({sql}, '{self._mark}', '')"
 
         spellings = self._memory.candidates(name, self._dates if shape == "VARCHAR" else JSON_NUMBERS)
-        leaf = TextColumn(name, unmarked(value), spellings)
-        is_text = shape == "VARCHAR" or self._memory.was_text(name)
+        is_declared_text = "." in name and is_text_type(self._settings.types.get(name, ""))
+        leaf = TextColumn(name, unmarked(value), [] if is_declared_text else spellings)
+        is_text = shape == "VARCHAR" or is_declared_text or self._memory.was_text(name)
         self._leaves[source].append(leaf)
 
         def typed(sql: str) -> str:

@@ -16,7 +16,7 @@ from querylane_tui.store.records import Reading
 _IN_WORDS = {
     "boolean": "true or false",
     "number": "numbers",
-    "date": "dates",
+    "date": "dates or times without a zone",
     "instant": "times with a zone",
     "time": "times of day",
     "duration": "durations",
@@ -90,18 +90,19 @@ class Memory:
             )
         self._readings[_SHEET] = Reading("sheet", first)
 
-    def note_keys(self, keys: Sequence[str]) -> None:
+    def require_known_keys(self, file: str, keys: Sequence[str]) -> None:
         """Raises NodeError for JSON that has nothing in common with the last delivery, as an error or a wrapper has."""
-        if not keys:
-            return
         earlier = self._readings.get(_KEYS)
         known = earlier.convention.split("\n") if earlier else []
-        if known and {key.lower() for key in keys}.isdisjoint(known):
+        if keys and known and {key.lower() for key in keys}.isdisjoint(known):
             raise NodeError(
-                f"It has the keys {first_few(keys)}, and none of those of the last delivery, such as {known[0]}."
+                f"{file} has the keys {first_few(keys)}, and none of those of the last delivery, such as {known[0]}."
                 " If the rows are inside, set `select`. If its layout has changed for good, run with --reset."
             )
-        self._readings[_KEYS] = Reading("keys", "\n".join(key.lower() for key in keys[:_MOST_KEYS]))
+
+    def note_keys(self, keys: Sequence[str]) -> None:
+        if keys:
+            self._readings[_KEYS] = Reading("keys", "\n".join(key.lower() for key in keys[:_MOST_KEYS]))
 
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
@@ -156,7 +157,8 @@ class Memory:
             return
         if now.kind != earlier.kind:
             example = column.spoiler or next(iter(column.seen))
-            advice = "If that means no value, list it in `null`. " if now.kind == "text" else ""
+            is_a_word = now.kind == "text" and not any(map(str.isdigit, example))
+            advice = "If that means no value, list it in `null`. " if is_a_word else ""
             raise NodeError(
                 f"Column {name} had {_IN_WORDS[earlier.kind]} in earlier deliveries, and now has '{example[:40]}'. {advice}{anew}"
             )

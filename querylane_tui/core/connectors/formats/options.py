@@ -64,3 +64,7 @@ class ReadOptions(Settings):
     quotes: Annotated[
         bool | None, Field(title="Quotes are special", description="If not, they are part of the text")
     ] = None
+
+
+def is_text_type(type: str) -> bool:
+    return type.upper() in ("VARCHAR", "TEXT", "STRING")

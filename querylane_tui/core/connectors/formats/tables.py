@@ -8,10 +8,16 @@ from querylane_tui.core.connectors.formats.decorations import undecorated
 from querylane_tui.core.connectors.formats.delimited import Sheet
 from querylane_tui.core.connectors.formats.header import filename_column
 from querylane_tui.core.connectors.formats.memory import Memory
-from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.options import ReadOptions, is_text_type
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
 from querylane_tui.core.connectors.formats.records import lines_in, records_in
-from querylane_tui.core.connectors.formats.spellings import DURATION, NUMBERS, cell_spellings, date_spellings
+from querylane_tui.core.connectors.formats.spellings import (
+    DURATION,
+    NUMBERS,
+    cell_spellings,
+    date_spellings,
+    or_in_iso_form,
+)
 from querylane_tui.core.local.casts import declared_cast
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
@@ -105,9 +111,7 @@ class SheetTable:
         if len(self._runs) > 1:
             parts.append(absent)
         source = f"({' UNION ALL BY NAME '.join(parts)})"
-        as_text = {
-            name.lower() for name, type in self._settings.types.items() if type.upper() in ("VARCHAR", "TEXT", "STRING")
-        }
+        as_text = {name.lower() for name, type in self._settings.types.items() if is_text_type(type)}
         marked_as_text = {name.lower() for run in runs for sheet in run for name in sheet.text_columns}
         durations = {name.lower() for run in runs for sheet in run for name in sheet.duration_columns}
         fractions = {name.lower() for run in runs for sheet in run for name in sheet.fraction_columns}
@@ -123,6 +127,10 @@ class SheetTable:
                 candidates = [each for each in cell_spellings(self._settings) if each.convention != ","]
             else:
                 candidates = cell_spellings(self._settings)
+            # A workbook's date cells may stand between dates that were typed as text.
+            if delimiter == "cells" and self._settings.date_format:
+                given = (each for each in candidates if each.date_format == self._settings.date_format)
+                candidates = [*candidates, *(or_in_iso_form(each) for each in given if each.type == "DATE")]
             columns[key] = TextColumn(name, self._cell(key), self._memory.candidates(name, candidates))
         is_empty = f"coalesce({', '.join(self._ids.values())}) IS NULL"
         counts = f"[count(*), count(*) FILTER ({is_empty}), count(*) FILTER ({self._may_be_a_header(runs)})]"

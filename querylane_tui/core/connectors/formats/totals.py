@@ -6,13 +6,14 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
-from querylane_tui.core.connectors.formats.delimited import Sheet
+from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.records import lines_from_the_end
 from querylane_tui.core.connectors.formats.text import TextFile
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.wording import counted
 
 _WORDS = (
     "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
@@ -23,6 +24,8 @@ _PLAIN_LABEL = re.compile(
     rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
 )
 """Matches a label that can't be a name. `Total Recall` may be one."""
+_SUBTOTAL = re.compile(rf"(?i)\b(?:sub-?|zwischen)?(?:{_WORDS}|ergebnis)\b")
+_HOW_TO_KEEP = '`totals = "keep"` keeps it.'
 _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
 _MOST_FOOTNOTE_BYTES = 2**16
@@ -35,7 +38,18 @@ def without_totals(
 ) -> Sheet:
     """Returns a copy of the sheet without its last row, if that is a row of totals. Raises NodeError if it may be."""
     delimiter = "," if sheet.tidied else sheet.delimiter
-    last = _last_row(sheet.path, delimiter)
+    bare = _last_row(sheet.path, delimiter, fewest_values=1)
+    if bare and _is_a_bare_sum(bare, sheet, delimiter, check_cancelled):
+        if not is_expected:
+            raise NodeError(
+                f"The last row of {sheet.name} has nothing but the sums of the others."
+                ' Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
+            )
+        copy = new_scratch_file()
+        _copy_without(sheet.path, copy, bare)
+        note = f"Left out the last row of {sheet.name}, which has nothing but sums."
+        return replace(sheet, path=copy, notes=(*sheet.notes, note))
+    last = _last_row(sheet.path, delimiter, fewest_values=2)
     if last is None:
         return sheet
     labels = (n for n, cell in enumerate(last.cells) if len(cell) < 60 and _LABEL.fullmatch(cell))
@@ -49,6 +63,10 @@ def without_totals(
     is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
     sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
     is_the_sum = _is_a_total(last.cells, position, sums)
+    if is_plain and not is_the_sum:
+        records = (row for row in _rows(rest, delimiter, check_cancelled) if not _is_a_subtotal(row))
+        if _is_a_total(last.cells, position, _sums(last.cells, records, is_surely_a_label=True)):
+            return _without_subtotals(rest, delimiter, new_scratch_file(), check_cancelled)
     others = list(islice(_rows(rest, delimiter, check_cancelled), 2))
     is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in last.cells)
     is_the_sum = is_the_sum or is_of_no_rows
@@ -66,8 +84,22 @@ def without_totals(
             f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of the others."
         )
         return replace(sheet, notes=(*sheet.notes, note))
-    note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. `totals = "keep"` keeps it."""
+    note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. {_HOW_TO_KEEP}"""
     return replace(rest, notes=(*sheet.notes, note))
+
+
+def _is_a_subtotal(row: Sequence[str]) -> bool:
+    return any(len(cell) < 60 and _SUBTOTAL.search(cell) for cell in row)
+
+
+def _without_subtotals(sheet: Sheet, delimiter: str, copy: Path, check_cancelled: Callable[[], None]) -> Sheet:
+    """For a sheet whose last row, which is gone by now, is the sum of only the rows without such a label."""
+    subtotals = sum(map(_is_a_subtotal, _rows(sheet, delimiter, check_cancelled)))
+    width = len(sheet.header.names)
+    records = (row for row in _rows(sheet, delimiter, check_cancelled) if row and not _is_a_subtotal(row))
+    longest = write_rows(copy, width, ([*row, *[""] * (width - len(row))] for row in records), check_cancelled)
+    note = f"Left out {counted(subtotals, 'subtotal')} and the last row of {sheet.name}, the sum of the others. {_HOW_TO_KEEP}"
+    return replace(sheet, path=copy, tidied=True, longest_row=longest, notes=(*sheet.notes, note))
 
 
 @dataclass(frozen=True)
@@ -77,8 +109,24 @@ class _Line:
     end: int
 
 
-def _last_row(path: Path, delimiter: str) -> _Line | None:
-    """Returns the last line that has several values. Empty rows and footnotes may follow it."""
+def _is_a_bare_sum(last: _Line, sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> bool:
+    """Whether the last row has sums and no label, as a spreadsheet's AutoSum leaves it, and no first value, as records do."""
+    filled = {n for n, cell in enumerate(last.cells) if cell.strip()}
+    if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
+        return False
+    first_rows = islice(filter(any, _rows(sheet, delimiter, check_cancelled)), 20)
+    if not all(row[0].strip() for row in first_rows if row != last.cells):
+        return False
+    others = (row for row, _ in pairwise(filter(_has_several_cells, _rows(sheet, delimiter, check_cancelled))))
+    return _sums(last.cells, others, is_surely_a_label=False) == filled
+
+
+def _has_several_cells(row: Sequence[str]) -> bool:
+    return len(row) > 1 and any(map(str.strip, row))
+
+
+def _last_row(path: Path, delimiter: str, *, fewest_values: int) -> _Line | None:
+    """Returns the last line that has so many values. Empty rows and footnotes may follow it."""
     end = path.stat().st_size
     footnotes = 0
     filler = f"{delimiter} \r\n".encode()
@@ -89,7 +137,7 @@ def _last_row(path: Path, delimiter: str) -> _Line | None:
             if is_inside_a_value or footnotes > _MOST_FOOTNOTE_BYTES:
                 return None
             cells = next(csv.reader([line.decode(errors="replace")], delimiter=delimiter), [])
-            if sum(bool(cell.strip()) for cell in cells) > 1:
+            if sum(bool(cell.strip()) for cell in cells) >= fewest_values:
                 return _Line(cells, end - len(line), end)
         end -= len(line)
     return None

@@ -1,9 +1,11 @@
 """A sheet of a workbook, as columns of text."""
 
+import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -32,6 +34,7 @@ from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError, unknown
 
 _MOST_EMPTY_CELLS = 10_000_000
+_WRITTEN_NUMBER = re.compile(r"\W*\d[\d\s]*[.,][\d.,]+\W*")
 _DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, ParseError, KeyError, StopIteration)
 
 
@@ -68,10 +71,18 @@ class WorkbookFile:
 
         stray_rows = StrayRows(name, header, sample, settings)
 
+        def body() -> Iterator[tuple[int, list[object]]]:
+            return islice(enumerate(_rows(sheet, markup), 1), header.above + header.is_a_row, None)
+
+        # Beside numbers that were typed as text with a decimal comma, the number cells must be spelled with one too.
+        with_commas = _with_written_numbers(row for _, row in body()) if settings.decimal == "," else set()
+
         def numbered() -> Iterator[NumberedRow]:
-            for number, row in islice(enumerate(_rows(sheet, markup), 1), header.above + header.is_a_row, None):
+            for number, row in body():
                 for seen, cell in zip(kinds, row, strict=True):
                     seen.add(int if isinstance(cell, float) and cell.is_integer() else type(cell))
+                for position in with_commas:
+                    row[position] = _with_a_decimal_comma(row[position])
                 yield number, list(map(_text, row))
 
         copy = new_scratch_file()
@@ -92,7 +103,9 @@ class WorkbookFile:
                 each for each, seen in columns.items() if seen <= {str} and each not in settings.types
             ),
             duration_columns=frozenset(each for each, seen in columns.items() if timedelta in seen),
-            fraction_columns=frozenset(each for each, seen in columns.items() if float in seen),
+            fraction_columns=frozenset(
+                each for n, each in enumerate(header.names) if float in kinds[n] and n not in with_commas
+            ),
             notes=(*filter(None, [markup.uncomputed]), *stray_rows.note),
             left_out_rows=closed_rows,
         )
@@ -220,6 +233,19 @@ def _with_padding(cell: object, format: str | None) -> object:
         return cell
     if cell >= 0 and cell == int(cell):
         return padded(int(cell), format)
+    return cell
+
+
+def _with_written_numbers(rows: Iterable[list[object]]) -> set[int]:
+    """Returns the positions of the columns that have a text such as `1.200` or `2,50`."""
+    return {
+        n for row in rows for n, cell in enumerate(row) if isinstance(cell, str) and _WRITTEN_NUMBER.fullmatch(cell)
+    }
+
+
+def _with_a_decimal_comma(cell: object) -> object:
+    if isinstance(cell, float) and not cell.is_integer():
+        return f"{Decimal(repr(cell)):f}".replace(".", ",")
     return cell
 
 

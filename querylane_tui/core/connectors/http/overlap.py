@@ -1,5 +1,6 @@
 """Finds the rows at the start of a page that the page before it ended with."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
@@ -8,6 +9,7 @@ from querylane_tui.core.connectors.http.pages import as_json, value_at
 from querylane_tui.core.connectors.resource_settings import RequestSettings
 
 Rows = Sequence[object]
+_NAME_OF_AN_ID = re.compile(r"(?i:(^|_)(id|uuid|guid|gid|sid|sha|key))$|[a-z]Id$")
 
 
 class LastRowKey:
@@ -52,19 +54,22 @@ class LastRowKey:
 def pushed_over(previous: Rows, rows: Rows) -> list[int]:
     """Returns the places of the rows that new ones ahead of them have pushed onto the next counted page.
 
-    Equal rows may be right, so these count only where every row has an `id` of its own.
+    Equal rows may be right, so these count only where every row has an id of its own.
     """
-    if not (rows[0] in previous and _have_unique_ids(previous) and _have_unique_ids(rows)):
+    first = rows[0]
+    if not isinstance(first, dict) or first not in previous:
         return []
-    ending = previous[previous.index(rows[0]) :]
+    if not any(_is_unique(key, previous) and _is_unique(key, rows) for key in first if _NAME_OF_AN_ID.search(key)):
+        return []
+    ending = previous[previous.index(first) :]
     if rows[: len(ending)] != ending:
         return []
     return list(range(len(ending)))
 
 
-def _have_unique_ids(rows: Rows) -> bool:
-    return len({_id_of(row) for row in rows} - {"null"}) == len(rows)
+def _is_unique(key: str, rows: Rows) -> bool:
+    return len({_id_of(row, key) for row in rows} - {"null"}) == len(rows)
 
 
-def _id_of(row: object) -> str:
-    return as_json(row.get("id") if isinstance(row, dict) else None)
+def _id_of(row: object, key: str = "id") -> str:
+    return as_json(row.get(key) if isinstance(row, dict) else None)

@@ -1,6 +1,7 @@
 """One reply, read as far as paging needs."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -152,11 +153,19 @@ def value_at(document: Any, path: str | None) -> Any:
     return document
 
 
+def _counts_nothing(document: object) -> bool:
+    """Whether the reply has only a count of 0, as Gmail's `{"resultSizeEstimate": 0}` has."""
+    if not isinstance(document, dict) or len(document) != 1:
+        return False
+    [(name, value)] = document.items()
+    return value == "0" and re.search("(?i)size|count|total", name) is not None
+
+
 def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSettings) -> Any:
     rows = value_at(document, settings.select) if reply.body else []
     # Some APIs leave an empty list out of the object that would hold it.
     parent = (settings.select or "").rpartition(".")[0]
-    if rows is MISSING and parent and value_at(document, parent) == {}:
+    if rows is MISSING and ((parent and value_at(document, parent) == {}) or _counts_nothing(document)):
         return []
     if rows is MISSING:
         raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")

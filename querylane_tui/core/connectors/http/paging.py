@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.store.records import to_json
 
 _NOTHING = (MISSING, None, "", False)
+_POSITION = re.compile(r"(?i)\W?(page\W?_?(number|num|no|offset)?|offset|skip|start_?(at|index)?)\W?")
 _PAGING = "`next`, `cursor`, `page` or `offset`"
 
 
@@ -37,6 +39,11 @@ class LostPlace(TransientError):
 class _Ask(NamedTuple):
     url: httpx.URL
     body: bytes | None
+
+
+def _goes_by_position(url: httpx.URL) -> bool:
+    """Whether a link or a token only counts pages or rows, so that a deletion moves the later ones."""
+    return any(_POSITION.fullmatch(name) and value.isdecimal() for name, value in url.params.items())
 
 
 class Pager:
@@ -76,7 +83,7 @@ class Pager:
             if page is None or self._is_a_repeat(page, seen, cursor_stayed=ask in asked):
                 return
             new = self._without_overlap(page, last)
-            self._count(new)
+            self._count(new, ask)
             following = None if self._takes_one_reply else self._following(ask, page)
             if self._last_row and following == ask:
                 self._require_the_end(self._last_row, page, last)
@@ -152,14 +159,14 @@ class Pager:
     def _signs_of(self, page: Page) -> Signs:
         return Signs(page, self._settings.select)
 
-    def _count(self, page: Page) -> None:
+    def _count(self, page: Page, ask: _Ask) -> None:
         signs = self._signs_of(page)
         if signs.partial and not self._takes_one_reply:
             raise TransientError(f"{self._client.title}: The reply's `{signs.partial}` says that it lacks some rows.")
         self.tally.add(page, signs)
         if self._may_count_from_zero:
             self.tally.remember(page)
-        if self._counter and self.tally.has_shrunk:
+        if self.tally.has_shrunk and (self._counter or _goes_by_position(ask.url)):
             raise LostPlace(
                 f"{self._client.title}: Rows were deleted between two pages, which moves others past the reader."
             )
@@ -214,7 +221,7 @@ class Pager:
                     "Page by a value that is unique."
                 )
             repeated = self._last_row.repeated(last.rows, page.rows)
-        elif self._counter:
+        else:
             repeated = pushed_over(last.rows, page.rows)
         return without_rows(page, self._settings.select, repeated)
 

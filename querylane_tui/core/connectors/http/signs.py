@@ -133,8 +133,11 @@ class Signs:
         """The number of rows in all pages."""
         if self._range:
             return Stated(int(self._range), "content-range")
-        count = self._stated(re.compile("(row|record|result|item)?count"))
-        return self._stated(_TOTAL) or (count and count._replace(is_sure=False))
+        rows = _Member(self._rows_at, None).name if self._rows_at else ""
+        rows = rows or "rows"  # where their place has no name
+        total = self._stated(_TOTAL) or self._stated(re.compile(f"total{rows}(count)?"))
+        count = self._stated(re.compile(f"(row|record|result|item|{rows}?)?count"))
+        return total or (count and count._replace(is_sure=False))
 
     @property
     def pages(self) -> Stated | None:
