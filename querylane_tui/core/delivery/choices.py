@@ -317,6 +317,15 @@ def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int
     return Question(repr(("every row", names, digests)), text, options)
 
 
+def outdated_copy(name: str, digest: str, original: str) -> Question:
+    options = [
+        Option("Leaves it out. Choose this if it is only an old copy.", "skip"),
+        Option("Gives it to the destinations that replace rows, which undoes the correction there.", "accept"),
+    ]
+    text = f"{name} has the content that {original} had before it was corrected."
+    return Question(repr(("outdated", name, digest)), text, options)
+
+
 def changed_rows(batches: Sequence[Batch]) -> Question:
     """A kept table has replaced rows that a destination below it has had."""
     old = counted(sum(batch.lost_rows for batch in batches), "old row")
@@ -429,9 +438,7 @@ def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
         Option(f"Puts their values over the {listed}.", "again"),
         _give_up(batches),
     ]
-    text = (
-        f"The requeued rows would change {listed}. Their batch had other rows with their keys, which may be later ones."
-    )
+    text = f"The requeued rows would change {listed}. Other rows with their keys have passed, and may be later ones."
     return Question(_subject("no order", batches), text, options, "again", batches)
 
 

@@ -26,6 +26,7 @@ from querylane_tui.core.delivery.positions import (
 )
 from querylane_tui.core.delivery.streams import Streams
 from querylane_tui.core.project.job import node_of
+from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import (
@@ -286,6 +287,13 @@ class Reconciliation:
         sources = [source for source in writer.sources if source != node_of(source) or lacks_requeued_rows]
         if writer.replaces != "all":
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, sources))
+        replacing = [name for name in tables_above(self._job, writer.node) if log.kept[name].replaces != "nothing"]
+        if replacing and writer.kind == "append":
+            self._warn(
+                writer.node,
+                f"It gets the rows that {replacing[0]} has now. Those that have been replaced there since are only in"
+                " a later backup of the database.",
+            )
 
     def _whole_gaps(self, writer: Writer, sources: Sequence[str]) -> dict[str, Gap]:
         """Files are read again batch by batch, which can't be compared with a table. So the user is asked first."""
@@ -482,19 +490,25 @@ class Reconciliation:
         return [each for each in ahead if streams & set(streams_of(self._job, each.node))]
 
     def _doubt_waiting_rows(self, *, has_a_ledger_spoken: bool) -> None:
-        """A backup's quarantined rows may have been requeued since, also to destinations that can't be asked."""
+        """A backup's quarantined rows may have been requeued since, or overtaken by later rows with their keys."""
         log = self._log
         facts = log.facts
         requeued = {id for each in facts.destinations.values() for id in each.calendar.requeued}
         blind = tuple(
             log.destination(each).id for each in log.writers if each.would_double_rows and not each.has_a_ledger
         )
+        has_gone_on = not has_a_ledger_spoken or any(each.is_ahead for each in self._mismatches.values())
         for rows in list(facts.quarantined.values()):
-            if REQUEUED + rows.id in requeued or not has_a_ledger_spoken:
+            if has_gone_on and self._may_be_overtaken(rows.node):
+                facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.destinations, *blind))
+            elif REQUEUED + rows.id in requeued or not has_a_ledger_spoken:
                 facts.quarantined[rows.id] = replace(rows, doubted_by=blind)
         for batch in list(facts.batches.values()):
             if batch.requeued and (batch.requeued in requeued or not has_a_ledger_spoken):
                 log.add([replace(batch, doubted_by=blind)])
+
+    def _may_be_overtaken(self, node: str) -> bool:
+        return node in self._job.nodes and any(declared_keys(self._job, node))
 
     def _may_have_lost_its_past(self, writer: Writer) -> bool:
         """Whether a kept table or an incremental source above the writer may lack rows that it had in a lost history."""

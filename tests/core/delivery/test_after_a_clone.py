@@ -248,3 +248,25 @@ def test_a_dated_file_asks_about_a_day_that_it_never_got(box, shop):
     take(box, run, "out", "accept")
     box.succeed(date=day(2))
     assert [file.name for file in box.root.glob("out/*")] == ["2026-01-02.csv"]
+
+
+@pytest.mark.parametrize("source", ["orders", "orders.rows_new", "t.result_new"])
+def test_a_backups_waiting_row_is_not_put_over_its_correction_unasked(box, shop, tmp_path, source):
+    def check_up_to(most):
+        box.add("orders", checks=limit(most), **({"keep": UPSERT} if "rows_new" in source else {}))
+
+    check_up_to(100)
+    if source == "t.result_new":
+        box.add("t", "-- @input orders\nFROM {{ orders }}", keep=UPSERT)
+    shop.mirror(source), shop.load(source=source, mode="append")
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    shop.sql("UPDATE orders SET amount = 5, updated_at = '2026-01-01 11:00:00' WHERE id = 2")
+    box.succeed()
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    answers = dict.fromkeys(["orders", "t", "mirror", "load"], ("skip",))
+    settle(box, answers)
+    check_up_to(1000)
+    settle(box, answers, requeue=True)
+    assert shop.mirrored() == {1: 10, 2: 5} and shop.ids() == [1, 2]

@@ -204,3 +204,18 @@ def test_thousands_of_files_fit_a_ledger(box, db):
     box.file("in/a.csv", "id\n700\n")
     box.succeed()
     assert shop.ids() == list(range(701))
+
+
+@pytest.mark.parametrize("answer, amount", [("skip", 77), ("accept", 2)])
+def test_a_copy_of_an_old_form_does_not_undo_its_correction_unasked(box, shop, answer, amount):
+    files(box)
+    shop.remove("orders")
+    shop.mirror("files")
+    old = "id,amount\n1,1\n2,2\n"
+    for content in (old, "id,amount\n1,1\n2,77\n"):
+        box.file("in/a.csv", content)
+        box.succeed()
+    box.file("in/a (1).csv", old)
+    take(box, box.run(), "files", answer)
+    box.succeed(), box.succeed()
+    assert shop.mirrored() == {1: 1, 2: amount}

@@ -13,6 +13,7 @@ from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
 from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
+from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
 from querylane_tui.core.run.execution.batches import new_batch
 from querylane_tui.core.run.execution.comparing import steady_columns_at
@@ -20,7 +21,7 @@ from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.incremental.followed import followed_table, stored_version
 from querylane_tui.core.run.incremental.loaded_rows import LoadedRows, output_to_read_again
-from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
+from querylane_tui.core.run.incremental.progress import PriorProgress
 from querylane_tui.core.run.incremental.watermarks import nulls_table
 from querylane_tui.store.deliveries import Batch, Gap, Reach
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.local.names import position_of
+from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import PassedRows, RunContext
 from querylane_tui.core.run.execution.unchanged_rows import is_below_its_source, removed_by
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key
-from querylane_tui.core.run.incremental.progress import declared_keys
 from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
 
 _Overtaker = tuple[StoredTable, Sequence[str] | None]

@@ -10,6 +10,7 @@ from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Session, Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
 from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.execution.batches import new_batch, rows_of
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
@@ -17,7 +18,6 @@ from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key, likely_identity
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, only
 from querylane_tui.core.run.incremental.new_files import FoundFile
-from querylane_tui.core.run.incremental.progress import declared_keys
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.sql.aggregates import AGGREGATES, why_not_row_by_row
 from querylane_tui.store.deliveries import Batch, FileId

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.positions import reach_of
 from querylane_tui.core.engines.base import Staging
+from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
 from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.execution.file_groups import FileGrouper, Group, has_a_name_for_each_delivery
@@ -17,7 +18,7 @@ from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.followed import followed_table
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, keep_copies, only
 from querylane_tui.core.run.incremental.new_files import FileSorter, FoundFile, NothingToRead, SortedFiles, dates_in
-from querylane_tui.core.run.incremental.progress import PriorProgress, declared_keys
+from querylane_tui.core.run.incremental.progress import PriorProgress
 from querylane_tui.core.run.planning.plan import overrides_of
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import changes_since, needs_its_rows_again

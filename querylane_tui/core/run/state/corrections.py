@@ -106,7 +106,7 @@ def forget_quarantined(log: DeliveryLog, node: str | None) -> str:
     facts = log.facts
     if node and not facts.quarantined_at(node):
         raise BadRequest(f"No quarantined rows wait at {node}.")
-    rows = sum(each.rows for each in facts.quarantined.values() if node in (None, each.node))
+    rows = facts.quarantined_at(node)
     facts.quarantined = {id: each for id, each in facts.quarantined.items() if node not in (None, each.node)}
     log.save()
     return f"Forgot {counted(rows, 'quarantined row')}."

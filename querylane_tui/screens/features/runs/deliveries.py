@@ -91,7 +91,6 @@ class Deliveries(Feature):
             )
         held = [each for each in summary.quarantined if each.node == node.name]
         if held:
-            rows = counted(sum(each.rows for each in held), "row")
             for each in held[-5:]:
                 label = f"See those quarantined in run {each.run}"
                 if not each.show.startswith(f"{node.name}."):
@@ -101,7 +100,7 @@ class Deliveries(Feature):
                     see = ("see", each.run, each.show.partition(".")[2])
                     options.append(Option(label, see, counted(each.rows, "row")))
             options.append(Option("Requeue the job's quarantined rows", "requeue"))
-            options.append(Option("Forget the quarantined rows", "drop", rows))
+            options.append(Option("Forget the quarantined rows", "drop"))
         return options
 
     def _leftovers(self, job: Job, node: Node) -> list[Option]:
