@@ -51,6 +51,8 @@ class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Whether a cast would read the text the same way."""
     nulls: int = 0
     """For text, how many words the `null` setting had."""
+    name: str = ""
+    """The column's name, if that has capitals."""
 
 
 Readings = dict[str, Reading]

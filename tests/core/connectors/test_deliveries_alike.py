@@ -247,3 +247,25 @@ def test_dates_with_dots_do_not_follow_a_remembered_month_first(box, kept):
 def test_types_keeps_a_key_inside_an_object_as_text(box):
     rows = box.read("a.jsonl", '{"o": {"t": "2026-12-01T10:00:00Z", "n": 1.50}}\n', types={"o.t": "VARCHAR"})
     assert list(rows[0]) == ["o"] and rows[0]["o"]["t"] == "2026-12-01T10:00:00Z"
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-8", "utf-8-sig", "utf-16"])
+def test_a_source_that_needed_an_encoding_may_move_to_unicode(box, encoding):
+    assert box.read("a.csv", "name\nJörg Łoś\n".encode(encoding), encoding="cp1250") == [{"name": "Jörg Łoś"}]
+
+
+def test_a_line_in_the_place_of_the_rows_is_no_record(box):
+    assert "`notes`" in box.load("a.csv", "name,amount\nNo data available\n").error
+
+
+def test_a_code_that_excel_has_shortened_is_not_taken_for_a_number(box, kept):
+    kept.from_files(mode="append")
+    kept.night("ean\n4006381333931\n")
+    assert "4.00638E+12" in kept.bad_night("ean\n4006381333932\n4.00638E+12\n")
+
+
+def test_a_key_keeps_its_column_when_its_twin_comes(box, kept):
+    kept.from_files(suffix="json", mode="append")
+    kept.night('[{"Name": "a"}]')
+    kept.night('[{"name": "x", "Name": "b"}]')
+    assert kept.table() == [("a", None), ("b", "x")]

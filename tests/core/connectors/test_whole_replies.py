@@ -304,3 +304,29 @@ def test_a_total_that_is_named_after_the_rows_counts(box, site):
 def test_a_reply_with_only_a_count_of_nothing_has_no_rows(box, site):
     site.in_turn({"resultSizeEstimate": 0})
     assert read(box, site, select="messages").error is None and box.rows("it") == []
+
+
+def test_an_empty_page_that_promises_more_is_not_the_end(box, site):
+    pages = [[{"id": 1}], [], [{"id": 2}]]
+    site.in_turn(*({"rows": rows, "has_more": rows is not pages[-1]} for rows in pages), {"rows": []})
+    assert read(box, site, select="rows", page="page", query={"page": 1}).error is None
+    assert box.rows("it") == [{"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize(
+    "refusal", [{"rows": [], "status": "INVALID_REQUEST"}, {"status": "0", "message": "NOTOK", "rows": "Too many"}]
+)
+def test_a_refusal_on_a_later_page_is_not_the_end(box, site, refusal):
+    site.in_turn({"rows": [{"id": 1}], "token": "a"}, refusal)
+    assert "reports an error" in read(box, site, select="rows", cursor={"path": "token", "param": "t"}).error
+
+
+@pytest.mark.parametrize("select", [{}, {"select": "data"}, {"select": "data.orders"}])
+def test_a_list_that_goes_on_is_noticed_from_above_it(box, site, select):
+    site.in_turn({"data": {"orders": {"nodes": [{"id": 1}], "pageInfo": {"hasNextPage": True}}}})
+    assert "`data.orders.pageInfo.hasNextPage`" in read(box, site, **select).error
+
+
+def test_a_reply_past_the_end_may_state_the_count_alone(box, site):
+    site.in_turn({"rows": [{"id": 1}, {"id": 2}], "rowCount": 3}, {"rows": [{"id": 3}], "rowCount": 3}, {"rowCount": 3})
+    assert read(box, site, select="rows", offset="offset").error is None and len(box.rows("it")) == 3

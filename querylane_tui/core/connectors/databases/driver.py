@@ -101,6 +101,8 @@ class Driver:
     system_schemas: ClassVar[tuple[str, ...]] = ("information_schema",)
     """The schemas that the app leaves out when it lists tables."""
     search_path: Sequence[str]
+    how_to_retype = ""
+    """Ends the advice to change a column's type, where no one statement does that."""
     """The schemas that a bare name is looked for in. A new table goes in the first."""
 
     def __init__(self, connection: Connection, scratch: Path, *, writable: bool) -> None:

@@ -79,6 +79,7 @@ class Sqlite(Driver):
     errors = (sqlite3.Error,)
     placeholder = "?"
     search_path = ("main",)
+    how_to_retype = ": add a column, fill it with UPDATE, drop the old one, and give the new one its name"
 
     @staticmethod
     def may_pass(error: Exception) -> bool:

@@ -184,9 +184,8 @@ class _TableWrite:
             target.name: CastProof(value, self._driver.holds(value, type, target), f"{target.declared} in {table}")
             for value, type, target in load.columns
         }
-        refuse_changes(
-            self._cursor, load.source, proofs, "Change the value in the SQL, or the column's type in that table."
-        )
+        advice = f"Change the value in the SQL, or the column's type in that table{self._driver.how_to_retype}."
+        refuse_changes(self._cursor, load.source, proofs, advice)
 
     def _target_of(self, load: Load, name: str) -> TargetColumn:
         return load.columns[self._names.index(name)][2]

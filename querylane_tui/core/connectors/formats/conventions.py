@@ -7,7 +7,7 @@ from datetime import datetime
 from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, size_questions
-from querylane_tui.core.connectors.formats.spellings import DECIMAL
+from querylane_tui.core.connectors.formats.spellings import DECIMAL, DOUBLE
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
@@ -32,13 +32,15 @@ def settle_conventions(
     for column in columns:
         if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
             column.keep_as_text()
+        if column.spelling is DOUBLE and column.name not in settings.types:
+            _keep_shortened_codes_as_text(cursor, source, column)
     for column in decided:
         is_known = "," in (settings.decimal, memory.convention(column.name, delimiter))
         if _convention(column) == "," and not (is_known or column.currency):
             _doubt_decimal_commas(column, decided, delimiter)
     certain = {_convention(column) for column in decided}
     for column in columns:
-        if not (settings.date_format or memory.convention(column.name)):
+        if not settings.date_format:
             _refuse_a_year_that_may_be_first(cursor, source, column)
         if column.spelling and column.rival:
             _choose(cursor, source, column, certain, settings, delimiter, memory)
@@ -92,6 +94,15 @@ def refuse_doubtful_years(cursor: Cursor, source: str, column: TextColumn, setti
 def is_dotted(column: TextColumn) -> bool:
     """Whether the column has dates such as 02.03.2026, which are day first wherever they are written."""
     return column.spelling is not None and (column.spelling.date_format or "").startswith("%d.")
+
+
+def _keep_shortened_codes_as_text(cursor: Cursor, source: str, column: TextColumn) -> None:
+    """Among long codes, `4.00638E+12` is one that Excel has cut short. As a number, it would pass for another."""
+    if any(re.fullmatch(r"\d{12,}", value) for value in column.seen):
+        is_shortened = rf"regexp_full_match({column.sql}, '\d(\.\d{{1,5}})?E\+\d\d')"
+        for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {is_shortened} LIMIT 1"):
+            column.keep_as_text()
+            column.spoiler = value
 
 
 def _is_a_version(column: TextColumn) -> bool:

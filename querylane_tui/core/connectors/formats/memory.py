@@ -116,11 +116,17 @@ class Memory:
     def names_of(self, keys: Sequence[str]) -> list[str]:
         """Returns the column of each JSON key. Keys that have come together and differ only in case keep their own."""
         uses = Counter(key.lower() for key in keys)
-        self._readings |= {_TWIN + key: Reading("key") for key in keys if uses[key.lower()] > 1}
+        # The key that had the column before its twin came keeps it.
+        in_order = sorted(keys, key=lambda key: not self._has_had(key))
+        self._readings |= {_TWIN + key: Reading("key") for key in in_order if uses[key.lower()] > 1}
         twins = [name.removeprefix(_TWIN) for name in self._readings if name.startswith(_TWIN)]
         every = list(dict.fromkeys([*twins, *keys]))
         names = dict(zip(every, unique_names(every), strict=True))
         return [names[key] for key in keys]
+
+    def _has_had(self, key: str) -> bool:
+        earlier = self._readings.get(key.lower())
+        return earlier is not None and key == (earlier.name or key.lower())
 
     def note(self, column: TextColumn, delimiter: str = "") -> None:
         """Raises NodeError if the column can't be read as it was."""
@@ -135,7 +141,7 @@ class Memory:
             now = replace(now, currency=now.currency or earlier.currency, is_plain=now.is_plain and earlier.is_plain)
             if not now.convention and earlier.convention:
                 now = replace(now, convention=earlier.convention, delimiter=earlier.delimiter)
-        self._readings[column.name.lower()] = now
+        self._readings[column.name.lower()] = now if column.name.islower() else replace(now, name=column.name)
 
     def _reading_of(self, column: TextColumn, delimiter: str) -> Reading:
         spelling = column.spelling

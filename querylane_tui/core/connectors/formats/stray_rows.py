@@ -13,6 +13,8 @@ NumberedRow = tuple[int, TextRow]
 MOST_NOTES = 40
 """More rows than this at the end are a part of the table."""
 _SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
+_WORDS_ALONE = re.compile(r"\D+ \D+")
+"""Matches what a report has in the place of its rows, such as `No data available`."""
 _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
@@ -136,7 +138,7 @@ class StrayRows:
         if (is_a_lone_line or (filled_width(row) == 1 and not self._records)) and _SENTENCE.search(row[0]):
             return True
         if not self._records:
-            return False
+            return len(row) == 1 and _WORDS_ALONE.fullmatch(row[0]) is not None
         if _TRAILER.match(row[0]) and not any(_TRAILER.match(each[0]) for each in self._records[:-1]):
             return True
         if filled_width(row) > 1:

@@ -196,7 +196,7 @@ class SheetTable:
             and all(any(each.looks_right(value) for each in NUMBERS) for value in column.seen)
         ):
             yield f"Column {column.name} has numbers stored as text, and stayed text. `types` makes them numbers."
-        else:
+        elif column.name not in self._settings.types:
             yield from filter(None, [why_text(column)])
 
     def _reconcile(self) -> None:

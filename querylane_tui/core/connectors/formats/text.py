@@ -74,7 +74,7 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
     """Returns the file itself if it is plain UTF-8, and otherwise a copy that is."""
     try:
         with path.open("rb") as file:
-            encoding = encoding or _encoding_of(name, file, check_cancelled)
+            encoding = _encoding_of(name, file, encoding, check_cancelled)
             if encoding == "utf_8":
                 return TextFile(name, path)
             file.seek(0)
@@ -87,25 +87,34 @@ def as_utf8(name: str, path: Path, encoding: str | None, copy: Path, check_cance
     return TextFile(name, copy, _ENCODINGS.get(encoding, encoding))
 
 
-def _encoding_of(name: str, file: io.BufferedIOBase, check_cancelled: Callable[[], None]) -> str:
-    """Returns UTF-8, UTF-16 by its BOM, or Windows-1252.
+def _encoding_of(name: str, file: io.BufferedIOBase, given: str | None, check_cancelled: Callable[[], None]) -> str:
+    """Returns UTF-8, UTF-16 by its BOM, or else the given encoding or Windows-1252.
 
-    For any other encoding it raises NodeError, naming the likely one.
+    If none is given and the file has another, it raises NodeError, naming the likely one.
     """
     first_line = file.readline(200)
     if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf_16"
+        return given if given and "32" in given else "utf_16"
     file.seek(0)
     while (chunk := file.read(_CHUNK)) and chunk.isascii():
         check_cancelled()
     chunk += file.read(_CHUNK)
-    try:  # one line of UTF-8 beyond ASCII settles it; the reader names any later line that isn't
-        first_other = next((line for line in chunk.splitlines(keepends=True) if not line.isascii()), b"")
-        codecs.getincrementaldecoder("utf-8")().decode(first_other)
+    # A source that once needed the setting may have moved to UTF-8, which other text hardly ever passes for.
+    if given:
+        return "utf_8" if chunk and b"\0" not in chunk and _is_utf8(chunk) else given
+    # One line of UTF-8 beyond ASCII settles it. The reader names any later line that isn't.
+    if _is_utf8(next((line for line in chunk.splitlines(keepends=True) if not line.isascii()), b"")):
+        return "utf_8"
+    _refuse_unless_western(name, first_line, chunk)
+    return "cp1252"
+
+
+def _is_utf8(start: bytes) -> bool:
+    """The bytes may end within a character, but must have a whole one beyond ASCII if they have any such byte."""
+    try:
+        return start.isascii() or not codecs.getincrementaldecoder("utf-8")().decode(start).isascii()
     except UnicodeError:
-        _refuse_unless_western(name, first_line, chunk)
-        return "cp1252"
-    return "utf_8"
+        return False
 
 
 def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:

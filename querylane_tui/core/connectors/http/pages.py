@@ -21,6 +21,10 @@ _PACKED = {b"\x1f\x8b": ".gz", b"PK\x03\x04": ".zip", b"\x28\xb5\x2f\xfd": ".zst
 class NoRows(NodeError):
     """The reply has nothing where `select` leads."""
 
+    def __init__(self, text: str, document: object) -> None:
+        super().__init__(text)
+        self.document = document
+
 
 class Number(str):
     """A number of a reply, as it is written there."""
@@ -168,9 +172,11 @@ def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSetti
     if rows is MISSING and ((parent and value_at(document, parent) == {}) or _counts_nothing(document)):
         return []
     if rows is MISSING:
-        raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}")
+        raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}", document)
     if (settings.page or settings.offset) and not isinstance(rows, list | None):
-        raise NodeError(f"{client.title}: To tell an empty page, `select` must lead to the list of rows.")
+        raise NodeError(
+            f"{client.title}: To tell an empty page, `select` must lead to the list of rows.{client.excerpt(reply)}"
+        )
     if isinstance(rows, list):
         return rows
     if rows is None:

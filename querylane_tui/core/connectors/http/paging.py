@@ -129,9 +129,9 @@ class Pager:
             raise
         try:
             page = read_page(self._client, reply, last.number + 1 if last else 1)
-        except NoRows:
+        except NoRows as lack:
             # Past the end, some APIs leave the list out.
-            if last and self._counter and self.tally.is_complete:
+            if last and self._counter and (self.tally.is_complete or self.tally.is_confirmed_by(lack.document)):
                 return None
             raise
         if last and not self.tally.is_complete:
@@ -296,8 +296,11 @@ class Pager:
         reached = ask.url.params[self._counter]
         if not reached.isdecimal() or page.rows is None:
             raise self._error(f"Counting pages needs JSON replies, and a whole number in `{self._counter}`.")
-        if not page.rows and not (has_more and self._settings.page):
-            return None
+        if not page.rows:
+            if not (has_more or (self._signs_of(page).promises_more and not self.tally.is_complete)):
+                return None
+            if self._settings.offset:
+                raise self._error(f"Page {page.number} has no rows, and says that there is more.")
         last_page = self.tally.last_page
         if self._settings.page and last_page and page.number >= last_page.number and self.tally.is_complete:
             return None

@@ -18,6 +18,7 @@ _PARAMETER = re.compile(r"""\s*;\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,]
 _LINK = re.compile(rf"<([^>]*)>((?:{_PARAMETER.pattern})*+)")
 _RANGE_OF_ROWS = re.compile(r"(?!bytes)(?:\w+ )?(?:\d+-\d+|\*)/(\d{1,18})")
 _SECONDS = re.compile(r"\d+(?:\.\d*)?", re.ASCII)
+_FAILED = re.compile(r"(?i)fail(ed|ure)?|(\w+_)?(error|denied|limit)|invalid_\w+")
 _GRAPHQL = {"data", "errors", "extensions"}
 _NUMBER = re.compile(r"-?[\d.]+(?:[eE][-+]?\d+)?")
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "big5": "cp950"}
@@ -125,11 +126,13 @@ def reported_error(document: object) -> tuple[str, object] | None:
         if value and not is_a_count and (key.lower() == "errors" or (key.lower() == "error" and not is_a_record)):
             return key, value
     # A job's own status may be "error" too, so it counts only beside a list that is empty.
-    says_why = document.get("status") == "error" or document.get("error_message")
+    says_why = _FAILED.fullmatch(str(document.get("status"))) or document.get("error_message")
     if says_why and not is_a_record and [] in document.values():
         return "status" if "status" in document else "error_message", document
     is_an_error_code = any(re.fullmatch(r"[45]\d\d", str(document.get(key))) for key in ("code", "statusCode"))
     if is_an_error_code and not is_a_record and any(value in (None, [], {}) for value in document.values()):
         return "code" if "code" in document else "statusCode", document
+    if document.get("message") == "NOTOK":
+        return "message", document
     denials = (key for key in document if key.lower() in ("ok", "success") and document[key] is False)
     return next(((key, document) for key in denials), None)

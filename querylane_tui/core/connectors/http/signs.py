@@ -21,8 +21,8 @@ _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
 _TOTAL = re.compile(
-    r"total(count|size|results|elements|items|records|entries|rows|hits)?"
-    r"|records(total|filtered)|numfound|nbhits|odatacount|numbermatched"
+    r"total(count|size|results|elements|items|records|entries|rows|hits|matches|recordcount|resultcount)?"
+    r"|records(total|filtered)|numfound|n(b|um)?hits|odatacount|numbermatched"
 )
 _PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
@@ -62,13 +62,15 @@ class Signs:
         self._headers = {
             name: _Member((_HEADER_PREFIX.sub("", name, count=1),), value) for name, value in headers.items()
         }
-        # Without `select` the reply is one row, but a list of records in it may be cut short all the same.
-        if not select and isinstance(page.document, dict):
-            lists = [key for key, value in page.document.items() if _has_records(value)]
-            members = self._outside_the_rows(page.document, ()) if len(lists) == 1 else ()
-            self._in_the_body = [each for each in members if each.name not in ("next", "more", "last")]
+        # A reply that is read as one row may have a list of records in it, which is cut short all the same.
+        lists = [] if page.is_a_list else list(_lists_of_records(value_at(page.document, select), self._rows_at))
+        if len(lists) == 1:
+            self._rows_at, records = lists[0]
+            members = self._outside_the_rows(page.document, ())
+            beside = [each for each in members if each not in self._in_the_body]
+            self._in_the_body += (each for each in beside if each.name not in ("next", "more", "last"))
             if any(_PAGE_SIZE.fullmatch(each.name) for each in self._in_the_body):
-                self.rows_inside = len(page.document[lists[0]])
+                self.rows_inside = len(records)
 
     def _outside_the_rows(self, value: object, path: tuple[str, ...]) -> Iterator[_Member]:
         if isinstance(value, list):  # of links, each with its relation
@@ -164,8 +166,13 @@ def marks_the_end(path: str) -> bool:
     return bool(_AT_THE_END.fullmatch(_Member((path.rpartition(".")[2],), None).name))
 
 
-def _has_records(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+def _lists_of_records(value: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[object]]]:
+    """Yields an object's own lists, each with its path, or else those of the objects in it."""
+    members = value if isinstance(value, dict) else {}
+    own = [key for key, each in members.items() if isinstance(each, list) and each and isinstance(each[0], dict)]
+    yield from (((*path, key), members[key]) for key in own)
+    for key, inner in () if own else members.items():
+        yield from _lists_of_records(inner, (*path, key))
 
 
 def _is_whole(value: object) -> bool:

@@ -1,6 +1,6 @@
 """Counts the rows that have arrived against what the replies say that there are."""
 
-from querylane_tui.core.connectors.http.pages import Page, as_json
+from querylane_tui.core.connectors.http.pages import Page, as_json, value_at
 from querylane_tui.core.connectors.http.signs import Signs, Stated
 from querylane_tui.core.wording import counted
 
@@ -48,6 +48,10 @@ class Tally:
         """Whether the replies have said how much there is, and that has arrived."""
         is_stated = bool(self.total and self.total.is_sure) or self.last_page is not None
         return is_stated and self.shortfall is None
+
+    def is_confirmed_by(self, document: object) -> bool:
+        """Whether a reply without rows states again the number that has arrived, which so wasn't one page's."""
+        return self.total is not None and value_at(document, self.total.where) == str(self.rows)
 
     @property
     def shortfall(self) -> str | None:
