@@ -53,6 +53,8 @@ class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
     """For text, how many words the `null` setting had."""
     name: str = ""
     """The column's name, if that has capitals."""
+    has_long_codes: bool = False
+    """Whether it had whole numbers of so many digits that a spreadsheet would shorten them."""
 
 
 Readings = dict[str, Reading]

@@ -1,8 +1,9 @@
 """The kept tables that can't be built anew from their sources, and whose loss so mustn't reach a destination unasked."""
 
+from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.other_jobs import foreign_tables
-from querylane_tui.core.delivery.positions import is_of_files, streams_of, tables_above
+from querylane_tui.core.delivery.positions import count_quarantined, is_of_files, streams_of, tables_above
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.sql.aggregates import sums_up
 
@@ -19,9 +20,18 @@ def history_above(job: Job, writer: Writer) -> str | None:
     return None
 
 
-def has_an_archive(job: Job, node: str) -> bool:
-    """Whether a table above the node may hold the only copy of rows that no list of files or days would show."""
-    return any(_is_an_archive(owner, name) for owner, name in _every_table_above(job, node))
+def has_an_archive(log: DeliveryLog, writer: Writer) -> bool:
+    """Whether a table above it may have held the only copy of rows that no list of files or days would show."""
+    job = log.job
+    # A row that is quarantined now may have been requeued before, or have passed in an earlier form.
+    is_any_waiting = bool(tables_above(job, writer.node) and count_quarantined(log, writer))
+    may_wait_elsewhere = any(_quarantines(owner, name) for owner, name in foreign_tables(job, writer.node))
+    tables = _every_table_above(job, writer.node)
+    return is_any_waiting or may_wait_elsewhere or any(_is_an_archive(owner, name) for owner, name in tables)
+
+
+def _quarantines(job: Job, name: str) -> bool:
+    return any(job.nodes[each].rejected for each in (name, *job.feeders([name])))
 
 
 def _every_table_above(job: Job, node: str) -> list[tuple[Job, str]]:
@@ -31,8 +41,8 @@ def _every_table_above(job: Job, node: str) -> list[tuple[Job, str]]:
 def _is_an_archive(job: Job, name: str) -> bool:
     keep = job.nodes[name].keep
     assert keep
-    # It may have rows that were requeued, or whose update is quarantined.
-    if any(job.nodes[each].rejected for each in (name, *job.feeders([name]))):
+    # What is quarantined from a whole input doesn't wait anywhere.
+    if _quarantines(job, name) and not streams_of(job, name):
         return True
     if keep.deletes and keep.mode != "history":
         return False

@@ -317,13 +317,15 @@ def changed_in_every_row(names: Sequence[str], digests: Sequence[str], rows: int
     return Question(repr(("every row", names, digests)), text, options)
 
 
-def outdated_copy(name: str, digest: str, original: str) -> Question:
+def rows_of_an_edited_source(batches: Sequence[Batch], rebuild: Sequence[str]) -> Question:
+    """`rebuild` is the command that builds the kept table anew."""
+    source = batches[0].source
     options = [
-        Option("Leaves it out. Choose this if it is only an old copy.", "skip"),
-        Option("Gives it to the destinations that replace rows, which undoes the correction there.", "accept"),
+        Option(f"To read them as {source} does now, build the table anew with {spelled(rebuild)}.", is_safe=True),
+        Option(f"Takes the {_rows(batches)} as they were read.", "accept"),
     ]
-    text = f"{name} has the content that {original} had before it was corrected."
-    return Question(repr(("outdated", name, digest)), text, options)
+    text = f"{source} has been edited since it read the {_rows(batches)} that the rollback took out."
+    return Question(repr(("edited", [batch.id for batch in batches])), text, options)
 
 
 def changed_rows(batches: Sequence[Batch]) -> Question:
@@ -352,7 +354,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
     options = [
-        Option(f"Adds the {_rows(batches)} all the same.", "again"),
+        Option(f"Adds the {_rows(batches)}. Any that a file has already repeat.", "again"),
         Option(f"Gives up the {_rows(batches)}. The day's other rows are written.", "skip"),
     ]
     text = f"{batches[-1].source} has rows again that may be in this day's file already, or in an earlier one's."
@@ -431,6 +433,17 @@ def earlier_file(names: Sequence[str], changed: int, batches: Sequence[Batch]) -
     return Question(_subject("earlier file", batches), text, options, "again", batches)
 
 
+def stray_copy(changed: int, batches: Sequence[Batch]) -> Question:
+    listed = counted(changed, "row")
+    options = [
+        Option("Leaves the table as it is. Choose this if the file is only a copy.", "skip"),
+        Option(f"Puts its values over the {listed}. Choose this if it is a new delivery.", "again"),
+    ]
+    names = first_few([file.name for batch in batches for file in batch.files])
+    text = f"{names} has the content of an earlier file, and would change {listed} back."
+    return Question(_subject("stray", batches), text, options, "again", batches)
+
+
 def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
     listed = counted(changed, "row")
     options = [
@@ -505,7 +518,7 @@ def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
 
 def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequence[str]) -> Question:
     text = "The tables above it have started from nothing or from a backup"
-    text += f", and have {counted(rows, 'row')} for its {present:,}." if rows < present else "."
+    text += f", and have {counted(rows, 'row')} where it has {present:,}." if rows < present else "."
     by_hand = _FROM_A_BACKUP
     if missing_days:
         text += f" They lack {in_words(missing_days)}, which it has had."
@@ -526,7 +539,7 @@ def skipped_days(days: Days, loading: Sequence[str]) -> Question:
 
 
 def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Question:
-    loss = f"the rows of {first_few(missing_files)}" if missing_files else counted(removed, "row")
+    loss = f"the rows of {first_few(missing_files)}" if missing_files else f"{counted(removed, 'row')} as they are"
     options = [
         Option(_FROM_A_BACKUP, is_safe=True),
         Option(f"Goes on, and removes or writes over {loss}.", "accept"),

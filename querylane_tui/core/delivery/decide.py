@@ -92,6 +92,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """For each column that only some of the files have, the files that lack it."""
     has_later_files: bool = False
     """Whether the write corrects a file after which others were loaded."""
+    is_a_stray_copy: bool = False
+    """Whether the write is of a copy that is likely no new delivery."""
     history_above: str | None = None
     """A kept table above it in the mode `history`, whose earlier versions no source has."""
     has_an_archive: bool = False
@@ -405,6 +407,9 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.rows_in_no_order(changed, case.batches)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
+    is_of_an_earlier_day = dates and latest and dates[0] < latest
+    if case.is_a_stray_copy and not is_of_an_earlier_day and (changed := table.count_overwritten()):
+        yield choices.stray_copy(changed, case.batches)
     if writer.minds_the_order and case.has_later_files and not (dates or case.difference):
         changed = table.count_overwritten()
         if changed:

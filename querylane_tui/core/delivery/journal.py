@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
 from querylane_tui.core.delivery.archives import combines_rows, has_an_archive, history_above
 from querylane_tui.core.delivery.choices import lost_partitions, rows_of_a_lost_history
+from querylane_tui.core.delivery.copies import may_be_stray
 from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
     Case,
@@ -94,12 +95,14 @@ class WriteJournal:
         self._writer = writer
         if write and write.corrected and writer.minds_the_order and not write.had:
             self.know(has_later_files=_has_later_files(log, write))
+        if write and writer.minds_the_order:
+            self.know(is_a_stray_copy=may_be_stray(log, write.latest))
         if writer.is_kept_table and writer.loads_by_date and writer.replaces == "rows":
             self.know(skipped_days=skipped_days(log, writer, day))
         if self.case.missing_days or self.case.skipped_days:
             self.know(dated_tables=[name for name, each in log.kept.items() if each.loads_by_date])
         if destination.doubted_since is not None:
-            is_an_archive = has_an_archive(log.job, writer.node) or has_lost_a_file(log, writer)
+            is_an_archive = has_an_archive(log, writer) or has_lost_a_file(log, writer)
             self.know(history_above=history_above(log.job, writer), has_an_archive=is_an_archive)
 
     @classmethod
@@ -297,7 +300,8 @@ class WriteJournal:
         # A doubt about batches is settled for all of them at once, before the first is written.
         is_settled = not (self.takes_batches and self._writer.would_double_rows)
         has_yet_to_delete = self.takes_batches and self._writer.closes_keys and not self.has_keys
-        if is_settled and not has_yet_to_delete and self.begun.rows and destination.doubted_since is not None:
+        was_judged = self.begun.rows or self.has_keys
+        if is_settled and not has_yet_to_delete and was_judged and destination.doubted_since is not None:
             log.update(destination, doubted_since=None)
         log.save()
 

@@ -411,11 +411,15 @@ class Reconciliation:
                 had = position.files.get(stream, []) if position else before.files(stream)
                 had = [*had, *(file for batch in coming for file in batch.files)]
                 names = {file.name for file in had}
-                had = _without_those_given_up(had, position, before.files(stream))
+                given_up = _given_up_above(had, position, before.files(stream))
+                had = [file for file in had if file.form not in given_up]
                 lacking = lacking_files(before.files_now(stream), had)
                 self._note_given_up(writer, lacking)
                 if lacking:
-                    files = (file if file.name in names else file._replace(role="new") for file in lacking)
+                    files = [file if file.name in names else file._replace(role="new") for file in lacking]
+                    # A rollback gives up rows that have been delivered, so it may have those of a file all the same.
+                    if writer.would_double_rows:
+                        files = [file._replace(role="correction") if file.form in given_up else file for file in files]
                     every = {file.form: file for file in (*files, *noted)}
                     gaps[node] = Gap(files=tuple(every.values()), is_wanted=node not in gaps or gaps[node].is_wanted)
                 continue
@@ -435,13 +439,13 @@ class Reconciliation:
         """A kept table catches up from all the files that are there, but doesn't miss those that it had given up."""
         positions = (each.position for each in self._mismatches.values() if each.is_ahead and each.position)
         given_up = {name for position in positions for name in position.given_up.get(writer.node, ())}
-        names = [file.name for file in lacking if file.name in given_up and file.role == "new"]
-        if names:
+        files = [file for file in lacking if file.name in given_up]
+        if files:
             destination = self._log.destination(writer)
-            self._log.update(destination, skipped_files=dict.fromkeys(names, False) | destination.skipped_files)
-            text = (
-                f"It went without {first_few(names)} before state was lost. It takes any of those that is still there."
-            )
+            never_had = dict.fromkeys((file.name for file in files if file.role == "new"), False)
+            self._log.update(destination, skipped_files=never_had | destination.skipped_files)
+            names = first_few([file.name for file in files])
+            text = f"It had given up {names} before state was lost. It takes any that is still there, as it is now."
             self._warn(writer.node, text)
 
     def _has_one_stream(self, node: str) -> bool:
@@ -532,11 +536,11 @@ class Reconciliation:
         self.warnings.setdefault(node, []).append(text)
 
 
-def _without_those_given_up(had: Sequence[FileId], position: Position | None, known: Sequence[FileId]) -> list[FileId]:
+def _given_up_above(had: Sequence[FileId], position: Position | None, known: Sequence[FileId]) -> set[tuple[str, str]]:
     """A kept table that catches up takes the files that it had given up, and its readers must then get them too."""
     given_up = {name for names in position.given_up.values() for name in names} if position else set()
     forms = {file.form for file in known} if given_up else set()
-    return [file for file in had if file.name not in given_up or file.form in forms]
+    return {file.form for file in had if file.name in given_up and file.form not in forms}
 
 
 def _renamed(stream: str, candidates: Sequence[str], taken: Collection[str]) -> str | None:

@@ -269,3 +269,40 @@ def test_a_key_keeps_its_column_when_its_twin_comes(box, kept):
     kept.night('[{"Name": "a"}]')
     kept.night('[{"name": "x", "Name": "b"}]')
     assert kept.table() == [("a", None), ("b", "x")]
+
+
+@pytest.mark.parametrize(
+    "first, later, settings, complaint",
+    [
+        ("ean\n4006381333931\n", "ean\n4.00638E+12\n", {}, "4.00638E+12"),
+        ("1,a\n", "2,x,b\n", {"header": False}, "has 3 columns, where"),
+        (
+            ",Web,,Shop,\nid,n,sum,n,sum\n1,1,2,3,4\n",
+            ",Shop,,Web,\nid,n,sum,n,sum\n2,3,4,1,2\n",
+            {"skip": 1},
+            "Shop | Web",
+        ),
+    ],
+    ids=["shortened codes", "no header", "groups"],
+)
+def test_a_delivery_fails_where_only_the_earlier_ones_show_a_fault(box, kept, first, later, settings, complaint):
+    kept.from_files(mode="append")
+    box.add("source", params={"path": {"path": "in/*.csv", "only": "new", **settings}})
+    kept.night(first)
+    kept.deliver(later)
+    assert any(complaint in (report.error or "") for report in box.run().nodes.values())
+    assert len(kept.table()) == 1
+
+
+def test_a_workbook_in_another_currency_fails(box, kept):
+    def deliver(name, format):
+        with xlsxwriter.Workbook(box.file(f"in/{name}.xlsx", "")) as book:
+            sheet = book.add_worksheet()
+            sheet.write(0, 0, "amount")
+            sheet.write(1, 0, len(name), book.add_format({"num_format": format}))
+
+    kept.from_files(suffix="xlsx", mode="append")
+    deliver("a", "0.00 [$€-407]")
+    box.succeed()
+    deliver("bb", '"$"0.00')
+    assert "amounts in $, and earlier deliveries in €" in box.run().nodes["source"].error

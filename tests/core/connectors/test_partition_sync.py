@@ -88,7 +88,7 @@ def test_a_clone_that_lacks_the_old_files_does_not_shrink_the_folder(box, folder
     kept.night("id,state\n2,paid\n", name="b")
     (box.root / "in/a.csv").unlink()
     box.replace_state()
-    assert "have 1 row for its 2" in box.run().nodes["out"].error
+    assert "have 1 row where it has 2" in box.run().nodes["out"].error
     kept.deliver("id,state\n3,open\n", name="c")
     assert "lose the rows of in/a.csv" in box.run().nodes["out"].error
     assert lake(folder) == {"open": [1], "paid": [2]}

@@ -142,3 +142,11 @@ def test_a_last_row_of_bare_sums_is_asked_about(box):
     assert "nothing but the sums" in box.load("a.csv", HEADER + BODY + ",,21\n").error
     assert box.read("a.csv", totals="leave_out") == ROWS
     assert len(box.read("a.csv", totals="keep")) == len(box.read("a.csv", HEADER + BODY + ",,22\n")) == 4
+
+
+def test_two_rows_of_totals_both_go(box):
+    assert box.read("a.csv", HEADER + BODY + "Total: Campaigns,,21\nTotal: Account,,21\n") == ROWS
+
+
+def test_a_last_date_that_is_cut_short_fails(box):
+    assert "cut inside its last value" in box.load("a.csv", "id,day\n1,2026-12-01\n2,2026-12-30\n3,2026-12-3").error

@@ -330,3 +330,16 @@ def test_a_list_that_goes_on_is_noticed_from_above_it(box, site, select):
 def test_a_reply_past_the_end_may_state_the_count_alone(box, site):
     site.in_turn({"rows": [{"id": 1}, {"id": 2}], "rowCount": 3}, {"rows": [{"id": 3}], "rowCount": 3}, {"rowCount": 3})
     assert read(box, site, select="rows", offset="offset").error is None and len(box.rows("it")) == 3
+
+
+def test_pages_that_list_their_furthest_row_first_do_not_repeat_rows(box, site):
+    site.in_turn(*([{"id": id} for id in ids] for ids in ((3, 2, 1), (4, 3, 2), ())))
+    assert "from [0]" in read(box, site, cursor={"path": "[-1].id", "param": "after"}).error
+
+
+@pytest.mark.parametrize(
+    "sign", [{"next_chunk_index": 1}, {"meta": {"numRows": 7}}, {"incompleteSearch": True}, {"allData": False}]
+)
+def test_further_signs_of_a_partial_reply(box, site, sign):
+    site.in_turn({"rows": [{"id": 1}]} | sign)
+    assert next(iter(sign)) in read(box, site, select="rows").error

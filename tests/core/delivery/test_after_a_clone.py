@@ -270,3 +270,40 @@ def test_a_backups_waiting_row_is_not_put_over_its_correction_unasked(box, shop,
     check_up_to(1000)
     settle(box, answers, requeue=True)
     assert shop.mirrored() == {1: 10, 2: 5} and shop.ids() == [1, 2]
+
+
+def test_deletes_go_on_after_a_clone_beside_a_check_that_has_set_nothing_aside(box, shop):
+    box.add("orders", keep=UPSERT | {"deletes": True}, checks=limit(100))
+    shop.load(source="orders.rows_new", deletes=True, **UPSERT)
+    shop.add(1, 2, 3)
+    box.succeed()
+    box.replace_state()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    shop.add(4, 5)
+    box.succeed()
+    assert shop.ids() == [2, 3, 4, 5]
+
+
+def test_a_doubt_about_deletes_ends_with_its_answer(box, shop):
+    box.add("orders", keep=UPSERT | {"deletes": True})
+    shop.load(source="orders.rows_new", deletes=True, **UPSERT)
+    shop.add(1, 2, 3, 4)
+    box.succeed()
+    box.replace_state()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    settle(box, {"load": ["accept"]})
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    box.succeed()
+    assert shop.ids() == [3, 4]
+
+
+def test_a_night_that_was_delivered_and_then_given_up_is_not_appended_again(box, shop, kept):
+    kept.from_files(**UPSERT)
+    shop.load(source="t.result_new", mode="append")
+    first = kept.night("id\n1\n")
+    kept.night("id\n2\n")
+    kept.roll_back(first, forgets=True)
+    kept.night("id\n3\n")
+    box.replace_state()
+    kept.night("id\n4\n")
+    assert shop.ids() == [1, 2, 3, 4]

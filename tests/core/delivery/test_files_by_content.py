@@ -206,7 +206,7 @@ def test_thousands_of_files_fit_a_ledger(box, db):
     assert shop.ids() == list(range(701))
 
 
-@pytest.mark.parametrize("answer, amount", [("skip", 77), ("accept", 2)])
+@pytest.mark.parametrize("answer, amount", [("skip", 77), ("again", 2)])
 def test_a_copy_of_an_old_form_does_not_undo_its_correction_unasked(box, shop, answer, amount):
     files(box)
     shop.remove("orders")
@@ -215,7 +215,19 @@ def test_a_copy_of_an_old_form_does_not_undo_its_correction_unasked(box, shop, a
     for content in (old, "id,amount\n1,1\n2,77\n"):
         box.file("in/a.csv", content)
         box.succeed()
-    box.file("in/a (1).csv", old)
-    take(box, box.run(), "files", answer)
+    box.file("in/backup.csv", old)
+    take(box, box.run(), "mirror", answer)
     box.succeed(), box.succeed()
     assert shop.mirrored() == {1: 1, 2: amount}
+
+
+@pytest.mark.parametrize("first, second, asks", [("a", "b", True), ("2026-01-01", "2026-01-02", False)])
+def test_a_stray_copy_puts_no_old_value_back(box, shop, kept, first, second, asks):
+    kept.from_files(mode="upsert", key=["id"])
+    shop.mirror("source")
+    kept.night("id,amount\n1,10\n", first), kept.night("id,amount\n1,99\n", second)
+    kept.deliver("id,amount\n1,10\n", f"{first} (1)")
+    for node in ("t", "mirror") if asks else ():
+        take(box, box.run(), node, "skip")
+    box.succeed()
+    assert shop.mirrored() == dict(kept.table()) == {1: 99}

@@ -136,3 +136,22 @@ def test_files_of_several_days_that_change_a_key_are_taken_day_by_day(box, kept,
             kept.deliver(f"id,amount\n1,{number}\n", name=f"2026-01-0{number}")
         box.succeed()
         assert dict(kept.table()) == shop.mirrored() == {1: night[0]}
+
+
+def test_rows_of_a_mended_source_query_do_not_come_back_as_they_were(box, shop, kept):
+    def reading(amount):
+        query = f"SELECT id, {amount} AS amount, updated_at FROM orders WHERE updated_at > {{{{ since }}}}"
+        shop.source(query, keep={"mode": "upsert", "key": ["id"]})
+
+    reading("amount")
+    shop.load(mode="sync", key=["id"])
+    shop.add(1)
+    good = box.succeed()
+    reading("amount * 100")
+    shop.add(2)
+    box.succeed()
+    reading("amount")
+    kept.roll_back(good)
+    assert "-s orders+ --reset" in box.run().nodes["orders"].choices[0].effect
+    box.succeed("orders+", reset=True), box.succeed()
+    assert shop.db("SELECT id, amount FROM fact ORDER BY id") == [(1, 10), (2, 10)]

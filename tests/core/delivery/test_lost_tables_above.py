@@ -135,7 +135,7 @@ def test_a_clone_names_the_files_that_were_given_up_and_does_not_miss_them(box, 
         bad.unlink()
     box.replace_state()
     run = kept.night("id,v\n4,4\n", "2026-11-04")
-    assert "went without in/2026-11-03.csv" in str(run.nodes["t"].messages)
+    assert "had given up in/2026-11-03.csv" in str(run.nodes["t"].messages)
     assert [id for id, _ in orders()] == [1, 2, 3, 4] + [9] * is_still_there
 
 

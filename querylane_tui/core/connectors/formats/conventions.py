@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from querylane_tui.core.connectors.formats.memory import Memory
+from querylane_tui.core.connectors.formats.memory import Memory, has_long_codes
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, size_questions
 from querylane_tui.core.connectors.formats.spellings import DECIMAL, DOUBLE
@@ -32,7 +32,8 @@ def settle_conventions(
     for column in columns:
         if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
             column.keep_as_text()
-        if column.spelling is DOUBLE and column.name not in settings.types:
+        is_of_codes = has_long_codes(column) or memory.had_long_codes(column.name)
+        if column.spelling is DOUBLE and is_of_codes and column.name not in settings.types:
             _keep_shortened_codes_as_text(cursor, source, column)
     for column in decided:
         is_known = "," in (settings.decimal, memory.convention(column.name, delimiter))
@@ -98,11 +99,10 @@ def is_dotted(column: TextColumn) -> bool:
 
 def _keep_shortened_codes_as_text(cursor: Cursor, source: str, column: TextColumn) -> None:
     """Among long codes, `4.00638E+12` is one that Excel has cut short. As a number, it would pass for another."""
-    if any(re.fullmatch(r"\d{12,}", value) for value in column.seen):
-        is_shortened = rf"regexp_full_match({column.sql}, '\d(\.\d{{1,5}})?E\+\d\d')"
-        for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {is_shortened} LIMIT 1"):
-            column.keep_as_text()
-            column.spoiler = value
+    is_shortened = rf"regexp_full_match({column.sql}, '\d(\.\d{{1,5}})?E\+\d\d')"
+    for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {is_shortened} LIMIT 1"):
+        column.keep_as_text()
+        column.spoiler = value
 
 
 def _is_a_version(column: TextColumn) -> bool:

@@ -21,6 +21,7 @@ from querylane_tui.core.wording import counted
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 csv.field_size_limit(LONGEST_ROW)
 _WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
+_PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d[./]\d\d[./]\d{4}")
 _WITHOUT_CENTS = re.compile(r"-?\d+(?:[.,]\d?)?")
 
 
@@ -99,17 +100,21 @@ class DelimitedFile:
             rows = self._sample(self._delimiter)
             self._header = find_header(text.name, rows, settings)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
-        self._refuse_a_cut_amount(rows[self._header.above + self._header.is_a_row :])
+        self._refuse_a_cut_value(rows[self._header.above + self._header.is_a_row :])
 
-    def _refuse_a_cut_amount(self, body: Sequence[TextRow]) -> None:
-        """Where the last column always has its cents, a last line without them, or an end, was cut inside a value."""
+    def _refuse_a_cut_value(self, body: Sequence[TextRow]) -> None:
+        """Where the last column always has its cents, or dates of one length, a last line may show a cut inside a value."""
         line = next(lines_from_the_end(self._text.path), b"\n").decode(errors="replace")
         width = len(self._header.names)
         others = [row[-1] for row in body[:-1] if len(row) == width]
-        if line.endswith(("\n", "\r")) or len(others) < 2 or not all(map(_WITH_CENTS.fullmatch, others)):
+        if line.endswith(("\n", "\r")) or len(others) < 2:
             return
         last: TextRow = next(self._reader([line], self._delimiter), [])
-        if len(last) == width and _WITHOUT_CENTS.fullmatch(last[-1]):
+        if len(last) != width:
+            return
+        lacks_its_cents = all(map(_WITH_CENTS.fullmatch, others)) and _WITHOUT_CENTS.fullmatch(last[-1])
+        is_a_short_date = all(map(_PADDED_DATE.match, others)) and 0 < len(last[-1]) < min(map(len, others))
+        if lacks_its_cents or (is_a_short_date and last[-1][0].isdigit()):
             raise NodeError(
                 f"{self._text.name} may be cut inside its last value, {last[-1]}. If it is whole, end the line."
             )

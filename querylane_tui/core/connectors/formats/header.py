@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, header_position, is_data
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.wording import counted
 
 SAMPLE_ROWS = 200
 LONGEST_PREAMBLE = 2000
@@ -23,6 +24,8 @@ class Header:
     """How many rows are above the table."""
     cells: tuple[str, ...]
     """The row as the file has it, or nothing if no row names the columns."""
+    layout: str = ""
+    """Where the columns have no names of their own, all that shows their order: their number, or the groups above."""
 
     @property
     def is_a_row(self) -> bool:
@@ -52,7 +55,11 @@ def find_header(name: str, rows: Sequence[TextRow], settings: ReadOptions, *, wi
     if first is None:
         raise NodeError(f"{name} is empty: it has no header{' after the rows to skip' if settings.skip else ''}.")
     if settings.header is False:
-        return _named(name, [""] * (width or max(map(filled_width, rows[first:]))), first, is_a_row=False)
+        header = _named(name, [""] * (width or max(map(filled_width, rows[first:]))), first, is_a_row=False)
+        # Only delimiters show a last column that is empty, and ragged rows have no number of their own.
+        lengths = {len(row) for row in rows[first:] if filled_width(row) > 1}
+        is_regular = width is None and len(lengths) == 1
+        return replace(header, layout=counted(max(lengths), "column")) if is_regular else header
     if settings.skip is not None:
         above = first
     else:
@@ -60,8 +67,17 @@ def find_header(name: str, rows: Sequence[TextRow], settings: ReadOptions, *, wi
     if settings.header is None and is_data(rows[above], rows[above + 1 :]):
         raise NodeError(
             f"{name}:{above + 1}: This row looks like data. Set `header` to false if it is, or to true if it names the columns."
+            + (" If the header is above it, lower `skip`." if settings.skip else "")
         )
-    return _named(name, rows[above], above)
+    return replace(_named(name, rows[above], above), layout=" | ".join(_groups_above(rows, above)))
+
+
+def _groups_above(rows: Sequence[TextRow], header: int) -> tuple[str, ...]:
+    names = [cell.strip() for cell in rows[header] if cell.strip()]
+    groups = tuple(cell.strip() for cell in rows[header - 1] if cell.strip()) if header else ()
+    # Groups such as months are others in each delivery, and are meant by their position.
+    are_names = len(groups) > 1 and not any(map(str.isdigit, "".join(groups)))
+    return groups if are_names and len(set(names)) < len(names) else ()
 
 
 def _named(name: str, cells: TextRow, above: int, *, is_a_row: bool = True) -> Header:

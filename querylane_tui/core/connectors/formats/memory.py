@@ -1,13 +1,13 @@
 """Reads a source's delivery as its earlier ones were read. One night's values alone could suggest something else."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn
-from querylane_tui.core.connectors.formats.spellings import DECIMAL, Spelling, or_in_iso_form
+from querylane_tui.core.connectors.formats.spellings import DECIMAL, INTEGER, Spelling, or_in_iso_form
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import first_few
@@ -26,6 +26,8 @@ _IN_WORDS = {
 _TWIN = "Key "
 _SHEET = "Sheet"
 _KEYS = "Keys"
+_LAYOUTS = "Layouts"
+_CURRENCIES = "Currencies"
 _MOST_KEYS = 10
 _CONVENTIONS = {
     ".": "a decimal point",
@@ -33,6 +35,10 @@ _CONVENTIONS = {
     "%d/%m": "the day first",
     "%m/%d": "the month first",
 }
+
+
+def has_long_codes(column: TextColumn) -> bool:
+    return any(len(value) > 11 and value.isdecimal() for value in column.seen)
 
 
 class Memory:
@@ -104,6 +110,35 @@ class Memory:
         if keys:
             self._readings[_KEYS] = Reading("keys", "\n".join(key.lower() for key in keys[:_MOST_KEYS]))
 
+    def note_layouts(self, layouts: Mapping[str, str]) -> None:
+        """Raises NodeError if columns that are known only by their position may have moved. `layouts` is by file."""
+        earlier = self._readings.get(_LAYOUTS)
+        known = earlier.convention.split("\0") if earlier else []
+        for file, layout in layouts.items():
+            if known and layout not in known:
+                raise NodeError(
+                    f"{file} has {layout[:80]}, where earlier deliveries had {known[0][:80]}, and no names show which"
+                    " column is which. Mend the file or, if its layout has changed for good, run with --reset."
+                )
+        if layouts and not known:
+            self._readings[_LAYOUTS] = Reading("layouts", "\0".join(dict.fromkeys(layouts.values())))
+
+    def note_currencies(self, file: str, signs: Collection[str]) -> None:
+        """For the signs in a workbook's number formats, which its values lack. Raises NodeError if all are new."""
+        earlier = self._readings.get(_CURRENCIES)
+        known = earlier.currency.split() if earlier else []
+        if known and signs and not self._declared and set(known).isdisjoint(signs):
+            raise NodeError(
+                f"{file} shows amounts in {first_few(sorted(signs))}, and earlier deliveries in {first_few(known)}."
+                " If that is meant, give those columns a type with `types`."
+            )
+        if signs:
+            self._readings[_CURRENCIES] = Reading("currencies", currency=" ".join(sorted({*known, *signs})))
+
+    def had_long_codes(self, name: str) -> bool:
+        earlier = self._earlier(name)
+        return earlier is not None and earlier.has_long_codes
+
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "text"
@@ -153,7 +188,8 @@ class Memory:
         is_silent = column.rival or (delimiter == "cells" and spelling is DECIMAL)
         convention = "" if is_silent else spelling.convention or ""
         is_plain = not (spelling.note or column.currency)
-        return Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
+        reading = Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
+        return replace(reading, has_long_codes=spelling is INTEGER and has_long_codes(column))
 
     def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
         name = column.name

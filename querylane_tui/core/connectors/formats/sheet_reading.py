@@ -44,12 +44,14 @@ def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
             without_totals(sheet, files.new_scratch_file, files.cursor.check_cancelled, is_expected=is_expected)
             for sheet in sheets
         ]
+    memory = Memory(files.readings, files.options)
+    memory.note_layouts({sheet.name: sheet.header.layout for sheet in sheets if sheet.header.layout})
     try:
         table = SheetTable(
             files.cursor,
             sheets,
             files.options_for(name for each in sheets for name in each.header.names),
-            Memory(files.readings, files.options),
+            memory,
             filename=files.filename,
         )
         select = table.select()

@@ -63,15 +63,16 @@ def without_totals(
     is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
     sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
     is_the_sum = _is_a_total(last.cells, position, sums)
-    if is_plain and not is_the_sum:
+    if not is_the_sum:
         records = (row for row in _rows(rest, delimiter, check_cancelled) if not _is_a_subtotal(row))
-        if _is_a_total(last.cells, position, _sums(last.cells, records, is_surely_a_label=True)):
+        if _is_a_total(last.cells, position, _sums(last.cells, records, is_surely_a_label=is_plain)):
             return _without_subtotals(rest, delimiter, new_scratch_file(), check_cancelled)
     others = list(islice(_rows(rest, delimiter, check_cancelled), 2))
     is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in last.cells)
     is_the_sum = is_the_sum or is_of_no_rows
     repeats_the_one_row = position == 0 and len(others) == 1 and others[0][-1:] == last.cells[-1:]
-    if (is_plain or repeats_the_one_row) and not is_the_sum:
+    is_said_to_be_one = is_expected and position == 0
+    if (is_plain or repeats_the_one_row or is_said_to_be_one) and not is_the_sum:
         if not is_expected:
             doubt = "isn't the sum of the others, so rows may be missing" if is_plain else "may be a name"
             raise NodeError(

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+import unicodedata
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,8 @@ _FORMULA = re.compile(rb"[<:]f[ >/]")
 class Markup:
     padding: dict[Position, str] = field(default_factory=dict)
     """The number formats such as `00000` or `000-00-0000`, by row and column."""
+    currencies: Collection[str] = ()
+    """The signs in the formats of the workbook's cells."""
     uncomputed: str | None = None
     """Says which formulas have no result."""
 
@@ -55,6 +58,11 @@ def _is_a_code(format: str) -> bool:
     return is_only_text and any(pair == ("0", "0") for pair in pairwise(parts))
 
 
+def _currencies_in(format: str) -> list[str]:
+    """In `[$€-407]` and `[$-409]`, the first `$` only opens a locale."""
+    return [sign for sign in format.replace("[$", "[") if unicodedata.category(sign) == "Sc"]
+
+
 def part_of_sheet(path: Path, sheet: str) -> str:
     with zipfile.ZipFile(path) as book:
         return _Parts(book).of_sheet(sheet)
@@ -64,7 +72,9 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
     markup = Markup()
     with zipfile.ZipFile(path) as book:
         parts = _Parts(book)
-        formats = parts.padding_formats()
+        every_format = parts.number_formats()
+        formats = {style: code for style, code in every_format.items() if _is_a_code(code)}
+        markup.currencies = {sign for code in every_format.values() for sign in _currencies_in(code)}
         cells = parts.of_sheet(sheet)
         if not formats and not _has_formulas(book, cells):
             return markup
@@ -105,8 +115,8 @@ class _Parts:
         id = next(value for key, value in sheet.attrib.items() if key.endswith("}id"))
         return self._names[self._targets[id][1].lower()]
 
-    def padding_formats(self) -> dict[str, str]:
-        """Returns the zero-padding format of each cell style that has one, by the style's number."""
+    def number_formats(self) -> dict[str, str]:
+        """Returns the format of each cell style that has one of its own, by the style's number."""
         path = next((target for kind, target in self._targets.values() if kind == "styles"), "")
         if path.lower() not in self._names:
             return {}
@@ -116,7 +126,7 @@ class _Parts:
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
         by_style = enumerate(codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/{*}xf"))
-        return {str(style): code for style, code in by_style if _is_a_code(code)}
+        return {str(style): code for style, code in by_style if code}
 
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
         """Returns the kind and the path of each part that this part refers to, by id."""

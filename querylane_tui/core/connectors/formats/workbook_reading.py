@@ -58,6 +58,7 @@ class WorkbookFile:
             ) from None
         if not settings.sheet:
             memory.note_sheet(name, sheet.name, others)
+        memory.note_currencies(name, markup.currencies)
         if markup.uncomputed and not settings.formulas:
             raise NodeError(
                 f"{markup.uncomputed} Open the workbook in a spreadsheet, and save it."

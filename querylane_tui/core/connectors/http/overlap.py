@@ -34,6 +34,11 @@ class LastRowKey:
         has_ties = any(self._key(one) == self._key(other) for one, other in pairwise(previous))
         return has_ties and self._key(rows[0]) != self._key(previous[-1])
 
+    def has_gone_back(self, previous: Rows, rows: Rows) -> bool:
+        """Whether a row has come again that isn't the cursor's own, so that the last row wasn't the furthest."""
+        others = {as_json(row) for row in previous if self._key(row) != self._key(previous[-1])}
+        return any(as_json(row) in others for row in rows)
+
     def repeated(self, previous: Rows, rows: Rows) -> list[int]:
         """Returns the places of the rows that have come again. They may have changed in between."""
         key = self._key(previous[-1])

@@ -220,6 +220,11 @@ class Pager:
                     f"Rows of page {last.number} share their cursor, so the next page may have passed over some. "
                     "Page by a value that is unique."
                 )
+            if page.rows != last.rows and self._last_row.has_gone_back(last.rows, page.rows):
+                raise self._error(
+                    f"Page {page.number} has rows of page {last.number} again. If pages list their furthest row first,"
+                    " take the cursor from [0], and not from [-1]."
+                )
             repeated = self._last_row.repeated(last.rows, page.rows)
         else:
             repeated = pushed_over(last.rows, page.rows)

@@ -46,8 +46,10 @@ class Reply:
     @property
     def next_link(self) -> str | None:
         for link in _LINK.finditer(self.headers.get("link", "")):
-            relations = [value for name, value in _PARAMETER.findall(link[2]) if name.lower() == "rel"]
-            if relations and "next" in relations[0].strip("\"' ").lower().split():
+            # Of a parameter that is given twice, the first counts.
+            given = {name.lower(): value.strip("\"' ").lower() for name, value in _PARAMETER.findall(link[2])[::-1]}
+            # Sentry links onward from its last page too, and says that nothing is there.
+            if "next" in given.get("rel", "").split() and given.get("results") != "false":
                 return link[1].strip()
         return None
 

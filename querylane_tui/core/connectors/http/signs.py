@@ -12,16 +12,17 @@ FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 # Names are compared in lower case, and without anything but their letters.
 _ONWARD = re.compile(
-    r"(odata)?(has|is)?(next|more)(page|records|results|items)?(cursor|token|url|uri|link|href|offset|start|marker|available|incollection)?"
+    r"(odata)?(has|is)?(next|more)(page|chunk|records|results|items)?"
+    r"(cursor|token|url|uri|link|href|index|offset|start|marker|available|incollection)?"
     r"|continuation(token)?|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount"
 )
-_PARTIAL = re.compile(r"incompleteresults|timedout")
+_PARTIAL = re.compile(r"incomplete(results|search)|timedout")
 _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
 _TOTAL = re.compile(
-    r"total(count|size|results|elements|items|records|entries|rows|hits|matches|recordcount|resultcount)?"
+    r"total(count|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
     r"|records(total|filtered)|numfound|n(b|um)?hits|odatacount|numbermatched"
 )
 _PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
@@ -126,7 +127,8 @@ class Signs:
         """Where the reply says that the server gave up before it had found all the rows."""
         for member in self._in_the_body:
             has_lost_shards = member.where == "_shards.failed" and _is_filled(member.value)
-            if has_lost_shards or (_PARTIAL.fullmatch(member.name) and member.value is True):
+            says_not_all = member.name == "alldata" and member.value is False
+            if has_lost_shards or says_not_all or (_PARTIAL.fullmatch(member.name) and member.value is True):
                 return member.where
         return None
 
@@ -138,7 +140,7 @@ class Signs:
         rows = _Member(self._rows_at, None).name if self._rows_at else ""
         rows = rows or "rows"  # where their place has no name
         total = self._stated(_TOTAL) or self._stated(re.compile(f"total{rows}(count)?"))
-        count = self._stated(re.compile(f"(row|record|result|item|{rows}?)?count"))
+        count = self._stated(re.compile(f"(row|record|result|item|{rows}?)?count|numrows"))
         return total or (count and count._replace(is_sure=False))
 
     @property

@@ -1,13 +1,14 @@
 """What a run does for its destinations before any node starts."""
 
-from querylane_tui.core.delivery.choices import missing_rows
+from querylane_tui.core.delivery.choices import missing_rows, rows_of_an_edited_source
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.replacing import whole_table_sent_by
 from querylane_tui.core.run.delivering.ledgers import read_ledgers
 from querylane_tui.core.run.execution.context import RunContext
-from querylane_tui.store.deliveries import Calendar, Gap
+from querylane_tui.core.run.planning.staleness import changes_since
+from querylane_tui.store.deliveries import Batch, Calendar, Gap
 
 
 def open_deliveries(context: RunContext) -> None:
@@ -28,6 +29,7 @@ def open_deliveries(context: RunContext) -> None:
             continue
         try:
             _settle_gaps(context, writer, is_empty=writer.name in reconciliation.empty_tables)
+            _ask_about_an_edited_source(context, writer)
         except NodeError as error:
             context.obstacles[writer.node] = error
         _warn_of_a_whole_table(context, writer)
@@ -62,6 +64,27 @@ def _settle_gaps(context: RunContext, writer: Writer, *, is_empty: bool) -> None
     log.move_to_its_address(writer, gaps)
     if gaps and writer.table and not is_empty:
         log.update(log.destination(writer), has_rows=True)
+
+
+def _ask_about_an_edited_source(context: RunContext, writer: Writer) -> None:
+    """A batch is what its source made of the rows, so an edit there can't mend it after a rollback. Raises NeedsChoice."""
+    log = context.log
+    table = log.facts.tables.get(writer.node)
+    if table is None or writer.node in log.flags.reset:
+        return
+    undone = {id for version in table.versions for id in version.taken}
+    batches = [each for each in log.pending(writer) if each.id in undone and each.rows and _is_outdated(context, each)]
+    if batches:
+        rebuild = log.commands.run("-s", f"{writer.node}+", "--reset")
+        log.answer_to(writer.node, rows_of_an_edited_source(batches, rebuild))
+
+
+def _is_outdated(context: RunContext, batch: Batch) -> bool:
+    source = context.plan.job.nodes.get(batch.source)
+    read = context.store.history.execution(batch.run, batch.source)
+    if source is None or read is None or not source.is_incremental:
+        return False
+    return bool(changes_since(read, source, context.plan.environment, context.store) & {"code", "parameters"})
 
 
 def _bring_back_missed_deletes(context: RunContext, writer: Writer) -> None:

@@ -61,8 +61,6 @@ class FileGrouper:
     def grouped(self, staging: Staging) -> list[Group]:
         takes_copies = bool(addressed_to(self._log, self._node.name, "copy"))
         for param, files in self._sorted.items():
-            if takes_copies:
-                self._ask_about_outdated_copies(param, files)
             if not (files.new or files.changed or (files.copies and takes_copies and len(self._node.tracked) == 1)):
                 raise NothingToRead(f"Every file that matches {self._sources[param].settings.path} has been loaded.")
         if len(self._node.tracked) > 1 or not self._sorted:
@@ -72,18 +70,6 @@ class FileGrouper:
         groups = [Group({param: files.copies}, "copy")] if files.copies and takes_copies else []
         groups += (Group({param: [each.file]}, correction=each) for each in corrections)
         return [*groups, *(Group({param: each}) for each in self._with_late_days_apart(files.new))]
-
-    def _ask_about_outdated_copies(self, param: str, files: SortedFiles) -> None:
-        """A copy of a form that has been corrected since would undo the correction."""
-        log = self._log
-        for copy in list(files.copies):
-            assert copy.earlier
-            now, _ = log.progress.files_like(self._node.name, param, copy.earlier.name, ())[-1]
-            if now.role != "correction" or now.digest == copy.earlier.digest:
-                continue
-            if log.answer_to(self._node.name, choices.outdated_copy(copy.name, copy.digest, now.name)) == "skip":
-                files.copies.remove(copy)
-                files.needless.append(copy)
 
     def _corrections(self, param: str, files: SortedFiles, staging: Staging) -> list[ChangedFile]:
         """Moves the changed files that are new deliveries to the new ones."""

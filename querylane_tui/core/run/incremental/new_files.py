@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from io import BufferedIOBase
-from pathlib import PurePath
 from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from msgspec import Struct
 from querylane_tui.core.connectors.filesystems.base import digest_of, digest_of_chunks
 from querylane_tui.core.connectors.formats.registry import PACKED_SUFFIXES
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.copies import is_named_after
 from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.store.deliveries import FileId, LoadedFile
@@ -129,7 +129,11 @@ class FileSorter(Struct):
         elif first.name != name:
             files.needless.append(found._replace(earlier=first))
         elif copied and not is_a_delivery_of_its_own:
-            files.copies.append(found._replace(earlier=copied[0]))
+            original = copied[0]
+            # A second file for the same day tells a destination nothing that it hasn't had.
+            day = dates_in([name])
+            is_stray = day and day == dates_in([original.name]) and is_named_after(name, original.name)
+            (files.needless if is_stray else files.copies).append(found._replace(earlier=original))
         elif own and not self.source.settings.reused_names:
             files.changed.append(found._replace(earlier=own[-1]))
         else:
@@ -141,9 +145,7 @@ class FileSorter(Struct):
             return False
         if old_stamp.split()[1:2] == found.stamp.split()[1:2]:
             return True
-        stem = re.escape(PurePath(old).name.partition(".")[0])
-        has_the_old_name = re.search(rf"(?<![^\W_]){stem}(?![^\W_])", PurePath(found.name).name)
-        return self.source.filesystem.has_content_versions and bool(has_the_old_name)
+        return self.source.filesystem.has_content_versions and is_named_after(found.name, old)
 
 
 def digests_of(source: SourceFiles, name: str) -> list[str]:

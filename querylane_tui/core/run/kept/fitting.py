@@ -118,7 +118,7 @@ class Fitting:
                 return joint.new.sql, joint.kept.sql
         error = would_change(name, examples[0], f"the kept table's {kept.type_name}")
         raise NodeError(
-            f"{error} Cast it in the SQL, or set such rows aside with a check that quarantines."
+            f"{error} Cast it in the SQL or with a file's `types`, or set such rows aside with a check that quarantines."
             " To give the column another type, build the table anew with --reset."
         )
 
@@ -129,7 +129,9 @@ class Fitting:
         nulls |= {name: new[name].null for name in names}
         nulls |= {name: kept[name].null for name in self._own_columns}
         self._table.add(f"{self._select(self._listed(nulls))} WHERE false")
-        self.notes += [f"Column {name} is new, and null in the earlier rows." for name in names]
+        self.notes += [
+            f"Column {name} is new, and null in the earlier rows. --reset reads those again." for name in names
+        ]
 
     def _column(self, name: str) -> str:
         return f"{self._quote('#')}.{self._quote(name)}"

@@ -72,7 +72,7 @@ def _other_source(node: Node, log: DeliveryLog) -> str | None:
     for old in sorted(log.nodes_with_progress() - log.job.nodes.keys()):
         if "." not in old:
             move = spelled(log.commands.state("move", old, node.name))
-            return f"{node.name} has loaded nothing yet, and {old} has and isn't in the job. After a rename, {move}."
+            return f"{node.name} has loaded nothing yet, while {old}, which has loaded rows, is no longer in the job. After a rename, {move}."
     return None
 
 

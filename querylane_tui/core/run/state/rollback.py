@@ -100,5 +100,5 @@ def _other_exports(log: DeliveryLog, moves: Sequence[TableMove], run: int) -> li
         if node.is_export and name not in named and published and published.run > run:
             lines.append(f"Not taken back: what {name} has written, last in run {published.run}.")
             if any(writer.syncs_a_table or writer.on_lost_partitions == "remove" for writer in log.writers_of(name)):
-                lines[-1] += " Its next sync sets that right."
+                lines[-1] += " Its next sync follows the tables, as they are then."
     return lines
