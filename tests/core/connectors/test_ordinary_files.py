@@ -294,3 +294,24 @@ def test_recent_days_with_a_short_year_first_are_not_taken_for_old_ones(box):
     assert '"%y/%m/%d"' in box.load("a.csv", "\n".join(["v", *written, ""])).error
     assert values(box, *written, date_format="%y/%m/%d")[1] == list(map(str, days))
     assert values(box, *(day.strftime("%d/%m/%y") for day in days))[1] == list(map(str, days))
+
+
+def test_western_names_among_many_hungarian_and_spanish_ones_need_no_encoding(box):
+    names = [
+        "László",
+        "Bölöni",
+        "Pál",
+        "Dárdai",
+        "Jürgen",
+        "Köppel",
+        "Víctor",
+        "Fernández",
+        "Joaquín",
+        "Benítez",
+        "Sándor",
+        "Gábor",
+        "Tamás",
+        "Zoltán",
+    ]
+    names += ["Arsène", "Loïc", "Conceição", "Hélène"]
+    assert [row["name"] for row in box.read("a.csv", "\n".join(["name", *names, ""]).encode("cp1252"))] == names

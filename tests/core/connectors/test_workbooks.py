@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 import xlsxwriter
+import xlwt
 
 
 def workbook(box, corner=(0, 0), **sheets):
@@ -137,3 +138,19 @@ def test_cells_that_were_typed_as_text_follow_the_settings_beside_real_ones(box)
     read = box.read("a.xlsx", decimal=",", date_format="%d/%m/%Y")
     assert [row["n"] for row in read] == [950, 1200, Decimal("1.234"), Decimal("2.5")]
     assert [row["day"] for row in read] == ["2026-01-02", "2026-04-13", None, None]
+
+
+@pytest.mark.parametrize("has_a_theme", [False, True])
+def test_an_older_excels_file_is_read(box, has_a_theme):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    as_a_date = xlwt.easyxf(num_format_str="dd/mm/yy")
+    for number, row in enumerate(TABLE):
+        for position, cell in enumerate(row):
+            sheet.write(number, position, cell, as_a_date if isinstance(cell, date) else xlwt.Style.default_style)
+    book.save(box.root / "a.xls")
+    # Since 2007, Excel has stored the theme near the file's end, as a zip.
+    if has_a_theme:
+        with zipfile.ZipFile(box.root / "a.xls", "a") as theme:
+            theme.writestr("theme/theme1.xml", "<theme/>")
+    assert box.read("a.xls") == ROWS

@@ -118,12 +118,24 @@ def _is_utf8(start: bytes) -> bool:
 
 
 def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
-    import chardet
-
     # Given whole rows, the detector would weigh digits and plain words, and miss a few Cyrillic names among them.
     words = [word for word in dict.fromkeys(_WORD.findall(chunk)) if not word.translate(None, _PUNCTUATION).isascii()]
+    _, differing = _likelier_than_western(first_line, words)
+    # Names from many countries can sway it, so the words that would be read differently have the last say.
+    likely, differing = _likelier_than_western(first_line, differing)
+    if differing:
+        raise NodeError(
+            f"{name} isn't UTF-8, and looks like {likely}, in which it has '{differing[0].decode(likely, 'replace')[:40]}'."
+            f' Set `encoding` to "{likely}", or to "cp1252" if it is Western.'
+        )
+
+
+def _likelier_than_western(first_line: bytes, words: list[bytes]) -> tuple[str, list[bytes]]:
+    """Returns the likeliest encoding, and the words that it would change. There are none unless it is clearly ahead."""
     if not words:
-        return
+        return "cp1252", []
+    import chardet
+
     sample = b" ".join([first_line, *words])
     has_other_words = any(not re.search(rb"[A-Za-z]", word) for word in words)
     encodings = list(_LATIN_OR_ASIAN)
@@ -133,11 +145,8 @@ def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
     likely = guesses[0]["encoding"] or "cp1252"
     western_score = next((each["confidence"] for each in guesses if each["encoding"] == "cp1252"), 0)
     differing = [word for word in words if word.decode(likely, "replace") != word.decode("cp1252", "replace")]
-    if differing and guesses[0]["confidence"] > _lead_needed(differing) * western_score:
-        raise NodeError(
-            f"{name} isn't UTF-8, and looks like {likely}, in which it has '{differing[0].decode(likely, 'replace')[:40]}'."
-            f' Set `encoding` to "{likely}", or to "cp1252" if it is Western.'
-        )
+    is_ahead = guesses[0]["confidence"] > _lead_needed(differing) * western_score
+    return likely, differing if is_ahead else []
 
 
 def _lead_needed(words: list[bytes]) -> float:

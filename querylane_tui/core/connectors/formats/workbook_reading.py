@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile, ZipFile, is_zipfile
+from zipfile import BadZipFile, ZipFile
 
 from python_calamine import (
     CalamineError,
@@ -205,9 +205,10 @@ def _named_by_original_places(header: Header, left: int, moved_columns: Mapping[
 
 
 def _is_office_xml(path: Path) -> bool:
-    """OpenDocument's files are zips too."""
-    if not is_zipfile(path):
-        return False
+    """OpenDocument's files are zips too, and an older Excel's file has its theme in it as one."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return False
     with ZipFile(path) as book:
         return "content.xml" not in book.namelist()
 
