@@ -539,12 +539,14 @@ def skipped_days(days: Days, loading: Sequence[str]) -> Question:
 
 
 def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Question:
-    loss = f"the rows of {first_few(missing_files)}" if missing_files else f"{counted(removed, 'row')} as they are"
+    loss = f"the rows of {first_few(missing_files)}" if missing_files else counted(removed, "row")
     options = [
         Option(_FROM_A_BACKUP, is_safe=True),
         Option(f"Goes on, and removes or writes over {loss}.", "accept"),
     ]
     text = f"The tables above it have started from nothing or from a backup, so it would lose {loss}."
+    if not missing_files:
+        text += " That counts rows which would change. Their source may have purged them, or they may be quarantined."
     return Question(repr(("lost history", removed, missing_files)), text, options)
 
 

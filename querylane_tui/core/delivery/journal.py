@@ -219,7 +219,15 @@ class WriteJournal:
     def vouches_for_the_last_rows(self, entries: Sequence[LedgerEntry]) -> bool:
         destination = self.case.destination
         writes = [(each.account, each.token) for each in entries if each.target == self._writer.table]
-        return self.has_last_rows and not self.is_fresh and writes == [(destination.account, destination.token)]
+        is_as_it_was_left = writes == [(destination.account, destination.token)] and not self._has_other_writers()
+        return self.has_last_rows and not self.is_fresh and is_as_it_was_left
+
+    def _has_other_writers(self) -> bool:
+        """Not every export keeps a ledger."""
+        log = self._log
+        address = self._writer.address
+        other_jobs = set(log.progress.jobs_writing(address)) & set(log.environment.project.job_names()) - {log.job.name}
+        return bool(other_jobs) or sum(each.address == address for each in log.writers) > 1
 
     def synced(self, change: TableChange) -> None:
         self.change = change

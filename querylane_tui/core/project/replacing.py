@@ -2,8 +2,10 @@
 
 from querylane_tui.core.connectors.write_modes import VALID_FROM, WriteMode
 from querylane_tui.core.gates.checks import Unique
+from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Job, Node, node_of
 from querylane_tui.core.project.linking import foreign_node
+from querylane_tui.core.project.project import Environment
 from querylane_tui.core.sql.aggregates import sums_up
 from querylane_tui.core.sql.computed_columns import computes
 
@@ -85,3 +87,13 @@ def usual_write_mode(job: Job, reference: str) -> dict[str, object]:
         if isinstance(check, Unique) and not check.where and (check.output or node.checkable[0]) == source.output:
             return {"mode": "sync", "key": list(check.fields)}
     return {"mode": "sync"}
+
+
+def likely_destinations(job: Job, environment: Environment) -> list[str]:
+    """Returns the databases, first those that the job writes, and last those that it only reads."""
+    written: set[str] = set()
+    read: set[str] = set()
+    for node in (each for each in job.nodes.values() if not each.problems):
+        (written if node.is_export else read).update(resolve_arguments(node, environment).connections)
+    databases = [name for name, each in environment.connections.items() if each.is_database]
+    return sorted(databases, key=lambda name: (name not in written, name in read))

@@ -324,3 +324,20 @@ def test_a_unique_value_may_pass_from_one_row_to_another(box, request, kind, is_
         or "duplicate" in error
     )
     assert db("SELECT id, seat FROM t ORDER BY id") == [(1, 2), (2, 1)]
+
+
+def test_a_column_that_is_added_back_is_filled(box, sqlite):
+    settings = KEYED | {"new_columns": "add"}
+    sqlite.write(query([(1, "a", 0.5)]), **settings)
+    sqlite("ALTER TABLE t DROP COLUMN word")
+    assert counts(sqlite.write(query([(1, "a", 0.5)]), **settings)) == (0, 1, 0)
+
+
+def test_what_another_job_writes_without_a_ledger_is_undone(box, sqlite):
+    sqlite.write(query([(1, "a", 0.5)]), **KEYED)
+    other = box.other("other")
+    other.add("rows", query([(1, "b", 0.5)]))
+    table = box.job.nodes["load"].settings.params["table"] | {"mode": "upsert"}
+    other.add("load", template="write_table", inputs={"source": "rows"}, params={"table": table})
+    other.succeed()
+    assert counts(sqlite.write(query([(1, "a", 0.5)]), **KEYED)) == (0, 1, 0)

@@ -307,3 +307,15 @@ def test_a_night_that_was_delivered_and_then_given_up_is_not_appended_again(box,
     box.replace_state()
     kept.night("id\n4\n")
     assert shop.ids() == [1, 2, 3, 4]
+
+
+def test_a_clone_does_not_append_a_rejected_row_again(box, shop):
+    box.add("orders", keep=UPSERT | {"deletes": True}, checks=limit(100))
+    shop.load(source="orders.rows_rejected", mode="append")
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    shop.add(3, at="2026-01-03 10:00:00")
+    box.succeed()
+    box.replace_state()
+    box.succeed()
+    assert shop.ids() == [2]

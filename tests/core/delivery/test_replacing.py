@@ -168,3 +168,30 @@ def test_a_deleted_nodes_result_goes(box, shop):
     shop.remove("gone")
     box.succeed()
     assert not list(box.store.results.rglob("*gone*"))
+
+
+@pytest.mark.parametrize(
+    "query, table, is_refused",
+    [
+        ("SELECT * FROM orders WHERE updated_at > {{ since }}", "orders", True),
+        ('SELECT o.* FROM main."Orders" AS o WHERE updated_at > {{ since }}', "orders", True),
+        ("SELECT * FROM orders WHERE updated_at > {{ since }}", "mart.orders", False),
+        ("WITH paid AS (SELECT * FROM orders WHERE updated_at > {{ since }}) SELECT * FROM paid", "paid", False),
+    ],
+)
+def test_a_sync_is_refused_the_table_that_its_rows_come_from(box, shop, query, table, is_refused):
+    shop.source(query, keep={"mode": "upsert", "key": ["id"]})
+    shop.load(table=table, connection="shop", mode="sync")
+    assert any("which orders reads" in problem for problem in box.problems()) == is_refused
+
+
+@pytest.mark.parametrize("deletes", [False, True])
+def test_a_reset_stops_for_a_lost_key_that_new_rows_hide(box, shop, deletes):
+    checks = [{"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}]
+    shop.source(keep={"mode": "upsert", "key": ["id"], "deletes": deletes}, checks=checks)
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = 500, updated_at = '2026-01-01 11:00:00' WHERE id = 1")
+    box.succeed()
+    shop.add(3, at="2026-01-01 12:00:00")
+    assert "would lose 1 row" in box.run(reset=True).nodes["orders"].error

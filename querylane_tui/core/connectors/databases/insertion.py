@@ -104,5 +104,7 @@ def _position(name: str, names: Sequence[str], where: str, advice: str = "") -> 
 
 def bad_key(key: Sequence[str], repeated: str | None) -> NodeError:
     if repeated is None:
-        return NodeError(f"The key ({', '.join(key)}) is null in a row.")
+        return NodeError(
+            f"The key ({', '.join(key)}) is null in a row. Filter such rows out, or fill it with coalesce()."
+        )
     return NodeError(f"The key ({', '.join(key)}) is {repeated} in more than one row.")

@@ -101,7 +101,8 @@ class _TableWrite:
         syncs = insertion.mode == "sync" and found is not None
         if not syncs:
             _refuse_bad_keys(self._cursor, f'{self._rows} AS "#"', self._key)
-        if journal.is_trial and (found is None or self._columns_to_add(found)):
+        is_reshaped = found is None or bool(self._columns_to_add(found))
+        if journal.is_trial and is_reshaped:
             journal.synced(self._at_most(found))
             return None
         table = self._with_its_columns(found) if found else self._new_table()
@@ -130,7 +131,7 @@ class _TableWrite:
             (self._count,) = self._cursor.one(f"SELECT count(*) FROM {looking.MISSING_ROWS}")
         note = insertion.note(self._count, str(table), driver.name, is_new=not found)
         if syncs:
-            is_vouched_for = journal.vouches_for_the_last_rows(entries or ())
+            is_vouched_for = not is_reshaped and journal.vouches_for_the_last_rows(entries or ())
             plan = self._plan_a_sync(table, load, is_vouched_for=is_vouched_for)
             journal.synced(plan.change)
             if journal.is_trial:

@@ -217,6 +217,14 @@ class SourceReading:
     def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
         name = self._node.name
         fields = rows_of(self.execution) | {"tables": {output: table}, "rows": rows, "rejected": 0}
+        # Where no keys were remembered, all rows are fetched again, and a kept table passes on those that it lacked.
+        if (
+            self._loaded.deleting_key
+            and self._loaded.reaches
+            and not any(each.keys for each in self._before.windows.values())
+        ):
+            doubling = (self._log.destination(each) for each in self._log.writers if each.would_double_rows)
+            fields["doubted_by"] = tuple(each.id for each in doubling if each.has_rows)
         return new_batch(
             self._context, source=name, kind="edited", destinations=addressed_to(self._log, name, "edited"), **fields
         )

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery import choices
+from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.positions import is_of_files, streams_of
 from querylane_tui.core.delivery.reconciling import lacking_files
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.gates.check import Check
 from querylane_tui.core.gates.check_runner import CheckRunner, published_table
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.run.execution.batches import takers_of
@@ -23,7 +25,7 @@ from querylane_tui.core.run.execution.node import NodeExecution, statement_of
 from querylane_tui.core.run.kept.after_rollback import Resumption, undone_batches
 from querylane_tui.core.run.kept.checking import NewRowChecks, digest_of
 from querylane_tui.core.run.kept.draft import DraftTable
-from querylane_tui.core.run.kept.intake import Intake, IntakeMaker, RowsRejected
+from querylane_tui.core.run.kept.intake import Intake, IntakeMaker, Lot, RowsRejected
 from querylane_tui.core.run.kept.merging import MOST_SEGMENTS
 from querylane_tui.core.run.kept.new_rows import NewRowTables, Part
 from querylane_tui.core.run.kept.on_the_way import judge_on_the_way
@@ -160,7 +162,7 @@ class KeptExecution:
             execution.warn(warning)
         is_rebuilt = self._former is not None and self.base is None
         if is_rebuilt:
-            self._confirm_the_reset(table.version.rows, taker.calendar)
+            self._confirm_the_reset(table, taker.calendar)
         earlier = {
             name: execution.inputs[published_table(name)]
             for name in node.added_outputs + node.script.outputs
@@ -184,13 +186,14 @@ class KeptExecution:
         self.version = table.version
         return table
 
-    def _confirm_the_reset(self, rows: int, calendar: Calendar) -> None:
+    def _confirm_the_reset(self, table: DraftTable, calendar: Calendar) -> None:
         """Raises NeedsChoice if the table that is built anew lacks something of the one that it replaces."""
         assert self._former and self._former.version
         log = self._context.log
         request = self._context.plan.request
         before = self._former.version.rows
-        losses = list(self._losses(rows, before, calendar))
+        rows = table.version.rows
+        losses = list(self._losses(max(before - rows, self._count_lost_keys(table)), calendar))
         if not losses or request.debug:
             return
         days = f"{request.date}..{request.backfill_until}" if request.backfill_until else str(request.date)
@@ -204,14 +207,29 @@ class KeptExecution:
             f"The table was built anew with {counted(rows, 'row')}, and had {before:,}. {undo} brings those back."
         )
 
-    def _losses(self, rows: int, before: int, calendar: Calendar) -> Iterator[str]:
+    def _count_lost_keys(self, table: DraftTable) -> int:
+        """New rows can hide, in the count, those that the source has purged, or whose update is quarantined."""
+        assert self._former
+        writer = self._context.log.kept[self._node.name]
+        if not (writer.sources and writer.key) or writer.has_history:
+            return 0
+        # With `deletes`, a key that the source no longer has is meant to go.
+        if writer.closes_keys and not any(map(_has_quarantined_rows, self.intake.lots)):
+            return 0
+        comparer = Comparer(table.session, table.dialect)
+        old, new = comparer.bind(self._former), comparer.bind(table.stored)
+        shared = comparer.shared_columns(old, new)
+        key = [name for name in shared if position_of(name, writer.key) is not None]
+        return comparer.stage(comparer.lacking(old, new, key))[1] if len(key) == len(writer.key) else 0
+
+    def _losses(self, lost_rows: int, calendar: Calendar) -> Iterator[str]:
         log = self._context.log
         writer = log.kept[self._node.name]
         today = log.environment.run_date
         until = log.flags.backfill_until or today
         # The later days of a backfill bring the other rows.
-        if rows < before and until == today:
-            yield counted(before - rows, "row")
+        if lost_rows > 0 and until == today:
+            yield counted(lost_rows, "row")
         days = without_days(log.destination(writer).calendar.days, union(calendar.days, [(today, until)]))
         if days and writer.loads_by_date:
             yield f"the days {in_words(days)}"
@@ -293,3 +311,9 @@ class KeptExecution:
 def _reads_outside(step: Step, resources: Collection[str]) -> bool:
     query = step.query
     return bool(step.native or query.remote or query.files or not query.tables.isdisjoint(resources))
+
+
+def _has_quarantined_rows(lot: Lot) -> bool:
+    outputs = lot.execution.report.outputs.values()
+    is_any_set_aside = any(each.quarantined and each.rows for each in outputs)
+    return is_any_set_aside or bool(lot.journal.begun.quarantined) or any(batch.rejected for batch in lot.batches)

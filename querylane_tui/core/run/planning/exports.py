@@ -1,10 +1,11 @@
 """A job's exports taken together: which are written as one, in what order, and which would destroy data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
 
+from querylane_tui.core.connectors.resource_settings import name_parts
 from querylane_tui.core.connectors.resources import (
     DatabaseTable,
     Destination,
@@ -20,6 +21,7 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.placeholders import names_in
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.replacing import whole_table_sent_by, why_not_in_this_mode
+from querylane_tui.core.sql.tables_read import tables_named_in
 
 _Group = tuple[str, ...]
 
@@ -128,6 +130,11 @@ def _complaint_about_a_table(
         is_a_whole_history = settings.mode == "history" and not job.sources_of(node.name)
         if settings.mode == "sync" or (settings.deletes and not is_a_whole_history):
             return 'A table of the cluster has no transaction for several changes. Use mode = "replace" on all rows.'
+    if (settings.mode == "sync" or settings.deletes) and (reader := _reader_of(job, node, target, resources)):
+        return (
+            f"This would delete rows from {settings.name} on {target.connection.name}, which {reader} reads, such as"
+            " those that have come since it did. Write to another table or connection."
+        )
     roots = [each for each in job.feeders([node.name]) if not job.nodes[each].inputs]
     # With the table's own rows among its inputs, the job may well keep the earlier ones.
     reads_it = any(
@@ -139,6 +146,31 @@ def _complaint_about_a_table(
     if reads_it and settings.mode == "replace":
         return None
     return why_not_in_this_mode(job, node.name, settings)
+
+
+def _reader_of(
+    job: Job, node: Node, target: DatabaseTable, resources: Mapping[str, Mapping[str, Resource]]
+) -> str | None:
+    """Returns a node whose rows the export gets, and that reads them from the very table which it writes."""
+    written = _in_its_schema(name_parts(target.settings.name))
+    for above in sorted(job.feeders([node.name]) & resources.keys()):
+        for resource in resources[above].values():
+            connection = database_of(resource)
+            if connection is None or connection.values != target.connection.values:
+                continue
+            if isinstance(resource, DatabaseTable):
+                names = [name_parts(resource.settings.name)]
+            else:
+                names = list(tables_named_in(job.nodes[above].script))
+            if written in map(_in_its_schema, names):
+                return above
+    return None
+
+
+def _in_its_schema(parts: Sequence[str]) -> tuple[str, str]:
+    """Returns a table's schema and name, in a form that is equal whether or not the usual schema is spelled out."""
+    schema, name = ["", *(part.lower() for part in parts)][-2:]
+    return "" if schema in ("public", "main") else schema, name
 
 
 def _clashes(job: Job, resources: Mapping[str, Mapping[str, Resource]]) -> Iterator[tuple[str, Problem]]:

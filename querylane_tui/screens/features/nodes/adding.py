@@ -8,7 +8,7 @@ from querylane_tui.core.editing.new_queries import NewNode, node_reading
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import node_file
 from querylane_tui.core.project.loader import chart_script
-from querylane_tui.core.project.replacing import usual_write_mode
+from querylane_tui.core.project.replacing import likely_destinations, usual_write_mode
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.core.sql.script import Script
@@ -103,8 +103,7 @@ class Adding(Feature):
             return {"destination": f"out/{parent}.csv"}
         if parent and template == "write_table":
             table = {"name": parent.rpartition(".")[2], **usual_write_mode(self._target_job(), parent)}
-            connections = self.state.snapshot.environment.connections
-            databases = [name for name, each in connections.items() if each.is_database]
+            databases = likely_destinations(self._target_job(), self.state.snapshot.environment)
             if databases:
                 table["connection"] = databases[0]
             return {"table": table}
