@@ -353,6 +353,10 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The token of the last write that its ledger has."""
     writes: int = 0
     """The number of writes that its ledger has counted."""
+    branch: str = ""
+    """Names its writes since it last went on from its ledger. After a restore, two branches use the same numbers."""
+    earlier_branches: dict[str, int] = {}
+    """For each branch that led to this one, the number of its last write that did."""
     forgotten_write: int = 0
     """The last of those writes whose rows are no longer kept."""
     recorded_through: int = -1

@@ -354,10 +354,10 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
     options = [
+        Option(f"Gives up the {_rows(batches)}. Any other rows of the day are written.", "skip"),
         Option(f"Adds the {_rows(batches)}. Any that a file has already repeat.", "again"),
-        Option(f"Gives up the {_rows(batches)}. The day's other rows are written.", "skip"),
     ]
-    text = f"{batches[-1].source} has rows again that may be in this day's file already, or in an earlier one's."
+    text = f"This day's file, or an earlier one's, may already have some of {_rows(batches)} from {batches[-1].source}."
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 

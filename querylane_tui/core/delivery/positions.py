@@ -39,6 +39,8 @@ class Position(Struct, frozen=True, omit_defaults=True):
     pages: int = 0
     given_up: dict[str, list[str]] = {}
     """For each kept table above it, the latest loaded files that the table goes without, or has in an older form."""
+    branch: str = ""
+    """See `Destination`."""
 
 
 def tables_above(job: Job, node: str) -> list[str]:
@@ -176,7 +178,14 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
     if len(msgspec.json.encode((calendar.columns, calendar.readings))) > _PAGE_BYTES // 2:
         calendar = replace(calendar, columns=[], readings={})
     position = Position(
-        last, reaches, calendar, kept_days(log, writer), waiting, first + len(pages), _given_up(log, writer)
+        last,
+        reaches,
+        calendar,
+        kept_days(log, writer),
+        waiting,
+        first + len(pages),
+        _given_up(log, writer),
+        destination.branch,
     )
     return [*pages, entry._replace(reached=_text(position))]
 

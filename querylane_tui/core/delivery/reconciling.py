@@ -34,6 +34,7 @@ from querylane_tui.store.deliveries import (
     REQUEUED,
     Batch,
     Calendar,
+    Destination,
     FileId,
     Gap,
     Reach,
@@ -118,7 +119,7 @@ class Reconciliation:
             entry = own or self._under_another_name(writer, view, entries)
         if entry is None:
             return
-        is_ahead = own.writes >= destination.writes if own else not has_written_here
+        is_ahead = not _is_an_earlier_write(own, destination) if own else not has_written_here
         if is_ahead and view.is_empty and writer.needs_every_batch and not (writer.is_dated or writer.is_kept_table):
             is_reloaded = (
                 writer.node in log.flags.reset
@@ -222,6 +223,8 @@ class Reconciliation:
         entry = mismatch.entry
         destination = log.destination(writer)
         log.update(destination, account=entry.account, token=entry.token, writes=entry.writes, address=writer.address)
+        earlier = {name: min(last, entry.writes) for name, last in destination.earlier_branches.items()}
+        log.update(destination, branch=log.new_id(), earlier_branches=earlier | {_branch_of(entry): entry.writes})
         log.update(destination, has_rows=True, input=None, recorded_through=log.run if writer.sources else -1)
         log.update(destination, forgotten_write=min(destination.forgotten_write, entry.writes))
         if mismatch.position:
@@ -534,6 +537,17 @@ class Reconciliation:
 
     def _warn(self, node: str, text: str) -> None:
         self.warnings.setdefault(node, []).append(text)
+
+
+def _branch_of(entry: LedgerEntry) -> str:
+    position = position_in(entry)
+    return position.branch if position else ""
+
+
+def _is_an_earlier_write(entry: LedgerEntry, destination: Destination) -> bool:
+    """Whether the history has made the ledger's last write, and others after it."""
+    last_writes = destination.earlier_branches | {destination.branch: destination.writes}
+    return entry.writes < destination.writes and entry.writes <= last_writes.get(_branch_of(entry), -1)
 
 
 def _given_up_above(had: Sequence[FileId], position: Position | None, known: Sequence[FileId]) -> set[tuple[str, str]]:

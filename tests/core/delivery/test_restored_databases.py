@@ -161,3 +161,38 @@ def test_a_small_table_that_came_back_without_its_ledger_is_synced(box, shop, ke
     shop.db("UPDATE fact SET amount = 5")
     box.succeed()
     assert shop.db("SELECT id, amount FROM fact") == [(1, 7)]
+
+
+def test_a_ledger_that_was_restored_and_written_since_is_not_behind_a_backup(box, shop, tmp_path):
+    shop.load(source="t.result_new", mode="append")
+    night(box, 0)
+    database = Warehouse(box)
+    for last in range(1, 5):
+        night(box, last)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    for last in range(5, 15):
+        night(box, last)
+    database.restore()
+    night(box, 15)
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    box.add("t", "SELECT range AS id FROM range(5)")
+    box.succeed()
+    assert shop.ids() == list(range(16))
+
+
+@pytest.mark.parametrize("is_the_later_one_used", [False, True])
+def test_a_watermarks_table_goes_from_one_backup_to_another(box, shop, tmp_path, is_the_later_one_used):
+    shop.load()
+    first = three_nights_after_a_backup(box, shop)
+    second = Warehouse(box)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    first.restore()
+    shop.add(5)
+    box.succeed()
+    if is_the_later_one_used:
+        second.restore()
+    else:
+        assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    shop.add(6)
+    box.succeed()
+    assert shop.ids() == [1, 2, 3, 4, 5, 6]

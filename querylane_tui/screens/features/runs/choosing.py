@@ -66,7 +66,10 @@ def _label(command: Sequence[str]) -> str:
 
 
 def _verdict(choice: Choice) -> str:
-    return "safe" if choice.safe else "may lose or repeat rows"
+    if choice.safe:
+        return "safe"
+    risks = {"Skip": "may lose rows", "Again": "may repeat or overwrite rows"}
+    return risks.get(_label(choice.command or ["run"]), "may lose or repeat rows")
 
 
 def _run_of(command: Sequence[str]) -> StartRun:
