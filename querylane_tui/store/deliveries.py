@@ -65,6 +65,8 @@ class Reach(Struct, frozen=True, omit_defaults=True):
     recent_since: Watermark | None = None
     recent: str = ""
     """A digest of the keys of the rows after `recent_since`. It shows whether any have turned up there since."""
+    recent_rows: int = 0
+    """The number of those keys."""
     result: str = ""
     """For a version of a kept table, the name of its file. Unlike a run's id, that is never used twice."""
     rows: int = 0

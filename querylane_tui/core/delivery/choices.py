@@ -20,7 +20,9 @@ Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip
 _FROM_A_BACKUP = (
     "If a later backup has what they lack, bring it back with `querylane-tui restore FILE --force`, and run again."
 )
-_IF_A_BACKUP_HAS_THEM = "If a backup has them, bring it back with `querylane-tui restore FILE --force`, and run again."
+_IF_A_BACKUP_HAS_THEM = (
+    "If a later backup has them, bring it back with `querylane-tui restore FILE --force`, and run again."
+)
 
 
 class Commands(Struct, frozen=True):
@@ -124,12 +126,12 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
 
 
 def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
-    listed = counted(gone, "row")
+    listed = f"up to {counted(gone, 'row')}"
     options = [
         Option(
             "Put those rows back at the source, or restore a later backup of this table, and run again.", is_safe=True
         ),
-        Option(f"Goes on with the rows that are there, and without the {listed}.", "accept"),
+        Option(f"Goes on with the rows that are there, and without {listed}.", "accept"),
     ]
     text = (
         f"It lacks what {node} loaded after {since.column} = {since.text}. Read again, that has {listed} less,"
@@ -145,7 +147,7 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     if rereading:
         effect += f" To look for them at their source, then run {spelled(rereading)}."
     options = [Option(_IF_A_BACKUP_HAS_THEM, is_safe=True), Option(effect, "accept")]
-    text = f"The ledgers show {listed} that waited for it in the history that is lost, and that no longer wait."
+    text = f"It has lost {listed}, which waited for it in the history that is gone."
     return Question(f"lost quarantine {rows}", text, options)
 
 

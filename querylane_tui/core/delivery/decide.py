@@ -159,10 +159,11 @@ def decide(findings: Iterable[Finding], answers: Answers) -> Decision:
 
 def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[Batch]:
     """After state was lost, returns the batches that the destination may have had."""
-    pending = [batch for batch in pending if batch.rows]
+    since = destination.doubted_since or 0
+    # Rows that have been requeued since then are asked about by themselves.
+    pending = [batch for batch in pending if batch.rows and not (batch.requeued and batch.run >= since)]
     # Only a ledger says where the lost history ended. Without one, the next new read is in doubt too.
     if destination.doubted_days or any(batch.is_known and batch.kind != "requeued" for batch in pending):
-        since = destination.doubted_since or 0
         return [batch for batch in pending if batch.is_known or batch.from_start or batch.run < since]
     return pending
 

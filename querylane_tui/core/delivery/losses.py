@@ -3,7 +3,7 @@
 from querylane_tui.core.delivery.choices import lost_quarantined_rows, missing_dated_file
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
-from querylane_tui.core.delivery.positions import count_quarantined, on_its_way
+from querylane_tui.core.delivery.positions import count_quarantined, on_its_way, tables_above
 from querylane_tui.store.deliveries import rows_in
 
 
@@ -17,6 +17,7 @@ def settle_losses(log: DeliveryLog, writer: Writer) -> None:
         requeued = rows_in(batch for batch in on_its_way(log, writer) if batch.requeued)
         lost = destination.expected_quarantined - count_quarantined(log, writer) - requeued
         if lost > 0:
-            rereading = log.commands.run("-s", writer.node, "--reset") if writer.keeps_earlier_rows else ()
+            reads_the_source = writer.keeps_earlier_rows and not tables_above(log.job, writer.node)
+            rereading = log.commands.run("-s", writer.node, "--reset") if reads_the_source else ()
             log.answer_to(writer.node, lost_quarantined_rows(lost, rereading))
         log.update(destination, expected_quarantined=0)

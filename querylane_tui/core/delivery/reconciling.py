@@ -28,7 +28,7 @@ from querylane_tui.core.delivery.streams import Streams
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
-from querylane_tui.core.wording import counted, first_few
+from querylane_tui.core.wording import first_few
 from querylane_tui.store.deliveries import (
     A_VERSION,
     REQUEUED,
@@ -203,17 +203,15 @@ class Reconciliation:
         for mismatch in self._mismatches.values():
             self._take_over(mismatch)
         moved = before.move_to([each.position for each in self._mismatches.values() if each.is_ahead and each.position])
-        if before.outdated_rows:
-            rows = counted(before.outdated_rows, "quarantined row")
-            node = next(iter(self._mismatches.values())).writer.node
-            self._warn(node, f"{rows} stopped waiting, since a file of that batch was corrected in the lost history.")
         if self._mismatches:
             for writer in log.writers:
                 self._note_gaps(writer, before, moved)
         for writer in log.writers:
             self._note_doubt(writer, has_a_ledger_spoken=bool(moved or self._confirmed))
         if self.has_found_a_loss:
-            self._doubt_waiting_rows(has_a_ledger_spoken=bool(self._mismatches or self._confirmed))
+            self._doubt_waiting_rows(
+                before.corrected_batches(), has_a_ledger_spoken=bool(self._mismatches or self._confirmed)
+            )
         if log.facts.whole_job.is_restored:
             log.update_job(is_restored=False)
 
@@ -496,8 +494,8 @@ class Reconciliation:
         ahead = (each.writer for each in self._mismatches.values() if each.is_ahead and each.writer.sources)
         return [each for each in ahead if streams & set(streams_of(self._job, each.node))]
 
-    def _doubt_waiting_rows(self, *, has_a_ledger_spoken: bool) -> None:
-        """A backup's quarantined rows may have been requeued since, or overtaken by later rows with their keys."""
+    def _doubt_waiting_rows(self, corrected_batches: set[str], *, has_a_ledger_spoken: bool) -> None:
+        """A backup's quarantined rows may have been requeued since, corrected, or overtaken by later rows with their keys."""
         log = self._log
         facts = log.facts
         requeued = {id for each in facts.destinations.values() for id in each.calendar.requeued}
@@ -506,7 +504,8 @@ class Reconciliation:
         )
         has_gone_on = not has_a_ledger_spoken or any(each.is_ahead for each in self._mismatches.values())
         for rows in list(facts.quarantined.values()):
-            if has_gone_on and self._may_be_overtaken(rows.node):
+            is_corrected = not corrected_batches.isdisjoint(rows.loaded_in)
+            if is_corrected or (has_gone_on and self._may_be_overtaken(rows.node)):
                 facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.destinations, *blind))
             elif REQUEUED + rows.id in requeued or not has_a_ledger_spoken:
                 facts.quarantined[rows.id] = replace(rows, doubted_by=blind)

@@ -1,6 +1,6 @@
 """Moves a job's own progress to where its destinations' ledgers are."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -24,8 +24,6 @@ class Streams:
     """The job's own progress, from before it is moved to where the ledgers are."""
 
     def __init__(self, log: DeliveryLog) -> None:
-        self.outdated_rows = 0
-        """The number of quarantined rows that have stopped waiting."""
         self._log = log
         self._files: dict[str, list[FileId]] = {}
         self._added: dict[str, list[FileId]] = {}
@@ -51,7 +49,6 @@ class Streams:
                 new = {file.form: file for file in files if file.form not in known}
                 if new:
                     self._added.setdefault(stream, []).extend(new.values())
-                    self._drop_corrected_rows(stream, new.values())
                     self._advance(stream, files=list(new.values()))
             for stream, reach in position.reaches.items():
                 if is_beyond(reach, reach_of(self._log, stream)):
@@ -61,13 +58,12 @@ class Streams:
                     self._advance(stream, reach=reach)
         return {*self._added, *self._reaches}
 
-    def _drop_corrected_rows(self, stream: str, files: Collection[FileId]) -> None:
-        """Rows that wait from a file which the lost history has seen corrected mustn't be put over their corrections."""
-        facts = self._log.facts
-        corrected = {file.name for file in files if file.role == "correction"}
-        batches = {file.batch for file in self.files(stream) if file.name in corrected}
-        self.outdated_rows += sum(rows.rows for rows in facts.quarantined.values() if batches & set(rows.loaded_in))
-        facts.quarantined = {id: rows for id, rows in facts.quarantined.items() if not batches & set(rows.loaded_in)}
+    def corrected_batches(self) -> set[str]:
+        """Returns the ids of the batches that had a file which the lost history has seen corrected."""
+        corrected = {
+            (stream, file.name) for stream, files in self._added.items() for file in files if file.role == "correction"
+        }
+        return {file.batch for stream in self._added for file in self.files(stream) if (stream, file.name) in corrected}
 
     def _advance(self, stream: str, *, files: Sequence[FileId] = (), reach: Reach | None = None) -> None:
         log = self._log

@@ -44,7 +44,7 @@ class Dialog(ModalScreen[T | None]):
     Dialog.wide > .frame.large { width: 100%; }
     Dialog > KeyBar { dock: bottom; background: $background; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close"), Binding("ctrl+q", "app.quit")]
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def framed(self, title: str, *children: Widget, hints: Sequence[Hint] = (), large: bool = False) -> ComposeResult:

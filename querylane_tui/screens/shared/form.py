@@ -27,6 +27,7 @@ class Form(Dialog[T]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "save"),
+        Binding("ctrl+q", "quit"),
         Binding("tab,down", "go(1)"),
         Binding("shift+tab,up", "go(-1)"),
     ]
@@ -160,6 +161,12 @@ class Form(Dialog[T]):
         else:
             self._is_closing = True
             self._general.show(text(status("warning", "⚠ Discard what you entered? Esc again does. Ctrl+S saves it.")))
+
+    def action_quit(self) -> None:
+        if self._is_closing or self.texts == self._opened_with:
+            self.app.exit()
+        else:
+            self.action_close()
 
     def _named_in(self, complaint: str) -> str:
         """Returns the field at which to show a complaint about several settings, which is the first that it quotes."""

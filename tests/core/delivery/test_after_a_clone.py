@@ -319,3 +319,26 @@ def test_a_clone_does_not_append_a_rejected_row_again(box, shop):
     box.replace_state()
     box.succeed()
     assert shop.ids() == [2]
+
+
+@pytest.mark.parametrize("is_requeued_first", [False, True])
+@pytest.mark.parametrize("keep", [{"mode": "append"}, UPSERT], ids=["append", "upsert"])
+@pytest.mark.parametrize("checked", ["source", "t"])
+def test_a_backups_waiting_row_outlives_a_correction_of_its_file(
+    box, shop, kept, tmp_path, is_requeued_first, keep, checked
+):
+    kept.from_files(**keep)
+    box.add(checked, checks=limit(100))
+    shop.load(source="t.result_new", mode="append")
+    kept.night("id,amount\n1,1\n2,500\n", "a")
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    if is_requeued_first:
+        box.add(checked, checks=limit(1000))
+        box.succeed(requeue=True)
+    kept.night("id,amount\n1,1\n2,500\n3,3\n", "a")
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    answers = dict.fromkeys(["t", "load"], ("add",))
+    settle(box, answers)
+    box.add(checked, checks=limit(1000))
+    settle(box, answers, requeue=True)
+    assert shop.ids() == sorted(id for id, _ in kept.table()) == [1, 2, 3]

@@ -133,7 +133,7 @@ def test_it_asks_about_rows_that_the_source_has_purged_since(box, shop, mode, ar
     backup.restore()
     shop.add(5)
     run = box.run()
-    assert "has 1 row less" in run.nodes["load"].error and shop.ids() == [1]
+    assert "up to 1 row less" in run.nodes["load"].error and shop.ids() == [1]
     if are_put_back:
         shop.add(2)
     else:
@@ -196,3 +196,15 @@ def test_a_watermarks_table_goes_from_one_backup_to_another(box, shop, tmp_path,
     shop.add(6)
     box.succeed()
     assert shop.ids() == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_append_asks_about_each_form_of_a_row_that_the_source_has_changed_since(box, shop):
+    shop.load()
+    shop.add(1, 2, 9)
+    box.succeed()
+    backup = Warehouse(box)
+    for hour in (11, 12, 13):
+        shop.sql(f"UPDATE orders SET amount = {hour}, updated_at = '2026-01-01 {hour}:00:00' WHERE id = 9")
+        box.succeed()
+    backup.restore()
+    assert "up to 2 rows less" in shop.refusal()

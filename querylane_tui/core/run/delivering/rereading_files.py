@@ -210,12 +210,13 @@ class FileRereading(Rereading):
             self._staging,
             lambda chosen: self._read(day, {self._param: chosen}),
         )
-        old_form = judge.old_form(others[0])
-        if old_form is None:
+        rows = judge.old_form(others[0])
+        if rows is None:
             return batch
+        batch = replace(batch, old_form=rows[0], waiting_rows=rows[1])
         doubted_by = tuple(id for id in batch.doubted_by if id not in batch.destinations)
         withdraws = has_a_name_for_each_delivery(judge.task.node, self._param, judge.source)
-        return replace(batch, corrects=tuple(others), old_form=old_form, withdraws=withdraws, doubted_by=doubted_by)
+        return replace(batch, corrects=tuple(others), withdraws=withdraws, doubted_by=doubted_by)
 
     def _stop_waiting_for(self, origin: str, destinations: set[str]) -> None:
         """The rows that were quarantined from a batch come again with its files, also if they have been requeued."""

@@ -68,8 +68,11 @@ class RowRereading(Rereading):
         is_content = writer.can_be_repeated and (writer.closes_keys or since in self._still_there)
         if since is None or reach is None or is_content:
             return
-        own = [batch for batch in found if self._log.destination(writer).id in batch.destinations]
-        gone = reach.rows - since.rows - sum(batch.rows for batch in (*own, *pending))
+        own = [batch for batch in found if self._log.destination(writer).id in batch.destinations and batch.end]
+        later = [batch for batch in own if is_beyond(batch.end[self._stream], since)]
+        # Of the stretch that it has had, only the rows that have turned up since are among those that it lacks.
+        late = max(sum(batch.rows for batch in own if batch not in later) - since.recent_rows, 0)
+        gone = reach.rows - since.rows - late - sum(batch.rows for batch in (*later, *pending))
         if gone > 0:
             self.ask(writer, rows_that_are_gone(self._name, gone, since.watermark))
 

@@ -104,13 +104,13 @@ class FileJudge(NamedTuple):
                 returning += count - unseen_count
         return replace(delivered, tables=tables, rows=delivered.rows + returning) if returning else None
 
-    def old_form(self, earlier: FileId) -> Batch | None:
-        """Returns the rows of this form that have gone out, if they can be had."""
+    def old_form(self, earlier: FileId) -> tuple[Batch, Batch] | None:
+        """Returns the rows of this form that have gone out and those that wait, if they can be had."""
         old = self._old_rows(earlier)
         if old is None or len(old.files) != 1:
             return None
         with self.context.side_session(self.task.node.name) as (session, result):
-            return self._delivered_and_waiting(session, result, old)[0]
+            return self._delivered_and_waiting(session, result, old)
 
     def _old_rows(self, earlier: FileId) -> Batch | None:
         """Returns the earlier form's rows, with those of the rest of its batch if there is no other way to have them."""

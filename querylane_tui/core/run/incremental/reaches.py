@@ -32,7 +32,8 @@ def with_recent_keys(reach: Reach, since: Watermark, session: Session, table: st
     reach = replace(reach, recent_since=since)
     rows = session.rows(table, None)
     values = [rows.values()[name].sql for name in key]
-    return replace(reach, recent=digest_of_recent_keys(session, rows, key[0], values, reach))
+    digest = digest_of_recent_keys(session, rows, key[0], values, reach)
+    return replace(reach, recent=digest, recent_rows=session.rows("#recent", None).total())
 
 
 def digest_of_recent_keys(session: Session, rows: Rows, column: str, key: Sequence[str], reach: Reach) -> str:
