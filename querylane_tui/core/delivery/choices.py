@@ -245,8 +245,14 @@ def unsent_requests(begun: Begun, text: str) -> Question:
     return Question(f"unsent {begun.token}", text, options)
 
 
-def undeliverable(batches: Sequence[Batch], text: str, *, has_a_table_to_copy: bool = False) -> Question:
-    options = [Option("Mend the cause, and run again.", is_safe=True), _give_up(batches)]
+def undeliverable(
+    batches: Sequence[Batch], text: str, *, has_a_table_to_copy: bool = False, rereading: Sequence[str] = ()
+) -> Question:
+    """`rereading` is the command that reads the destination's source again, if that can take the batches' place."""
+    mending = "Mend the cause, and run again."
+    if rereading:
+        mending += f" The rows stay as they were read, so after a change at their source, run {spelled(rereading)}."
+    options = [Option(mending, is_safe=True), _give_up(batches)]
     if has_a_table_to_copy:
         effect = (
             f"Upserts the whole kept table instead of the {_rows(batches)}. This helps if a bad row has left it since."

@@ -306,3 +306,12 @@ def test_a_workbook_in_another_currency_fails(box, kept):
     box.succeed()
     deliver("bb", '"$"0.00')
     assert "amounts in $, and earlier deliveries in €" in box.run().nodes["source"].error
+
+
+@pytest.mark.parametrize("padding", ["", ";;"])
+def test_a_statement_without_transactions_is_known_by_its_header(box, kept, padding):
+    head = f"Konto;DE0212{padding}\nZeitraum;Oktober{padding}\n\nDatum;Text;Ref;Betrag\n"
+    kept.from_files(mode="append")
+    kept.night(head + "30.10.2026;a;x;5,10\n31.10.2026;b;y;6,20\n")
+    kept.night(head)
+    assert len(kept.table()) == 2 and list(kept.types()) == ["Datum", "Text", "Ref", "Betrag"]

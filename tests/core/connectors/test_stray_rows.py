@@ -150,3 +150,30 @@ def test_two_rows_of_totals_both_go(box):
 
 def test_a_last_date_that_is_cut_short_fails(box):
     assert "cut inside its last value" in box.load("a.csv", "id,day\n1,2026-12-01\n2,2026-12-30\n3,2026-12-3").error
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_closing_balance_is_no_transaction(box, gap):
+    content = (
+        f"day,text,amount\n2026-12-01,a,5.00\n2026-12-02,b,6.00\n2026-12-03,c,1.00\n{gap}Closing balance,,1013.90\n"
+    )
+    assert "`notes`" in box.load("a.csv", content).error
+    assert len(box.read("a.csv", notes="leave_out")) == 3
+
+
+@pytest.mark.parametrize("lines", ["Total,35\nOps,10\nSales,25\n", "Ops,10\nSales,25\nTotal,35\nIT,0\n"])
+def test_a_total_that_is_not_the_last_row_is_asked_about(box, lines):
+    assert "isn't the last" in box.load("a.csv", "team,cost\n" + lines).error
+    assert sum(row["cost"] for row in box.read("a.csv", totals="leave_out")) == 35
+
+
+@pytest.mark.parametrize(
+    "content, settings, complaint",
+    [
+        ("payee,day,amount\nShell,2026-10-02,50.00\nTotal,2026-10-03,50.00\n", {}, "may be a name"),
+        (HEADER + BODY + "(5 rows)\n", {"notes": "leave_out"}, "and has 3 rows"),
+        ("id,net,tax\n1,10,2\nid,tax,net\n2,3,15\n", {}, "in another order"),
+    ],
+)
+def test_rows_that_cast_doubt_on_the_others_stop_the_read(box, content, settings, complaint):
+    assert complaint in box.load("a.csv", content, **settings).error

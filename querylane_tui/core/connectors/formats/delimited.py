@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -55,7 +55,13 @@ class _StrayQuote(NodeError):
 
 class DelimitedFile:
     def __init__(
-        self, text: TextFile, settings: ReadOptions, is_tsv: bool, copy: Path, check_cancelled: Callable[[], None]
+        self,
+        text: TextFile,
+        settings: ReadOptions,
+        known: Collection[str],
+        is_tsv: bool,
+        copy: Path,
+        check_cancelled: Callable[[], None],
     ) -> None:
         self._text = text
         self._copy = copy
@@ -89,7 +95,7 @@ class DelimitedFile:
             choices = "\t,;|" if is_tsv else "".join(DELIMITERS)
         self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
         rows = self._sample(self._delimiter)
-        self._header = find_header(text.name, rows, settings)
+        self._header = find_header(text.name, rows, settings, known)
         first_row = rows[self._header.above]
         whole_rows = [row for row in rows[self._header.above + 1 :] if len(row) == len(self._header.names)]
         self._kinds = column_kinds(whole_rows, len(self._header.names))
@@ -98,7 +104,7 @@ class DelimitedFile:
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
             rows = self._sample(self._delimiter)
-            self._header = find_header(text.name, rows, settings)
+            self._header = find_header(text.name, rows, settings, known)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
         self._refuse_a_cut_value(rows[self._header.above + self._header.is_a_row :])
 

@@ -1,7 +1,7 @@
 """A table's header, and the names that it gives the columns."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from querylane_tui.core.connectors.formats.options import ReadOptions
@@ -49,8 +49,10 @@ def sample_of(rows: Iterable[TextRow], skip: int | None) -> list[TextRow]:
     return sample
 
 
-def find_header(name: str, rows: Sequence[TextRow], settings: ReadOptions, *, width: int | None = None) -> Header:
-    """Finds the header among the first rows. Raises NodeError."""
+def find_header(
+    name: str, rows: Sequence[TextRow], settings: ReadOptions, known: Collection[str], *, width: int | None = None
+) -> Header:
+    """Finds the header among the first rows. `known` has the names of earlier deliveries. Raises NodeError."""
     first = next((n for n in range(settings.skip or 0, len(rows)) if filled_width(rows[n])), None)
     if first is None:
         raise NodeError(f"{name} is empty: it has no header{' after the rows to skip' if settings.skip else ''}.")
@@ -63,13 +65,23 @@ def find_header(name: str, rows: Sequence[TextRow], settings: ReadOptions, *, wi
     if settings.skip is not None:
         above = first
     else:
-        above = header_position(name, rows, first)
+        above = _known_header_at_the_end(rows, known) or header_position(name, rows, first)
     if settings.header is None and is_data(rows[above], rows[above + 1 :]):
         raise NodeError(
             f"{name}:{above + 1}: This row looks like data. Set `header` to false if it is, or to true if it names the columns."
             + (" If the header is above it, lower `skip`." if settings.skip else "")
         )
     return replace(_named(name, rows[above], above), layout=" | ".join(_groups_above(rows, above)))
+
+
+def _known_header_at_the_end(rows: Sequence[TextRow], known: Collection[str]) -> int | None:
+    """On a day without rows, nothing else tells the header from the account lines above it."""
+    last = max(n for n, row in enumerate(rows) if filled_width(row))
+    names = {cell.strip().lower() for cell in rows[last]} - {""}
+    # A column that has always been empty isn't known.
+    is_known = len(names.intersection(known)) > max(1, len(names) / 2)
+    is_the_only_one = all(sum(cell.strip().lower() in known for cell in row) < 2 for row in rows[:last])
+    return last if is_known and is_the_only_one else None
 
 
 def _groups_above(rows: Sequence[TextRow], header: int) -> tuple[str, ...]:

@@ -50,6 +50,11 @@ class Memory:
         self._nulls = len(settings.null or ())
         self._declared = {name.lower() for name in settings.types}
 
+    @property
+    def names(self) -> set[str]:
+        """Those of the columns that have had a value, in lower case."""
+        return {name for name in self._readings if name == name.lower()}
+
     def _earlier(self, name: str) -> Reading | None:
         reading = self._readings.get(name.lower())
         # A word that has since been listed in `null` may have been all that kept the column text.
@@ -76,7 +81,7 @@ class Memory:
 
     def require_a_known_header(self, names: Sequence[str]) -> None:
         """For a delivery without rows, whose one line may be a record, an error, or a header that is cut short."""
-        known = {name for name in self._readings if name == name.lower()}
+        known = self.names
         given = {name.lower() for name in names}
         last = names[-1].lower()
         is_cut = last not in known and any(name.startswith(last) for name in known - given)

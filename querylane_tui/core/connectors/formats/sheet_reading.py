@@ -28,13 +28,15 @@ def read_sheets(files: FileSet) -> str:
 
 def _open(files: FileSet, file: DataFile) -> "DelimitedFile | WorkbookFile":
     check_cancelled = files.cursor.check_cancelled
+    memory = Memory(files.readings, files.options)
     if file.format in ("xlsx", "xls", "ods"):
         from querylane_tui.core.connectors.formats.workbook_reading import WorkbookFile
 
-        memory = Memory(files.readings, files.options)
         return WorkbookFile(file.name, file.path, files.options, memory, files.new_scratch_file, check_cancelled)
     is_tsv = file.format == "tsv"
-    return DelimitedFile(files.as_text(file), files.options, is_tsv, files.new_scratch_file(), check_cancelled)
+    return DelimitedFile(
+        files.as_text(file), files.options, memory.names, is_tsv, files.new_scratch_file(), check_cancelled
+    )
 
 
 def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:

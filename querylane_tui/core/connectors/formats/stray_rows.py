@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from querylane_tui.core.connectors.formats.header import Header
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, is_a_rule
+from querylane_tui.core.connectors.formats.total_labels import LABEL
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 
@@ -15,6 +16,7 @@ MOST_NOTES = 40
 _SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
 _WORDS_ALONE = re.compile(r"\D+ \D+")
 """Matches what a report has in the place of its rows, such as `No data available`."""
+_COUNT = re.compile(r"\s*\((\d{1,15}) rows?\b")
 _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
@@ -67,11 +69,14 @@ class StrayRows:
             return
         held: list[NumberedRow] = []
         is_set_apart = False
+        filled_rows = 0
         for number, row in self._below_the_units(iter(rows)):
             if self._is_the_header(row):
                 self._left_out.append(number)
                 continue
+            self._refuse_another_order(number, row)
             is_empty = not filled_width(row)
+            filled_rows += not is_empty
             is_set_apart = is_set_apart or is_empty
             if is_empty and not held:
                 yield number, row
@@ -84,6 +89,13 @@ class StrayRows:
                 is_set_apart = False
                 yield number, row
         yield from self._without_the_notes(held)
+        self._require_the_stated_rows(held, filled_rows - sum(number in self._left_out for number, _ in held))
+
+    def _require_the_stated_rows(self, notes: Sequence[NumberedRow], rows: int) -> None:
+        for number, row in notes:
+            stated = _COUNT.match(row[0]) if number in self._left_out else None
+            if stated and int(stated[1]) > rows:
+                raise NodeError(f"{self._name}:{number}: It says '{row[0].strip()}', and has {counted(rows, 'row')}.")
 
     def _below_the_units(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
         for number, row in rows if self._first_row else ():
@@ -117,6 +129,13 @@ class StrayRows:
             )
         self._left_out.append(number)
 
+    def _refuse_another_order(self, number: int, row: TextRow) -> None:
+        if row and row[0].strip() in self._header and sorted(map(str.strip, row)) == sorted(self._header):
+            raise NodeError(
+                f"{self._name}:{number}: The header comes again here, with its columns in another order."
+                " Split the file there, and read both parts with a wildcard."
+            )
+
     def _is_the_header(self, row: TextRow) -> bool:
         """Files that were joined end to end have it again, perhaps with their byte order mark."""
         if len(row) != len(self._header) or not row or row[-1].strip() != self._header[-1]:
@@ -143,7 +162,10 @@ class StrayRows:
             return True
         if filled_width(row) > 1:
             # A row of totals has its own rule.
-            return is_set_apart and not fits(row, self._kinds) and not self._has_an_amount(row)
+            is_a_total = self._has_an_amount(row) and any(len(cell) < 60 and LABEL.fullmatch(cell) for cell in row)
+            # A statement's `Closing balance` stands where its dates do.
+            is_a_summary = self._kinds[0] == "date" and not fits(row[:1], self._kinds) and "" in row
+            return (is_set_apart or is_a_summary) and not fits(row, self._kinds) and not is_a_total
         if not fits(row, self._kinds):
             return True
         starts_with_a_sign = not row[0].strip()[0].isalnum()

@@ -153,7 +153,12 @@ class SheetTable:
         """Returns a quick condition for the header's coming again. A tidied copy has left out those that are."""
         headers = {sheet.header for run in runs for sheet in run if not sheet.tidied and len(sheet.header.cells) > 1}
         named = ([each for each in zip(header.names, header.cells, strict=True) if each[1]] for header in headers)
-        conditions = {f"{self._ids[name.lower()]} = {literal(cell)}" for each in named for name, cell in each[-1:]}
+        # It may come in another order, which moves any name to the last column.
+        conditions = {
+            f"{self._ids[each[-1][0].lower()]} IN ({', '.join(literal(cell) for _, cell in each)})"
+            for each in named
+            if each
+        }
         return " OR ".join(sorted(conditions)) or "false"
 
     def _require_every_record(self, sheets: Sequence[Sheet], rows: int) -> None:

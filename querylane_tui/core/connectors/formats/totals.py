@@ -3,32 +3,25 @@
 import csv
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import islice, pairwise
+from functools import partial
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.records import lines_from_the_end
 from querylane_tui.core.connectors.formats.text import TextFile
+from querylane_tui.core.connectors.formats.total_labels import LABEL, PLAIN_LABEL, SUBTOTAL
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 
-_WORDS = (
-    "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
-    "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
-)
-_LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
-_PLAIN_LABEL = re.compile(
-    rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
-)
-"""Matches a label that can't be a name. `Total Recall` may be one."""
-_SUBTOTAL = re.compile(rf"(?i)\b(?:sub-?|zwischen)?(?:{_WORDS}|ergebnis)\b")
 _HOW_TO_KEEP = '`totals = "keep"` keeps it.'
 _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
 _MOST_FOOTNOTE_BYTES = 2**16
+_MOST_ROWS_BELOW = 20
 _HALF_A_CENT = Decimal("0.005")
 _FLOAT_NOISE = Decimal("1e-12")
 
@@ -52,15 +45,15 @@ def without_totals(
     last = _last_row(sheet.path, delimiter, fewest_values=2)
     if last is None:
         return sheet
-    labels = (n for n, cell in enumerate(last.cells) if len(cell) < 60 and _LABEL.fullmatch(cell))
+    labels = (n for n, cell in enumerate(last.cells) if len(cell) < 60 and LABEL.fullmatch(cell))
     position = next(labels, None)
     if position is None or not any(map(_is_an_amount, last.cells)):
-        return sheet
+        return _without_an_inner_total(sheet, delimiter, new_scratch_file, check_cancelled, is_expected=is_expected)
     label = last.cells[position].strip()
     copy = new_scratch_file()
     _copy_without(sheet.path, copy, last)
     rest = replace(sheet, path=copy)
-    is_plain = bool(_PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
+    is_plain = bool(PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
     sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
     is_the_sum = _is_a_total(last.cells, position, sums)
     if not is_the_sum:
@@ -69,12 +62,19 @@ def without_totals(
             return _without_subtotals(rest, delimiter, new_scratch_file(), check_cancelled)
     others = list(islice(_rows(rest, delimiter, check_cancelled), 2))
     is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in last.cells)
-    is_the_sum = is_the_sum or is_of_no_rows
+    # A payment to the company Total has a date or a reference of its own, and may equal the one before it.
+    has_its_own_values = any(re.search(r"\d", cell) and not _is_an_amount(cell) for cell in last.cells[position + 1 :])
+    is_by_chance = len(others) == 1 and has_its_own_values
+    is_the_sum = (is_the_sum and not is_by_chance) or is_of_no_rows
     repeats_the_one_row = position == 0 and len(others) == 1 and others[0][-1:] == last.cells[-1:]
     is_said_to_be_one = is_expected and position == 0
     if (is_plain or repeats_the_one_row or is_said_to_be_one) and not is_the_sum:
         if not is_expected:
-            doubt = "isn't the sum of the others, so rows may be missing" if is_plain else "may be a name"
+            doubt = (
+                "isn't the sum of the others, so rows may be missing"
+                if is_plain and not is_by_chance
+                else "may be a name"
+            )
             raise NodeError(
                 f"The last row of {sheet.name} says '{label}', but {doubt}."
                 ' Set `totals` to "leave_out" if it is a row of totals all the same, or to "keep" if it is data.'
@@ -89,18 +89,51 @@ def without_totals(
     return replace(rest, notes=(*sheet.notes, note))
 
 
+def _without_an_inner_total(
+    sheet: Sheet,
+    delimiter: str,
+    new_scratch_file: Callable[[], Path],
+    check_cancelled: Callable[[], None],
+    *,
+    is_expected: bool,
+) -> Sheet:
+    """Finds a total that heads the rows, or below which a few have been added. Raises NodeError unless it is expected."""
+    rows = partial(_rows, sheet, delimiter, check_cancelled)
+    lines = (line.decode(errors="replace") for line in islice(lines_from_the_end(sheet.path), _MOST_ROWS_BELOW))
+    at_the_edges = [*islice(rows(), 1), *(next(csv.reader([line], delimiter=delimiter), []) for line in lines)]
+    total = next((row for row in at_the_edges if row and PLAIN_LABEL.fullmatch(row[0])), None)
+    if total is None:
+        return sheet
+    addends = islice(rows(), 1, None) if total is at_the_edges[0] else takewhile(total.__ne__, rows())
+    if not _sums(total, addends, is_surely_a_label=False):
+        return sheet
+    if not is_expected:
+        raise NodeError(
+            f"The row '{total[0].strip()}' of {sheet.name} is the sum of others, but isn't the last."
+            ' Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
+        )
+    note = f"Left out the row '{total[0].strip()}' of {sheet.name}, which is the sum of others."
+    return _with_only(sheet, filter(total.__ne__, rows()), new_scratch_file(), note, check_cancelled)
+
+
+def _with_only(
+    sheet: Sheet, rows: Iterable[list[str]], copy: Path, note: str, check_cancelled: Callable[[], None]
+) -> Sheet:
+    width = len(sheet.header.names)
+    longest = write_rows(copy, width, ([*row, *[""] * (width - len(row))] for row in rows if row), check_cancelled)
+    return replace(sheet, path=copy, tidied=True, longest_row=longest, notes=(*sheet.notes, note))
+
+
 def _is_a_subtotal(row: Sequence[str]) -> bool:
-    return any(len(cell) < 60 and _SUBTOTAL.search(cell) for cell in row)
+    return any(len(cell) < 60 and SUBTOTAL.search(cell) for cell in row)
 
 
 def _without_subtotals(sheet: Sheet, delimiter: str, copy: Path, check_cancelled: Callable[[], None]) -> Sheet:
     """For a sheet whose last row, which is gone by now, is the sum of only the rows without such a label."""
     subtotals = sum(map(_is_a_subtotal, _rows(sheet, delimiter, check_cancelled)))
-    width = len(sheet.header.names)
-    records = (row for row in _rows(sheet, delimiter, check_cancelled) if row and not _is_a_subtotal(row))
-    longest = write_rows(copy, width, ([*row, *[""] * (width - len(row))] for row in records), check_cancelled)
+    records = (row for row in _rows(sheet, delimiter, check_cancelled) if not _is_a_subtotal(row))
     note = f"Left out {counted(subtotals, 'subtotal')} and the last row of {sheet.name}, the sum of the others. {_HOW_TO_KEEP}"
-    return replace(sheet, path=copy, tidied=True, longest_row=longest, notes=(*sheet.notes, note))
+    return _with_only(sheet, records, copy, note, check_cancelled)
 
 
 @dataclass(frozen=True)
@@ -173,7 +206,7 @@ def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
     filled = {n for n, cell in enumerate(cells) if cell.strip() and n != label}
     following = {n for n in filled if n > label}
     meaningful = {n for n in sums if cells[n].strip() != "3"}  # 1 and 2 make 3 in any column that counts
-    if _PLAIN_LABEL.fullmatch(cells[label]):
+    if PLAIN_LABEL.fullmatch(cells[label]):
         if following:
             return bool(sums & following)
         return bool(meaningful)

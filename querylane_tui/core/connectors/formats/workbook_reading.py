@@ -66,7 +66,7 @@ class WorkbookFile:
             )
         texts = (list(map(_text, row)) for row in _rows(sheet, markup))
         sample = sample_of(texts, settings.skip)
-        header = find_header(name, sample, settings, width=sheet.width)
+        header = find_header(name, sample, settings, memory.names, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
         kinds: list[set[type]] = [set() for _ in range(sheet.width)]
 

@@ -15,6 +15,7 @@ from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeat
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.losses import settle_losses
 from querylane_tui.core.delivery.model import Write, Writer
+from querylane_tui.core.delivery.positions import tables_above
 from querylane_tui.core.delivery.writers import targets_of
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
@@ -410,11 +411,20 @@ class ExportWriter:
         is_open = any(self._log.destination(writer).begun for writer in self._log.writers_of(export))
         if write and is_stored and not (offered or is_open):
             question = choices.undeliverable(
-                write.settles, complaint, has_a_table_to_copy=self._mirrors_a_table(export)
+                write.settles,
+                complaint,
+                has_a_table_to_copy=self._mirrors_a_table(export),
+                rereading=self._rereading(export),
             )
             offered = self._log.stop(export, question).choices
         report.fail(complaint, may_pass=may_pass(error), choices=offered)
         return _Failed()
+
+    def _rereading(self, export: str) -> list[str]:
+        """Returns the command that reads a table's sources again for it alone, unless a kept table is between them."""
+        log = self._log
+        are_tables = all(writer.keeps_earlier_rows for writer in log.writers_of(export))
+        return log.commands.run("-s", export, "--reset") if are_tables and not tables_above(log.job, export) else []
 
     def _mirrors_a_table(self, export: str) -> bool:
         """Whether the export only upserts the new rows of one kept upsert, whose table so has all that it needs."""

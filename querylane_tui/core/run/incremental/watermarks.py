@@ -413,7 +413,7 @@ class WatermarkTracker:
             )
         if self.deduplicated.edited:
             rows = counted(self.deduplicated.edited.rows, "row")
-            said = f"Only upserts get {rows} that came before, with the same {self._column}."
+            said = f"Only upserts get {rows} that may have been loaded before, since their {self._column} isn't new."
             if self._loaded.kinds and "upsert" not in self._loaded.kinds and not self.deduplicated.unsure:
                 self._warn(f"{said} There is no upsert, so their new values go nowhere.")
             else:

@@ -1,0 +1,14 @@
+"""The words that mark a row of totals."""
+
+import re
+
+_WORDS = (
+    "totals?|sum|summe|gesamt(?:summe|betrag|ergebnis)?|total[et]|totaal|totaux|totales|summa|suma|somme|soma|i alt|yhteensä"
+    "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
+)
+LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
+PLAIN_LABEL = re.compile(
+    rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*)?\W*"
+)
+"""Matches a label that can't be a name. `Total Recall` may be one."""
+SUBTOTAL = re.compile(rf"(?i)\b(?:sub-?|zwischen)?(?:{_WORDS}|ergebnis)\b")
