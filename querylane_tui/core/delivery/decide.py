@@ -392,7 +392,9 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.empty_source(case.empty_source, case.key.day, present())
     if offer.keys == 0 and present():
         yield choices.no_keys(writer.sources[0], present())
-    would_shrink = removes_others and case.destination.doubted_since is not None and present() > rows
+    # Batches bring their rows before their deletes, so a count in between says nothing. Their lost keys are counted below.
+    is_in_doubt = case.destination.doubted_since is not None and not (writer.sources and writer.closes_keys)
+    would_shrink = removes_others and is_in_doubt and present() > rows
     if would_shrink or (case.missing_days and not table.is_empty()):
         yield choices.shrinking_table(present(), rows, case.missing_days, _loading_of(case.missing_days, case))
     elif case.missing_files and not table.is_empty():

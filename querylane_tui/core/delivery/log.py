@@ -97,6 +97,12 @@ class DeliveryLog:
 
     def start_run(self, run: int) -> None:
         self.run = run
+        # Its answers last until they are used, as those of `choose` do, since another node may stop this run too.
+        if self.flags.accept and not self.flags.is_debug:
+            last_run = self.last_run()
+            for key, asked in self.facts.questions.items():
+                if asked.run == last_run and "accept" in asked.answers and not asked.answer:
+                    self.facts.questions[key] = replace(asked, answer="accept")
         day = self.environment.run_date
         self.attempt = attempt_for(self.job, day, self.flags, self.facts.whole_job.unfinished.get(day))
 

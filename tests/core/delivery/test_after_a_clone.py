@@ -342,3 +342,49 @@ def test_a_backups_waiting_row_outlives_a_correction_of_its_file(
     box.add(checked, checks=limit(1000))
     settle(box, answers, requeue=True)
     assert shop.ids() == sorted(id for id, _ in kept.table()) == [1, 2, 3]
+
+
+def test_the_tables_of_one_transaction_ask_together_and_one_accept_answers_all(box, shop):
+    box.add("orders", keep=UPSERT)
+    tables = ["a", "b", "c"]
+    for name in tables:
+        shop.load(name, name, mode="sync", key=["id"])
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    box.replace_state()
+    run = box.run()
+    assert all(run.nodes[name].choices and shop.ids(name) == [1, 2] for name in tables)
+    box.succeed(accept=True)
+    assert all(shop.ids(name) == [2] for name in tables)
+
+
+def test_an_accepted_question_stays_answered_while_another_export_fails(box, shop):
+    box.add("orders", keep=UPSERT)
+    shop.load(mode="sync", key=["id"])
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    box.replace_state()
+    box.run()
+    shop.load("early", "other", mode="sync", key=["absent"])
+    box.add("load", after=["early"])
+    assert box.run(accept=True).status == "failed"
+    shop.load("early", "other", mode="sync", key=["id"])
+    box.succeed()
+    assert shop.ids() == [2]
+
+
+def test_a_growing_table_with_deletes_goes_on_after_a_restore(box, shop, tmp_path):
+    box.add("orders", keep=UPSERT | {"deletes": True})
+    shop.load(source="orders.rows_new", deletes=True, **UPSERT)
+    shop.add(1, 2, 3)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    for id in (1, 2, 3):
+        shop.sql(f"DELETE FROM orders WHERE id = {id}")
+        shop.add(10 + id, 20 + id, at=f"2026-01-0{id + 1} 10:00:00")
+        if id == 3:
+            assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+        box.succeed()
+    assert shop.ids() == [11, 12, 13, 21, 22, 23]

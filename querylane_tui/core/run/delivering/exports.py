@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -40,6 +42,9 @@ from querylane_tui.core.run.execution.withdrawn_keys import may_withdraw, set_as
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Input, Quarantined, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
+
+if TYPE_CHECKING:
+    from querylane_tui.core.connectors.delivery import Delivery
 
 _TOGETHER = "Nothing was written, because an export that it is written together with didn't come through."
 _THE_REST = "The rest wasn't written, because an export that it is written together with didn't come through."
@@ -214,9 +219,11 @@ class ExportWriter:
         made = [part for part in parts if part.execution and not part.skip]
         try:
             with self._context.engine.delivery() as delivery:
-                for part in made:
+                for number, part in enumerate(made, 1):
                     assert part.execution
                     part.execution.write(delivery, part.journals)
+                    if part.execution.report.choices:
+                        self._let_the_others_ask(made[number:], delivery)
                     self._require_success(part, part.execution.report)
                 delivery.finish()
         except (NodeError, OSError, Cancelled) as error:
@@ -228,6 +235,20 @@ class ExportWriter:
                     journal.skip(part.skip)
             if part.journals:
                 self._report(part, time.monotonic() - started)
+
+    def _let_the_others_ask(self, parts: Sequence[_Part], delivery: "Delivery") -> None:
+        """The transaction won't be committed, but its other tables may have questions, which the user should see now."""
+        for part in (part for part in parts if all(writer.table for writer in part.writers)):
+            assert part.execution
+            report = part.execution.report
+            part.execution.write(delivery, part.journals)
+            if report.choices:
+                with suppress(_Failed):
+                    self._require_success(part, report)
+            elif report.status != "success":
+                # It may have failed only for the lack of an earlier write.
+                report.status, report.error, report.may_pass = "skipped", None, False
+                return
 
     def _require_success(self, part: _Part, report: NodeReport) -> None:
         if report.status == "cancelled":
