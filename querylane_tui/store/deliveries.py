@@ -373,6 +373,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The files that other jobs' kept tables above it had then, and that they lacked afterwards."""
     expected_quarantined: int = 0
     """The number of quarantined rows that waited for it then."""
+    may_lack_keys: bool = False
+    """Whether it is to get all of a restored kept table, once that has caught up."""
     expected_file: str = ""
     """The path of a dated file whose rows the ledgers had then, and that wasn't there."""
     unrecorded_run: int | None = None

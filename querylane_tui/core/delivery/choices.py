@@ -105,7 +105,7 @@ def _give_up(batches: Sequence[Batch]) -> Option:
     return Option(f"Keeps what is there, and gives up the {_rows(batches)}.", "skip")
 
 
-def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
+def missing_rows(node: str, gap: Gap, *, is_empty: bool, can_compare: bool = False) -> Question:
     """The destination lacks rows that `node` has loaded."""
     accept = Option("Goes on without those rows. Choose this too if you have copied them there.", "accept")
     subject = repr(("gap", node, gap.files))
@@ -114,7 +114,10 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool) -> Question:
         if not is_empty:
             effect += " Any that it has already may repeat."
         catch_up = Option(effect, "catch-up", is_safe=is_empty)
-        return Question(subject, f"It hasn't had the rows that the node {node} loaded before.", [catch_up, accept])
+        options = [catch_up, accept]
+        if can_compare and not is_empty:
+            options.insert(0, Option("To compare the table with all those rows instead, run it with --reset."))
+        return Question(subject, f"It hasn't had the rows that the node {node} loaded before.", options)
     if gap.files:
         names = first_few([file.name for file in gap.files])
         text = f"It lacks the rows of {names}, which {node} loaded before and can't find in that form."
@@ -183,7 +186,7 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
     of_files = f" of {first_few(names)}" if names else ""
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}{of_files}."
     if any(batch.is_known for batch in batches):
-        text += " The job's ledgers have gone past them. Newer rows follow, whichever you choose."
+        text += " The job's ledgers have gone past them. This choice is not about newer rows."
     return Question(_subject("lost", batches[:1]), text, options, "again", batches)
 
 
@@ -355,8 +358,8 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
         why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
-    options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     options.append(_give_up(batches))
+    options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
 
@@ -450,6 +453,16 @@ def stray_copy(changed: int, batches: Sequence[Batch]) -> Question:
     names = first_few([file.name for batch in batches for file in batch.files])
     text = f"{names} has the content of an earlier file, and would change {listed} back."
     return Question(_subject("stray", batches), text, options, "again", batches)
+
+
+def older_forms(changed: int) -> Question:
+    listed = counted(changed, "row")
+    options = [
+        Option("Leaves the table as it is. A key that it lacks then comes with its next change.", "skip"),
+        Option(f"Puts the kept table's values over the {listed}.", "again"),
+    ]
+    text = f"The kept table comes from a backup, and differs in {listed}. Where an update is quarantined, it has the older form."
+    return Question("older forms", text, options, "again")
 
 
 def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:

@@ -408,6 +408,9 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
     is_in_no_order = any(batch.requeued and case.destination.id in batch.doubted_by for batch in case.batches)
     if writer.minds_the_order and is_in_no_order and (changed := table.count_overwritten()):
         yield choices.rows_in_no_order(changed, case.batches)
+    is_from_a_backup = any(batch.has_everything and case.destination.id in batch.doubted_by for batch in case.batches)
+    if writer.closes_keys and writer.minds_the_order and is_from_a_backup and (changed := table.count_overwritten()):
+        yield choices.older_forms(changed)
     latest = case.destination.calendar.latest
     dates = dates_of(case)
     is_of_an_earlier_day = dates and latest and dates[0] < latest

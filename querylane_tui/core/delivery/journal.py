@@ -31,6 +31,7 @@ from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Write, Writer
 from querylane_tui.core.delivery.other_jobs import foreign_files, missing_foreign_files
 from querylane_tui.core.delivery.positions import (
+    count_quarantined,
     has_lost_a_file,
     is_of_files,
     kept_days,
@@ -248,7 +249,9 @@ class WriteJournal:
         missing = sorted(set(earlier_files).difference(self.loaded_files())) if earlier_files else []
         removed = 0
         if self.case.has_an_archive and not missing:
-            removed = count_removed() + (changed if combines_rows(log.job, self._writer.node) else 0)
+            # Where an update is quarantined, a backup's table has an older form of its row than the destination had.
+            may_go_back = combines_rows(log.job, self._writer.node) or count_quarantined(log, self._writer)
+            removed = count_removed() + (changed if may_go_back else 0)
         if missing or removed:
             log.answer_to(self._writer.node, rows_of_a_lost_history(removed, missing))
 

@@ -224,7 +224,9 @@ class Reconciliation:
         earlier = {name: min(last, entry.writes) for name, last in destination.earlier_branches.items()}
         log.update(destination, branch=log.new_id(), earlier_branches=earlier | {_branch_of(entry): entry.writes})
         log.update(destination, has_rows=True, input=None, recorded_through=log.run if writer.sources else -1)
-        log.update(destination, forgotten_write=min(destination.forgotten_write, entry.writes))
+        # The history has none of the writes by which a ledger is ahead.
+        forgotten = entry.writes if mismatch.is_ahead else min(destination.forgotten_write, entry.writes)
+        log.update(destination, forgotten_write=forgotten)
         if mismatch.position:
             self._expect_what_it_had(writer, mismatch.position)
             mismatch.position = self._in_todays_names(writer, mismatch.position)
@@ -238,7 +240,9 @@ class Reconciliation:
             if position.quarantined and writer.sources:
                 self._expect_quarantined_rows(writer, position)
             self._settle_what_it_has(writer, position)
-            self._give_every_key(writer)
+            self._give_every_key(
+                writer, is_restored=bool(log.facts.tables.keys() & tables_above(self._job, writer.node))
+            )
         else:
             self._note(writer.node, f"The ledger of {mismatch.name} is behind, so it gets what it lacks.")
             are_all_at_hand = self._undo_later_writes(writer, entry.writes)
@@ -249,11 +253,16 @@ class Reconciliation:
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")
 
-    def _give_every_key(self, writer: Writer) -> None:
+    def _give_every_key(self, writer: Writer, *, is_restored: bool = False) -> None:
         """An upsert with `deletes` is to have all its source's keys, and no position says whether it has."""
         log = self._log
         follows_a_watermark = not any(is_of_files(self._job, each) for each in streams_of(self._job, writer.node))
-        if writer.closes_keys and follows_a_watermark and not (writer.has_history or writer.is_kept_table):
+        if not (writer.closes_keys and follows_a_watermark) or writer.has_history or writer.is_kept_table:
+            return
+        # Until it has caught up, a backup's kept table has rows that have since been changed or deleted.
+        if is_restored:
+            log.update(log.destination(writer), may_lack_keys=True)
+        else:
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, writer.sources))
 
     def _expect_quarantined_rows(self, writer: Writer, position: Position) -> None:
@@ -284,7 +293,7 @@ class Reconciliation:
     def _catch_up_in_full(self, writer: Writer, requeued: Collection[str]) -> None:
         """No position shows that a kept table's changes or requeued rows are missing, so all rows are compared."""
         log = self._log
-        lacks_requeued_rows = any(id not in log.facts.batches for id in requeued)
+        lacks_requeued_rows = not {batch.requeued for batch in log.pending(writer)}.issuperset(requeued)
         sources = [source for source in writer.sources if source != node_of(source) or lacks_requeued_rows]
         if writer.replaces != "all":
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, sources))

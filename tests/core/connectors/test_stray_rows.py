@@ -172,6 +172,8 @@ def test_a_total_that_is_not_the_last_row_is_asked_about(box, lines):
     [
         ("payee,day,amount\nShell,2026-10-02,50.00\nTotal,2026-10-03,50.00\n", {}, "may be a name"),
         (HEADER + BODY + "(5 rows)\n", {"notes": "leave_out"}, "and has 3 rows"),
+        (HEADER + BODY + "Record count,5\n", {"notes": "leave_out"}, "and has 3 rows"),
+        (HEADER + BODY + "\nPending transactions\n" + HEADER + "4,Di,1\n", {}, "'Pending transactions'"),
         ("id,net,tax\n1,10,2\nid,tax,net\n2,3,15\n", {}, "in another order"),
     ],
 )

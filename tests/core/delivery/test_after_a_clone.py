@@ -388,3 +388,22 @@ def test_a_growing_table_with_deletes_goes_on_after_a_restore(box, shop, tmp_pat
             assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
         box.succeed()
     assert shop.ids() == [11, 12, 13, 21, 22, 23]
+
+
+def test_a_backups_table_puts_no_old_value_and_no_deleted_row_back(box, shop, tmp_path):
+    box.add("orders", keep=UPSERT | {"deletes": True}, checks=limit(100))
+    shop.load("mirror", "latest", "orders.rows_new", "mirror", deletes=True, **UPSERT)
+    shop.load(mode="sync", key=["id"])
+    shop.add(1, 2, 3)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    for hour, amount in ((11, 77), (12, 500)):
+        shop.sql(f"UPDATE orders SET amount = {amount}, updated_at = '2026-01-01 {hour}:00:00' WHERE id = 1")
+        box.succeed()
+    assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    run = box.run()
+    assert run.nodes["load"].choices
+    take(box, run, "mirror", "skip")
+    assert box.run().nodes["mirror"].status == "success"
+    assert shop.mirrored() == dict(shop.db("SELECT id, amount FROM fact")) == {1: 77, 3: 10}

@@ -231,3 +231,24 @@ def test_a_stray_copy_puts_no_old_value_back(box, shop, kept, first, second, ask
         take(box, box.run(), node, "skip")
     box.succeed()
     assert shop.mirrored() == dict(kept.table()) == {1: 99}
+
+
+@pytest.mark.parametrize("come_together", [False, True])
+def test_a_second_download_of_a_day_is_a_copy_also_with_a_filename_column(box, shop, come_together):
+    files(box, filename=True)
+    shop.remove("orders")
+    shop.load(source="files")
+    box.file("in/2026-01-01.csv", "id\n1\n")
+    if not come_together:
+        box.succeed()
+    box.file("in/2026-01-01 (1).csv", "id\n1\n")
+    box.succeed()
+    assert shop.ids() == [1]
+
+
+def test_a_reset_takes_waiting_files_day_by_day(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    kept.night("id,amount\n1,1\n", "2026-01-01")
+    kept.deliver("id,amount\n2,2\n", "2026-01-02"), kept.deliver("id,amount\n2,3\n", "2026-01-03")
+    box.succeed(reset=True)
+    assert dict(kept.table()) == {1: 1, 2: 3}

@@ -208,3 +208,27 @@ def test_an_append_asks_about_each_form_of_a_row_that_the_source_has_changed_sin
         box.succeed()
     backup.restore()
     assert "up to 2 rows less" in shop.refusal()
+
+
+@pytest.mark.parametrize("is_a_clone", [True, False])
+def test_it_gets_a_row_that_was_requeued_in_a_history_that_is_lost(box, shop, tmp_path, is_a_clone):
+    def limit(most):
+        shop.source(checks=[{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}])
+
+    shop.load()
+    limit(100)
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    database = Warehouse(box)
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    limit(1000)
+    box.succeed(requeue=True)
+    if is_a_clone:
+        box.replace_state()
+    else:
+        assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    box.succeed(requeue=not is_a_clone)
+    database.restore()
+    shop.add(3)
+    box.succeed()
+    assert shop.ids() == [1, 2, 3]

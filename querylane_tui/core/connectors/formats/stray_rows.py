@@ -16,7 +16,9 @@ MOST_NOTES = 40
 _SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
 _WORDS_ALONE = re.compile(r"\D+ \D+")
 """Matches what a report has in the place of its rows, such as `No data available`."""
-_COUNT = re.compile(r"\s*\((\d{1,15}) rows?\b")
+_COUNT = re.compile(
+    r"(?i)\s*(?:\((\d{1,15}) rows?\b.*|(?:(?:total|number of) (?:record|row)s|(?:record|row) count)\W+(\d{1,15})\W*)"
+)
 _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
@@ -45,7 +47,9 @@ class StrayRows:
         if not self._left_out:
             return ()
         rows = counted(len(self._left_out), "row")
-        return (f"Left out {rows} of {self._name} with a header, a rule or a note, from row {min(self._left_out)} on.",)
+        return (
+            f"Left out {rows} of {self._name} with a header, a rule or a note. The first is row {min(self._left_out)}.",
+        )
 
     def has_left_out_any_after(self, number: int) -> bool:
         return max(self._left_out, default=0) > number
@@ -72,6 +76,10 @@ class StrayRows:
         filled_rows = 0
         for number, row in self._below_the_units(iter(rows)):
             if self._is_the_header(row):
+                # What stands right above it ends one part of the file, or is the title of the next.
+                yield from self._without_the_notes(held)
+                held.clear()
+                is_set_apart = False
                 self._left_out.append(number)
                 continue
             self._refuse_another_order(number, row)
@@ -93,9 +101,9 @@ class StrayRows:
 
     def _require_the_stated_rows(self, notes: Sequence[NumberedRow], rows: int) -> None:
         for number, row in notes:
-            stated = _COUNT.match(row[0]) if number in self._left_out else None
-            if stated and int(stated[1]) > rows:
-                raise NodeError(f"{self._name}:{number}: It says '{row[0].strip()}', and has {counted(rows, 'row')}.")
+            stated = _COUNT.fullmatch(",".join(row)) if number in self._left_out else None
+            if stated and int(stated[1] or stated[2]) > rows:
+                raise NodeError(f"{self._name}:{number}: It says '{_shown(row)}', and has {counted(rows, 'row')}.")
 
     def _below_the_units(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
         for number, row in rows if self._first_row else ():
@@ -122,9 +130,8 @@ class StrayRows:
     def _leave_out_a_note(self, number: int, row: TextRow, where: str) -> None:
         """A last line may also be the error that cut the file short, so only the user can say that it does no harm."""
         if self._setting is None:
-            shown = ", ".join(cell.strip() for cell in row if cell.strip())[:60]
             raise NodeError(
-                f"{self._name}:{number}: The row '{shown}' {where} doesn't look like its records."
+                f"{self._name}:{number}: The row '{_shown(row)}' {where} doesn't look like its records."
                 ' Set `notes` to "leave_out" if such rows are notes, or to "keep" if they are data.'
             )
         self._left_out.append(number)
@@ -150,7 +157,7 @@ class StrayRows:
         return bool(filled) and len(self._records) > 2 and not any(fits([cell], [kind]) for cell, kind in filled)
 
     def _may_be_a_note(self, row: TextRow, *, is_set_apart: bool) -> bool:
-        if is_a_rule(row):
+        if is_a_rule(row) or (len(row[0]) < 60 and _COUNT.fullmatch(",".join(row))):
             return True
         # Where every record has its delimiters, a sentence without any is more likely an error than a record.
         is_a_lone_line = len(row) == 1 and all(len(each) >= self._width for each in self._records)
@@ -175,3 +182,7 @@ class StrayRows:
     def _has_an_amount(self, row: TextRow) -> bool:
         pairs = zip(row, self._kinds, strict=False)
         return any(kind == "number" and cell.strip() and fits([cell], [kind]) for cell, kind in pairs)
+
+
+def _shown(row: TextRow) -> str:
+    return ", ".join(cell.strip() for cell in row if cell.strip())[:60]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.delivery.choices import missing_rows, spelled
 from querylane_tui.core.delivery.model import Writer
-from querylane_tui.core.delivery.positions import is_beyond, is_of_files, tables_above
+from querylane_tui.core.delivery.positions import count_quarantined, is_beyond, is_of_files, tables_above
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.segments import ORDER, VersionRows
 from querylane_tui.core.problems import NodeError
@@ -115,6 +115,20 @@ def _fill_from_a_table(context: RunContext, writer: Writer, name: str) -> None:
         node: gap for node, gap in destination.gaps.items() if node not in gaps or _is_lacking_too(context, name, node)
     }
     log.update(destination, gaps=staying, recorded_through=-1)
+
+
+def give_every_key(context: RunContext, writer: Writer) -> None:
+    """Gives an upsert the whole of its restored kept table, if that has caught up. Raises NodeError."""
+    log = context.log
+    destination = log.destination(writer)
+    name = node_of(writer.sources[0])
+    if name not in log.kept or log.pending(log.kept[name]) or log.destination(log.kept[name]).gaps:
+        return
+    batch = _whole_table(context, name, destination.id)
+    if batch:
+        doubted_by = (destination.id,) if count_quarantined(log, writer) else ()
+        log.add([replace(batch, doubted_by=doubted_by)])
+    log.update(destination, may_lack_keys=False)
 
 
 def _is_lacking_too(context: RunContext, table: str, source: str) -> bool:

@@ -131,6 +131,10 @@ class ExportWriter:
                     self._settled.add(writer.node)
                 self._settle_doubt(writer)
                 settle_losses(self._log, writer)
+                if self._log.destination(writer).may_lack_keys:
+                    from querylane_tui.core.run.delivering.catching_up import give_every_key
+
+                    give_every_key(self._context, writer)
                 self._log.add(self._log.after_asking_about_returning_rows(writer, self._log.pending(writer)))
             except (NodeError, OSError, Cancelled) as error:
                 failure = self._failure(writer.node, error)

@@ -60,7 +60,9 @@ def _look_for_its_last_file(context: RunContext, reconciliation: Reconciliation,
     if file is None:
         return
     if _exists(file):
-        warning = f"It goes on after {file.settings.path}. If it had failed in that day's last run, only a backup has those rows."
+        warning = (
+            f"It goes on after {file.settings.path}. That is whole, unless this export failed in the day's last run."
+        )
         reconciliation.warnings.setdefault(writer.node, []).append(warning)
     else:
         log.update(log.destination(writer), expected_file=file.settings.path)

@@ -58,7 +58,8 @@ def _settle_gaps(context: RunContext, writer: Writer, *, is_empty: bool) -> None
         if gap.is_wanted:
             gaps[node] = gap
         elif (is_a_table and is_empty) or log.answer_to(
-            writer.node, missing_rows(node, gap, is_empty=is_empty)
+            writer.node,
+            missing_rows(node, gap, is_empty=is_empty, can_compare=bool(writer.table) and writer.kind == "append"),
         ) == "catch-up":
             gaps[node] = Gap(is_wanted=True)
     log.move_to_its_address(writer, gaps)

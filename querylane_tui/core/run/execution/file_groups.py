@@ -120,8 +120,9 @@ class FileGrouper:
         takers = [each for each in log.writers if self._node.name in each.sources]
         keys = {each.key for each in takers if each.key and not each.newest}
         # Rows from the start are compared with a table that only adds them, which must then get them all at once.
-        must_stay_whole = log.reads_from_start(self._node.name) and any(each.would_double_rows for each in takers)
-        if not keys or must_stay_whole or self._restarts or len(group.files) != 1 or group.kind != "read":
+        is_from_the_start = self._restarts or log.reads_from_start(self._node.name)
+        must_stay_whole = is_from_the_start and any(each.would_double_rows for each in takers)
+        if not keys or must_stay_whole or len(group.files) != 1 or group.kind != "read":
             return [group]
         [(param, files)] = group.files.items()
         days = {file.name: dates_in([file.name]) for file in files}

@@ -17,6 +17,7 @@ from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.problems import NodeError, TransientError
 from querylane_tui.store.deliveries import FileId, LoadedFile
 
+_MARK_OF_A_COPY = re.compile(r"(?i)(?: ?\(\d\d?\)| (?:- )?copy)+(?=\.[^/]*$)")
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_/.]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])")
 
 
@@ -120,10 +121,13 @@ class FileSorter(Struct):
             return
         twins = [(file, stamp) for file, stamp in like if file.name != name and _folders(file.name) == _folders(name)]
         renamed = [file for file, stamp in twins if self._was_renamed(file.name, stamp, found)]
-        copied = [file for file, _ in twins if not self.names_matter and self.day in (None, file.day)]
+        plain = _without_a_copys_mark(name)
+        copied = [
+            file for file, _ in twins if (not self.names_matter or file.name == plain) and self.day in (None, file.day)
+        ]
         has_gone_back = any(file.digest in digests for file in own)
         is_a_delivery_of_its_own = has_gone_back or (bool(own) and self.source.settings.reused_names)
-        first = firsts.setdefault((found.digest, name if self.names_matter else _folders(name)), FileId(*found[:2]))
+        first = firsts.setdefault((found.digest, plain if self.names_matter else _folders(name)), FileId(*found[:2]))
         if renamed and not is_a_delivery_of_its_own:
             files.needless.append(found._replace(earlier=renamed[0]))
         elif first.name != name:
@@ -171,6 +175,11 @@ def _opened(source: SourceFiles, name: str) -> BufferedIOBase:
     if name in source.copies:
         return source.copies[name].open("rb")
     return source.filesystem.open(name)
+
+
+def _without_a_copys_mark(name: str) -> str:
+    """An equal file for the same day, named as a browser or a file manager names copies, is no delivery of its own."""
+    return _MARK_OF_A_COPY.sub("", name) if dates_in([name]) else name
 
 
 def _folders(name: str) -> tuple[str, ...]:

@@ -119,7 +119,6 @@ class Fitting:
         error = would_change(name, examples[0], f"the kept table's {kept.type_name}")
         raise NodeError(
             f"{error} Cast it in the SQL, or set such rows aside with a check that quarantines."
-            " For another type in the table, cast it or set `types`, and run with --reset."
             " To give the column another type, build the table anew with --reset."
         )
 
