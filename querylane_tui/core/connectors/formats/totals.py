@@ -1,4 +1,4 @@
-"""A last row of totals, which would double every sum if it were read as data."""
+"""Rows of totals, which would double every sum if they were read as data."""
 
 import csv
 import re
@@ -6,8 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import partial
-from itertools import islice, pairwise, takewhile
+from itertools import filterfalse, islice, takewhile
 from pathlib import Path
 
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
@@ -29,111 +28,134 @@ _FLOAT_NOISE = Decimal("1e-12")
 def without_totals(
     sheet: Sheet, new_scratch_file: Callable[[], Path], check_cancelled: Callable[[], None], *, is_expected: bool
 ) -> Sheet:
-    """Returns a copy of the sheet without its last row, if that is a row of totals. Raises NodeError if it may be."""
-    delimiter = "," if sheet.tidied else sheet.delimiter
-    bare = _last_row(sheet.path, delimiter, fewest_values=1)
-    if bare and _is_a_bare_sum(bare, sheet, delimiter, check_cancelled):
-        if not is_expected:
+    """Returns a copy of the sheet without its rows of totals, if it has any. Raises NodeError if it may have."""
+    totals = _Totals(sheet, new_scratch_file, check_cancelled, is_expected)
+    return totals.without_bare_sums() or totals.without_a_last_total() or totals.without_an_inner_total() or sheet
+
+
+@dataclass
+class _Totals:
+    """Each of its `without` methods returns None if the sheet has no such row."""
+
+    sheet: Sheet
+    new_scratch_file: Callable[[], Path]
+    check_cancelled: Callable[[], None]
+    is_expected: bool
+    """Whether the user has said to leave totals out."""
+
+    @property
+    def _delimiter(self) -> str:
+        return "," if self.sheet.tidied else self.sheet.delimiter
+
+    def without_bare_sums(self) -> Sheet | None:
+        """A spreadsheet's AutoSum leaves a last row with sums, no label, and no first value, which records have."""
+        last = _last_row(self.sheet.path, self._delimiter, fewest_values=1)
+        if last is None:
+            return None
+        filled = {n for n, cell in enumerate(last.cells) if cell.strip()}
+        if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
+            return None
+        first_rows = islice(filter(any, self._rows(self.sheet)), 20)
+        if not all(row[0].strip() for row in first_rows if row != last.cells):
+            return None
+        rest = self._without(last)
+        if _sums(last.cells, self._rows(rest), is_surely_a_label=False) != filled:
+            return None
+        self._require_the_setting(f"The last row of {rest.name} has nothing but the sums of the others.")
+        return _noted(rest, f"Left out the last row of {rest.name}, which has nothing but sums.")
+
+    def without_a_last_total(self) -> Sheet | None:
+        name = self.sheet.name
+        last = _last_row(self.sheet.path, self._delimiter, fewest_values=2)
+        if last is None:
+            return None
+        cells = last.cells
+        position = next((n for n, cell in enumerate(cells) if len(cell) < 60 and LABEL.fullmatch(cell)), None)
+        if position is None or not any(map(_is_an_amount, cells)):
+            return None
+        label = cells[position].strip()
+        rest = self._without(last)
+        is_plain = bool(PLAIN_LABEL.fullmatch(cells[position])) and not "".join(cells[:position]).strip()
+
+        def is_the_sum_of(rows: Iterator[list[str]]) -> bool:
+            return _is_a_total(cells, position, _sums(cells, rows, is_surely_a_label=is_plain))
+
+        others = list(islice(self._rows(rest), 2))
+        # A payment to the company Total has a date or a reference of its own, and may equal the one before it.
+        has_its_own_values = any(re.search(r"\d", cell) and not _is_an_amount(cell) for cell in cells[position + 1 :])
+        may_be_chance = len(others) == 1 and has_its_own_values
+        is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in cells)
+        if is_of_no_rows or (not may_be_chance and is_the_sum_of(self._rows(rest))):
+            return _noted(
+                rest, f"Left out the last row of {name}, '{label}', which is the sum of the others. {_HOW_TO_KEEP}"
+            )
+        subtotals = sum(map(_is_a_subtotal, self._rows(rest)))
+        if subtotals and is_the_sum_of(filterfalse(_is_a_subtotal, self._rows(rest))):
+            note = f"Left out {counted(subtotals, 'subtotal')} and the last row of {name}, the sum of the others."
+            return _noted(self._with_only(filterfalse(_is_a_subtotal, self._rows(rest))), f"{note} {_HOW_TO_KEEP}")
+        repeats_the_one_row = position == 0 and len(others) == 1 and others[0][-1:] == cells[-1:]
+        if not (is_plain or repeats_the_one_row):
+            note = f"The last row of {name} says '{label}', and was kept, since it isn't plainly the sum of the others."
+            return _noted(self.sheet, note)
+        doubt = "may be a name"
+        if is_plain and not may_be_chance:
+            doubt = "isn't the sum of the others, so rows may be missing"
+        self._require_the_setting(f"The last row of {name} says '{label}', but {doubt}.")
+        return _noted(rest, f"Left out the last row of {name}, '{label}'.")
+
+    def without_an_inner_total(self) -> Sheet | None:
+        """Finds a total that heads the rows, or below which a few have been added."""
+        sheet = self.sheet
+        lines = (line.decode(errors="replace") for line in islice(lines_from_the_end(sheet.path), _MOST_ROWS_BELOW))
+        last_rows = (next(csv.reader([line], delimiter=self._delimiter), []) for line in lines)
+        at_the_edges = [*islice(self._rows(sheet), 1), *last_rows]
+        total = next((row for row in at_the_edges if row and PLAIN_LABEL.fullmatch(row[0])), None)
+        if total is None:
+            return None
+        rows = self._rows(sheet)
+        addends = islice(rows, 1, None) if total is at_the_edges[0] else takewhile(lambda row: row != total, rows)
+        if not _sums(total, addends, is_surely_a_label=False):
+            return None
+        row = f"row '{total[0].strip()}' of {sheet.name}"
+        self._require_the_setting(f"The {row} is the sum of others, but isn't the last.")
+        rest = self._with_only(each for each in self._rows(sheet) if each != total)
+        return _noted(rest, f"Left out the {row}, which is the sum of others.")
+
+    def _require_the_setting(self, doubt: str) -> None:
+        if not self.is_expected:
             raise NodeError(
-                f"The last row of {sheet.name} has nothing but the sums of the others."
-                ' Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
+                f'{doubt} Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
             )
-        copy = new_scratch_file()
-        _copy_without(sheet.path, copy, bare)
-        note = f"Left out the last row of {sheet.name}, which has nothing but sums."
-        return replace(sheet, path=copy, notes=(*sheet.notes, note))
-    last = _last_row(sheet.path, delimiter, fewest_values=2)
-    if last is None:
-        return sheet
-    labels = (n for n, cell in enumerate(last.cells) if len(cell) < 60 and LABEL.fullmatch(cell))
-    position = next(labels, None)
-    if position is None or not any(map(_is_an_amount, last.cells)):
-        return _without_an_inner_total(sheet, delimiter, new_scratch_file, check_cancelled, is_expected=is_expected)
-    label = last.cells[position].strip()
-    copy = new_scratch_file()
-    _copy_without(sheet.path, copy, last)
-    rest = replace(sheet, path=copy)
-    is_plain = bool(PLAIN_LABEL.fullmatch(last.cells[position])) and not "".join(last.cells[:position]).strip()
-    sums = _sums(last.cells, _rows(rest, delimiter, check_cancelled), is_surely_a_label=is_plain)
-    is_the_sum = _is_a_total(last.cells, position, sums)
-    if not is_the_sum:
-        records = (row for row in _rows(rest, delimiter, check_cancelled) if not _is_a_subtotal(row))
-        if _is_a_total(last.cells, position, _sums(last.cells, records, is_surely_a_label=is_plain)):
-            return _without_subtotals(rest, delimiter, new_scratch_file(), check_cancelled)
-    others = list(islice(_rows(rest, delimiter, check_cancelled), 2))
-    is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in last.cells)
-    # A payment to the company Total has a date or a reference of its own, and may equal the one before it.
-    has_its_own_values = any(re.search(r"\d", cell) and not _is_an_amount(cell) for cell in last.cells[position + 1 :])
-    is_by_chance = len(others) == 1 and has_its_own_values
-    is_the_sum = (is_the_sum and not is_by_chance) or is_of_no_rows
-    repeats_the_one_row = position == 0 and len(others) == 1 and others[0][-1:] == last.cells[-1:]
-    is_said_to_be_one = is_expected and position == 0
-    if (is_plain or repeats_the_one_row or is_said_to_be_one) and not is_the_sum:
-        if not is_expected:
-            doubt = (
-                "isn't the sum of the others, so rows may be missing"
-                if is_plain and not is_by_chance
-                else "may be a name"
-            )
-            raise NodeError(
-                f"The last row of {sheet.name} says '{label}', but {doubt}."
-                ' Set `totals` to "leave_out" if it is a row of totals all the same, or to "keep" if it is data.'
-            )
-        return replace(rest, notes=(*sheet.notes, f"Left out the last row of {sheet.name}, '{label}'."))
-    if not is_the_sum:
-        note = (
-            f"The last row of {sheet.name} says '{label}', and was kept, since it isn't plainly the sum of the others."
-        )
-        return replace(sheet, notes=(*sheet.notes, note))
-    note = f"""Left out the last row of {sheet.name}, '{label}', which is the sum of the others. {_HOW_TO_KEEP}"""
-    return replace(rest, notes=(*sheet.notes, note))
+
+    def _without(self, line: "_Line") -> Sheet:
+        copy = self.new_scratch_file()
+        _copy_without(self.sheet.path, copy, line)
+        return replace(self.sheet, path=copy)
+
+    def _with_only(self, rows: Iterable[list[str]]) -> Sheet:
+        copy = self.new_scratch_file()
+        width = len(self.sheet.header.names)
+        filled = ([*row, *[""] * (width - len(row))] for row in rows if row)
+        longest = write_rows(copy, width, filled, self.check_cancelled)
+        return replace(self.sheet, path=copy, tidied=True, longest_row=longest)
+
+    def _rows(self, sheet: Sheet) -> Iterator[list[str]]:
+        with TextFile(sheet.name, sheet.path).open() as file:
+            rows = csv.reader(file, delimiter=self._delimiter)
+            if sheet.header.is_a_row or sheet.tidied:
+                next(rows, None)
+            for number, row in enumerate(rows):
+                if not number % 4096:
+                    self.check_cancelled()
+                yield row
 
 
-def _without_an_inner_total(
-    sheet: Sheet,
-    delimiter: str,
-    new_scratch_file: Callable[[], Path],
-    check_cancelled: Callable[[], None],
-    *,
-    is_expected: bool,
-) -> Sheet:
-    """Finds a total that heads the rows, or below which a few have been added. Raises NodeError unless it is expected."""
-    rows = partial(_rows, sheet, delimiter, check_cancelled)
-    lines = (line.decode(errors="replace") for line in islice(lines_from_the_end(sheet.path), _MOST_ROWS_BELOW))
-    at_the_edges = [*islice(rows(), 1), *(next(csv.reader([line], delimiter=delimiter), []) for line in lines)]
-    total = next((row for row in at_the_edges if row and PLAIN_LABEL.fullmatch(row[0])), None)
-    if total is None:
-        return sheet
-    addends = islice(rows(), 1, None) if total is at_the_edges[0] else takewhile(total.__ne__, rows())
-    if not _sums(total, addends, is_surely_a_label=False):
-        return sheet
-    if not is_expected:
-        raise NodeError(
-            f"The row '{total[0].strip()}' of {sheet.name} is the sum of others, but isn't the last."
-            ' Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
-        )
-    note = f"Left out the row '{total[0].strip()}' of {sheet.name}, which is the sum of others."
-    return _with_only(sheet, filter(total.__ne__, rows()), new_scratch_file(), note, check_cancelled)
-
-
-def _with_only(
-    sheet: Sheet, rows: Iterable[list[str]], copy: Path, note: str, check_cancelled: Callable[[], None]
-) -> Sheet:
-    width = len(sheet.header.names)
-    longest = write_rows(copy, width, ([*row, *[""] * (width - len(row))] for row in rows if row), check_cancelled)
-    return replace(sheet, path=copy, tidied=True, longest_row=longest, notes=(*sheet.notes, note))
+def _noted(sheet: Sheet, note: str) -> Sheet:
+    return replace(sheet, notes=(*sheet.notes, note))
 
 
 def _is_a_subtotal(row: Sequence[str]) -> bool:
     return any(len(cell) < 60 and SUBTOTAL.search(cell) for cell in row)
-
-
-def _without_subtotals(sheet: Sheet, delimiter: str, copy: Path, check_cancelled: Callable[[], None]) -> Sheet:
-    """For a sheet whose last row, which is gone by now, is the sum of only the rows without such a label."""
-    subtotals = sum(map(_is_a_subtotal, _rows(sheet, delimiter, check_cancelled)))
-    records = (row for row in _rows(sheet, delimiter, check_cancelled) if not _is_a_subtotal(row))
-    note = f"Left out {counted(subtotals, 'subtotal')} and the last row of {sheet.name}, the sum of the others. {_HOW_TO_KEEP}"
-    return _with_only(sheet, records, copy, note, check_cancelled)
 
 
 @dataclass(frozen=True)
@@ -141,22 +163,6 @@ class _Line:
     cells: list[str]
     start: int
     end: int
-
-
-def _is_a_bare_sum(last: _Line, sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> bool:
-    """Whether the last row has sums and no label, as a spreadsheet's AutoSum leaves it, and no first value, as records do."""
-    filled = {n for n, cell in enumerate(last.cells) if cell.strip()}
-    if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
-        return False
-    first_rows = islice(filter(any, _rows(sheet, delimiter, check_cancelled)), 20)
-    if not all(row[0].strip() for row in first_rows if row != last.cells):
-        return False
-    others = (row for row, _ in pairwise(filter(_has_several_cells, _rows(sheet, delimiter, check_cancelled))))
-    return _sums(last.cells, others, is_surely_a_label=False) == filled
-
-
-def _has_several_cells(row: Sequence[str]) -> bool:
-    return len(row) > 1 and any(map(str.strip, row))
 
 
 def _last_row(path: Path, delimiter: str, *, fewest_values: int) -> _Line | None:
@@ -185,17 +191,6 @@ def _copy_without(path: Path, copy: Path, line: _Line) -> None:
         file.seek(line.start)
         file.write(rest)
         file.truncate()
-
-
-def _rows(sheet: Sheet, delimiter: str, check_cancelled: Callable[[], None]) -> Iterator[list[str]]:
-    with TextFile(sheet.name, sheet.path).open() as file:
-        rows = csv.reader(file, delimiter=delimiter)
-        if sheet.header.is_a_row or sheet.tidied:
-            next(rows, None)
-        for number, row in enumerate(rows):
-            if not number % 4096:
-                check_cancelled()
-            yield row
 
 
 def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
