@@ -69,6 +69,12 @@ class Question(Struct, frozen=True):
     """The answer that `run --again` stands for."""
     batches: Sequence[Batch] = ()
     """The rows that `skip` gives up."""
+    loss: int = 0
+    """The number of rows that `accept` removes or changes. The answer holds for no greater number."""
+
+    @property
+    def rows(self) -> int:
+        return rows_in(self.batches) or self.loss
 
     @property
     def key(self) -> str:
@@ -80,7 +86,7 @@ class Question(Struct, frozen=True):
             command = None
             if option.answer:
                 # A choice is for as many rows as its effect says, and not for those that come later.
-                size = f":{rows_in(self.batches)}" if self.batches else ""
+                size = f":{self.rows}" if self.batches or self.loss else ""
                 command = commands.state("choose", node, f"{option.answer}:{self.key}{size}")
             elif option.run:
                 command = commands.run("-s", node, *option.run)
@@ -140,7 +146,7 @@ def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
         f"It lacks what {node} loaded after {since.column} = {since.text}. Read again, that has {listed} less,"
         " which the source has since deleted or changed."
     )
-    return Question(f"gone {node} {since.text}", text, options)
+    return Question(f"gone {node} {since.text}", text, options, loss=gone)
 
 
 def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
@@ -518,7 +524,7 @@ def mass_deletion(absent: int, present: int) -> Question:
         Option(f"Removes or closes the {counted(absent, 'row')}.", "accept"),
     ]
     text = f"The keys of {absent:,} of the table's {present:,} rows are gone, which is more than half."
-    return Question(f"deleting {absent}", text, options)
+    return Question(f"deleting from {present}", text, options, loss=absent)
 
 
 def lost_partitions(folders: Sequence[str], *, are_its_own: bool) -> Question:
@@ -548,7 +554,7 @@ def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequen
         Option(by_hand, is_safe=True),
         Option(f"Goes on, which leaves it {counted(rows, 'current row')} in place of {present:,}.", "accept"),
     ]
-    return Question(f"shrinking {present}", text, options)
+    return Question(repr(("shrinking", present, missing_days)), text, options, loss=max(present - rows, 0))
 
 
 def skipped_days(days: Days, loading: Sequence[str]) -> Question:
@@ -568,7 +574,7 @@ def rows_of_a_lost_history(removed: int, missing_files: Sequence[str]) -> Questi
     text = f"The tables above it have started from nothing or from a backup, so it would lose {loss}."
     if not missing_files:
         text += " That counts rows which would change. Their source may have purged them, or they may be quarantined."
-    return Question(repr(("lost history", removed, missing_files)), text, options)
+    return Question(repr(("lost history", missing_files)), text, options, loss=removed)
 
 
 def lost_history(table: str) -> Question:

@@ -38,6 +38,8 @@ class Answers(Struct, frozen=True):
 
     def to(self, question: Question) -> str | None:
         asked = self.asked.get(question.key)
+        if asked and question.loss > asked.rows:
+            return None
         # Whoever gave up some rows hasn't given up those that came since.
         is_offered = asked is not None and any(option.answer == asked.answer for option in question.options)
         if (
@@ -258,8 +260,6 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
         yield choices.unknown_file(case.existing_file, write.batches)
     has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
     from_start = [batch for batch in batches if batch.from_start and batch.rows]
-    if case.doubt and any(batch.requeued for batch in batches):
-        yield choices.may_have_them(batches, case.doubt)
     if has_other_days and from_start:
         yield choices.may_have_them(
             batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
@@ -273,7 +273,7 @@ def repeating_batches(destination: Destination, write: Write) -> list[Batch]:
     def may_repeat(batch: Batch) -> bool:
         if any(file.name in write.corrected for file in batch.corrects):
             return True
-        if destination.id in batch.doubted_by and not batch.requeued:
+        if destination.id in batch.doubted_by:
             return bool(batch.rows)
         earlier = [each for each in filed if each.source == batch.source]
         # A table that was built anew has other forms of rows from any day.

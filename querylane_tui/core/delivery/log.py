@@ -231,7 +231,7 @@ class DeliveryLog:
             node=node,
             run=self.run or self.last_run(),
             answers=[option.answer for option in question.options if option.answer],
-            rows=rows_in(question.batches),
+            rows=question.rows,
             batches=tuple(batch.id for batch in question.batches),
         )
         return NeedsChoice(question.text, question.choices(node, self.commands))

@@ -407,3 +407,35 @@ def test_a_backups_table_puts_no_old_value_and_no_deleted_row_back(box, shop, tm
     take(box, run, "mirror", "skip")
     assert box.run().nodes["mirror"].status == "success"
     assert shop.mirrored() == dict(shop.db("SELECT id, amount FROM fact")) == {1: 77, 3: 10}
+
+
+@pytest.mark.parametrize("is_by_flag", [False, True])
+def test_an_accepted_loss_holds_for_no_greater_one(box, shop, is_by_flag):
+    box.add("orders", keep=UPSERT | {"deletes": True})
+    shop.load(mode="sync", key=["id"])
+    shop.add(1, 2, 3, 4)
+    box.succeed()
+    box.replace_state()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    run = box.run()
+    if not is_by_flag:
+        take(box, run, "load", "accept")
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    assert "have 2 rows where it has 4" in shop.refusal(accept=is_by_flag)
+    shop.add(5, at="2026-01-02 10:00:00")
+    box.succeed(accept=True)
+    assert shop.ids() == [3, 4, 5]
+
+
+def test_a_dated_file_is_asked_about_requeued_rows_apart_from_tonights(box, shop, kept):
+    kept.from_files(mode="append")
+    box.add("source", checks=limit(100))
+    shop.load(source="t.result_new", mode="append")
+    box.export("out", "source", "out/{{ run_date }}.csv")
+    kept.night("id,amount\n1,1\n2,500\n", date=day(1))
+    box.replace_state()
+    box.succeed(date=day(2))
+    box.add("source", checks=limit(1000))
+    kept.deliver("id,amount\n3,1\n")
+    settle(box, {"out": ["skip"], "load": ["add"]}, date=day(3), requeue=True)
+    assert (box.root / "out/2026-01-03.csv").read_text() == "id,amount\n3,1\n"

@@ -41,7 +41,7 @@ def choose(log: DeliveryLog, node: str, choice: str) -> str:
     answer, _, question = choice.partition(":")
     key, _, rows = question.partition(":")
     asked = log.facts.questions.get(f"{node} {key}")
-    if asked is None or rows != (str(asked.rows) if asked.batches else ""):
+    if asked is None or rows != (str(asked.rows) if asked.batches or asked.rows else ""):
         raise BadRequest(
             f"{node} isn't waiting for that choice, or the state has moved on since. Nothing was changed."
             f" {spelled(log.commands.run())} shows what there is to choose now."
