@@ -275,6 +275,8 @@ class Calendar(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The latest batches of requeued rows. A restored backup would offer those rows a second time."""
     columns: list[str] = []
     """Those that a table which keeps its earlier rows was last given."""
+    untyped: list[str] = []
+    """The columns that it has made as text only because they had no value, and that have had none since."""
     readings: dict[str, dict[str, Readings]] = {}
     """How the sources above a table have read their columns, by node and parameter."""
 

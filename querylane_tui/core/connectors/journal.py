@@ -74,6 +74,8 @@ class Offer(Struct, frozen=True):
     """For a batch with `deletes`, how many keys its source has."""
     columns: Sequence[str] = ()
     """For a table, the names of those that the rows have."""
+    untyped: Sequence[str] = ()
+    """What `Journal.untyped` is after this write."""
 
 
 class Journal(Protocol):
@@ -92,6 +94,8 @@ class Journal(Protocol):
     owner: str
     """Names the export, the same on every machine."""
     on_lost_partitions: LostPartitions
+    untyped: Sequence[str]
+    """The columns that the export has made as text only because they had no value, and that have had none since."""
 
     def vouches_for_the_last_rows(self, entries: Sequence[LedgerEntry]) -> bool:
         """Whether the session has the input LAST_ROWS, and this ledger says that they were the table's last write."""

@@ -64,6 +64,7 @@ class WriteJournal:
         self.copied_input = writer.copied_input
         self.owner = f"{log.environment.name}/{log.job.name}/{writer.name}"
         self.on_lost_partitions = writer.on_lost_partitions
+        self.untyped: Sequence[str] = destination.calendar.untyped
         self.change: TableChange | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -194,6 +195,7 @@ class WriteJournal:
         if offer.rows and self._writer.keeps_earlier_rows:
             earlier_columns = [] if self.case.is_tonights else calendar.columns
             calendar = replace(calendar, columns=list(dict.fromkeys([*earlier_columns, *offer.columns])))
+        calendar = replace(calendar, untyped=list(offer.untyped))
         dates = self.dates
         if dates and offer.rows:
             calendar = replace(calendar, latest=max(dates[1], calendar.latest or dates[1]))

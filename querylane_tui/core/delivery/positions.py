@@ -175,8 +175,8 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
     waiting = count_quarantined(log, writer, begun.quarantined)
     calendar = begun.calendar
     # The columns of a very wide table are remembered only in the history.
-    if len(msgspec.json.encode((calendar.columns, calendar.readings))) > _PAGE_BYTES // 2:
-        calendar = replace(calendar, columns=[], readings={})
+    if len(msgspec.json.encode((calendar.columns, calendar.untyped, calendar.readings))) > _PAGE_BYTES // 2:
+        calendar = replace(calendar, columns=[], untyped=[], readings={})
     position = Position(
         last,
         reaches,

@@ -315,3 +315,20 @@ def test_a_statement_without_transactions_is_known_by_its_header(box, kept, padd
     kept.night(head + "30.10.2026;a;x;5,10\n31.10.2026;b;y;6,20\n")
     kept.night(head)
     assert len(kept.table()) == 2 and list(kept.types()) == ["Datum", "Text", "Ref", "Betrag"]
+
+
+@pytest.mark.parametrize("mode", [{"mode": "append"}, {"mode": "upsert", "key": ["id"]}], ids=["append", "upsert"])
+def test_a_column_that_was_made_without_values_gets_the_type_of_its_first_ones(box, db, mode):
+    box.add("source", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    table = {"connection": "db", "name": "t", **mode}
+    box.add("load", template="write_table", inputs={"source": "source"}, params={"table": table})
+    for number, row in enumerate(["1;;;", "2;;x;", "3;1.234,50;y;", "4;7,25;z;12,5"]):
+        if number == 2:
+            box.replace_state()
+        if number == 3:
+            db("UPDATE t SET other = 'by hand' WHERE id = 1")
+        box.file(f"in/{number}.csv", f"id;amount;memo;other\n{row}\n")
+        box.succeed()
+    amounts = [amount for (amount,) in db("SELECT amount FROM t WHERE id > 2 ORDER BY id")]
+    assert amounts == [1234.5, 7.25]
+    assert db("SELECT other FROM t WHERE id = 1") == [("by hand",)]

@@ -180,6 +180,24 @@ class Driver:
     def add_column(self, table: TableName, name: str, type: DuckDBPyType) -> None:
         self.execute(self.addition(table, name, type))
 
+    def retype_if_empty(self, table: TableName, name: str, type: DuckDBPyType) -> bool:
+        """Gives a column another type, unless it has a value. Returns whether it has."""
+        if self.ask(self.search_for_a_value(table, name)):
+            return False
+        for statement in self.retyping(table, name, type):
+            self.execute(statement)
+        return True
+
+    def search_for_a_value(self, table: TableName, name: str) -> str:
+        return f"SELECT 1 FROM {self.quote_table(table)} WHERE {self.quote(name)} IS NOT NULL LIMIT 1"
+
+    def retyping(self, table: TableName, name: str, type: DuckDBPyType) -> list[str]:
+        """It casts the values, so that none is lost that this user can't see."""
+        column, spelled = self.quote(name), self.type_for(type, 0)
+        return [
+            f"ALTER TABLE {self.quote_table(table)} ALTER {column} TYPE {spelled} USING CAST({column} AS {spelled})"
+        ]
+
     def addition(self, table: TableName, name: str, type: DuckDBPyType) -> str:
         return f"ALTER TABLE {self.quote_table(table)} ADD COLUMN {self.quote(name)} {self.type_for(type, 0)}"
 

@@ -253,6 +253,15 @@ class MySql(Driver):
             rows.execute(f"SET lock_wait_timeout = {_ALTER_SECONDS}")
             rows.execute(self.addition(table, name, type))
 
+    def retype_if_empty(self, table: TableName, name: str, type: DuckDBPyType) -> bool:
+        """Looks on another connection too, since ours would then hold up the change."""
+        with closing(self._open()) as other, other.cursor() as rows:
+            rows.execute(f"SET lock_wait_timeout = {_ALTER_SECONDS}")
+            if rows.execute(self.search_for_a_value(table, name)):
+                return False
+            rows.execute(f"ALTER TABLE {self.quote_table(table)} MODIFY {self.quote(name)} {self.type_for(type, 0)}")
+        return True
+
     def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[TargetColumn]) -> None:
         # A server may require a primary key of every table. Without an index, an UPDATE compares each row with each.
         parts = [f"querylane_staged_id {_NUMBERED} PRIMARY KEY"]

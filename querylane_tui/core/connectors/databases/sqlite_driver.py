@@ -177,6 +177,12 @@ class Sqlite(Driver):
     def is_text(self, target: TargetColumn) -> bool:
         return True  # any column can hold text
 
+    def retyping(self, table: TableName, name: str, type: DuckDBPyType) -> list[str]:
+        return [
+            f"ALTER TABLE {self.quote_table(table)} DROP COLUMN {self.quote(name)}",
+            self.addition(table, name, type),
+        ]
+
     def stage(self, name: str, table: str, columns: Sequence[str], key: Sequence[TargetColumn]) -> None:
         super().stage(name, table, columns, key)
         # Without an index, a subquery would search all the staged rows for each of the table's.

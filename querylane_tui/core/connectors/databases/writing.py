@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -28,7 +28,7 @@ from querylane_tui.core.local.casts import CastProof, refuse_changes
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import RowDifference, difference_between
 from querylane_tui.core.local.names import position_of
-from querylane_tui.core.local.values import canonical_json_sql, column_sql, json_sql
+from querylane_tui.core.local.values import canonical_json_sql, column_sql, json_sql, kind_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.wording import counted
@@ -101,11 +101,15 @@ class _TableWrite:
         syncs = insertion.mode == "sync" and found is not None
         if not syncs:
             _refuse_bad_keys(self._cursor, f'{self._rows} AS "#"', self._key)
-        is_reshaped = found is None or bool(self._columns_to_add(found))
+        new_columns = self._columns_to_add(found) if found else self._names
+        empty = self._without_values([*new_columns, *journal.untyped])
+        typed_at_last = self._typed_at_last(found) if found else []
+        is_reshaped = bool(new_columns or typed_at_last)
         if journal.is_trial and is_reshaped:
             journal.synced(self._at_most(found))
             return None
-        table = self._with_its_columns(found) if found else self._new_table()
+        table = self._with_its_columns(found, new_columns) if found else self._new_table()
+        self._give_them_their_types(table, typed_at_last)
         target_columns = _target_columns_for(driver, table, insertion, self._stored_names, self._key)
         values = [
             (column_sql(name), type, each) for (name, type), each in zip(self._columns, target_columns, strict=True)
@@ -123,7 +127,11 @@ class _TableWrite:
             entries = ledger.entries()
         keys = self._keys_that_stay(table, load)
         facts = self._facts(table, load, entries, keys, exists=bool(found))
-        action = journal.admit(Offer(self._count, self._given.digest, facts, self._count_source_keys(), self._names))
+        untyped = [
+            name for name in dict.fromkeys([*journal.untyped, *empty]) if name in empty or name not in self._names
+        ]
+        offer = Offer(self._count, self._given.digest, facts, self._count_source_keys(), self._names, untyped)
+        action = journal.admit(offer)
         if action == "skip":
             return None
         if action == "write_missing" and facts.difference():
@@ -170,8 +178,41 @@ class _TableWrite:
         new = insertion.columns_to_add(list(self._stored_names.values()), known)
         return [name for name, short in self._stored_names.items() if short in new]
 
-    def _with_its_columns(self, table: TableName) -> TableName:
-        for name in self._columns_to_add(table):
+    def _without_values(self, names: Collection[str]) -> list[str]:
+        """Returns those of the columns that are null throughout, and so text only for the lack of a better type."""
+        texts = [name for name, type in self._columns if name in names and kind_of(type) == "varchar"]
+        if not texts:
+            return []
+        listed = ", ".join(f"count({column_sql(name)})" for name in texts)
+        counts = self._cursor.one(f'SELECT {listed} FROM {self._rows} AS "#"')
+        return [name for name, count in zip(texts, counts, strict=True) if not count]
+
+    def _typed_at_last(self, table: TableName) -> list[str]:
+        """Returns the columns that were made without a value, are still text there, and now have another type."""
+        typed = [name for name, type in self._columns if name in self._journal.untyped and kind_of(type) != "varchar"]
+        targets = self._driver.target_columns(table) if typed else ()
+        texts = {target.name for target in targets if target.declared.lower() in ("text", "longtext", "varchar")}
+        return [name for name in typed if self._stored_names[name] in texts]
+
+    def _give_them_their_types(self, table: TableName, names: Sequence[str]) -> None:
+        """As text, `31/12/2026` and `1.234,50` would be stored in a spelling that no delivery had."""
+        driver = self._driver
+        types = dict(self._columns)
+        for name in names:
+            try:
+                is_retyped = driver.retype_if_empty(table, self._stored_names[name], types[name])
+            except driver.errors as error:
+                raise NodeError(
+                    f"The column {name} of {table} is text only because it had no values, and can't become"
+                    f" {driver.type_for(types[name], 0)}: {error}. Change its type there, or keep it text with `types`."
+                ) from error
+            if is_retyped:
+                self._notes.append(
+                    f"The column {name} of {table} had no values, and now has the type of its first ones."
+                )
+
+    def _with_its_columns(self, table: TableName, names: Sequence[str]) -> TableName:
+        for name in names:
             self._driver.add_column(table, self._stored_names[name], dict(self._columns)[name])
             self._notes.append(f"Added the column {name} to {table}.")
         return table

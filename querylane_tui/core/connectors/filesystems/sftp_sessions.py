@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import paramiko
@@ -118,7 +119,10 @@ def _logged_in(connection: Connection) -> _Session:
             on_failure.pop_all()
         return _Session(_settings_of(connection), ssh, sftp, 0)
     except (UnknownHost, ChangedHostKey, paramiko.SSHException, EOFError, OSError, ValueError) as error:
-        explained = _explained(error, heading, known_hosts, f"ssh-keyscan -p {port} {host} >> {known_hosts}")
+        scanning = f"ssh-keyscan -p {port} {host} >> {known_hosts}"
+        if not Path(known_hosts).parent.exists():
+            scanning = f"mkdir -p {Path(known_hosts).parent} && {scanning}"
+        explained = _explained(error, heading, known_hosts, scanning)
         if isinstance(error, paramiko.AuthenticationException):
             with _turn:
                 _refusals.append((_settings_of(connection), time.monotonic(), str(explained)))
