@@ -138,7 +138,7 @@ def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
     listed = f"up to {counted(gone, 'row')}"
     options = [
         Option(
-            "Put those rows back at the source, or restore a later backup of this table, and run again.", is_safe=True
+            "Put deleted rows back at the source, or restore a later backup of this table, and run again.", is_safe=True
         ),
         Option(f"Goes on with the rows that are there, and without {listed}.", "accept"),
     ]
@@ -586,10 +586,15 @@ def lost_history(table: str) -> Question:
     return Question(f"lost history of {table}", text, options)
 
 
-def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str]) -> Question:
+def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str], *, deletes: bool) -> Question:
     effect = f"Builds the table anew all the same, with {counted(after, 'row')} in place of {before:,}."
+    going_on = Option("Run without --reset, which leaves the table's rows.", is_safe=True)
+    if deletes:
+        going_on = Option(
+            "Run without --reset, which removes the keys that are gone, and leaves the other rows as they are."
+        )
     choices = [
-        Option("Run without --reset, which leaves the table's rows.", is_safe=True),
+        going_on,
         Option(effect, run=(*options, "--reset", "--again")),
     ]
     return Question("reset", f"Built anew, the table would lose {', and '.join(losses)}.", choices, "again")

@@ -249,6 +249,9 @@ class Reconciliation:
             has_forgotten_writes = destination.forgotten_write > entry.writes
             if has_forgotten_writes or not are_all_at_hand:
                 self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
+            # The rows that a watermark had missed are behind the ledger's position too.
+            if has_forgotten_writes:
+                self._give_every_key(writer)
             lost_days = without_days(destination.calendar.days, position.calendar.days)
             if lost_days and writer.loads_by_date:
                 self._warn(writer.node, f"{mismatch.name} has lost {in_words(lost_days)}. Run those days again.")

@@ -232,3 +232,30 @@ def test_it_gets_a_row_that_was_requeued_in_a_history_that_is_lost(box, shop, tm
     shop.add(3)
     box.succeed()
     assert shop.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("deletes, value", [(True, "2020-01-01 10:00:00"), (False, None)], ids=["missed", "null"])
+def test_an_upsert_gets_the_rows_that_its_watermark_does_not_account_for(box, shop, deletes, value):
+    shop.load(mode="upsert", key=["id"], deletes=deletes)
+    shop.add(1)
+    box.succeed(), box.succeed()
+    backup = Warehouse(box)
+    shop.sql("INSERT INTO orders VALUES (9, 10, ?)", value)
+    for id in (2, 3):
+        shop.add(id)
+        box.succeed()
+    backup.restore()
+    box.succeed()
+    assert shop.ids() == [1, 2, 3, 9]
+
+
+def test_rows_that_are_put_back_for_an_append_reach_the_upsert_beside_it(box, shop):
+    shop.load()
+    shop.load("latest", "latest", mode="upsert", key=["id"])
+    backup = three_nights_after_a_backup(box, shop)
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    backup.restore()
+    assert box.run().nodes["load"].choices
+    shop.add(2)
+    box.succeed()
+    assert shop.ids() == shop.ids("latest") == [1, 2, 3, 4]

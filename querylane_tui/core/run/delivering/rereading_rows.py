@@ -13,6 +13,7 @@ from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
 from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
+from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
 from querylane_tui.core.run.execution.batches import new_batch
@@ -52,12 +53,16 @@ class RowRereading(Rereading):
             for writer in takers:
                 self._ask_about_rows_that_are_gone(writer, gaps[writer.name].since, found, pending_batches)
             batches += found
-        stopped = self._ids([each for each in writers if each.node in self._context.obstacles])
-        addressed = (
-            replace(batch, destinations=tuple(id for id in batch.destinations if id not in stopped))
-            for batch in batches
-        )
-        return [batch for batch in addressed if batch.destinations]
+        obstacles = self._context.obstacles
+        asking = [writer.node for writer in writers if writer.node in obstacles]
+        if not asking:
+            return [batch for batch in batches if batch.destinations]
+        # The user may put rows back at the source, which the others must then get too.
+        for writer in writers:
+            obstacles.setdefault(
+                writer.node, NodeError(f"It lacks rows too, and waits for the choice about {asking[0]}.")
+            )
+        return []
 
     def _ask_about_rows_that_are_gone(
         self, writer: Writer, since: Reach | None, found: Sequence[Batch], pending: Sequence[Batch]
@@ -142,7 +147,8 @@ class RowRereading(Rereading):
             self._batch(start={self._stream: since}, end={self._stream: until}, **fields[since], **rows)
             for (since, until), rows in zip(stretches, read(stretches, pending), strict=True)
         ]
-        return [*batches, *self._rows_without_a_value(batches[0])] if starts[0] is None else batches
+        # No position says which of those an upsert has had.
+        return [*batches, *self._rows_without_a_value(batches[-1])]
 
     def _values(
         self, stretches: Sequence[tuple[Reach | None, Reach | None]], pending: Sequence[Batch]

@@ -197,9 +197,9 @@ class KeptExecution:
         if not losses or request.debug:
             return
         days = f"{request.date}..{request.backfill_until}" if request.backfill_until else str(request.date)
-        log.answer_to(
-            self._node.name, choices.losing_reset(losses, before, rows, ("--date", days) if request.date else ())
-        )
+        options = ("--date", days) if request.date else ()
+        deletes = log.kept[self._node.name].closes_keys
+        log.answer_to(self._node.name, choices.losing_reset(losses, before, rows, options, deletes=deletes))
         undo = choices.spelled(
             ["rollback", log.job.name, "--env", log.environment.name, "--to", str(self._table.current)]
         )
