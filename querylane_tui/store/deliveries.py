@@ -186,6 +186,8 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The id of the batch of requeued rows that it is, or that it has all of."""
     loaded_in: tuple[str, ...] = ()
     """For requeued rows, the batches in which their files were loaded."""
+    first_turn: int = 0
+    """For requeued rows, the turn of the batch that they were first quarantined from."""
     from_start: bool = False
     """Whether it was read without earlier progress, and so may repeat what a destination has."""
     has_everything: bool = False
@@ -246,6 +248,8 @@ class Quarantined(Struct, frozen=True, kw_only=True):
     """The batches in which their files were loaded, however often the rows have been requeued or read since."""
     doubted_by: tuple[str, ...] = ()
     """The destinations below a kept table that may have had the rows, in a history that is lost."""
+    first_turn: int = 0
+    """The turn of the batch that they were first quarantined from, however often they have been requeued since."""
     is_outside_the_batch: bool = False
     """Whether the rows were taken out as the batch was read, and so don't come through again with it."""
 
@@ -556,3 +560,8 @@ def delivery_key(destination: str, batch: str) -> str:
 
 def rows_in(batches: Iterable[Batch]) -> int:
     return sum(batch.size for batch in batches)
+
+
+def age_of(rows: Quarantined) -> int:
+    """Returns a sort key that puts the rows which were read earlier first. An earlier release stored only their run."""
+    return rows.first_turn or rows.run

@@ -195,3 +195,22 @@ def test_a_row_that_is_corrected_under_its_watermark_value_stops_waiting(box, sh
     shop.sql("UPDATE orders SET amount = 50 WHERE id = 2")
     box.succeed()
     assert (shop.ids(), box.states()["orders"].waiting_rows) == ([1, 2], 0)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_later_form_that_passes_on_its_requeue_ends_the_wait_of_an_earlier_one(box, shop, is_kept):
+    def check_up_to(most):
+        checks = [{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine"}]
+        box.add("orders", checks=checks, **({"keep": {"mode": "upsert", "key": ["id"]}} if is_kept else {}))
+
+    check_up_to(100)
+    shop.mirror("orders.rows_new" if is_kept else "orders")
+    shop.add(1)
+    box.succeed()
+    for hour, amount in ((11, 700), (12, 500)):
+        shop.sql(f"UPDATE orders SET amount = {amount}, updated_at = '2026-01-01 {hour}:00:00'")
+        box.succeed()
+    for most in (100, 600, 1000):
+        check_up_to(most)
+        box.succeed(requeue=True)
+    assert shop.mirrored() == {1: 500}

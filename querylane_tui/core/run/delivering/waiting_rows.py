@@ -13,7 +13,7 @@ from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import PassedRows, RunContext
 from querylane_tui.core.run.execution.unchanged_rows import is_below_its_source, removed_by
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key
-from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined
+from querylane_tui.store.deliveries import QUARANTINE_MARK, Batch, Quarantined, age_of
 
 _Overtaker = tuple[StoredTable, Sequence[str] | None]
 """Rows, and the key by which they overtake waiting ones. Without a key, they do so copy for copy."""
@@ -65,6 +65,8 @@ def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Ba
     own = {batch.id for batch in corrections if is_below_its_source(rows, batch)}
 
     def is_later(batch: Batch) -> bool:
+        if batch.kind == "requeued":
+            return batch.first_turn > age_of(rows)
         is_of_a_later_day = batch.turn == turn and last_day and batch.dates and batch.dates[0] > last_day
         is_new = batch.kind in ("read", "edited") and batch.id not in own
         is_late = first_day and batch.dates and batch.dates[1] < first_day

@@ -12,7 +12,7 @@ from querylane_tui.core.run.execution.context import PassedRows, RunContext
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.restoring import anew_table
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import REQUEUED, Batch, Quarantined
+from querylane_tui.store.deliveries import REQUEUED, Batch, Quarantined, age_of
 
 
 def quarantined_in(
@@ -47,6 +47,7 @@ def quarantined_rows(
         execution=name,
         origins=tuple(batch.id for batch in batches),
         loaded_in=tuple({id: None for batch in batches for id in _loaded_in(batch)}),
+        first_turn=max((batch.first_turn or batch.turn for batch in batches), default=0),
         doubted_by=tuple({id: None for batch in batches for id in _doubted_by(context, batch)}),
     )
     # The rows had waited for these too, until state was lost.
@@ -107,7 +108,7 @@ def _reaches_a_writer(context: RunContext, rows: Quarantined) -> bool:
 def requeue(context: RunContext) -> None:
     """Makes a batch of each lot of quarantined rows, for the destinations that went without it."""
     log = context.log
-    for rows in list(log.facts.quarantined.values()):
+    for rows in sorted(log.facts.quarantined.values(), key=age_of):
         if not _reaches_a_writer(context, rows):
             continue
         del log.facts.quarantined[rows.id]
@@ -124,6 +125,7 @@ def requeue(context: RunContext) -> None:
             destinations=rows.destinations,
             origins=rows.origins,
             loaded_in=rows.loaded_in,
+            first_turn=age_of(rows),
             doubted_by=rows.doubted_by,
             is_known=not rows.is_outside_the_batch,
         )
