@@ -25,12 +25,13 @@ def has_an_archive(log: DeliveryLog, writer: Writer) -> bool:
     job = log.job
     # A row that is quarantined now may have been requeued before, or have passed in an earlier form.
     is_any_waiting = bool(tables_above(job, writer.node) and count_quarantined(log, writer))
-    may_wait_elsewhere = any(_quarantines(owner, name) for owner, name in foreign_tables(job, writer.node))
+    may_wait_elsewhere = any(may_quarantine(owner, name) for owner, name in foreign_tables(job, writer.node))
     tables = _every_table_above(job, writer.node)
     return is_any_waiting or may_wait_elsewhere or any(_is_an_archive(owner, name) for owner, name in tables)
 
 
-def _quarantines(job: Job, name: str) -> bool:
+def may_quarantine(job: Job, name: str) -> bool:
+    """Whether the node, or one whose rows reach it, has a check that quarantines."""
     return any(job.nodes[each].rejected for each in (name, *job.feeders([name])))
 
 
@@ -42,7 +43,7 @@ def _is_an_archive(job: Job, name: str) -> bool:
     keep = job.nodes[name].keep
     assert keep
     # What is quarantined from a whole input doesn't wait anywhere.
-    if _quarantines(job, name) and not streams_of(job, name):
+    if may_quarantine(job, name) and not streams_of(job, name):
         return True
     if keep.deletes and keep.mode != "history":
         return False

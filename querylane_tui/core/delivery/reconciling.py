@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import LedgerEntry
 from querylane_tui.core.delivery import choices
-from querylane_tui.core.delivery.archives import history_above
+from querylane_tui.core.delivery.archives import history_above, may_quarantine
 from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
@@ -494,8 +494,7 @@ class Reconciliation:
 
     def _quarantined_beside(self, writer: Writer) -> int:
         """Returns the number of rows that waited for the tables which have the writer's sources."""
-        above = self._job.feeders([writer.node])
-        if not any(self._job.nodes[name].rejected for name in (writer.node, *above)):
+        if not may_quarantine(self._job, writer.node):
             return 0
         positions = (self._mismatches[each.name].position for each in self.tables_beside(writer))
         return max((position.quarantined for position in positions if position), default=0)
