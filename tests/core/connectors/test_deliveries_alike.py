@@ -332,3 +332,16 @@ def test_a_column_that_was_made_without_values_gets_the_type_of_its_first_ones(b
     amounts = [amount for (amount,) in db("SELECT amount FROM t WHERE id > 2 ORDER BY id")]
     assert amounts == [1234.5, 7.25]
     assert db("SELECT other FROM t WHERE id = 1") == [("by hand",)]
+
+
+def test_a_column_that_was_made_for_empty_lists_gets_the_type_of_its_first_items(box, db):
+    box.add("source", template="read_file", params={"path": {"path": "in/*.jsonl", "only": "new"}})
+    table = {"connection": "db", "name": "t", "mode": "append"}
+    box.add("load", template="write_table", inputs={"source": "source"}, params={"table": table})
+    nights = [(None, []), ([], []), ([1, 2], [{"sku": "a"}])]
+    for number, (sizes, items) in enumerate(nights):
+        box.file(f"in/{number}.jsonl", json.dumps({"id": number, "sizes": sizes, "items": items}))
+        box.succeed()
+    rows = db("SELECT sizes, items FROM t WHERE id > 0 ORDER BY id")
+    parsed = [tuple(json.loads(value) if isinstance(value, str) else value for value in row) for row in rows]
+    assert parsed == nights[1:]

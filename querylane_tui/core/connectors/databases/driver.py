@@ -182,7 +182,8 @@ class Driver:
 
     def retype_if_empty(self, table: TableName, name: str, type: DuckDBPyType) -> bool:
         """Gives a column another type, unless it has a value. Returns whether it has."""
-        if self.ask(self.search_for_a_value(table, name)):
+        search = self.search_for_an_item if self.is_a_list(table, name) else self.search_for_a_value
+        if self.ask(search(table, name)):
             return False
         for statement in self.retyping(table, name, type):
             self.execute(statement)
@@ -191,12 +192,18 @@ class Driver:
     def search_for_a_value(self, table: TableName, name: str) -> str:
         return f"SELECT 1 FROM {self.quote_table(table)} WHERE {self.quote(name)} IS NOT NULL LIMIT 1"
 
+    def search_for_an_item(self, table: TableName, name: str) -> str:
+        return f"SELECT 1 FROM {self.quote_table(table)} WHERE array_length({self.quote(name)}, 1) > 0 LIMIT 1"
+
+    def is_a_list(self, table: TableName, name: str) -> bool:
+        return any(each.name == name and each.declared.endswith("[]") for each in self.target_columns(table))
+
     def retyping(self, table: TableName, name: str, type: DuckDBPyType) -> list[str]:
         """It casts the values, so that none is lost that this user can't see."""
         column, spelled = self.quote(name), self.type_for(type, 0)
-        return [
-            f"ALTER TABLE {self.quote_table(table)} ALTER {column} TYPE {spelled} USING CAST({column} AS {spelled})"
-        ]
+        # PostgreSQL has no cast from an array to JSON.
+        value = f"to_jsonb({column})" if spelled == "jsonb" and self.is_a_list(table, name) else column
+        return [f"ALTER TABLE {self.quote_table(table)} ALTER {column} TYPE {spelled} USING CAST({value} AS {spelled})"]
 
     def addition(self, table: TableName, name: str, type: DuckDBPyType) -> str:
         return f"ALTER TABLE {self.quote_table(table)} ADD COLUMN {self.quote(name)} {self.type_for(type, 0)}"

@@ -3,14 +3,14 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from querylane_tui.core.connectors.databases import looking, syncing
+from querylane_tui.core.connectors.databases import looking, syncing, untyped_columns
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.databases.history_mode import HistoryMerge
 from querylane_tui.core.connectors.databases.insertion import Insertion, bad_key
@@ -28,7 +28,7 @@ from querylane_tui.core.local.casts import CastProof, refuse_changes
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.differences import RowDifference, difference_between
 from querylane_tui.core.local.names import position_of
-from querylane_tui.core.local.values import canonical_json_sql, column_sql, json_sql, kind_of
+from querylane_tui.core.local.values import canonical_json_sql, column_sql, json_sql
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.wording import counted
@@ -102,14 +102,16 @@ class _TableWrite:
         if not syncs:
             _refuse_bad_keys(self._cursor, f'{self._rows} AS "#"', self._key)
         new_columns = self._columns_to_add(found) if found else self._names
-        empty = self._without_values([*new_columns, *journal.untyped])
-        typed_at_last = self._typed_at_last(found) if found else []
+        types = dict(self._columns)
+        empty = untyped_columns.without_values(self._cursor, self._rows, types, [*new_columns, *journal.untyped])
+        were_untyped = {self._stored_names[name]: types[name] for name in journal.untyped if name in types}
+        typed_at_last = untyped_columns.typed_at_last(driver, found, were_untyped) if found else {}
         is_reshaped = bool(new_columns or typed_at_last)
         if journal.is_trial and is_reshaped:
             journal.synced(self._at_most(found))
             return None
         table = self._with_its_columns(found, new_columns) if found else self._new_table()
-        self._give_them_their_types(table, typed_at_last)
+        self._notes += untyped_columns.give_them_their_types(driver, table, typed_at_last)
         target_columns = _target_columns_for(driver, table, insertion, self._stored_names, self._key)
         values = [
             (column_sql(name), type, each) for (name, type), each in zip(self._columns, target_columns, strict=True)
@@ -177,39 +179,6 @@ class _TableWrite:
         insertion.positions([self._stored_names[name] for name in essential], known, str(table))
         new = insertion.columns_to_add(list(self._stored_names.values()), known)
         return [name for name, short in self._stored_names.items() if short in new]
-
-    def _without_values(self, names: Collection[str]) -> list[str]:
-        """Returns those of the columns that are null throughout, and so text only for the lack of a better type."""
-        texts = [name for name, type in self._columns if name in names and kind_of(type) == "varchar"]
-        if not texts:
-            return []
-        listed = ", ".join(f"count({column_sql(name)})" for name in texts)
-        counts = self._cursor.one(f'SELECT {listed} FROM {self._rows} AS "#"')
-        return [name for name, count in zip(texts, counts, strict=True) if not count]
-
-    def _typed_at_last(self, table: TableName) -> list[str]:
-        """Returns the columns that were made without a value, are still text there, and now have another type."""
-        typed = [name for name, type in self._columns if name in self._journal.untyped and kind_of(type) != "varchar"]
-        targets = self._driver.target_columns(table) if typed else ()
-        texts = {target.name for target in targets if target.declared.lower() in ("text", "longtext", "varchar")}
-        return [name for name in typed if self._stored_names[name] in texts]
-
-    def _give_them_their_types(self, table: TableName, names: Sequence[str]) -> None:
-        """As text, `31/12/2026` and `1.234,50` would be stored in a spelling that no delivery had."""
-        driver = self._driver
-        types = dict(self._columns)
-        for name in names:
-            try:
-                is_retyped = driver.retype_if_empty(table, self._stored_names[name], types[name])
-            except driver.errors as error:
-                raise NodeError(
-                    f"The column {name} of {table} is text only because it had no values, and can't become"
-                    f" {driver.type_for(types[name], 0)}: {error}. Change its type there, or keep it text with `types`."
-                ) from error
-            if is_retyped:
-                self._notes.append(
-                    f"The column {name} of {table} had no values, and now has the type of its first ones."
-                )
 
     def _with_its_columns(self, table: TableName, names: Sequence[str]) -> TableName:
         for name in names:
