@@ -271,6 +271,8 @@ class Calendar(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The writes of the latest of those days, the oldest first."""
     latest: date | None = None
     """The last day that any of its rows were about."""
+    continued_at: datetime | None = None
+    """When the last run began that added a batch to a day which it had had, unless a new day has followed."""
     valid_from: datetime | None = None
     """The time of the last change in the mode `history`."""
     day_offsets: list[int] = []
@@ -329,6 +331,19 @@ class Gap(Struct, frozen=True, kw_only=True):
     """Whether it is known that the destination is to get them."""
 
 
+class Losses(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a destination may lack since state was lost. It is settled before its next write."""
+
+    quarantined: int = 0
+    """The number of quarantined rows that waited for it then."""
+    file: str = ""
+    """The path of a dated file that is missing, or older than the last rows which the ledgers had on its day."""
+    replaced_rows: int = 0
+    """The number of rows that the kept tables above have replaced since its ledger's last write."""
+    keys: bool = False
+    """Whether it is to get all of a restored kept table, once that has caught up."""
+
+
 class Destination(Struct, frozen=True, kw_only=True):
     """One write statement of an export, or a kept table."""
 
@@ -354,6 +369,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The files that it was spared, and whether it has an earlier form of each."""
     input: Input | None = None
     """See `Begun`."""
+    replaced_rows: int = 0
+    """For a kept table, the number of rows that it has ever changed or removed."""
 
     account: str = ""
     """What its ledger calls it."""
@@ -377,12 +394,7 @@ class Destination(Struct, frozen=True, kw_only=True):
     """The days that the kept tables above it had before state was lost."""
     expected_files: tuple[FileId, ...] = ()
     """The files that other jobs' kept tables above it had then, and that they lacked afterwards."""
-    expected_quarantined: int = 0
-    """The number of quarantined rows that waited for it then."""
-    may_lack_keys: bool = False
-    """Whether it is to get all of a restored kept table, once that has caught up."""
-    expected_file: str = ""
-    """The path of a dated file whose rows the ledgers had then, and that wasn't there."""
+    losses: Losses = Losses()
     unrecorded_run: int | None = None
     """A run that may have written rows which will be read again. It is 0 if history lacks that run."""
 

@@ -160,13 +160,25 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     return Question(f"lost quarantine {rows}", text, options)
 
 
-def missing_dated_file(path: str) -> Question:
+def incomplete_dated_file(path: str) -> Question:
     options = [
         Option(_IF_A_BACKUP_HAS_THEM, is_safe=True),
-        Option("Goes on with new rows. Choose this if the file was written, and has been taken away.", "accept"),
+        Option("Goes on with new rows, and gives up any that were pending. Choose this if it had them all.", "accept"),
     ]
-    text = f"The ledgers have had rows on the day of {path}, which can't be found. They may have been pending for it."
+    text = f"The ledgers have had rows for the day of {path}, which is missing or older. They may have been pending for it."
     return Question(f"missing {path}", text, options)
+
+
+def replaced_forms(rows: int) -> Question:
+    listed = f"up to {counted(rows, 'row')}"
+    options = [
+        Option("If a later backup of the database has them, restore that, and run again.", is_safe=True),
+        Option(f"Goes on from the kept table as it is now, without {listed}.", "accept"),
+    ]
+    text = (
+        f"Its database was restored, and may have lost {listed} that the kept table above has since changed or removed."
+    )
+    return Question(f"replaced forms {rows}", text, options)
 
 
 def _delivered_or_not(rows: int) -> list[Option]:
@@ -586,18 +598,24 @@ def lost_history(table: str) -> Question:
     return Question(f"lost history of {table}", text, options)
 
 
-def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str], *, deletes: bool) -> Question:
-    effect = f"Builds the table anew all the same, with {counted(after, 'row')} in place of {before:,}."
+def losing_reset(
+    losses: Sequence[str], before: int, after: int, options: Sequence[str], *, deletes: bool, only_deletes: bool
+) -> Question:
+    """With `only_deletes`, it loses just the rows that any run would remove."""
+    rebuild = (*options, "--reset", "--again")
+    size = f"with {counted(after, 'row')} in place of {before:,}"
+    text = f"Built anew, the table would lose {', and '.join(losses)}."
+    if only_deletes:
+        effect = f"Builds the table anew, {size}. The source no longer has those keys, so any run removes them."
+        return Question("reset", text, [Option(effect, run=rebuild, is_safe=True)], "again")
     going_on = Option("Run without --reset, which leaves the table's rows.", is_safe=True)
     if deletes:
         going_on = Option(
             "Run without --reset, which removes the keys that are gone, and leaves the other rows as they are."
         )
-    choices = [
-        going_on,
-        Option(effect, run=(*options, "--reset", "--again")),
-    ]
-    return Question("reset", f"Built anew, the table would lose {', and '.join(losses)}.", choices, "again")
+    return Question(
+        "reset", text, [going_on, Option(f"Builds the table anew all the same, {size}.", run=rebuild)], "again"
+    )
 
 
 def lost_rows_above(label: str, had: str, lost: int) -> Question:

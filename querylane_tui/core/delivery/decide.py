@@ -159,6 +159,10 @@ def decide(findings: Iterable[Finding], answers: Answers) -> Decision:
     return Decision(answer=answer)
 
 
+def is_a_mass_deletion(absent: int, present: int) -> bool:
+    return present >= _FEWEST_GUARDED_ROWS and 2 * absent > present
+
+
 def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[Batch]:
     """After state was lost, returns the batches that the destination may have had."""
     since = destination.doubted_since or 0
@@ -401,7 +405,7 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         yield choices.rows_of_a_lost_history(0, case.missing_files)
     elif removes_others and writer.closes_keys and rows:
         absent, current = table.count_absent() or (0, 0)
-        if current >= _FEWEST_GUARDED_ROWS and 2 * absent > current:
+        if is_a_mass_deletion(absent, current):
             yield choices.mass_deletion(absent, current)
     if case.destination.doubted_since is not None:
         yield from _about_a_lost_past(case, table, has_shrunk=would_shrink)

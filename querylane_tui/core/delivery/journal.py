@@ -13,7 +13,7 @@ from querylane_tui.core.connectors.journal import Action, LedgerEntry, Offer
 from querylane_tui.core.delivery.archives import combines_rows, has_an_archive, history_above
 from querylane_tui.core.delivery.choices import lost_partitions, rows_of_a_lost_history
 from querylane_tui.core.delivery.copies import may_be_stray
-from querylane_tui.core.delivery.days import next_valid_from, was_over_by, with_days, without_days
+from querylane_tui.core.delivery.days import has_day, next_valid_from, was_over_by, with_days, without_days
 from querylane_tui.core.delivery.decide import (
     Case,
     Decision,
@@ -184,6 +184,8 @@ class WriteJournal:
         case = self.case
         calendar = self.begun.calendar
         day = case.key.day
+        if case.write and offer.rows:
+            calendar = replace(calendar, continued_at=self._log.opened_at if has_day(calendar.days, day) else None)
         if case.write is None or offer.rows:
             calendar = replace(calendar, days=with_days(calendar.days, [day]))
         if case.write is None and not self._writer.can_be_repeated and (offer.rows or day not in calendar.written):

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace as replace_fields
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -73,6 +73,7 @@ class DeliveryLog:
         self.flags = flags or RunFlags()
         self.commands = Commands(job.name, environment.name, self.flags.variables)
         self.run = 0
+        self.opened_at = datetime.now(UTC)
         self.attempt = ""
         self.readings: dict[str, dict[str, Readings]] = {}
         """See `readings.py`."""
@@ -268,6 +269,10 @@ class DeliveryLog:
 
     def update(self, destination: Destination, **changes: Any) -> None:
         self.facts.destinations[destination.id] = replace(self.facts.destinations[destination.id], **changes)
+
+    def note_losses(self, writer: Writer, **changes: Any) -> None:
+        destination = self.destination(writer)
+        self.update(destination, losses=replace(destination.losses, **changes))
 
     def update_job(self, **changes: Any) -> None:
         self.facts.job[""] = replace(self.facts.whole_job, **changes)

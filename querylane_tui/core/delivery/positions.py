@@ -41,6 +41,8 @@ class Position(Struct, frozen=True, omit_defaults=True):
     """For each kept table above it, the latest loaded files that the table goes without, or has in an older form."""
     branch: str = ""
     """See `Destination`."""
+    replaced_rows: int = 0
+    """The number of rows that the kept tables above it had ever changed or removed."""
 
 
 def tables_above(job: Job, node: str) -> list[str]:
@@ -186,6 +188,7 @@ def ledger_entries(log: DeliveryLog, writer: Writer, begun: Begun, own: LedgerEn
         first + len(pages),
         _given_up(log, writer),
         destination.branch,
+        count_replaced(log, writer),
     )
     return [*pages, entry._replace(reached=_text(position))]
 
@@ -195,6 +198,10 @@ def count_quarantined(log: DeliveryLog, writer: Writer, also: Iterable[Quarantin
     on_the_way = {log.destination(each).id for each in _with_the_tables_above(log, writer)}
     waiting = [each for each in log.facts.quarantined.values() if on_the_way.intersection(each.destinations)]
     return sum({each.id: each.rows for each in (*waiting, *also)}.values())
+
+
+def count_replaced(log: DeliveryLog, writer: Writer) -> int:
+    return sum(log.destination(log.kept[name]).replaced_rows for name in tables_above(log.job, writer.node))
 
 
 def _given_up(log: DeliveryLog, writer: Writer) -> dict[str, list[str]]:

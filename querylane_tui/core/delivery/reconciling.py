@@ -10,10 +10,12 @@ from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.archives import history_above, may_quarantine
 from querylane_tui.core.delivery.days import in_words, union, without_days
 from querylane_tui.core.delivery.log import DeliveryLog
+from querylane_tui.core.delivery.losses import doubt_waiting_rows
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.other_jobs import foreign_tables, is_foreign, missing_foreign_files
 from querylane_tui.core.delivery.positions import (
     Position,
+    count_replaced,
     is_beyond,
     is_of_files,
     on_its_way,
@@ -26,12 +28,10 @@ from querylane_tui.core.delivery.positions import (
 )
 from querylane_tui.core.delivery.streams import Streams
 from querylane_tui.core.project.job import node_of
-from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.wording import first_few
 from querylane_tui.store.deliveries import (
     A_VERSION,
-    REQUEUED,
     Batch,
     Calendar,
     Destination,
@@ -209,8 +209,10 @@ class Reconciliation:
         for writer in log.writers:
             self._note_doubt(writer, has_a_ledger_spoken=bool(moved or self._confirmed))
         if self.has_found_a_loss:
-            self._doubt_waiting_rows(
-                before.corrected_batches(), has_a_ledger_spoken=bool(self._mismatches or self._confirmed)
+            has_spoken = bool(self._mismatches or self._confirmed)
+            is_any_ahead = any(each.is_ahead for each in self._mismatches.values())
+            doubt_waiting_rows(
+                log, before.corrected_batches(), has_a_ledger_spoken=has_spoken, is_any_ahead=is_any_ahead
             )
         if log.facts.whole_job.is_restored:
             log.update_job(is_restored=False)
@@ -248,7 +250,7 @@ class Reconciliation:
             are_all_at_hand = self._undo_later_writes(writer, entry.writes)
             has_forgotten_writes = destination.forgotten_write > entry.writes
             if has_forgotten_writes or not are_all_at_hand:
-                self._catch_up_in_full(writer, set(destination.calendar.requeued) - set(position.calendar.requeued))
+                self._catch_up_in_full(writer, position, destination.calendar.requeued)
             # The rows that a watermark had missed are behind the ledger's position too.
             if has_forgotten_writes:
                 self._give_every_key(writer)
@@ -264,7 +266,7 @@ class Reconciliation:
             return
         # Until it has caught up, a backup's kept table has rows that have since been changed or deleted.
         if is_restored:
-            log.update(log.destination(writer), may_lack_keys=True)
+            log.note_losses(writer, keys=True)
         else:
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, writer.sources))
 
@@ -278,7 +280,7 @@ class Reconciliation:
         beside = (each.node for each in log.kept.values() if not set(each.sources).isdisjoint(writer.sources))
         tables = tables_above(self._job, writer.node) or list(beside)
         if not tables or any(name in log.facts.tables for name in tables):
-            log.update(log.destination(writer), expected_quarantined=position.quarantined)
+            log.note_losses(writer, quarantined=position.quarantined)
             return
         gaps = {node_of(stream): Gap(is_wanted=True) for stream in position.reaches}
         for stream, files in position.files.items():
@@ -293,20 +295,17 @@ class Reconciliation:
         missing = tuple(missing_foreign_files(log, writer.node, files))
         log.update(log.destination(writer), expected_days=position.kept_days, expected_files=missing)
 
-    def _catch_up_in_full(self, writer: Writer, requeued: Collection[str]) -> None:
+    def _catch_up_in_full(self, writer: Writer, position: Position, requeued: Collection[str]) -> None:
         """No position shows that a kept table's changes or requeued rows are missing, so all rows are compared."""
         log = self._log
-        lacks_requeued_rows = not {batch.requeued for batch in log.pending(writer)}.issuperset(requeued)
+        at_hand = {*position.calendar.requeued, *(batch.requeued for batch in log.pending(writer))}
+        lacks_requeued_rows = not at_hand.issuperset(requeued)
         sources = [source for source in writer.sources if source != node_of(source) or lacks_requeued_rows]
         if writer.replaces != "all":
             log.update(log.destination(writer), gaps=self._whole_gaps(writer, sources))
-        replacing = [name for name in tables_above(self._job, writer.node) if log.kept[name].replaces != "nothing"]
-        if replacing and writer.kind == "append":
-            self._warn(
-                writer.node,
-                f"It gets the rows that {replacing[0]} has now. Those that have been replaced there since are only in"
-                " a later backup of the database.",
-            )
+        # The kept table has only the last form of each row, and an append is to have every form.
+        if writer.kind == "append":
+            log.note_losses(writer, replaced_rows=abs(count_replaced(log, writer) - position.replaced_rows))
 
     def _whole_gaps(self, writer: Writer, sources: Sequence[str]) -> dict[str, Gap]:
         """Files are read again batch by batch, which can't be compared with a table. So the user is asked first."""
@@ -474,7 +473,7 @@ class Reconciliation:
         if writer.gathers_a_day and self.has_found_a_loss:
             log.update(destination, files={})
             log.lost_quarantine.add(destination.id)
-            log.update(destination, expected_quarantined=self._quarantined_beside(writer))
+            log.note_losses(writer, quarantined=self._quarantined_beside(writer))
             is_doubted = not has_a_ledger_spoken and bool(writer.sources)
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)
@@ -504,28 +503,6 @@ class Reconciliation:
         streams = set(streams_of(self._job, writer.node))
         ahead = (each.writer for each in self._mismatches.values() if each.is_ahead and each.writer.sources)
         return [each for each in ahead if streams & set(streams_of(self._job, each.node))]
-
-    def _doubt_waiting_rows(self, corrected_batches: set[str], *, has_a_ledger_spoken: bool) -> None:
-        """A backup's quarantined rows may have been requeued since, corrected, or overtaken by later rows with their keys."""
-        log = self._log
-        facts = log.facts
-        requeued = {id for each in facts.destinations.values() for id in each.calendar.requeued}
-        blind = tuple(
-            log.destination(each).id for each in log.writers if each.would_double_rows and not each.has_a_ledger
-        )
-        has_gone_on = not has_a_ledger_spoken or any(each.is_ahead for each in self._mismatches.values())
-        for rows in list(facts.quarantined.values()):
-            is_corrected = not corrected_batches.isdisjoint(rows.loaded_in)
-            if is_corrected or (has_gone_on and self._may_be_overtaken(rows.node)):
-                facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.destinations, *blind))
-            elif REQUEUED + rows.id in requeued or not has_a_ledger_spoken:
-                facts.quarantined[rows.id] = replace(rows, doubted_by=blind)
-        for batch in list(facts.batches.values()):
-            if batch.requeued and (batch.requeued in requeued or not has_a_ledger_spoken):
-                log.add([replace(batch, doubted_by=blind)])
-
-    def _may_be_overtaken(self, node: str) -> bool:
-        return node in self._job.nodes and any(declared_keys(self._job, node))
 
     def _may_have_lost_its_past(self, writer: Writer) -> bool:
         """Whether a kept table or an incremental source above the writer may lack rows that it had in a lost history."""

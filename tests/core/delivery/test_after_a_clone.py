@@ -244,10 +244,47 @@ def test_a_dated_file_asks_about_a_day_that_it_never_got(box, shop):
     box.replace_state()
     shop.add(2)
     run = box.run(date=day(2))
-    assert "2026-01-01.csv, which can't be found" in run.nodes["out"].error
+    assert "2026-01-01.csv, which is missing" in run.nodes["out"].error
     take(box, run, "out", "accept")
     box.succeed(date=day(2))
     assert [file.name for file in box.root.glob("out/*")] == ["2026-01-02.csv"]
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_dated_file_asks_about_a_days_second_run_only_if_it_missed_that(box, shop, has_failed):
+    shop.load()
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    shop.add(1)
+    box.succeed(date=day(1))
+    shop.add(2)
+    box.succeed(*(["+load"] if has_failed else []), date=day(1))
+    box.replace_state()
+    shop.add(3)
+    run = box.run(date=day(2))
+    assert bool(run.nodes["out"].choices) == has_failed and not run.nodes["out"].warnings
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("checked", ["orders", "t"])
+def test_a_row_waits_once_in_a_table_with_deletes(box, shop, tmp_path, checked, is_restored):
+    keep = {"keep": UPSERT | {"deletes": True}}
+    if checked == "t":
+        box.add("t", "-- @input orders\nFROM {{ orders }}")
+    box.add(checked, checks=limit(100), **keep)
+    shop.load(source=checked, mode="sync", key=["id"])
+    shop.mirror("orders" if checked == "t" else "orders.rows_new")
+    shop.add(1), shop.add(2, amount=500)
+    box.succeed()
+    assert box.command("backup", tmp_path / "state.zip").returncode == 0
+    shop.add(3, at="2026-01-03 10:00:00")
+    box.succeed()
+    if is_restored:
+        assert box.command("restore", tmp_path / "state.zip", "--force").returncode == 0
+    else:
+        box.replace_state()
+    settle(box, {})
+    waiting = box.store.progress("dev", "main").deliveries().quarantined
+    assert [rows.rows for rows in waiting.values()] == [1] and shop.ids() == [1, 3]
 
 
 @pytest.mark.parametrize("source", ["orders", "orders.rows_new", "t.result_new"])

@@ -195,3 +195,16 @@ def test_a_reset_stops_for_a_lost_key_that_new_rows_hide(box, shop, deletes):
     box.succeed()
     shop.add(3, at="2026-01-01 12:00:00")
     assert "would lose 1 row" in box.run(reset=True).nodes["orders"].error
+
+
+def test_a_reset_that_loses_only_deleted_keys_has_one_safe_choice(box, shop):
+    box.add("orders", keep={"mode": "upsert", "key": ["id"], "deletes": True})
+    shop.load(source="orders", mode="sync")
+    shop.add(1, 2, 3)
+    box.succeed()
+    shop.sql("DELETE FROM orders WHERE id = 1")
+    [choice] = box.run(reset=True).nodes["orders"].choices
+    assert choice.safe and "with 2 rows in place of 3" in choice.effect
+    assert box.command(*choice.command).returncode == 0
+    box.succeed()
+    assert shop.ids() == [2, 3]

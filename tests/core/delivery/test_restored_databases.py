@@ -259,3 +259,22 @@ def test_rows_that_are_put_back_for_an_append_reach_the_upsert_beside_it(box, sh
     shop.add(2)
     box.succeed()
     assert shop.ids() == shop.ids("latest") == [1, 2, 3, 4]
+
+
+def test_an_append_asks_about_the_forms_that_a_kept_table_has_replaced_since(box, shop):
+    def change(amount):
+        box.add("t", f"SELECT 1 AS id, {amount} AS amount")
+        return box.run()
+
+    shop.load(source="t.result_new", mode="append")
+    box.add("t", "SELECT 0 AS id, 0 AS amount", keep={"mode": "upsert", "key": ["id"]})
+    box.succeed()
+    backup = Warehouse(box)
+    for amount in range(12):
+        change(amount)
+    backup.restore()
+    run = change(11)
+    assert shop.ids() == [0]
+    assert "without up to 11 rows" in take(box, run, "load", "accept")
+    box.succeed()
+    assert shop.ids() == [0, 1]

@@ -128,7 +128,7 @@ def give_every_key(context: RunContext, writer: Writer) -> None:
     if batch:
         doubted_by = (destination.id,) if count_quarantined(log, writer) else ()
         log.add([replace(batch, doubted_by=doubted_by)])
-    log.update(destination, may_lack_keys=False)
+    log.note_losses(writer, keys=False)
 
 
 def _is_lacking_too(context: RunContext, table: str, source: str) -> bool:

@@ -131,7 +131,7 @@ class ExportWriter:
                     self._settled.add(writer.node)
                 self._settle_doubt(writer)
                 settle_losses(self._log, writer)
-                if self._log.destination(writer).may_lack_keys:
+                if self._log.destination(writer).losses.keys:
                     from querylane_tui.core.run.delivering.catching_up import give_every_key
 
                     give_every_key(self._context, writer)

@@ -1,12 +1,12 @@
 """Reads every ledger before the run changes anything, and brings the delivery log into line with them."""
 
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.resources import Destination
-from querylane_tui.core.delivery.days import union
+from querylane_tui.core.delivery.days import has_day, union
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.reconciling import LedgerView, Reconciliation
 from querylane_tui.core.delivery.writers import Target, targets_of
@@ -53,19 +53,27 @@ def read_ledgers(context: RunContext) -> Reconciliation | None:
 def _look_for_its_last_file(context: RunContext, reconciliation: Reconciliation, writer: Writer) -> None:
     """Rows that were pending for a dated file went with the history."""
     log = context.log
-    days = union(*(log.destination(each).calendar.days for each in reconciliation.tables_beside(writer)))
+    calendars = [log.destination(each).calendar for each in reconciliation.tables_beside(writer)]
+    days = union(*(each.days for each in calendars))
     if not days or any(batch.date == days[-1][1] for batch in log.pending(writer)):
         return
     file = _file_of(context, writer, days[-1][1])
-    if file is None:
-        return
-    if _exists(file):
-        warning = (
-            f"It goes on after {file.settings.path}. That is whole, unless this export failed in the day's last run."
-        )
-        reconciliation.warnings.setdefault(writer.node, []).append(warning)
-    else:
-        log.update(log.destination(writer), expected_file=file.settings.path)
+    # A file is written whole, so only a day's later runs can be missing from one that is there.
+    continued = [each.continued_at for each in calendars if each.continued_at and has_day(each.days, days[-1][1])]
+    if file and not _is_written(file, since=max(continued, default=None)):
+        log.note_losses(writer, file=file.settings.path)
+
+
+def _is_written(file: Destination, since: datetime | None) -> bool:
+    try:
+        status = file.filesystem.status(file.name)
+    except (NodeError, OSError):
+        return False
+    if status is None or since is None:
+        return status is not None
+    # Servers cut a file's time to whole seconds.
+    is_cut = status.modified_ns % 10**9 == 0
+    return status.modified_ns / 10**9 + is_cut >= since.timestamp()
 
 
 def _file_of(context: RunContext, writer: Writer, day: date) -> Destination | None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.positions import reach_of
-from querylane_tui.core.engines.base import Staging
+from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.execution.batches import NewBatches, addressed_to, new_batch, rows_of, takers_of
 from querylane_tui.core.run.execution.context import RunContext
@@ -100,8 +100,20 @@ class SourceReading:
                     for column in each.key
                 }
             ),
+            on_their_way=[] if self._restarts else self._read_again_for_the_upserts(),
             ask=partial(log.answer_to, name),
         )
+
+    def _read_again_for_the_upserts(self) -> list[StoredTable]:
+        log = self._log
+        name = self._node.name
+        upserts = set(addressed_to(log, name, "edited"))
+        if not any(name in each.sources and each.closes_keys for each in log.writers):
+            return []
+        batches = [each for each in log.facts.batches.values() if each.kind == "reread" and each.source == name]
+        pending = [{batch.id for batch in log.facts.pending(id)} for id in upserts] if batches else []
+        coming = (batch for batch in batches if all(batch.id in ids for ids in pending))
+        return [StoredTable(batch.result, table) for batch in coming for table in batch.tables.values()]
 
     # Before the node's queries
 

@@ -1,4 +1,4 @@
-"""A quarantined row that its file's correction leaves as it was goes on waiting, and doesn't wait a second time.
+"""A quarantined row that comes again as it was, in a corrected file or fetched by its key, doesn't wait a second time.
 
 This is for checks below a source. The source's own are in `corrected_files.py`, where its rows are at hand.
 """
@@ -32,9 +32,13 @@ def removed_by(context: RunContext, correction: Batch, rows: Quarantined) -> Sto
 
 
 def newly_quarantined(
-    context: RunContext, writer: Writer, write: Write | None, quarantined: Sequence[Quarantined]
+    context: RunContext,
+    writer: Writer,
+    write: Write | None,
+    quarantined: Sequence[Quarantined],
+    unrecorded: Sequence[Quarantined] = (),
 ) -> tuple[Quarantined, ...]:
-    """Leaves out the rows that a corrected file had before, if the destination has had that form. Raises Cancelled."""
+    """Leaves out the rows that wait already. `unrecorded` has those of this run's earlier writes. Raises Cancelled."""
     # A day's file is made anew, and a later day's gets only the rows that the file has gained.
     if write is None or writer.gathers_a_day:
         return tuple(quarantined)
@@ -45,8 +49,15 @@ def newly_quarantined(
         for batch in write.batches
         if batch.corrects and all(skipped.get(file.name, True) and file.form not in unsent for file in batch.corrects)
     ]
+    waiting: list[Quarantined] = []
+    if any(batch.kind == "edited" for batch in write.batches):
+        id = context.log.destination(writer).id
+        waiting = [*unrecorded, *(each for each in context.log.facts.quarantined.values() if id in each.destinations)]
     found = []
     for rows in quarantined:
+        for other in waiting:
+            if (other.node, other.output) == (rows.node, rows.output) and other.id != rows.id:
+                rows = _rest(context, rows, StoredTable(other.result, other.table))
         for correction in (each for each in corrections if is_below_its_source(rows, each)):
             rows = _without_the_old_form(context, correction, rows)
         if rows.rows:
@@ -57,9 +68,11 @@ def newly_quarantined(
 def _without_the_old_form(context: RunContext, correction: Batch, rows: Quarantined) -> Quarantined:
     assert correction.old_form
     old = _unchecked(context, correction, correction.old_form, rows)
-    if old is None:
-        return rows
-    rest, count = _without(context, rows, StoredTable(rows.result, rows.table), old)
+    return _rest(context, rows, old) if old else rows
+
+
+def _rest(context: RunContext, rows: Quarantined, others: StoredTable) -> Quarantined:
+    rest, count = _without(context, rows, StoredTable(rows.result, rows.table), others)
     if count == rows.rows:
         return rows
     return replace(rows, id=f"{rows.id}n", result=rest.result, rows=count)

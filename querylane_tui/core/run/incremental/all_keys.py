@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from querylane_tui.core.delivery.changes import Comparer
-from querylane_tui.core.engines.base import Session
+from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError, TransientError, may_pass, unknown
 from querylane_tui.core.run.planning.watermark_use import WatermarkUse
@@ -13,6 +13,10 @@ from querylane_tui.core.sql.dialect import Dialect
 ALL_KEYS = "#all-keys"
 """The name of the keys, in a result and among the next execution's inputs."""
 _MOST_KEYS_LISTED = 1000
+
+
+def tables_on_their_way(tables: Sequence[StoredTable]) -> dict[str, StoredTable]:
+    return {f"#on-their-way:{number}": table for number, table in enumerate(tables)}
 
 
 class KeyReader:

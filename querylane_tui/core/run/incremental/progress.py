@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec import Struct
 
 from querylane_tui.core.delivery.choices import Question
+from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.run.incremental.new_rows import FollowedTable
 from querylane_tui.store.deliveries import Reach, Window, WriteKind
 
@@ -22,6 +23,8 @@ class PriorProgress(Struct, frozen=True, kw_only=True):
     """Those of the destinations that take its batches."""
     deleting_key: Sequence[str] = ()
     """The columns by which destinations with `deletes` know its rows."""
+    on_their_way: Sequence[StoredTable] = ()
+    """Rows that were read again for all the upserts, and so needn't be fetched for them."""
     ask: Callable[[Question], str] = lambda question: "accept"
     """Returns the user's answer. Raises NeedsChoice."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.problems import NeedsChoice, NodeError
-from querylane_tui.core.run.incremental.all_keys import ALL_KEYS
+from querylane_tui.core.run.incremental.all_keys import ALL_KEYS, tables_on_their_way
 from querylane_tui.core.run.incremental.late_rows import watched_table
 from querylane_tui.core.run.incremental.new_rows import NewRows
 from querylane_tui.core.run.incremental.overlap import edited_table, unsure_table
@@ -39,7 +39,7 @@ class IncrementalRead:
 
     @property
     def inputs(self) -> dict[str, StoredTable]:
-        tables: dict[str, StoredTable] = {}
+        tables = tables_on_their_way(self._loaded.on_their_way)
         for param, window in self._loaded.windows.items():
             stored = {
                 seen_table(param): window.seen,

@@ -20,7 +20,7 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.run.incremental import lookback
-from querylane_tui.core.run.incremental.all_keys import ALL_KEYS, KeyReader
+from querylane_tui.core.run.incremental.all_keys import ALL_KEYS, KeyReader, tables_on_their_way
 from querylane_tui.core.run.incremental.fingerprints import is_a_sure_key, likely_identity, steady_columns
 from querylane_tui.core.run.incremental.late_rows import Watch, watched_table
 from querylane_tui.core.run.incremental.overlap import (
@@ -140,6 +140,7 @@ class WatermarkTracker:
             known.append(edited_table(output))
         if self._window.keys:
             known.insert(0, ALL_KEYS)
+        known += (name for name, rows in tables_on_their_way(self._loaded.on_their_way).items() if rows.name == output)
         start = self._task.arguments.values[self._param.name]
         missed = KeyReader(session, self._dialect, self._use, output, start).read(self._loaded.deleting_key, known)
         if missed:

@@ -36,6 +36,9 @@ def commit(context: RunContext, node: Node, execution: KeptExecution) -> None:
             lot.journal.settle_unwritten(lot.skip)
         else:
             log.land(log.destination(writer), lot.journal.begun)
+    if change := execution.report.kept:
+        destination = log.destination(writer)
+        log.update(destination, replaced_rows=destination.replaced_rows + change.changed + change.removed)
     log.note_attempt()
     _pass_on(context, node, execution, passed_on)
     _warn_of_removed_rows(context, node, execution)

@@ -10,6 +10,7 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.delivery.days import in_words, union, without_days
+from querylane_tui.core.delivery.decide import is_a_mass_deletion
 from querylane_tui.core.delivery.positions import is_of_files, streams_of
 from querylane_tui.core.delivery.reconciling import lacking_files
 from querylane_tui.core.engines.base import Session, StoredTable
@@ -193,13 +194,24 @@ class KeptExecution:
         request = self._context.plan.request
         before = self._former.version.rows
         rows = table.version.rows
-        losses = list(self._losses(max(before - rows, self._count_lost_keys(table)), calendar))
+        lost_keys = self._count_lost_keys(table)
+        losses = list(self._losses(max(before - rows, lost_keys), calendar))
         if not losses or request.debug:
             return
         days = f"{request.date}..{request.backfill_until}" if request.backfill_until else str(request.date)
         options = ("--date", days) if request.date else ()
-        deletes = log.kept[self._node.name].closes_keys
-        log.answer_to(self._node.name, choices.losing_reset(losses, before, rows, options, deletes=deletes))
+        writer = log.kept[self._node.name]
+        only_deletes = (
+            writer.closes_keys
+            and not (writer.has_history or lost_keys or writer.loads_by_date)
+            and bool(rows and writer.sources)
+            and not is_a_mass_deletion(before - rows, before)
+            and losses == [counted(before - rows, "row")]
+        )
+        question = choices.losing_reset(
+            losses, before, rows, options, deletes=writer.closes_keys, only_deletes=only_deletes
+        )
+        log.answer_to(self._node.name, question)
         undo = choices.spelled(
             ["rollback", log.job.name, "--env", log.environment.name, "--to", str(self._table.current)]
         )

@@ -205,7 +205,8 @@ class IntakeMaker:
             is_recorded = self._name in replay.recorded
         journal = WriteJournal(self._log, self._writer, write, environment)
         reaching = [each for each in quarantined if would_reach(self._log.job, each, self._name)]
-        journal.record(quarantined=newly_quarantined(context, self._writer, write, reaching))
+        earlier = [rows for lot in self._intake.lots for rows in lot.journal.begun.quarantined]
+        journal.record(quarantined=newly_quarantined(context, self._writer, write, reaching, earlier))
         had = as_it_was_delivered(context, write, self._name, self._today, quarantined)
         keys = source_keys(context, self._writer, write, self._today)
         aside = list(set_aside(self._log.job, write, quarantined)) if had else []
