@@ -55,6 +55,8 @@ class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The column's name, if that has capitals."""
     has_long_codes: bool = False
     """Whether it had whole numbers of so many digits that a spreadsheet would shorten them."""
+    has_long_years: bool = False
+    """Whether its dates ended in a year of four digits."""
 
 
 Readings = dict[str, Reading]

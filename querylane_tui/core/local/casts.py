@@ -11,6 +11,7 @@ from querylane_tui.core.local.values import (
     DEEPEST_LAMBDA,
     FLOATS,
     INSTANTS,
+    INTEGERS,
     LISTS,
     NUMBERS,
     kind_of,
@@ -21,6 +22,7 @@ from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
 
 PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?"
+THOUSANDS_OR_A_FRACTION = r"-?[1-9]\d{0,2}\.\d{3}"
 _CLOCK = r"\d:\d\d(:\d\d(\.\d+)?)?\s*"
 _ZONED = rf"{_CLOCK}[-+A-Za-z]"
 _WITH_A_ZONES_NAME = rf"{_CLOCK}[A-Za-z]"
@@ -76,6 +78,8 @@ def _text_survives(text: str, cast: str, target: DuckDBPyType) -> str:
         same = f"{trimmed(text)} = {trimmed(f'CAST({cast} AS VARCHAR)')}"
         if target.id in FLOATS:
             return f"({same} OR lower({text}) IN ('infinity', '-infinity', 'nan'))"
+        if target.id in INTEGERS:
+            return f"{same} AND NOT regexp_full_match({text}, '{THOUSANDS_OR_A_FRACTION}')"
         return same
     if target.id == "date" or target.id.startswith("timestamp"):
         digits = 9 if target.id.endswith("_ns") else 6

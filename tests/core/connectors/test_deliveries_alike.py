@@ -345,3 +345,46 @@ def test_a_column_that_was_made_for_empty_lists_gets_the_type_of_its_first_items
     rows = db("SELECT sizes, items FROM t WHERE id > 0 ORDER BY id")
     parsed = [tuple(json.loads(value) if isinstance(value, str) else value for value in row) for row in rows]
     assert parsed == nights[1:]
+
+
+def test_a_workbooks_text_cells_are_read_as_the_numbers_before_them(box, kept):
+    def deliver(name, amounts):
+        with xlsxwriter.Workbook(box.root / name) as book:
+            book.add_worksheet().write_column(0, 0, ["amount", *amounts])
+
+    path = {"path": "*.xlsx", "only": "new"}
+    box.add("t", template="read_file", params={"path": path}, keep={"mode": "append"})
+    deliver("a.xlsx", [12])
+    box.succeed()
+    deliver("b.xlsx", ["1.000", "850"])
+    assert "Set `decimal`" in box.run().nodes["t"].error
+    box.add("t", params={"path": path | {"decimal": ","}})
+    box.succeed()
+    assert kept.table() == [(12,), (1000,), (850,)]
+
+
+@pytest.mark.parametrize("first", ["12", "12,50"])
+def test_a_stray_word_does_not_turn_thousands_into_fractions(box, kept, first):
+    kept.from_files(mode="append", checks=[{"kind": "condition", "sql": "n::TEXT <> 'k.A.'", "on_fail": "quarantine"}])
+    kept.night(f"id;n\n1;{first}\n")
+    error = kept.bad_night("id;n\n2;1.200\n3;k.A.\n", node="source")
+    assert "now has 'k.A.'" in error and "`null`" in error
+
+
+def test_text_that_may_be_thousands_is_no_whole_number(box, kept):
+    kept.from_files("SELECT id, n FROM {{ source }}", mode="append")
+    kept.night("id,n\n1,1\n")
+    box.add("t", "-- @input source\nSELECT id, '1.000' AS n FROM {{ source }}")
+    assert "'1.000'" in kept.bad_night("id,n\n2,2\n")
+
+
+def test_a_version_that_turns_to_text_is_not_cast_to_a_number(kept):
+    kept.from_files(suffix="jsonl", mode="append")
+    kept.night('{"version": 1.9}')
+    assert "'1.10'" in kept.bad_night('{"version": "1.10"}', node="source")
+
+
+def test_one_row_that_is_cut_in_its_year_fails(kept):
+    kept.from_files(mode="append")
+    kept.night("id,day\n1,13/01/2026\n")
+    assert "may be cut" in kept.bad_night("id,day\n3,15/01/20", node="source")

@@ -47,6 +47,13 @@ def test_a_first_page_is_read_alone_only_on_request(box, site, api):
         ({"pagination": {"more_items_in_collection": True}}, {}),
         ({"pagination": {"next_start": 2}}, {}),
         ({"bookmark": "g1AAA"}, {}),
+        ({"cursor": "2026-11-02T10:00:00.000Z"}, {}),
+        ({"topic_list": {"more_topics_url": "/latest?page=1"}}, {}),
+        ({"PaginationToken": "abc"}, {}),
+        ({"next_batch": "p19"}, {}),
+        ({"position": "aFMtV3R0eXBlPVJFU1RfQVBJ%3D"}, {}),
+        ({"endOfRecords": False}, {}),
+        ({"hitCount": 5}, {}),
         ({}, {"CB-AFTER": "2"}),
         ({}, {"X-Next-Page": "2"}),
         ({}, {"X-Total-Count": "5"}),
@@ -343,3 +350,16 @@ def test_pages_that_list_their_furthest_row_first_do_not_repeat_rows(box, site):
 def test_further_signs_of_a_partial_reply(box, site, sign):
     site.in_turn({"rows": [{"id": 1}]} | sign)
     assert next(iter(sign)) in read(box, site, select="rows").error
+
+
+@pytest.mark.parametrize(
+    "more, advice", [({"links": {"next": "/2"}}, 'next = "links.next"'), ({"next_cursor": "x"}, 'path = "next_cursor"')]
+)
+def test_the_error_names_the_setting_that_fits(box, site, more, advice):
+    site.answer = lambda request: {"rows": FIVE[:2], **more}
+    assert advice in read(box, site, select="rows").error
+
+
+def test_a_cursor_that_repeats_the_request_is_no_sign(box, site):
+    site.answer = lambda request: {"rows": FIVE, "cursor": request.query["cursor"], "position": "goalkeeper"}
+    assert read(box, site, select="rows", query={"cursor": "2026-11-02T10:00:00Z"}).error is None

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from querylane_tui.core.connectors.formats.memory import Memory, has_long_codes
+from querylane_tui.core.connectors.formats.memory import NAME_OF_A_VERSION, Memory, has_long_codes
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn, exact_type, size_questions
 from querylane_tui.core.connectors.formats.spellings import DECIMAL, DOUBLE
+from querylane_tui.core.local.casts import THOUSANDS_OR_A_FRACTION
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import literal
@@ -15,9 +16,6 @@ from querylane_tui.core.sql.quoting import literal
 _NEARLY_ALL = 0.6
 _WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
 _WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "฿", "₱", "₦")
-_NAME_OF_A_VERSION = re.compile(
-    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
-)
 _NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section)|[a-z](?:Code|Id))\W*$")
 
 
@@ -46,6 +44,22 @@ def settle_conventions(
         if column.spelling and column.rival:
             _choose(cursor, source, column, certain, settings, delimiter, memory)
         refuse_doubtful_years(cursor, source, column, settings)
+        mark = settings.decimal or memory.convention(column.name) or ("." if delimiter == "," else None)
+        if not column.spelling and memory.had_numbers(column.name) and mark != ".":
+            _refuse_thousands_among_text(cursor, source, column)
+
+
+def _refuse_thousands_among_text(cursor: Cursor, source: str, column: TextColumn) -> None:
+    """A stray word leaves the column text, and the table's cast would then take `1.000` for one."""
+    may_be_thousands = f"regexp_full_match(trim({column.sql}), '{THOUSANDS_OR_A_FRACTION}')"
+    for (value,) in cursor.run(f"SELECT {column.sql} FROM {source} WHERE {may_be_thousands} LIMIT 1"):
+        words = (each for each in column.seen if not any(map(str.isdigit, each)))
+        culprit = next(words, None) or column.spoiler or value
+        raise NodeError(
+            f"Column {column.name} had numbers in earlier deliveries, and now has '{culprit[:40]}'. Beside that,"
+            f" {value} may hold a fraction or thousands. If the first means no value, list it in `null`."
+            ' If the dot is a decimal point, set `decimal` to ".".'
+        )
 
 
 def _refuse_a_year_that_may_be_first(cursor: Cursor, source: str, column: TextColumn) -> None:
@@ -111,8 +125,8 @@ def _is_a_version(column: TextColumn) -> bool:
     As numbers, `1.1` and `1.10` would be equal, and `01.02.03` is no date.
     """
     if column.spelling and column.spelling.date_format == "%d.%m.%y":
-        return bool(_NAME_OF_A_VERSION.search(column.name) or _NAME_OF_A_CODE.search(column.name))
-    return column.spelling is DECIMAL and _NAME_OF_A_VERSION.search(column.name) is not None
+        return bool(NAME_OF_A_VERSION.search(column.name) or _NAME_OF_A_CODE.search(column.name))
+    return column.spelling is DECIMAL and NAME_OF_A_VERSION.search(column.name) is not None
 
 
 def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], delimiter: str) -> None:
@@ -203,7 +217,8 @@ def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None
         if not is_dotted(column):
             return set()
         return {"%d/%m"}
-    if delimiter == ";":
+    # A workbook's number cells have no rival, so these were typed as text.
+    if delimiter in (";", "cells"):
         return set()
     if column.currency:
         # Pesos have that sign too, and are written `$15.990`.
@@ -211,7 +226,7 @@ def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None
             return {"."}
         return set()
     # Beside whole numbers below a thousand, `450.000` is as likely to be a large one.
-    has_whole_numbers = delimiter not in (",", "cells") and any(each.strip("- ").isdecimal() for each in column.seen)
+    has_whole_numbers = delimiter != "," and any(each.strip("- ").isdecimal() for each in column.seen)
     if "," in value or has_whole_numbers:
         return set()
     return {"."}
@@ -226,7 +241,7 @@ def why_text(column: TextColumn) -> str | None:
         if column.seen[0].endswith("%"):
             advice = " `types` makes fractions of them."
         return f"Column {column.name} stayed text because a number would lose the unit in '{column.seen[0]}'.{advice}"
-    if _NAME_OF_A_VERSION.search(column.name) and column.candidates and all(map(DECIMAL.looks_right, column.seen)):
+    if NAME_OF_A_VERSION.search(column.name) and column.candidates and all(map(DECIMAL.looks_right, column.seen)):
         return f"Column {column.name} stayed text, since the versions 1.1 and 1.10 are one number."
     if len(set(column.seen)) > 10:
         values = list(dict.fromkeys(column.seen))

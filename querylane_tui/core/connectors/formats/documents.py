@@ -175,7 +175,9 @@ def _cause_of(error: json.JSONDecodeError, text: str) -> str:
         return "The file is empty"
     if error.pos >= len(text.rstrip()):
         return "The file is cut short"
-    return error.msg
+    if error.msg.startswith("Unterminated"):
+        return "A text has no closing quote, so the file may be cut short"
+    return error.msg.removesuffix(" at")
 
 
 class DocumentTable:

@@ -1,5 +1,6 @@
 """Reads a source's delivery as its earlier ones were read. One night's values alone could suggest something else."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
@@ -29,6 +30,9 @@ _KEYS = "Keys"
 _LAYOUTS = "Layouts"
 _CURRENCIES = "Currencies"
 _MOST_KEYS = 10
+NAME_OF_A_VERSION = re.compile(
+    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
+)
 _CONVENTIONS = {
     ".": "a decimal point",
     ",": "a decimal comma",
@@ -144,6 +148,10 @@ class Memory:
         earlier = self._earlier(name)
         return earlier is not None and earlier.has_long_codes
 
+    def had_numbers(self, name: str) -> bool:
+        earlier = self._earlier(name)
+        return earlier is not None and earlier.kind == "number"
+
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "text"
@@ -194,16 +202,20 @@ class Memory:
         convention = "" if is_silent else spelling.convention or ""
         is_plain = not (spelling.note or column.currency)
         reading = Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
-        return replace(reading, has_long_codes=spelling is INTEGER and has_long_codes(column))
+        has_long_years = (spelling.date_format or "").endswith("%Y")
+        return replace(
+            reading, has_long_codes=spelling is INTEGER and has_long_codes(column), has_long_years=has_long_years
+        )
 
     def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
         name = column.name
         anew = "If that is meant, give it a type with `types`. A kept table then needs `--reset`."
         # A stray word among plain values is for a check to find. No cast reads `1.234,5` or `31/12/2026` rightly.
-        if now.kind == "text" and earlier.is_plain:
+        if now.kind == "text" and earlier.is_plain and not NAME_OF_A_VERSION.search(name):
             return
         if now.kind != earlier.kind:
-            example = column.spoiler or next(iter(column.seen))
+            words = (value for value in column.seen if now.kind == "text" and not any(map(str.isdigit, value)))
+            example = next(words, None) or column.spoiler or column.seen[0]
             is_a_word = now.kind == "text" and not any(map(str.isdigit, example))
             advice = "If that means no value, list it in `null`. " if is_a_word else ""
             raise NodeError(
@@ -213,6 +225,13 @@ class Memory:
             raise NodeError(
                 f"Column {name} had amounts in {earlier.currency} in earlier deliveries, and now has {now.currency}."
                 f' To keep the signs, set types = {{ "{name}" = "VARCHAR" }}. A kept table then needs `--reset`.'
+            )
+        has_short_years = column.spelling is not None and (column.spelling.date_format or "").endswith("%y")
+        # With more rows, the others would show that the last is cut.
+        if earlier.has_long_years and has_short_years and len(column.seen) == 1 and not self._settings.date_format:
+            raise NodeError(
+                f"Column {name} had years of four digits in earlier deliveries, and now has only {column.seen[0]}, so"
+                " the file may be cut. If it is whole, write the year out, or set `date_format`."
             )
         setting = "decimal" if now.kind == "number" else "date_format"
         has_changed = earlier.convention and now.convention not in ("", earlier.convention)

@@ -121,7 +121,7 @@ class SheetTable:
                 candidates = []
             elif key in durations:
                 candidates = [DURATION]
-            elif key in marked_as_text:
+            elif key in marked_as_text and not self._memory.had_numbers(name):
                 candidates = date_spellings(self._settings)
             elif key in fractions:
                 candidates = [each for each in cell_spellings(self._settings) if each.convention != ","]

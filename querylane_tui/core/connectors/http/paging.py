@@ -188,11 +188,21 @@ class Pager:
         if not self._is_paged and last.number == 1 and (shortfall or (sign and not self._settings.more)):
             cause = shortfall or f"The reply's `{sign}` shows that there are more pages."
             no_count = " If that number is no count of rows, set total = false." if shortfall else ""
+            paging = self._paging_for(last, sign) if sign else _PAGING
             raise self._error(
-                f"{cause} To read them all, set {_PAGING}. To read only the first, set max_pages = 1.{no_count}"
+                f"{cause} To read them all, set {paging}. To read only the first, set max_pages = 1.{no_count}"
             )
         if shortfall:
             raise self._error(f"{shortfall} If that number is no count of them, set total = false.")
+
+    def _paging_for(self, page: Page, sign: str) -> str:
+        """Returns the setting that follows a link or a token, or else all that there are."""
+        value = self._signs_of(page).at(sign)
+        if not isinstance(value, str) or value.isdecimal() or value.lower() in FLAGS:
+            return _PAGING
+        if value.startswith(("http://", "https://", "/", "?")):
+            return f'next = "{sign}"'
+        return f'cursor = {{ path = "{sign}", param = "…" }}, with the name under which the API takes that token'
 
     def _refuse_a_page_zero(self) -> None:
         first = self._first()

@@ -15,15 +15,15 @@ _ONWARD = re.compile(
     r"(odata)?(has|is)?(next|more)(page|chunk|records|results|items)?"
     r"(cursor|token|url|uri|link|href|index|offset|start|marker|available|incollection)?"
     r"|continuation(token)?|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
-    r"|continue|remainingitemcount"
+    r"|continue|remainingitemcount|paginationtoken|next[a-z]*(token|cursor|marker|cursormark|batch)|more[a-z]+url"
 )
 _PARTIAL = re.compile(r"incomplete(results|search)|timedout")
-_TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark")
+_TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 """Some APIs leave these out of their last page, and others give them on every page."""
-_AT_THE_END = re.compile(r"(is)?last(page)?|endofstream")
+_AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
 _TOTAL = re.compile(
     r"total(count|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
-    r"|records(total|filtered)|numfound|n(b|um)?hits|odatacount|numbermatched"
+    r"|records(total|filtered)|numfound|n(b|um)?hits|hitcount|odatacount|numbermatched"
 )
 _PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
@@ -55,6 +55,7 @@ class Signs:
         self._rows_at = tuple(map(str, parse_path(select))) if select else ()
         self._in_the_body = list(self._outside_the_rows(page.document, ())) if select else []
         self._document = page.document
+        self._asked = page.reply.url.params.values()
         self._is_a_list = page.is_a_list
         headers = page.reply.headers
         self.rows_inside: int | None = None
@@ -120,7 +121,18 @@ class Signs:
             return None
         tokens = (each for each in self._in_the_body if _TOKEN.fullmatch(each.name) and "cursors" not in each.path)
         in_a_header = (name for name, each in self._headers.items() if name.endswith("-after") and each.name == "after")
-        return next((each.where for each in tokens if _is_opaque(each.value)), None) or next(in_a_header, None)
+        return next((each.where for each in tokens if self._is_a_token(each)), None) or next(in_a_header, None)
+
+    def _is_a_token(self, member: _Member) -> bool:
+        value = member.value
+        if not (isinstance(value, str) and _is_filled(value)):
+            return False
+        if member.name == "position":  # more often a plain word
+            return len(value) > 20 and " " not in value
+        # A number or a date more likely repeats the request, but some cursors are the time of the last row.
+        if re.fullmatch(r"[-+*\d:.TZ ]+", value):
+            return member.name == "cursor" and len(value) > 9 and value not in self._asked
+        return True
 
     @property
     def partial(self) -> str | None:
@@ -179,11 +191,6 @@ def _lists_of_records(value: object, path: tuple[str, ...]) -> Iterator[tuple[tu
 
 def _is_whole(value: object) -> bool:
     return isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 19
-
-
-def _is_opaque(value: object) -> bool:
-    """A number or a date more likely repeats the request."""
-    return isinstance(value, str) and _is_filled(value) and not re.fullmatch(r"[-+*\d:.TZ ]+", value)
 
 
 def _points_onward(member: _Member) -> bool:
