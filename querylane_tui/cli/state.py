@@ -131,7 +131,10 @@ def _lines(job: str, summary: "Summary") -> list[str]:
             line += f", {counted(write.requests_accepted, 'request')} accepted"
         sections["Unfinished writes"].append(line)
     for held in summary.quarantined:
-        line = f"{held.node}: {counted(held.rows, 'row')}. querylane-tui show {job} {held.show} --run {held.run}"
+        takers = f" for {', '.join(held.waits_for)}" if held.waits_for else ""
+        line = (
+            f"{held.node}: {counted(held.rows, 'row')}{takers}. querylane-tui show {job} {held.show} --run {held.run}"
+        )
         sections["Quarantined"].append(line)
     for table in summary.tables:
         for version in table.versions:

@@ -29,3 +29,10 @@ async def test_a_decision_can_be_put_off_and_opened_again(opened, corrected):
         assert corrected.table() == [(1, 5), (2, 6)]
         await user.press("exclamation_mark")
         await user.sees("t needs a decision")
+
+
+async def test_the_key_finds_the_node_that_has_stopped(opened, box, corrected):
+    box.run()
+    async with opened() as user:
+        await user.press("exclamation_mark")
+        await user.sees("t needs a decision")

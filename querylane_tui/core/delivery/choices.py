@@ -16,6 +16,8 @@ from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, W
 from querylane_tui.store.records import Choice
 
 Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
+ResetLoss = Literal["quarantine", "only deletes", "deletes", "other"]
+"""Why a table that is built anew lacks rows. With `only deletes`, any run would remove them."""
 
 _FROM_A_BACKUP = (
     "If a later backup has what they lack, bring it back with `querylane-tui restore FILE --force`, and run again."
@@ -54,8 +56,10 @@ class Option(Struct, frozen=True):
 
 
 def _set_newest(batches: Sequence[Batch]) -> Option:
-    advice = "To let the rows decide, set `newest` to a column such as updated_at."
-    if any(batch.corrects for batch in batches):
+    advice = "To let the rows decide, set `newest`, beside `key`, to a column such as updated_at."
+    # Below a kept table, only the files' roles or the lost rows show a correction.
+    roles = {file.role for batch in batches for file in batch.files}
+    if "correction" in roles or any(batch.corrects or batch.lost_rows for batch in batches):
         return Option(f"{advice} A corrected row then counts only if that value hasn't fallen.")
     return Option(advice, is_safe=True)
 
@@ -108,7 +112,7 @@ def _rows(batches: Sequence[Batch]) -> str:
 
 
 def _give_up(batches: Sequence[Batch]) -> Option:
-    return Option(f"Keeps what is there, and gives up the {_rows(batches)}.", "skip")
+    return Option(f"Leaves it as it is, and gives up the {_rows(batches)}.", "skip")
 
 
 def missing_rows(node: str, gap: Gap, *, is_empty: bool, can_compare: bool = False) -> Question:
@@ -351,7 +355,7 @@ def rows_of_an_edited_source(batches: Sequence[Batch], rebuild: Sequence[str]) -
     source = batches[0].source
     options = [
         Option(f"To read them as {source} does now, build the table anew with {spelled(rebuild)}.", is_safe=True),
-        Option(f"Takes the {_rows(batches)} as they were read.", "accept"),
+        Option(f"Takes what was read then, {_rows(batches)}.", "accept"),
     ]
     text = f"{source} has been edited since it read the {_rows(batches)} that the rollback took out."
     return Question(repr(("edited", [batch.id for batch in batches])), text, options)
@@ -376,6 +380,8 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
         why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
+    if names := [file.name for batch in batches for file in batch.files]:
+        why += f" They are from {first_few(names)}."
     options.append(_give_up(batches))
     options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
@@ -598,18 +604,18 @@ def lost_history(table: str) -> Question:
     return Question(f"lost history of {table}", text, options)
 
 
-def losing_reset(
-    losses: Sequence[str], before: int, after: int, options: Sequence[str], *, deletes: bool, only_deletes: bool
-) -> Question:
-    """With `only_deletes`, it loses just the rows that any run would remove."""
+def losing_reset(losses: Sequence[str], before: int, after: int, options: Sequence[str], cause: ResetLoss) -> Question:
     rebuild = (*options, "--reset", "--again")
     size = f"with {counted(after, 'row')} in place of {before:,}"
     text = f"Built anew, the table would lose {', and '.join(losses)}."
-    if only_deletes:
+    if cause == "only deletes":
         effect = f"Builds the table anew, {size}. The source no longer has those keys, so any run removes them."
         return Question("reset", text, [Option(effect, run=rebuild, is_safe=True)], "again")
     going_on = Option("Run without --reset, which leaves the table's rows.", is_safe=True)
-    if deletes:
+    if cause == "quarantine":
+        text += " Some rows are quarantined as their source has them now, and only the table has their last good form."
+        going_on = Option("Mend those rows at their source, or the check, and run with --reset again.", is_safe=True)
+    elif cause == "deletes":
         going_on = Option(
             "Run without --reset, which removes the keys that are gone, and leaves the other rows as they are."
         )

@@ -48,6 +48,8 @@ class Quarantined(Struct):
     rows: int
     show: str
     """The name by which `show` finds the rows in that run."""
+    waits_for: list[str]
+    """The exports and kept tables that went without them."""
 
 
 class TableVersion(Struct):
@@ -105,7 +107,10 @@ def summarise(progress: Progress, history: History) -> Summary:
             accepted = begun.accepted if begun.outbox else None
             summary.unfinished.append(UnfinishedWrite(destination.node, begun.date, begun.rows, accepted))
     for rows in facts.quarantined.values():
-        summary.quarantined.append(Quarantined(rows.node, rows.run, rows.rows, f"{rows.execution}.{rows.table}"))
+        takers = sorted({facts.destinations[id].node for id in rows.destinations if id in facts.destinations})
+        summary.quarantined.append(
+            Quarantined(rows.node, rows.run, rows.rows, f"{rows.execution}.{rows.table}", takers)
+        )
     return summary
 
 

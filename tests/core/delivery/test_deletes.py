@@ -24,7 +24,7 @@ def test_a_table_loses_deleted_rows_and_gains_missed_ones(box, db, mode):
     box.succeed()
     shop.sql("DELETE FROM orders WHERE id = 1")
     shop.add(4, at=LONG_AGO), shop.add(5)
-    assert "Fetched 1 row for the upserts" in " ".join(box.succeed().nodes["orders"].notes)
+    assert "Fetched 1 row for upserts" in " ".join(box.succeed().nodes["orders"].notes)
     assert "Fetched" not in " ".join(box.succeed().nodes["orders"].notes)
     current = " WHERE valid_to IS NULL" if mode == "history" else ""
     assert db(f"SELECT id FROM fact{current} ORDER BY id") == [(2,), (3,), (4,), (5,)]

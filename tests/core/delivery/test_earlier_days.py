@@ -42,3 +42,14 @@ def test_only_a_newer_row_ends_the_wait_of_a_quarantined_one(box, kept, names, k
     box.add("t", checks=[])
     box.succeed(requeue=True)
     assert expected in kept.table()
+
+
+def test_newest_is_no_safe_way_to_take_a_correction_below_a_kept_table(box, shop, kept):
+    kept.from_files(mode="append")
+    shop.mirror("t.result_new")
+    kept.night("id,amount\n1,1\n2,2\n", "2026-01-01")
+    kept.night("id,amount\n3,3\n", "2026-01-02")
+    kept.deliver("id,amount\n1,1\n2,8\n", "2026-01-01")
+    take(box, box.run(), "t", "replace")
+    [choice] = [each for each in box.run().nodes["mirror"].choices if "newest" in each.effect]
+    assert not choice.safe

@@ -208,3 +208,15 @@ def test_a_reset_that_loses_only_deleted_keys_has_one_safe_choice(box, shop):
     assert box.command(*choice.command).returncode == 0
     box.succeed()
     assert shop.ids() == [2, 3]
+
+
+def test_a_reset_says_that_a_quarantined_update_is_why_it_would_lose_a_row(box, shop):
+    checks = [{"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}]
+    box.add("orders", keep={"mode": "upsert", "key": ["id"], "deletes": True}, checks=checks)
+    shop.add(1, 2)
+    box.succeed()
+    shop.sql("UPDATE orders SET amount = 500, updated_at = '2026-01-02 10:00:00' WHERE id = 1")
+    report = box.run(reset=True).nodes["orders"]
+    assert "quarantined" in report.error and report.choices[0].effect.startswith("Mend those rows")
+    shop.sql("UPDATE orders SET amount = 50 WHERE id = 1")
+    box.succeed(reset=True)

@@ -145,7 +145,7 @@ class WatermarkTracker:
         missed = KeyReader(session, self._dialect, self._use, output, start).read(self._loaded.deleting_key, known)
         if missed:
             rows = counted(Comparer(session, self._dialect).count(missed), "row")
-            report.notes.append(f"Fetched {rows} for the upserts, whose keys it hadn't seen.")
+            report.notes.append(f"Fetched {rows} for upserts, kept or not, whose keys it hadn't seen.")
             self._add_edited(session, output, missed)
 
     def _move_on(self, session: Session, report: NodeReport, result: str) -> tuple[Reach | None, Window]:

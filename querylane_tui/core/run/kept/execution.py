@@ -1,6 +1,6 @@
 """A kept node's work once its new rows are made: the table as it would be with them, and the gates that judge it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 
@@ -200,24 +200,25 @@ class KeptExecution:
             return
         days = f"{request.date}..{request.backfill_until}" if request.backfill_until else str(request.date)
         options = ("--date", days) if request.date else ()
-        writer = log.kept[self._node.name]
-        only_deletes = (
-            writer.closes_keys
-            and not (writer.has_history or lost_keys or writer.loads_by_date)
-            and bool(rows and writer.sources)
-            and not is_a_mass_deletion(before - rows, before)
-            and losses == [counted(before - rows, "row")]
-        )
-        question = choices.losing_reset(
-            losses, before, rows, options, deletes=writer.closes_keys, only_deletes=only_deletes
-        )
-        log.answer_to(self._node.name, question)
+        cause = self._cause_of(losses, before, rows, lost_keys)
+        log.answer_to(self._node.name, choices.losing_reset(losses, before, rows, options, cause))
         undo = choices.spelled(
             ["rollback", log.job.name, "--env", log.environment.name, "--to", str(self._table.current)]
         )
         self.execution.warn(
             f"The table was built anew with {counted(rows, 'row')}, and had {before:,}. {undo} brings those back."
         )
+
+    def _cause_of(self, losses: Sequence[str], before: int, after: int, lost_keys: int) -> choices.ResetLoss:
+        writer = self._context.log.kept[self._node.name]
+        if lost_keys and any(map(_has_quarantined_rows, self.intake.lots)):
+            return "quarantine"
+        if not writer.closes_keys:
+            return "other"
+        follows_its_source = bool(writer.sources) and not writer.has_history
+        is_an_ordinary_loss = after > 0 and not is_a_mass_deletion(before - after, before)
+        loses_only_rows = losses == [counted(before - after, "row")]
+        return "only deletes" if follows_its_source and is_an_ordinary_loss and loses_only_rows else "deletes"
 
     def _count_lost_keys(self, table: DraftTable) -> int:
         """New rows can hide, in the count, those that the source has purged, or whose update is quarantined."""

@@ -8,15 +8,16 @@ from querylane_tui.core.run.state import corrections
 from querylane_tui.screens.shared.actions import Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker
 from querylane_tui.screens.shared.feature import Feature
-from querylane_tui.screens.shared.needs import A_NODE, NO_RUN
+from querylane_tui.screens.shared.needs import NO_RUN
 from querylane_tui.screens.shared.requests import StartRun
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.store.records import Choice
+from querylane_tui.widgets.node_tree import Item
 
 
-def _has_choices(state: WorkspaceState) -> bool:
-    failure = state.node_state.failure
-    return failure is not None and bool(failure.report.choices)
+def _asking_nodes(state: WorkspaceState) -> list[str]:
+    states = state.view.states.items() if state.view else ()
+    return [name for name, each in states if each.failure and each.failure.report.choices]
 
 
 class Choosing(Feature):
@@ -25,13 +26,19 @@ class Choosing(Feature):
         "Choose how the node goes on",
         "outside",
         "exclamation_mark",
-        needs=(A_NODE, NO_RUN, Need("This node hasn't stopped for a decision", _has_choices)),
+        needs=(
+            NO_RUN,
+            Need("No node of this job has stopped for a decision", lambda state: bool(_asking_nodes(state))),
+        ),
         short="Choose",
         footer={"nodes": 5, "log": 5},
     )
     async def choose(self) -> None:
         state = self.state
         job = self.job
+        asking = _asking_nodes(state)
+        if state.selected.name not in asking:
+            state.select(Item("node", job.name, asking[0]))
         name = self.node.name
         failure = state.node_state.failure
         assert failure
