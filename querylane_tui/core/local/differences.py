@@ -4,7 +4,7 @@ from itertools import count
 from typing import NamedTuple
 
 from querylane_tui.core.local.cursor import Cursor
-from querylane_tui.core.local.values import INTEGERS, Columns, column_sql, kind_of
+from querylane_tui.core.local.values import INTEGERS, Columns, column_sql, decimal_size, kind_of
 from querylane_tui.core.sql.quoting import identifier
 
 _BUCKET_MASK = f"{2**19 - 1}::UBIGINT"
@@ -34,12 +34,15 @@ def exact_values(columns: Columns) -> list[str]:
     """Returns SQL for each column, whose `hash` and `=` tell any two values apart.
 
     As they are, a month equals 30 days, text follows its collation, and `[]` hashes as null does.
+    A number of 128 bits hashes its two halves alike, so that 0 is as -1.
     """
     values = []
     for name, type in columns:
         value = column_sql(name)
         if kind_of(type) == "double" or kind_of(type) == "float":
             values += [value, f"signbit({value})"]
+        elif kind_of(type) in ("hugeint", "uhugeint") or (decimal_size(type) or (0, 0))[0] > 18:
+            values += [value, f"CAST({value} AS DOUBLE)"]
         elif kind_of(type) in _PLAIN_TYPES:
             values.append(value)
         else:

@@ -126,3 +126,13 @@ def test_only_new_rows_cannot_feed_a_sync(box, folder):
     export(folder, mode="sync")
     with pytest.raises(InvalidProject, match="Give rows `keep`"):
         box.run()
+
+
+@pytest.mark.parametrize("type, last", [("HUGEINT", "-1"), ("DECIMAL(38,2)", "-0.01")])
+def test_a_sum_that_hashes_as_the_last_one_is_written(box, type, last):
+    box.add("rows", f"SELECT 'a' AS part, 0::{type} AS total")
+    box.export("out", "rows", {"path": "out", "partition_by": ["part"], "mode": "sync", "format": "csv"})
+    box.succeed()
+    box.add("rows", f"SELECT 'a' AS part, ({last})::{type} AS total")
+    box.succeed()
+    assert [file.read_text().split() for file in box.root.glob("out/*/*.csv")] == [["total", last]]
