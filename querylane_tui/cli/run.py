@@ -77,7 +77,7 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
 @click.option("--accept", is_flag=True, help="Take changed counts, columns or destinations as the new normal.")
 @click.option("--again", is_flag=True, help="Write rows that a destination may already have.")
 @click.option("--requeue", is_flag=True, help="Put the quarantined rows through again.")
-@click.option("--fresh", is_flag=True, help="Compare every row of a sync, and trust no record of the last one.")
+@click.option("--fresh", is_flag=True, help="Reuse no stored result, and compare every row of a sync.")
 @click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write a JUnit report."
 )

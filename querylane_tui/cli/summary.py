@@ -94,7 +94,9 @@ def _node_line(name: str, report: NodeReport) -> str:
         facts.append(rows)
     if report.change is not None:
         facts.append(report.change.summary)
-    if report.started_at:
+    if report.reused:
+        facts.append("reused")
+    elif report.started_at:
         facts.append(duration(report.seconds))
     if report.warnings:
         facts.append(coloured(counted(report.warnings, "warning"), "warning"))

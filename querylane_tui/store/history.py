@@ -1,9 +1,10 @@
 """Runs, node executions, and the pointers that say which results are published."""
 
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -316,6 +317,36 @@ class History:
             else:
                 publication.failure = _execution(row)
         return found
+
+    def stored_successes(self, environment: str, job: str) -> dict[str, list[Callable[[], Execution]]]:
+        """Returns, by node, a loader for each success that has a result: this environment's first, the newest first."""
+        with self._database.reading() as db:
+            rows = db.execute(
+                "SELECT e.* FROM executions e INDEXED BY executions_with_results CROSS JOIN runs r ON r.id = e.run"
+                " WHERE e.result IS NOT NULL AND e.status = 'success' AND r.job = ?"
+                " ORDER BY r.environment <> ?, r.debug, r.id DESC",
+                (job, environment),
+            ).fetchall()
+        found: dict[str, list[Callable[[], Execution]]] = {}
+        for row in rows:
+            found.setdefault(row["node"], []).append(partial(_execution, row))
+        return found
+
+    def nodes_read_by_other_jobs(self, environment: str, job: str) -> set[str]:
+        with self._database.reading() as db:
+            rows = db.execute(
+                "SELECT parent.key FROM publications p JOIN executions e ON (e.run, e.node) = (p.published_run, p.node),"
+                " json_each(CAST(e.basis AS TEXT), '$.parents') AS parent"
+                " WHERE p.environment = ? AND p.job <> ? AND instr(parent.key, ?) = 1",
+                (environment, job, f"{job}/"),
+            )
+            return {name.partition("/")[2] for (name,) in rows}
+
+    def unsuccessful(self, runs: Collection[int]) -> set[int]:
+        """Returns those of these runs that haven't succeeded."""
+        with self._database.reading() as db:
+            query = "SELECT id FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND status <> 'success'"
+            return {run for (run,) in db.execute(query, (to_json(list(runs)).decode(),))}
 
     def mark_interrupted(self) -> None:
         """Closes the runs whose process has died."""

@@ -223,6 +223,10 @@ class NodeReport(Struct, kw_only=True):
     may_pass: bool = False
     """Whether it failed only of trouble that may pass by itself, such as a server that is down."""
     choices: list[Choice] = []
+    reused: bool = False
+    """Whether a stored result was taken, in place of computing the node."""
+    why_computed: str | None = None
+    """For a node that wasn't reused, why not."""
 
     @property
     def change(self) -> TableChange | None:
@@ -344,15 +348,33 @@ def result_beside(result: str, file: str) -> str:
     return f"{result.rpartition('/')[0]}/{file}"
 
 
-class Basis(Struct):
-    """What a result was made from: digests of the node's ingredients, and the run of each parent's result."""
+class Basis(Struct, omit_defaults=True):
+    """What a result was made from, and what its rows are called. See `core/run/reuse/`."""
 
     digests: dict[str, str | None] = {}
+    """Those of the node's ingredients."""
     parents: dict[str, int] = {}
+    """The run of each parent's result."""
     run_date: date | None = None
     """The run's date, if the node uses it."""
     version: Version | None = None
     """For a node with `keep`, what its table is made of."""
+    zone: str | None = None
+    """That of the job's schedule."""
+    inputs: dict[str, str] = {}
+    """The name of the rows of each output that it read, by `node.output`."""
+    rows: dict[str, str] = {}
+    """The name of each output's rows, if they are an earlier result's."""
+    fingerprints: dict[str, str] = {}
+    """For each output whose rows have been compared, their fingerprint."""
+    recipe: dict[str, str | None] = {}
+    """If the result may be reused, the digests that must be equal besides `digests`."""
+    stamp: str = ""
+    """The size and time of the result's file."""
+    read_with: str = ""
+    """For a source of files, a digest of how its earlier deliveries were read."""
+    readings: dict[str, Readings] = {}
+    """How it has read them, with this one."""
 
 
 class Execution(Struct):
@@ -361,6 +383,10 @@ class Execution(Struct):
     basis: Basis
     result: str | None
     """The file of its tables, relative to the results folder. It is None once retention has removed the file."""
+
+    def rows_of(self, output: str) -> str:
+        """Returns a name that two outputs share only if they have the same rows."""
+        return self.basis.rows.get(output) or f"{self.run} {(self.result or '').rpartition('/')[2]} {output}"
 
 
 class Publication(Struct):

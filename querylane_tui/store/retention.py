@@ -28,11 +28,13 @@ def release_results(database: Database, environment: str, job: str, log: Deliver
         readable = _readable(rows, log) | {row for row in rows if (row["run"], row["node"]) in held}
         needed = log.results() | {row["result"] for row in readable}
         quarantined = {(each.run, each.execution): each.result for each in log.quarantined.values()}
+        # A later run that reuses a result is its owner from then on.
+        inherited = {row["result"] for row in readable if not row["kept_basis"]}
         segments = set()
         for row in rows:
             key = (row["run"], row["node"])
             basis = from_json(row["kept_basis"] or "{}", Basis)
-            if row["result"] not in needed:
+            if row["result"] not in needed or (row["result"] in inherited and row not in readable):
                 # The run goes on showing its quarantined rows, from the small file that holds just those.
                 left = quarantined[key] if QUARANTINE_MARK in quarantined.get(key, "") else None
                 db.execute("UPDATE executions SET result = ? WHERE run = ? AND node = ?", (left, *key))

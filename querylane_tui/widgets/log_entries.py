@@ -68,6 +68,10 @@ def report_entries(node: str | None, run: int, report: NodeReport, *, samples: i
         yield line_entry(line("output", " · ".join(facts), name))
     yield from (line_entry(found) for found, _, _ in gates if found.level == "passed")
     yield from (line_entry(line("note", note)) for note in report.notes)
+    if report.reused:
+        yield line_entry(line("note", "Reused: a stored result had the same code, settings and input rows."))
+    elif report.why_computed:
+        yield line_entry(line("note", f"Not reused. {report.why_computed}."))
 
 
 def sql_entries(report: NodeReport) -> Iterator[Entry]:

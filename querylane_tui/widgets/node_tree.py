@@ -107,7 +107,7 @@ def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
         if badge or not report.outputs:
             return badge
         first_output = next(iter(report.outputs.values()))
-        return text((compact(first_output.rows), "dim"))
+        return text((("↺ " if report.reused else "") + compact(first_output.rows), "dim"))
     if meaning in ("none", "pending"):
         return badge
     word = meaning

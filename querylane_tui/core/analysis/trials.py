@@ -15,8 +15,8 @@ from querylane_tui.core.connectors.resource_settings import RequestSettings
 from querylane_tui.core.connectors.resources import Request, Resource
 from querylane_tui.core.engines.base import Cells, Engine, Session, SessionScope, StoredTable
 from querylane_tui.core.engines.rows import PathLeadsNowhere
-from querylane_tui.core.gates.check import Check
-from querylane_tui.core.gates.check_runner import CheckRunner, referred_table
+from querylane_tui.core.gates.check import Check, referred_table
+from querylane_tui.core.gates.check_runner import CheckRunner
 from querylane_tui.core.gates.checks import References
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
 from querylane_tui.core.project.project import Project

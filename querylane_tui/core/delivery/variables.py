@@ -64,6 +64,8 @@ def refuse_other_choice(source: str, before: Mapping[str, str], now: Mapping[str
 
 
 def _choosing_variables(node: Node) -> Iterator[str]:
+    in_the_sql = (name for name in node.script.built_ins_used if name.startswith("var."))
+    yield from (name.removeprefix("var.") for name in in_the_sql if _stands_in_a_condition(node, name))
     for name, param in node.script.params.items():
         given = node.settings.params.get(name, param.default)
         is_outside = param.rules.in_sql is None

@@ -238,6 +238,9 @@ class Engine(Protocol):
 
     def delivery(self) -> "Delivery": ...
 
+    def machine_zone(self) -> str:
+        """Returns the time zone and the calendar that its SQL has, unless the job names a zone."""
+
     def local_cursor(self) -> AbstractContextManager["Cursor"]:
         """Opens a cursor on this machine, for a connector that works outside any node and must still be cancellable."""
 

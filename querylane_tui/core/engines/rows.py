@@ -130,6 +130,10 @@ class Rows(ABC):
     def any(self, condition: str) -> bool:
         return bool(self.ask(f"SELECT 1 FROM {self.source} WHERE {condition} LIMIT 1"))
 
+    def fingerprint(self, first_rows: int | None = None) -> str:
+        """Returns a digest of a stored table's types, values and order, or empty text if it can have none."""
+        return ""
+
     def exact_text(self, field: Value) -> str:
         """Returns the SQL of the field's comparable text. Raises CheckMismatch if it might differ from what DuckDB gives."""
         return field.comparable_text

@@ -8,8 +8,8 @@ from querylane_tui.core.engines.base import Session, SessionScope
 from querylane_tui.core.engines.rows import CheckMismatch, Rows
 from querylane_tui.core.examples.given import Added, missing_column
 from querylane_tui.core.examples.preparing import ReadyExample
-from querylane_tui.core.gates.check import Check, RowCheck
-from querylane_tui.core.gates.check_runner import CheckRunner, referred_table
+from querylane_tui.core.gates.check import Check, RowCheck, referred_table
+from querylane_tui.core.gates.check_runner import CheckRunner
 from querylane_tui.core.gates.checks import Condition, References
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.execution.node import NodeExecution

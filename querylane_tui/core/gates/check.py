@@ -218,6 +218,11 @@ def required_field(rows: Rows, name: str, whose: str = "the result") -> Value:
     return field
 
 
+def referred_table(to: str) -> str:
+    """Returns the name, among a node's inputs, of the rows that a check's `to` names."""
+    return f"to:{to}"
+
+
 def rejected_name(output: str) -> str:
     return f"{output}_rejected"
 

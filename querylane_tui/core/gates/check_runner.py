@@ -15,6 +15,7 @@ from querylane_tui.core.gates.check import (
     TableCheck,
     not_in_the_result,
     reasons_column,
+    referred_table,
     rejected_name,
 )
 from querylane_tui.core.gates.checks import FieldsPresent
@@ -58,11 +59,6 @@ class _CheckedTable:
     rows: Rows
     context: CheckContext
     presence: FieldPresence
-
-
-def referred_table(to: str) -> str:
-    """Returns the name, among a node's inputs, of the rows that a check's `to` names."""
-    return f"to:{to}"
 
 
 def published_table(output: str) -> str:

@@ -52,7 +52,9 @@ class Attachments:
                 except NodeError as error:
                     if "Too many open files" in str(error):
                         raise NodeError("Too many files are open. Raise the limit with `ulimit -n`.") from error
-                    raise NodeError(f"A stored result can't be read; run its node again. {error}") from error
+                    raise NodeError(
+                        f"A stored result can't be read; run its node again with --fresh. {error}"
+                    ) from error
             self._users[path] += 1
             return self._aliases[path]
 

@@ -22,7 +22,7 @@ BATCH_ROWS = 10_000
 _FIRST_MACRO_POSITION = 100_000
 _MORE_ROOM = "Raise memory_limit in querylane.toml, and see that the disk has room to spill."
 _DAMAGED = (
-    "A file is damaged. If it is a stored result, run its node again."
+    "A file is damaged. If it is a stored result, run its node again with --fresh."
     " If it is part of a kept table, `querylane-tui restore FILE` puts it back from a backup."
 )
 # These cost more time than they save space, on results that are rewritten every run.

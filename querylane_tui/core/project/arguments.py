@@ -16,9 +16,9 @@ from querylane_tui.core.project.placeholders import fill_resource
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.resolving import ResourceContext, resolve_resource
 from querylane_tui.core.sql.macros import Macro, Macros, calls_in
-from querylane_tui.core.sql.parameters import Param
+from querylane_tui.core.sql.parameters import Param, as_a_constant
 from querylane_tui.core.sql.quoting import Scalar
-from querylane_tui.core.sql.script import BUILT_IN_NAMES
+from querylane_tui.core.sql.script import BUILT_IN_NAMES, VARIABLE
 from querylane_tui.store.deliveries import Watermark
 
 
@@ -57,7 +57,14 @@ class Arguments:
 def resolve_arguments(
     node: Node, environment: Environment, watermarks: Mapping[str, Watermark] | None = None
 ) -> Arguments:
-    arguments = Arguments(today={name: _built_ins(environment)[name] for name in node.script.built_ins_used})
+    arguments = Arguments()
+    for name in sorted(node.script.built_ins_used):
+        try:
+            arguments.today[name] = built_in_value(name, environment, arguments.variables)
+        except ValueError as error:
+            refs = (token for block in node.script.blocks for token in block.tokens if token.kind == "ref")
+            line = next(token.line for token in refs if token.name.partition(":")[0].strip() == name)
+            arguments.problems.append(node.place_in_code(line).problem(str(error)))
     try:
         arguments.engine = environment.engine(node.engine)
     except ValueError as error:
@@ -106,8 +113,13 @@ def value_of(mark: Watermark) -> Any:
     return _WATERMARK_KINDS[mark.kind](mark.text)
 
 
-def _built_ins(environment: Environment) -> dict[str, Any]:
-    return {"run_date": environment.run_date, "environment": environment.name}
+def built_in_value(name: str, environment: Environment, used: dict[str, Any]) -> Any:
+    """Returns the value of `run_date`, `environment` or `var.name` in SQL. Notes a variable in `used`. Raises ValueError."""
+    if not name.startswith(VARIABLE):
+        return {"run_date": environment.run_date, "environment": environment.name}[name]
+    variable = name.removeprefix(VARIABLE)
+    value = with_variables({"var": variable}, environment, used)
+    return as_a_constant(variable, value, environment.project.declared_variables(environment.name).get(variable))
 
 
 def place_of(node: Node, param: Param) -> Place:
@@ -137,7 +149,7 @@ def resolve_value(node: Node, param: Param, given: Any, environment: Environment
         if name in own:
             return arguments.today.get(name, own[name])
         if name in BUILT_IN_NAMES:
-            return arguments.today.setdefault(name, _built_ins(environment)[name])
+            return arguments.today.setdefault(name, built_in_value(name, environment, arguments.variables))
         raise ValueError(
             unknown("name", name, [*own, *BUILT_IN_NAMES, *(f"var.{each}" for each in environment.variables)])
         )

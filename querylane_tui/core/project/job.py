@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from querylane_tui.core.engines.base import Inspector
 from querylane_tui.core.engines.engine_type import EngineType
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
-from querylane_tui.core.gates.check import Check, rejected_name
+from querylane_tui.core.gates.check import Check, referred_table, rejected_name
 from querylane_tui.core.problems import BadRequest, Place, Problem, unknown
 from querylane_tui.core.project.models import Chart, Keep, NodeSettings
 from querylane_tui.core.project.placeholders import names_in
@@ -24,6 +24,10 @@ class Source(NamedTuple):
     node: str
     """A node of the same job, or `job/node` for one of another."""
     output: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.node}.{self.output}"
 
     def split(self) -> tuple[str, "Source"]:
         """Returns the other job's name, and the source as that job calls it."""
@@ -171,6 +175,12 @@ class Node:
     @property
     def all_inputs(self) -> dict[str, Source]:
         return self.inputs | self.foreign_inputs
+
+    @property
+    def read_tables(self) -> dict[str, Source]:
+        """Its inputs, and the outputs that its checks refer to, by their names in its session."""
+        referred = self.referred | self.foreign_referred
+        return self.all_inputs | {referred_table(to): source for to, source in referred.items()}
 
     @property
     def foreign_parents(self) -> list[str]:

@@ -110,7 +110,7 @@ class Project:
         name = name or self.settings.default_environment
         if name not in self.overrides:
             raise BadRequest(unknown("environment", name, self.overrides))
-        values = self.settings.variables | self.overrides[name].variables | dict(variables or {})
+        values = self.declared_variables(name) | dict(variables or {})
         connections: dict[str, Connection] = {}
         broken: dict[str, list[Problem]] = {}
         environment = Environment(name, self, values, connections, broken, run_date or date.today())
@@ -121,6 +121,9 @@ class Project:
                 place = environment.place("connections", connection, *key)
                 broken.setdefault(connection, []).append(place.problem(f"Connection {connection}, {key[-1]}: {cause}"))
         return environment
+
+    def declared_variables(self, environment: str) -> dict[str, Any]:
+        return {**self.settings.variables, **self.overrides[environment].variables}
 
     def environment_variables(self) -> list[str]:
         """Returns the process's environment variables that the project reads, in any of the project's environments."""

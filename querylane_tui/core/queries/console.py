@@ -14,6 +14,7 @@ from querylane_tui.core.connectors.resources import DatabaseTable, Resource, Sou
 from querylane_tui.core.engines.base import SessionScope, StoredTable
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import NodeError, Place, unknown
+from querylane_tui.core.project.arguments import built_in_value
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.answer import NO_RUN, Answer
 from querylane_tui.core.queries.catalog import Catalog, PublishedTable
@@ -103,7 +104,11 @@ def resolve(query: ConsoleQuery, catalog: Catalog, environment: Environment) -> 
         if token.kind == "ref" and not script.built_in(token):
             raise NodeError(f"{token.text} is for a node's SQL. Here a result is written job.node.", token.line)
     block = Block("output", BARE_OUTPUT, query.tokens[0].line, connection=query.connection, tokens=list(query.tokens))
-    values = {"run_date": environment.run_date, "environment": environment.name}
+    script.blocks.append(block)
+    try:
+        values = {name: built_in_value(name, environment, {}) for name in script.built_ins_used}
+    except ValueError as error:
+        raise NodeError(str(error)) from None
     if query.connection is not None:
         connection = _database(query.connection, environment)
         return Reads(compile_block(script, block, values), connection=connection)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from querylane_tui.core.delivery.environments import environment_conflict
 from querylane_tui.core.delivery.pending import without_superseded
 from querylane_tui.core.problems import Cancelled, NodeError
+from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.control import Control
 from querylane_tui.core.run.events import NodeStarted, RunPaused
 from querylane_tui.core.run.execution.batches import absent_takers, enter
@@ -22,7 +23,8 @@ from querylane_tui.core.run.execution.quarantine import requeue, withhold
 from querylane_tui.core.run.kept.staging import StagedTables, leave_as_it_was
 from querylane_tui.core.run.planning.ordering import blocking_export, idle_nodes, waves
 from querylane_tui.core.run.planning.preparation import Task
-from querylane_tui.core.run.planning.staleness import digests_of
+from querylane_tui.core.run.planning.staleness import basis_of, digests_of
+from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import rows_in
 from querylane_tui.store.records import Basis, Execution, NodeReport, RunStatus
@@ -74,6 +76,7 @@ class GraphRun:
         self._kept: dict[str, KeptExecution] = {}
         self._staged = StagedTables(context)
         self._is_writing = False
+        self._reuse = Reuse(plan.job, plan.environment, plan.request, context.store, self._engine, context.new_result)
 
     @property
     def succeeded(self) -> set[str]:
@@ -196,6 +199,7 @@ class GraphRun:
                 if published and published.result:
                     results[parent] = published
                     basis.parents[parent] = published.run
+        basis.inputs = basis_of(self._job, task.node, {**results, **self._plan.foreign}).inputs
         self._kept[task.node.name] = KeptExecution(self._context, task, results, dict(self._results))
         return self._kept[task.node.name]
 
@@ -313,6 +317,10 @@ class GraphRun:
             execution = self._readings[name] = SourceReading(self._context, task, self._results)
         else:
             execution = self._plain[name] = self._context.new_execution(task, self._results)
+            # A note on a rename belongs to this run alone.
+            if not (node.is_export or name in self._context.notes):
+                log = partial(self._recorder.log, name)
+                execution = self._reuse.execution(self._plain[name], task, basis, self._read_by(node), log)
         self._started[name] = execution, basis
         self._recorder.tell(NodeStarted(name))
 
@@ -320,19 +328,20 @@ class GraphRun:
             # Take the digests before reading, so that a change during the read makes the result stale.
             basis.digests = digests_of(node, task.arguments, self._context.store.digest_key)
             execution.evaluate()
+            if name in self._kept:
+                basis.rows = self._kept[name].unchanged_rows()
+            self._reuse.name_its_rows(name, Execution(self._recorder.run, execution.report, basis, execution.result))
 
         return work
 
+    def _read_by(self, node: Node) -> dict[str, Execution]:
+        own = {name: self._results[name] for name in node.parents if name in self._results}
+        return own | {name: self._plan.foreign[name] for name in node.foreign_parents}
+
     def _basis(self, task: Task) -> Basis:
-        basis = Basis()
-        for parent in task.node.parents:
-            # An export that is only checked may have a parent that is in neither place.
-            if parent in self._tasks:
-                basis.parents[parent] = self._recorder.run
-            elif parent in self._results:
-                basis.parents[parent] = self._results[parent].run
-        for parent in task.node.foreign_parents:
-            basis.parents[parent] = self._plan.foreign[parent].run
+        basis = basis_of(self._job, task.node, self._read_by(task.node))
+        # An export comes `after` others that have yet to be written.
+        basis.parents |= {parent: self._recorder.run for parent in task.node.parents if parent in self._tasks}
         if "run_date" in task.arguments.today or task.node.reads_a_day:
             basis.run_date = self._plan.environment.run_date
         return basis

@@ -164,6 +164,9 @@ class _Renderer:
         script = self._script
         param = script.params.get(token.name)
         built_in = built_in_value(script, token, self._values)
+        if isinstance(built_in, list):
+            of_text = all(isinstance(each, str) for each in built_in)
+            return self._dialect.listed(built_in, of_text=of_text, after=self._previous_word)
         if built_in is not None:
             return self._dialect.literal(built_in)
         if param and param.rules.in_sql:

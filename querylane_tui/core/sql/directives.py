@@ -8,7 +8,7 @@ from querylane_tui.core.sql.dialect import DUCKDB, Dialect
 from querylane_tui.core.sql.node_kinds import NODE_KINDS
 from querylane_tui.core.sql.parameters import NAME, parse_param
 from querylane_tui.core.sql.scanner import Token
-from querylane_tui.core.sql.script import BARE_OUTPUT, BUILT_IN_NAMES, MESSAGE_EXAMPLE, Block, Script
+from querylane_tui.core.sql.script import BARE_OUTPUT, BUILT_IN_NAMES, MESSAGE_EXAMPLE, VARIABLE, Block, Script
 from querylane_tui.core.wording import one_of
 
 DIRECTIVES = {
@@ -22,7 +22,7 @@ DIRECTIVES = {
     "test": "name: error or warning, then failing rows",
 }
 DIRECTIVE = re.compile(r"--+\s*@\s*(\w+)\s*(.*?)\s*")
-_QUOTED_REF = re.compile(r"""[eErR]?['"`][%_\s]*\{\{\s*(\w+)\s*\}\}[%_\s]*['"`]""")
+_QUOTED_REF = re.compile(r"""[eErR]?['"`][%_\s]*\{\{\s*([\w.]+)\s*\}\}[%_\s]*['"`]""")
 
 
 def parse_script(text: str, file: str, dialect: Dialect = DUCKDB) -> Script:
@@ -191,6 +191,6 @@ def _check_refs(script: Script, block: Block) -> None:
             script.complain(token.line, f"An output reads only the outputs above it, and '{token.name}' isn't one.")
         elif token.kind in ("string", "quoted"):
             quoted = _QUOTED_REF.fullmatch(token.text)
-            if quoted and quoted[1] in names:
+            if quoted and (quoted[1] in names or quoted[1].startswith(VARIABLE)):
                 advice = f"Write {{{{ {quoted[1]} }}}} without quotes, and join text to it with ||."
                 script.complain(token.line, f"{token.text} is plain text, not the value. {advice}")

@@ -129,6 +129,31 @@ def _list_of(accept: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return accept_list
 
 
+def as_a_constant(name: str, value: Any, declared: Any) -> Any:
+    """Returns a variable's value for `{{ var.name }}`. The text of a `--var` takes the declared type. Raises ValueError."""
+    try:
+        return _accept_like(value if declared is None else declared)(value)
+    except ValueError as error:
+        raise ValueError(f"Variable '{name}': {error}") from None
+
+
+def _accept_like(example: Any) -> Callable[[Any], Any]:
+    match example:
+        case bool():
+            return _boolean
+        case int() | float() | Decimal():
+            return _number
+        case datetime():
+            return lambda value: datetime.fromisoformat(str(value))
+        case date():
+            return _date
+        case str():
+            return _text
+        case list():
+            return _list_of(_accept_like(example[0]) if example else lambda item: _accept_like(item)(item))
+    raise ValueError("In SQL, a variable must be text, a number, true or false, a date, or a list of those.")
+
+
 def _columns(value: Any) -> list[str]:
     names = _list_of(_name)(value)
     if not names:

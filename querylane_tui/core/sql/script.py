@@ -13,6 +13,7 @@ from querylane_tui.core.sql.parameters import Param
 from querylane_tui.core.sql.scanner import Token
 
 BUILT_IN_NAMES = ("run_date", "environment")
+VARIABLE = "var."
 BARE_OUTPUT = "result"
 MESSAGE_EXAMPLE = "SELECT 'warning' AS level, 'some text' AS message"
 
@@ -91,14 +92,14 @@ class Script:
         return self.params.get(token.name)
 
     def built_in(self, token: Token) -> tuple[str, str] | None:
-        """Returns the name and date format of a `{{ run_date:%Y }}` or `{{ environment }}`.
+        """Returns the name and date format of a `{{ run_date:%Y }}`, `{{ environment }}` or `{{ var.name }}`.
 
         Returns None for any other token, and where the node declares that name itself.
         """
         if token.kind != "ref":
             return None
         name, _, format = (part.strip() for part in token.name.partition(":"))
-        if name not in BUILT_IN_NAMES or name in self.names:
+        if not (name in BUILT_IN_NAMES or name.startswith(VARIABLE)) or name in self.names:
             return None
         if format and name != "run_date":
             return None

@@ -162,6 +162,8 @@ def _native_piece(script: Script, token: Token, values: Mapping[str, Any]) -> tu
     if token.kind != "ref":
         return "text", token.text
     built_in = built_in_value(script, token, values)
+    if built_in == []:
+        raise NodeError(f"{token.text} is an empty list, which this database can't take.", token.line)
     if built_in is not None:
         return "value", built_in
     param = script.param_of(token)

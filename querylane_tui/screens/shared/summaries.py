@@ -72,7 +72,10 @@ def run_entries(run: Run) -> Iterator[Entry]:
                     yield line_entry(LogLine("error", f"{name}: {check.summary}", name, run.id, check.evidence))
     failures_first = sorted(run.nodes.items(), key=lambda item: (item[1].status != "failed", not item[1].warnings))
     for name, report in failures_first:
-        yield heading(status(report.status, f"{SYMBOLS[report.status]} "), (name, "bold"), " ", status(report.status))
+        outcome = (
+            status(report.status, "reused") if report.reused and report.status == "success" else status(report.status)
+        )
+        yield heading(status(report.status, f"{SYMBOLS[report.status]} "), (name, "bold"), " ", outcome)
         yield from (entry for entry in report_entries(name, run.id, report, samples=5) if entry.value.level != "passed")
 
 

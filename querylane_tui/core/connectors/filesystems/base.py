@@ -44,6 +44,9 @@ class FileSystem(ABC):
     The methods that aren't abstract suit files on another machine, which pass through the scratch folder.
     """
 
+    shows_every_change: ClassVar[bool] = True
+    """Whether a file's stamp changes even with a write that leaves its size and its time as they were."""
+
     is_remote: ClassVar[bool] = False
     """Whether it is on a server. It is then asked only when the user wants that, and may raise NodeError too."""
     shows_unfinished_files: ClassVar[bool] = False

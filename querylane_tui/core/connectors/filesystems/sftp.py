@@ -49,6 +49,7 @@ class SftpSettings(ConnectionSettings):
 
 class SftpFolder(ServerFiles):
     shows_unfinished_files = True
+    shows_every_change = False
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

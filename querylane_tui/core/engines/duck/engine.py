@@ -126,6 +126,10 @@ class DuckEngine:
         with self.session(SessionScope({})) as session:
             yield session.cursor
 
+    def machine_zone(self) -> str:
+        with self._shared.cursor() as cursor:
+            return str(cursor.execute("SELECT current_setting('TimeZone'), current_setting('Calendar')").fetchall())
+
     def interrupt(self) -> None:
         self._cancelled.set()
         for cursor in self._cursors.copy():

@@ -1,5 +1,6 @@
 """DuckDB's SQL for the rows that checks judge."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,8 @@ from querylane_tui.core.engines.duck.values import JSON, DuckValue, in_halves
 from querylane_tui.core.engines.rows import Evidence, Newest, NotEvaluated, Rows
 from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.cursor import BATCH_ROWS, Cursor
+from querylane_tui.core.local.differences import exact_values
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import LISTS, Columns, column_sql, is_finite_sql, kind_of, members
 from querylane_tui.core.local.widening import retyped_where_empty, wider_types
 from querylane_tui.core.sql.backtracking import Matcher, PatternGaveUp
@@ -208,6 +211,24 @@ class DuckRows(Rows):
 
     def digest(self) -> str:
         return str(self.cursor.one(f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {self.source}")[0])
+
+    def fingerprint(self, first_rows: int | None = None) -> str:
+        types = [str(type) for _, type in self.columns]
+        # Neither a hash nor a text shows which member such a value is of.
+        if any(re.search(r"\b(UNION\(|VARIANT\b)", type) for type in types):
+            return ""
+        has_its_rowid = position_of("rowid", [name for name, _ in self.columns]) is None
+        place = "rowid" if has_its_rowid else "row_number() OVER ()"
+        values = ", ".join([place, *exact_values(self.columns)])
+        limit = f" LIMIT {first_rows}" if first_rows else ""
+        # A collation isn't in a type's name, and changes what a query below makes of the same text.
+        texts = [(column_sql(name), type) for name, type in self.columns if "VARCHAR" in str(type)]
+        is_plain = " AND ".join(f"get_type({value}) = get_type(CAST(NULL AS {type}))" for value, type in texts)
+        rows = f"SELECT hash(hash({values})) AS hash, {is_plain or 'true'} AS is_plain FROM {self.source}{limit}"
+        total, are_plain = self.cursor.one(f"SELECT sum(hash), coalesce(bool_and(is_plain), true) FROM ({rows})")
+        if not are_plain:
+            return ""
+        return hashlib.blake2b(ascii((self.layout(), total)).encode(), digest_size=10).hexdigest()
 
     def _mismatches(self, field: Value, pattern: Pattern) -> str:
         """Tries each distinct text in a child process. Returns a table of those that don't match."""

@@ -87,6 +87,9 @@ class SparkEngine:
     def local_cursor(self) -> AbstractContextManager[Cursor]:
         return self._local.local_cursor()
 
+    def machine_zone(self) -> str:
+        return self._local.machine_zone()
+
     def interrupt(self) -> None:
         self._cancelled.set()
         self._local.interrupt()

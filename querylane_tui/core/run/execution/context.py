@@ -12,7 +12,7 @@ from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.readings import readings_of
 from querylane_tui.core.engines.base import SMALL_BELOW_ROWS, Engine, Session, SessionScope, StoredTable
-from querylane_tui.core.gates.check_runner import published_table, referred_table
+from querylane_tui.core.gates.check_runner import published_table
 from querylane_tui.core.problems import Cancelled, NodeError, TransientError
 from querylane_tui.core.project.days import start_if_past
 from querylane_tui.core.project.job import Job, Node, Source
@@ -133,7 +133,7 @@ class RunContext:
         read = {name: results[name] for name in node.read_nodes if name in results}
         read |= {name: self.plan.foreign[name] for name in node.foreign_parents if name in self.plan.foreign}
         inputs, context = inputs_and_context(job, node, environment, read, last, self.store.history)
-        for name, source in _sources_by_input(node).items():
+        for name, source in node.read_tables.items():
             if name in inputs and source in tables:
                 inputs[name] = tables[source]
         return inputs, replace(context, accept_changes=self.plan.request.accept, redact=self.recorder.redact)
@@ -160,7 +160,7 @@ def inputs_and_context(
     inputs = {}
     provenance = {}
     sizes = []
-    for name, source in _sources_by_input(node).items():
+    for name, source in node.read_tables.items():
         if source.node not in results:
             continue
         inputs[name] = StoredTable.of(results[source.node], source.output)
@@ -180,8 +180,3 @@ def inputs_and_context(
         run_date=environment.run_date,
         past=partial(history.reports, environment.name, job.name, node.name),
     )
-
-
-def _sources_by_input(node: Node) -> dict[str, Source]:
-    referred = node.referred | node.foreign_referred
-    return node.all_inputs | {referred_table(to): source for to, source in referred.items()}

@@ -68,7 +68,7 @@ class NodeExecution:
         """Notes on an export's write, which are true once its delivery is finished."""
         self.check_results: dict[int, CheckResult] = {}
         """The results in the report, by the number of their check."""
-        self._context = context
+        self.context = context
         self._task = task
         self.inputs = {**inputs, **(context.restoration or self.incremental).inputs}
         self.provenance = dict(context.provenance)
@@ -84,8 +84,8 @@ class NodeExecution:
     def evaluate(self, work: Callable[[], None] | None = None) -> None:
         """Does all of the node's work except an export's write, or else `work`. The outcome is in `report`."""
         report = self.report
-        if self._context.published:
-            report.sources = dict(self._context.published.sources)
+        if self.context.published:
+            report.sources = dict(self.context.published.sources)
         with self.reporting():
             (work or self._run_session)()
             has_evidence = any(test.evidence for test in report.tests) or any(check.evidence for check in report.checks)
@@ -99,7 +99,7 @@ class NodeExecution:
     def _run_session(self) -> None:
         node = self._task.node
         resources = {}
-        if not node.is_export and not self._context.restoration:
+        if not node.is_export and not self.context.restoration:
             resources = self._task.arguments.resources
         for source in resources.values():
             if isinstance(source, SourceFiles) and not source.chosen:
@@ -127,9 +127,9 @@ class NodeExecution:
             self.report.sources,
             self.provenance,
             self._task.arguments.macros,
-            readings=self._context.readings,
+            readings=self.context.readings,
             on_message=self._take_message,
-            is_small=self._context.is_small,
+            is_small=self.context.is_small,
         )
 
     def _take_message(self, level: str, text: str, line: int) -> None:
@@ -138,7 +138,7 @@ class NodeExecution:
 
     def check_runner(self, session: Session) -> CheckRunner:
         node = self._task.node
-        context = self._context
+        context = self.context
         runner = CheckRunner(
             session,
             rows_from=node.settings.rows_from,
@@ -223,7 +223,7 @@ class NodeExecution:
     def _compute(self, session: Session, runner: CheckRunner) -> bool:
         step = None
         try:
-            if self._context.restoration is None:
+            if self.context.restoration is None:
                 self.incremental.provide_new_rows(session)
                 self._confirm_columns(session)
             for step in self._task.steps:
@@ -237,7 +237,7 @@ class NodeExecution:
         return True
 
     def _compute_output(self, step: Step, session: Session) -> None:
-        restoration = self._context.restoration
+        restoration = self.context.restoration
         if restoration:
             self.report.outputs[step.block.name] = restoration.output(session, step)
         else:
@@ -251,8 +251,8 @@ class NodeExecution:
         if provenance:
             self.provenance[name] = provenance
         self._quarantine(name, runner)
-        if self._context.restoration:
-            self.report.outputs |= self._context.restoration.rejected(session, name, self.report.outputs)
+        if self.context.restoration:
+            self.report.outputs |= self.context.restoration.rejected(session, name, self.report.outputs)
         # Give the report a copy, since it is redacted in place.
         self.report.outputs[name].provenance = copy(provenance)
 
@@ -281,13 +281,13 @@ class NodeExecution:
 
     def _finish_incremental_read(self, session: Session) -> None:
         try:
-            if self._context.restoration is None:
+            if self.context.restoration is None:
                 self.incremental.finish(session, self.result_name)
         except NodeError as error:
             self.fail(error)
 
     def _can_run(self, step: Step) -> bool:
-        restoration = self._context.restoration
+        restoration = self.context.restoration
         return restoration is None or restoration.can_run(step)
 
     def run_blocks(self, session: Session, can_run: Callable[[Step], bool]) -> None:
@@ -308,10 +308,14 @@ class NodeExecution:
             remaining = {n: check for n, check in checks.items() if n not in runner.results}
             if remaining:
                 runner.judge(table, remaining)
-        self.check_results = runner.results
-        report.checks = [result for _, result in sorted(runner.results.items())]
         report.checked |= runner.checked
         report.steady_fields |= runner.steady_fields
+        self.report_checks(runner.results)
+
+    def report_checks(self, results: dict[int, CheckResult]) -> None:
+        report = self.report
+        self.check_results = results
+        report.checks = [result for _, result in sorted(results.items())]
         for check in report.checks:
             if not check.passed:
                 self._log(f"check:{check.kind}", [(check.level, check.summary)])

@@ -82,6 +82,17 @@ class KeptExecution:
         if self.result is None:
             self.version = None
 
+    def unchanged_rows(self) -> dict[str, str]:
+        """Returns the earlier name of the table's rows, by its output, if the run has left them as they were."""
+        output = self._node.kept_output
+        if self.report.status != "success" or self.report.kept or self.base is None:
+            return {}
+        former = self._context.store.history.execution(self._table.current, self._node.name)
+        before, now = former and former.report.outputs.get(output), self.report.outputs[output]
+        if former and before and (before.columns, before.provenance) == (now.columns, now.provenance):
+            return {output: former.rows_of(output)}
+        return {}
+
     def _stored_version(self, run: int) -> StoredTable | None:
         execution = self._context.store.history.execution(run, self._node.name) if run else None
         if execution is None or execution.basis.version is None:

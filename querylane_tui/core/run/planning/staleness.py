@@ -1,7 +1,7 @@
 """Whether each node's published result still follows from the project as it is now."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -14,7 +14,7 @@ from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import rows_in
-from querylane_tui.store.records import Execution, Publication, now
+from querylane_tui.store.records import Basis, Execution, Publication, now
 from querylane_tui.store.state import Store
 
 State = Literal["valid", "stale", "none"]
@@ -22,7 +22,7 @@ _Files = Literal["ignored", "recalled", "asked", "needed"]
 """How to learn of a server's files. Only where they are needed, for a run, may that run a secret's command."""
 READ_WHOLE_UP_TO = 8 * 2**20
 """Source files up to this total are compared by content, larger ones by size and time."""
-_CHANGES = {
+CHANGES = {
     "engine": "It ran on another engine",
     "code": "Its code changed",
     "macros": "A macro that it uses changed",
@@ -72,14 +72,14 @@ def digests_of(node: Node, arguments: Arguments, key: bytes, *, with_files: bool
     if with_files and not arguments.missing_secrets:
         parts["files"] = [_file_marks(source) for source in sources]
     digests: dict[str, str | None] = {"engine": node.engine or ""}
-    digests |= {name: _digest(part, key) for name, part in parts.items()}
+    digests |= {name: digest_of(part, key) for name, part in parts.items()}
     # These are empty where they don't apply, as they are for a result that has no such digest.
-    digests["macros"] = _digest([macro.code for macro in arguments.macros], key) if arguments.macros else ""
-    digests["keep"] = _digest(node.keep.model_dump(exclude_defaults=True), key) if node.keep else ""
+    digests["macros"] = digest_of([macro.code for macro in arguments.macros], key) if arguments.macros else ""
+    digests["keep"] = digest_of(node.keep.model_dump(exclude_defaults=True), key) if node.keep else ""
     return digests
 
 
-def _digest(part: object, key: bytes) -> str | None:
+def digest_of(part: object, key: bytes) -> str | None:
     if part is None:
         return None
     return hashlib.blake2b(ascii(part).encode(), key=key, digest_size=10).hexdigest()
@@ -130,6 +130,9 @@ class ProjectStates:
         facts = store.progress(environment.name, job.name).deliveries()
         states: dict[str, NodeState] = {}
         known = {**foreign}
+        unwritten = _UnwrittenRuns(
+            store, [*(each.published for each in publications.values()), *(each.published for each in foreign.values())]
+        )
         for name, node in job.nodes.items():
             publication = publications.get(name, Publication())
             published = publication.published
@@ -140,6 +143,8 @@ class ProjectStates:
                 files = "needed" if for_its_date else "asked"
             reason = _own_reason(job, node, publication, environment, store, files)
             reason = reason or _inherited_reason(node, published, known)
+            is_behind = unwritten.follow(node, published, known)
+            reason = reason or is_behind
             made_for = published.basis.run_date if published else None
             if not reason and for_its_date and made_for not in (None, environment.run_date):
                 reason = f"It was made for {made_for}"
@@ -202,7 +207,9 @@ def _own_reason(
         return environment.redactor(str(error).rstrip("."))
     for name, digest in digests_of(node, arguments, store.digest_key, with_files=with_files).items():
         if digest not in (None, published.basis.digests.get(name, "")):
-            return _CHANGES[name]
+            return CHANGES[name]
+    if published.basis.zone != job.zone:
+        return "The time zone of its schedule changed"
     version = published.basis.version
     if version and not all((store.results / each).exists() for each in version.results(published.result or "")):
         return "A part of its table is missing, which `querylane-tui restore` can put back"
@@ -235,9 +242,54 @@ def _inherited_reason(node: Node, published: Execution | None, states: Mapping[s
             return f"{parent} has no result"
         if state.state != "valid":
             return f"{parent} is stale"
-        if state.published.run != published.basis.parents.get(parent):
+        if state.published.run == published.basis.parents.get(parent):
+            continue
+        read = [source for source in node.read_tables.values() if source.node == parent]
+        if not read:
             return f"{parent} has run again"
+        if any(published.basis.inputs.get(each.label) != state.published.rows_of(each.output) for each in read):
+            return f"{parent} has new rows"
     return None
+
+
+def basis_of(job: Job, node: Node, results: Mapping[str, Execution]) -> Basis:
+    """Returns what a node is about to be made from, without its digests. `results` has the executions that it reads."""
+    read = [source for source in node.read_tables.values() if source.node in results]
+    return Basis(
+        parents={name: results[name].run for name in (*node.parents, *node.foreign_parents) if name in results},
+        inputs={source.label: results[source.node].rows_of(source.output) for source in read},
+        zone=job.zone,
+    )
+
+
+class _UnwrittenRuns:
+    """Finds the exports and kept tables that have a write to make, although their inputs have the same rows.
+
+    Another day is new work, and so is a run that didn't get as far as its writes.
+    """
+
+    def __init__(self, store: Store, published: Iterable[Execution | None]) -> None:
+        self._unsuccessful = store.history.unsuccessful({each.run for each in published if each})
+        self._latest: dict[str, tuple[int, str]] = {}
+        """For each node, the latest such run of its own or above it, and the node that it is of."""
+
+    def follow(self, node: Node, published: Execution | None, states: Mapping[str, NodeState]) -> str | None:
+        """Takes the nodes in run order. Returns why this one is stale."""
+        for name in node.foreign_parents:
+            self._latest[name] = self._own(name, states[name].published)
+        above = max(
+            (self._latest.get(name, (0, "")) for name in (*node.read_nodes, *node.foreign_parents)), default=(0, "")
+        )
+        self._latest[node.name] = max(above, self._own(node.name, published))
+        run, name = above
+        if published and (node.is_export or node.keep) and run > published.run:
+            return f"{name} has run again"
+        return None
+
+    def _own(self, name: str, published: Execution | None) -> tuple[int, str]:
+        if published and (published.basis.run_date or published.run in self._unsuccessful):
+            return published.run, name
+        return 0, ""
 
 
 def _ordered(value: object) -> object:
