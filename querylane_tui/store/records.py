@@ -57,6 +57,8 @@ class Reading(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Whether it had whole numbers of so many digits that a spreadsheet would shorten them."""
     has_long_years: bool = False
     """Whether its dates ended in a year of four digits."""
+    has_cents: bool = False
+    """Whether its first numbers all had two decimal places."""
 
 
 Readings = dict[str, Reading]

@@ -381,7 +381,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
         options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
     if names := [file.name for batch in batches for file in batch.files]:
-        why += f" They are from {first_few(names)}."
+        why += f" The rows in question are from {first_few(names)}."
     options.append(_give_up(batches))
     options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
@@ -392,7 +392,7 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
         Option(f"Gives up the {_rows(batches)}. Any other rows of the day are written.", "skip"),
         Option(f"Adds the {_rows(batches)}. Any that a file has already repeat.", "again"),
     ]
-    text = f"This day's file, or an earlier one's, may already have some of {_rows(batches)} from {batches[-1].source}."
+    text = f"This day's file, or an earlier one's, may already have rows that {batches[-1].source} now gives it."
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 

@@ -388,3 +388,28 @@ def test_one_row_that_is_cut_in_its_year_fails(kept):
     kept.from_files(mode="append")
     kept.night("id,day\n1,13/01/2026\n")
     assert "may be cut" in kept.bad_night("id,day\n3,15/01/20", node="source")
+
+
+def test_one_row_that_is_cut_in_its_amount_fails(kept):
+    kept.from_files(mode="append")
+    kept.night("id,amount\n1,12.50\n")
+    assert "may be cut" in kept.bad_night("id,amount\n3,12", node="source")
+    kept.night("id,amount\n3,12\n")
+
+
+def test_a_json_number_keeps_its_spelling_in_a_column_of_text(kept):
+    kept.from_files(suffix="jsonl", mode="append")
+    kept.night('{"my ver": "beta", "n": 1.5}')
+    kept.night('{"my ver": 1.10, "n": 2.25}\n{"my ver": 20.00, "n": 3}')
+    assert kept.table() == [("beta", 1.5), ("1.10", 2.25), ("20.00", 3)]
+
+
+def test_a_night_of_blanks_is_null_in_a_column_of_numbers(kept):
+    kept.from_files(mode="append")
+    kept.night("id,balance\n1,5.25\n")
+    kept.night("id,balance\n2, \n")
+    assert kept.table() == [(1, 5.25), (2, None)]
+
+
+def test_barcodes_that_were_all_shortened_stay_text(box):
+    assert box.read("a.csv", "ean\n4.00638E+12\n") == [{"ean": "4.00638E+12"}]

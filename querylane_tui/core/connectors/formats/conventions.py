@@ -16,6 +16,7 @@ from querylane_tui.core.sql.quoting import literal
 _NEARLY_ALL = 0.6
 _WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
 _WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "฿", "₱", "₦")
+_NAME_OF_A_LONG_CODE = re.compile(r"(?i)(?<![a-z])(ean|upc|gtin|isbn|imei|barcode|sku|phone|id|code)(?![a-z])")
 _NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section)|[a-z](?:Code|Id))\W*$")
 
 
@@ -30,7 +31,9 @@ def settle_conventions(
     for column in columns:
         if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
             column.keep_as_text()
-        is_of_codes = has_long_codes(column) or memory.had_long_codes(column.name)
+        is_of_codes = (
+            has_long_codes(column) or memory.had_long_codes(column.name) or _NAME_OF_A_LONG_CODE.search(column.name)
+        )
         if column.spelling is DOUBLE and is_of_codes and column.name not in settings.types:
             _keep_shortened_codes_as_text(cursor, source, column)
     for column in decided:

@@ -3,13 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
+from querylane_tui.core.connectors.formats.memory import WITH_CENTS, Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, later_header
 from querylane_tui.core.connectors.formats.records import lines_from_the_end
@@ -20,7 +21,6 @@ from querylane_tui.core.wording import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 csv.field_size_limit(LONGEST_ROW)
-_WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
 _PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d[./]\d\d[./]\d{4}")
 _WITHOUT_CENTS = re.compile(r"-?\d+(?:[.,]\d?)?")
 
@@ -58,7 +58,7 @@ class DelimitedFile:
         self,
         text: TextFile,
         settings: ReadOptions,
-        known: Collection[str],
+        memory: Memory,
         is_tsv: bool,
         copy: Path,
         check_cancelled: Callable[[], None],
@@ -95,7 +95,7 @@ class DelimitedFile:
             choices = "\t,;|" if is_tsv else "".join(DELIMITERS)
         self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
         rows = self._sample(self._delimiter)
-        self._header = find_header(text.name, rows, settings, known)
+        self._header = find_header(text.name, rows, settings, memory.names)
         first_row = rows[self._header.above]
         whole_rows = [row for row in rows[self._header.above + 1 :] if len(row) == len(self._header.names)]
         self._kinds = column_kinds(whole_rows, len(self._header.names))
@@ -104,22 +104,25 @@ class DelimitedFile:
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
             rows = self._sample(self._delimiter)
-            self._header = find_header(text.name, rows, settings, known)
+            self._header = find_header(text.name, rows, settings, memory.names)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
-        self._refuse_a_cut_value(rows[self._header.above + self._header.is_a_row :])
+        self._refuse_a_cut_value(rows[self._header.above + self._header.is_a_row :], memory)
 
-    def _refuse_a_cut_value(self, body: Sequence[TextRow]) -> None:
+    def _refuse_a_cut_value(self, body: Sequence[TextRow], memory: Memory) -> None:
         """Where the last column always has its cents, or dates of one length, a last line may show a cut inside a value."""
         line = next(lines_from_the_end(self._text.path), b"\n").decode(errors="replace")
         width = len(self._header.names)
         others = [row[-1] for row in body[:-1] if len(row) == width]
-        if line.endswith(("\n", "\r")) or len(others) < 2:
+        has_a_habit = len(others) >= 2 or (bool(body) and memory.had_cents(self._header.names[-1]))
+        if line.endswith(("\n", "\r")) or not has_a_habit:
             return
         last: TextRow = next(self._reader([line], self._delimiter), [])
         if len(last) != width:
             return
-        lacks_its_cents = all(map(_WITH_CENTS.fullmatch, others)) and _WITHOUT_CENTS.fullmatch(last[-1])
-        is_a_short_date = all(map(_PADDED_DATE.match, others)) and 0 < len(last[-1]) < min(map(len, others))
+        lacks_its_cents = all(map(WITH_CENTS.fullmatch, others)) and _WITHOUT_CENTS.fullmatch(last[-1])
+        is_a_short_date = (
+            bool(others) and all(map(_PADDED_DATE.match, others)) and 0 < len(last[-1]) < min(map(len, others))
+        )
         if lacks_its_cents or (is_a_short_date and last[-1][0].isdigit()):
             raise NodeError(
                 f"{self._text.name} may be cut inside its last value, {last[-1]}. If it is whole, end the line."

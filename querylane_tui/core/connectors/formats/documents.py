@@ -310,12 +310,16 @@ class DocumentTable:
         doubles.
         """
         end = " " + "0" * 17  # a last match, so that no search starts inside a string
-        up_to_number = rf"""(?s)((?:"(?:[^"\\]|\\.)*"|[^"])*?)({_LONG_NUMBER})"""
-        marked = f"""regexp_replace(plain || '{end}', {literal(up_to_number)}, '\\1"{self._mark}\\2"', 'g')"""
+        number = _LONG_NUMBER
         candidates = r"(?:^|[:,\[])\s*-?[0-9][0-9.]{16}"
-        self._cursor.run(
-            f"UPDATE {self._table} SET exact = left({marked}, -{len(end) + len(self._mark) + 2}) WHERE regexp_matches(plain, '{candidates}')"
-        )
+        # In a column of text, `1.10` must stay as it is written too.
+        if texts := [re.escape(name.rpartition(".")[2]) for name in self._memory.names if self._memory.was_text(name)]:
+            number += r"|-?[0-9]+\.[0-9]+(?:[eE][-+]?[0-9]+)?"
+            candidates += rf'|(?i:"(?:{"|".join(texts)})")\s*:\s*-?[0-9]+\.'
+        up_to_number = rf"""(?s)((?:"(?:[^"\\]|\\.)*"|[^"])*?)({number})"""
+        marked = f"""regexp_replace(plain || '{end}', {literal(up_to_number)}, '\\1"{self._mark}\\2"', 'g')"""
+        exact = f"left({marked}, -{len(end) + len(self._mark) + 2})"
+        self._cursor.run(f"UPDATE {self._table} SET exact = {exact} WHERE regexp_matches(plain, {literal(candidates)})")
 
     def _narrow(self, select: str) -> None:
         def inside(column: str) -> str:

@@ -30,6 +30,7 @@ _KEYS = "Keys"
 _LAYOUTS = "Layouts"
 _CURRENCIES = "Currencies"
 _MOST_KEYS = 10
+WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
 NAME_OF_A_VERSION = re.compile(
     r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
 )
@@ -148,6 +149,14 @@ class Memory:
         earlier = self._earlier(name)
         return earlier is not None and earlier.has_long_codes
 
+    def had_cents(self, name: str) -> bool:
+        earlier = self._earlier(name)
+        return earlier is not None and earlier.has_cents
+
+    def had_a_type(self, name: str) -> bool:
+        earlier = self._readings.get(name.lower())
+        return name.lower() in self._declared or (earlier is not None and earlier.kind != "text")
+
     def had_numbers(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "number"
@@ -187,6 +196,7 @@ class Memory:
             if now.kind == "text":
                 return
             now = replace(now, currency=now.currency or earlier.currency, is_plain=now.is_plain and earlier.is_plain)
+            now = replace(now, has_cents=now.has_cents and earlier.has_cents)
             if not now.convention and earlier.convention:
                 now = replace(now, convention=earlier.convention, delimiter=earlier.delimiter)
         self._readings[column.name.lower()] = now if column.name.islower() else replace(now, name=column.name)
@@ -202,14 +212,18 @@ class Memory:
         convention = "" if is_silent else spelling.convention or ""
         is_plain = not (spelling.note or column.currency)
         reading = Reading(kind, convention, delimiter if convention else "", column.currency, is_plain)
+        has_cents = kind == "number" and all(map(WITH_CENTS.fullmatch, column.seen))
         has_long_years = (spelling.date_format or "").endswith("%Y")
         return replace(
-            reading, has_long_codes=spelling is INTEGER and has_long_codes(column), has_long_years=has_long_years
+            reading,
+            has_long_codes=spelling is INTEGER and has_long_codes(column),
+            has_long_years=has_long_years,
+            has_cents=has_cents,
         )
 
     def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
         name = column.name
-        anew = "If that is meant, give it a type with `types`. A kept table then needs `--reset`."
+        anew = f'To keep it as text, set types = {{ "{name}" = "VARCHAR" }}. A kept table then needs `--reset`.'
         # A stray word among plain values is for a check to find. No cast reads `1.234,5` or `31/12/2026` rightly.
         if now.kind == "text" and earlier.is_plain and not NAME_OF_A_VERSION.search(name):
             return

@@ -34,9 +34,7 @@ def _open(files: FileSet, file: DataFile) -> "DelimitedFile | WorkbookFile":
 
         return WorkbookFile(file.name, file.path, files.options, memory, files.new_scratch_file, check_cancelled)
     is_tsv = file.format == "tsv"
-    return DelimitedFile(
-        files.as_text(file), files.options, memory.names, is_tsv, files.new_scratch_file(), check_cancelled
-    )
+    return DelimitedFile(files.as_text(file), files.options, memory, is_tsv, files.new_scratch_file(), check_cancelled)
 
 
 def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:

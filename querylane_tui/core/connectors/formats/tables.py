@@ -183,7 +183,12 @@ class SheetTable:
         tried = {key: column for key, column in stripped.items() if column}
         if tried:
             prove(self._cursor, source, list(tried.values()))
-        return {key: column for key, column in tried.items() if column.spelling}
+        # A column of nothing but blanks is null, if it is known to have a type.
+        return {
+            key: column
+            for key, column in tried.items()
+            if column.spelling or (not column.seen and self._memory.had_a_type(column.name))
+        }
 
     def _notes_on(self, column: TextColumn, *, is_marked_as_text: bool) -> Iterator[str]:
         if column.currency:

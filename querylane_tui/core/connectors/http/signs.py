@@ -23,7 +23,7 @@ _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
 _TOTAL = re.compile(
     r"total(count|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
-    r"|records(total|filtered)|numfound|n(b|um)?hits|hitcount|odatacount|numbermatched"
+    r"|records(total|filtered)|numfound|(n|nb|num|estimatedtotal)?hits|hitcount|odatacount|numbermatched"
 )
 _PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
