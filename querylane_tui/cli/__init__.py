@@ -31,6 +31,7 @@ COMMANDS = (
     "report",
     "suggest",
     "compare",
+    "review",
     "schedule",
     "daemon",
     "completion",

@@ -1,36 +1,61 @@
 import click
 
-from querylane_tui.cli.options import complete, current_project, environment_option, folder_option, job_argument, run_id
+from querylane_tui.cli.options import (
+    complete,
+    current_project,
+    environment_option,
+    folder_option,
+    job_argument,
+    json_option,
+    run_id,
+)
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.wording import inert
 
 
-@click.command("compare", short_help="Show how rejected or debug rows differ from the published ones.")
+@click.command("compare", short_help="Show how one node's rows differ between two runs or environments.")
 @job_argument
 @click.argument("node", shell_complete=complete)
-@click.option("--run", type=run_id, metavar="ID", help="The rows of this run, not of the node's last failure.")
+@click.option(
+    "--against", metavar="ENV|RUN", shell_complete=complete, help="The old rows: an environment's, or a run's."
+)
+@click.option("--run", type=run_id, metavar="ID", help="The new rows: those of this run.")
 @environment_option
+@json_option
 @folder_option
-def command(job: str, node: str, run: int | None, environment: str | None) -> None:
-    """Show the columns and rows of NODE that were added, removed or changed."""
-    from querylane_tui.core.analysis.advice import comparison
+def command(job: str, node: str, against: str | None, run: int | None, environment: str | None, as_json: bool) -> None:
+    """Show the columns and rows of NODE that were added, removed or changed.
+
+    By default, its latest debug or rejected rows are compared with the published ones.
+    With --against, the published rows are compared with those of another environment or run.
+    """
+    from querylane_tui.cli.output import print_json
     from querylane_tui.core.analysis.trials import Trial
+    from querylane_tui.core.analysis.versions import differences, found_in, latest_unpublished
     from querylane_tui.core.project.loader import JobLoader
-    from querylane_tui.store.records import Publication
+    from querylane_tui.core.review.findings import Finding, Findings
     from querylane_tui.store.state import Store
 
     project = current_project()
-    chosen = JobLoader(project.root).load(project.require_job(job)).node(node)
-    where = project.environment(environment)
+    loaded = JobLoader(project.root).load(project.require_job(job))
+    chosen = loaded.node(node)
+    here = project.environment(environment).name
     with Store(project.root) as store:
-        if run is not None and getattr(store.history.run(run), "job", None) != job:
-            raise BadRequest(f"There is no run {run} of {job}.")
-        state = store.history.publications(where.name, job).get(node, Publication())
-        if run is None:
-            other = state.failure
-        else:
-            other = store.history.execution(run, node)
-        for part in comparison(Trial(Results(store.results, project)), chosen, state.published, other):
-            lines = [part] if isinstance(part, str) else [line for _, line in part.lines()]
-            click.echo("\n".join(inert(where.redactor(line)) for line in lines))
+        history = store.history
+        old = found_in(history, project, job, node, against or here)
+        new = latest_unpublished(history, here, job, node)
+        if run or against:
+            new = found_in(history, project, job, node, str(run or here))
+        if new is None:
+            raise BadRequest(f"There are no rejected or debug rows of {node}. To compare with others, give --against.")
+        found = differences(Trial(Results(store.results, project, loaded.zone)).compare, chosen, old, new)
+    findings = Findings(against or here, Finding.of(job, node, new.report, found))
+    findings.redact(project.redactor)
+    if as_json:
+        print_json(findings.as_json())
+        return
+    click.echo(f"Run {new.run} against {'run' if against else 'the published run'} {old.run}")
+    for name, difference in found.items():
+        lines = [name] if len(found) > 1 else []
+        click.echo("\n".join(inert(line) for line in (*lines, *(line for _, line in difference.lines()))))

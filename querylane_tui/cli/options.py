@@ -29,7 +29,7 @@ def complete(context: click.Context, parameter: click.Parameter, typed: str) -> 
 
     try:
         project = current_project(context)
-        if parameter.name == "environment":
+        if parameter.name in ("environment", "lender", "against"):
             names = list(project.overrides)
         elif parameter.name in ("job", "jobs"):
             names = project.job_names()

@@ -79,6 +79,13 @@ def _days(context: click.Context, parameter: click.Parameter, text: str | None) 
 @click.option("--requeue", is_flag=True, help="Put the quarantined rows through again.")
 @click.option("--fresh", is_flag=True, help="Reuse no stored result, and compare every row of a sync.")
 @click.option(
+    "--from",
+    "lender",
+    metavar="ENV",
+    shell_complete=complete,
+    help="Take the rows of unchanged sources and kept tables from this environment, and deliver nothing.",
+)
+@click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Also write a JUnit report."
 )
 @environment_option
@@ -97,6 +104,7 @@ def command(
     again: bool,
     requeue: bool,
     fresh: bool,
+    lender: str | None,
     junit: Path | None,
     environment: str | None,
     as_json: bool,
@@ -115,6 +123,7 @@ def command(
       querylane-tui run +report                    report, after the jobs that it needs
       querylane-tui run orders+                    orders, and then the jobs that need it
       querylane-tui run orders --env prod --var minimum=500
+      querylane-tui run orders --from prod         today's code on prod's rows
       querylane-tui run orders --date 2026-01-01..2026-01-31
     """
     from querylane_tui.core.local.spares import prepare_in_background
@@ -157,6 +166,7 @@ def command(
         again=again,
         requeue=requeue,
         fresh=fresh,
+        lender=lender,
     )
     if not is_one_job:
         from querylane_tui.cli.many import run_jobs

@@ -332,6 +332,17 @@ class History:
             found.setdefault(row["node"], []).append(partial(_execution, row))
         return found
 
+    def last_unpublished_run(self, environment: str, job: str, node: str) -> int:
+        """Returns the latest run whose debug or rejected rows of this node are still kept, or 0."""
+        with self._database.reading() as db:
+            (run,) = db.execute(
+                "SELECT max(e.run) FROM executions e INDEXED BY executions_with_results CROSS JOIN runs r ON r.id = e.run"
+                " WHERE e.result IS NOT NULL AND (r.debug OR e.status = 'failed')"
+                " AND r.environment = ? AND r.job = ? AND e.node = ?",
+                (environment, job, node),
+            ).fetchone()
+        return int(run or 0)
+
     def nodes_read_by_other_jobs(self, environment: str, job: str) -> set[str]:
         with self._database.reading() as db:
             rows = db.execute(

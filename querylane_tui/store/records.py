@@ -1,5 +1,6 @@
 """What history holds. These shapes are also the `--json` output, so fields are added, never renamed."""
 
+import posixpath
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -347,7 +348,8 @@ class Version(Struct, frozen=True):
 
 
 def result_beside(result: str, file: str) -> str:
-    return f"{result.rpartition('/')[0]}/{file}"
+    """In a rehearsal, `file` may be a path from there."""
+    return posixpath.normpath(f"{result.rpartition('/')[0]}/{file}")
 
 
 class Basis(Struct, omit_defaults=True):
@@ -363,6 +365,10 @@ class Basis(Struct, omit_defaults=True):
     """For a node with `keep`, what its table is made of."""
     zone: str | None = None
     """That of the job's schedule."""
+    lender: str = ""
+    """For a run with `--from`, that environment."""
+    token: str = ""
+    """It is random, and names the rows that no earlier result has had."""
     inputs: dict[str, str] = {}
     """The name of the rows of each output that it read, by `node.output`."""
     rows: dict[str, str] = {}
@@ -388,7 +394,7 @@ class Execution(Struct):
 
     def rows_of(self, output: str) -> str:
         """Returns a name that two outputs share only if they have the same rows."""
-        return self.basis.rows.get(output) or f"{self.run} {(self.result or '').rpartition('/')[2]} {output}"
+        return self.basis.rows.get(output) or f"{self.basis.token or self.result} {output}"
 
 
 class Publication(Struct):

@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from querylane_tui.core.analysis.comparing import Difference, difference
+from querylane_tui.core.analysis.comparing import difference
+from querylane_tui.core.analysis.difference import Difference
 from querylane_tui.core.analysis.suggesting import Suggestion, suggest_checks
 from querylane_tui.core.connectors.connections import Connection
 from querylane_tui.core.connectors.filesystems.base import FileSystemType

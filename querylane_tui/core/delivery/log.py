@@ -542,6 +542,10 @@ class DeliveryLog:
             keys |= above | below
 
 
+def last_batch_of(facts: Deliveries, source: str) -> Batch | None:
+    return facts.batches.get(facts.sources.get(source, Source()).last or "")
+
+
 def _returning_with(batch: Batch) -> tuple[str, ...]:
     """For requeued rows, returns the batches with which they would come through again."""
     if batch.kind != "requeued":

@@ -134,6 +134,10 @@ class Rows(ABC):
         """Returns a digest of a stored table's types, values and order, or empty text if it can have none."""
         return ""
 
+    def is_surely_a_key(self, value: Value) -> bool:
+        """Whether a quick test shows that a column has no null and no repeated value."""
+        return False
+
     def exact_text(self, field: Value) -> str:
         """Returns the SQL of the field's comparable text. Raises CheckMismatch if it might differ from what DuckDB gives."""
         return field.comparable_text

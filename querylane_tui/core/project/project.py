@@ -89,6 +89,12 @@ class Project:
         macros.loose_problems += unreadable
         return macros
 
+    @property
+    def redactor(self) -> Redactor:
+        """For rows that may be of any environment."""
+        connections = (each for name in self.overrides for each in self.environment(name).connections.values())
+        return Redactor(secret for connection in connections for secret in connection.secrets)
+
     def job_names(self) -> list[str]:
         return job_names(self.root)
 

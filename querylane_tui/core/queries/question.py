@@ -1,4 +1,4 @@
-"""What the console and the preview share. A question's rows go to a scratch result, which is read like any other."""
+"""What the console, the preview and a review share. A question's rows go to a scratch result, which is read like any other."""
 
 import secrets
 import threading
@@ -21,31 +21,17 @@ from querylane_tui.store.state import Store
 _PREVIEWS = ".previews"
 
 
-class Question(ABC):
-    """Is asked once, in one thread, and can be interrupted from another. Its answer is readable until `close`."""
+class Inquiry:
+    """Works once, in one thread, and can be interrupted from another. Its results are readable until `close`."""
 
     def __init__(self, environment: Environment, store: Store) -> None:
         self.environment = environment
         self.results = Results(store.results, environment.project)
-        self.text_to_remember = ""
-        """For a query of the console that does nothing but read, its text."""
         self._store = store
         self._cleanup = ExitStack()
         self._interrupted = threading.Event()
         self._has_ended = threading.Event()
         self._stop: Callable[[], None] = lambda: None
-
-    def ask(self, first_rows: int | None = None) -> Answer:
-        """With `first_rows`, it may stop after that many. Raises NodeError, BadRequest or Cancelled."""
-        redact = self.environment.redactor
-        try:
-            answer = self._answer(first_rows)
-        except NodeError as error:
-            raise NodeError(redact(str(error)), error.line) from None
-        finally:
-            self._has_ended.set()
-        redact.report(answer.execution.report)
-        return answer
 
     def interrupt(self) -> None:
         def insist() -> None:
@@ -62,9 +48,6 @@ class Question(ABC):
         self._has_ended.set()
         self._cleanup.close()
 
-    @abstractmethod
-    def _answer(self, first_rows: int | None) -> Answer: ...
-
     def _new_folder(self) -> Path:
         return self._cleanup.enter_context(self._store.query_scratch())
 
@@ -76,7 +59,7 @@ class Question(ABC):
 
     @contextmanager
     def _engine(self, type: EngineType, connection: Connection | None) -> Iterator[tuple[Engine, str]]:
-        """Yields an engine, and the name of a result that no run knows."""
+        """Yields an engine, and the name of a result that no run knows. More may have names that start as that one."""
         scratch = self._new_folder()
         own_results = None
         if connection is None:
@@ -92,9 +75,31 @@ class Question(ABC):
 
     def _remove_from_the_cluster(self, left_over: Sequence[Path], result: str) -> None:
         """Deletes the answer's rows, and what earlier previews left. Rows that someone is reading stay."""
-        older = [file.relative_to(self.results.folder).as_posix() for file in left_over if file.exists()]
+        path = self.results.folder / result
+        files = [*path.parent.glob(f"{path.stem}*"), *left_over]
+        results = [file.relative_to(self.results.folder).as_posix() for file in files if file.exists()]
         with suppress(NodeError, OSError):
-            self.results.remove([result, *older], lambda: False)
+            self.results.remove(results, lambda: False)
+
+
+class Question(Inquiry, ABC):
+    text_to_remember = ""
+    """For a query of the console that does nothing but read, its text."""
+
+    def ask(self, first_rows: int | None = None) -> Answer:
+        """With `first_rows`, it may stop after that many. Raises NodeError, BadRequest or Cancelled."""
+        redact = self.environment.redactor
+        try:
+            answer = self._answer(first_rows)
+        except NodeError as error:
+            raise NodeError(redact(str(error)), error.line) from None
+        finally:
+            self._has_ended.set()
+        redact.report(answer.execution.report)
+        return answer
+
+    @abstractmethod
+    def _answer(self, first_rows: int | None) -> Answer: ...
 
 
 def limited(query: Query, rows: int) -> Query:

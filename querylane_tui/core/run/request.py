@@ -34,6 +34,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     again: bool = False
     requeue: bool = False
     fresh: bool = False
+    lender: str | None = None
+    """The environment that lends the rows of its sources and kept tables."""
     timeout: float | None = None
     memory_limit: int | None = None
     """The run's share of a memory budget, in bytes."""

@@ -44,6 +44,10 @@ async def run_job(
     """
     environment = project.environment(request.environment, request.variables, request.date)
     job = _load_job(environment, request.job, loader or JobLoader(project.root))
+    if request.lender:
+        from querylane_tui.core.run.rehearsal.running import run_from
+
+        return await run_from(job, environment, store, request, listener, control or Control())
     flags = flags_of(request, job)
     exports = plan_exports(job, environment)
     notes: dict[str, list[str]] = {}

@@ -253,6 +253,9 @@ class DuckRows(Rows):
             yield [text for (text,) in batch]
         self.cursor.run(f"DROP TABLE {table}")
 
+    def is_surely_a_key(self, value: Value) -> bool:
+        return self._never_repeats(value) and not self.any(value.is_null())
+
     def _never_repeats(self, value: Value) -> bool:
         """Proves that an integer key is unique with one bit for each possible value, far quicker than a hash table.
 

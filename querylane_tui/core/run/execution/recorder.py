@@ -38,9 +38,9 @@ class Recorder:
             entries = ({"level": level, "message": self.redact(text), "origin": origin} for level, text in batch)
             self._log.write(self._context | {"node": node}, entries)
 
-    def record(self, node: str, execution: Execution) -> None:
+    def record(self, node: str, execution: Execution, *, publishes: bool = True) -> None:
         self._make_presentable(execution)
-        self._history.record(node, execution)
+        self._history.record(node, execution, publishes=publishes)
         self.tell(NodeFinished(node, execution.report))
 
     def announce(self, node: str, execution: Execution) -> None:

@@ -1,11 +1,10 @@
 """What each mode of `keep` does with new rows, in SQL that every engine runs. Old rows are `t`, and new ones `n`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
 
 from querylane_tui.core.connectors.databases.insertion import bad_key
-from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.engines.segments import PLACE, Matching
 from querylane_tui.core.local.names import position_of
@@ -55,12 +54,14 @@ class Merge:
         written = self._add(self._new_rows(f"{self._anti_join} {old} AS t ON {is_unchanged}"))
         return TableChange(added=max(written - changed, 0), changed=min(changed, written), removed=removed)
 
-    def replace(self, by: Sequence[str], journal: Journal) -> TableChange:
-        """Replaces each group of rows that differs from its new ones."""
+    def replace(
+        self, by: Sequence[str], day_to_empty: Callable[[str, Sequence[date] | None], date | None]
+    ) -> TableChange:
+        """Replaces each group of rows that differs from its new ones. See `Journal.day_to_empty`."""
         if not self._new.rows:
-            return self._empty_a_day(by, journal.day_to_empty(by[0], None))
+            return self._empty_a_day(by, day_to_empty(by[0], None))
         by = self._named(by, "by")
-        journal.day_to_empty(by[0], self._days(by))
+        day_to_empty(by[0], self._days(by))
         if not self._table.version.rows:
             return self.append()
         same_group = self._same(by)

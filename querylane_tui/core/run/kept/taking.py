@@ -244,7 +244,7 @@ class Taker:
         if keep.mode == "append" or (keep.by and any(batch.kind == "requeued" for batch in lot.batches)):
             return merge.append()
         if keep.by:
-            change = merge.replace(keep.by, journal)
+            change = merge.replace(keep.by, journal.day_to_empty)
             lot.emptied = merge.emptied
             return change
         if keep.mode == "upsert":

@@ -1,6 +1,7 @@
 """Whether each node's published result still follows from the project as it is now."""
 
 import hashlib
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -168,6 +169,36 @@ def changes_since(published: Execution, node: Node, environment: Environment, st
     return {name for name, digest in digests.items() if digest not in (None, published.basis.digests.get(name, ""))}
 
 
+def edit_since(job: Job, node: Node, published: Execution | None, environment: Environment, store: Store) -> str | None:
+    """Returns how a node differs from the one that made a result, or why that result can't stand for it."""
+    if published is None:
+        return "It is new"
+    sources = [
+        each for each in resolve_arguments(node, environment).resources.values() if isinstance(each, SourceFiles)
+    ]
+    # The files of another environment needn't be on this machine.
+    has_its_files = not node.is_incremental and all(not each.filesystem.is_remote and each.listing for each in sources)
+    made_for = published.basis.run_date
+    if made_for not in (None, environment.run_date):
+        return f"It was made for {made_for}"
+    return _own_reason(
+        job, node, Publication(published), environment, store, "recalled" if has_its_files else "ignored"
+    )
+
+
+def has_its_inputs_rows(node: Node, published: Execution, results: Mapping[str, Execution]) -> bool:
+    """Whether a result was made from the rows that these executions have."""
+    parents = (*node.read_nodes, *node.foreign_parents)
+    return all(_was_made_from(node, published, parent, results[parent]) for parent in parents)
+
+
+def _was_made_from(node: Node, published: Execution, parent: str, execution: Execution) -> bool:
+    if execution.run == published.basis.parents.get(parent):
+        return True
+    read = [source for source in node.read_tables.values() if source.node == parent]
+    return bool(read) and all(published.basis.inputs.get(each.label) == execution.rows_of(each.output) for each in read)
+
+
 def needs_its_rows_again(job: Job, source: str, environment: Environment, store: Store) -> bool:
     """Whether a source with nothing to read, or a plain node below it, has been edited or has failed since its result."""
     publications = store.history.publications(environment.name, job.name)
@@ -242,13 +273,8 @@ def _inherited_reason(node: Node, published: Execution | None, states: Mapping[s
             return f"{parent} has no result"
         if state.state != "valid":
             return f"{parent} is stale"
-        if state.published.run == published.basis.parents.get(parent):
-            continue
-        read = [source for source in node.read_tables.values() if source.node == parent]
-        if not read:
-            return f"{parent} has run again"
-        if any(published.basis.inputs.get(each.label) != state.published.rows_of(each.output) for each in read):
-            return f"{parent} has new rows"
+        if not _was_made_from(node, published, parent, state.published):
+            return f"{parent} has run again" if parent in node.after else f"{parent} has new rows"
     return None
 
 
@@ -259,6 +285,7 @@ def basis_of(job: Job, node: Node, results: Mapping[str, Execution]) -> Basis:
         parents={name: results[name].run for name in (*node.parents, *node.foreign_parents) if name in results},
         inputs={source.label: results[source.node].rows_of(source.output) for source in read},
         zone=job.zone,
+        token=secrets.token_hex(6),
     )
 
 

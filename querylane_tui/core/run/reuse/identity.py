@@ -20,7 +20,7 @@ def name_its_rows(
 ) -> None:
     """Gives each output the name of an earlier one with the same rows in the same order, in `execution.basis`.
 
-    An output that gets none is known by its result's file.
+    An output that gets none is known by its own token.
     """
     basis = execution.basis
     for name, output in execution.report.outputs.items():

@@ -1,0 +1,179 @@
+"""What a review has found."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from querylane_tui.core.analysis.difference import ColumnChanges, Difference
+from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import CheckResult, NodeReport, TestResult
+
+_NO_DATA = "It fails. The message is left out, since it could quote data."
+
+
+@dataclass
+class PlannedWrite:
+    """What an export would write."""
+
+    to: str
+    rows: int
+    mode: str
+
+    @property
+    def summary(self) -> str:
+        return f"{self.mode} {self.to}: {counted(self.rows, 'row')}"
+
+
+@dataclass
+class Finding:
+    """One output that differs, or one node that fails or writes."""
+
+    name: str
+    """`job/node`, or `job/node.output` where the node has several."""
+    report: NodeReport
+    difference: Difference = field(default_factory=lambda: Difference(ColumnChanges([], [], {})))
+    is_the_first: bool = True
+    """Whether it is the node's first finding, which alone shows its error and its gates."""
+    edit: str | None = None
+    reach: str = ""
+    writes: list[PlannedWrite] = field(default_factory=list)
+    known_failures: frozenset[str] = frozenset()
+    """The titles of the gates that the published result didn't pass either."""
+
+    @classmethod
+    def of(cls, job: str, node: str, report: NodeReport, differences: Mapping[str, Difference]) -> list["Finding"]:
+        """Returns one for each output, or one for a node that has none."""
+        findings = [
+            cls(f"{job}/{node}.{output}" if len(differences) > 1 else f"{job}/{node}", report, each, not number)
+            for number, (output, each) in enumerate(differences.items())
+        ]
+        return findings or [cls(f"{job}/{node}", report)]
+
+    @property
+    def failed_gates(self) -> list[CheckResult | TestResult]:
+        return failed_gates_of(self.report) if self.is_the_first else []
+
+    @property
+    def new_failures(self) -> list[CheckResult | TestResult]:
+        return [
+            each for each in self.failed_gates if title_of(each) not in self.known_failures or each.level == "error"
+        ]
+
+    @property
+    def is_worth_showing(self) -> bool:
+        has_failed = self.is_the_first and self.report.status in ("failed", "blocked")
+        return bool(self.difference or has_failed or self.new_failures or self.writes or self.reach)
+
+    @property
+    def outcome(self) -> str:
+        """For the table's second column."""
+        report = self.report
+        if report.status != "success":
+            return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
+        if self.writes:
+            return f"would write {counted(sum(each.rows for each in self.writes), 'row')}"
+        if self.new_failures:
+            return "warns"
+        if self.edit:
+            return {"It is new": "new", "It is gone": "removed"}.get(self.edit, "edited")
+        return "follows"
+
+    @property
+    def row(self) -> tuple[str, str, str, str]:
+        rows = self.difference.summary or ("only new rows" if self.reach else "")
+        return self.name, self.outcome, rows, self.difference.column_summary
+
+    def remarks(self) -> Iterator[tuple[str, str]]:
+        """Yields what there is to say before the difference, each with its level."""
+        if self.edit and self.is_the_first:
+            yield "note", f"{self.edit}."
+        if self.reach:
+            yield "note", self.reach
+        if self.is_the_first and self.report.error and self.report.error not in self.report.failed_gates:
+            yield "error", self.report.error
+        for gate in self.failed_gates:
+            yield (
+                gate.level,
+                f"{'Still failing' if title_of(gate) in self.known_failures else 'Newly failing'}: {gate.summary}",
+            )
+        yield from (("note", f"Would {write.summary}") for write in self.writes)
+
+    def as_json(self) -> dict[str, Any]:
+        report = self.report
+        failed_checks = [check for check in report.checks if not check.passed]
+        return {
+            "status": report.status,
+            "error": report.error,
+            "checks": failed_checks,
+            "tests": [test for test in report.tests if not test.passed],
+            **self.difference.as_json(),
+            "edit": self.edit,
+            "reach": self.reach or None,
+            "writes": self.writes,
+        }
+
+
+def failed_gates_of(report: NodeReport) -> list[CheckResult | TestResult]:
+    gates: list[CheckResult | TestResult] = [*report.tests, *report.checks]
+    return [each for each in gates if not each.passed]
+
+
+def title_of(gate: CheckResult | TestResult) -> str:
+    return gate.title if isinstance(gate, CheckResult) else f"Test {gate.name}"
+
+
+@dataclass
+class Findings:
+    against: str
+    found: list[Finding] = field(default_factory=list)
+    """In run order, from the edits down to the exports."""
+    same: list[str] = field(default_factory=list)
+    """The edited nodes that give the same rows."""
+
+    HEADINGS = ("Node", "What", "Rows", "Columns")
+
+    @property
+    def status(self) -> str:
+        reports = [each.report for each in self.found]
+        if any(report.stopped for report in reports):
+            return "stopped"
+        return "failed" if any(report.status == "failed" for report in reports) else "success"
+
+    @property
+    def verdict(self) -> str:
+        if not self.found:
+            return f"Nothing would change in {self.against}."
+        nodes = counted(len({each.name.partition(".")[0] for each in self.found}), "node")
+        ending = {"stopped": "A check would stop the run.", "failed": "The run would fail."}.get(self.status, "")
+        return f"{nodes} would differ in {self.against}. {ending}".strip()
+
+    @property
+    def footnote(self) -> str:
+        return f"Edited, with the same rows: {', '.join(self.same)}." if self.same else ""
+
+    def as_json(self) -> dict[str, Any]:
+        return {"against": self.against, "nodes": {each.name: each.as_json() for each in self.found}}
+
+    def redact(self, redactor: Redactor) -> None:
+        for finding in self.found:
+            redactor.report(finding.report)
+            finding.difference.redact(redactor)
+            for write in finding.writes:
+                write.to = redactor(write.to)
+
+    def leave_out_data(self) -> None:
+        """Leaves counts and names. An error, and the detail of a check without failing rows, may quote a value."""
+        for finding in self.found:
+            for sample in finding.difference.samples.values():
+                sample.examples, sample.before = [], []
+            report = finding.report
+            for test in report.tests:
+                test.samples = []
+            for check in report.checks:
+                check.samples, check.measurement = [], None
+                check.detail = counted(check.failing_rows, "row") if check.failing_rows else "not passed"
+            if report.error:
+                place = f" (line {report.error_line})" if report.error_line else ""
+                refusals = (each.summary for each in failed_gates_of(report) if each.level == "error")
+                report.error = next(refusals, _NO_DATA + place)

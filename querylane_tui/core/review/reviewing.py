@@ -1,0 +1,157 @@
+"""Rehearses the jobs on an environment's rows, and compares each node that was evaluated with its published result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from querylane_tui.core.analysis.comparing import difference
+from querylane_tui.core.analysis.difference import Difference
+from querylane_tui.core.analysis.versions import difference_in, differences, key_of
+from querylane_tui.core.engines.base import Engine, SessionScope, StoredTable
+from querylane_tui.core.problems import Cancelled, InvalidProject, NodeError
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.loader import JobLoader
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.project.selection import selected_jobs
+from querylane_tui.core.queries.question import Inquiry
+from querylane_tui.core.review.findings import Finding, Findings, failed_gates_of, title_of
+from querylane_tui.core.review.writes import planned_writes
+from querylane_tui.core.run.planning.exports import plan_exports
+from querylane_tui.core.run.planning.preparation import redacted
+from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, of_the_job
+from querylane_tui.core.run.rehearsal.kept_trial import takes_its_rows_again
+from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
+from querylane_tui.store.records import NodeReport
+from querylane_tui.store.state import Store
+
+_READER = "#review"
+
+
+class Review(Inquiry):
+    def __init__(
+        self, environment: Environment, store: Store, job: str | None, drafts: Mapping[str, str] | None = None
+    ) -> None:
+        """`drafts` has unsaved text, by its file."""
+        super().__init__(environment.with_drafts(drafts or {}), store)
+        self._job = job
+        self._drafts = drafts or {}
+        self._found = Findings(environment.name)
+        self._unchanged: set[str] = set()
+
+    def findings(self) -> Findings:
+        """Raises BadRequest, InvalidProject, NodeError or Cancelled."""
+        project = self.environment.project
+        try:
+            jobs = selected_jobs(project, JobLoader(project.root, self._drafts), [f"{self._job}+"] if self._job else [])
+            names = {each.name for job in jobs for each in (job, *job.upstream.values())}
+            with borrowed(self._store, self.environment.name, names, _READER) as published:
+                self._rehearse(jobs, published)
+        except NodeError as error:
+            raise NodeError(self.environment.redactor(str(error))) from None
+        finally:
+            self._has_ended.set()
+        self._found.redact(project.redactor)
+        return self._found
+
+    def _rehearse(self, jobs: Sequence[Job], published: Published) -> None:
+        rehearsals = [self._prepared(job, published) for job in jobs]
+        reviewed = {job.name for job in jobs}
+        results = {name: each for name, each in published.items() if name.partition("/")[0] not in reviewed}
+        differing: set[str] = set()
+        for rehearsal, environment in rehearsals:
+            job = rehearsal.job
+            rehearsal.results |= results
+            rehearsal.differing |= differing
+            has_come_through = self._review(rehearsal, environment)
+            # No job reads one that has failed.
+            if has_come_through:
+                results |= {
+                    f"{job.name}/{name}": rehearsal.results[name] for name in job.nodes if name in rehearsal.results
+                }
+            differing |= {f"{job.name}/{name}" for name in job.nodes if name in rehearsal.differing}
+
+    def _prepared(self, job: Job, published: Published) -> tuple[Rehearsal, Environment]:
+        own = of_the_job(published, job.name)
+        environment = replace(self.environment, run_date=day_of(own) or self.environment.run_date)
+        if job.problems:
+            raise InvalidProject(*redacted(job.all_problems, environment))
+        rehearsal = Rehearsal(job, environment, self._store, own)
+        rehearsal.prepare(
+            list(job.nodes), environment, [problem for _, problem in plan_exports(job, environment).problems]
+        )
+        return rehearsal, environment
+
+    def _review(self, rehearsal: Rehearsal, environment: Environment) -> bool:
+        """Returns whether no node failed."""
+        job = rehearsal.job
+        suffix = job.engine_type.suffix
+        numbers = count()
+        has_come_through = True
+        self.results = self.results.in_zone(job.zone)
+        with self._engine(job.engine_type, environment.engine(job.engine)) as (engine, result):
+            stage = Stage(environment, engine, lambda node: f"{result.removesuffix(suffix)}-{next(numbers)}{suffix}")
+            for name, outcome in rehearsal.outcomes(stage):
+                status = outcome.execution.report.status
+                if status == "cancelled":
+                    raise Cancelled
+                has_come_through = has_come_through and status != "failed"
+                if not outcome.is_borrowed:
+                    self._note(f"{job.name}/{name}", outcome, self._findings_of(rehearsal, outcome, stage))
+        for name in (name for name in rehearsal.published if name not in job.nodes):
+            self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
+        return has_come_through
+
+    def _note(self, name: str, outcome: Outcome, findings: Sequence[Finding]) -> None:
+        shown = [each for each in findings if each.is_worth_showing]
+        self._found.found += shown
+        if outcome.edit and not shown:
+            self._found.same.append(name)
+
+    def _findings_of(self, rehearsal: Rehearsal, outcome: Outcome, stage: Stage) -> list[Finding]:
+        job = rehearsal.job
+        node = outcome.task.node
+        old = rehearsal.published.get(node.name)
+        new = outcome.execution
+        compare = partial(_compare, stage.engine)
+        found: dict[str, Difference] = {}
+        writes = []
+        try:
+            # A kept table's rows that a gate has refused never joined it, and are no form of the table.
+            if new.result and new.report.outputs and not (node.keep and new.basis.version is None):
+                found = differences(compare, node, old, new)
+            if found and old and node.keep and not takes_its_rows_again(job, node.name):
+                key = key_of(node, node.new_output)
+                found[node.new_output] = difference_in(compare, node.new_output, key, old, new)
+            parents = {name for name in (*node.read_nodes, *node.foreign_parents) if name in rehearsal.differing}
+            has_other_rows = any(
+                (name if "/" in name else f"{job.name}/{name}") not in self._unchanged for name in parents
+            )
+            if node.is_export and new.report.status == "success" and (outcome.edit or has_other_rows):
+                writes = planned_writes(outcome.task, rehearsal.results, stage)
+        except NodeError as error:
+            new.report.fail(str(error))
+        # Where only the order of the rows is new, the exports below have nothing new to write.
+        if new.report.status == "success" and not (outcome.reach or any(found.values())):
+            self._unchanged.add(f"{job.name}/{node.name}")
+        findings = Finding.of(job.name, node.name, new.report, found)
+        gates = failed_gates_of(old.report) if old else []
+        for finding in findings:
+            finding.edit = outcome.edit
+            finding.known_failures = frozenset(title_of(each) for each in gates)
+        findings[0].reach = outcome.reach
+        findings[0].writes = writes
+        return findings
+
+
+def _compare(engine: Engine, old: StoredTable, new: StoredTable, key: Sequence[str]) -> Difference:
+    with engine.session(SessionScope({"old": old, "new": new})) as session:
+        return difference(session.rows("old", None), session.rows("new", None), key)
+
+
+def _of_a_removed_node(job: str, name: str, report: NodeReport) -> Iterator[Finding]:
+    outputs = {name: report.outputs[name] for name in report.main_outputs}
+    gone = {name: Difference.of_whole_tables(each.rows, each.columns, 0, []) for name, each in outputs.items()}
+    for finding in Finding.of(job, name, NodeReport(status="success"), gone):
+        finding.edit = "It is gone"
+        yield finding

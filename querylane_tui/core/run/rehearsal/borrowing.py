@@ -1,0 +1,56 @@
+"""Finds what an environment has published, and keeps it from retention for as long as it is read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date
+
+from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.problems import BadRequest
+from querylane_tui.store.pins import pin, unpin
+from querylane_tui.store.records import Execution
+from querylane_tui.store.state import Store
+
+Published = dict[str, Execution]
+"""By `job/node`."""
+
+
+@contextmanager
+def borrowed(store: Store, environment: str, jobs: Iterable[str], reader: str) -> Iterator[Published]:
+    """Yields what these jobs have published. Raises BadRequest if the environment has never run."""
+    jobs = list(jobs)
+    if not store.history.runs(None, environment, limit=1):
+        raise BadRequest(f"Nothing has run in {environment} on this machine, so it has no rows. Run a job there first.")
+    published = _published(store, environment, jobs)
+    # A run there may have replaced a result since it was found.
+    while not pin(store.database, environment, reader, published):
+        published = _published(store, environment, jobs)
+    try:
+        yield published
+    finally:
+        unpin(store.database, environment, reader)
+
+
+def _published(store: Store, environment: str, jobs: Iterable[str]) -> Published:
+    return {
+        f"{job}/{node}": publication.published
+        for job in jobs
+        for node, publication in store.history.publications(environment, job).items()
+        if publication.published
+    }
+
+
+def of_the_job(published: Mapping[str, Execution], job: str) -> dict[str, Execution]:
+    return {name.partition("/")[2]: each for name, each in published.items() if name.startswith(f"{job}/")}
+
+
+def files_of(published: Mapping[str, Execution]) -> set[str]:
+    tables = (
+        StoredTable.of(each, output) for each in published.values() if each.result for output in each.report.outputs
+    )
+    return {result for table in tables for result in table.results}
+
+
+def day_of(published: Mapping[str, Execution]) -> date | None:
+    """Returns the run date that a job's published rows were made for, if they depend on one."""
+    dated = [each for each in published.values() if each.basis.run_date]
+    return max(dated, key=lambda each: each.run).basis.run_date if dated else None

@@ -1,0 +1,183 @@
+"""An edited kept table as its next run would leave it. The stored table doesn't change."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.engines.base import Engine, Session, StoredTable
+from querylane_tui.core.gates.check_runner import published_table
+from querylane_tui.core.project.job import Job
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.kept.draft import DraftTable
+from querylane_tui.core.run.kept.fitting import Fitting
+from querylane_tui.core.run.kept.modes import Merge
+from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.wording import counted
+from querylane_tui.store.records import Execution, NodeReport, Segment, TableChange, Version, result_beside
+
+
+def takes_its_rows_again(job: Job, name: str) -> bool:
+    """Whether a run gives a kept table new forms of rows that it has, and not only rows that it hasn't had."""
+    keep = job.nodes[name].keep
+    return keep is not None and keep.mode != "append" and not job.sources_taken_by(name)
+
+
+class KeptTrial:
+    def __init__(
+        self,
+        job: Job,
+        task: Task,
+        published: Execution | None,
+        new_execution: Callable[[Task], NodeExecution],
+        results: Path,
+    ) -> None:
+        self.version: Version | None = None
+        self.reach = ""
+        """Which rows the edit reaches, and which only `--reset` would."""
+        self.unchanged_rows: dict[str, str] = {}
+        self._job = job
+        self._task = task
+        self._node = task.node
+        self._published = published if published and published.basis.version else None
+        self._results = results
+        self._rows = new_execution(task.before_keeping())
+        self._table = new_execution(task.after_keeping())
+        self._last = self._rows
+
+    @property
+    def report(self) -> NodeReport:
+        return self._last.report
+
+    @property
+    def result(self) -> str | None:
+        return self._last.result
+
+    def evaluate(self, engine: Engine) -> None:
+        self._rows.evaluate()
+        if self._rows.report.status == "success":
+            self._last = self._table
+            self._table.evaluate(partial(self._work, engine))
+
+    def _work(self, engine: Engine) -> None:
+        node = self._node
+        execution = self._table
+        report = execution.report
+        made = self._rows.report
+        report.messages, report.message_lines, report.tests = made.messages, made.message_lines, made.tests
+        report.notes, report.warnings = made.notes, made.warnings
+        with engine.session(execution.scope({})) as session:
+            comparer = Comparer(session, node.script.dialect)
+            for name, output in made.outputs.items():
+                report.outputs[name] = output
+                if name != node.kept_output:
+                    session.store(name, comparer.everything(comparer.bind(StoredTable(self._rows.result or "", name))))
+            table = self._filled_table(session)
+            session.bind(node.kept_output, table.stored)
+            new_rows = session.rows(node.new_output, None)
+            report.outputs[node.kept_output] = replace(
+                made.outputs[node.kept_output], rows=table.version.rows, columns=table.rows().layout()
+            )
+            report.outputs[node.new_output] = replace(
+                made.outputs[node.kept_output], rows=new_rows.total(), columns=new_rows.layout(), is_new_rows=True
+            )
+            self.version = table.version
+            self._note_an_unchanged_table()
+            steps = self._task.after_keeping().steps
+            for step in (each for each in steps if each.block.role == "output"):
+                report.outputs[step.block.name] = session.compute(step)
+            execution.run_blocks(session, lambda step: step.query.tables.isdisjoint(self._task.arguments.resources))
+            execution.run_checks(execution.check_runner(session))
+        report.checks = [result for _, result in sorted((self._rows.check_results | execution.check_results).items())]
+
+    def _filled_table(self, session: Session) -> DraftTable:
+        node = self._node
+        assert node.keep
+        result = self._table.result_name
+        table = DraftTable(session, node.script.dialect, result, node.kept_output, self._base(result))
+        rows = StoredTable(self._rows.result or "", node.kept_output)
+        made = self._rows.report.outputs[node.kept_output]
+        fitting = Fitting(table, rows, made, has_history=node.keep.mode == "history", may_lack=lambda column: False)
+        before = table.version.rows if table.segments else 0
+        fitted = fitting.fit()
+        self.report.notes += fitting.notes
+        if self._published and not takes_its_rows_again(self._job, node.name):
+            self._store_its_last_rows(table, rows)
+            self.report.kept = TableChange()
+            self.reach = (
+                f"The edit reaches only the rows that it takes from now on. Only --reset would change the"
+                f" {counted(before, 'row')} that it has. {node.new_output} shows the edit on its last rows."
+            )
+            return table
+        self.report.kept = self._merge(Merge(table, fitted, node.new_output), table, rows)
+        # The rows that its input no longer has are never made again.
+        staying = table.version.rows - made.rows
+        if self._published and staying > 0:
+            self.reach = (
+                f"The next run gives it {counted(made.rows, 'row')}. Only --reset would change the other {staying:,}."
+            )
+        return table
+
+    def _base(self, result: str) -> Version | None:
+        """Returns the published version, with its files named from the folder of this result."""
+        if self._published is None:
+            return None
+        beside = self._published.result or ""
+        folder = (self._results / result).parent
+
+        def moved(segment: Segment) -> Segment:
+            return replace(segment, file=os.path.relpath(self._results / result_beside(beside, segment.file), folder))
+
+        version = self._published.basis.version
+        assert version
+        return Version(
+            version.output, tuple(map(moved, version.segments)), version.removals and moved(version.removals)
+        )
+
+    def _merge(self, merge: Merge, table: DraftTable, rows: StoredTable) -> TableChange:
+        keep = self._node.keep
+        assert keep
+        if keep.mode == "append":
+            return merge.append()
+        if keep.by:
+            return merge.replace(keep.by, lambda column, days: None)
+        key = keep.key or ()
+        gone = None
+        if keep.deletes and table.version.rows:
+            comparer = Comparer(table.session, table.dialect)
+            absent, _ = comparer.stage(comparer.lacking(comparer.bind(table.stored), comparer.bind(rows), key))
+            gone = table.session.source(absent)
+        if keep.mode == "upsert":
+            return merge.upsert(key, keep.newest, gone)
+        return merge.history(key, datetime.now(UTC), gone)
+
+    def _store_its_last_rows(self, table: DraftTable, rows: StoredTable) -> None:
+        """Stores, as the table's new rows, the edited form of those that its last run added or changed."""
+        node = self._node
+        assert node.keep
+        comparer = Comparer(table.session, table.dialect)
+        edited = comparer.bind(rows)
+        select = comparer.everything(edited)
+        last = published_table(node.new_output)
+        if node.keep.mode == "history":
+            select = comparer.everything(last)
+        elif node.keep.key:
+            key = node.keep.key
+            is_new = comparer.lacking(edited, comparer.bind(table.stored), key)
+            select = f"{comparer.matching(edited, last, key)} UNION ALL {is_new}"
+        table.session.store(node.new_output, select)
+
+    def _note_an_unchanged_table(self) -> None:
+        output = self._node.kept_output
+        before = self._published.report.outputs.get(output) if self._published else None
+        if (
+            self._published
+            and before
+            and not self.report.kept
+            and before.columns == self.report.outputs[output].columns
+        ):
+            self.unchanged_rows = {output: self._published.rows_of(output)}

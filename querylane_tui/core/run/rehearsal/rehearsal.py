@@ -1,0 +1,215 @@
+"""Takes a job's nodes one by one: each is borrowed from an environment, or evaluated on what has been.
+
+It writes no export, changes no kept table and moves no progress, since it never opens the delivery log for writing.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.log import last_batch_of
+from querylane_tui.core.engines.base import Engine
+from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.execution.context import inputs_and_context
+from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.planning.preparation import Task, prepare, redacted
+from querylane_tui.core.run.planning.staleness import basis_of, digests_of, edit_since, has_its_inputs_rows
+from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
+from querylane_tui.core.run.reuse.identity import name_its_rows
+from querylane_tui.core.run.reuse.reusing import Reuse
+from querylane_tui.core.wording import first_few
+from querylane_tui.store.records import Execution, NodeReport, Readings
+from querylane_tui.store.state import Store
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where a rehearsal takes place."""
+
+    environment: Environment
+    """It gives the nodes that are evaluated their values."""
+    engine: Engine
+    new_result: Callable[[str], str]
+    run: int = 0
+    reuse: Reuse | None = None
+    """With it, only sources and kept tables are borrowed. The others may have other values here, and are reused if not."""
+    log: Callable[..., None] = lambda node, origin, lines: None
+    on_start: Callable[[str], None] = lambda node: None
+    accept: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: Task
+    execution: Execution
+    is_borrowed: bool = False
+    edit: str | None = None
+    """How the node itself differs from the one that made the published result."""
+    reach: str = ""
+    """For a kept table or an incremental source, which rows the edit reaches."""
+
+
+class Rehearsal:
+    def __init__(self, job: Job, base: Environment, store: Store, published: Mapping[str, Execution]) -> None:
+        """`base` is the environment that lends its rows, and `published` has them by node."""
+        self.job = job
+        self.published = published
+        self.results: dict[str, Execution] = {}
+        """What the nodes read, also of other jobs, by `job/node`."""
+        self.differing: set[str] = set()
+        """Those of them whose rows an edit may have changed."""
+        self._base = base
+        self._store = store
+        self._tasks: dict[str, Task] = {}
+        self._edits: dict[str, str | None] = {}
+
+    def prepare(self, names: list[str], environment: Environment, problems: list[Problem]) -> None:
+        """Raises InvalidProject, with the `problems` that are known so far. Only an edited source needs its secrets."""
+        facts = self._store.progress(self._base.name, self.job.name).deliveries()
+        with closing(self.job.inspector()) as inspector:
+            for name in names:
+                node = self.job.nodes[name]
+                last = last_batch_of(facts, name) if node.is_incremental else None
+                starts = (
+                    {each.partition(".")[2]: reach.watermark for each, reach in last.start.items() if reach}
+                    if last
+                    else {}
+                )
+                task = self._tasks[name] = prepare(node, environment, inspector, starts)
+                problems = problems + task.problems
+                if task.problems:
+                    continue
+                self._edits[name] = edit_since(self.job, node, self.published.get(name), self._base, self._store)
+                if self._edits[name] and not node.is_export:
+                    problems += task.arguments.missing_secrets
+        if problems:
+            raise InvalidProject(*redacted(problems, environment))
+
+    def outcomes(self, stage: Stage) -> Iterator[tuple[str, Outcome]]:
+        """Yields the prepared nodes in run order. It blocks."""
+        statuses: dict[str, str] = {}
+        for name, task in self._tasks.items():
+            node = task.node
+            above = {statuses.get(parent, "success") for parent in node.read_nodes}
+            above |= {"success" if parent in self.results else "blocked" for parent in node.foreign_parents}
+            if above <= {"success"}:
+                stage.on_start(name)
+                outcome = self._borrowed(task, stage) or self._evaluated(task, stage)
+            else:
+                is_blocked = not above.isdisjoint({"failed", "blocked"})
+                outcome = self._unreached(task, stage, NodeReport(status="blocked" if is_blocked else "skipped"))
+            statuses[name] = outcome.execution.report.status
+            if statuses[name] == "success":
+                self.results[name] = outcome.execution
+            yield name, outcome
+
+    def _unreached(self, task: Task, stage: Stage, report: NodeReport) -> Outcome:
+        basis = basis_of(self.job, task.node, {})
+        return Outcome(task, Execution(stage.run, report, basis, None), edit=self._edits[task.node.name])
+
+    def _borrowed(self, task: Task, stage: Stage) -> Outcome | None:
+        node = task.node
+        published = self.published.get(node.name)
+        if published is None or self._edits[node.name] or self._has_differing_inputs(node):
+            return None
+        has_a_past = node.is_source or node.is_incremental or node.keep
+        if not has_a_past and (stage.reuse or not has_its_inputs_rows(node, published, self.results)):
+            return None
+        return Outcome(task, deepcopy(published), is_borrowed=True)
+
+    def _has_differing_inputs(self, node: Node) -> bool:
+        return not self.differing.isdisjoint([*node.read_nodes, *node.foreign_parents])
+
+    def _evaluated(self, task: Task, stage: Stage) -> Outcome:
+        node = task.node
+        name = node.name
+        published = self.published.get(name)
+        basis = basis_of(self.job, node, self.results)
+        if "run_date" in task.arguments.today or node.reads_a_day:
+            basis.run_date = stage.environment.run_date
+        try:
+            reach = self._choose_its_rows(task)
+        except NodeError as error:
+            return self._unreached(task, stage, NodeReport(status="failed", error=str(error)))
+        basis.digests = digests_of(node, task.arguments, self._store.digest_key)
+        if node.keep:
+            trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
+            trial.evaluate(stage.engine)
+            execution = Execution(stage.run, trial.report, basis, trial.result)
+            basis.version = trial.version
+            basis.rows = trial.unchanged_rows
+            reach = trial.reach
+        else:
+            work = self._new_execution(stage, task)
+            if stage.reuse and not (node.is_export or node.is_incremental):
+                stage.reuse.execution(work, task, basis, self.results, partial(stage.log, name)).evaluate()
+            else:
+                work.evaluate()
+            execution = Execution(stage.run, work.report, basis, work.result)
+        if execution.report.status == "success":
+            self._compare(node, execution, stage)
+        return Outcome(task, execution, edit=self._edits[name], reach=reach)
+
+    def _choose_its_rows(self, task: Task) -> str:
+        """Lets an incremental source read what its last batch had. Returns a remark on that. Raises NodeError."""
+        node = task.node
+        for problem in () if node.is_export else task.arguments.missing_secrets:
+            raise NodeError(self._base.redactor(problem.text))
+        if not node.is_incremental:
+            return ""
+        last = last_batch_of(self._store.progress(self._base.name, self.job.name).deliveries(), node.name)
+        if last is None:
+            return ""
+        names = [file.name for file in last.files]
+        for source in task.arguments.resources.values():
+            if isinstance(source, SourceFiles) and source.settings.only == "new" and names:
+                source.chosen.update({name: source.listing[name] for name in names if name in source.listing})
+                if not source.chosen:
+                    raise NodeError(f"It is tried on the files of its last batch, and can't find {first_few(names)}.")
+        tried_on = first_few(names) if names else "the rows of its last batch, and any that have come since"
+        return f"The edit reaches only the rows that it reads from now on. It was tried on {tried_on}."
+
+    def _new_execution(self, stage: Stage, task: Task) -> NodeExecution:
+        node = task.node
+        history = self._store.history
+        last = self.published.get(node.name)
+        if stage.reuse and not node.keep:
+            last = history.published(stage.environment.name, self.job.name, node.name)
+        inputs, context = inputs_and_context(self.job, node, stage.environment, self.results, last, history)
+        context = replace(
+            context,
+            accept_changes=stage.accept,
+            redact=stage.environment.redactor,
+            is_a_batch=bool(node.rejected and self.job.sources_taken_by(node.name)),
+            readings=self._readings_of(node),
+        )
+        return NodeExecution(
+            task, inputs, stage.new_result(node.name), stage.engine, partial(stage.log, node.name), context
+        )
+
+    def _readings_of(self, node: Node) -> dict[str, Readings]:
+        """A run would read an edited source's files as its earlier deliveries were read."""
+        found: dict[str, Readings] = {}
+        if node.is_source:
+            for destination in self._store.progress(self._base.name, self.job.name).deliveries().destinations.values():
+                for param, readings in destination.calendar.readings.get(node.name, {}).items():
+                    found[param] = readings | found.get(param, {})
+        return found
+
+    def _compare(self, node: Node, execution: Execution, stage: Stage) -> None:
+        """The nodes below one that has the published rows are as they were."""
+        name = node.name
+        published = self.published.get(name)
+        if stage.reuse:
+            stage.reuse.name_its_rows(name, execution)
+        elif published and execution.result:
+            name_its_rows(self.job, name, execution, [published], stage.engine, lambda result: result)
+        outputs = execution.report.outputs
+        has_the_same_rows = published and all(execution.rows_of(each) == published.rows_of(each) for each in outputs)
+        if (self._edits[name] or self._has_differing_inputs(node)) and not has_the_same_rows:
+            self.differing.add(name)

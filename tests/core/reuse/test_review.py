@@ -1,0 +1,206 @@
+"""A review, and a run from another environment, try the project on published rows and change nothing there."""
+
+import json
+from contextlib import closing
+from datetime import date
+
+import pytest
+
+from querylane_tui.core.problems import BadRequest, InvalidProject
+from querylane_tui.core.review.reviewing import Review
+
+UPSERT = {"mode": "upsert", "key": ["id"]}
+
+
+def review(box, job=None, environment=None):
+    with closing(Review(box.project.environment(environment), box.store, job)) as reviewing:
+        return reviewing.findings()
+
+
+def found(box, **which):
+    return review(box, **which).as_json()["nodes"]
+
+
+def counts(node):
+    return tuple(node["rows"].values())
+
+
+def edited(box, before, after, **settings):
+    box.add("a", before, **settings)
+    box.succeed()
+    box.add("a", after)
+    return found(box).get("main/a")
+
+
+@pytest.mark.parametrize("order", ["", "ORDER BY range DESC"])
+def test_a_key_is_found(box, order):
+    rows = "SELECT range % 3 AS shop, range // 3 AS day, {} AS amount FROM range({}) {}"
+    node = edited(box, rows.format("range * 10", 30, ""), rows.format("range * 10 + 1", 30, order))
+    assert (counts(node), node["changed_columns"]) == ((0, 0, 30), {"amount": 30})
+
+
+def test_without_a_key_the_changed_column_is_named(box):
+    rows = "SELECT range % 2 AS a, range % 3 AS b, {} AS amount FROM range(60)"
+    node = edited(box, rows.format("1"), rows.format("if(range < 7, 2, 1)"))
+    assert (counts(node), node["changed_columns"]) == ((0, 0, 7), {"amount": 7})
+
+
+def test_repeated_and_null_keys_keep_their_count(box):
+    checks = [{"kind": "unique", "fields": ["id"], "on_fail": "warn"}]
+    node = edited(box, "SELECT unnest([1, NULL]) AS id", "SELECT unnest([1, 1, NULL, NULL]) AS id", checks=checks)
+    assert counts(node) == (2, 0, 0) and not node["checks"][0].passed
+
+
+def test_last_digits_are_counted_apart(box):
+    rows = "SELECT unnest([1, 2, 3, 4]) AS id, unnest([{}]::DOUBLE[]) AS v"
+    node = edited(box, rows.format("0.3::DOUBLE, 1, 'nan', 'inf'"), rows.format("0.1::DOUBLE + 0.2::DOUBLE, 2, 'nan', 5"))
+    assert (counts(node), node["changed_columns"], node["last_digits"]) == ((0, 0, 2), {"v": 2}, {"v": 1})
+
+
+def test_a_retyped_column_is_compared_by_its_values(box):
+    node = edited(box, "SELECT 1 AS id, 2 AS v, 3 AS gone", "SELECT 1 AS id, 2.0 AS v")
+    assert counts(node) == (0, 0, 0) and node["columns"] == {"added": [], "removed": ["gone"], "retyped": ["v"]}
+
+
+def test_it_reaches_the_exports_of_other_jobs_and_writes_nothing(box, site):
+    box.add("a", "SELECT 1 AS id")
+    box.add("clock", "SELECT now() AS at")
+    below = box.other("below")
+    below.add("hook", template="write_http", inputs={"source": "main/a"}, params={"request": {"url": site.url}})
+    below.file(
+        "jobs/below/send.py", "# @kind export\n# @input rows\ndef run(rows):\n    open('sent', 'a').write('x')\n"
+    )
+    below.add("send", inputs={"rows": "main/a"})
+    sent = []
+    site.answer = lambda request: sent.append(request) or {}
+    box.succeed(), below.succeed()
+    box.add("a", "SELECT range AS id FROM range(3)")
+    nodes = found(box, job="main")
+    assert list(nodes) == ["main/a", "below/hook", "below/send"] and nodes["below/hook"]["writes"][0].rows == 3
+    assert (len(sent), (box.root / "sent").read_text(), len(box.store.history.runs())) == (1, "x", 2)
+
+
+def test_a_failure_blocks_what_is_below_it(box):
+    box.add("a", "SELECT 1 AS v")
+    box.add("b", "-- @input a\nSELECT v FROM {{ a }}")
+    box.add("c", "-- @input b\nFROM {{ b }}")
+    box.succeed()
+    box.add("a", "SELECT 1 AS w")
+    findings = review(box)
+    assert [each.report.status for each in findings.found] == ["success", "failed", "blocked"]
+    assert findings.status == "failed"
+
+
+def test_new_and_removed_nodes_are_listed(box, shop):
+    box.add("old", "FROM range(2)")
+    box.succeed()
+    box.add("new", "FROM range(3)"), shop.remove("old")
+    assert {name: counts(node) for name, node in found(box).items()} == {"main/new": (3, 0, 0), "main/old": (0, 2, 0)}
+
+
+def test_an_edited_node_is_tried_for_the_day_that_is_published(box):
+    box.add("a", "SELECT {{ run_date }} AS day")
+    box.succeed(date=date(2026, 1, 1))
+    box.add("a", "SELECT {{ run_date }} + 0 AS day")
+    findings = review(box)
+    assert not findings.found and findings.same == ["main/a"]
+
+
+def test_an_edit_reaches_only_the_later_rows_of_a_table_of_batches(box, kept):
+    kept.from_files(**UPSERT)
+    box.add("total", "-- @input t\nSELECT sum(n) AS n FROM {{ t }}")
+    kept.night("id,n\n1,1\n2,2\n"), kept.night("id,n\n2,2\n3,3\n")
+    kept.from_files("SELECT id, n * 2 AS n FROM {{ source }}", **UPSERT)
+    nodes = found(box)
+    assert list(nodes) == ["main/t.result", "main/t.result_new"] and counts(nodes["main/t.result_new"]) == (0, 0, 1)
+    assert "Only --reset would change the 3 rows" in nodes["main/t.result"]["reach"]
+    assert kept.table() == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_an_edit_reaches_the_keys_that_a_whole_input_still_has(box):
+    box.add("t", "SELECT range AS id, 1 AS n FROM range(3)", keep=UPSERT)
+    box.add("total", "-- @input t\nSELECT sum(n) AS n FROM {{ t }}")
+    box.succeed()
+    box.add("t", "SELECT range AS id, 5 AS n FROM range(2)")
+    nodes = found(box)
+    assert counts(nodes["main/t"]) == (0, 0, 2) and "the other 1" in nodes["main/t"]["reach"]
+    assert nodes["main/total"]["changed_columns"] == {"n": 1}
+
+
+def test_an_edited_watermark_is_tried_on_its_last_batch_and_does_not_move(box, shop):
+    shop.load()
+    shop.add(1), box.succeed(), shop.add(2), box.succeed()
+    shop.source("SELECT id, amount + 1 AS amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    assert counts(found(box)["main/orders"]) == (0, 0, 1)
+    assert shop.ids() == [1, 2]
+
+
+def test_an_environment_that_has_never_run_is_named(box):
+    box.configure(environments={"prod": {}})
+    box.add("a", "SELECT 1")
+    with pytest.raises(BadRequest, match="Nothing has run in prod"):
+        review(box, environment="prod")
+    with pytest.raises(BadRequest, match="Nothing has run in prod"):
+        box.run(lender="prod")
+
+
+def test_only_an_edited_source_needs_its_secret(box, site, monkeypatch):
+    box.configure(
+        connections={"api": {"type": "http", "url": site.url, "token": {"env": "TOKEN"}}}, environments={"prod": {}}
+    )
+    box.add("a", template="read_http", params={"request": {"connection": "api", "url": "/a"}})
+    site.answer = lambda request: [{"v": 5}]
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    box.succeed(environment="prod")
+    monkeypatch.delenv("TOKEN")
+    box.add("b", "-- @input a\nFROM {{ a }}")
+    box.succeed(lender="prod")
+    assert box.rows("b") == [{"v": 5}] and list(found(box, environment="prod")) == ["main/b"]
+    box.add("a", params={"request": {"connection": "api", "url": "/b"}})
+    for attempt in (lambda: box.run(lender="prod"), lambda: review(box, environment="prod")):
+        with pytest.raises(InvalidProject, match="TOKEN"):
+            attempt()
+
+
+def test_a_run_from_prod_leaves_the_tables_and_progress_of_both(box, kept):
+    box.configure(environments={"prod": {}})
+    kept.from_files(**UPSERT)
+    box.add("total", "-- @input t\nSELECT sum(n) AS n FROM {{ t }}")
+    box.export("out", "total", "{{ environment }}.csv")
+    kept.night("id,n\n1,1\n")
+    kept.night("id,n\n2,2\n", environment="prod")
+    run = box.succeed(lender="prod")
+    assert box.rows("total") == [{"n": 3}] and run.nodes["out"].status == "skipped" and kept.table() == [(1, 1)]
+    assert (box.root / "dev.csv").read_text().split() == ["n", "1"] and box.standings()["total"] == "stale"
+    kept.from_files("SELECT *, 1 AS extra FROM {{ source }}", **UPSERT)
+    box.add("total", "-- @input t\nSELECT count(extra) AS extra, sum(n) AS n FROM {{ t }}")
+    box.succeed(lender="prod")
+    assert box.rows("total") == [{"extra": 0, "n": 3}]
+    box.succeed()
+    assert box.rows("total") == [{"extra": 1, "n": 3}] and kept.table(environment="prod") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("suffix", ["md", "html"])
+def test_a_document_keeps_values_as_text_and_can_go_without_them(box, suffix):
+    box.add("a", "SELECT 1 AS id, 'x' AS v", checks=[{"kind": "allowed_values", "field": "v", "values": ["x"]}])
+    box.succeed()
+    box.add("a", "SELECT 1 AS id, '<b>|private' AS v")
+    file = box.root / f"review.{suffix}"
+    assert box.command("review", "-o", file).returncode == 3
+    assert "private" in file.read_text() and "<b>" not in file.read_text()
+    done = box.command("review", "-o", file, "--no-rows", "--json")
+    assert "private" not in file.read_text() + done.stdout and "Allowed values" in file.read_text()
+
+
+def test_compare_takes_an_environment_or_a_run(box):
+    box.configure(environments={"prod": {}})
+    box.add("a", "SELECT 1 AS id, 1 AS v")
+    box.succeed(environment="prod")
+    first = box.succeed()
+    box.add("a", "SELECT 1 AS id, 2 AS v")
+    box.succeed(debug=True)
+    assert 'v: "1" → "2"' in box.command("compare", "main", "a").stdout
+    box.succeed()
+    for place in ("prod", first.id):
+        node = json.loads(box.command("compare", "main", "a", "--against", place, "--json").stdout)["nodes"]["main/a"]
+        assert node["changed_columns"] == {"v": 1}
