@@ -1,6 +1,7 @@
 """A source reads each delivery as it read the earlier ones."""
 
 import json
+import re
 from datetime import date
 
 import pytest
@@ -413,3 +414,55 @@ def test_a_night_of_blanks_is_null_in_a_column_of_numbers(kept):
 
 def test_barcodes_that_were_all_shortened_stay_text(box):
     assert box.read("a.csv", "ean\n4.00638E+12\n") == [{"ean": "4.00638E+12"}]
+
+
+@pytest.mark.parametrize(
+    "whole, cut",
+    [
+        ("12/6/2026 4:15:30 PM", "12/26/2026 11:15:30"),
+        ("2026-12-01 11:15:40", "2026-12-02 11:15:4"),
+        ("2026-12-01 11:15:40.25", "2026-12-02"),
+        ("2026-12-01 11:15:40+05:30", "2026-12-02 11:15:30+05"),
+        ("13.01.2026", "14.01.20"),
+        ("12.50", ""),
+        ("Lisbon", "Li" + "\0" * 9),
+    ],
+)
+def test_a_last_value_that_is_the_start_of_one_fails(box, whole, cut):
+    assert re.search("may be cut|broke off", box.load("a.csv", f"id,v\n1,{whole}\n2,{whole}\n3,{cut}").error)
+    assert (
+        len(
+            box.read(
+                "a.csv",
+                f"id,v\n1,{whole}\n2,{whole}\n3,{whole}",
+                date_format="%m/%d/%Y" if "/" in whole else "%d.%m.%Y",
+            )
+        )
+        == 3
+    )
+
+
+@pytest.mark.parametrize(
+    "others, last",
+    [("12/26/2026 10:15:30 PM", "1/2/2026 4:15:30 AM"), ("2026-12-01 11:15:40.25", "2026-12-02 11:15:40")],
+)
+def test_a_shorter_value_may_be_whole(box, others, last):
+    assert len(box.read("a.csv", f"id,v\n1,{others}\n2,{others}\n3,{last}")) == 3
+
+
+def test_two_columns_with_decimal_commas_are_split_at_the_semicolon(box):
+    rows = box.read("a.csv", "Data;Valor\n28-12-2026;12,50-\n29-12-2026;1.300,20\n30-12-2026;5,00-\n")
+    assert [float(row["Valor"]) for row in rows] == [-12.5, 1300.2, -5]
+
+
+@pytest.mark.parametrize("db", ["postgres", "duckdb"], indirect=True)
+def test_a_time_that_has_become_text_is_found_in_its_table(box, db):
+    path = {"path": "in/*.csv", "only": "new"}
+    box.add("source", template="read_file", params={"path": path})
+    table = {"connection": "db", "name": "t", "mode": "append"}
+    box.add("load", template="write_table", inputs={"source": "source"}, params={"table": table})
+    box.file("in/a.csv", "id,at\n1,2026-07-01T10:00:00Z\n")
+    box.succeed()
+    box.add("source", params={"path": path | {"types": {"at": "VARCHAR"}}})
+    box.succeed(reset=True)
+    assert db("SELECT id FROM t") == [(1,)]

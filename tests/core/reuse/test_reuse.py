@@ -112,7 +112,7 @@ def test_a_reused_node_counts_and_logs_as_if_it_had_run(box):
         SELECT range AS v FROM range(3);
         -- @message
         SELECT 'warning' AS level, 'hello' AS message;
-        -- @test small warning
+        -- @test small: warning
         FROM {{ rows }} WHERE v > 1;
     """
     box.add("a", sql, checks=[{"kind": "between", "field": "v", "max": 0, "on_fail": "warn"}])

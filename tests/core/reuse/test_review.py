@@ -53,7 +53,9 @@ def test_repeated_and_null_keys_keep_their_count(box):
 
 def test_last_digits_are_counted_apart(box):
     rows = "SELECT unnest([1, 2, 3, 4]) AS id, unnest([{}]::DOUBLE[]) AS v"
-    node = edited(box, rows.format("0.3::DOUBLE, 1, 'nan', 'inf'"), rows.format("0.1::DOUBLE + 0.2::DOUBLE, 2, 'nan', 5"))
+    node = edited(
+        box, rows.format("0.3::DOUBLE, 1, 'nan', 'inf'"), rows.format("0.1::DOUBLE + 0.2::DOUBLE, 2, 'nan', 5")
+    )
     assert (counts(node), node["changed_columns"], node["last_digits"]) == ((0, 0, 2), {"v": 2}, {"v": 1})
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName
+from duckdb.sqltypes import DuckDBPyType
+
+from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.journal import Difference
-from querylane_tui.core.local.values import INTEGERS, kind_of
+from querylane_tui.core.local.values import INTEGERS, NUMBERS, kind_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import Scalar, identifier
 
@@ -24,13 +26,18 @@ def count_rows(driver: Driver, table: TableName) -> int:
 def compare(driver: Driver, table: TableName, load: Load, rows: str) -> Difference | None:
     """Fetches the table, and leaves those of `rows` that it lacks in MISSING_ROWS. Returns None if it can't be read."""
     cursor = load.cursor
+    names = [identifier(name) for name, _ in cursor.describe(f"FROM {rows}")]
     theirs = ", ".join(f"TRY_CAST({identifier(target.name)} AS {type})" for _, type, target in load.columns)
+    ours = ", ".join(
+        f"{_as_the_table_has_it(*column)} AS {name}" for column, name in zip(load.columns, names, strict=True)
+    )
     failures: tuple[type[Exception], ...] = (NodeError, *driver.errors)
     try:
         with driver.trying():
             fetched = driver.fetch_table(table, cursor, load.file.with_name(f"{load.file.name}-present")).select
         cursor.run(
-            f"CREATE OR REPLACE TEMP TABLE {MISSING_ROWS} AS FROM {rows} EXCEPT ALL SELECT {theirs} FROM ({fetched})"
+            f'CREATE OR REPLACE TEMP TABLE {MISSING_ROWS} AS SELECT {ours} FROM {rows} AS "#"'
+            f" EXCEPT ALL SELECT {theirs} FROM ({fetched})"
         )
     except failures:
         cursor.check_cancelled()
@@ -38,6 +45,18 @@ def compare(driver: Driver, table: TableName, load: Load, rows: str) -> Differen
     counts = ", ".join(f"(SELECT count(*) FROM {each})" for each in (MISSING_ROWS, rows, f"({fetched})"))
     missing, offered, present = cursor.one(f"SELECT {counts}")
     return Difference(missing, others=present - (offered - missing))
+
+
+def _as_the_table_has_it(value: str, type: DuckDBPyType, target: TargetColumn) -> str:
+    """Text that goes into a column of times or numbers comes back in another spelling."""
+    stored = target.duckdb_type
+    if (
+        kind_of(type) == "varchar"
+        and stored
+        and (stored.id in NUMBERS or stored.id.startswith(("date", "time", "bool")))
+    ):
+        return f"coalesce(CAST(TRY_CAST({value} AS {stored}) AS VARCHAR), {value})"
+    return value
 
 
 def has_some_of(driver: Driver, table: TableName, load: Load) -> bool:

@@ -9,8 +9,9 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
+from querylane_tui.core.connectors.formats.cuts import is_cut
 from querylane_tui.core.connectors.formats.header import Header, find_header, sample_of
-from querylane_tui.core.connectors.formats.memory import WITH_CENTS, Memory
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, later_header
 from querylane_tui.core.connectors.formats.records import lines_from_the_end
@@ -21,8 +22,6 @@ from querylane_tui.core.wording import counted
 
 DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 csv.field_size_limit(LONGEST_ROW)
-_PADDED_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d[./]\d\d[./]\d{4}")
-_WITHOUT_CENTS = re.compile(r"-?\d+(?:[.,]\d?)?")
 
 
 @dataclass(frozen=True)
@@ -106,27 +105,22 @@ class DelimitedFile:
             rows = self._sample(self._delimiter)
             self._header = find_header(text.name, rows, settings, memory.names)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
-        self._refuse_a_cut_value(rows[self._header.above + self._header.is_a_row :], memory)
+        self._refuse_a_cut(rows[self._header.above + self._header.is_a_row :], memory)
 
-    def _refuse_a_cut_value(self, body: Sequence[TextRow], memory: Memory) -> None:
-        """Where the last column always has its cents, or dates of one length, a last line may show a cut inside a value."""
+    def _refuse_a_cut(self, body: Sequence[TextRow], memory: Memory) -> None:
+        """A last line without a line end may show a cut, where the last column's other values are all of one form."""
+        name = self._text.name
         line = next(lines_from_the_end(self._text.path), b"\n").decode(errors="replace")
+        if line.endswith("\0\0"):
+            raise NodeError(f"{name} ends in NUL bytes, as a transfer that broke off leaves it. Fetch it again.")
         width = len(self._header.names)
-        others = [row[-1] for row in body[:-1] if len(row) == width]
-        has_a_habit = len(others) >= 2 or (bool(body) and memory.had_cents(self._header.names[-1]))
-        if line.endswith(("\n", "\r")) or not has_a_habit:
-            return
         last: TextRow = next(self._reader([line], self._delimiter), [])
-        if len(last) != width:
+        if line.endswith(("\n", "\r")) or len(last) != width or not body:
             return
-        lacks_its_cents = all(map(WITH_CENTS.fullmatch, others)) and _WITHOUT_CENTS.fullmatch(last[-1])
-        is_a_short_date = (
-            bool(others) and all(map(_PADDED_DATE.match, others)) and 0 < len(last[-1]) < min(map(len, others))
-        )
-        if lacks_its_cents or (is_a_short_date and last[-1][0].isdigit()):
-            raise NodeError(
-                f"{self._text.name} may be cut inside its last value, {last[-1]}. If it is whole, end the line."
-            )
+        others = [row[-1] for row in body[:-1] if len(row) == width]
+        if is_cut(last[-1], others, had_cents=memory.had_cents(self._header.names[-1])):
+            place = f"inside its last value, {last[-1]}" if last[-1] else "before its last value"
+            raise NodeError(f"{name} may be cut {place}. If it is whole, end the line.")
 
     def as_it_is(self) -> Sheet:
         """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""
@@ -339,21 +333,22 @@ def _without_padding(lines: Iterable[str], delimiter: str) -> Iterator[str]:
         yield quoted.sub(trimmed, opening + line).removeprefix(opening)
 
 
-def _regularity(rows: list[TextRow]) -> tuple[float, int]:
+def _regularity(rows: list[TextRow]) -> tuple[float, bool, int]:
     """Scores how well a delimiter splits the sample.
 
-    The best gives every row, the first included, the same number of cells.
+    The best gives every row, the first included, the same number of cells. Of two that are as good, it needs no preamble.
     """
     first = next((n for n, row in enumerate(rows) if filled_width(row)), 0)
     start = None
     if rows:
         start = later_header(rows, first, over_numbers_only=True)
-    if start is not None and len({len(row) for row in rows[start:] if filled_width(row) > 1}) == 1:
+    has_a_preamble = start is not None and len({len(row) for row in rows[start:] if filled_width(row) > 1}) == 1
+    if has_a_preamble:
         rows = rows[start:]  # the sentences of a preamble say nothing about the table
     widths = [len(row) for row in rows if filled_width(row)]
     split = Counter(width for width in widths if width > 1)
     is_one_column = widths[:1] == [1] and 2 * split.total() < len(widths) and (widths[-1] == 1 or set(split) == {2})
     if not split or is_one_column:
-        return 0, 0
+        return 0, False, 0
     width, times = max(split.items(), key=lambda item: item[::-1])
-    return (times + split.total()) / len(widths) + (widths[0] == width) / 2, width
+    return (times + split.total()) / len(widths) + (widths[0] == width) / 2, not has_a_preamble, width

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from querylane_tui.core.connectors.formats.cuts import WITH_CENTS
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn
 from querylane_tui.core.connectors.formats.spellings import DECIMAL, INTEGER, Spelling, or_in_iso_form
@@ -30,7 +31,6 @@ _KEYS = "Keys"
 _LAYOUTS = "Layouts"
 _CURRENCIES = "Currencies"
 _MOST_KEYS = 10
-WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
 NAME_OF_A_VERSION = re.compile(
     r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
 )

@@ -1,0 +1,28 @@
+"""Whether a file's last value looks like the start of one, beside the others of its column."""
+
+import re
+from collections.abc import Sequence
+
+WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
+_WITHOUT_CENTS = re.compile(r"(?:-?\d+(?:[.,]\d?)?|-)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{4}")
+
+
+def is_cut(last: str, others: Sequence[str], *, had_cents: bool) -> bool:
+    """`had_cents` speaks for earlier deliveries. One other row is too few to say that a value may not be empty."""
+    is_a_habit = len(others) >= 2
+    if (is_a_habit or (had_cents and last)) and all(map(WITH_CENTS.fullmatch, others)):
+        return bool(_WITHOUT_CENTS.fullmatch(last))
+    if not (others and all(map(_DATE.match, others))):
+        return False
+    if not last:
+        return is_a_habit
+    # The fraction of a second is often written without its last zeros, or not at all.
+    forms = [_form_of(re.sub(r"(?<=:\d\d)\.\d+", "", each)) for each in (last, *others)]
+    return all(form != forms[0] and form.startswith(forms[0]) for form in forms[1:])
+
+
+def _form_of(value: str) -> str:
+    """A day, a month or an hour may have one digit or two. A year, minutes and seconds have all theirs."""
+    form = re.sub(r"\d", "9", re.sub(r"(?i)[AP](?=M?$)", "A", value))
+    return form if form.startswith("9999-") else re.sub(r"(?<![9:])99?(?=[./:-])", "9", form)
