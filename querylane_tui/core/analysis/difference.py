@@ -64,9 +64,11 @@ class Difference:
         return cls(ColumnChanges.between(old, new), RowSample(new_rows), RowSample(old_rows))
 
     def __bool__(self) -> bool:
-        return bool(
-            self.added.count or self.removed.count or self.changed.count or self.columns.in_words or self.last_digits
-        )
+        return self.is_more_than_rounding or bool(self.last_digits)
+
+    @property
+    def is_more_than_rounding(self) -> bool:
+        return bool(self.added.count or self.removed.count or self.changed.count or self.columns.in_words)
 
     @property
     def samples(self) -> dict[str, RowSample]:

@@ -70,10 +70,15 @@ def _without_ephemeral_ctes(tokens: list[Token]) -> list[Token]:
 
 
 def _tidied(tokens: Sequence[Token], texts: Sequence[str]) -> str:
-    """Takes out the runs of empty lines that Jinja leaves behind."""
+    """Takes out the empty lines that Jinja leaves behind. One stays after a CTE, and before a comment."""
     parts = []
-    for token, text in zip(tokens, texts, strict=True):
-        if token.kind == "space":
-            text = re.sub(r"\n{3,}", "\n\n", re.sub(r"[ \t\r]+\n", "\n", text))
-        parts.append(text)
+    depth = 0
+    for index, (token, text) in enumerate(zip(tokens, texts, strict=True)):
+        depth += nesting(token)
+        if token.kind == "space" and text.count("\n") > 1:
+            before = "".join(each.text for each in tokens[max(index - 2, 0) : index])
+            is_after_a_cte = depth == 0 and before.endswith((")", "),"))
+            is_before_a_comment = any(not each.is_code for each in tokens[index + 1 : index + 2])
+            text = ("\n\n" if is_after_a_cte or is_before_a_comment else "\n") + text.rpartition("\n")[2]
+        parts.append(re.sub(r"[ \t\r]+\n", "\n", text) if token.kind == "space" else text)
     return "".join(parts).strip()

@@ -14,16 +14,19 @@ from querylane_tui.core.dbt.manifest import MAKES_ROWS, DbtNode, Manifest, read_
 from querylane_tui.core.dbt.models import make_model
 from querylane_tui.core.dbt.plan import LEFT_FOLDER, Plan, PlannedNode, plain_name
 from querylane_tui.core.dbt.sources import SourceMaker
+from querylane_tui.core.dbt.unit_tests import add_unit_tests
+from querylane_tui.core.dbt.variables import carry_over_variables
 from querylane_tui.core.editing.toml_editor import as_toml, dotted
 from querylane_tui.core.problems import BadRequest, Problem
-from querylane_tui.core.project.layout import PROJECT_FILE, job_file
+from querylane_tui.core.project.layout import PROJECT_FILE, examples_file, job_file
 from querylane_tui.core.project.project import load_project
 
 
 @dataclass(frozen=True)
 class Imported:
     job: str
-    nodes: int
+    nodes: list[PlannedNode]
+    """With those that were left out."""
     tests: int
     remarks: list[str]
     """What wasn't carried over."""
@@ -41,8 +44,7 @@ def import_project(dbt_folder: Path, manifest_file: Path, target: Path) -> Impor
     plan = _plan(manifest, dbt_folder.resolve(), target)
     _write(plan, job, target)
     found = validate(load_project(target).environment(), None, look_outside=True)
-    nodes = [node for node in plan.distinct_nodes if not node.is_left]
-    return Imported(job, len(nodes), plan.tests, plan.remarks, found.problems)
+    return Imported(job, plan.distinct_nodes, plan.tests, plan.remarks, found.problems)
 
 
 def _plan(manifest: Manifest, dbt_folder: Path, target: Path) -> Plan:
@@ -66,7 +68,9 @@ def _plan(manifest: Manifest, dbt_folder: Path, target: Path) -> Plan:
                 make_model(node, plan, manifest)
                 if not node.is_python:
                     sources.files_in_a_model(node)
+    carry_over_variables(plan, manifest)
     _leave_what_reads_left_nodes(plan)
+    add_unit_tests(plan, manifest, dbt_folder)
     for test in (each for each in manifest.nodes.values() if each.resource_type == "test"):
         add_test(test, plan)
     plan.remarks += _without_a_counterpart(manifest)
@@ -92,7 +96,6 @@ def _leave_what_reads_left_nodes(plan: Plan) -> None:
 
 def _without_a_counterpart(manifest: Manifest) -> Iterator[str]:
     others: dict[str, list[str]] = {
-        "unit test": list(manifest.unit_tests),
         "exposure": list(manifest.exposures),
         "metric": list(manifest.metrics),
         "semantic model": list(manifest.semantic_models),
@@ -112,9 +115,14 @@ def _write(plan: Plan, job: str, target: Path) -> None:
     left = [node for node in nodes if node.is_left]
     files = {f"jobs/{job}/{node.file}": _code_of(node) for node in nodes}
     files[job_file(job)] = _settings_of([node for node in nodes if not node.is_left])
+    files |= {examples_file(job, node.name): "\n\n".join(node.examples) + "\n" for node in nodes if node.examples}
     if left:
         files[f"jobs/{job}/{LEFT_FOLDER}/nodes.toml"] = _settings_of(left)
     tables = [f"name = {as_toml(job)}"]
+    if plan.variables:
+        tables.append(
+            "\n".join(["[variables]", *(f"{name} = {as_toml(each)}" for name, each in plan.variables.items())])
+        )
     tables += [_table(("connections", name), settings) for name, settings in plan.connections.items()]
     files[PROJECT_FILE] = "\n\n".join(tables) + "\n"
     target.mkdir(parents=True, exist_ok=True)

@@ -70,6 +70,21 @@ class DbtNode(Struct):
         return self.identifier or self.alias or self.name
 
 
+class Fixture(Struct):
+    input: str = ""
+    rows: list[dict[str, Any]] | str | None = None
+    format: str = "dict"
+
+
+class UnitTest(Struct):
+    name: str
+    original_file_path: str = ""
+    given: list[Fixture] = []
+    expect: Fixture = field(default_factory=Fixture)
+    overrides: dict[str, dict[str, Any] | None] | None = None
+    depends_on: Dependencies = field(default_factory=Dependencies)
+
+
 class DbtMacro(Struct):
     macro_sql: str = ""
     depends_on: Dependencies = field(default_factory=Dependencies)
@@ -91,7 +106,7 @@ class Manifest(Struct):
     nodes: dict[str, DbtNode]
     sources: dict[str, DbtNode] = {}
     macros: dict[str, DbtMacro] = {}
-    unit_tests: dict[str, Any] = {}
+    unit_tests: dict[str, UnitTest] = {}
     exposures: dict[str, Any] = {}
     metrics: dict[str, Any] = {}
     semantic_models: dict[str, Any] = {}
@@ -104,8 +119,12 @@ class Manifest(Struct):
 
     def depends_on_the_command(self, node: DbtNode) -> bool:
         """Whether `dbt compile` may give the node other SQL than `dbt build` runs."""
+        return any(re.search(r"flags\.WHICH|invocation_args_dict", code) for code in self.code_behind(node))
+
+    def code_behind(self, node: DbtNode) -> list[str]:
+        """Returns the node's Jinja, and that of the macros behind it."""
         macros = (self.macros[id].macro_sql for id in self._macro_ids_behind(node) if id in self.macros)
-        return any(re.search(r"flags\.WHICH|invocation_args_dict", code) for code in (node.raw_code or "", *macros))
+        return [node.raw_code or "", *macros]
 
     def _macro_ids_behind(self, node: DbtNode) -> set[str]:
         found: set[str] = set()

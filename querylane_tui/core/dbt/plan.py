@@ -25,6 +25,8 @@ class PlannedNode:
     table: dict[str, Any] = field(default_factory=dict)
     """Its table in `job.toml`, apart from inputs and checks."""
     checks: list[dict[str, Any]] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+    """Each as the TOML of its table."""
     output: str = BARE_OUTPUT
     """The output that stands for dbt's relation."""
     is_left: bool = False
@@ -75,6 +77,7 @@ class Plan:
     """By dbt's id. A source that is one of the project's seeds has that seed's node."""
     relations: dict[Words, str] = field(default_factory=dict)
     connections: dict[str, dict[str, Any]] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
     seeds: dict[str, Path] = field(default_factory=dict)
     """The files to copy, by their path in the new project."""
     remarks: list[str] = field(default_factory=list)

@@ -2,17 +2,14 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import duckdb
-
 from querylane_tui.core.connectors.formats.registry import format_of
+from querylane_tui.core.dbt.database import built_types, database_file
 from querylane_tui.core.dbt.manifest import DbtNode
 from querylane_tui.core.dbt.plan import Plan, PlannedNode, free_name, plain_name
-from querylane_tui.core.editing.nearby_files import DATABASE_SUFFIXES
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.core.sql.scanner import scan
 
@@ -45,7 +42,8 @@ class SourceMaker:
         }
         if seed.config.get("delimiter") not in (None, ","):
             settings["delimiter"] = seed.config["delimiter"]
-        types = self._built_types(seed)
+        # The types of every model below a seed depend on those that dbt gave it.
+        types = built_types(self.dbt_folder, seed)
         if not types:
             self.plan.remark(
                 seed, "isn't in dbt's database, so its types are inferred anew, and may differ from dbt's."
@@ -106,7 +104,7 @@ class SourceMaker:
         name = plain_name(source.database or "warehouse")
         if name in self.plan.connections:
             return name
-        file = self._database_file(source)
+        file = database_file(self.dbt_folder, source)
         path: str | dict[str, str] = {"env": f"{name.upper()}_PATH"}
         if file:
             path = self._from_the_target(file)
@@ -121,21 +119,6 @@ class SourceMaker:
             return None
         places = (self.dbt_folder / "dbt_packages" / seed.package_name / path, self.dbt_folder / path)
         return next((place for place in places if place.is_file()), None)
-
-    def _database_file(self, node: DbtNode) -> Path | None:
-        """dbt-duckdb calls a database by the name of its file."""
-        files = (*self.dbt_folder.glob("*"), *self.dbt_folder.glob("*/*"))
-        return next((each for each in files if each.stem == node.database and each.suffix in DATABASE_SUFFIXES), None)
-
-    def _built_types(self, seed: DbtNode) -> dict[str, str]:
-        """Returns the types that dbt gave the seed, on which the types of every model below it depend."""
-        file = self._database_file(seed)
-        query = "SELECT column_name, data_type FROM duckdb_columns() WHERE schema_name = ? AND table_name = ?"
-        if file:
-            config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-            with suppress(duckdb.Error), duckdb.connect(file, read_only=True, config=config) as database:
-                return dict(database.execute(query, [seed.schema, seed.table_name]).fetchall())
-        return {}
 
     def _from_the_target(self, path: Path) -> str:
         return os.path.relpath(path, self.target)

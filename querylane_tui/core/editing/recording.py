@@ -66,7 +66,7 @@ def record_example(
         if first.error:
             raise BadRequest(f"It can't be an example. {first.error}")
         for output, rows in expected.items():
-            lines += _table_lines(("expect", output) if len(expected) > 1 else ("expect",), rows)
+            lines += table_lines(("expect", output) if len(expected) > 1 else ("expect",), rows)
         # An example that fails at once, as one with the time of day in it would, helps nobody.
         second = _try(lines, job, node, runner, environment)
     if not second.passed:
@@ -106,7 +106,7 @@ def _given_lines(inputs: Mapping[str, StoredTable], results: Results) -> tuple[l
             rows, types = _with_types(rows[:GIVEN_ROWS], stored)
             if types:
                 lines.append(f"{dotted(('types', name))} = {as_toml(types)}")
-            lines += _table_lines(("given", name), rows)
+            lines += table_lines(("given", name), rows)
     return lines, is_of_all_rows
 
 
@@ -127,7 +127,7 @@ def _with_types(rows: Sequence[Row], stored: Rows) -> tuple[list[Row], dict[str,
     return written, types
 
 
-def _table_lines(key: tuple[str, ...], rows: Sequence[Row]) -> list[str]:
+def table_lines(key: tuple[str, ...], rows: Sequence[Row]) -> list[str]:
     if not rows:
         return [f"{dotted(key)} = []"]
     return [f"{dotted(key)} = [", *(f"  {as_toml(_without_none(row))}," for row in rows), "]"]
