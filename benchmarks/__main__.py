@@ -8,6 +8,7 @@ from pathlib import Path
 
 SUITES = (
     "pipelines",
+    "reuse",
     "growth",
     "shapes",
     "checks",

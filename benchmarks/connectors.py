@@ -36,7 +36,7 @@ def project(folder, nodes, connections=None):
 
 def python_megabytes(folder, *arguments):
     done = subprocess.run(
-        [sys.executable, "-c", _PEAK, "run", "bench", *arguments],
+        [sys.executable, "-c", _PEAK, "run", "bench", "--fresh", *arguments],
         cwd=folder,
         capture_output=True,
         text=True,
@@ -53,7 +53,10 @@ def csv(folder):
         peaks.append(python_megabytes(home))
     load = "import duckdb; duckdb.connect('out.duckdb').execute(\"CREATE OR REPLACE TABLE t AS FROM read_csv('orders.csv')\").close()"
     times = alternate(
-        {"ours": process(COMMAND, "run", "bench", cwd=home), "duckdb": process(sys.executable, "-c", load, cwd=home)}
+        {
+            "ours": process(COMMAND, "run", "bench", "--fresh", cwd=home),
+            "duckdb": process(sys.executable, "-c", load, cwd=home),
+        }
     )
     report(f"{(home / 'orders.csv').stat().st_size / 1e6:.0f} MB of CSV", times["ours"], times["duckdb"], "read_csv", 2)
     report("Python memory for 10 times the CSV", peaks[1], peaks[0], "against", 2, "MB")
@@ -71,7 +74,7 @@ def archive(folder):
         packed.write(plain, plain.name)
     with plain.open("rb") as source, gzip.open(homes["gz"] / "orders.csv.gz", "wb", compresslevel=6) as packed:
         shutil.copyfileobj(source, packed)
-    times = alternate({kind: process(COMMAND, "run", "bench", cwd=home) for kind, home in homes.items()})
+    times = alternate({kind: process(COMMAND, "run", "bench", "--fresh", cwd=home) for kind, home in homes.items()})
     report("1M rows of CSV in a zip", times["zip"], times["gz"], "the same in a gzip", 1.2)
 
 

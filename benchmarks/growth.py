@@ -27,7 +27,7 @@ def nodes(folder, data):
         workloads.write_project(folder / f"{chains}", workloads.many(chains), data)
         for chains in size((10, 100), (1, 2))
     ]
-    compare("2,000 nodes, run", command("run", "bench"), *projects, 10)
+    compare("2,000 nodes, run", command("run", "bench", "--fresh"), *projects, 10)
     compare("2,000 nodes, status", command("status", "bench"), *projects, 10, 3)
     compare("2,000 nodes, the app's first frame", opening, *projects, 1.3, 5)
     compare(
@@ -46,9 +46,11 @@ def rows(folder):
         )
         for count in size((5_000_000, 50_000_000), (100, 1000))
     )
-    compare("50M rows", command("run", "bench"), small, large, 10)
+    compare("50M rows", command("run", "bench", "--fresh"), small, large, 10)
     (large / "querylane.toml").write_text('memory_limit = "2GB"')
-    done = subprocess.run(with_peak_memory(COMMAND, "run", "bench"), cwd=large, capture_output=True, check=True)
+    done = subprocess.run(
+        with_peak_memory(COMMAND, "run", "bench", "--fresh"), cwd=large, capture_output=True, check=True
+    )
     report("50M rows, peak memory", int(done.stdout) / 10**9, 2, "memory_limit", 1, "GB")
 
 
@@ -66,7 +68,7 @@ def history(folder, data):
         return project
 
     projects = with_runs(size(10_000, 10)), with_runs(size(100_000, 100))
-    compare("100,000 runs in history, run", command("run", "bench"), *projects, 1.5, 3)
+    compare("100,000 runs in history, run", command("run", "bench", "--fresh"), *projects, 1.5, 3)
     compare("100,000 runs in history, history", command("history"), *projects, 1.5, 3)
     compare("100,000 runs in history, the app's first frame", opening, *projects, 1.5, 3)
 
@@ -76,7 +78,12 @@ def messages(folder):
         sql = f"SELECT 1;\n-- @message\nSELECT 'warning' AS level, 'Row ' || n AS message FROM range({count}) AS t(n)"
         return workloads.write_files(folder / f"{count}", {"querylane.toml": "", "jobs/bench/it.sql": sql})
 
-    compare("1M messages", command("run", "bench"), *map(with_messages, size((100_000, 1_000_000), (10, 100))), 10)
+    compare(
+        "1M messages",
+        command("run", "bench", "--fresh"),
+        *map(with_messages, size((100_000, 1_000_000), (10, 100))),
+        10,
+    )
 
 
 def main(folder):

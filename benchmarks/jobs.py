@@ -37,7 +37,7 @@ def with_history(project, runs_a_job):
 def main(folder):
     data = workloads.write_orders(folder / "orders.parquet", 10_000)
     one, twenty = (in_jobs(folder / f"of{nodes}", workloads.many(size(10, 1)), data, nodes) for nodes in (200, 10))
-    times = alternate({each: process(COMMAND, "run", "--all", cwd=each) for each in (one, twenty)})
+    times = alternate({each: process(COMMAND, "run", "--all", "--fresh", cwd=each) for each in (one, twenty)})
     report("run --all, 20 jobs of 10 nodes", times[twenty], times[one], "one job of 200", 1.3)
 
     few = with_history(in_jobs(folder / "few", workloads.many()[:5], data, 5), size(1000, 10))

@@ -121,7 +121,10 @@ def a_year(folder):
     homes = {"grown": grown, "at once": at_once}
     for home in homes.values():
         workloads.write_files(home, {"jobs/bench/summary.sql": SUMMARY})
-    read = {name: process(COMMAND, "run", "bench", "-s", "summary", "--date", last, cwd=homes[name]) for name in homes}
+    read = {
+        name: process(COMMAND, "run", "bench", "--fresh", "-s", "summary", "--date", last, cwd=homes[name])
+        for name in homes
+    }
     times = alternate(read, 9)
     report("a run that sums up every row", times["grown"], times["at once"], "stored at once", 1.5)
     times = alternate({name: summary_alone(home) for name, home in homes.items()}, 9)

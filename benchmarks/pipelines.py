@@ -51,7 +51,7 @@ def in_peers(here, stages, data):
 
 def one_node(here):
     measurements = {
-        "ours": process(COMMAND, "run", "bench", "-s", "n0_10" if IS_SMOKE else "n5_10", cwd=here / "ours"),
+        "ours": process(COMMAND, "run", "bench", "--fresh", "-s", "n0_10" if IS_SMOKE else "n5_10", cwd=here / "ours"),
         "opening DuckDB": process(sys.executable, "-c", "import duckdb; duckdb.connect()"),
     }
     if not IS_SMOKE:
@@ -68,7 +68,7 @@ def main(folder):
         ours = workloads.write_project(here / "ours", stages, data)
         bare = workloads.write_script(here / "bare", stages, data)
         measurements = {
-            "ours": process(COMMAND, "run", "bench", cwd=ours),
+            "ours": process(COMMAND, "run", "bench", "--fresh", cwd=ours),
             "bare DuckDB": process(sys.executable, "script.py", cwd=bare),
             "bare DuckDB in memory": process(sys.executable, "script.py", ":memory:", cwd=bare),
         }

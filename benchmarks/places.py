@@ -26,9 +26,9 @@ def big_file(folder, bucket, port):
     remote = project(folder / "remote", reading("orders.csv", connection="drop"), {"drop": settings})
     times = alternate(
         {
-            "ours": process(COMMAND, "run", "bench", cwd=remote),
+            "ours": process(COMMAND, "run", "bench", "--fresh", cwd=remote),
             "download": process(sys.executable, "-c", _DOWNLOAD, url, "orders.csv", cwd=local),
-            "local": process(COMMAND, "run", "bench", cwd=local),
+            "local": process(COMMAND, "run", "bench", "--fresh", cwd=local),
         }
     )
     megabytes = (local / "orders.csv").stat().st_size / 1e6

@@ -23,7 +23,11 @@ def python_node(folder):
     workloads.write_files(project, nodes)
     process(COMMAND, "run", "bench", cwd=project)()
     times = alternate(
-        {node: process(COMMAND, "run", "bench", "-s", node, cwd=project) for node in ("in_sql", "in_python")}, 3
+        {
+            node: process(COMMAND, "run", "bench", "--fresh", "-s", node, cwd=project)
+            for node in ("in_sql", "in_python")
+        },
+        3,
     )
     report("10M rows through a Python node", times["in_python"], times["in_sql"], "the node in SQL", 2)
 
@@ -37,7 +41,7 @@ def main(folder):
     workloads.write_files(tested, {f"tests/bench/{name}.toml": EXAMPLE % each for name, each in amounts.items()})
     times = alternate(
         {
-            "run": process(COMMAND, "run", "bench", cwd=plain),
+            "run": process(COMMAND, "run", "bench", "--fresh", cwd=plain),
             "validate": process(COMMAND, "validate", cwd=plain),
             "test": process(COMMAND, "test", cwd=tested),
         }

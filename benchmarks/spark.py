@@ -69,7 +69,10 @@ def peak_megabytes(project):
         # Through a fresh interpreter, since a child's peak starts at that of the process that forked it.
         peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
         peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        return int(subprocess.check_output([sys.executable, "-c", peak, COMMAND, "run", "bench"], cwd=project)) / 1000
+        return (
+            int(subprocess.check_output([sys.executable, "-c", peak, COMMAND, "run", "bench", "--fresh"], cwd=project))
+            / 1000
+        )
 
     return measure
 
@@ -84,7 +87,7 @@ def main(folder):
         with clusters.serving(kind, here := folder / kind) as server:
             ours, theirs = project_on(server, here / "ours", large), script_on(server, here / "theirs", large)
             measurements = {
-                "ours": process(COMMAND, "run", "bench", cwd=ours),
+                "ours": process(COMMAND, "run", "bench", "--fresh", cwd=ours),
                 "script": process(sys.executable, "script.py", cwd=theirs),
             }
             times = alternate(measurements, ROUNDS)

@@ -56,8 +56,12 @@ def orders_query(rows):
 
 
 def write_orders(path, rows):
+    return write_query(path, orders_query(rows))
+
+
+def write_query(path, query):
     path.parent.mkdir(parents=True, exist_ok=True)
-    duckdb.execute(f"COPY ({orders_query(rows)}) TO '{path}'")
+    duckdb.execute(f"COPY ({query}) TO '{path}'")
     return path
 
 

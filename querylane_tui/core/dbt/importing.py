@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,10 +17,15 @@ from querylane_tui.core.dbt.plan import LEFT_FOLDER, Plan, PlannedNode, plain_na
 from querylane_tui.core.dbt.sources import SourceMaker
 from querylane_tui.core.dbt.unit_tests import add_unit_tests
 from querylane_tui.core.dbt.variables import carry_over_variables
+from querylane_tui.core.editing.formatting import format_statements
 from querylane_tui.core.editing.toml_editor import as_toml, dotted
+from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import BadRequest, Problem
 from querylane_tui.core.project.layout import PROJECT_FILE, examples_file, job_file
 from querylane_tui.core.project.project import load_project
+from querylane_tui.core.sql.dialect import DUCKDB
+
+_MOST_ADDED_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -69,12 +75,22 @@ def _plan(manifest: Manifest, dbt_folder: Path, target: Path) -> Plan:
                 if not node.is_python:
                     sources.files_in_a_model(node)
     carry_over_variables(plan, manifest)
+    _format_what_macros_wrote(plan)
     _leave_what_reads_left_nodes(plan)
     add_unit_tests(plan, manifest, dbt_folder)
     for test in (each for each in manifest.nodes.values() if each.resource_type == "test"):
         add_test(test, plan)
     plan.remarks += _without_a_counterpart(manifest)
     return plan
+
+
+def _format_what_macros_wrote(plan: Plan) -> None:
+    """A macro may give each word a line. SQL that a person has laid out stays as it is."""
+    with closing(LOCAL_ENGINE.inspector(None)) as inspector:
+        for node in plan.distinct_nodes:
+            written = node.origin.raw_code
+            if written and not node.is_python and node.code.count("\n") > written.count("\n") + _MOST_ADDED_LINES:
+                node.code = format_statements(node.code, DUCKDB, inspector).text
 
 
 def _folders_of(origin: DbtNode, manifest: Manifest) -> list[str]:

@@ -41,6 +41,7 @@ class Vocabulary:
     reserved: Sequence[str] = ()
     is_console: bool = False
     macros: Sequence[Macro] = ()
+    variables: Sequence[str] = ()
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Those of the tables' columns, by the column's name in lower case."""
 
@@ -111,6 +112,8 @@ def _refs(text: str, known: Vocabulary, dialect: Dialect, start: str, end: str) 
             yield Completion(node, "node, as a new input", f"{start}{node}{end}", f"-- @input {node}")
     for name in BUILT_IN_NAMES:
         yield Completion(name, "built in", f"{start}{name}{end}")
+    for name in known.variables:
+        yield Completion(f"var.{name}", "variable", f"{start}var.{name}{end}")
 
 
 def _tables(
@@ -120,7 +123,7 @@ def _tables(
         yield from (Completion(name, "CTE", _spelled(name, known, dialect)) for name in scope.cte_names())
     if not qualifier and not known.is_console:
         refs = _refs(text, known, dialect, "{{ ", " }}")
-        yield from (each for each in refs if each.label not in BUILT_IN_NAMES)
+        yield from (each for each in refs if each.label not in BUILT_IN_NAMES and not each.label.startswith("var."))
         yield from _macros(known, as_tables=True)
         return
     start = tuple(map(str.lower, qualifier))

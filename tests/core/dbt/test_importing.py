@@ -21,6 +21,7 @@ class Dbt:
         self.metadata = {"dbt_schema_version": version, "adapter_type": "duckdb", "project_name": "main"}
         self.nodes = {}
         self.sources = {}
+        self.others = {}
         self.box = None
         (self.folder / "seeds").mkdir(parents=True)
         (self.folder / "seeds/people.csv").write_text("id,name\n1,a\n2,\n")
@@ -46,7 +47,9 @@ class Dbt:
     def run_import(self):
         manifest = self.folder / "manifest.json"
         manifest.write_text(
-            json.dumps({"metadata": self.metadata, "nodes": self.nodes, "sources": self.sources}, indent=1)
+            json.dumps(
+                {"metadata": self.metadata, "nodes": self.nodes, "sources": self.sources, **self.others}, indent=1
+            )
         )
         return import_project(self.folder, manifest, self.target)
 
@@ -238,3 +241,44 @@ def test_a_model_that_reads_a_file_and_a_numeric_seed_run(dbt):
     dbt.add("model", "a", f"select p.id from read_csv('seeds/people.csv') join {PEOPLE} as p using (name)")
     box, _ = dbt.imported()
     assert box.succeed() and str(box.rows("a")[0]["id"]) == "1.235"
+
+
+def test_a_variable_is_carried_over_only_where_its_line_shows_it(dbt):
+    macro = "{% macro live() %}\nwhere cast(id as {{ dbt.type_int() }} ) >= {{ var('least', 1) }}\n{% endmacro %}"
+    dbt.others["macros"] = {"macro.main.live": {"macro_sql": macro}}
+    raw = "select 2 as two, '{{ var(\"region\") }}' as region, 'in {{ var(\"region\") }}' as text from x\n{{ live() }}"
+    sql = f"select 2 as two, 'it''s' as region, 'in it''s' as text from {PEOPLE}\n\n\n  where cast(id as integer ) >= 2"
+    dbt.add("model", "a", sql, raw_code=raw.replace(", 'in", "\n, 'in"))["depends_on"]["macros"] = ["macro.main.live"]
+    box, remarks = dbt.imported()
+    assert (
+        box.project.settings.variables == {"least": 2, "region": "it's"} and "depend on the variable region" in remarks
+    )
+    box.succeed(variables={"least": "1"})
+    assert box.rows("a") == 2 * [{"two": 2, "region": "it's", "text": "in it's"}]
+
+
+def test_a_unit_test_is_an_example_with_dbts_casts(dbt):
+    with duckdb.connect(dbt.folder / "db.duckdb") as database:
+        database.execute("CREATE TABLE people (id INTEGER, name VARCHAR); CREATE TABLE a (id INTEGER, name VARCHAR)")
+    dbt.add("model", "a", f"select id + 1 as id, name from {PEOPLE}")
+    test = {"depends_on": {"nodes": ["model.main.a"]}, "expect": {"rows": [{"id": "2", "name": 7}]}}
+    test["given"] = [{"input": "ref('people')", "rows": [{"id": "1", "name": 7}], "format": "csv"}]
+    dbt.others["unit_tests"] = {
+        "one": test | {"name": "one"},
+        "two": test | {"name": "two", "overrides": {"vars": {"x": 1}}},
+    }
+    box, remarks = dbt.imported()
+    assert "1 example passed" in box.command("test").stdout and "two isn't an example" in remarks
+
+
+@pytest.mark.parametrize("built, code, said", [("id + 1", 0, "2 of 2 tables"), ("id + 2", 1, "a differs")])
+def test_verifying_compares_every_table_with_dbts(dbt, box, built, code, said):
+    with duckdb.connect(dbt.folder / "db.duckdb") as database:
+        database.execute("CREATE TABLE people AS SELECT * FROM (VALUES (2, NULL), (1, 'a')) AS t(id, name)")
+        database.execute(f"CREATE VIEW a AS SELECT {built} AS n FROM {PEOPLE}")
+    dbt.add("model", "a", f"select id + 1 as n from {PEOPLE}")
+    dbt.run_import()
+    done = box.command(
+        "import-dbt", dbt.folder, dbt.folder.parent / "other", "--manifest", dbt.folder / "manifest.json", "--verify"
+    )
+    assert done.returncode == code and said in done.stdout

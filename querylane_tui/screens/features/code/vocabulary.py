@@ -34,7 +34,13 @@ def vocabulary_of(state: WorkspaceState) -> Vocabulary:
         tables |= {(name, *path): columns for path, columns in state.schemas.get(connection, {}).items()}
     macros = [] if state.node and state.node.engine else list(state.snapshot.project.macros.by_name.values())
     return Vocabulary(
-        tables, nodes, connections, is_console=state.is_in_console, macros=macros, descriptions=_descriptions(state)
+        tables,
+        nodes,
+        connections,
+        is_console=state.is_in_console,
+        macros=macros,
+        variables=list(state.snapshot.environment.variables),
+        descriptions=_descriptions(state),
     )
 
 
