@@ -18,7 +18,7 @@ async def test_drift_is_compared_and_accepted(opened, box):
     async with opened(size=(140, 36)) as user:
         await user.press("C")
         await user.sees("failing since run 2", "▁██", "K Accept")
-        await user.press("V")
+        await user.press("V", "enter")
         await user.sees("3 rows removed", "   9 ")
         await user.press("escape")
         await user.run("K")

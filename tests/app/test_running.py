@@ -18,7 +18,7 @@ def last(box):
 async def test_each_kind_of_run_covers_its_nodes(opened, box):
     async with opened() as user:
         await user.press("down")
-        for key, expected in [("R", "abc"), ("r", "b"), ("S", "c"), ("<", "ab"), (">", "bc")]:
+        for key, expected in [("R", "abc"), ("r", "b"), ("S", ""), ("<", "ab"), (">", "bc")]:
             await user.run(key)
             assert "".join(last(box).nodes) == expected
 

@@ -34,6 +34,7 @@ def test_compare_tells_changed_rows_by_their_key(box):
     assert box.command("compare", "main", "it").stdout.splitlines()[2:] == [
         "  gone was dropped",
         "  n was INTEGER and is DECIMAL(2,1)",
+        "Changed values: name (1)",
         "2 rows added",
         '  + id: "1", name: "a", n: "1"',
         '  + id: "4", name: "d", n: "1"',

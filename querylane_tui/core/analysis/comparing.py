@@ -8,7 +8,6 @@ from typing import Any
 
 from querylane_tui.core.analysis.difference import ColumnChanges, Difference, RowSample
 from querylane_tui.core.engines.rows import Rows
-from querylane_tui.core.engines.values import Value
 from querylane_tui.core.local.names import position_of
 
 EXAMPLES = 10
@@ -58,29 +57,34 @@ class _Comparison:
 
     def _side(self, rows: Rows, source: str, alike: set[str]) -> str:
         values = rows.values()
-        listed = [
-            f"{_comparable(values[name], is_alike=name in alike)} AS c{n}, {values[name].text} AS t{n}"
-            for n, name in enumerate(self._names)
-        ]
+        listed = []
+        for n, name in enumerate(self._names):
+            value = values[name]
+            text = value.text if name in alike else value.comparable_text
+            # As they are, a month equals 30 days, and text follows its collation.
+            is_exact = name in alike and value.family in ("number", "moment", "boolean")
+            listed.append(f"{value.sql if is_exact else text} AS c{n}, {text} AS t{n}")
         return f"(SELECT {', '.join([*listed, 'true AS is_there'])} FROM {source})"
 
     def difference(self, declared: Sequence[str]) -> Difference:
         if not self._names:
             return Difference(self._columns, RowSample(self._new_total), RowSample(self._old_total))
         positions = [position_of(name, self._names) for name in declared]
-        keys = [[n for n in positions if n is not None]] if declared and None not in positions else []
-        is_declared = bool(keys)
-        if self._old_total == self._new_total == 1 and not is_declared:
+        key = [n for n in positions if n is not None] if None not in positions else []
+        if key:
+            found = self._with_a_key(key)
+            return self._without_a_key(key) if found is None else found
+        if self._old_total == self._new_total == 1:
             return self._of(_Pairing(f"{self._new} AS a CROSS JOIN {self._old} AS b"))
-        for number, key in enumerate(self._keys(keys)):
-            found = self._side_by_side(key) or self._by_key(key, must_be_shared=number > 0 or not is_declared)
-            if found:
+        for key in self._likely_keys():
+            found = self._with_a_key(key)
+            # A column that the edit has changed is no key, although it tells the rows apart.
+            if found is not None and 2 * (self._new_total - found.added.count) >= min(self._old_total, self._new_total):
                 return found
-        return self._without_a_key()
+        return self._without_a_key([])
 
-    def _keys(self, declared: list[list[int]]) -> Iterator[list[int]]:
-        """Yields the declared key, and then the likeliest columns that tell the first rows apart."""
-        yield from declared
+    def _likely_keys(self) -> Iterator[list[int]]:
+        """Yields the likeliest columns that tell the first rows apart."""
         exact = [n for n in self._every if n not in self._tolerances]
         singles = sorted(exact, key=lambda n: not _NAME_OF_A_KEY.search(self._names[n]))
         first = exact[:_MOST_KEY_COLUMNS]
@@ -89,7 +93,7 @@ class _Comparison:
         tried: list[list[int]] = []
         for key in candidates:
             is_wider = any(set(each) <= set(key) for each in tried)
-            if not is_wider and key not in declared and self._is_unique(sample, key):
+            if not is_wider and self._is_unique(sample, key):
                 yield key
                 tried.append(key)
             if len(tried) == _MOST_KEYS_TRIED:
@@ -100,52 +104,48 @@ class _Comparison:
         is_null = " OR ".join(f"c{n} IS NULL" for n in key)
         return not self._ask(f"SELECT 1 FROM {side} AS s GROUP BY {listed} HAVING count(*) > 1 OR {is_null} LIMIT 1")
 
-    def _side_by_side(self, key: list[int]) -> Difference | None:
-        """Most edits leave each row in its place, and then no join is needed."""
-        if self._old_total != self._new_total or not self._dialect.positional_join:
-            return None
-        pairing = _Pairing(f"{self._new} AS a {self._dialect.positional_join} {self._old} AS b", key)
-        has_moved = " OR ".join(map(self._differs, key))
-        if self._ask(f"SELECT 1 FROM {pairing.source} WHERE {has_moved} LIMIT 1"):
-            return None
-        return self._of(pairing)
-
-    def _by_key(self, key: list[int], *, must_be_shared: bool) -> Difference | None:
-        """A column that the edit has changed is no key, although it tells the rows apart."""
+    def _with_a_key(self, key: list[int]) -> Difference | None:
+        """Returns None if the key has nulls or repeats."""
+        # Most edits leave each row in its place, and then no join is needed.
+        if self._old_total == self._new_total and self._dialect.positional_join:
+            beside = f"{self._new} AS a {self._dialect.positional_join} {self._old} AS b"
+            if not self._ask(f"SELECT 1 FROM {beside} WHERE {' OR '.join(map(self._differs, key))} LIMIT 1"):
+                return self._of(_Pairing(beside, key))
         if not (self._is_a_key("new", self._new, key) and self._is_a_key("old", self._old, key)):
             return None
         same_key = " AND ".join(f"a.c{n} = b.c{n}" for n in key)
-        found = self._of(_Pairing(f"{self._new} AS a FULL JOIN {self._old} AS b ON {same_key}", key))
-        shared = self._new_total - found.added.count
-        return None if must_be_shared and 2 * shared < min(self._old_total, self._new_total) else found
+        return self._of(_Pairing(f"{self._new} AS a FULL JOIN {self._old} AS b ON {same_key}", key))
 
     def _is_a_key(self, which: str, side: str, key: Sequence[int]) -> bool:
         rows = self._sides[which]
         is_proven = len(key) == 1 and rows.is_surely_a_key(rows.values()[self._names[key[0]]])
         return is_proven or self._is_unique(side, key)
 
-    def _without_a_key(self) -> Difference:
-        """Finds the columns whose values have changed. If they are few, the others pair the rows."""
+    def _without_a_key(self, unsound_key: list[int]) -> Difference:
+        """Pairs the rows that came with those that went: by a key that repeats, or by the columns that haven't changed."""
         came, went = self._without(self._new, self._old), self._without(self._old, self._new)
+        if unsound_key:
+            return self._of(self._in_turns(came, went, unsound_key))
         counts = {n: min(self._lacking(n, came, went), self._lacking(n, went, came)) for n in self._every}
         steady = [n for n in self._every if not counts[n]]
         changed = [n for n in self._every if counts[n]]
         if changed and len(steady) >= sum(n not in self._tolerances for n in changed):
-            partition = f"PARTITION BY {', '.join(f'c{n}' for n in steady)}" if steady else ""
-            turn = f"row_number() OVER ({partition} ORDER BY {', '.join(f'c{n}' for n in changed)}) AS turn"
-            sides = [f"(SELECT s.*, {turn} FROM {each} AS s)" for each in (came, went)]
-            same = " AND ".join([*(f"(a.c{n} IS NOT DISTINCT FROM b.c{n})" for n in steady), "a.turn = b.turn"])
-            return self._of(_Pairing(f"{sides[0]} AS a FULL JOIN {sides[1]} AS b ON {same}", steady[:3]))
+            return self._of(self._in_turns(came, went, steady))
         added, removed = (self._listed(f"{each} AS a", "a", "true", self._count(each)) for each in (came, went))
         named = {self._names[n]: counts[n] for n in changed}
         return Difference(self._columns, added, removed, changed_columns=named, names=self._names)
 
+    def _in_turns(self, came: str, went: str, by: Sequence[int]) -> _Pairing:
+        """Pairs each side's first row that has some values in these columns, then their second, and so on."""
+        partition = f"PARTITION BY {', '.join(f'c{n}' for n in by)}" if by else ""
+        turn = f"row_number() OVER ({partition} ORDER BY {', '.join(f'c{n}' for n in self._every)}) AS turn"
+        new, old = (f"(SELECT s.*, {turn} FROM {each} AS s)" for each in (came, went))
+        same = " AND ".join([*(f"(a.c{n} IS NOT DISTINCT FROM b.c{n})" for n in by), "a.turn = b.turn"])
+        return _Pairing(f"{new} AS a FULL JOIN {old} AS b ON {same}", list(by[:3]))
+
     def _without(self, side: str, other: str) -> str:
         """Stages the rows that one side has more often than the other."""
-        values = ", ".join(f"c{n}" for n in self._every)
-        texts = ", ".join(f"CAST(c{n} AS STRING) AS t{n}" for n in self._every)
-        rest = f"SELECT {values} FROM {side} AS s EXCEPT ALL SELECT {values} FROM {other} AS s"
-        return self._rows.stage(f"SELECT {values}, {texts}, true AS is_there FROM ({rest}) AS r")
+        return self._rows.stage(f"SELECT * FROM {side} AS s EXCEPT ALL SELECT * FROM {other} AS s")
 
     def _lacking(self, n: int, side: str, other: str) -> int:
         return self._count(f"(SELECT c{n} FROM {side} AS s EXCEPT ALL SELECT c{n} FROM {other} AS s)")
@@ -196,10 +196,3 @@ class _Comparison:
 
     def _ask(self, select: str) -> list[tuple[Any, ...]]:
         return self._rows.ask(select)
-
-
-def _comparable(value: Value, *, is_alike: bool) -> str:
-    """As they are, a month equals 30 days, and text follows its collation."""
-    if not is_alike:
-        return value.comparable_text
-    return value.sql if value.family in ("number", "moment", "boolean") else value.text

@@ -55,7 +55,7 @@ def _uses_in(sql: str, sources: Sequence[str]) -> list[_Use]:
     found = set()
     for variable, pattern in (each for source in sources for each in _patterns_in(source)):
         # A line that looks the same without the variable may be the one that was compiled.
-        if any(pattern.search(source) for source in sources):
+        if any(pattern.search(_USE.sub("…", source)) for source in sources):
             continue
         matches = (match for match in pattern.finditer(sql) if match.start("value") in constants)
         found |= {_Use(variable, *match.span("value"), _constant(match["value"])) for match in matches}

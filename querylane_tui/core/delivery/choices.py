@@ -506,7 +506,7 @@ def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) 
             "Mend the delivery or, if the column was renamed, give it its old name in the SQL. Then run again.",
             is_safe=True,
         ),
-        Option(f"Writes the {counted(rows, 'row')} all the same. New ones get no value there.", "accept"),
+        Option(f"Writes the {counted(rows, 'row')} all the same, with nulls where they lack a column.", "accept"),
     ]
     where = f" ({gaps[columns[0]]})" if columns[0] in gaps else ""
     text = f"Its last write had {first_few(columns)}, which these rows lack{where}."

@@ -54,6 +54,8 @@ def test_a_first_page_is_read_alone_only_on_request(box, site, api):
         ({"position": "aFMtV3R0eXBlPVJFU1RfQVBJ%3D"}, {}),
         ({"endOfRecords": False}, {}),
         ({"hitCount": 5}, {}),
+        ({"itemsTotal": 5}, {}),
+        ({}, {"x-ms-continuation-NextPartitionKey": "1!8!U21pdGg-"}),
         ({"meta": {"hits": 5, "offset": 0}}, {}),
         ({"estimatedTotalHits": 5}, {}),
         ({}, {"CB-AFTER": "2"}),

@@ -213,7 +213,7 @@ def test_sql_that_depends_on_the_command_is_taken_only_from_a_build(dbt):
             dbt.run_import()
         results = {"metadata": {"invocation_id": id}, "args": {"which": which}}
         (dbt.folder / "run_results.json").write_text(json.dumps(results))
-    assert dbt.run_import().nodes == 2
+    assert len(dbt.run_import().nodes) == 2
 
 
 def test_a_contract_gives_its_types_and_what_is_not_carried_over_is_listed(dbt):

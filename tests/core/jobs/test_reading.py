@@ -47,7 +47,7 @@ def test_staleness_passes_through_a_chain_of_jobs(box, up):
     assert (box.reasons(), last.reasons()) == ({"n": "up/a is stale"}, {"z": "main/n is stale"})
     assert "up/a has no valid result. Its code changed" in refusal(box)
     up.succeed()
-    assert box.reasons() == {"n": "up/a has run again"}
+    assert box.reasons() == {"n": "up/a has new rows"}
     assert list(box.succeed(stale_only=True).nodes) == ["n"]
 
 
@@ -96,7 +96,7 @@ def test_a_run_keeps_its_version_while_the_other_job_runs_again(box, up):
 
     box.succeed(listener=replace_it)
     assert box.rows("later") == [{"x": 3}]
-    assert box.reasons()["n"] == "up/a has run again"
+    assert box.reasons()["n"] == "up/a has new rows"
     up.succeed()
     assert len(list(box.store.results_of("dev", "up").iterdir())) == 1
 

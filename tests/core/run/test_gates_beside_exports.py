@@ -40,6 +40,7 @@ def test_a_gate_brings_its_own_ancestors_and_nothing_else(job):
     job.add("elsewhere", column(1, 1), checks=[UNIQUE])
     assert set(job.succeed("+send").nodes) == {"source", "between", "other", "gate", "send"}
     assert set(job.succeed("send").nodes) == {"send"}
+    job.add("source", column(2, 2))
     assert set(job.succeed("source").nodes) == {"source"}
     assert set(job.succeed("send").nodes) == {"between", "gate", "send"}
     assert set(job.succeed("+send", debug=True).nodes) == {"source", "send"}

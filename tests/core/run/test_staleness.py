@@ -49,9 +49,13 @@ def test_what_cannot_change_a_result_leaves_it_valid(box):
     assert set(box.reasons().values()) == {"valid"}
 
 
-def test_a_parent_that_ran_again_makes_its_children_stale(box):
+def test_a_parent_makes_its_children_stale_only_with_other_rows(box):
+    box.succeed("top", fresh=True)
+    assert set(box.reasons().values()) == {"valid"}
+    file = box.root / "in/a.csv"
+    file.write_text(file.read_text() + file.read_text().splitlines()[-1].replace("1", "7") + "\n")
     box.succeed("top")
-    assert box.reasons() == {"top": "valid", "middle": "top has run again", "out": "middle is stale"}
+    assert box.reasons() == {"top": "valid", "middle": "top has new rows", "out": "middle is stale"}
     assert list(box.succeed(stale_only=True).nodes) == ["middle", "out"]
 
 

@@ -14,7 +14,7 @@ FLAGS = {"true": True, "1": True, "false": False, "0": False, "none": False}
 _ONWARD = re.compile(
     r"(odata)?(has|is)?(next|more)(page|chunk|records|results|items)?"
     r"(cursor|token|url|uri|link|href|index|offset|start|marker|available|incollection)?"
-    r"|continuation(token)?|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
+    r"|continuation[a-z]*|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount|paginationtoken|next[a-z]*(token|cursor|marker|cursormark|batch)|more[a-z]+url"
 )
 _PARTIAL = re.compile(r"incomplete(results|search)|timedout")
@@ -23,9 +23,9 @@ _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
 _TOTAL = re.compile(
     r"total(count|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
-    r"|records(total|filtered)|numfound|(n|nb|num|estimatedtotal)?hits|hitcount|odatacount|numbermatched"
+    r"|(record|item|row|result)s(total|filtered)|numfound|(n|nb|num|estimatedtotal)?hits|hitcount|odatacount|numbermatched"
 )
-_PAGES = re.compile(r"totalpages|lastpage|numpages|nbpages|pages")
+_PAGES = re.compile(r"totalpages|pagestotal|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
 _HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-|cb-")
 

@@ -12,6 +12,7 @@ from querylane_tui.core.local.casts import would_change
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.run.kept.draft import DraftTable
+from querylane_tui.core.wording import first_few
 from querylane_tui.store.records import Output
 
 
@@ -93,6 +94,11 @@ class Fitting:
         provenance = self._output.provenance
         if (provenance and provenance.keys_are_columns) or self._may_lack(name):
             return kept.null
+        if all(position_of(each, self._numbered.columns) is None for each in self._table.rows().values()):
+            raise NodeError(
+                f"The new rows have the columns {first_few(self._numbered.columns)}, and none of the kept table's."
+                " If they come from a file, see whether that lacks its header, or is the wrong one."
+            )
         raise NodeError(
             f"The new rows lack the column {name}, which the kept table has. If it was renamed, give it its old name"
             f" in the SQL. If it is gone for good, select NULL AS {self._quote(name)}."
@@ -119,7 +125,7 @@ class Fitting:
         error = would_change(name, examples[0], f"the kept table's {kept.type_name}")
         raise NodeError(
             f"{error} Cast it in the SQL, or set such rows aside with a check that quarantines."
-            " To give the column another type, build the table anew with --reset."
+            " To give the column another type, set it with `types` or in the SQL, and build the table anew with --reset."
         )
 
     def _add_columns(self, names: Sequence[str]) -> None:
