@@ -10,7 +10,9 @@ async def test_unsaved_text_is_reviewed_down_to_the_export(opened, box):
         user.editor.text = "SELECT range AS id, range * 11 AS amount FROM range(3)"
         await user.settle()
         await user.press("shift+f9")
-        await user.sees("2 nodes would differ in dev", "2 changed", "would write 3 rows", "10 → 11")
+        await user.sees("2 nodes would change in dev", "2 changed", "would write 3 rows", "10 → 11")
+        await user.press("escape", "tilde")
+        await user.sees("2 nodes would change in dev")
     assert "* 10" in (box.root / "jobs/main/a.sql").read_text() and len(box.store.history.runs()) == 2
 
 

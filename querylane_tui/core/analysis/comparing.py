@@ -39,7 +39,6 @@ class _Comparison:
 
     def __init__(self, old: Rows, new: Rows) -> None:
         self._rows = new
-        self._dialect = new.dialect
         before, after = ({each.name: each.type for each in rows.layout()} for rows in (old, new))
         self._columns = ColumnChanges.between(old.layout(), new.layout())
         self._names = [name for name in after if name in before]
@@ -107,8 +106,8 @@ class _Comparison:
     def _with_a_key(self, key: list[int]) -> Difference | None:
         """Returns None if the key has nulls or repeats."""
         # Most edits leave each row in its place, and then no join is needed.
-        if self._old_total == self._new_total and self._dialect.positional_join:
-            beside = f"{self._new} AS a {self._dialect.positional_join} {self._old} AS b"
+        if self._old_total == self._new_total and all(rows.is_in_order for rows in self._sides.values()):
+            beside = f"{self._new} AS a POSITIONAL JOIN {self._old} AS b"
             if not self._ask(f"SELECT 1 FROM {beside} WHERE {' OR '.join(map(self._differs, key))} LIMIT 1"):
                 return self._of(_Pairing(beside, key))
         if not (self._is_a_key("new", self._new, key) and self._is_a_key("old", self._old, key)):

@@ -105,7 +105,7 @@ class Difference:
         if not self:
             yield "heading", "The columns and the rows are the same"
         if self.columns.in_words:
-            yield "heading", "Columns changed, so rows are compared by the others"
+            yield "heading", "Columns changed, so rows are compared by the others" if self.names else "No column stays"
         yield from (("changed", f"  {change}") for change in self.columns.in_words)
         if self.changed_columns:
             yield "heading", f"Changed values: {_with_counts(self.changed_columns)}"

@@ -182,7 +182,7 @@ def _of_an_export(
         if isinstance(target.resource, DatabaseTable):
             writer = _in_its_mode(writer, target.resource.settings)
         if writer.syncs_a_table:
-            copied = "" if job.engine else _copied_input(node, number)
+            copied = "" if job.engine else copied_input(node, number)
             writer = replace_fields(writer, has_a_ledger=is_in_a_database, copied_input=copied)
         if isinstance(target.resource, Destination) and target.kind == "groups":
             policy = _on_lost_partitions(job, node, target.resource.settings)
@@ -190,7 +190,7 @@ def _of_an_export(
         yield writer
 
 
-def _copied_input(node: Node, number: int) -> str:
+def copied_input(node: Node, number: int) -> str:
     """Returns the input of a write that is `COPY (SELECT * FROM {{ input }}) TO …`."""
     block = [block for block in node.script.blocks if block.role == "write"][number]
     code = [token for token in block.tokens if token.is_code]

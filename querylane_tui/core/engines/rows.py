@@ -56,6 +56,9 @@ class Rows(ABC):
     position: str
     """The SQL of a number that grows with the stored order, for a select list that reads only `source`."""
 
+    is_in_order = False
+    """Whether every query gets the rows in one order, so that a POSITIONAL JOIN pairs them alike."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         """What follows FROM in a query of the rows."""

@@ -6,9 +6,10 @@ from typing import Any
 
 from querylane_tui.core.analysis.difference import ColumnChanges, Difference
 from querylane_tui.core.redaction import Redactor
-from querylane_tui.core.wording import counted
+from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.records import CheckResult, NodeReport, TestResult
 
+_WARNINGS_SHOWN = 5
 _NO_DATA = "It fails. The message is left out, since it could quote data."
 
 
@@ -19,10 +20,17 @@ class PlannedWrite:
     to: str
     rows: int
     mode: str
+    is_of_a_batch: bool = False
+    """Whether the rows are the last batch, which it has had. Only later ones would be written."""
+    new_columns: list[str] = field(default_factory=list)
+    """Those that its table must have for the write to succeed, and that its input didn't have."""
 
     @property
     def summary(self) -> str:
-        return f"{self.mode} {self.to}: {counted(self.rows, 'row')}"
+        rows = counted(self.rows, "row")
+        if self.is_of_a_batch:
+            return f"From its next batch on, it would {self.mode} {self.to} such rows as these {self.rows:,}."
+        return f"Would {self.mode} {self.to}: {rows}{', of which only the difference is written' if self.mode == 'sync' else ''}."
 
 
 @dataclass
@@ -38,6 +46,7 @@ class Finding:
     edit: str | None = None
     reach: str = ""
     writes: list[PlannedWrite] = field(default_factory=list)
+    new_warnings: list[str] = field(default_factory=list)
     known_failures: frozenset[str] = frozenset()
     """The titles of the gates that the published result didn't pass either."""
 
@@ -63,7 +72,9 @@ class Finding:
     @property
     def is_worth_showing(self) -> bool:
         has_failed = self.is_the_first and self.report.status in ("failed", "blocked")
-        return bool(self.difference or has_failed or self.new_failures or self.writes or self.reach)
+        return bool(
+            self.difference or has_failed or self.new_failures or self.new_warnings or self.writes or self.reach
+        )
 
     @property
     def outcome(self) -> str:
@@ -71,9 +82,11 @@ class Finding:
         report = self.report
         if report.status != "success":
             return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
+        if self.writes and self.writes[0].is_of_a_batch:
+            return "later batches differ"
         if self.writes:
             return f"would write {counted(sum(each.rows for each in self.writes), 'row')}"
-        if self.new_failures:
+        if self.new_failures or self.new_warnings:
             return "warns"
         if self.edit:
             return {"It is new": "new", "It is gone": "removed"}.get(self.edit, "edited")
@@ -81,7 +94,7 @@ class Finding:
 
     @property
     def row(self) -> tuple[str, str, str, str]:
-        rows = self.difference.summary or ("only new rows" if self.reach else "")
+        rows = self.difference.summary or ("only later rows" if self.reach else "")
         return self.name, self.outcome, rows, self.difference.column_summary
 
     def remarks(self) -> Iterator[tuple[str, str]]:
@@ -97,7 +110,12 @@ class Finding:
                 gate.level,
                 f"{'Still failing' if title_of(gate) in self.known_failures else 'Newly failing'}: {gate.summary}",
             )
-        yield from (("note", f"Would {write.summary}") for write in self.writes)
+        yield from (("warning", f"New warning: {text}") for text in self.new_warnings[:_WARNINGS_SHOWN])
+        for write in self.writes:
+            yield "note", write.summary
+            if write.new_columns:
+                columns = first_few(write.new_columns)
+                yield "warning", f'That fails unless the table has {columns}, or the export says new_columns = "add".'
 
     def as_json(self) -> dict[str, Any]:
         report = self.report
@@ -111,6 +129,7 @@ class Finding:
             "edit": self.edit,
             "reach": self.reach or None,
             "writes": self.writes,
+            "new_warnings": self.new_warnings,
         }
 
 
@@ -143,10 +162,10 @@ class Findings:
     @property
     def verdict(self) -> str:
         if not self.found:
-            return f"Nothing would change in {self.against}."
+            return f"The project as it is now changes no published row in {self.against}."
         nodes = counted(len({each.name.partition(".")[0] for each in self.found}), "node")
         ending = {"stopped": "A check would stop the run.", "failed": "The run would fail."}.get(self.status, "")
-        return f"{nodes} would differ in {self.against}. {ending}".strip()
+        return f"{nodes} would change in {self.against}. {ending}".strip()
 
     @property
     def footnote(self) -> str:
@@ -161,12 +180,14 @@ class Findings:
             finding.difference.redact(redactor)
             for write in finding.writes:
                 write.to = redactor(write.to)
+            finding.new_warnings = list(map(redactor, finding.new_warnings))
 
     def leave_out_data(self) -> None:
         """Leaves counts and names. An error, and the detail of a check without failing rows, may quote a value."""
         for finding in self.found:
             for sample in finding.difference.samples.values():
                 sample.examples, sample.before = [], []
+            finding.new_warnings = ["Its text is left out."] * len(finding.new_warnings)
             report = finding.report
             for test in report.tests:
                 test.samples = []

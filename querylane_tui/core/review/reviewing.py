@@ -10,7 +10,7 @@ from querylane_tui.core.analysis.difference import Difference
 from querylane_tui.core.analysis.versions import difference_in, differences, key_of
 from querylane_tui.core.engines.base import Engine, SessionScope, StoredTable
 from querylane_tui.core.problems import Cancelled, InvalidProject, NodeError
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, Source
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.selection import selected_jobs
@@ -20,7 +20,6 @@ from querylane_tui.core.review.writes import planned_writes
 from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.run.planning.preparation import redacted
 from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, of_the_job
-from querylane_tui.core.run.rehearsal.kept_trial import takes_its_rows_again
 from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
 from querylane_tui.store.records import NodeReport
 from querylane_tui.store.state import Store
@@ -37,7 +36,8 @@ class Review(Inquiry):
         self._job = job
         self._drafts = drafts or {}
         self._found = Findings(environment.name)
-        self._unchanged: set[str] = set()
+        self._unchanged: set[Source] = set()
+        """The outputs that differ at most in the order of their rows, by `job/node`."""
 
     def findings(self) -> Findings:
         """Raises BadRequest, InvalidProject, NodeError or Cancelled."""
@@ -58,7 +58,7 @@ class Review(Inquiry):
         rehearsals = [self._prepared(job, published) for job in jobs]
         reviewed = {job.name for job in jobs}
         results = {name: each for name, each in published.items() if name.partition("/")[0] not in reviewed}
-        differing: set[str] = set()
+        differing: set[Source] = set()
         for rehearsal, environment in rehearsals:
             job = rehearsal.job
             rehearsal.results |= results
@@ -69,7 +69,7 @@ class Review(Inquiry):
                 results |= {
                     f"{job.name}/{name}": rehearsal.results[name] for name in job.nodes if name in rehearsal.results
                 }
-            differing |= {f"{job.name}/{name}" for name in job.nodes if name in rehearsal.differing}
+            differing |= {_in_the_project(job, each) for each in rehearsal.differing}
 
     def _prepared(self, job: Job, published: Published) -> tuple[Rehearsal, Environment]:
         own = of_the_job(published, job.name)
@@ -120,20 +120,16 @@ class Review(Inquiry):
             # A kept table's rows that a gate has refused never joined it, and are no form of the table.
             if new.result and new.report.outputs and not (node.keep and new.basis.version is None):
                 found = differences(compare, node, old, new)
-            if found and old and node.keep and not takes_its_rows_again(job, node.name):
+            if found and outcome.shows_its_last_rows:
                 key = key_of(node, node.new_output)
                 found[node.new_output] = difference_in(compare, node.new_output, key, old, new)
-            parents = {name for name in (*node.read_nodes, *node.foreign_parents) if name in rehearsal.differing}
-            has_other_rows = any(
-                (name if "/" in name else f"{job.name}/{name}") not in self._unchanged for name in parents
-            )
+            differing = (each for each in node.all_inputs.values() if each in rehearsal.differing)
+            has_other_rows = any(_in_the_project(job, each) not in self._unchanged for each in differing)
             if node.is_export and new.report.status == "success" and (outcome.edit or has_other_rows):
-                writes = planned_writes(outcome.task, rehearsal.results, stage)
+                writes = planned_writes(rehearsal, outcome.task, stage)
         except NodeError as error:
             new.report.fail(str(error))
-        # Where only the order of the rows is new, the exports below have nothing new to write.
-        if new.report.status == "success" and not (outcome.reach or any(found.values())):
-            self._unchanged.add(f"{job.name}/{node.name}")
+        self._unchanged |= {Source(f"{job.name}/{node.name}", name) for name, each in found.items() if not each}
         findings = Finding.of(job.name, node.name, new.report, found)
         gates = failed_gates_of(old.report) if old else []
         for finding in findings:
@@ -141,7 +137,15 @@ class Review(Inquiry):
             finding.known_failures = frozenset(title_of(each) for each in gates)
         findings[0].reach = outcome.reach
         findings[0].writes = writes
+        earlier = old.report.messages if old else []
+        findings[0].new_warnings = [
+            each.message for each in new.report.messages if each.level == "warning" and each not in earlier
+        ]
         return findings
+
+
+def _in_the_project(job: Job, source: Source) -> Source:
+    return source if "/" in source.node else Source(f"{job.name}/{source.node}", source.output)
 
 
 def _compare(engine: Engine, old: StoredTable, new: StoredTable, key: Sequence[str]) -> Difference:

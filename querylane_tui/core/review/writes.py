@@ -1,38 +1,70 @@
 """What an export would write, found without reaching its destination."""
 
-from collections.abc import Mapping
-
+from querylane_tui.core.connectors.databases.insertion import bad_key
+from querylane_tui.core.connectors.resource_settings import TableSettings
 from querylane_tui.core.connectors.resources import DatabaseTable, Destination, RemoteFolder, Request, database_of
+from querylane_tui.core.delivery.writers import copied_input
 from querylane_tui.core.engines.base import SessionScope, StoredTable
+from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.local.names import position_of
+from querylane_tui.core.problems import NodeError
+from querylane_tui.core.project.job import Source
 from querylane_tui.core.queries.preview import as_an_output
 from querylane_tui.core.review.findings import PlannedWrite
 from querylane_tui.core.run.planning.preparation import Task
-from querylane_tui.core.run.rehearsal.rehearsal import Stage
+from querylane_tui.core.run.rehearsal.rehearsal import Rehearsal, Stage
 from querylane_tui.core.sql.compiler import Step
-from querylane_tui.store.records import Execution
 
 
-def planned_writes(task: Task, results: Mapping[str, Execution], stage: Stage) -> list[PlannedWrite]:
-    """Raises NodeError or Cancelled."""
-    sources = task.node.all_inputs
-    inputs = {name: StoredTable.of(results[each.node], each.output) for name, each in sources.items()}
+def planned_writes(rehearsal: Rehearsal, task: Task, stage: Stage) -> list[PlannedWrite]:
+    """Raises Cancelled, or NodeError for rows that any table would refuse."""
+    node = task.node
+    results = rehearsal.results
+    inputs = {name: StoredTable.of(results[each.node], each.output) for name, each in node.all_inputs.items()}
+    is_of_a_batch = bool(rehearsal.job.sources_of(node.name)) and node.name in rehearsal.published
     writes = []
     with stage.engine.session(SessionScope(inputs, macros=task.arguments.macros)) as session:
-        for step in (each for each in task.steps if each.block.role == "write"):
-            # Calling a Python export would send its rows.
-            if step.block.is_python or _copies_its_input(step):
-                read = sources if step.block.is_python else step.query.tables
-                rows = sum(results[sources[name].node].report.outputs[sources[name].output].rows for name in read)
-            else:
-                rows = session.stage_rows(f"#write:{step.block.line}", as_an_output(step))
+        for number, step in enumerate(each for each in task.steps if each.block.role == "write"):
             mode, to = _place_of(step, task)
-            writes.append(PlannedWrite(to, rows, mode))
+            write = PlannedWrite(to, 0, mode, is_of_a_batch)
+            writes.append(write)
+            # Calling a Python export would send its rows.
+            if step.block.is_python:
+                write.rows = sum(session.rows(name, None).total() for name in inputs)
+                continue
+            name = copied_input(node, number) or f"#write:{step.block.line}"
+            if name not in inputs:
+                session.stage_rows(name, as_an_output(step))
+            rows = session.rows(name, None)
+            write.rows = rows.total()
+            target = task.arguments.resources.get(step.target or "")
+            if isinstance(target, DatabaseTable):
+                _refuse_bad_keys(rows, target.settings)
+                if name in inputs and target.settings.new_columns != "add":
+                    write.new_columns = _new_columns(rehearsal, node.all_inputs[name], rows)
     return writes
 
 
-def _copies_its_input(step: Step) -> bool:
-    words = step.query.sql.upper().split()
-    return len(step.query.tables) == 1 and words[:-1] in (["FROM"], ["SELECT", "*", "FROM"])
+def _refuse_bad_keys(rows: Rows, table: TableSettings) -> None:
+    key = table.key or []
+    values = [value for name in key if (value := rows.field(name))]
+    if len(values) < len(key) and rows.total():
+        raise NodeError(f"Its rows lack a column of the key, {', '.join(key)}.")
+    if not values or (len(values) == 1 and rows.is_surely_a_key(values[0])):
+        return
+    if rows.any(" OR ".join(value.is_null() for value in values)):
+        raise bad_key(key, None)
+    if not table.newest:
+        shown = f"concat_ws(', ', {', '.join(value.text for value in values)})"
+        for (repeated,) in rows.ask(f"SELECT {shown} FROM {rows.source} WHERE {rows.shares(values, 'true')} LIMIT 1"):
+            raise bad_key(key, repeated)
+
+
+def _new_columns(rehearsal: Rehearsal, source: Source, rows: Rows) -> list[str]:
+    published = rehearsal.published.get(source.node)
+    before = published.report.outputs.get(source.output) if published else None
+    known = [column.name for column in before.columns] if before else list(rows.values())
+    return [name for name in rows.values() if position_of(name, known) is None]
 
 
 def _place_of(step: Step, task: Task) -> tuple[str, str]:

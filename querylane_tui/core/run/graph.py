@@ -239,6 +239,9 @@ class GraphRun:
                     "It was checked, since it could stop the job. It wasn't selected, so it wrote nothing."
                 )
                 self._record(name, execution.report)
+            elif name not in self.reports and self._plan.has_appended(name, self._results):
+                execution.report.skip("Its inputs have the rows that it has written already.")
+                self._record(name, execution.report)
 
     def _divide_memory(self) -> None:
         """Divides the memory between the sources still to come, and whatever could run beside them."""

@@ -26,8 +26,6 @@ class Dialect:
     file_functions = FILE_FUNCTIONS
     semi_join = "SEMI JOIN"
     anti_join = "ANTI JOIN"
-    positional_join = "POSITIONAL JOIN"
-    """It is empty for an engine whose rows have no order."""
     instant = "TIMESTAMPTZ"
     """The type of a time with a zone."""
 

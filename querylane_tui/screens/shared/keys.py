@@ -10,6 +10,7 @@ from querylane_tui.widgets.bars import Hint
 
 _KEY_NAMES = {
     "circumflex_accent": "^",
+    "tilde": "~",
     "question_mark": "?",
     "exclamation_mark": "!",
     "colon": ":",

@@ -244,3 +244,17 @@ def test_a_variable_that_is_unknown_or_quoted_is_named_with_its_line(box):
     box.add("b", "SELECT '{{ var.rate }}'")
     first, second = box.problems()
     assert "a.sql:2" in first and "rate" in first and "plain text" in second
+
+
+def test_a_run_of_what_is_stale_does_not_append_the_same_rows_again(box, shop):
+    box.add("a", "SELECT 1 AS id")
+    shop.remove("orders")
+    shop.load(source="a", mode="append")
+    box.add("t", "-- @input a\nFROM {{ a }}", keep={"mode": "append"})
+    box.succeed(date=date(2026, 1, 1))
+    box.add("a", "SELECT 1 + 0 AS id")
+    box.succeed(stale_only=True)
+    assert shop.ids() == [1] and box.rows("t") == [{"id": 1}] and set(box.standings().values()) == {"valid"}
+    box.add("a", "SELECT 2 AS id")
+    box.succeed(stale_only=True)
+    assert shop.ids() == [1, 2]

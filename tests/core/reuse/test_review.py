@@ -206,3 +206,42 @@ def test_compare_takes_an_environment_or_a_run(box):
     for place in ("prod", first.id):
         node = json.loads(box.command("compare", "main", "a", "--against", place, "--json").stdout)["nodes"]["main/a"]
         assert node["changed_columns"] == {"v": 1}
+
+
+def test_an_edited_watermark_reaches_the_lookback_of_an_upsert(box, shop):
+    box.add("orders", keep=UPSERT)
+    box.add(
+        "total", "-- @input orders\nSELECT sum(amount) AS amount FROM {{ orders }}", inputs={"orders": "orders.rows"}
+    )
+    shop.add(1, at="2025-12-01 10:00:00"), shop.add(2)
+    box.succeed()
+    shop.source("SELECT id, amount + 1 AS amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    nodes = found(box)
+    assert counts(nodes["main/orders"]) == (0, 0, 1) and "main/total" in nodes
+    box.succeed()
+    assert box.rows("total") == [{"amount": 21}]
+
+
+def test_an_export_fails_for_a_repeated_key_and_names_a_new_column(box, shop):
+    box.add("a", "SELECT 1 AS id")
+    shop.load(source="a", mode="sync", key=["id"])
+    box.succeed()
+    box.add("a", "SELECT 1 AS id, 2 AS z")
+    assert found(box)["main/load"]["writes"][0].new_columns == ["z"]
+    box.add("a", "SELECT unnest([1, 1]) AS id")
+    assert found(box)["main/load"]["status"] == "failed"
+
+
+def test_an_export_of_batches_has_had_its_rows_and_a_sync_of_the_table_has_none_to_write(box, shop, kept):
+    kept.from_files(**UPSERT)
+    shop.remove("orders")
+    shop.load(source="t.result_new", mode="append"), shop.load("copy", "copy", "t", mode="sync")
+    kept.night("id,n\n1,1\n")
+    kept.from_files("SELECT id, n * 2 AS n FROM {{ source }}", **UPSERT)
+    nodes = found(box)
+    assert nodes["main/load"]["writes"][0].is_of_a_batch and "main/copy" not in nodes
+
+
+def test_a_new_warning_is_a_finding(box):
+    rows = "-- @output rows\nSELECT 1;\n-- @message\nSELECT 'warning' AS level, '{}' AS message"
+    assert edited(box, rows.format("old"), rows.format("new"))["new_warnings"] == ["new"]

@@ -227,6 +227,7 @@ class DuckSession:
         source = self._table(table)
         columns = self._outputs.get(table) or self.cursor.describe(f"FROM {source}")
         rows = DuckRows(self.cursor, source, columns, self._keep)
+        rows.is_in_order = table in self._inputs and self._inputs[table].version is None
         rows.expected_count = self._row_counts.get(table)
         return rows
 

@@ -57,7 +57,6 @@ class SparkDialect(Dialect):
     name = "spark"
     semi_join = "LEFT SEMI JOIN"
     anti_join = "LEFT ANTI JOIN"
-    positional_join = ""
     instant = "TIMESTAMP"
     file_functions: dict[str, dict[str, str]] = {}  # noqa: RUF012
 

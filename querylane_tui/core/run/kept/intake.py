@@ -123,6 +123,9 @@ class IntakeMaker:
             if not self._writer.can_be_repeated and self._name not in context.plan.selected:
                 intake.notes.append("It ran only for the nodes below it, so no rows were appended.")
                 return
+            if context.plan.has_appended(self._name, self._results):
+                intake.notes.append("Its inputs have the rows that it has appended already.")
+                return
         todays = self._evaluate_today()
         if todays is None:
             return

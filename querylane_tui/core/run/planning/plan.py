@@ -13,7 +13,7 @@ from querylane_tui.core.run.planning.exports import Exports
 from querylane_tui.core.run.planning.foreign import ForeignReader
 from querylane_tui.core.run.planning.preparation import Task, prepare_all
 from querylane_tui.core.run.planning.scope import scope_of, selected_nodes
-from querylane_tui.core.run.planning.staleness import ProjectStates
+from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates, has_its_inputs_rows
 from querylane_tui.core.run.planning.table_guards import refuse_losing_tables
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.store.records import Execution
@@ -37,6 +37,15 @@ class RunPlan:
     """The incremental nodes that read from their start."""
     foreign: Mapping[str, Execution] = field(default_factory=dict)
     """The other jobs' executions that the run reads, by `job/node`."""
+    last_appends: Mapping[str, Execution] = field(default_factory=dict)
+    """With `--stale`, the published executions of the appends and requests that only a change above has made stale."""
+
+    def has_appended(self, name: str, results: Mapping[str, Execution]) -> bool:
+        """Whether such a node's inputs have turned out to have the rows that it last wrote."""
+        last = self.last_appends.get(name)
+        read = {**self.foreign, **results}
+        node = self.job.nodes[name]
+        return last is not None and set(node.read_nodes) <= read.keys() and has_its_inputs_rows(node, last, read)
 
     @property
     def is_whole_job(self) -> bool:
@@ -98,12 +107,28 @@ def plan_run(request: RunRequest, exports: Exports, log: DeliveryLog) -> RunPlan
         selected_nodes(job, request.select),
         restarted,
         foreign.executions,
+        _last_appends(log, states) if request.stale_only and not (request.again or request.reset) else {},
     )
     refuse_losing_tables(log, scope.nodes)
     can_move_progress = plan.is_whole_job or any(task.node.is_export or task.node.keep for task in tasks.values())
     if can_move_progress:
         _refuse_one_off_variables(request, log, (name for name in scope.nodes if name not in restarted))
     return plan
+
+
+def _last_appends(log: DeliveryLog, states: Mapping[str, NodeState]) -> dict[str, Execution]:
+    """Batches and days have their own rule, and so has an export that is written together with others."""
+    found = {}
+    for writer in log.writers:
+        state = states[writer.node]
+        node = log.job.nodes[writer.node]
+        is_alone = not (node.is_export and (node.after or log.job.children[node.name]))
+        is_plain = is_alone and not (
+            writer.can_be_repeated or writer.sources or writer.loads_by_date or writer.is_dated
+        )
+        if is_plain and state.is_only_below_a_change and state.published and not node.is_source:
+            found[writer.node] = state.published
+    return found
 
 
 def _restarted(log: DeliveryLog, writing: Collection[str]) -> set[str]:

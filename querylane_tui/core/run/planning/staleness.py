@@ -46,6 +46,8 @@ class NodeState:
     pending_rows: int = 0
     waiting_rows: int = 0
     """The rows that were quarantined at this node, and that the user has yet to requeue or forget."""
+    is_only_below_a_change: bool = False
+    """Whether it is stale only because of the nodes above it, which may yet give it the same rows."""
 
 
 def digests_of(node: Node, arguments: Arguments, key: bytes, *, with_files: bool = True) -> dict[str, str | None]:
@@ -143,17 +145,20 @@ class ProjectStates:
             if job.name == self._asks_for:
                 files = "needed" if for_its_date else "asked"
             reason = _own_reason(job, node, publication, environment, store, files)
-            reason = reason or _inherited_reason(node, published, known)
-            is_behind = unwritten.follow(node, published, known)
-            reason = reason or is_behind
+            inherited = _inherited_reason(node, published, known)
+            behind = unwritten.follow(node, published, known)
             made_for = published.basis.run_date if published else None
-            if not reason and for_its_date and made_for not in (None, environment.run_date):
-                reason = f"It was made for {made_for}"
+            other_day = (
+                f"It was made for {made_for}" if for_its_date and made_for not in (None, environment.run_date) else None
+            )
             pending = rows_in(without_superseded(facts.pending_at(name)))
             if pending and not failure:
                 reason = f"It has yet to get {counted(pending, 'row')}"
+            is_only_below_a_change = bool(inherited) and not (reason or behind or other_day)
+            reason = reason or inherited or behind or other_day
             state: State = "none" if published is None else "stale" if reason else "valid"
-            states[name] = NodeState(state, reason, published, failure, pending, facts.quarantined_at(name))
+            waiting = facts.quarantined_at(name)
+            states[name] = NodeState(state, reason, published, failure, pending, waiting, is_only_below_a_change)
             known[name] = states[name]
         return states
 

@@ -11,20 +11,17 @@ from msgspec.structs import replace
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Engine, Session, StoredTable
 from querylane_tui.core.gates.check_runner import published_table
+from querylane_tui.core.local.names import position_of
+from querylane_tui.core.project.arguments import value_of
 from querylane_tui.core.project.job import Job
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.kept.draft import DraftTable
-from querylane_tui.core.run.kept.fitting import Fitting
+from querylane_tui.core.run.kept.fitting import Fitting, NewRows
 from querylane_tui.core.run.kept.modes import Merge
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
+from querylane_tui.store.deliveries import Watermark
 from querylane_tui.store.records import Execution, NodeReport, Segment, TableChange, Version, result_beside
-
-
-def takes_its_rows_again(job: Job, name: str) -> bool:
-    """Whether a run gives a kept table new forms of rows that it has, and not only rows that it hasn't had."""
-    keep = job.nodes[name].keep
-    return keep is not None and keep.mode != "append" and not job.sources_taken_by(name)
 
 
 class KeptTrial:
@@ -39,6 +36,7 @@ class KeptTrial:
         self.version: Version | None = None
         self.reach = ""
         """Which rows the edit reaches, and which only `--reset` would."""
+        self.shows_its_last_rows = False
         self.unchanged_rows: dict[str, str] = {}
         self._job = job
         self._task = task
@@ -57,13 +55,14 @@ class KeptTrial:
     def result(self) -> str | None:
         return self._last.result
 
-    def evaluate(self, engine: Engine) -> None:
+    def evaluate(self, engine: Engine, lookback: Watermark | None) -> None:
+        """`lookback` is where the stretch begins that an edited watermark above reads again."""
         self._rows.evaluate()
         if self._rows.report.status == "success":
             self._last = self._table
-            self._table.evaluate(partial(self._work, engine))
+            self._table.evaluate(partial(self._work, engine, lookback))
 
-    def _work(self, engine: Engine) -> None:
+    def _work(self, engine: Engine, lookback: Watermark | None) -> None:
         node = self._node
         execution = self._table
         report = execution.report
@@ -76,7 +75,7 @@ class KeptTrial:
                 report.outputs[name] = output
                 if name != node.kept_output:
                     session.store(name, comparer.everything(comparer.bind(StoredTable(self._rows.result or "", name))))
-            table = self._filled_table(session)
+            table = self._filled_table(session, lookback)
             session.bind(node.kept_output, table.stored)
             new_rows = session.rows(node.new_output, None)
             report.outputs[node.kept_output] = replace(
@@ -94,7 +93,7 @@ class KeptTrial:
             execution.run_checks(execution.check_runner(session))
         report.checks = [result for _, result in sorted((self._rows.check_results | execution.check_results).items())]
 
-    def _filled_table(self, session: Session) -> DraftTable:
+    def _filled_table(self, session: Session, lookback: Watermark | None) -> DraftTable:
         node = self._node
         assert node.keep
         result = self._table.result_name
@@ -105,7 +104,16 @@ class KeptTrial:
         before = table.version.rows if table.segments else 0
         fitted = fitting.fit()
         self.report.notes += fitting.notes
-        if self._published and not takes_its_rows_again(self._job, node.name):
+        takes_batches = bool(self._job.sources_taken_by(node.name))
+        if self._published and lookback and node.keep.mode in ("upsert", "history"):
+            self.report.kept = self._merge(Merge(table, _since(lookback, fitted, table), node.new_output), table, None)
+            self.reach = (
+                f"The edit reaches its rows from {lookback.column} = {lookback.text} on, which are read again."
+                " Only --reset would change the earlier ones."
+            )
+            return table
+        if self._published and (takes_batches or node.keep.mode == "append"):
+            self.shows_its_last_rows = True
             self._store_its_last_rows(table, rows)
             self.report.kept = TableChange()
             self.reach = (
@@ -113,7 +121,7 @@ class KeptTrial:
                 f" {counted(before, 'row')} that it has. {node.new_output} shows the edit on its last rows."
             )
             return table
-        self.report.kept = self._merge(Merge(table, fitted, node.new_output), table, rows)
+        self.report.kept = self._merge(Merge(table, fitted, node.new_output), table, None if takes_batches else rows)
         # The rows that its input no longer has are never made again.
         staying = table.version.rows - made.rows
         if self._published and staying > 0:
@@ -138,7 +146,8 @@ class KeptTrial:
             version.output, tuple(map(moved, version.segments)), version.removals and moved(version.removals)
         )
 
-    def _merge(self, merge: Merge, table: DraftTable, rows: StoredTable) -> TableChange:
+    def _merge(self, merge: Merge, table: DraftTable, whole: StoredTable | None) -> TableChange:
+        """`whole` has all the keys that are to stay, unless the rows are a batch."""
         keep = self._node.keep
         assert keep
         if keep.mode == "append":
@@ -147,9 +156,9 @@ class KeptTrial:
             return merge.replace(keep.by, lambda column, days: None)
         key = keep.key or ()
         gone = None
-        if keep.deletes and table.version.rows:
+        if keep.deletes and whole and table.version.rows:
             comparer = Comparer(table.session, table.dialect)
-            absent, _ = comparer.stage(comparer.lacking(comparer.bind(table.stored), comparer.bind(rows), key))
+            absent, _ = comparer.stage(comparer.lacking(comparer.bind(table.stored), comparer.bind(whole), key))
             gone = table.session.source(absent)
         if keep.mode == "upsert":
             return merge.upsert(key, keep.newest, gone)
@@ -181,3 +190,12 @@ class KeptTrial:
             and before.columns == self.report.outputs[output].columns
         ):
             self.unchanged_rows = {output: self._published.rows_of(output)}
+
+
+def _since(start: Watermark, rows: NewRows, table: DraftTable) -> NewRows:
+    """Without the watermark's column, all the rows count."""
+    if position_of(start.column, list(rows.types)) is None:
+        return rows
+    is_late = f"n.{table.dialect.identifier(start.column)} > {table.dialect.literal(value_of(start))}"
+    source, count = table.stage(f"SELECT * FROM {rows.source} AS n WHERE {is_late}")
+    return NewRows(source, rows.types, count)

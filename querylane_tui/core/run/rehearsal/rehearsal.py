@@ -13,7 +13,7 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.engines.base import Engine
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
-from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
@@ -23,6 +23,7 @@ from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
+from querylane_tui.store.deliveries import Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -52,6 +53,8 @@ class Outcome:
     """How the node itself differs from the one that made the published result."""
     reach: str = ""
     """For a kept table or an incremental source, which rows the edit reaches."""
+    shows_its_last_rows: bool = False
+    """Whether a kept table's new rows are those of its last run, as the edit would have made them."""
 
 
 class Rehearsal:
@@ -61,8 +64,8 @@ class Rehearsal:
         self.published = published
         self.results: dict[str, Execution] = {}
         """What the nodes read, also of other jobs, by `job/node`."""
-        self.differing: set[str] = set()
-        """Those of them whose rows an edit may have changed."""
+        self.differing: set[Source] = set()
+        """Their outputs whose rows an edit may have changed."""
         self._base = base
         self._store = store
         self._tasks: dict[str, Task] = {}
@@ -123,7 +126,7 @@ class Rehearsal:
         return Outcome(task, deepcopy(published), is_borrowed=True)
 
     def _has_differing_inputs(self, node: Node) -> bool:
-        return not self.differing.isdisjoint([*node.read_nodes, *node.foreign_parents])
+        return not self.differing.isdisjoint(node.read_tables.values())
 
     def _evaluated(self, task: Task, stage: Stage) -> Outcome:
         node = task.node
@@ -137,9 +140,11 @@ class Rehearsal:
         except NodeError as error:
             return self._unreached(task, stage, NodeReport(status="failed", error=str(error)))
         basis.digests = digests_of(node, task.arguments, self._store.digest_key)
+        shows_its_last_rows = False
         if node.keep:
             trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
-            trial.evaluate(stage.engine)
+            trial.evaluate(stage.engine, self._start_of_an_edited_lookback(node))
+            shows_its_last_rows = trial.shows_its_last_rows
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
             basis.rows = trial.unchanged_rows
@@ -153,7 +158,15 @@ class Rehearsal:
             execution = Execution(stage.run, work.report, basis, work.result)
         if execution.report.status == "success":
             self._compare(node, execution, stage)
-        return Outcome(task, execution, edit=self._edits[name], reach=reach)
+        return Outcome(task, execution, edit=self._edits[name], reach=reach, shows_its_last_rows=shows_its_last_rows)
+
+    def _start_of_an_edited_lookback(self, table: Node) -> Watermark | None:
+        """An edited source reads its lookback again, and gives upserts the rows that now differ."""
+        sources = self._store.progress(self._base.name, self.job.name).deliveries().sources
+        edited = (
+            sources[name] for name in self.job.sources_taken_by(table.name) if self._edits.get(name) and name in sources
+        )
+        return next((window.since for source in edited for window in source.windows.values() if window.seen), None)
 
     def _choose_its_rows(self, task: Task) -> str:
         """Lets an incremental source read what its last batch had. Returns a remark on that. Raises NodeError."""
@@ -172,7 +185,8 @@ class Rehearsal:
                 if not source.chosen:
                     raise NodeError(f"It is tried on the files of its last batch, and can't find {first_few(names)}.")
         tried_on = first_few(names) if names else "the rows of its last batch, and any that have come since"
-        return f"The edit reaches only the rows that it reads from now on. It was tried on {tried_on}."
+        lookback = "" if names else ", and for upserts those of its lookback"
+        return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
 
     def _new_execution(self, stage: Stage, task: Task) -> NodeExecution:
         node = task.node
@@ -209,7 +223,7 @@ class Rehearsal:
             stage.reuse.name_its_rows(name, execution)
         elif published and execution.result:
             name_its_rows(self.job, name, execution, [published], stage.engine, lambda result: result)
-        outputs = execution.report.outputs
-        has_the_same_rows = published and all(execution.rows_of(each) == published.rows_of(each) for each in outputs)
-        if (self._edits[name] or self._has_differing_inputs(node)) and not has_the_same_rows:
-            self.differing.add(name)
+        if self._edits[name] or self._has_differing_inputs(node):
+            outputs = execution.report.outputs
+            same = [each for each in outputs if published and execution.rows_of(each) == published.rows_of(each)]
+            self.differing |= {Source(name, each) for each in outputs if each not in same}

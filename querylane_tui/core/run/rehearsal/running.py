@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec.structs import replace as replace_fields
 
 from querylane_tui.core.problems import BadRequest, NodeError, Problem
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, Source
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.control import Control
@@ -110,8 +110,8 @@ def _take_other_jobs_rows(
             theirs = published.get(name)
             if own and own.result and own.basis.lender == base.name and (theirs is None or own.run > theirs.run):
                 rehearsal.results[name] = own
-                if theirs is None or any(own.rows_of(each) != theirs.rows_of(each) for each in own.report.outputs):
-                    rehearsal.differing.add(name)
+                same = [each for each in own.report.outputs if theirs and own.rows_of(each) == theirs.rows_of(each)]
+                rehearsal.differing |= {Source(name, each) for each in own.report.outputs if each not in same}
             elif theirs:
                 rehearsal.results[name] = theirs
             else:

@@ -36,7 +36,7 @@ class Comparing(Feature):
         "Review what the edits, saved or not, would change",
         "everywhere",
         "shift+f9",
-        "G",
+        "tilde",
         needs=(A_JOB_WITH_NODES,),
         short="Review",
         footer={"nodes": 20, "code": 20},
