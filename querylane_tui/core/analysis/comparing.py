@@ -131,7 +131,8 @@ class _Comparison:
         if changed and len(steady) >= sum(n not in self._tolerances for n in changed):
             return self._of(self._in_turns(came, went, steady))
         added, removed = (self._listed(f"{each} AS a", "a", "true", self._count(each)) for each in (came, went))
-        named = {self._names[n]: counts[n] for n in changed}
+        # Where every column differs, these are simply other rows.
+        named = {self._names[n]: counts[n] for n in changed} if steady else {}
         return Difference(self._columns, added, removed, changed_columns=named, names=self._names)
 
     def _in_turns(self, came: str, went: str, by: Sequence[int]) -> _Pairing:

@@ -83,7 +83,7 @@ class Difference:
     def column_summary(self) -> str:
         columns = self.columns
         marked = [
-            *self.changed_columns,
+            *(name for name in self.changed_columns if name not in columns.retyped),
             *(f"+{name}" for name in columns.added),
             *(f"-{name}" for name in columns.removed),
             *(f"{name} ({new})" for name, (_, new) in columns.retyped.items()),
@@ -105,7 +105,10 @@ class Difference:
         if not self:
             yield "heading", "The columns and the rows are the same"
         if self.columns.in_words:
-            yield "heading", "Columns changed, so rows are compared by the others" if self.names else "No column stays"
+            yield (
+                "heading",
+                "Columns changed. Rows are compared on those that both sides have" if self.names else "Its columns",
+            )
         yield from (("changed", f"  {change}") for change in self.columns.in_words)
         if self.changed_columns:
             yield "heading", f"Changed values: {_with_counts(self.changed_columns)}"

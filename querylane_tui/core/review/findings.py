@@ -29,7 +29,7 @@ class PlannedWrite:
     def summary(self) -> str:
         rows = counted(self.rows, "row")
         if self.is_of_a_batch:
-            return f"From its next batch on, it would {self.mode} {self.to} such rows as these {self.rows:,}."
+            return f"Would {self.mode} {self.to} from its next batch on. A table that is new first gets the earlier rows, or asks."
         return f"Would {self.mode} {self.to}: {rows}{', of which only the difference is written' if self.mode == 'sync' else ''}."
 
 
@@ -84,6 +84,8 @@ class Finding:
             return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
         if self.writes and self.writes[0].is_of_a_batch:
             return "later batches differ"
+        if self.writes and self.writes[0].mode == "sync":
+            return f"would sync to {counted(self.writes[0].rows, 'row')}"
         if self.writes:
             return f"would write {counted(sum(each.rows for each in self.writes), 'row')}"
         if self.new_failures or self.new_warnings:
@@ -94,7 +96,7 @@ class Finding:
 
     @property
     def row(self) -> tuple[str, str, str, str]:
-        rows = self.difference.summary or ("only later rows" if self.reach else "")
+        rows = self.difference.summary or ("see below" if self.reach else "")
         return self.name, self.outcome, rows, self.difference.column_summary
 
     def remarks(self) -> Iterator[tuple[str, str]]:

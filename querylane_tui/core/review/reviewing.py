@@ -6,11 +6,11 @@ from functools import partial
 from itertools import count
 
 from querylane_tui.core.analysis.comparing import difference
-from querylane_tui.core.analysis.difference import Difference
+from querylane_tui.core.analysis.difference import Difference, RowSample
 from querylane_tui.core.analysis.versions import difference_in, differences, key_of
 from querylane_tui.core.engines.base import Engine, SessionScope, StoredTable
 from querylane_tui.core.problems import Cancelled, InvalidProject, NodeError
-from querylane_tui.core.project.job import Job, Source
+from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.selection import selected_jobs
@@ -129,7 +129,15 @@ class Review(Inquiry):
                 writes = planned_writes(rehearsal, outcome.task, stage)
         except NodeError as error:
             new.report.fail(str(error))
-        self._unchanged |= {Source(f"{job.name}/{node.name}", name) for name, each in found.items() if not each}
+        if not node.keep and _is_of_an_edited_watermark(rehearsal, node):
+            for each in found.values():
+                each.added = RowSample()
+        # No rows say nothing about the next batch.
+        is_untried = bool(job.sources_taken_by(node.name)) and not any(
+            each.rows for each in new.report.outputs.values()
+        )
+        if not is_untried:
+            self._unchanged |= {Source(f"{job.name}/{node.name}", name) for name, each in found.items() if not each}
         findings = Finding.of(job.name, node.name, new.report, found)
         gates = failed_gates_of(old.report) if old else []
         for finding in findings:
@@ -142,6 +150,17 @@ class Review(Inquiry):
             each.message for each in new.report.messages if each.level == "warning" and each not in earlier
         ]
         return findings
+
+
+def _is_of_an_edited_watermark(rehearsal: Rehearsal, node: Node) -> bool:
+    """Such a node is tried on more rows than its last batch had, and the others aren't the edit's doing."""
+    job = rehearsal.job
+    sources = [job.nodes[name] for name in job.sources_taken_by(node.name) if name in job.nodes]
+    with_a_watermark = [
+        each for each in sources if any(param.type == "watermark" for param in each.script.params.values())
+    ]
+    differing = {each.node for each in rehearsal.differing}
+    return node.name in rehearsal.published and any(each.name in differing for each in with_a_watermark)
 
 
 def _in_the_project(job: Job, source: Source) -> Source:

@@ -8,9 +8,10 @@ from querylane_tui.core.engines.base import SessionScope, StoredTable
 from querylane_tui.core.engines.rows import Rows
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.project.job import Source
+from querylane_tui.core.project.job import Node, Source
 from querylane_tui.core.queries.preview import as_an_output
 from querylane_tui.core.review.findings import PlannedWrite
+from querylane_tui.core.run.execution.empty_sources import empty_source_in, report_in
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.rehearsal.rehearsal import Rehearsal, Stage
 from querylane_tui.core.sql.compiler import Step
@@ -40,6 +41,7 @@ def planned_writes(rehearsal: Rehearsal, task: Task, stage: Stage) -> list[Plann
             target = task.arguments.resources.get(step.target or "")
             if isinstance(target, DatabaseTable):
                 _refuse_bad_keys(rows, target.settings)
+                _refuse_emptying(rehearsal, node, write.rows, target.settings)
                 if name in inputs and target.settings.new_columns != "add":
                     write.new_columns = _new_columns(rehearsal, node.all_inputs[name], rows)
     return writes
@@ -58,6 +60,21 @@ def _refuse_bad_keys(rows: Rows, table: TableSettings) -> None:
         shown = f"concat_ws(', ', {', '.join(value.text for value in values)})"
         for (repeated,) in rows.ask(f"SELECT {shown} FROM {rows.source} WHERE {rows.shares(values, 'true')} LIMIT 1"):
             raise bad_key(key, repeated)
+
+
+def _refuse_emptying(rehearsal: Rehearsal, node: Node, rows: int, table: TableSettings) -> None:
+    removes_rows = table.mode == "sync" or (table.mode == "replace" and not table.by) or table.deletes
+    if rows or not removes_rows or node.name not in rehearsal.published:
+        return
+    results = rehearsal.results
+    source = empty_source_in(
+        rehearsal.job,
+        node.name,
+        lambda name: report_in(results.get(name)),
+        lambda job, name: results.get(f"{job}/{name}"),
+    )
+    if source:
+        raise NodeError(f"{source} reads no rows, so the run would stop to ask before it empties the table.")
 
 
 def _new_columns(rehearsal: Rehearsal, source: Source, rows: Rows) -> list[str]:

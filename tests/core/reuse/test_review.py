@@ -245,3 +245,42 @@ def test_an_export_of_batches_has_had_its_rows_and_a_sync_of_the_table_has_none_
 def test_a_new_warning_is_a_finding(box):
     rows = "-- @output rows\nSELECT 1;\n-- @message\nSELECT 'warning' AS level, '{}' AS message"
     assert edited(box, rows.format("old"), rows.format("new"))["new_warnings"] == ["new"]
+
+
+def test_after_a_quiet_night_an_edit_is_tried_on_the_lookback(box, shop):
+    box.add("t", "-- @input orders\nFROM {{ orders }}", keep=UPSERT)
+    shop.add(1), box.succeed(), box.succeed()
+    shop.source("SELECT id, amount + 1 AS amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    nodes = found(box)
+    assert (counts(nodes["main/orders"]), counts(nodes["main/t"])) == ((0, 0, 0), (0, 0, 1))
+
+
+def test_an_edit_that_has_no_rows_to_be_tried_on_is_not_called_harmless(box, shop):
+    box.add("priced", "-- @input orders\nFROM {{ orders }}")
+    shop.load(source="priced")
+    shop.add(1), box.succeed(), box.succeed()
+    box.add("priced", "-- @input orders\nSELECT * REPLACE (amount * 100 AS amount) FROM {{ orders }}")
+    nodes = found(box)
+    assert "no rows to try it on" in nodes["main/priced"]["reach"] and "main/load" in nodes
+
+
+def test_a_rename_and_a_rollback_are_no_edits(box, shop, kept):
+    kept.from_files(**UPSERT)
+    shop.remove("orders")
+    box.add("total", "-- @input source\nSELECT count(*) AS n FROM {{ source }}", inputs={"source": "t"})
+    first = kept.night("id\n1\n")
+    kept.night("id\n2\n")
+    shop.rename("t", "raw")
+    assert list(found(box)) == ["main/total"]
+    assert found(box)["main/total"]["changed_columns"] == {}
+    shop.rename("raw", "t")
+    kept.roll_back(first)
+    assert found(box) == {}
+
+
+def test_an_empty_source_would_stop_a_sync(box, shop):
+    box.read("a.csv", "id\n1\n")
+    shop.load(source="it", mode="sync")
+    box.succeed()
+    box.file("a.csv", "id\n")
+    assert "reads no rows" in found(box)["main/load"]["error"]

@@ -1,6 +1,7 @@
 """Finds a source that has read no rows, and doesn't say that it may."""
 
 from collections.abc import Callable
+from functools import partial
 
 from querylane_tui.core.gates.checks import MinRows
 from querylane_tui.core.project.job import Job, Node
@@ -10,12 +11,17 @@ from querylane_tui.store.records import Execution, NodeReport
 
 def empty_source_above(context: RunContext, name: str, report_of: Callable[[str], NodeReport | None]) -> str | None:
     """`report_of` gives the report that each of the job's nodes has in this run."""
-    return _empty_source(context, context.plan.job, name, report_of)
+    published = partial(context.store.history.published, context.plan.environment.name)
+    return empty_source_in(context.plan.job, name, report_of, published)
 
 
-def _empty_source(
-    context: RunContext, job: Job, name: str, report_of: Callable[[str], NodeReport | None]
+def empty_source_in(
+    job: Job,
+    name: str,
+    report_of: Callable[[str], NodeReport | None],
+    published: Callable[[str, str], Execution | None],
 ) -> str | None:
+    """`published` gives the result of another job's node."""
     nodes = [
         job.nodes[name],
         *(job.nodes[each] for each in sorted(job.partial_feeders([name])) if not job.nodes[each].keep),
@@ -25,11 +31,11 @@ def _empty_source(
             return node.name
         for other, source in (each.split() for key, each in node.foreign_inputs.items() if key not in node.followed):
 
-            def published(name: str, other: str = other) -> NodeReport | None:
-                return report_in(context.store.history.published(context.plan.environment.name, other, name))
+            def report_there(name: str, other: str = other) -> NodeReport | None:
+                return report_in(published(other, name))
 
-            if _is_empty(published(source.node)) and (
-                found := _empty_source(context, job.upstream[other], source.node, published)
+            if _is_empty(report_there(source.node)) and (
+                found := empty_source_in(job.upstream[other], source.node, report_there, published)
             ):
                 return found if "/" in found else f"{other}/{found}"
     return None

@@ -11,6 +11,7 @@ from functools import partial
 
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.log import last_batch_of
+from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Engine
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
 from querylane_tui.core.project.job import Job, Node, Source
@@ -18,12 +19,18 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.planning.preparation import Task, prepare, redacted
-from querylane_tui.core.run.planning.staleness import basis_of, digests_of, edit_since, has_its_inputs_rows
+from querylane_tui.core.run.planning.staleness import (
+    basis_of,
+    changes_since,
+    digests_of,
+    edit_since,
+    has_its_inputs_rows,
+)
 from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Watermark
+from querylane_tui.store.deliveries import Deliveries, Reach, Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -61,7 +68,7 @@ class Rehearsal:
     def __init__(self, job: Job, base: Environment, store: Store, published: Mapping[str, Execution]) -> None:
         """`base` is the environment that lends its rows, and `published` has them by node."""
         self.job = job
-        self.published = published
+        self.published = _under_todays_names(job, published, base, store)
         self.results: dict[str, Execution] = {}
         """What the nodes read, also of other jobs, by `job/node`."""
         self.differing: set[Source] = set()
@@ -77,12 +84,7 @@ class Rehearsal:
         with closing(self.job.inspector()) as inspector:
             for name in names:
                 node = self.job.nodes[name]
-                last = last_batch_of(facts, name) if node.is_incremental else None
-                starts = (
-                    {each.partition(".")[2]: reach.watermark for each, reach in last.start.items() if reach}
-                    if last
-                    else {}
-                )
+                starts = _starts_of(name, facts) if node.is_incremental else {}
                 task = self._tasks[name] = prepare(node, environment, inspector, starts)
                 problems = problems + task.problems
                 if task.problems:
@@ -120,8 +122,7 @@ class Rehearsal:
         published = self.published.get(node.name)
         if published is None or self._edits[node.name] or self._has_differing_inputs(node):
             return None
-        has_a_past = node.is_source or node.is_incremental or node.keep
-        if not has_a_past and (stage.reuse or not has_its_inputs_rows(node, published, self.results)):
+        if stage.reuse and not (node.is_source or node.is_incremental or node.keep):
             return None
         return Outcome(task, deepcopy(published), is_borrowed=True)
 
@@ -174,7 +175,7 @@ class Rehearsal:
         for problem in () if node.is_export else task.arguments.missing_secrets:
             raise NodeError(self._base.redactor(problem.text))
         if not node.is_incremental:
-            return ""
+            return self._remark_on_its_inputs(node)
         last = last_batch_of(self._store.progress(self._base.name, self.job.name).deliveries(), node.name)
         if last is None:
             return ""
@@ -184,9 +185,23 @@ class Rehearsal:
                 source.chosen.update({name: source.listing[name] for name in names if name in source.listing})
                 if not source.chosen:
                     raise NodeError(f"It is tried on the files of its last batch, and can't find {first_few(names)}.")
-        tried_on = first_few(names) if names else "the rows of its last batch, and any that have come since"
+        tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
         return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
+
+    def _remark_on_its_inputs(self, node: Node) -> str:
+        published = self.published.get(node.name)
+        if published is None or node.is_export:
+            return ""
+        if self._edits[node.name] and self.job.sources_of(node.name):
+            batches = (node.inputs[name] for name in self.job.batch_inputs_of(node.name))
+            has_rows = any(self.results[each.node].report.outputs[each.output].rows for each in batches)
+            trial = "It was tried on the last one." if has_rows else "The last one has no rows to try it on."
+            return f"The edit reaches only later batches. {trial}"
+        has_all = all(parent in self.published for parent in node.read_nodes) and not node.foreign_parents
+        if has_all and not has_its_inputs_rows(node, published, self.published):
+            return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
+        return ""
 
     def _new_execution(self, stage: Stage, task: Task) -> NodeExecution:
         node = task.node
@@ -227,3 +242,31 @@ class Rehearsal:
             outputs = execution.report.outputs
             same = [each for each in outputs if published and execution.rows_of(each) == published.rows_of(each)]
             self.differing |= {Source(name, each) for each in outputs if each not in same}
+
+
+def _starts_of(source: str, facts: Deliveries) -> dict[str, Watermark]:
+    """Returns where each watermark's last batch or its lookback begins, whichever is earlier."""
+    last = last_batch_of(facts, source)
+    starts = {}
+    for stream, reach in last.start.items() if last else ():
+        param = stream.partition(".")[2]
+        window = facts.sources[source].windows.get(param)
+        if reach and window and window.since and is_beyond(reach, Reach(window.since)):
+            starts[param] = window.since
+        elif reach:
+            starts[param] = reach.watermark
+    return starts
+
+
+def _under_todays_names(
+    job: Job, published: Mapping[str, Execution], base: Environment, store: Store
+) -> dict[str, Execution]:
+    """A run goes on from a node that has only been renamed."""
+    found = dict(published)
+    gone = [name for name in published if name not in job.nodes]
+    for node in (each for each in job.nodes.values() if gone and each.name not in published and not each.problems):
+        alike = [name for name in gone if changes_since(published[name], node, base, store) <= {"inputs"}]
+        if len(alike) == 1:
+            found[node.name] = found.pop(alike[0])
+            gone.remove(alike[0])
+    return found

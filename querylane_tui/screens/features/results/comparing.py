@@ -48,6 +48,12 @@ class Comparing(Feature):
 
         state = self.state
         environment = state.snapshot.environment
+        others = [name for name in state.snapshot.project.overrides if state.store.history.runs(None, name, limit=1)]
+        if others and environment.name not in others:
+            name = await self.shell.ask(Picker("Review against", [Option(each, each) for each in others]))
+            if name is None:
+                return
+            environment = state.snapshot.project.environment(name)
         review = Review(environment, state.store, self.job.name, state.drafts.texts)
 
         def work() -> "Findings":
