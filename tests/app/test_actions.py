@@ -3,8 +3,10 @@
 import os
 
 import pytest
+from rich.text import Text
 
 from querylane_tui.core.preferences import preferences_folder
+from querylane_tui.screens.shared.dialogs import Viewer
 from querylane_tui.screens.workspace import all_actions
 from querylane_tui.widgets.node_tree import Item
 
@@ -182,6 +184,19 @@ async def test_work_that_ends_just_as_its_dialog_is_closed_leaves_the_workspace_
         dialog.action_close()
         dialog.dismiss(["the work's result"])
         await user.settle()
+        assert user.app.screen is user.workspace
+
+
+async def test_work_that_ends_below_another_dialog_closes_its_own_after_that(opened):
+    async with opened() as user:
+        await user.press("?")
+        below = user.app.screen
+        above = Viewer("Above", Text("text"))
+        await user.app.push_screen(above)
+        below.dismiss(["the work's result"])
+        await user.settle()
+        assert user.app.screen is above
+        await user.press("escape")
         assert user.app.screen is user.workspace
 
 

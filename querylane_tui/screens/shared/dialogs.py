@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from rich.cells import cell_len
@@ -46,6 +47,7 @@ class Dialog(ModalScreen[T | None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close"), Binding("ctrl+q", "app.quit")]
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
+    _when_uncovered: Callable[[], object] | None = None
 
     def framed(self, title: str, *children: Widget, hints: Sequence[Hint] = (), large: bool = False) -> ComposeResult:
         frame = Vertical(*children, classes="frame large" if large else "frame")
@@ -56,7 +58,15 @@ class Dialog(ModalScreen[T | None]):
         """Closes the dialog once. A second call, as from work that ends just after Esc, would close the screen below."""
         if self not in self.app.screen_stack:
             return AwaitComplete()
+        # Textual would close the dialog that has opened above this one.
+        if self is not self.app.screen:
+            self._when_uncovered = partial(self.dismiss, result)
+            return AwaitComplete()
         return super().dismiss(result)
+
+    def on_screen_resume(self) -> None:
+        if self._when_uncovered:
+            self._when_uncovered()
 
     def action_close(self) -> None:
         self.dismiss(None)
