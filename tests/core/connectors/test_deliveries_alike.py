@@ -97,7 +97,7 @@ def test_a_column_that_a_delivery_lacks_stops_an_append(box, db, loader, beside_
     loader("a.csv", "id,x\n1,5\n")
     if beside_a_whole_one:
         box.file("in/c.csv", "id,x\n3,5\n")
-    assert "no value there" in take(box, loader("b.csv", "id\n2\n"), "load", "accept")
+    assert "with nulls where" in take(box, loader("b.csv", "id\n2\n"), "load", "accept")
     assert len(db("SELECT id FROM fact")) == 1
     box.succeed()
     assert len(db("SELECT id FROM fact")) == 2 + beside_a_whole_one
@@ -389,6 +389,19 @@ def test_one_row_that_is_cut_in_its_year_fails(kept):
     kept.from_files(mode="append")
     kept.night("id,day\n1,13/01/2026\n")
     assert "may be cut" in kept.bad_night("id,day\n3,15/01/20", node="source")
+
+
+@pytest.mark.parametrize("whole", ["1.200,50", "1 200,50", "1'200.50", "1,20,000.50", "$1,200.50"])
+@pytest.mark.parametrize("length", [2, 3, 5, -1])
+def test_an_amount_that_is_cut_fails_also_among_thousands(box, whole, length):
+    assert "may be cut" in box.load("a.csv", f"id;v\n1;{whole}\n2;{whole}\n3;{whole[:length]}").error
+    assert box.load("a.csv", f"id;v\n1;{whole}\n2;{whole}\n3;{whole}").error is None
+
+
+def test_earlier_whole_numbers_put_three_decimal_places_in_doubt(kept):
+    kept.from_files(mode="append", suffix="tsv")
+    kept.night("id\tqty\n1\t12\n2\t950\n")
+    assert "fraction or thousands" in kept.bad_night("id\tqty\n3\t1.200\n4\t2.500\n", node="source")
 
 
 def test_one_row_that_is_cut_in_its_amount_fails(kept):

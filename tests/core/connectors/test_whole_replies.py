@@ -105,6 +105,25 @@ def test_pages_that_count_from_zero_lose_no_row(box, site, stated, count):
     assert box.rows("it") == FIVE[:count]
 
 
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 3, 4], [1, 1, 1, 1, 2]])
+def test_an_offset_may_count_from_zero_or_one(box, site, first, values):
+    rows = [{"value": value} for value in values]
+    site.answer = lambda request: rows[max(int(request.query["offset"]) - first, 0) :][:3]
+    error = read(box, site, offset="offset").error
+    if values[:3] == [1, 1, 1]:
+        assert "query = { offset = 1 }" in error
+        error = read(box, site, offset="offset", query={"offset": first}).error
+    assert error is None and box.rows("it") == rows
+
+
+def test_an_empty_object_ends_a_list_whose_rows_have_all_come(box, site):
+    site.in_turn({"count": 5, "rows": FIVE}, {})
+    assert read(box, site, select="rows", offset="offset").error is None
+    site.in_turn({"count": 9, "rows": FIVE}, {})
+    assert read(box, site, select="rows", offset="offset").error
+
+
 @pytest.mark.parametrize("page_zero", [(400, {}), (500, {}), [], FIVE[:2], FIVE[3:]])
 def test_pages_that_count_from_one_need_no_setting(box, site, page_zero):
     site.answer = lambda request: FIVE[2 * n - 2 :][:2] if (n := int(request.query["page"])) else page_zero

@@ -184,17 +184,17 @@ def _choose(
     if not example:
         return
     [(value,)] = example
+    had_only_whole_numbers = memory.had_numbers(column.name) and not memory.convention(column.name)
+    has_whole_numbers = had_only_whole_numbers or any(each.strip("- ").isdecimal() for each in column.seen)
     # A column in which every value has three digits after its mark, as 48.137 has, may well be foreign to the file.
-    follows_the_file = (
-        column.family != "exact" or "." in certain or any(each.strip("- ").isdecimal() for each in column.seen)
-    )
+    follows_the_file = column.family != "exact" or "." in certain or has_whole_numbers
     # Those who write the month first don't write dots, so such a file is from elsewhere.
     remembered = {memory.convention(column.name, delimiter)} - ({"%m/%d"} if is_dotted(column) else set())
     conventions = set(both) & {settings.decimal} or set(both) & remembered
     if not conventions and follows_the_file:
         conventions = certain & set(both)
     if not conventions:
-        conventions = _by_custom(column, value, delimiter)
+        conventions = _by_custom(column, value, delimiter, has_whole_numbers=has_whole_numbers)
         # Custom can't overrule what the column had in files with another delimiter.
         if earlier := memory.convention(column.name):
             conventions &= {earlier}
@@ -214,7 +214,7 @@ def _choose(
         column.type = exact_type(*sizes) or "VARCHAR"
 
 
-def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None]:
+def _by_custom(column: TextColumn, value: str, delimiter: str, *, has_whole_numbers: bool) -> set[str | None]:
     """Returns the convention that nearly everyone who writes such a value means, if there is one."""
     if column.family != "exact":
         if not is_dotted(column):
@@ -229,8 +229,7 @@ def _by_custom(column: TextColumn, value: str, delimiter: str) -> set[str | None
             return {"."}
         return set()
     # Beside whole numbers below a thousand, `450.000` is as likely to be a large one.
-    has_whole_numbers = delimiter != "," and any(each.strip("- ").isdecimal() for each in column.seen)
-    if "," in value or has_whole_numbers:
+    if "," in value or (has_whole_numbers and delimiter != ","):
         return set()
     return {"."}
 

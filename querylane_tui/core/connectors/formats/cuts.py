@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 
-WITH_CENTS = re.compile(r"-?\d+[.,]\d\d")
-_WITHOUT_CENTS = re.compile(r"(?:-?\d+(?:[.,]\d?)?|-)?")
+_SIGNS = r"[-+−]?[$€£]?-?"
+_GROUPERS = ".,'’ \u00a0\u202f"
+WITH_CENTS = re.compile(rf"{_SIGNS}\d+(?:(?:,\d\d)*[{_GROUPERS}]\d{{3}})*[.,]\d\d")
+_START_OF_AN_AMOUNT = re.compile(rf"{_SIGNS}(?:\d[\d{_GROUPERS}]*)?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{4}")
 
 
@@ -12,7 +14,10 @@ def is_cut(last: str, others: Sequence[str], *, had_cents: bool) -> bool:
     """`had_cents` speaks for earlier deliveries. One other row is too few to say that a value may not be empty."""
     is_a_habit = len(others) >= 2
     if (is_a_habit or (had_cents and last)) and all(map(WITH_CENTS.fullmatch, others)):
-        return bool(_WITHOUT_CENTS.fullmatch(last))
+        # Among decimal commas, `1.20` is the start of `1.200,50`.
+        marks = {each[-3] for each in others} or ".,"
+        is_whole = WITH_CENTS.fullmatch(last) and last[-3] in marks
+        return bool(_START_OF_AN_AMOUNT.fullmatch(last)) and not is_whole
     if not (others and all(map(_DATE.match, others))):
         return False
     if not last:

@@ -120,7 +120,7 @@ class DelimitedFile:
         others = [row[-1] for row in body[:-1] if len(row) == width]
         if is_cut(last[-1], others, had_cents=memory.had_cents(self._header.names[-1])):
             place = f"inside its last value, {last[-1]}" if last[-1] else "before its last value"
-            raise NodeError(f"{name} may be cut {place}. If it is whole, end the line.")
+            raise NodeError(f"{name} may be cut {place}. Fetch it again or, if it is whole, end the line.")
 
     def as_it_is(self) -> Sheet:
         """Returns the file for DuckDB to read directly. That is quick, but fails if any row is irregular."""

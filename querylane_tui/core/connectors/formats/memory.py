@@ -232,6 +232,8 @@ class Memory:
             example = next(words, None) or column.spoiler or column.seen[0]
             is_a_word = now.kind == "text" and not any(map(str.isdigit, example))
             advice = "If that means no value, list it in `null`. " if is_a_word else ""
+            if (earlier.kind, now.kind) == ("instant", "date"):
+                anew = f"Have its source write the zone, since a column with one would take this for local time. {anew}"
             raise NodeError(
                 f"Column {name} had {_IN_WORDS[earlier.kind]} in earlier deliveries, and now has '{example[:40]}'. {advice}{anew}"
             )

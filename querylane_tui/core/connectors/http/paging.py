@@ -62,6 +62,7 @@ class Pager:
         start = client.first.params.get(parameter) if parameter else None
         self._is_paged = bool(parameter or settings.next)
         self._may_count_from_zero = bool(settings.page) and start is None
+        self._may_count_from_one = bool(settings.offset) and start is None
         self._takes_one_reply = settings.max_pages == 1 and not self._is_paged
         starts_at_the_top = start in (None, "", "0", "*") or (start == "1" and bool(settings.page))
         self.tally = Tally(believes_totals=settings.total and starts_at_the_top and not self._takes_one_reply)
@@ -204,17 +205,20 @@ class Pager:
             return f'next = "{sign}"'
         return f'cursor = {{ path = "{sign}", param = "…" }}, with the name under which the API takes that token'
 
-    def _refuse_a_page_zero(self) -> None:
+    def _probe(self, parameter: str, value: int) -> Page | None:
         first = self._first()
         try:
-            reply = self._client.probe_page(first.url.copy_set_param(self._settings.page or "", 0), first.body)
-            page = reply and read_page(self._client, reply, 0)
+            reply = self._client.probe_page(first.url.copy_set_param(parameter, value), first.body)
+            return read_page(self._client, reply, 0) if reply else None
         except TransientError:
             raise
         except NodeError:  # the API says that there is no such page
-            return
+            return None
+
+    def _refuse_a_page_zero(self) -> None:
+        name = self._settings.page or ""
+        page = self._probe(name, 0)
         if page and page.rows and not self.tally.has_seen_any(page):
-            name = self._settings.page
             raise self._error(
                 f"Page 0 has other rows than the pages from 1 on. If the API counts from 0, set query = {{ {name} = 0 }}."
                 f" Otherwise set query = {{ {name} = 1 }}."
@@ -238,7 +242,24 @@ class Pager:
             repeated = self._last_row.repeated(last.rows, page.rows)
         else:
             repeated = pushed_over(last.rows, page.rows)
+        if not repeated and page.rows[0] == last.rows[-1] and self._counts_from_one(last):
+            repeated = [0]
         return without_rows(page, self._settings.select, repeated)
+
+    def _counts_from_one(self, page: Page) -> bool:
+        """Such an API takes the offset 0 for 1, so its second page starts with the last row of this, the first."""
+        if not (self._may_count_from_one and page.number == 1 and page.rows):
+            return False
+        name = self._settings.offset or ""
+        from_one = self._probe(name, 1)
+        if from_one is None or from_one.rows != page.rows:
+            return False
+        if all(row == page.rows[0] for row in page.rows):
+            raise self._error(
+                "The first rows are equal, so nothing shows where the offset starts."
+                f" Set query = {{ {name} = 0 }} or query = {{ {name} = 1 }}."
+            )
+        return True
 
     def _is_a_repeat(self, page: Page, seen: dict[bytes, int], *, cursor_stayed: bool) -> bool:
         """Whether a cursor that stays has given the last page once more. Any other repeat is an error."""

@@ -50,8 +50,11 @@ class Tally:
         return is_stated and self.shortfall is None
 
     def is_confirmed_by(self, document: object) -> bool:
-        """Whether a reply without rows states again the number that has arrived, which so wasn't one page's."""
-        return self.total is not None and value_at(document, self.total.where) == str(self.rows)
+        """Whether a reply without rows bears out the number that has arrived, which so wasn't one page's."""
+        if self.total is None:
+            return False
+        is_empty = document == {} and self.total.number == self.rows
+        return is_empty or value_at(document, self.total.where) == str(self.rows)
 
     @property
     def shortfall(self) -> str | None:
