@@ -84,6 +84,8 @@ class Finding:
             return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
         if self.writes and self.writes[0].is_of_a_batch:
             return "later batches differ"
+        if self.writes and self.writes[0].mode == "sync" and not self.writes[0].rows:
+            return "would empty its table"
         if self.writes and self.writes[0].mode == "sync":
             return f"would sync to {counted(self.writes[0].rows, 'row')}"
         if self.writes:

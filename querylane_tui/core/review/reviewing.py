@@ -123,7 +123,7 @@ class Review(Inquiry):
             if found and outcome.shows_its_last_rows:
                 key = key_of(node, node.new_output)
                 found[node.new_output] = difference_in(compare, node.new_output, key, old, new)
-            differing = (each for each in node.all_inputs.values() if each in rehearsal.differing)
+            differing = (each for each in rehearsal.differing_inputs(node) if each in node.all_inputs.values())
             has_other_rows = any(_in_the_project(job, each) not in self._unchanged for each in differing)
             if node.is_export and new.report.status == "success" and (outcome.edit or has_other_rows):
                 writes = planned_writes(rehearsal, outcome.task, stage)

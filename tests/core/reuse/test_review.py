@@ -284,3 +284,23 @@ def test_an_empty_source_would_stop_a_sync(box, shop):
     box.succeed()
     box.file("a.csv", "id\n")
     assert "reads no rows" in found(box)["main/load"]["error"]
+
+
+def test_an_edit_that_has_run_part_of_the_way_is_followed_from_there(box, shop):
+    box.add("a", "SELECT 1 AS id, 10 AS v")
+    box.add("b", "-- @input a\nSELECT id, v * 2 AS v FROM {{ a }}")
+    box.add("c", "-- @input b\nSELECT id, v + 1 AS v FROM {{ b }}")
+    shop.load(source="c", mode="sync")
+    box.succeed()
+    box.add("a", "SELECT 1 AS id, 20 AS v")
+    for name, waiting in [("a", ["b", "c", "load"]), ("b", ["c", "load"]), ("c", ["load"]), ("load", [])]:
+        assert box.command("run", "main", "-s", name).returncode == 0
+        assert list(found(box)) == [f"main/{each}" for each in waiting]
+
+
+def test_other_days_of_a_table_are_reached_by_their_date(box):
+    box.add("a", "SELECT {{ run_date }} AS day, 55 AS v", keep={"mode": "replace", "by": ["day"]})
+    box.succeed(date=date(2026, 3, 1))
+    box.succeed(date=date(2026, 3, 2))
+    box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
+    assert "--date would change the other 1" in found(box)["main/a"]["reach"]

@@ -19,7 +19,9 @@ def borrowed(store: Store, environment: str, jobs: Iterable[str], reader: str) -
     """Yields what these jobs have published. Raises BadRequest if the environment has never run."""
     jobs = list(jobs)
     if not store.history.runs(None, environment, limit=1):
-        raise BadRequest(f"Nothing has run in {environment} on this machine, so it has no rows. Run a job there first.")
+        raise BadRequest(
+            f"Nothing has run in {environment} on this machine. Run a job there first, or name another with --against or --from."
+        )
     published = _published(store, environment, jobs)
     # A run there may have replaced a result since it was found.
     while not pin(store.database, environment, reader, published):

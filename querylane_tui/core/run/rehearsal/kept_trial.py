@@ -125,8 +125,11 @@ class KeptTrial:
         # The rows that its input no longer has are never made again.
         staying = table.version.rows - made.rows
         if self._published and staying > 0:
-            run = "A run for its published day" if self._job.loads_by_date(node.name) else "The next run"
-            self.reach = f"{run} gives it {counted(made.rows, 'row')}. Only --reset would change the other {staying:,}."
+            run, remedy = "The next run", "--reset"
+            if self._job.loads_by_date(node.name):
+                run, remedy = "A run for its published day", "a run with each one's --date"
+            given = counted(made.rows, "row")
+            self.reach = f"{run} gives it {given}. Only {remedy} would change the other {staying:,}."
         return table
 
     def _base(self, result: str) -> Version | None:

@@ -26,6 +26,7 @@ from querylane_tui.core.run.planning.staleness import (
     edit_since,
     has_its_inputs_rows,
 )
+from querylane_tui.core.run.rehearsal.half_run import has_an_edit_between
 from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
@@ -120,14 +121,26 @@ class Rehearsal:
     def _borrowed(self, task: Task, stage: Stage) -> Outcome | None:
         node = task.node
         published = self.published.get(node.name)
-        if published is None or self._edits[node.name] or self._has_differing_inputs(node):
+        if published is None or self._edits[node.name] or self.differing_inputs(node):
             return None
         if stage.reuse and not (node.is_source or node.is_incremental or node.keep):
             return None
         return Outcome(task, deepcopy(published), is_borrowed=True)
 
-    def _has_differing_inputs(self, node: Node) -> bool:
-        return not self.differing.isdisjoint(node.read_tables.values())
+    def differing_inputs(self, node: Node) -> list[Source]:
+        """Returns those in which an edit may have changed the rows that the node's published result was made from."""
+        return [
+            each for each in node.read_tables.values() if each in self.differing or self._has_run_an_edit(each, node)
+        ]
+
+    def _has_run_an_edit(self, source: Source, reader: Node) -> bool:
+        read = self.published.get(reader.name)
+        current = self.published.get(source.node) or self.results.get(source.node)
+        if read is None or current is None or source.node not in read.basis.parents:
+            return False
+        if read.basis.inputs.get(source.label) == current.rows_of(source.output):
+            return False
+        return has_an_edit_between(self._store.history, source.node, read.basis.parents[source.node], current.run)
 
     def _evaluated(self, task: Task, stage: Stage) -> Outcome:
         node = task.node
@@ -199,7 +212,8 @@ class Rehearsal:
             trial = "It was tried on the last one." if has_rows else "The last one has no rows to try it on."
             return f"The edit reaches only later batches. {trial}"
         has_all = all(parent in self.published for parent in node.read_nodes) and not node.foreign_parents
-        if has_all and not has_its_inputs_rows(node, published, self.published):
+        is_behind_an_edit = any(self._has_run_an_edit(each, node) for each in node.read_tables.values())
+        if has_all and not is_behind_an_edit and not has_its_inputs_rows(node, published, self.published):
             return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
         return ""
 
@@ -238,7 +252,7 @@ class Rehearsal:
             stage.reuse.name_its_rows(name, execution)
         elif published and execution.result:
             name_its_rows(self.job, name, execution, [published], stage.engine, lambda result: result)
-        if self._edits[name] or self._has_differing_inputs(node):
+        if self._edits[name] or self.differing_inputs(node):
             outputs = execution.report.outputs
             same = [each for each in outputs if published and execution.rows_of(each) == published.rows_of(each)]
             self.differing |= {Source(name, each) for each in outputs if each not in same}
