@@ -59,7 +59,8 @@ def refuse_other_choice(source: str, before: Mapping[str, str], now: Mapping[str
                 last = f"without --var {name}"
             raise BadRequest(
                 f"{source} last loaded {last}, which decides which rows arrive. With another value, its progress"
-                " would pass rows that never do. To try a value, add --debug. To keep it from now on, add --accept."
+                " would pass rows that never do. To try a value, add --debug."
+                " If every run will have it from now on, add --accept."
             )
 
 

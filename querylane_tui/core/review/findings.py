@@ -153,6 +153,8 @@ class Findings:
     """In run order, from the edits down to the exports."""
     same: list[str] = field(default_factory=list)
     """The edited nodes that give the same rows."""
+    behind: list[str] = field(default_factory=list)
+    """The nodes that weren't tried, though their inputs have other rows by now, as after a reset or a rollback."""
 
     HEADINGS = ("Node", "What", "Rows", "Columns")
 
@@ -165,18 +167,25 @@ class Findings:
 
     @property
     def verdict(self) -> str:
+        if not self.found and self.behind:
+            return f"No edit changes a published row in {self.against}, but its next run has work left."
         if not self.found:
             return f"The project as it is now changes no published row in {self.against}."
+        if self.status == "stopped":
+            return f"A check would stop the run in {self.against}."
+        if self.status == "failed":
+            return f"The run would fail in {self.against}."
         nodes = counted(len({each.name.partition(".")[0] for each in self.found}), "node")
-        ending = {"stopped": "A check would stop the run.", "failed": "The run would fail."}.get(self.status, "")
-        return f"{nodes} would change in {self.against}. {ending}".strip()
+        return f"{nodes} would change in {self.against}."
 
     @property
     def footnote(self) -> str:
-        return f"Edited, with the same rows: {', '.join(self.same)}." if self.same else ""
+        lists = {"Edited, with the same rows": self.same, "Behind their inputs' rows, and not tried": self.behind}
+        return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
 
     def as_json(self) -> dict[str, Any]:
-        return {"against": self.against, "nodes": {each.name: each.as_json() for each in self.found}}
+        nodes = {each.name: each.as_json() for each in self.found}
+        return {"against": self.against, "nodes": nodes, "behind": self.behind}
 
     def redact(self, redactor: Redactor) -> None:
         for finding in self.found:

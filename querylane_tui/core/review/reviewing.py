@@ -98,6 +98,8 @@ class Review(Inquiry):
                 has_come_through = has_come_through and status != "failed"
                 if not outcome.is_borrowed:
                     self._note(f"{job.name}/{name}", outcome, self._findings_of(rehearsal, outcome, stage))
+                elif rehearsal.is_behind(outcome.task.node):
+                    self._found.behind.append(f"{job.name}/{name}")
         for name in (name for name in rehearsal.published if name not in job.nodes):
             self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
         return has_come_through

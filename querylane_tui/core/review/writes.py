@@ -43,7 +43,7 @@ def planned_writes(rehearsal: Rehearsal, task: Task, stage: Stage) -> list[Plann
                 _refuse_bad_keys(rows, target.settings)
                 _refuse_emptying(rehearsal, node, write.rows, target.settings)
                 if name in inputs and target.settings.new_columns != "add":
-                    write.new_columns = _new_columns(rehearsal, node.all_inputs[name], rows)
+                    write.new_columns = _new_columns(rehearsal, node, node.all_inputs[name], rows)
     return writes
 
 
@@ -77,9 +77,9 @@ def _refuse_emptying(rehearsal: Rehearsal, node: Node, rows: int, table: TableSe
         raise NodeError(f"{source} reads no rows, so the run would stop to ask before it empties the table.")
 
 
-def _new_columns(rehearsal: Rehearsal, source: Source, rows: Rows) -> list[str]:
-    published = rehearsal.published.get(source.node)
-    before = published.report.outputs.get(source.output) if published else None
+def _new_columns(rehearsal: Rehearsal, export: Node, source: Source, rows: Rows) -> list[str]:
+    written = rehearsal.last_read(export, source.node)
+    before = written.report.outputs.get(source.output) if written else None
     known = [column.name for column in before.columns] if before else list(rows.values())
     return [name for name in rows.values() if position_of(name, known) is None]
 

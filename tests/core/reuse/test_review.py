@@ -274,8 +274,9 @@ def test_a_rename_and_a_rollback_are_no_edits(box, shop, kept):
     assert list(found(box)) == ["main/total"]
     assert found(box)["main/total"]["changed_columns"] == {}
     shop.rename("raw", "t")
+    assert review(box).behind == []
     kept.roll_back(first)
-    assert found(box) == {}
+    assert found(box) == {} and review(box).behind == ["main/t", "main/total"]
 
 
 def test_an_empty_source_would_stop_a_sync(box, shop):
@@ -304,3 +305,12 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
     assert "--date would change the other 1" in found(box)["main/a"]["reach"]
+
+
+def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
+    box.add("a", "SELECT 1 AS id")
+    shop.load(source="a", mode="sync")
+    box.succeed()
+    box.add("a", "SELECT 1 AS id, 2 AS v")
+    box.succeed("a")
+    assert review(box).found[0].writes[0].new_columns == ["v"]

@@ -20,7 +20,7 @@ def borrowed(store: Store, environment: str, jobs: Iterable[str], reader: str) -
     jobs = list(jobs)
     if not store.history.runs(None, environment, limit=1):
         raise BadRequest(
-            f"Nothing has run in {environment} on this machine. Run a job there first, or name another with --against or --from."
+            f"Nothing has run in {environment} on this machine. Run a job there first, or name another environment."
         )
     published = _published(store, environment, jobs)
     # A run there may have replaced a result since it was found.

@@ -133,6 +133,17 @@ class Rehearsal:
             each for each in node.read_tables.values() if each in self.differing or self._has_run_an_edit(each, node)
         ]
 
+    def is_behind(self, node: Node) -> bool:
+        """Whether a published node was made from other rows than are now published above it."""
+        return not has_its_inputs_rows(node, self.published[node.name], {**self.results, **self.published})
+
+    def last_read(self, reader: Node, parent: str) -> Execution | None:
+        """Returns what a node's published result was made from or, for a new node or input, what is published."""
+        published = self.published.get(reader.name)
+        run = published.basis.parents.get(parent) if published else None
+        earlier = self._store.history.execution(run, parent.rpartition("/")[2]) if run else None
+        return earlier or self.published.get(parent)
+
     def _has_run_an_edit(self, source: Source, reader: Node) -> bool:
         read = self.published.get(reader.name)
         current = self.published.get(source.node) or self.results.get(source.node)
@@ -213,7 +224,7 @@ class Rehearsal:
             return f"The edit reaches only later batches. {trial}"
         has_all = all(parent in self.published for parent in node.read_nodes) and not node.foreign_parents
         is_behind_an_edit = any(self._has_run_an_edit(each, node) for each in node.read_tables.values())
-        if has_all and not is_behind_an_edit and not has_its_inputs_rows(node, published, self.published):
+        if has_all and not is_behind_an_edit and self.is_behind(node):
             return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
         return ""
 
