@@ -179,3 +179,18 @@ def test_a_total_that_is_not_the_last_row_is_asked_about(box, lines):
 )
 def test_rows_that_cast_doubt_on_the_others_stop_the_read(box, content, settings, complaint):
     assert complaint in box.load("a.csv", content, **settings).error
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "{} Total", "Total for {}"])
+def test_groups_may_end_in_their_sums_without_a_grand_total(box, label):
+    groups = {"North": [10, 20], "East": [4], "South": [5, 7]}
+    text = "region,rep,amount\n"
+    for name, amounts in groups.items():
+        text += "".join(f"{name},A,{amount}\n" for amount in amounts) + f"{label.format(name)},,{sum(amounts)}\n"
+    assert box.load("a.csv", text).error is None
+    assert [row["amount"] for row in box.rows("it")] == [10, 20, 4, 5, 7]
+
+
+def test_a_company_called_total_ends_no_group(box):
+    text = "payee,city,amount\nShell,Oslo,10\nBP,Oslo,20\nTotal Energies,Lyon,30\nBP,Rome,5\nTotal Energies,Lyon,5\n"
+    assert box.load("a.csv", text).error is None and len(box.rows("it")) == 5

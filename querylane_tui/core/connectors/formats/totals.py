@@ -30,7 +30,13 @@ def without_totals(
 ) -> Sheet:
     """Returns a copy of the sheet without its rows of totals, if it has any. Raises NodeError if it may have."""
     totals = _Totals(sheet, new_scratch_file, check_cancelled, is_expected)
-    return totals.without_bare_sums() or totals.without_a_last_total() or totals.without_an_inner_total() or sheet
+    return (
+        totals.without_bare_sums()
+        or totals.without_group_totals()
+        or totals.without_a_last_total()
+        or totals.without_an_inner_total()
+        or sheet
+    )
 
 
 @dataclass
@@ -63,6 +69,32 @@ class _Totals:
             return None
         self._require_the_setting(f"The last row of {rest.name} has nothing but the sums of the others.")
         return _noted(rest, f"Left out the last row of {rest.name}, which has nothing but sums.")
+
+    def without_group_totals(self) -> Sheet | None:
+        """A grouped report may end each group with its sum, and have no total of them all."""
+        last = _last_row(self.sheet.path, self._delimiter, fewest_values=2)
+        position = next((n for n, cell in enumerate(last.cells) if _is_a_subtotal([cell])), None) if last else None
+        if position is None:
+            return None
+
+        def is_a_record(row: Sequence[str]) -> bool:
+            return not _is_a_subtotal(row[position : position + 1])
+
+        totals = list(filterfalse(is_a_record, self._rows(self.sheet)))
+        if len(totals) < 2:
+            return None
+        rows = self._rows(self.sheet)
+        has_a_real_sum = False
+        for total in totals:
+            group = list(takewhile(is_a_record, rows))
+            if not _is_a_total(total, position, _sums(total, iter(group), is_surely_a_label=True)):
+                return None
+            # A row may equal the one before it by chance.
+            has_a_real_sum = has_a_real_sum or bool(_sums(total, iter(group), is_surely_a_label=False))
+        if not has_a_real_sum:
+            return None
+        note = f"Left out {counted(len(totals), 'subtotal')} of {self.sheet.name}, each the sum of its group."
+        return _noted(self._with_only(filter(is_a_record, self._rows(self.sheet))), f"{note} {_HOW_TO_KEEP}")
 
     def without_a_last_total(self) -> Sheet | None:
         name = self.sheet.name
