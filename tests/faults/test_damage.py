@@ -81,10 +81,10 @@ def test_a_spoilt_result_is_never_read_as_data_and_a_run_mends_it(box, spoil):
     spoil(next(box.store.results.rglob("*-it-*")))
     done = shown(box)
     assert done.returncode == 1 and "run its node again" in done.stderr, done.stderr
-    box.succeed("child")
-    assert box.rows("child") == before
     partial = box.run("child", fresh=True)
     assert "it" in partial.nodes or "run its node again" in partial.nodes["child"].error
+    assert box.rows("child") == before
+    box.succeed("child")
     assert box.rows("child") == before
     box.succeed()
     assert box.rows("child") == before
