@@ -182,6 +182,26 @@ def test_a_quarantined_row_that_is_corrected_arrives(shop):
     assert night(shop) == [3] and night(shop) == []
 
 
+@pytest.mark.parametrize(
+    "change, amounts",
+    [
+        ("ALTER TABLE orders ADD COLUMN note TEXT", [(2, 500), (3, 500)]),
+        ("UPDATE orders SET amount = 600 WHERE id = 3", [(2, 500), (3, 600)]),
+    ],
+)
+def test_a_quarantined_row_that_changes_and_still_fails_is_requeued_once(box, shop, change, amounts):
+    query = "SELECT * FROM orders WHERE updated_at > {{ since }}"
+    shop.source(query, checks=[{"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}])
+    shop.load(mode="append", new_columns="add")
+    shop.add(1), shop.add(2, 3, amount=500)
+    night(shop)
+    shop.sql(change)
+    night(shop), night(shop)
+    shop.source(query, checks=[{"kind": "between", "field": "amount", "max": 1000, "on_fail": "quarantine"}])
+    box.succeed(requeue=True)
+    assert shop.db("SELECT id, amount FROM fact WHERE id > 1 ORDER BY id") == amounts
+
+
 def test_a_first_column_that_may_be_no_key_is_not_trusted(shop):
     shop.source("SELECT 7 AS customer_id, id AS n, updated_at FROM orders WHERE updated_at > {{ since }}")
     shop.add(1, at=TEN)

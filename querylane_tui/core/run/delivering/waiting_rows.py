@@ -24,13 +24,18 @@ def tidy_waiting_rows(context: RunContext) -> None:
     facts = context.log.facts
     waiting = [rows for rows in facts.quarantined.values() if rows.node in context.plan.job.nodes]
     corrections = [batch for batch in facts.batches.values() if batch.corrects and context.log.is_committed(batch)]
+    untidied = [rows for rows in waiting if QUARANTINE_MARK not in rows.result]
     overtakers = {}
     for rows in waiting:
         own = [batch for batch in corrections if batch.corrects[0].batch in rows.loaded_in]
         if _is_of_a_corrected_batch(context, rows, own):
             del facts.quarantined[rows.id]
         else:
-            overtakers[rows.id] = [*_later_rows(context, rows, own), *_corrected_rows(context, rows, own)]
+            overtakers[rows.id] = [
+                *_later_rows(context, rows, own),
+                *_corrected_rows(context, rows, own),
+                *_later_forms(context, rows, untidied),
+            ]
             _doubt_their_order(context, rows)
     waiting = [facts.quarantined[id] for id in overtakers]
     overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
@@ -83,6 +88,18 @@ def _by_key(context: RunContext, rows: Quarantined, passed: PassedRows) -> Seque
     columns = [column.name for column in passed.outputs[rows.output].columns]
     keys = (key for key in _keys_of(context, rows.node) if all(position_of(name, columns) is not None for name in key))
     return [(StoredTable(passed.result, rows.output), key) for key in keys][:1]
+
+
+def _later_forms(context: RunContext, rows: Quarantined, others: Sequence[Quarantined]) -> Iterator[_Overtaker]:
+    """A lookback reads a waiting row again once it is edited or gains a column. If it still fails, it waits once."""
+    for other in others:
+        is_alike = (other.node, other.table) == (rows.node, rows.table)
+        if not (is_alike and age_of(other) > age_of(rows) and set(other.destinations) >= set(rows.destinations)):
+            continue
+        keys = list(declared_keys(context.log.job, rows.node))
+        for window in context.log.source(rows.node).windows.values():
+            if is_a_sure_key(window.identity, keys):
+                yield StoredTable(other.result, other.table), list(dict.fromkeys([window.column, *window.identity]))
 
 
 def _doubt_their_order(context: RunContext, rows: Quarantined) -> None:
