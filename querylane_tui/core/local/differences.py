@@ -3,11 +3,15 @@
 from itertools import count
 from typing import NamedTuple
 
+from duckdb.sqltypes import DuckDBPyType
+
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import INTEGERS, Columns, column_sql, decimal_size, kind_of
 from querylane_tui.core.sql.quoting import identifier
 
 _BUCKET_MASK = f"{2**19 - 1}::UBIGINT"
+_NESTED_TYPES = {"list", "array", "struct", "map"}
+_HASHED_ALIKE = r"\[\]|\{\}|-(0\.0*)?1\b"
 _PLAIN_TYPES = INTEGERS | {
     "boolean",
     "decimal",
@@ -41,13 +45,23 @@ def exact_values(columns: Columns) -> list[str]:
         value = column_sql(name)
         if kind_of(type) == "double" or kind_of(type) == "float":
             values += [value, f"signbit({value})"]
-        elif kind_of(type) in ("hugeint", "uhugeint") or (decimal_size(type) or (0, 0))[0] > 18:
+        elif _is_of_128_bits(type):
             values += [value, f"CAST({value} AS DOUBLE)"]
         elif kind_of(type) in _PLAIN_TYPES:
             values.append(value)
         else:
             values.append(f"encode(CAST({value} AS VARCHAR))")
     return values
+
+
+def hashes_as_another(columns: Columns) -> str:
+    """Returns the condition that a row may have a value whose plain `hash` is another's: an empty list, or a wide -1."""
+    doubtful = (column_sql(name) for name, type in columns if _is_of_128_bits(type) or type.id in _NESTED_TYPES)
+    return " OR ".join(f"regexp_matches(CAST({value} AS VARCHAR), '{_HASHED_ALIKE}')" for value in doubtful) or "false"
+
+
+def _is_of_128_bits(type: DuckDBPyType) -> bool:
+    return kind_of(type) in ("hugeint", "uhugeint") or (decimal_size(type) or (0, 0))[0] > 18
 
 
 def row_hash(columns: Columns) -> str:

@@ -298,3 +298,14 @@ def test_requeued_rows_of_one_source_do_not_bring_another_sources_last_batch_aga
     shop.add(11)
     box.succeed(requeue=True)
     assert shop.ids() == [1, 2, 3, 10, 11]
+
+
+@pytest.mark.parametrize(
+    "type, one, other", [("HUGEINT", "0", "-1"), ("DECIMAL(38, 2)", "0", "-0.01"), ("INT[]", "NULL", "[]")]
+)
+def test_rows_that_only_hash_alike_are_not_taken_for_the_last_append(box, type, one, other):
+    box.add("t", f"SELECT 1 AS id, CAST({one} AS {type}) AS v", keep={"mode": "append"})
+    box.succeed()
+    box.add("t", f"SELECT 1 AS id, CAST({other} AS {type}) AS v")
+    box.succeed("t")
+    assert len(box.rows("t")) == 2

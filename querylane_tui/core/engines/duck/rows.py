@@ -14,7 +14,7 @@ from querylane_tui.core.engines.duck.values import JSON, DuckValue, in_halves
 from querylane_tui.core.engines.rows import Evidence, Newest, NotEvaluated, Rows
 from querylane_tui.core.engines.values import JointType, Value
 from querylane_tui.core.local.cursor import BATCH_ROWS, Cursor
-from querylane_tui.core.local.differences import exact_values
+from querylane_tui.core.local.differences import exact_values, hashes_as_another, row_hash
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import LISTS, Columns, column_sql, is_finite_sql, kind_of, members
 from querylane_tui.core.local.widening import retyped_where_empty, wider_types
@@ -210,7 +210,10 @@ class DuckRows(Rows):
             yield JointType(str(type), kept_cast, new.cast_to(type))
 
     def digest(self) -> str:
-        return str(self.cursor.one(f"SELECT concat_ws(' ', count(*), sum(hash(*COLUMNS(*)))) FROM {self.source}")[0])
+        # Digests are stored, so the exact hash is added only for the rows that need it.
+        exact = f"sum(CASE WHEN {hashes_as_another(self.columns)} THEN {row_hash(self.columns)} END)"
+        parts = f"count(*), sum(hash(*COLUMNS(*))), {exact}"
+        return str(self.cursor.one(f"SELECT concat_ws(' ', {parts}) FROM {self.source}")[0])
 
     def fingerprint(self, first_rows: int | None = None) -> str:
         types = [str(type) for _, type in self.columns]
