@@ -211,7 +211,8 @@ class DuckRows(Rows):
 
     def digest(self) -> str:
         # Digests are stored, so the exact hash is added only for the rows that need it.
-        exact = f"sum(CASE WHEN {hashes_as_another(self.columns)} THEN {row_hash(self.columns)} END)"
+        columns = self.cursor.describe(f"FROM {self.source}")
+        exact = f"sum(CASE WHEN {hashes_as_another(columns)} THEN {row_hash(columns)} END)"
         parts = f"count(*), sum(hash(*COLUMNS(*))), {exact}"
         return str(self.cursor.one(f"SELECT concat_ws(' ', {parts}) FROM {self.source}")[0])
 
