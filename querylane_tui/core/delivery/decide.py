@@ -4,10 +4,12 @@ A delivery is decided as its facts become known: for the destination, then for a
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Action, Difference, Offer, TableFacts
 from querylane_tui.core.delivery import choices
@@ -23,6 +25,7 @@ from querylane_tui.store.deliveries import (
     Batch,
     Days,
     Destination,
+    Written,
     rows_in,
 )
 
@@ -333,6 +336,8 @@ def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding
         earlier = written.digest
     elif not key.attempt and has_day(calendar.days, key.day):
         earlier = UNKNOWN_ROWS
+    elif case.flags.is_partial and written and _may_be_of_these_rows(written, offer):
+        earlier = written.digest
     again = choices.spelled(case.commands.run("-s", case.writer.node, "--date", str(key.day), "--again"))
     # A partial run repairs an earlier one, so the same rows are no new work.
     is_repeated = earlier == digest or (case.flags.is_partial and written and written.digest == digest)
@@ -348,6 +353,14 @@ def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding
         yield choices.day_of_a_lost_history(key.day, (), offer.rows)
     if case.writer.lacks_a_mode and not case.writer.loads_by_date and offer.table and calendar.written:
         yield from _about_an_append_by_default(case, offer, offer.table, digest)
+
+
+def _may_be_of_these_rows(written: Written, offer: Offer) -> bool:
+    """An earlier release stored a digest without its exact part, which starts with a plus."""
+    if written.attempt not in ("", "upgraded"):
+        return False
+    plain = replace(offer, digest=lambda: re.sub(r" \+\d+", "", offer.digest()))
+    return written.digest == short_digest(plain)
 
 
 def _about_an_append_by_default(case: Case, offer: Offer, table: TableFacts, digest: str) -> Iterator[Finding]:

@@ -46,7 +46,18 @@ def had(attempt, digest, day=DAY):
 
 
 def verdict(
-    writer, *, has=None, attempt="now", rows=2, present=5, exists=True, shares=True, others=0, changed=0, **case
+    writer,
+    *,
+    digest="rows",
+    has=None,
+    attempt="now",
+    rows=2,
+    present=5,
+    exists=True,
+    shares=True,
+    others=0,
+    changed=0,
+    **case,
 ):
     """Returns the action, or the answers that the question takes."""
     writer = Writer(name="n:", node="n", **writer)
@@ -64,7 +75,7 @@ def verdict(
     decision = decide(about_the_batches(case), case.answers)
     if decision.action == "write":
         decision = decide(
-            about_the_rows(case, Offer(rows, lambda: "rows", table if writer.table else None)), case.answers
+            about_the_rows(case, Offer(rows, lambda: digest, table if writer.table else None)), case.answers
         )
     if decision.question:
         return {option.answer for option in decision.question.options} - {None}
@@ -178,3 +189,11 @@ def test_a_ledger_limits_the_doubt_to_what_it_has_had():
     known, pending, new = batch(id="k", is_known=True), batch(id="p", run=1), batch(id="n")
     assert doubted_batches(destination, [pending, known, new, replace(known, rows=0)]) == [pending, known]
     assert doubted_batches(destination, [pending, new]) == [pending, new]
+
+
+@pytest.mark.parametrize("attempt", ["", "upgraded"])
+def test_a_partial_run_asks_where_an_earlier_release_may_have_written_its_rows(attempt):
+    partial = RunFlags(is_partial=True)
+    assert verdict(APPEND, digest="rows +7", has=had(attempt, SAME), flags=partial) == EITHER
+    assert verdict(APPEND, has=had(attempt, SAME), flags=partial) == "skip"
+    assert verdict(APPEND, digest="others +7", has=had(attempt, SAME), flags=partial) == "write"

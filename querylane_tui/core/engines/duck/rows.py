@@ -212,7 +212,7 @@ class DuckRows(Rows):
     def digest(self) -> str:
         # Digests are stored, so the exact hash is added only for the rows that need it.
         columns = self.cursor.describe(f"FROM {self.source}")
-        exact = f"sum(CASE WHEN {hashes_as_another(columns)} THEN {row_hash(columns)} END)"
+        exact = f"'+' || sum(CASE WHEN {hashes_as_another(columns)} THEN {row_hash(columns)} END)"
         parts = f"count(*), sum(hash(*COLUMNS(*))), {exact}"
         return str(self.cursor.one(f"SELECT concat_ws(' ', {parts}) FROM {self.source}")[0])
 
