@@ -43,6 +43,8 @@ class Difference(NamedTuple):
     """The rows that it lacks."""
     others: int
     """Its rows that aren't among them."""
+    unfilled: int = 0
+    """The rows that it has, but with nulls in its last columns, which may have been added since."""
 
 
 class TableFacts(Struct, frozen=True, kw_only=True):

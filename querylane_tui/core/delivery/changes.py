@@ -60,6 +60,24 @@ class Comparer:
         shared = self.count(new) - missing
         return Changes(added, Difference(missing, others=self.count(old) - shared))
 
+    def changes_to_a_table(self, new: str, table: str, columns: Sequence[str]) -> Changes:
+        """Like `changes`, but a row isn't added if the table has it from before it gained its last columns."""
+        exact = self.changes(new, table, columns)
+        added, missing = exact.added, exact.difference.missing
+        if not (missing and exact.difference.others):
+            return exact
+        compared = {name.lower() for name in columns}
+        in_order = [name for name in self.shared_columns(table, new) if name.lower() in compared]
+        others, _ = self.stage(self.without(table, new, in_order))
+        for width in reversed(range(1, len(in_order))):
+            unfilled, found = self.stage(f"{self.everything(others)} WHERE {self.quote(in_order[width])} IS NULL")
+            if not (missing and found):
+                break
+            others, _ = self.stage(self.without(unfilled, added, in_order[:width]))
+            added, missing = self.stage(self.without(added, unfilled, in_order[:width]))
+        matched = exact.difference.missing - missing
+        return Changes(added, Difference(missing, exact.difference.others - matched, matched))
+
     def without(self, new: str, old: str, columns: Sequence[str] | None = None) -> str:
         """Returns a query of the rows of `new`, less one copy for each copy in `old`. Stored rows keep their order."""
         return self._copy_for_copy(new, old, columns, self._dialect.anti_join)

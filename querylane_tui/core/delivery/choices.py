@@ -160,7 +160,7 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     if rereading:
         effect += f" To look for them at their source, then run {spelled(rereading)}."
     options = [Option(_IF_A_BACKUP_HAS_THEM, is_safe=True), Option(effect, "accept")]
-    text = f"It has lost {listed}, which waited for it in the history that is gone."
+    text = f"At its last write, {listed} waited for it. Any that weren't corrected since went with the lost history."
     return Question(f"lost quarantine {rows}", text, options)
 
 
@@ -377,9 +377,15 @@ def changed_rows(batches: Sequence[Batch]) -> Question:
 def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | None = None) -> Question:
     options = []
     if difference:
-        missing, others = counted(difference.missing, "row"), counted(difference.others, "row")
-        why += f" The table lacks {difference.missing:,} of the {_rows(batches)}, and has {others} besides."
-        options.append(Option(f"Adds the {missing} of which it has no exact copy.", "add"))
+        missing = counted(difference.missing, "row")
+        why += f" Of the {_rows(batches)}, the table has no copy of {difference.missing:,}."
+        effect = f"Adds the {missing} of which it has no copy. One that it has with other values is then there twice."
+        if difference.unfilled:
+            why += f" It has {difference.unfilled:,} with nulls in its last columns, which may have been added since."
+            effect = f"{effect if difference.missing else 'Adds nothing.'} The nulls stay."
+        if difference.others:
+            why += f" It also has {counted(difference.others, 'other row')}."
+        options.append(Option(effect, "add"))
     if names := [file.name for batch in batches for file in batch.files]:
         why += f" The rows in question are from {first_few(names)}."
     options.append(_give_up(batches))

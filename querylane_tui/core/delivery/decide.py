@@ -138,7 +138,10 @@ class Case(Struct, frozen=True, kw_only=True):
         """Why it may have some of the rows, although the log says that it hasn't."""
         if self.destination.unrecorded_run is not None:
             return "A run that the delivery log doesn't have may have written some of these rows."
-        if any(self.destination.id in batch.doubted_by for batch in self.batches):
+        doubted = [batch for batch in self.batches if self.destination.id in batch.doubted_by]
+        if any(batch.requeued for batch in doubted):
+            return "It may have had these quarantined rows, or later rows that correct them."
+        if doubted:
             return "It may have had these rows before, or another form of them."
         return None
 
@@ -386,7 +389,8 @@ def _about_rows_from_the_start(case: Case, table: TableFacts) -> Iterator[Findin
 def _after_looking(case: Case, table: TableFacts, why: str) -> Iterator[Finding]:
     """When in doubt, look. A table that has all these rows, or nothing but some of them, is set right by the others."""
     difference = table.difference()
-    if difference and not (difference.others and difference.missing) and not case.answers.is_again:
+    is_clear = difference and not (difference.unfilled or (difference.others and difference.missing))
+    if is_clear and not case.answers.is_again:
         yield Decision(
             "write_missing", note=f"The rows were compared with {table.name}, which got those that it lacked."
         )

@@ -155,3 +155,42 @@ def test_rows_of_a_mended_source_query_do_not_come_back_as_they_were(box, shop, 
     assert "-s orders+ --reset" in box.run().nodes["orders"].choices[0].effect
     box.succeed("orders+", reset=True), box.succeed()
     assert shop.db("SELECT id, amount FROM fact ORDER BY id") == [(1, 10), (2, 10)]
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_rows_from_before_a_column_was_added_are_not_added_again(box, shop, is_kept):
+    if is_kept:
+        shop.source(keep={"mode": "append"})
+    shop.load(source="orders.rows_new" if is_kept else "orders", mode="append", new_columns="add")
+    shop.add(1, 2)
+    box.succeed()
+    for id, column in ((3, "a"), (4, "b")):
+        shop.sql(f"ALTER TABLE orders ADD COLUMN {column} TEXT DEFAULT 'none'")
+        shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (?, 10, ?)", id, f"2026-01-0{id} 10:00:00")
+        box.succeed()
+    shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (5, 10, '2026-01-05 10:00:00')")
+    stopped = box.run(reset=True)
+    assert "no copy of 1. It has 3 with nulls" in stopped.nodes["load"].error
+    take(box, stopped, "load", "add")
+    box.succeed(reset=True)
+    assert shop.db("SELECT id, a, b FROM fact ORDER BY id") == [
+        (1, None, None),
+        (2, None, None),
+        (3, "none", None),
+        (4, "none", "none"),
+        (5, "none", "none"),
+    ]
+
+
+def test_a_kept_table_knows_its_rows_from_before_a_column_was_added(box, shop):
+    shop.source(keep={"mode": "append"})
+    shop.add(1)
+    box.succeed()
+    shop.sql("ALTER TABLE orders ADD COLUMN a TEXT DEFAULT 'none'")
+    shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (2, 10, '2026-01-02 10:00:00')")
+    box.succeed()
+    shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (3, 10, '2026-01-03 10:00:00')")
+    shop.state("forget", "orders")
+    take(box, box.run(), "orders", "add")
+    box.succeed()
+    assert sorted((row["id"], row["a"]) for row in box.rows("orders", "rows")) == [(1, None), (2, "none"), (3, "none")]

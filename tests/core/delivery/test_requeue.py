@@ -214,3 +214,18 @@ def test_a_later_form_that_passes_on_its_requeue_ends_the_wait_of_an_earlier_one
         check_up_to(most)
         box.succeed(requeue=True)
     assert shop.mirrored() == {1: 500}
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_without_a_key_a_requeue_asks_if_a_later_row_has_their_id(box, shop, site, gate, is_corrected):
+    hook = shop.hook(site, "clean")
+    box.succeed()
+    shop.sql(f"UPDATE orders SET amount = 50, updated_at = '2026-01-05 10:00:00' WHERE id = {2 if is_corrected else 1}")
+    box.succeed()
+    box.add(gate, checks=[])
+    run = box.run(requeue=True)
+    if is_corrected:
+        assert "later rows that correct them" in run.nodes["load"].error
+        assert shop.ids() == sorted(hook.ids) == [1, 2]
+    else:
+        assert shop.ids() == sorted(hook.ids) == [1, 1, 2, 3]

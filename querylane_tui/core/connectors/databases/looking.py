@@ -6,11 +6,14 @@ from duckdb.sqltypes import DuckDBPyType
 
 from querylane_tui.core.connectors.databases.driver import Driver, Load, TableName, TargetColumn
 from querylane_tui.core.connectors.journal import Difference
+from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.local.values import INTEGERS, NUMBERS, kind_of
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.sql.quoting import Scalar, identifier
 
 MISSING_ROWS = 'temp."#missing"'
+_UNFILLED_ROWS = 'temp."#unfilled"'
+_OTHER_ROWS = 'temp."#others"'
 _COMPARED_ROWS = 32
 _COMPARED_COLUMNS = 12
 
@@ -27,24 +30,53 @@ def compare(driver: Driver, table: TableName, load: Load, rows: str) -> Differen
     """Fetches the table, and leaves those of `rows` that it lacks in MISSING_ROWS. Returns None if it can't be read."""
     cursor = load.cursor
     names = [identifier(name) for name, _ in cursor.describe(f"FROM {rows}")]
-    theirs = ", ".join(f"TRY_CAST({identifier(target.name)} AS {type})" for _, type, target in load.columns)
-    ours = ", ".join(
-        f"{_as_the_table_has_it(*column)} AS {name}" for column, name in zip(load.columns, names, strict=True)
+    columns = dict(zip(names, load.columns, strict=True))
+    theirs = ", ".join(
+        f"TRY_CAST({identifier(target.name)} AS {type}) AS {name}" for name, (_, type, target) in columns.items()
     )
+    ours = ", ".join(f"{_as_the_table_has_it(*column)} AS {name}" for name, column in columns.items())
     failures: tuple[type[Exception], ...] = (NodeError, *driver.errors)
     try:
         with driver.trying():
             fetched = driver.fetch_table(table, cursor, load.file.with_name(f"{load.file.name}-present")).select
-        cursor.run(
-            f'CREATE OR REPLACE TEMP TABLE {MISSING_ROWS} AS SELECT {ours} FROM {rows} AS "#"'
-            f" EXCEPT ALL SELECT {theirs} FROM ({fetched})"
-        )
+        offered_rows, present_rows = f'SELECT {ours} FROM {rows} AS "#"', f"SELECT {theirs} FROM ({fetched})"
+        lacking = _store(cursor, MISSING_ROWS, f"{offered_rows} EXCEPT ALL {present_rows}")
+        missing = lacking
+        by_target = {target.name.lower(): name for name, (_, _, target) in columns.items()}
+        in_order = [by_target[name.lower()] for name, _ in cursor.describe(fetched) if name.lower() in by_target]
+        if lacking and len(in_order) > 1:
+            missing = _match_unfilled_rows(cursor, f"{present_rows} EXCEPT ALL {offered_rows}", in_order, lacking)
     except failures:
         cursor.check_cancelled()
         return None
-    counts = ", ".join(f"(SELECT count(*) FROM {each})" for each in (MISSING_ROWS, rows, f"({fetched})"))
-    missing, offered, present = cursor.one(f"SELECT {counts}")
-    return Difference(missing, others=present - (offered - missing))
+    offered, present = cursor.one(f"SELECT (SELECT count(*) FROM {rows}), (SELECT count(*) FROM ({fetched}))")
+    return Difference(missing, others=present - (offered - missing), unfilled=lacking - missing)
+
+
+def _match_unfilled_rows(cursor: Cursor, others: str, columns: Sequence[str], missing: int) -> int:
+    """Takes those rows out of MISSING_ROWS that the table has from before it gained columns. Returns how many are left.
+
+    `others` is a query of the table's rows that have no exact copy, and `columns` are in the table's order.
+    """
+    for width in reversed(range(1, len(columns))):
+        if not (missing and _store(cursor, _UNFILLED_ROWS, f"FROM ({others}) WHERE {columns[width]} IS NULL")):
+            break
+        _store(cursor, _OTHER_ROWS, _without(_UNFILLED_ROWS, MISSING_ROWS, columns[:width]))
+        missing = _store(cursor, MISSING_ROWS, _without(MISSING_ROWS, _UNFILLED_ROWS, columns[:width]))
+        others = f"FROM {_OTHER_ROWS}"
+    return missing
+
+
+def _without(rows: str, others: str, columns: Sequence[str]) -> str:
+    """Returns a query of the rows, less one for each of the others that is the same in these columns."""
+    listed = ", ".join(columns)
+    numbered = f'SELECT *, row_number() OVER (PARTITION BY {listed}) AS "#copy" FROM'
+    same = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in (*columns, '"#copy"'))
+    return f'SELECT * EXCLUDE ("#copy") FROM ({numbered} {rows}) AS a ANTI JOIN ({numbered} {others}) AS b ON {same}'
+
+
+def _store(cursor: Cursor, table: str, select: str) -> int:
+    return int(cursor.one(f"CREATE OR REPLACE TEMP TABLE {table} AS {select}")[0])
 
 
 def _as_the_table_has_it(value: str, type: DuckDBPyType, target: TargetColumn) -> str:

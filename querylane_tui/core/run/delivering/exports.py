@@ -274,12 +274,14 @@ class ExportWriter:
     def _report(self, part: _Part, seconds: float) -> None:
         report = self._reports[part.export]
         execution = None if part.skip else part.execution
+        has_rows = part.write is None or rows_in(part.write.batches)
+        adds_nothing = not (has_rows or any(writer.removes_rows for writer in part.writers))
+        is_worth_telling = not (adds_nothing and part.export in self._settled)
         said = [
-            *(execution.written if execution else ()),
+            *(execution.written if execution and is_worth_telling else ()),
             *(note for each in part.journals.values() for note in each.notes),
         ]
         titled = (f"{self._title(part.write)}{note}" for note in said)
-        has_rows = part.write is None or rows_in(part.write.batches)
         report.notes += [note for note in titled if has_rows or note not in report.notes]
         _note_changes(report, part.journals.values())
         for journal in part.journals.values():

@@ -1,6 +1,6 @@
 """Ends a run's work on quarantined rows: those that have been overtaken stop waiting, and the rest get a small file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
@@ -31,12 +31,14 @@ def tidy_waiting_rows(context: RunContext) -> None:
         if _is_of_a_corrected_batch(context, rows, own):
             del facts.quarantined[rows.id]
         else:
+            later = list(_later_rows(context, rows, own))
             overtakers[rows.id] = [
-                *_later_rows(context, rows, own),
+                *(each for passed in later for each in _by_key(rows, passed, _keys_of(context, rows.node))),
                 *_corrected_rows(context, rows, own),
                 *_later_forms(context, rows, untidied),
             ]
             _doubt_their_order(context, rows)
+            _doubt_outdated_rows(context, rows.id, later, overtakers[rows.id])
     waiting = [facts.quarantined[id] for id in overtakers]
     overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
     # An execution shows its rows from one file.
@@ -58,7 +60,7 @@ def _is_of_a_corrected_batch(context: RunContext, rows: Quarantined, corrections
     return context.log.progress.count_files(corrections[0].source, rows.loaded_in[0]) <= len(corrected)
 
 
-def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[_Overtaker]:
+def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Batch]) -> Iterator[PassedRows]:
     log = context.log
     origins = [log.facts.batches[id] for id in rows.origins if id in log.facts.batches]
     turn = max((batch.turn for batch in origins), default=rows.run)
@@ -77,17 +79,16 @@ def _later_rows(context: RunContext, rows: Quarantined, corrections: Sequence[Ba
         is_late = first_day and batch.dates and batch.dates[1] < first_day
         return bool(batch.turn > turn or is_of_a_later_day) and is_new and not is_late and log.is_committed(batch)
 
-    for passed in context.passed:
-        if all(map(is_later, passed.batches)):
-            yield from _by_key(context, rows, passed)
+    return (passed for passed in context.passed if all(map(is_later, passed.batches)))
 
 
-def _by_key(context: RunContext, rows: Quarantined, passed: PassedRows) -> Sequence[_Overtaker]:
+def _by_key(rows: Quarantined, passed: PassedRows, keys: Iterable[Sequence[str]]) -> Sequence[_Overtaker]:
+    """Returns the passed rows with the first of these keys that they have, if they are of the same output."""
     if passed.node != rows.node or rows.output not in passed.outputs or not passed.outputs[rows.output].rows:
         return []
     columns = [column.name for column in passed.outputs[rows.output].columns]
-    keys = (key for key in _keys_of(context, rows.node) if all(position_of(name, columns) is not None for name in key))
-    return [(StoredTable(passed.result, rows.output), key) for key in keys][:1]
+    present = (key for key in keys if all(position_of(name, columns) is not None for name in key))
+    return [(StoredTable(passed.result, rows.output), key) for key in present][:1]
 
 
 def _later_forms(context: RunContext, rows: Quarantined, others: Sequence[Quarantined]) -> Iterator[_Overtaker]:
@@ -109,9 +110,31 @@ def _doubt_their_order(context: RunContext, rows: Quarantined) -> None:
     if QUARANTINE_MARK in rows.result or not upserts:
         return
     beside = [passed for passed in context.passed if {batch.id for batch in passed.batches} == set(rows.origins)]
-    rivals = [each for passed in beside for each in _by_key(context, rows, passed)]
+    rivals = [each for passed in beside for each in _by_key(rows, passed, _keys_of(context, rows.node))]
     if rivals and _overtaken(context, [rows], {rows.id: rivals}):
         log.facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.doubted_by, *upserts))
+
+
+def _doubt_outdated_rows(
+    context: RunContext, id: str, later: Sequence[PassedRows], overtakers: Sequence[_Overtaker]
+) -> None:
+    """Without a declared key, a later row with their id may be their correction or another event. A requeue then asks."""
+    log = context.log
+    rows = log.facts.quarantined[id]
+    if set(rows.doubted_by) >= set(rows.destinations) or any(declared_keys(log.job, rows.node)):
+        return
+    windows = [
+        each for source in {rows.node, *log.job.feeders([rows.node])} for each in log.source(source).windows.values()
+    ]
+    ids = [each.identity for each in windows if each.identity and each.column not in each.identity]
+    rivals = [each for passed in later for each in _by_key(rows, passed, ids)]
+    if not rivals:
+        return
+    with context.side_session() as (session, _):
+        _, waiting = _still_waiting(context, session, rows, overtakers)
+        _, without_a_rival = _still_waiting(context, session, rows, [*overtakers, *rivals])
+    if without_a_rival < waiting:
+        log.facts.quarantined[id] = replace(rows, doubted_by=(*rows.doubted_by, *rows.destinations))
 
 
 def _keys_of(context: RunContext, node: str) -> Iterator[Sequence[str]]:

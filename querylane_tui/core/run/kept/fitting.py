@@ -33,6 +33,7 @@ class Fitting:
     ) -> None:
         """`may_lack` says whether the rows are from before a column was added."""
         self.notes: list[str] = []
+        self.added_columns: list[str] = []
         self._table = table
         self._quote = table.dialect.identifier
         self._output = output
@@ -135,9 +136,7 @@ class Fitting:
         nulls |= {name: new[name].null for name in names}
         nulls |= {name: kept[name].null for name in self._own_columns}
         self._table.add(f"{self._select(self._listed(nulls))} WHERE false")
-        self.notes += [
-            f"Column {name} is new, and null in the earlier rows. --reset reads those again." for name in names
-        ]
+        self.added_columns += names
 
     def _column(self, name: str) -> str:
         return f"{self._quote('#')}.{self._quote(name)}"

@@ -91,6 +91,8 @@ class Taker:
         change = self._merge(lot, Merge(self._table, new_rows, segment_name), gone)
         if self._keep.by and change.removed and before:
             lot.replaced_groups = before, change.removed
+        advice = "" if self._node.name in self._context.log.flags.reset else " --reset reads those again."
+        self.notes += (f"Column {name} is new, and null in the earlier rows.{advice}" for name in fitting.added_columns)
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
         return change + TableChange(removed=removed)
@@ -220,7 +222,8 @@ class Taker:
     def _compared_with_the_table(self, rows: str) -> Changes:
         if not self._table.segments:
             return Changes(rows, Difference(self._comparer.count(rows), 0))
-        return self._comparer.changes(rows, self._comparer.bind(self._table.stored), self._steady_columns(rows))
+        table = self._comparer.bind(self._table.stored)
+        return self._comparer.changes_to_a_table(rows, table, self._steady_columns(rows))
 
     def _count_overwritten(self, rows: str) -> int:
         comparer = self._comparer
