@@ -8,6 +8,7 @@ import pytest
 import xlsxwriter
 
 from tests.choices import take
+from tests.core.connectors.test_workbooks import workbook
 from tests.shop import Shop
 
 HISTORY = {"mode": "history", "key": ["id"]}
@@ -479,3 +480,28 @@ def test_a_time_that_has_become_text_is_found_in_its_table(box, db):
     box.add("source", params={"path": path | {"types": {"at": "VARCHAR"}}})
     box.succeed(reset=True)
     assert db("SELECT id FROM t") == [(1,)]
+
+
+def test_names_that_differ_in_case_keep_their_columns(kept):
+    kept.from_files(mode="append")
+    kept.night("id,ID\n1,7\n")
+    kept.night("ID,id\n8,2\n")
+    assert kept.table() == [(1, 7), (2, 8)]
+
+
+def test_a_table_that_goes_on_in_a_new_sheet_is_read_whole(box):
+    def deliver(name, **sheets):
+        workbook(box, **sheets)
+        (box.root / "a.xlsx").rename(box.root / name)
+
+    path = {"path": "day*.xlsx", "only": "new"}
+    box.add("t", template="read_file", params={"path": path}, keep={"mode": "append"})
+    deliver("day1.xlsx", One=[["id", "n"], [1, 1]])
+    box.succeed()
+    deliver("day2.xlsx", One=[["id", "n"], [2, 1]], Notes=[["Made on Monday"]])
+    box.succeed()
+    deliver("day3.xlsx", One=[["id", "n"], [3, 1]], Two=[["id", "n"], [4, 1]], Blank=[])
+    assert 'Set `sheet` to "*"' in box.run().nodes["t"].error
+    box.add("t", params={"path": path | {"sheet": "*"}})
+    box.succeed()
+    assert [row["id"] for row in box.rows("t")] == [1, 2, 3, 4]

@@ -120,3 +120,9 @@ def without_nulls(value):
 def test_any_document_keeps_its_values(box, values):
     content = json.dumps([{"v": value} for value in values])
     assert without_nulls(box.read("a.json", content)) == without_nulls(json.loads(content, parse_float=Decimal))
+
+
+def test_an_object_that_is_declared_json_gains_no_keys(box):
+    rows = box.read("a.json", '[{"a": {"x": 1}}, {"a": {"y": 12345678901234567890.5}}]', types={"a": "JSON"})
+    assert [list(row["a"]) for row in rows] == [["x"], ["y"]]
+    assert str(rows[1]["a"]["y"]) == "12345678901234567890.5"

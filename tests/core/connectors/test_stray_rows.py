@@ -194,3 +194,17 @@ def test_groups_may_end_in_their_sums_without_a_grand_total(box, label):
 def test_a_company_called_total_ends_no_group(box):
     text = "payee,city,amount\nShell,Oslo,10\nBP,Oslo,20\nTotal Energies,Lyon,30\nBP,Rome,5\nTotal Energies,Lyon,5\n"
     assert box.load("a.csv", text).error is None and len(box.rows("it")) == 5
+
+
+@pytest.mark.parametrize("trailer", ["TRAILER,{},21", "TRL,20270102,{:09}"])
+def test_a_trailer_must_not_count_more_rows_than_there_are(box, trailer):
+    assert box.read("a.csv", f"{HEADER}{BODY}{trailer.format(3)}\n", notes="leave_out") == ROWS
+    assert "some may be missing" in box.load("a.csv", f"{HEADER}{BODY}{trailer.format(4)}\n", notes="leave_out").error
+    assert box.read("a.csv", notes="leave_out", totals="leave_out") == ROWS
+
+
+def test_the_groups_of_a_pivot_table_are_not_read_as_records(box):
+    text = "Row Labels,Sum\nNorth,30\na,10\nb,20\nSouth,12\nc,5\nd,7\nGrand Total,42\n"
+    assert "pivot table" in box.load("a.csv", text, totals="leave_out").error
+    assert len(box.read("a.csv", totals="keep")) == 7
+    assert len(box.read("a.csv", "name,average\na,10\nb,20\nTotal,15\n", totals="leave_out")) == 2

@@ -386,3 +386,16 @@ def test_the_error_names_the_setting_that_fits(box, site, more, advice):
 def test_a_cursor_that_repeats_the_request_is_no_sign(box, site):
     site.answer = lambda request: {"rows": FIVE, "cursor": request.query["cursor"], "position": "goalkeeper"}
     assert read(box, site, select="rows", query={"cursor": "2026-11-02T10:00:00Z"}).error is None
+
+
+def test_an_offset_just_past_the_rows_points_onward(box, site):
+    site.answer = lambda request: {"rows": FIVE, "offset": request.query.get("offset", "5")}
+    assert "offset" in read(box, site, select="rows").error
+    assert read(box, site, select="rows", query={"offset": 5}).error is None
+
+
+@pytest.mark.parametrize("rows", [5, 4])
+def test_a_last_page_that_comes_again_is_the_end_only_if_it_is_short(box, site, rows):
+    site.answer = lambda request: FIVE[2 * min(max(int(request.query["page"]), 1), (rows + 1) // 2) - 2 :][:2]
+    error = read(box, site, page="page").error
+    assert (error is None and box.rows("it") == FIVE) if rows == 5 else "which is full" in error

@@ -94,7 +94,7 @@ class DelimitedFile:
             choices = "\t,;|" if is_tsv else "".join(DELIMITERS)
         self._delimiter = max(choices, key=lambda each: _regularity(self._sample(each)[self._skip :]))
         rows = self._sample(self._delimiter)
-        self._header = find_header(text.name, rows, settings, memory.names)
+        self._header = find_header(text.name, rows, settings, memory)
         first_row = rows[self._header.above]
         whole_rows = [row for row in rows[self._header.above + 1 :] if len(row) == len(self._header.names)]
         self._kinds = column_kinds(whole_rows, len(self._header.names))
@@ -103,7 +103,7 @@ class DelimitedFile:
         if rest and all(cell.startswith(" ") for cell in rest):
             self._spaced = True
             rows = self._sample(self._delimiter)
-            self._header = find_header(text.name, rows, settings, memory.names)
+            self._header = find_header(text.name, rows, settings, memory)
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
         self._refuse_a_cut(rows[self._header.above + self._header.is_a_row :], memory)
 

@@ -210,6 +210,11 @@ class DocumentTable:
         self._memory.note_keys(list(structure))
         names = self._memory.names_of(list(structure))
         shapes = column_shapes(structure)
+        # By way of a struct, an object would gain the others' keys.
+        as_json = (
+            key for key, name in zip(shapes, names, strict=True) if self._settings.types.get(name, "").upper() == "JSON"
+        )
+        shapes |= {key: "JSON" for key in as_json if not isinstance(shapes[key], str)}
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]
         builders = [

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, filled_width, header_position, is_data
 from querylane_tui.core.local.names import unique_names
@@ -50,9 +51,9 @@ def sample_of(rows: Iterable[TextRow], skip: int | None) -> list[TextRow]:
 
 
 def find_header(
-    name: str, rows: Sequence[TextRow], settings: ReadOptions, known: Collection[str], *, width: int | None = None
+    name: str, rows: Sequence[TextRow], settings: ReadOptions, memory: Memory, *, width: int | None = None
 ) -> Header:
-    """Finds the header among the first rows. `known` has the names of earlier deliveries. Raises NodeError."""
+    """Finds the header among the first rows. Raises NodeError."""
     first = next((n for n in range(settings.skip or 0, len(rows)) if filled_width(rows[n])), None)
     if first is None:
         raise NodeError(f"{name} is empty: it has no header{' after the rows to skip' if settings.skip else ''}.")
@@ -65,13 +66,18 @@ def find_header(
     if settings.skip is not None:
         above = first
     else:
-        above = _known_header_at_the_end(rows, known) or header_position(name, rows, first)
+        above = _known_header_at_the_end(rows, memory.names) or header_position(name, rows, first)
     if settings.header is None and is_data(rows[above], rows[above + 1 :]):
         raise NodeError(
             f"{name}:{above + 1}: This row looks like data. Set `header` to false if it is, or to true if it names the columns."
             + (" If the header is above it, lower `skip`." if settings.skip else "")
         )
-    return replace(_named(name, rows[above], above), layout=" | ".join(_groups_above(rows, above)))
+    header = replace(_named(name, rows[above], above), layout=" | ".join(_groups_above(rows, above)))
+    cells = [cell.strip() for cell in header.cells]
+    # `id` and `ID` keep their columns when they change places.
+    if all(cells) and len(set(cells)) == len(cells):
+        return replace(header, names=tuple(memory.names_of(cells)))
+    return header
 
 
 def _known_header_at_the_end(rows: Sequence[TextRow], known: Collection[str]) -> int | None:

@@ -27,6 +27,7 @@ _IN_WORDS = {
 # No column's entry is, or starts with, one of these, since those are in lower case.
 _TWIN = "Key "
 _SHEET = "Sheet"
+_OTHER_SHEETS = "Other sheets"
 _KEYS = "Keys"
 _LAYOUTS = "Layouts"
 _CURRENCIES = "Currencies"
@@ -106,6 +107,12 @@ class Memory:
             )
         self._readings[_SHEET] = Reading("sheet", first)
 
+    def has_gained_sheets(self, others: Sequence[str]) -> bool:
+        """Notes the other sheets of a workbook, and returns whether they are more than the last delivery had."""
+        earlier = self._readings.get(_OTHER_SHEETS)
+        self._readings[_OTHER_SHEETS] = Reading("sheets", str(len(others)))
+        return earlier is not None and len(others) > int(earlier.convention)
+
     def require_known_keys(self, file: str, keys: Sequence[str]) -> None:
         """Raises NodeError for JSON that has nothing in common with the last delivery, as an error or a wrapper has."""
         earlier = self._readings.get(_KEYS)
@@ -171,7 +178,7 @@ class Memory:
         return earlier.convention or None if earlier and delimiter in (None, earlier.delimiter) else None
 
     def names_of(self, keys: Sequence[str]) -> list[str]:
-        """Returns the column of each JSON key. Keys that have come together and differ only in case keep their own."""
+        """Returns the column of each JSON key or header cell. Those that have come together and differ only in case keep their own."""
         uses = Counter(key.lower() for key in keys)
         # The key that had the column before its twin came keeps it.
         in_order = sorted(keys, key=lambda key: not self._has_had(key))
@@ -233,7 +240,12 @@ class Memory:
             is_a_word = now.kind == "text" and not any(map(str.isdigit, example))
             advice = "If that means no value, list it in `null`. " if is_a_word else ""
             if (earlier.kind, now.kind) == ("instant", "date"):
-                anew = f"Have its source write the zone, since a column with one would take this for local time. {anew}"
+                anew = (
+                    "Have its source write the zone. If these are times of the job's own zone,"
+                    f' set types = {{ "{name}" = "TIMESTAMPTZ" }}.'
+                )
+            elif earlier.kind == "date" and example.isdecimal():
+                anew = f"If the cells have lost their date format, give it back in the spreadsheet. {anew}"
             raise NodeError(
                 f"Column {name} had {_IN_WORDS[earlier.kind]} in earlier deliveries, and now has '{example[:40]}'. {advice}{anew}"
             )

@@ -33,6 +33,7 @@ Encoding = Annotated[Name, AfterValidator(_is_an_encoding)]
 Year = Annotated[int, Field(ge=1000, le=9900)]
 
 
+ALL_SHEETS = "*"
 LeaveOutOrKeep = Literal["leave_out", "keep"]
 
 
@@ -41,7 +42,7 @@ class ReadOptions(Settings):
     encoding: Annotated[Encoding | None, Field(title="Encoding", description="Such as cp1250 or shift_jis")] = None
     skip: Annotated[int | None, Field(title="Rows to skip", ge=0, description="Above the header")] = None
     header: Annotated[bool | None, Field(title="Has a header")] = None
-    sheet: Annotated[Name | None, Field(title="Sheet", description="Its name or its number")] = None
+    sheet: Annotated[Name | None, Field(title="Sheet", description="Its name, its number, or * for all")] = None
     date_format: Annotated[Name | None, Field(title="Date format", description="Such as %d/%m/%Y")] = None
     first_year: Annotated[
         Year | None, Field(title="First year", description="With 1950, two-digit years are 1950 to 2049")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from querylane_tui.core.connectors.formats.delimited import DelimitedFile, Sheet
 from querylane_tui.core.connectors.formats.file_set import DataFile, FileSet
 from querylane_tui.core.connectors.formats.memory import Memory
+from querylane_tui.core.connectors.formats.options import ALL_SHEETS
 from querylane_tui.core.connectors.formats.tables import Miscounted, SheetTable
 from querylane_tui.core.connectors.formats.totals import without_totals
 from querylane_tui.core.problems import NodeError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def read_sheets(files: FileSet) -> str:
-    opened = [_open(files, file) for file in files.files]
+    opened = [each for file in files.files for each in _open(files, file)]
     try:
         return _select(files, [file.as_it_is() for file in opened])
     except (NodeError, Miscounted) as error:
@@ -26,15 +27,24 @@ def read_sheets(files: FileSet) -> str:
         return _select(files, [file.tidied() for file in opened])
 
 
-def _open(files: FileSet, file: DataFile) -> "DelimitedFile | WorkbookFile":
+def _open(files: FileSet, file: DataFile) -> "Sequence[DelimitedFile | WorkbookFile]":
     check_cancelled = files.cursor.check_cancelled
     memory = Memory(files.readings, files.options)
     if file.format in ("xlsx", "xls", "ods"):
-        from querylane_tui.core.connectors.formats.workbook_reading import WorkbookFile
+        from querylane_tui.core.connectors.formats.workbook_reading import WorkbookFile, sheets_of
 
-        return WorkbookFile(file.name, file.path, files.options, memory, files.new_scratch_file, check_cancelled)
+        settings = [files.options]
+        if files.options.sheet == ALL_SHEETS:
+            names = sheets_of(file.name, file.path, files.new_scratch_file, check_cancelled)
+            settings = [files.options.model_copy(update={"sheet": name}) for name in names]
+        return [
+            WorkbookFile(file.name, file.path, each, memory, files.new_scratch_file, check_cancelled)
+            for each in settings
+        ]
     is_tsv = file.format == "tsv"
-    return DelimitedFile(files.as_text(file), files.options, memory, is_tsv, files.new_scratch_file(), check_cancelled)
+    return [
+        DelimitedFile(files.as_text(file), files.options, memory, is_tsv, files.new_scratch_file(), check_cancelled)
+    ]
 
 
 def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
@@ -64,5 +74,9 @@ def _select(files: FileSet, sheets: Sequence[Sheet]) -> str:
     )
     files.note_first_few([note for sheet in sheets for note in sheet.notes])
     files.notes += table.notes
-    files.note_gaps({sheet.name: set(sheet.header.names) - sheet.header.unnamed for sheet in sheets})
+    is_by_sheet = files.options.sheet == ALL_SHEETS
+    titles = [f"{sheet.description} of {sheet.name}" if is_by_sheet else sheet.name for sheet in sheets]
+    files.note_gaps(
+        {title: set(each.header.names) - each.header.unnamed for title, each in zip(titles, sheets, strict=True)}
+    )
     return select

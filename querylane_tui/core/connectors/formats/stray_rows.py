@@ -23,6 +23,8 @@ _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
 
+_NO_DATE = re.compile(r"\s*0{0,15}\d{1,7}\s*")
+
 
 class StrayRows:
     """Judges one sheet's rows by its first ones. A sheet of one column has no stray rows that could be told apart."""
@@ -32,6 +34,7 @@ class StrayRows:
         self._header = [cell.strip() for cell in header.cells]
         self._width = len(header.names)
         self._setting = settings.notes
+        self._believes_counts = settings.totals != "leave_out"
         self._null_words = {"", *(settings.null or ())}
         self._is_off = self._width < 2 or settings.notes == "keep"
         body = [row for row in sample[header.above + header.is_a_row :] if filled_width(row)]
@@ -101,9 +104,11 @@ class StrayRows:
 
     def _require_the_stated_rows(self, notes: Sequence[NumberedRow], rows: int) -> None:
         for number, row in notes:
-            stated = _COUNT.fullmatch(",".join(row)) if number in self._left_out else None
-            if stated and int(stated[1] or stated[2]) > rows:
-                raise NodeError(f"{self._name}:{number}: It says '{_shown(row)}', and has {counted(rows, 'row')}.")
+            if number in self._left_out and self._believes_counts and _stated_count(row) > rows:
+                raise NodeError(
+                    f"{self._name}:{number}: It says '{_shown(row)}', and has {counted(rows, 'row')}, so some may be"
+                    ' missing. If that number counts something else, set `totals` to "leave_out".'
+                )
 
     def _below_the_units(self, rows: Iterator[NumberedRow]) -> Iterator[NumberedRow]:
         for number, row in rows if self._first_row else ():
@@ -182,6 +187,14 @@ class StrayRows:
     def _has_an_amount(self, row: TextRow) -> bool:
         pairs = zip(row, self._kinds, strict=False)
         return any(kind == "number" and cell.strip() and fits([cell], [kind]) for cell, kind in pairs)
+
+
+def _stated_count(row: TextRow) -> int:
+    """Returns the number of records that a note gives, or 0. Of a trailer's numbers, one that could be a date isn't it."""
+    if stated := _COUNT.fullmatch(",".join(row)):
+        return int(stated[1] or stated[2])
+    cells = row[1:] if _TRAILER.match(row[0]) else ()
+    return next((int(cell) for cell in cells if _NO_DATE.fullmatch(cell)), 0)
 
 
 def _shown(row: TextRow) -> str:

@@ -21,6 +21,7 @@ _DURATION = re.compile(r"\s*(\d+):([0-5]\d)(?::([0-5]\d))?\s*")
 _AMOUNT = re.compile(r"[^\w.,]*(?:[A-Z]{1,2}\$)?[^\w.,]*([\d.,]*\d[\d.,'’\s]*)\W*(?:zł|Kč|kr\.?)?")
 _MOST_FOOTNOTE_BYTES = 2**16
 _MOST_ROWS_BELOW = 20
+_MOST_LEVELS = 4
 _HALF_A_CENT = Decimal("0.005")
 _FLOAT_NOISE = Decimal("1e-12")
 
@@ -129,6 +130,11 @@ class _Totals:
         if not (is_plain or repeats_the_one_row):
             note = f"The last row of {name} says '{label}', and was kept, since it isn't plainly the sum of the others."
             return _noted(self.sheet, note)
+        if is_plain and self._has_hidden_subtotals(cells, rest):
+            raise NodeError(
+                f"The rows of {name} add up to a multiple of its '{label}', as a pivot table's do with their groups."
+                ' Export the plain rows, or set `totals` to "keep" and filter the sums out in SQL.'
+            )
         doubt = "may be a name"
         if is_plain and not may_be_chance:
             doubt = "isn't the sum of the others, so rows may be missing"
@@ -152,6 +158,12 @@ class _Totals:
         self._require_the_setting(f"The {row} is the sum of others, but isn't the last.")
         rest = self._with_only(each for each in self._rows(sheet) if each != total)
         return _noted(rest, f"Left out the {row}, which is the sum of others.")
+
+    def _has_hidden_subtotals(self, total: Sequence[str], rest: Sheet) -> bool:
+        """Each level of groups adds the whole once more. A few rows may be such a multiple of their average."""
+        rows = sum(1 for _ in islice(filter(any, self._rows(rest)), _MOST_LEVELS + 1))
+        levels = (each for each in range(2, _MOST_LEVELS + 1) if each != rows)
+        return any(_sums(total, self._rows(rest), is_surely_a_label=False, times=each) for each in levels)
 
     def _require_the_setting(self, doubt: str) -> None:
         if not self.is_expected:
@@ -240,13 +252,13 @@ def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
     return filled == following == sums and bool(meaningful)
 
 
-def _sums(totals: Sequence[str], rows: Iterator[list[str]], *, is_surely_a_label: bool) -> set[int]:
+def _sums(totals: Sequence[str], rows: Iterator[list[str]], *, is_surely_a_label: bool, times: int = 1) -> set[int]:
     """Returns the columns that add up, with either decimal mark.
 
     Unless the label leaves little doubt, it takes an exact sum of two rows at least, because one may equal another by chance.
     """
     readings = {(position, mark): _number(cell, mark) for position, cell in enumerate(totals) for mark in ".,"}
-    claimed = {key: total for key, total in readings.items() if total is not None}
+    claimed = {key: times * total for key, total in readings.items() if total is not None}
     sums = dict.fromkeys(claimed, Decimal(0))
     addends = dict.fromkeys(claimed, 0)
     for row in rows:

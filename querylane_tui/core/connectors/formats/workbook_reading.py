@@ -26,13 +26,14 @@ from python_calamine import (
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.header import LONGEST_PREAMBLE, Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.memory import Memory
-from querylane_tui.core.connectors.formats.options import ReadOptions
+from querylane_tui.core.connectors.formats.options import ALL_SHEETS, ReadOptions
 from querylane_tui.core.connectors.formats.stray_rows import NumberedRow, StrayRows
 from querylane_tui.core.connectors.formats.workbook_gaps import close_gaps, extent_of, original_columns
 from querylane_tui.core.connectors.formats.workbook_markup import Markup, padded, part_of_sheet, read_markup, repack
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError, unknown
 
+_ROWS_OF_A_FULL_SHEET = (65_536, 1_048_576)
 _MOST_EMPTY_CELLS = 10_000_000
 _WRITTEN_NUMBER = re.compile(r"\W*\d[\d\s]*[.,][\d.,]+\W*")
 _DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, ParseError, KeyError, StopIteration)
@@ -53,9 +54,7 @@ class WorkbookFile:
             (sheet, markup_file, closed_rows, moved_columns), others = book.choose(settings.sheet)
             markup = read_markup(name, markup_file, sheet.name, check_cancelled) if markup_file else Markup()
         except _DAMAGE as error:
-            raise NodeError(
-                f"{name} is cut short, has a password, or isn't a workbook: {error}. If it is text, set `format`."
-            ) from None
+            raise _damaged(name, error) from None
         if not settings.sheet:
             memory.note_sheet(name, sheet.name, others)
         memory.note_currencies(name, markup.currencies)
@@ -66,8 +65,14 @@ class WorkbookFile:
             )
         texts = (list(map(_text, row)) for row in _rows(sheet, markup))
         sample = sample_of(texts, settings.skip)
-        header = find_header(name, sample, settings, memory.names, width=sheet.width)
+        header = find_header(name, sample, settings, memory, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
+        may_go_on = not settings.sheet and (memory.has_gained_sheets(others) or sheet.height in _ROWS_OF_A_FULL_SHEET)
+        if may_go_on and (sequel := book.sheet_with(header, others)):
+            raise NodeError(
+                f"The sheet {sequel} of {name} has the header of {sheet.name}, so the table may go on there."
+                f' Set `sheet` to "{ALL_SHEETS}" to read every sheet, or to "1" for the first alone.'
+            )
         kinds: list[set[type]] = [set() for _ in range(sheet.width)]
 
         stray_rows = StrayRows(name, header, sample, settings)
@@ -150,6 +155,20 @@ class _Book:
             self._path = repacked
             return self._choose(wanted)
 
+    def sheet_with(self, header: Header, names: Iterable[str]) -> str | None:
+        """Returns the first of these sheets that has the header's row near its top."""
+        wanted = [cell for cell in header.cells if cell]
+        with CalamineWorkbook.from_path(self._path) as workbook:
+            for name in names if wanted else ():
+                rows = islice(_rows(self._load(workbook, name).sheet, Markup()), header.above + 1)
+                if any([text for text in map(_text, row) if text] == wanted for row in rows):
+                    return name
+        return None
+
+    def filled_sheets(self) -> list[str]:
+        with CalamineWorkbook.from_path(self._path) as workbook:
+            return [name for name in _visible_sheets(workbook) if self._load(workbook, name).sheet.height]
+
     def _choose(self, wanted: str | None) -> tuple[_Loaded, list[str]]:
         with CalamineWorkbook.from_path(self._path) as workbook:
             load = partial(self._load, workbook)
@@ -160,11 +179,7 @@ class _Book:
                 if not match:
                     raise NodeError(f"{self._name}: {unknown('sheet', wanted, workbook.sheet_names)}")
                 return load(match[0]), []
-            names = [
-                each.name
-                for each in workbook.sheets_metadata
-                if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
-            ]
+            names = _visible_sheets(workbook)
             filled = (each for each in map(load, names) if each.sheet.height)
             first = next(filled, None)
             if first is None:
@@ -191,6 +206,31 @@ class _Book:
             return _Loaded(
                 nearer.get_sheet_by_name(name, load_merged_cells=False), copy, closed_rows, original_columns(extent)
             )
+
+
+def sheets_of(
+    name: str, path: Path, new_scratch_file: Callable[[], Path], check_cancelled: Callable[[], None]
+) -> list[str]:
+    """Returns the names of the visible sheets that have cells. Raises NodeError."""
+    try:
+        names = _Book(name, path, 0, new_scratch_file, check_cancelled).filled_sheets()
+    except _DAMAGE as error:
+        raise _damaged(name, error) from None
+    if not names:
+        raise NodeError(f"{name} is empty.")
+    return names
+
+
+def _damaged(name: str, error: Exception) -> NodeError:
+    return NodeError(f"{name} is cut short, has a password, or isn't a workbook: {error}. If it is text, set `format`.")
+
+
+def _visible_sheets(workbook: CalamineWorkbook) -> list[str]:
+    return [
+        each.name
+        for each in workbook.sheets_metadata
+        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+    ]
 
 
 def _named_by_original_places(header: Header, left: int, moved_columns: Mapping[int, int]) -> Header:

@@ -79,10 +79,12 @@ class Pager:
         asked: set[_Ask] = set()
         seen: dict[bytes, int] = {}
         last: Page | None = None
+        first_size = 0
         while ask:
             page = self._fetch(ask, last)
-            if page is None or self._is_a_repeat(page, seen, cursor_stayed=ask in asked):
+            if page is None or self._is_a_repeat(page, seen, first_size, cursor_stayed=ask in asked):
                 return
+            first_size = first_size or len(page.rows or ())
             new = self._without_overlap(page, last)
             self._count(new, ask)
             following = None if self._takes_one_reply else self._following(ask, page)
@@ -261,7 +263,7 @@ class Pager:
             )
         return True
 
-    def _is_a_repeat(self, page: Page, seen: dict[bytes, int], *, cursor_stayed: bool) -> bool:
+    def _is_a_repeat(self, page: Page, seen: dict[bytes, int], first_size: int, *, cursor_stayed: bool) -> bool:
         """Whether a cursor that stays has given the last page once more. Any other repeat is an error."""
         cursor = self._settings.cursor
         parameter = cursor.param if cursor else self._counter
@@ -273,8 +275,14 @@ class Pager:
         # Past the end, some APIs give the last page again.
         if self._counter and self.tally.is_complete:
             return True
-        if cursor_stayed and 1 < first == page.number - 1 and not self._settings.more:
+        is_the_last_again = 1 < first == page.number - 1 and not self._settings.more
+        if is_the_last_again and (cursor_stayed or (self._settings.page and len(page.rows) < first_size)):
             return True
+        if is_the_last_again and self._counter:
+            raise self._error(
+                f"Page {page.number} repeats the one before it, which is full, so the API may stop short of the end."
+                " Ask for another page size, or for fewer rows at a time."
+            )
         # Pages of equal rows may be right, as long as a token moves on.
         if cursor and not cursor_stayed and self._cursor_moves(page):
             return False

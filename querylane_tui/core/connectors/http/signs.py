@@ -57,6 +57,7 @@ class Signs:
         self._document = page.document
         self._asked = page.reply.url.params.values()
         self._is_a_list = page.is_a_list
+        self._row_count = len(page.rows or ())
         headers = page.reply.headers
         self.rows_inside: int | None = None
         """For a reply that is read as one row, but is plainly a page of a list, the length of that list."""
@@ -131,7 +132,9 @@ class Signs:
             return len(value) > 20 and " " not in value
         # A number or a date more likely repeats the request, but some cursors are the time of the last row.
         if re.fullmatch(r"[-+*\d:.TZ ]+", value):
-            return member.name == "cursor" and len(value) > 9 and value not in self._asked
+            is_a_time = member.name == "cursor" and len(value) > 9
+            is_the_next_row = member.name == "offset" and self._row_count > 1 and value == str(self._row_count)
+            return (is_a_time or is_the_next_row) and value not in self._asked
         return True
 
     @property
