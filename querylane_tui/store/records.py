@@ -365,6 +365,8 @@ class Basis(Struct, omit_defaults=True):
     """For a node with `keep`, what its table is made of."""
     zone: str | None = None
     """That of the job's schedule."""
+    zone_in_effect: str = ""
+    """That of its SQL: the schedule's, or else the machine's."""
     lender: str = ""
     """For a run with `--from`, that environment."""
     token: str = ""

@@ -32,6 +32,10 @@ class _Pairing:
 
     source: str
     key: list[int] = field(default_factory=list)
+    first_pairs: str = ""
+    """A FROM clause with only some of the pairs, which is far quicker to search."""
+    unpaired: dict[str, str] = field(default_factory=dict)
+    """For `a` and `b`, a FROM clause of just that side's rows without a partner, which spares joining whole rows."""
 
 
 class _Comparison:
@@ -52,7 +56,7 @@ class _Comparison:
         alike = {name for name in self._names if before[name] == after[name]}
         self._sides = {"old": old, "new": new}
         self._old, self._new = (self._side(rows, rows.source, alike) for rows in (old, new))
-        self._sample = self._side(new, new.first(_SAMPLE_ROWS), alike)
+        self._old_sample, self._sample = (self._side(rows, rows.first(_SAMPLE_ROWS), alike) for rows in (old, new))
 
     def _side(self, rows: Rows, source: str, alike: set[str]) -> str:
         values = rows.values()
@@ -109,11 +113,14 @@ class _Comparison:
         if self._old_total == self._new_total and all(rows.is_in_order for rows in self._sides.values()):
             beside = f"{self._new} AS a POSITIONAL JOIN {self._old} AS b"
             if not self._ask(f"SELECT 1 FROM {beside} WHERE {' OR '.join(map(self._differs, key))} LIMIT 1"):
-                return self._of(_Pairing(beside, key))
+                return self._of(_Pairing(beside, key, f"{self._sample} AS a POSITIONAL JOIN {self._old_sample} AS b"))
         if not (self._is_a_key("new", self._new, key) and self._is_a_key("old", self._old, key)):
             return None
         same_key = " AND ".join(f"a.c{n} = b.c{n}" for n in key)
-        return self._of(_Pairing(f"{self._new} AS a FULL JOIN {self._old} AS b ON {same_key}", key))
+        new, old = f"{self._new} AS a", f"{self._old} AS b"
+        unpaired = {"a": f"{new} ANTI JOIN {old} ON {same_key}", "b": f"{old} ANTI JOIN {new} ON {same_key}"}
+        first_pairs = f"{self._sample} AS a JOIN {old} ON {same_key}"
+        return self._of(_Pairing(f"{new} FULL JOIN {old} ON {same_key}", key, first_pairs, unpaired))
 
     def _is_a_key(self, which: str, side: str, key: Sequence[int]) -> bool:
         rows = self._sides[which]
@@ -160,14 +167,26 @@ class _Comparison:
         added, removed, changed, *counts = self._ask(f"SELECT {tallies} FROM {pairing.source}")[0]
         return Difference(
             self._columns,
-            self._listed(pairing.source, "a", conditions[0], added),
-            self._listed(pairing.source, "b", conditions[1], removed),
-            self._listed(pairing.source, "ab", is_changed, changed),
+            self._unpaired(pairing, "a", conditions[0], added),
+            self._unpaired(pairing, "b", conditions[1], removed),
+            self._changed(pairing, is_changed, changed),
             {name: count for name, count in zip(self._names, counts, strict=False) if count},
             {self._names[n]: count for n, count in zip(roundings, counts[len(changes) :], strict=True) if count},
             self._names,
             pairing.key,
         )
+
+    def _unpaired(self, pairing: _Pairing, side: str, condition: str, count: int) -> RowSample:
+        if side in pairing.unpaired:
+            return self._listed(pairing.unpaired[side], side, "true", count)
+        return self._listed(pairing.source, side, condition, count)
+
+    def _changed(self, pairing: _Pairing, condition: str, count: int) -> RowSample:
+        if pairing.first_pairs and count > _MOST_SORTED:
+            found = self._listed(pairing.first_pairs, "ab", condition, count)
+            if len(found.examples) == EXAMPLES:
+                return found
+        return self._listed(pairing.source, "ab", condition, count)
 
     def _listed(self, source: str, sides: str, condition: str, count: int) -> RowSample:
         if not count:

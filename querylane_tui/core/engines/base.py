@@ -238,8 +238,8 @@ class Engine(Protocol):
 
     def delivery(self) -> "Delivery": ...
 
-    def machine_zone(self) -> str:
-        """Returns the time zone and the calendar that its SQL has, unless the job names a zone."""
+    def zone_and_calendar(self) -> tuple[str, str]:
+        """Returns those of its local SQL, which are the machine's unless the job names a zone."""
 
     def local_cursor(self) -> AbstractContextManager["Cursor"]:
         """Opens a cursor on this machine, for a connector that works outside any node and must still be cancellable."""

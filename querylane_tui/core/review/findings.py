@@ -155,6 +155,8 @@ class Findings:
     """The edited nodes that give the same rows."""
     behind: list[str] = field(default_factory=list)
     """The nodes that weren't tried, though their inputs have other rows by now, as after a reset or a rollback."""
+    in_another_zone: list[str] = field(default_factory=list)
+    """The jobs that last ran in another time zone than this process has."""
 
     HEADINGS = ("Node", "What", "Rows", "Columns")
 
@@ -180,7 +182,11 @@ class Findings:
 
     @property
     def footnote(self) -> str:
-        lists = {"Edited, with the same rows": self.same, "Behind their inputs' rows, and not tried": self.behind}
+        lists = {
+            "Edited, with the same rows": self.same,
+            "Behind their inputs' rows, and not tried": self.behind,
+            "Tried in the time zone of the last run, which a run from here wouldn't have": self.in_another_zone,
+        }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
 
     def as_json(self) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
+import duckdb
+
 from querylane_tui.core.analysis.comparing import difference
 from querylane_tui.core.analysis.difference import Difference, RowSample
 from querylane_tui.core.analysis.versions import difference_in, differences, key_of
@@ -19,7 +21,7 @@ from querylane_tui.core.review.findings import Finding, Findings, failed_gates_o
 from querylane_tui.core.review.writes import planned_writes
 from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.run.planning.preparation import redacted
-from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, of_the_job
+from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, machine_zone_of, of_the_job
 from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
 from querylane_tui.store.records import NodeReport
 from querylane_tui.store.state import Store
@@ -88,7 +90,7 @@ class Review(Inquiry):
         suffix = job.engine_type.suffix
         numbers = count()
         has_come_through = True
-        self.results = self.results.in_zone(job.zone)
+        self.results = self.results.in_zone(job.zone or self._zone_of_its_runs(rehearsal))
         with self._engine(job.engine_type, environment.engine(job.engine)) as (engine, result):
             stage = Stage(environment, engine, lambda node: f"{result.removesuffix(suffix)}-{next(numbers)}{suffix}")
             for name, outcome in rehearsal.outcomes(stage):
@@ -103,6 +105,15 @@ class Review(Inquiry):
         for name in (name for name in rehearsal.published if name not in job.nodes):
             self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
         return has_come_through
+
+    def _zone_of_its_runs(self, rehearsal: Rehearsal) -> str | None:
+        """In the reviewer's own zone, rows would differ that the edit doesn't touch."""
+        zone = machine_zone_of(rehearsal.published)
+        with duckdb.connect() as instance:
+            [(own,)] = instance.execute("SELECT current_setting('TimeZone')").fetchall()
+        if zone and zone != own:
+            self._found.in_another_zone.append(f"{rehearsal.job.name} in {zone}")
+        return zone
 
     def _note(self, name: str, outcome: Outcome, findings: Sequence[Finding]) -> None:
         shown = [each for each in findings if each.is_worth_showing]

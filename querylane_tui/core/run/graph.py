@@ -330,6 +330,7 @@ class GraphRun:
         def work() -> None:
             # Take the digests before reading, so that a change during the read makes the result stale.
             basis.digests = digests_of(node, task.arguments, self._context.store.digest_key)
+            basis.zone_in_effect = self._reuse.zone
             execution.evaluate()
             if name in self._kept:
                 basis.rows = self._kept[name].unchanged_rows()

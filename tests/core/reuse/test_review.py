@@ -1,6 +1,7 @@
 """A review, and a run from another environment, try the project on published rows and change nothing there."""
 
 import json
+import os
 from contextlib import closing
 from datetime import date
 
@@ -314,3 +315,30 @@ def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
     box.add("a", "SELECT 1 AS id, 2 AS v")
     box.succeed("a")
     assert review(box).found[0].writes[0].new_columns == ["v"]
+
+
+def test_a_review_has_the_time_zone_of_the_last_run(box):
+    query = "SELECT 1 AS id, hour(TIMESTAMPTZ '2026-01-01 00:00:00+00') AS hour, {} AS n"
+    box.add("a", query.format(1))
+    assert box.command("run", "main", env=os.environ | {"TZ": "Asia/Tokyo"}).returncode == 0
+    box.add("a", query.format(2))
+    elsewhere = os.environ | {"TZ": "America/Lima"}
+    nodes = json.loads(box.command("review", "--json", env=elsewhere).stdout)["nodes"]
+    assert nodes["main/a"]["changed_columns"] == {"n": 1}
+    assert "main in Asia/Tokyo" in box.command("review", env=elsewhere).stdout
+
+
+@pytest.mark.parametrize("ending", ["", "WHERE range > 0"])
+@pytest.mark.parametrize("first_changed", [0, 50_000])
+def test_many_changed_rows_have_their_samples(box, ending, first_changed):
+    box.add("a", "SELECT range AS id, 0 AS n FROM range(200_000)")
+    box.succeed()
+    box.add("a", f"SELECT range AS id, if(range > {first_changed}, 1, 0) AS n FROM range(200_000) {ending}")
+    [finding] = review(box).found
+    changed = finding.difference.changed
+    assert (changed.count, len(changed.examples)) == (199_999 - first_changed, 10)
+    assert all(
+        (old[0], old[1], new[1]) == (new[0], "0", "1")
+        for old, new in zip(changed.before, changed.examples, strict=True)
+    )
+    assert [list(row) for row in finding.difference.removed.examples] == ([["0", "0"]] if ending else [])

@@ -126,9 +126,10 @@ class DuckEngine:
         with self.session(SessionScope({})) as session:
             yield session.cursor
 
-    def machine_zone(self) -> str:
+    def zone_and_calendar(self) -> tuple[str, str]:
         with self._shared.cursor() as cursor:
-            return str(cursor.execute("SELECT current_setting('TimeZone'), current_setting('Calendar')").fetchall())
+            [found] = cursor.execute("SELECT current_setting('TimeZone'), current_setting('Calendar')").fetchall()
+        return found
 
     def interrupt(self) -> None:
         self._cancelled.set()

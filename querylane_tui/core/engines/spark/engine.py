@@ -87,8 +87,8 @@ class SparkEngine:
     def local_cursor(self) -> AbstractContextManager[Cursor]:
         return self._local.local_cursor()
 
-    def machine_zone(self) -> str:
-        return self._local.machine_zone()
+    def zone_and_calendar(self) -> tuple[str, str]:
+        return self._local.zone_and_calendar()
 
     def interrupt(self) -> None:
         self._cancelled.set()

@@ -1,8 +1,9 @@
 """Finds what an environment has published, and keeps it from retention for as long as it is read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
+from zoneinfo import ZoneInfo
 
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import BadRequest
@@ -56,3 +57,13 @@ def day_of(published: Mapping[str, Execution]) -> date | None:
     """Returns the run date that a job's published rows were made for, if they depend on one."""
     dated = [each for each in published.values() if each.basis.run_date]
     return max(dated, key=lambda each: each.run).basis.run_date if dated else None
+
+
+def machine_zone_of(published: Mapping[str, Execution]) -> str | None:
+    """Returns the zone of the machine that has last run a job, unless its schedule named one or it is nameless."""
+    latest = max(published.values(), key=lambda each: each.run, default=None)
+    if latest is None or latest.basis.zone:
+        return None
+    with suppress(LookupError, ValueError, OSError):
+        return ZoneInfo(latest.basis.zone_in_effect).key
+    return None

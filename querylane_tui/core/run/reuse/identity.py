@@ -33,6 +33,9 @@ def name_its_rows(
         for other in alike:
             # A damaged result has nobody's rows, and a cancelled run needn't know.
             with suppress(NodeError, Cancelled):
+                # The next run then needn't read this result.
+                if output.rows < SMALL_BELOW_ROWS:
+                    basis.fingerprints[name] = own(None)
                 if _has_the_same_rows(other, name, own, engine, reach):
                     basis.rows[name] = other.rows_of(name)
                     basis.fingerprints[name] = own(None)

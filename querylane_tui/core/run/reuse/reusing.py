@@ -38,8 +38,12 @@ class Reuse:
         self._computes_every_node = request.fresh and not (request.select or request.stale_only)
 
     @cached_property
-    def setting(self) -> object:
-        return self._root, self._engine.machine_zone()
+    def setting(self) -> tuple[str, str, str]:
+        return self._root, *self._engine.zone_and_calendar()
+
+    @property
+    def zone(self) -> str:
+        return self.setting[1]
 
     def execution(
         self, computing: NodeExecution, task: Task, basis: Basis, results: Mapping[str, Execution], log: Log
