@@ -55,7 +55,10 @@ def command(job: str, node: str, against: str | None, run: int | None, environme
     if as_json:
         print_json(findings.as_json())
         return
-    click.echo(f"Run {new.run} against {'run' if against else 'the published run'} {old.run}")
+    if against in (None, here):
+        click.echo(f"Run {new.run} against the published run {old.run}")
+    else:
+        click.echo(f"Run {new.run} against run {old.run}{'' if against == str(old.run) else f' in {against}'}")
     for name, difference in found.items():
         lines = [name] if len(found) > 1 else []
         click.echo("\n".join(inert(line) for line in (*lines, *(line for _, line in difference.lines()))))

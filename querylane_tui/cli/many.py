@@ -78,7 +78,8 @@ def _print_runs(outcomes: Sequence[JobOutcome]) -> None:
             click.echo(f"── {run.job}")
             print_run(run, with_verdict=False)
     for run in runs:
-        click.echo(verdict(run))
+        reused = sum(report.reused for report in run.nodes.values())
+        click.echo(verdict(run) + (f" · {reused:,} of {len(run.nodes):,} nodes reused" if reused else ""))
     counts = Counter(map(_in_a_word, outcomes))
     click.echo(", ".join(f"{number:,} {word}" for word, number in counts.items()) or "Nothing needed running.")
 

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
+from querylane_tui.store.deliveries import UPGRADED
 from querylane_tui.store.records import to_json
 
 Document = dict[str, Any]
@@ -37,13 +38,13 @@ class _Conversion:
         for reading in books.get("readings", {}).values():
             for loaded in reading["advance"]["files"].values():
                 for each in loaded:
-                    self._forms.setdefault(each["name"], []).append([each["name"], each["digest"], "upgraded"])
+                    self._forms.setdefault(each["name"], []).append([each["name"], each["digest"], UPGRADED])
 
     def records(self) -> dict[str, Document]:
         books = self._books
         batches = {id: self._batch(batch) for id, batch in self._batches.items()}
         deliveries = self._address(batches)
-        unfinished = {day: "upgraded" for account in self._accounts.values() for day in account.get("completed", {})}
+        unfinished = {day: UPGRADED for account in self._accounts.values() for day in account.get("completed", {})}
         job = {"days": self._days.get("", []), "unfinished": unfinished, "is_upgraded": books.get("is_upgraded", False)}
         return {
             "sources": books.get("feeds", {}),
@@ -149,7 +150,7 @@ class _Conversion:
         if account["last_success"]:
             day, digest = account["last_success"]
             written[day] = ["", _digest(digest)]
-        written |= {day: ["upgraded", _digest(digest)] for day, digest in account["completed"].items()}
+        written |= {day: [UPGRADED, _digest(digest)] for day, digest in account["completed"].items()}
         days = _merged(
             [*self._days.get(account["export"], []), *account["succeeded"], *([day, day] for day in written)]
         )
@@ -181,7 +182,7 @@ def _begun(old: Document, calendar: Document) -> Document:
     if not old["batches"]:
         day = old["date"]
         after["days"] = _merged([*calendar["days"], [day, day]])
-        after["written"] = calendar["written"] | {day: ["upgraded", _digest(old["digest"])]}
+        after["written"] = calendar["written"] | {day: [UPGRADED, _digest(old["digest"])]}
     return old | {
         "address": old["destination"],
         "calendar": after,

@@ -54,6 +54,11 @@ class _Comparison:
             if before[name] == after[name] and after[name] in _LAST_DIGITS
         }
         alike = {name for name in self._names if before[name] == after[name]}
+        self._numbers = frozenset(
+            n
+            for n, name in enumerate(self._names)
+            if old.values()[name].family == new.values()[name].family == "number"
+        )
         self._sides = {"old": old, "new": new}
         self._old, self._new = (self._side(rows, rows.source, alike) for rows in (old, new))
         self._old_sample, self._sample = (self._side(rows, rows.first(_SAMPLE_ROWS), alike) for rows in (old, new))
@@ -140,7 +145,9 @@ class _Comparison:
         added, removed = (self._listed(f"{each} AS a", "a", "true", self._count(each)) for each in (came, went))
         # Where every column differs, these are simply other rows.
         named = {self._names[n]: counts[n] for n in changed} if steady else {}
-        return Difference(self._columns, added, removed, changed_columns=named, names=self._names)
+        return Difference(
+            self._columns, added, removed, changed_columns=named, names=self._names, numbers=self._numbers
+        )
 
     def _in_turns(self, came: str, went: str, by: Sequence[int]) -> _Pairing:
         """Pairs each side's first row that has some values in these columns, then their second, and so on."""
@@ -174,6 +181,7 @@ class _Comparison:
             {self._names[n]: count for n, count in zip(roundings, counts[len(changes) :], strict=True) if count},
             self._names,
             pairing.key,
+            self._numbers,
         )
 
     def _unpaired(self, pairing: _Pairing, side: str, condition: str, count: int) -> RowSample:

@@ -55,6 +55,8 @@ class Difference:
     """The columns of the examples."""
     key: list[int] = field(default_factory=list)
     """The positions among them of those that a changed row is known by."""
+    numbers: frozenset[int] = frozenset()
+    """The positions of those that are numbers on both sides."""
 
     @classmethod
     def of_whole_tables(
@@ -153,11 +155,15 @@ class Difference:
                 yield from ((role, f"  {sign} {self._shown(row, range(len(row)))}") for row in part.examples)
 
     def _change(self, then: Cells, now: Cells) -> str:
-        moved = (f"{self._shown(then, [n])} → {to_json(now[n]).decode()}" for n in range(len(now)) if then[n] != now[n])
+        moved = (f"{self._shown(then, [n])} → {self._value(now, n)}" for n in range(len(now)) if then[n] != now[n])
         return ", ".join(filter(None, [self._shown(now, self.key), *moved]))
 
     def _shown(self, cells: Cells, among: Sequence[int]) -> str:
-        return ", ".join(f"{self.names[n]}: {to_json(cells[n]).decode()}" for n in among)
+        return ", ".join(f"{self.names[n]}: {self._value(cells, n)}" for n in among)
+
+    def _value(self, cells: Cells, n: int) -> str:
+        cell = cells[n]
+        return cell if cell and n in self.numbers else to_json(cell).decode()
 
 
 def _with_counts(counts: Mapping[str, int]) -> str:

@@ -21,6 +21,7 @@ from querylane_tui.store.deliveries import (
     ANY_ROWS,
     NO_ROWS,
     UNKNOWN_ROWS,
+    UPGRADED,
     Asked,
     Batch,
     Days,
@@ -360,7 +361,7 @@ def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding
 
 def _may_be_of_these_rows(written: Written, offer: Offer) -> bool:
     """An earlier release stored a digest without its exact part, which starts with a plus."""
-    if written.attempt not in ("", "upgraded"):
+    if written.attempt not in ("", UPGRADED):
         return False
     plain = replace(offer, digest=lambda: re.sub(r" \+\d+", "", offer.digest()))
     return written.digest == short_digest(plain)

@@ -8,12 +8,11 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from querylane_tui.core.project.job import Job
-from querylane_tui.store.deliveries import UNKNOWN_ROWS, Deliveries, Destination, Written
+from querylane_tui.store.deliveries import UNKNOWN_ROWS, UPGRADED, Deliveries, Destination, Written
 from querylane_tui.store.history import History
 from querylane_tui.store.records import Run
 
 _MOST_RUNS = 1000
-_ATTEMPT = "upgraded"
 
 
 def note_unrecorded_writes(facts: Deliveries, job: Job, environment: str, history: History) -> None:
@@ -32,9 +31,9 @@ def note_unrecorded_writes(facts: Deliveries, job: Job, environment: str, histor
                 is_known = destination.unrecorded_run is None and run.nodes[destination.node].status == "success"
                 facts.destinations[id] = replace(destination, unrecorded_run=run.id if is_known else 0)
             elif run.status != "success":
-                written = destination.calendar.written | {day: Written(_ATTEMPT, UNKNOWN_ROWS)}
+                written = destination.calendar.written | {day: Written(UPGRADED, UNKNOWN_ROWS)}
                 facts.destinations[id] = replace(destination, calendar=replace(destination.calendar, written=written))
-                facts.job[""] = replace(facts.whole_job, unfinished=facts.whole_job.unfinished | {day: _ATTEMPT})
+                facts.job[""] = replace(facts.whole_job, unfinished=facts.whole_job.unfinished | {day: UPGRADED})
 
 
 def _unfinished_runs(job: Job, environment: str, history: History) -> list[Run]:

@@ -87,7 +87,7 @@ class Finding:
         if self.writes and self.writes[0].mode == "sync" and not self.writes[0].rows:
             return "would empty its table"
         if self.writes and self.writes[0].mode == "sync":
-            return f"would sync to {counted(self.writes[0].rows, 'row')}"
+            return f"would sync its table, to have {counted(self.writes[0].rows, 'row')}"
         if self.writes:
             return f"would write {counted(sum(each.rows for each in self.writes), 'row')}"
         if self.new_failures or self.new_warnings:

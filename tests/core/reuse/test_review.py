@@ -202,7 +202,7 @@ def test_compare_takes_an_environment_or_a_run(box):
     first = box.succeed()
     box.add("a", "SELECT 1 AS id, 2 AS v")
     box.succeed(debug=True)
-    assert 'v: "1" → "2"' in box.command("compare", "main", "a").stdout
+    assert "v: 1 → 2" in box.command("compare", "main", "a").stdout
     box.succeed()
     for place in ("prod", first.id):
         node = json.loads(box.command("compare", "main", "a", "--against", place, "--json").stdout)["nodes"]["main/a"]

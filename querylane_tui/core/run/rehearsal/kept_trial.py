@@ -103,6 +103,7 @@ class KeptTrial:
         fitting = Fitting(table, rows, made, has_history=node.keep.mode == "history", may_lack=lambda column: False)
         before = table.version.rows if table.segments else 0
         fitted = fitting.fit()
+        self.report.notes += (f"Column {name} is new, and null in the earlier rows." for name in fitting.added_columns)
         self.report.notes += fitting.notes
         takes_batches = bool(self._job.sources_taken_by(node.name))
         if self._published and lookback and node.keep.mode in ("upsert", "history"):

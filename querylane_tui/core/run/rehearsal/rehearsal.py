@@ -173,7 +173,7 @@ class Rehearsal:
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
             basis.rows = trial.unchanged_rows
-            reach = trial.reach
+            reach = "" if self._has_only_other_gates(node) else trial.reach
         else:
             work = self._new_execution(stage, task)
             if stage.reuse and not (node.is_export or node.is_incremental):
@@ -184,6 +184,13 @@ class Rehearsal:
         if execution.report.status == "success":
             self._compare(node, execution, stage)
         return Outcome(task, execution, edit=self._edits[name], reach=reach, shows_its_last_rows=shows_its_last_rows)
+
+    def _has_only_other_gates(self, node: Node) -> bool:
+        """Such an edit changes no row, unless it quarantines some."""
+        published = self.published.get(node.name)
+        if published is None or node.rejected or self.differing_inputs(node):
+            return False
+        return changes_since(published, node, self._base, self._store) == {"checks"}
 
     def _start_of_an_edited_lookback(self, table: Node) -> Watermark | None:
         """An edited source reads its lookback again, and gives upserts the rows that now differ."""
