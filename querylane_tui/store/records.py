@@ -336,6 +336,8 @@ class Version(Struct, frozen=True):
     """The table that lists the removed rows."""
     proven: tuple[str, ...] = ()
     """Digests of the checks that every row has passed."""
+    added_columns: tuple[str, ...] = ()
+    """Those that it has gained since it was built, in order. Its earlier rows have null there."""
 
     @property
     def rows(self) -> int:

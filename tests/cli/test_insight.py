@@ -36,12 +36,12 @@ def test_compare_tells_changed_rows_by_their_key(box):
         "  n was INTEGER and is DECIMAL(2,1)",
         "Changed values: name (1)",
         "2 rows added",
-        '  + id: "1", name: "a", n: "1"',
-        '  + id: "4", name: "d", n: "1"',
+        '  + id: 1, name: "a", n: 1',
+        '  + id: 4, name: "d", n: 1',
         "1 row removed",
-        '  - id: "3", name: "c", n: "1"',
+        '  - id: 3, name: "c", n: 1',
         "1 row changed",
-        '  ~ id: "2", name: "b" → null',
+        '  ~ id: 2, name: "b" → null',
     ]
 
 

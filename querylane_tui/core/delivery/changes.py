@@ -10,6 +10,7 @@ from typing import NamedTuple
 from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.engines.base import Session, StoredTable
 from querylane_tui.core.engines.segments import PLACE
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.sql.dialect import Dialect
 
 _numbers = count()
@@ -60,23 +61,24 @@ class Comparer:
         shared = self.count(new) - missing
         return Changes(added, Difference(missing, others=self.count(old) - shared))
 
-    def changes_to_a_table(self, new: str, table: str, columns: Sequence[str]) -> Changes:
-        """Like `changes`, but a row isn't added if the table has it from before it gained its last columns."""
-        exact = self.changes(new, table, columns)
-        added, missing = exact.added, exact.difference.missing
-        if not (missing and exact.difference.others):
+    def changes_since(self, new: str, old: str, columns: Sequence[str], added: Sequence[str]) -> Changes:
+        """Like `changes`, but a row isn't new if `old` has it from before it gained the `added` columns, in that order."""
+        exact = self.changes(new, old, columns)
+        rows, missing = exact.added, exact.difference.missing
+        compared = [name for name in columns if position_of(name, self._session.columns(old)) is not None]
+        optional = [name for name in added if position_of(name, compared) is not None]
+        if not (optional and missing and exact.difference.others):
             return exact
-        compared = {name.lower() for name in columns}
-        in_order = [name for name in self.shared_columns(table, new) if name.lower() in compared]
-        others, _ = self.stage(self.without(table, new, in_order))
-        for width in reversed(range(1, len(in_order))):
-            unfilled, found = self.stage(f"{self.everything(others)} WHERE {self.quote(in_order[width])} IS NULL")
+        others, _ = self.stage(self.without(old, new, compared))
+        for name in reversed(optional):
+            unfilled, found = self.stage(f"{self.everything(others)} WHERE {self.quote(name)} IS NULL")
+            compared = [each for each in compared if each.lower() != name.lower()]
             if not (missing and found):
                 break
-            others, _ = self.stage(self.without(unfilled, added, in_order[:width]))
-            added, missing = self.stage(self.without(added, unfilled, in_order[:width]))
+            others, _ = self.stage(self.without(unfilled, rows, compared))
+            rows, missing = self.stage(self.without(rows, unfilled, compared))
         matched = exact.difference.missing - missing
-        return Changes(added, Difference(missing, exact.difference.others - matched, matched))
+        return Changes(rows, Difference(missing, exact.difference.others - matched, matched))
 
     def without(self, new: str, old: str, columns: Sequence[str] | None = None) -> str:
         """Returns a query of the rows of `new`, less one copy for each copy in `old`. Stored rows keep their order."""

@@ -378,10 +378,10 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing = counted(difference.missing, "row")
-        why += f" Of the {_rows(batches)}, the table has no copy of {difference.missing:,}."
+        why += f" Of those {_rows(batches)}, the table lacks {missing if difference.missing else 'none'}."
         effect = f"Adds the {missing} of which it has no copy. One that it has with other values is then there twice."
         if difference.unfilled:
-            why += f" It has {difference.unfilled:,} with nulls in its last columns, which may have been added since."
+            why += f" It has {counted(difference.unfilled, 'row')} with nulls in its last columns, which may have been added since."
             effect = f"{effect if difference.missing else 'Adds nothing.'} The nulls stay."
         if difference.others:
             why += f" It also has {counted(difference.others, 'other row')}."
@@ -395,8 +395,11 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
     options = [
-        Option(f"Gives up the {_rows(batches)}. Any other rows of the day are written.", "skip"),
-        Option(f"Adds the {_rows(batches)}. Any that a file has already repeat.", "again"),
+        Option(
+            f"Gives up the {_rows(batches)}, which is right if the files have them. Any other rows of the day are written.",
+            "skip",
+        ),
+        Option(f"Adds the {_rows(batches)}. Those that are in a file already are then there twice.", "again"),
     ]
     text = f"This day's file, or an earlier one's, may already have rows that {batches[-1].source} now gives it."
     return Question(_subject("twice", batches), text, options, "again", batches)
@@ -584,7 +587,9 @@ def shrinking_table(present: int, rows: int, missing_days: Days, loading: Sequen
 def skipped_days(days: Days, loading: Sequence[str]) -> Question:
     options = [
         Option(f"Load those days first with {spelled(loading)}, and run again.", is_safe=True),
-        Option("Goes on without them. It can't take them in their order afterwards.", "accept"),
+        Option(
+            "Goes on without their rows. An upsert or a history can't take them in their order afterwards.", "accept"
+        ),
     ]
     return Question(repr(("skipped", days)), f"It lacks {in_words(days)}, which it had before state was lost.", options)
 

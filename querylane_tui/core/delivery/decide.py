@@ -177,7 +177,14 @@ def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[
     pending = [batch for batch in pending if batch.rows and not (batch.requeued and batch.run >= since)]
     # Only a ledger says where the lost history ended. Without one, the next new read is in doubt too.
     if destination.doubted_days or any(batch.is_known and batch.kind != "requeued" for batch in pending):
-        return [batch for batch in pending if batch.is_known or batch.from_start or batch.run < since]
+        return [
+            batch
+            for batch in pending
+            if batch.is_known
+            or batch.from_start
+            or batch.run < since
+            or (batch.opens_its_day and has_day(destination.doubted_days, batch.date))
+        ]
     return pending
 
 

@@ -90,7 +90,7 @@ class WriteJournal:
             flags=log.flags,
             is_unfinished=log.was_unfinished,
             is_too_late=writer.has_history and was_over_by(log.job, day, destination.calendar.valid_from),
-            missing_days=without_days(destination.expected_days, kept_days(log, writer)),
+            missing_days=[] if writer.sources else without_days(destination.expected_days, kept_days(log, writer)),
             missing_files=[file.name for file in missing_foreign_files(log, writer.node, destination.expected_files)],
         )
         self._log = log
@@ -99,7 +99,7 @@ class WriteJournal:
             self.know(has_later_files=_has_later_files(log, write))
         if write and writer.minds_the_order:
             self.know(is_a_stray_copy=may_be_stray(log, write.latest))
-        if writer.is_kept_table and writer.loads_by_date and writer.replaces == "rows":
+        if writer.is_kept_table and writer.loads_by_date:
             self.know(skipped_days=skipped_days(log, writer, day))
         if self.case.missing_days or self.case.skipped_days:
             self.know(dated_tables=[name for name, each in log.kept.items() if each.loads_by_date])

@@ -63,15 +63,19 @@ def is_of_files(job: Job, stream: str) -> bool:
 
 
 def kept_days(log: DeliveryLog, writer: Writer) -> Days:
-    if writer.sources:
-        return []
     dated = [name for name in tables_above(log.job, writer.node) if log.kept[name].loads_by_date]
-    return union(foreign_days(log, writer.node), *(log.facts.days_of(name) for name in dated))
+    foreign = [] if writer.sources else foreign_days(log, writer.node)
+    return union(foreign, *(log.facts.days_of(name) for name in dated))
 
 
 def skipped_days(log: DeliveryLog, table: Writer, today: date) -> Days:
     """Returns the days since a kept table's last that its readers have had, in a history that is lost."""
-    readers = [each for each in log.writers if log.destination(each).expected_days]
+    # A reader of the whole table asks by itself, which is early enough unless the days must come in order.
+    readers = [
+        each
+        for each in log.writers
+        if log.destination(each).expected_days and (each.sources or table.replaces == "rows")
+    ]
     expected = [
         log.destination(each).expected_days for each in readers if table.node in tables_above(log.job, each.node)
     ]

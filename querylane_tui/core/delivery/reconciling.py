@@ -478,18 +478,27 @@ class Reconciliation:
             if writer.sources and not is_doubted:
                 log.update(destination, has_rows=True)
                 self.unchecked_files.append(writer)
+            elif is_doubted and all(self._has_days(source) for source in writer.sources):
+                self._doubt_the_ledgers_days(destination)
         elif not writer.can_be_repeated:
             is_doubted = self.has_found_a_loss and not has_spoken
             if is_doubted:
                 log.lost_quarantine.add(destination.id)
-                days = (log.destination(each.writer).calendar.days for each in self._mismatches.values())
-                log.update(destination, doubted_days=union(destination.doubted_days, *days))
+                self._doubt_the_ledgers_days(destination)
         else:
             # An upsert of a history that has started anew would get a second open version of each key.
             has_had_a_history = writer.name in self._mismatches and history_above(self._job, writer)
             is_doubted = bool(writer.removes_rows or has_had_a_history) and self._may_have_lost_its_past(writer)
         if is_doubted and destination.doubted_since is None:
             log.update(destination, doubted_since=log.run)
+
+    def _has_days(self, source: str) -> bool:
+        table = self._log.kept.get(node_of(source))
+        return table is not None and table.loads_by_date
+
+    def _doubt_the_ledgers_days(self, destination: Destination) -> None:
+        days = (self._log.destination(each.writer).calendar.days for each in self._mismatches.values())
+        self._log.update(destination, doubted_days=union(destination.doubted_days, *days))
 
     def _quarantined_beside(self, writer: Writer) -> int:
         """Returns the number of rows that waited for the tables which have the writer's sources."""

@@ -170,7 +170,7 @@ def test_rows_from_before_a_column_was_added_are_not_added_again(box, shop, is_k
         box.succeed()
     shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (5, 10, '2026-01-05 10:00:00')")
     stopped = box.run(reset=True)
-    assert "no copy of 1. It has 3 with nulls" in stopped.nodes["load"].error
+    assert "lacks 1 row. It has 3 rows with nulls" in stopped.nodes["load"].error
     take(box, stopped, "load", "add")
     box.succeed(reset=True)
     assert shop.db("SELECT id, a, b FROM fact ORDER BY id") == [
@@ -194,3 +194,63 @@ def test_a_kept_table_knows_its_rows_from_before_a_column_was_added(box, shop):
     take(box, box.run(), "orders", "add")
     box.succeed()
     assert sorted((row["id"], row["a"]) for row in box.rows("orders", "rows")) == [(1, None), (2, "none"), (3, "none")]
+
+
+def test_a_value_in_a_new_column_is_no_change_for_those_that_add_rows(box, shop, site):
+    shop.source(keep={"mode": "upsert", "key": ["id"]})
+    hook = shop.hook(site, "orders.rows_new")
+    box.export("out", "orders.rows_new", "out/{{ run_date }}.csv")
+    shop.add(1, at="2026-01-01 10:00:00")
+    box.succeed(date=day(1))
+    shop.add(2, 3, at="2026-01-02 10:00:00")
+    box.succeed(date=day(2))
+    shop.sql("ALTER TABLE orders ADD COLUMN currency TEXT DEFAULT 'EUR'")
+    shop.sql("UPDATE orders SET amount = 20 WHERE id = 3")
+    box.succeed(date=day(3))
+    shop.sql("INSERT INTO orders (id, amount, updated_at) VALUES (4, 10, '2026-01-04 10:00:00')")
+    box.succeed(date=day(4), reset=True)
+    assert hook.ids == [int(line[0]) for line in filed(box)] == [1, 2, 3, 3, 4]
+    assert {row["currency"] for row in box.rows("orders", "rows")} == {"EUR"}
+
+
+@pytest.mark.parametrize("names", [("o_2026-01-01", "o_2026-01-02"), ("a", "b")])
+def test_a_reset_gives_an_upsert_its_files_in_turn_and_an_append_all_at_once(box, shop, names):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files", mode="append"), shop.mirror("files")
+    for amount, name in enumerate(names):
+        box.file(f"in/{name}.csv", f"id,amount\n1,{amount}\n")
+        box.succeed()
+    box.file("in/o_2026-01-03.csv", "id,amount\n2,5\n")
+    box.succeed(reset=True), box.succeed("mirror", reset=True), box.succeed()
+    assert (shop.ids(), shop.mirrored()) == ([1, 1, 2], {1: 1, 2: 5})
+
+
+def test_a_first_run_takes_a_backlog_of_days_for_an_upsert_beside_an_append(box, shop):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files", mode="append"), shop.mirror("files")
+    box.file("in/o_2026-01-01.csv", "id,amount\n1,1\n3,3\n"), box.file("in/o_2026-01-02.csv", "id,amount\n1,2\n")
+    box.succeed()
+    box.file("in/o_2026-01-02.csv", "id,amount\n1,2\n2,2\n")
+    box.succeed()
+    assert (shop.ids(), shop.mirrored()) == ([1, 1, 2, 3], {1: 2, 2: 2, 3: 3})
+
+
+@pytest.mark.parametrize("keep", [{"mode": "upsert", "key": ["id"]}, {"mode": "append"}])
+def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows(box, shop, site, keep):
+    box.add("t", template="read_file", params={"path": "in/{{ run_date }}.csv"}, keep=keep)
+    shop.mirror("t.result_new")
+    hook = shop.hook(site, "t.result_new")
+    box.export("out", "t.result_new", "out/{{ run_date }}.csv")
+    box.export("report", "t", "report.csv")
+    for number in range(1, 5):
+        box.file(f"in/{day(number)}.csv", f"id,amount\n{number},1\n")
+    for number in range(1, 4):
+        box.succeed(date=day(number))
+    box.replace_state()
+    assert "lacks 2026-01-01..2026-01-03" in box.run(date=day(4)).nodes["t"].error
+    assert box.command("run", "main", "-s", "+t", "--date", "2026-01-01..2026-01-04").returncode == 0
+    stopped = box.run(date=day(4))
+    assert "3 rows" in take(box, stopped, "hook", "skip")
+    box.succeed(date=day(4))
+    assert hook.ids == [int(line[0]) for line in filed(box)] == list(shop.mirrored()) == [1, 2, 3, 4]
+    assert len((box.root / "report.csv").read_text().splitlines()) == 5

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.journal import LAST_ROWS, SOURCE_KEYS
 from querylane_tui.core.connectors.resources import Destination
 from querylane_tui.core.delivery import choices
-from querylane_tui.core.delivery.days import has_day
+from querylane_tui.core.delivery.days import has_day, with_days, without_days
 from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeating_batches, unseen_by_the_ledgers
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.losses import settle_losses
@@ -159,7 +159,8 @@ class ExportWriter:
             log.add(
                 replace(each, doubted_by=(*each.doubted_by, destination.id)) for each in unseen if each not in batches
             )
-            log.update(destination, doubted_since=None)
+            answered = with_days([], [batch.date for batch in batches if batch.opens_its_day])
+            log.update(destination, doubted_since=None, doubted_days=without_days(destination.doubted_days, answered))
             log.save()
 
     def _has_read_every_source(self, writer: Writer) -> bool:

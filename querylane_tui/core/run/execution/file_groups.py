@@ -37,6 +37,14 @@ def has_a_name_for_each_delivery(node: Node, param: str, source: SourceFiles) ->
     return source.is_a_glob or "run_date" in names_in(given)
 
 
+def _by_day(files: list[FoundFile]) -> list[list[FoundFile]]:
+    days = {file.name: dates_in([file.name]) for file in files}
+    if None in days.values():
+        return [files]
+    in_order = sorted(files, key=lambda file: days[file.name] or ())
+    return [list(each) for _, each in groupby(in_order, lambda file: days[file.name])]
+
+
 class FileGrouper:
     """Its methods raise NothingToRead, NodeError, OSError or Cancelled."""
 
@@ -114,26 +122,18 @@ class FileGrouper:
             groups.setdefault(first_batch.get(file.name, "new"), []).append(file)
         return [each for each in groups.values() if each]
 
-    def by_day_if_keys_repeat(self, group: Group, execution: NodeExecution) -> list[Group]:
-        """An upsert takes one row for each key. Where files of several days have the same, each day is a batch."""
-        log = self._log
-        takers = [each for each in log.writers if self._node.name in each.sources]
+    def apart_if_keys_repeat(self, group: Group, execution: NodeExecution) -> list[Group]:
+        """An upsert takes one row for each key. Where files of several days or loads have the same, each is a batch."""
+        takers = [each for each in self._log.writers if self._node.name in each.sources]
         keys = {each.key for each in takers if each.key and not each.newest}
-        # Rows from the start are compared with a table that only adds them, which must then get them all at once.
-        is_from_the_start = self._restarts or log.reads_from_start(self._node.name)
-        must_stay_whole = is_from_the_start and any(each.would_double_rows for each in takers)
-        if not keys or must_stay_whole or len(group.files) != 1 or group.kind != "read":
+        if not keys or len(group.files) != 1 or group.kind != "read":
             return [group]
         [(param, files)] = group.files.items()
-        days = {file.name: dates_in([file.name]) for file in files}
-        if (
-            None in days.values()
-            or len(set(days.values())) < 2
-            or not any(self._repeats(execution, key) for key in keys)
-        ):
+        loads = self._as_first_loaded(files) if self._restarts else [files]
+        parts = [day for load in loads for day in _by_day(load)]
+        if len(parts) < 2 or not any(self._repeats(execution, key) for key in keys):
             return [group]
-        in_order = sorted(files, key=lambda file: days[file.name] or ())
-        return [Group({param: list(each)}) for _, each in groupby(in_order, lambda file: days[file.name])]
+        return [Group({param: each}) for each in parts]
 
     def _repeats(self, execution: NodeExecution, key: Sequence[str]) -> bool:
         """Quarantined rows count too, since a later day's row with their key ends their wait."""

@@ -192,8 +192,9 @@ class SourceReading:
         log = self._log
         name = self._node.name
         incremental = self.execution.incremental
+        was_whole = len(self._groups) == 1
         self._groups = [
-            each for group in self._groups for each in self._grouper.by_day_if_keys_repeat(group, self.execution)
+            each for group in self._groups for each in self._grouper.apart_if_keys_repeat(group, self.execution)
         ]
         batches = [self._edited_batch(output, table, rows) for output, (table, rows) in incremental.edited.items()]
         batches += map(self._batch_of, self._groups)
@@ -204,6 +205,8 @@ class SourceReading:
             for param, found in group.files.items():
                 files[param] += (LoadedFile(next(ids), file.stamp) for file in found)
                 copies = self._with_copies(param, found, copies)
+        if was_whole and len(self._groups) > 1 and batches[-1].from_start:
+            batches = self._whole_for_those_that_add_rows(batches)
         source = Source(
             params=self._node.tracked,
             windows=incremental.windows,
@@ -225,6 +228,25 @@ class SourceReading:
         if len(self._groups) > 1:
             return NewBatches(read, batches)
         return NewBatches(read, batches, batches[-1].id, self._quarantined(batches[-1]))
+
+    def _whole_for_those_that_add_rows(self, batches: list[Batch]) -> list[Batch]:
+        """Rows from the start are compared with such a destination, which must therefore get them all at once."""
+        log = self._log
+        adding = {log.destination(each).id for each in log.writers if each.would_double_rows}
+        takers = tuple(id for id in batches[-1].destinations if id in adding)
+        others = tuple(id for id in batches[-1].destinations if id not in adding)
+        if not takers:
+            return batches
+        files = tuple(file for batch in batches for file in batch.files)
+        whole = replace(
+            batches[-1],
+            id=log.new_id(),
+            destinations=takers,
+            files=files,
+            dates=dates_in(file.name for file in files),
+            **rows_of(self.execution),
+        )
+        return [whole, *(replace(batch, destinations=others) for batch in batches)]
 
     def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
         name = self._node.name

@@ -418,4 +418,4 @@ class WatermarkTracker:
             if self._loaded.kinds and "upsert" not in self._loaded.kinds and not self.deduplicated.unsure:
                 self._warn(f"{said} There is no upsert, so their new values go nowhere.")
             else:
-                report.notes.append(said)
+                report.notes.append(f"{said} A kept one passes its changes on." if self._task.node.keep else said)

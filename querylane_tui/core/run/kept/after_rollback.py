@@ -53,7 +53,7 @@ class Resumption:
         blind = {
             self._log.destination(each).id
             for each in self._log.writers
-            if each.kind == "request" or (each.gathers_a_day and each.node not in flags.reset)
+            if each.kind == "request" or each.gathers_a_day
             if each.node not in flags.again and not self._log.destination(each).gaps
         }
         takers = [reader.id for reader in self._readers if reader.id in blind]
@@ -63,7 +63,7 @@ class Resumption:
         comparer = self._comparer
         new, old = comparer.bind(self._table.stored), comparer.bind(former)
         columns = [column for column in comparer.shared_columns(new, old) if column in steady]
-        unseen = self._stored(comparer.without(new, old, columns))
+        unseen = self._stored(self._unseen(new, old, columns, former))
         lost = comparer.count(old) - (self._table.version.rows - unseen[1])
         # Where rows go by a key, a changed one is simply the next change.
         lost_rows = 0 if self._keep.key else lost
@@ -102,21 +102,29 @@ class Resumption:
                 )
 
     def _without_unchanged_rows(self, part: Part, readers: Sequence[str], steady: Sequence[str]) -> Iterator[Part]:
-        """A replaced group comes whole. Readers that only add rows have had those of its rows that didn't change."""
+        """Readers that only add rows have had a replaced group's unchanged rows, and those that only fill a new column."""
         log = self._log
         adding = {log.destination(each).id for each in log.writers if each.would_double_rows}
         replaced = part.lot.replaced_groups if part.lot else None
-        takers = [id for id in readers if id in adding and replaced]
+        before = replaced[0] if replaced else part.lot and part.lot.before_an_edit
+        takers = [id for id in readers if id in adding and before]
         part.takers += (id for id in readers if id not in takers)
-        if not (takers and replaced):
+        if not (takers and before):
             return
         name = self._node.new_output
         table, rows = part.tables[name]
-        new, old = self._comparer.bind(self._table.own(table)), self._comparer.bind(replaced[0])
+        new, old = self._comparer.bind(self._table.own(table)), self._comparer.bind(before)
         columns = [column for column in self._comparer.shared_columns(new, old) if column in steady]
-        unseen = self._stored(self._comparer.without(new, old, columns))
-        lost = max(replaced[1] - (rows - unseen[1]), 0)
+        unseen = self._stored(self._unseen(new, old, columns, before))
+        lost = max(replaced[1] - (rows - unseen[1]), 0) if replaced else 0
         yield replace(part, tables={name: unseen}, takers=takers, lost_rows=lost, is_a_rest=True)
+
+    def _unseen(self, new: str, old: str, columns: Sequence[str], table: StoredTable) -> str:
+        """Returns a query of the rows that `old`, a name for the table, has in no form but one that lacks a later column."""
+        added = table.version.added_columns if table.version else ()
+        if not added:
+            return self._comparer.without(new, old, columns)
+        return self._comparer.everything(self._comparer.changes_since(new, old, columns, added).added)
 
     def _is_edited_on_the_way(self, reader: Destination, forms: Sequence[Batch]) -> bool:
         """Whether the reader would now make other rows of those that it has had."""

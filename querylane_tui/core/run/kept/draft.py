@@ -21,6 +21,7 @@ class DraftTable:
         self.session = session
         self.dialect = dialect
         self.segments = list(base.segments if base else ())
+        self.added_columns = base.added_columns if base else ()
         self._removals = base.removals if base else None
         self._result = result
         self._output = output
@@ -32,7 +33,7 @@ class DraftTable:
         """The table as it is now. It must have a segment."""
         segments = (*(segment for segment in self.segments[:-1] if segment.live_rows), self.segments[-1])
         has_removals = any(segment.removed for segment in segments)
-        return Version(self._output, segments, self._removals if has_removals else None)
+        return Version(self._output, segments, self._removals if has_removals else None, (), self.added_columns)
 
     @property
     def stored(self) -> StoredTable:

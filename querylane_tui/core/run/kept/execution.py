@@ -184,7 +184,11 @@ class KeptExecution:
             lots, segments, earlier, is_rebuilt=is_rebuilt
         )
         steady = []
-        if is_rebuilt or any(lot.replaced_groups for lot in lots) or undone_batches(self._context.log, node):
+        if (
+            is_rebuilt
+            or any(lot.replaced_groups or lot.before_an_edit for lot in lots)
+            or undone_batches(self._context.log, node)
+        ):
             steady = steady_columns_at(self._context, node.name, session, node.new_output)
         resumption = Resumption(self._context, node, table, undone)
         rests = resumption.set_apart_after_a_reset(self._former, steady) if self._former and is_rebuilt else []

@@ -137,6 +137,7 @@ class Fitting:
         nulls |= {name: kept[name].null for name in self._own_columns}
         self._table.add(f"{self._select(self._listed(nulls))} WHERE false")
         self.added_columns += names
+        self._table.added_columns += tuple(names)
 
     def _column(self, name: str) -> str:
         return f"{self._quote('#')}.{self._quote(name)}"

@@ -46,6 +46,8 @@ class Lot:
     source_keys: StoredTable | None = None
     replaced_groups: tuple[StoredTable, int] | None = None
     """If it replaced groups, the table before it, and the number of rows that they had."""
+    before_an_edit: StoredTable | None = None
+    """The table before it, if it has loaded rows that may differ only in the columns which the table has gained."""
 
     @property
     def write(self) -> Write | None:

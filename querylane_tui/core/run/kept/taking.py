@@ -91,6 +91,8 @@ class Taker:
         change = self._merge(lot, Merge(self._table, new_rows, segment_name), gone)
         if self._keep.by and change.removed and before:
             lot.replaced_groups = before, change.removed
+        if self._table.added_columns and change.changed and any(batch.kind == "edited" for batch in lot.batches):
+            lot.before_an_edit = before
         advice = "" if self._node.name in self._context.log.flags.reset else " --reset reads those again."
         self.notes += (f"Column {name} is new, and null in the earlier rows.{advice}" for name in fitting.added_columns)
         self.notes += fitting.notes
@@ -223,7 +225,7 @@ class Taker:
         if not self._table.segments:
             return Changes(rows, Difference(self._comparer.count(rows), 0))
         table = self._comparer.bind(self._table.stored)
-        return self._comparer.changes_to_a_table(rows, table, self._steady_columns(rows))
+        return self._comparer.changes_since(rows, table, self._steady_columns(rows), self._table.added_columns)
 
     def _count_overwritten(self, rows: str) -> int:
         comparer = self._comparer

@@ -145,9 +145,8 @@ class KeptTrial:
 
         version = self._published.basis.version
         assert version
-        return Version(
-            version.output, tuple(map(moved, version.segments)), version.removals and moved(version.removals)
-        )
+        removals = version.removals and moved(version.removals)
+        return Version(version.output, tuple(map(moved, version.segments)), removals)
 
     def _merge(self, merge: Merge, table: DraftTable, whole: StoredTable | None) -> TableChange:
         """`whole` has all the keys that are to stay, unless the rows are a batch."""
