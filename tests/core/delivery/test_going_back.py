@@ -250,7 +250,7 @@ def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows
     assert "lacks 2026-01-01..2026-01-03" in box.run(date=day(4)).nodes["t"].error
     assert box.command("run", "main", "-s", "+t", "--date", "2026-01-01..2026-01-04").returncode == 0
     stopped = box.run(date=day(4))
-    assert "3 rows" in take(box, stopped, "hook", "skip")
+    assert all("3 rows" in take(box, stopped, name, "skip") for name in ("hook", "out"))
     box.succeed(date=day(4))
     assert hook.ids == [int(line[0]) for line in filed(box)] == list(shop.mirrored()) == [1, 2, 3, 4]
     assert len((box.root / "report.csv").read_text().splitlines()) == 5
