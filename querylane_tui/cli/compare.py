@@ -43,6 +43,8 @@ def command(job: str, node: str, against: str | None, run: int | None, environme
     here = project.environment(environment).name
     with Store(project.root) as store:
         history = store.history
+        chosen_run = history.run(run, with_successes=False) if run and not environment else None
+        here = chosen_run.environment if chosen_run else here
         old = found_in(history, project, job, node, against or here)
         new = latest_unpublished(history, here, job, node)
         if run or against:

@@ -12,7 +12,7 @@ from querylane_tui.cli import failures
 from querylane_tui.cli.junit import write_report
 from querylane_tui.cli.output import print_json
 from querylane_tui.cli.progress import progress
-from querylane_tui.cli.summary import print_run, verdict
+from querylane_tui.cli.summary import options_to_repeat, print_run, verdict
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.selection import selected_jobs
@@ -37,7 +37,7 @@ def run_jobs(project: Project, words: Sequence[str], request: RunRequest, junit:
         if as_json:
             print_json(runs)
         else:
-            _print_runs(outcomes)
+            _print_runs(outcomes, options_to_repeat(request.lender, request.variables))
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the runs went
     refusals = []
@@ -70,13 +70,13 @@ async def _run(project: Project, words: Sequence[str], request: RunRequest, cont
         return await sequence.run(jobs, request)
 
 
-def _print_runs(outcomes: Sequence[JobOutcome]) -> None:
+def _print_runs(outcomes: Sequence[JobOutcome], options: Sequence[str]) -> None:
     """Prints all of each run that has something to look at, and then a line for each."""
     runs = [outcome.run for outcome in outcomes if outcome.run]
     for run in runs:
         if run.status != "success" or run.warnings:
             click.echo(f"── {run.job}")
-            print_run(run, with_verdict=False)
+            print_run(run, options, with_verdict=False)
     for run in runs:
         reused = sum(report.reused for report in run.nodes.values())
         click.echo(verdict(run) + (f" · {reused:,} of {len(run.nodes):,} nodes reused" if reused else ""))

@@ -134,7 +134,7 @@ def command(
     import asyncio
 
     from querylane_tui.cli.output import print_json
-    from querylane_tui.cli.summary import print_backfill, print_run
+    from querylane_tui.cli.summary import options_to_repeat, print_backfill, print_run
     from querylane_tui.core.run.request import RunRequest
 
     if jobs and every_job:
@@ -192,7 +192,7 @@ def command(
         elif backfill:
             print_backfill(runs, backfill)
         else:
-            print_run(runs[0])
+            print_run(runs[0], options_to_repeat(lender, variables))
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the run went
     return _leaving_if_cancelled(code)

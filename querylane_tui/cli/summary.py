@@ -1,7 +1,7 @@
 """A run, in words."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
@@ -13,7 +13,12 @@ from querylane_tui.store.records import NodeReport, Row, Run, to_json
 _LONGEST_SAMPLE = 200
 
 
-def print_run(run: Run, *, with_verdict: bool = True) -> None:
+def options_to_repeat(lender: str | None, variables: Mapping[str, str]) -> list[str]:
+    """Returns those without which a run that is advised would read other rows, or write them."""
+    return [*(["--from", lender] if lender else []), *(f"--var={name}={value}" for name, value in variables.items())]
+
+
+def print_run(run: Run, options: Sequence[str] = (), *, with_verdict: bool = True) -> None:
     width = max(map(len, run.nodes), default=0)
     for name, report in run.nodes.items():
         click.echo(_node_line(name.ljust(width), report))
@@ -21,7 +26,7 @@ def print_run(run: Run, *, with_verdict: bool = True) -> None:
             click.echo(f"    {line}")
     if run.status == "stopped":
         _print_failed_checks(run)
-    _print_next_steps(run)
+    _print_next_steps(run, options)
     if run.error:
         click.echo(inert(run.error, lines=True))
     if run.nodes:
@@ -61,7 +66,7 @@ def _print_failed_checks(run: Run) -> None:
                     click.echo(f"    {sample}")
 
 
-def _print_next_steps(run: Run) -> None:
+def _print_next_steps(run: Run, options: Sequence[str]) -> None:
     rejected = [name for name, report in run.nodes.items() if report.status == "failed" and report.outputs]
     if rejected:
         target = rejected[0]
@@ -70,8 +75,9 @@ def _print_next_steps(run: Run) -> None:
             target += f".{outputs[0]}"
         click.echo(f"\nThe rejected rows: querylane-tui show {run.job} {target} --run {run.id}")
     if any(check.can_be_accepted for each in run.nodes.values() for check in each.checks):
-        day = f" --date {run.run_date}" if run.is_for_another_day else ""
-        click.echo(f"If the change is right: querylane-tui run {run.job} --env {run.environment}{day} --accept")
+        day = ["--date", str(run.run_date)] if run.is_for_another_day else []
+        words = ["run", run.job, "--env", run.environment, *day, *options, "--accept"]
+        click.echo(f"If the change is right: querylane-tui {shlex.join(words)}")
 
 
 def verdict(run: Run) -> str:

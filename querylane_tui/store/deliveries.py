@@ -134,6 +134,8 @@ class Source(Struct, frozen=True, kw_only=True):
     """The `--var` values that chose that batch's rows."""
     copies: dict[str, int] = {}
     """The size of each loaded file of which a copy is kept, by digest, the oldest first."""
+    members: list[str] = []
+    """The digests of the files in its latest zips, the oldest first."""
 
 
 class Read(Struct, frozen=True, kw_only=True):

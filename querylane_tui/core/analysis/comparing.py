@@ -54,10 +54,10 @@ class _Comparison:
             if before[name] == after[name] and after[name] in _LAST_DIGITS
         }
         alike = {name for name in self._names if before[name] == after[name]}
-        self._numbers = frozenset(
+        self._bare = frozenset(
             n
             for n, name in enumerate(self._names)
-            if old.values()[name].family == new.values()[name].family == "number"
+            if old.values()[name].family == new.values()[name].family in ("number", "boolean")
         )
         self._sides = {"old": old, "new": new}
         self._old, self._new = (self._side(rows, rows.source, alike) for rows in (old, new))
@@ -94,9 +94,15 @@ class _Comparison:
     def _likely_keys(self) -> Iterator[list[int]]:
         """Yields the likeliest columns that tell the first rows apart."""
         exact = [n for n in self._every if n not in self._tolerances]
-        singles = sorted(exact, key=lambda n: not _NAME_OF_A_KEY.search(self._names[n]))
-        first = exact[:_MOST_KEY_COLUMNS]
-        candidates = [[n] for n in singles] + [list(each) for size in (2, 3) for each in combinations(first, size)]
+        # An amount or a count may tell a few rows apart by chance, so such columns come last.
+        named = [n for n in exact if _NAME_OF_A_KEY.search(self._names[n])]
+        labels = [*named, *(n for n in exact if n not in named and n not in self._bare)]
+        candidates = [
+            list(each)
+            for among in (labels, exact)
+            for size in (1, 2, 3)
+            for each in combinations(among if size == 1 else sorted(among)[:_MOST_KEY_COLUMNS], size)
+        ]
         sample = self._rows.stage(f"SELECT * FROM {self._sample} AS s") if candidates else ""
         tried: list[list[int]] = []
         for key in candidates:
@@ -145,9 +151,7 @@ class _Comparison:
         added, removed = (self._listed(f"{each} AS a", "a", "true", self._count(each)) for each in (came, went))
         # Where every column differs, these are simply other rows.
         named = {self._names[n]: counts[n] for n in changed} if steady else {}
-        return Difference(
-            self._columns, added, removed, changed_columns=named, names=self._names, numbers=self._numbers
-        )
+        return Difference(self._columns, added, removed, changed_columns=named, names=self._names, bare=self._bare)
 
     def _in_turns(self, came: str, went: str, by: Sequence[int]) -> _Pairing:
         """Pairs each side's first row that has some values in these columns, then their second, and so on."""
@@ -181,7 +185,7 @@ class _Comparison:
             {self._names[n]: count for n, count in zip(roundings, counts[len(changes) :], strict=True) if count},
             self._names,
             pairing.key,
-            self._numbers,
+            self._bare,
         )
 
     def _unpaired(self, pairing: _Pairing, side: str, condition: str, count: int) -> RowSample:

@@ -55,8 +55,8 @@ class Difference:
     """The columns of the examples."""
     key: list[int] = field(default_factory=list)
     """The positions among them of those that a changed row is known by."""
-    numbers: frozenset[int] = frozenset()
-    """The positions of those that are numbers on both sides."""
+    bare: frozenset[int] = frozenset()
+    """The positions of those that are numbers or truth values on both sides, and are shown without quotes."""
 
     @classmethod
     def of_whole_tables(
@@ -163,7 +163,7 @@ class Difference:
 
     def _value(self, cells: Cells, n: int) -> str:
         cell = cells[n]
-        return cell if cell and n in self.numbers else to_json(cell).decode()
+        return cell if cell and n in self.bare else to_json(cell).decode()
 
 
 def _with_counts(counts: Mapping[str, int]) -> str:

@@ -378,7 +378,7 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     options = []
     if difference:
         missing = counted(difference.missing, "row")
-        why += f" Of those {_rows(batches)}, the table lacks {missing if difference.missing else 'none'}."
+        why += f" Of these, the table lacks {missing if difference.missing else 'none'}."
         effect = f"Adds the {missing} of which it has no copy. One that it has with other values is then there twice."
         if difference.unfilled:
             why += f" It has {counted(difference.unfilled, 'row')} with nulls in its last columns, which may have been added since."

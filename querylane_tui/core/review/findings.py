@@ -6,6 +6,7 @@ from typing import Any
 
 from querylane_tui.core.analysis.difference import ColumnChanges, Difference
 from querylane_tui.core.redaction import Redactor
+from querylane_tui.core.run.planning.staleness import CHANGES
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.records import CheckResult, NodeReport, TestResult
 
@@ -71,10 +72,12 @@ class Finding:
 
     @property
     def is_worth_showing(self) -> bool:
+        return self.changes_something or bool(self.reach)
+
+    @property
+    def changes_something(self) -> bool:
         has_failed = self.is_the_first and self.report.status in ("failed", "blocked")
-        return bool(
-            self.difference or has_failed or self.new_failures or self.new_warnings or self.writes or self.reach
-        )
+        return bool(self.difference or has_failed or self.new_failures or self.new_warnings or self.writes)
 
     @property
     def outcome(self) -> str:
@@ -93,7 +96,9 @@ class Finding:
         if self.new_failures or self.new_warnings:
             return "warns"
         if self.edit:
-            return {"It is new": "new", "It is gone": "removed"}.get(self.edit, "edited")
+            return {"It is new": "new", "It is gone": "removed", CHANGES["files"]: "other files"}.get(
+                self.edit, "edited"
+            )
         return "follows"
 
     @property
@@ -119,7 +124,10 @@ class Finding:
             yield "note", write.summary
             if write.new_columns:
                 columns = first_few(write.new_columns)
-                yield "warning", f'That fails unless the table has {columns}, or the export says new_columns = "add".'
+                yield (
+                    "warning",
+                    f'That fails unless the table has the column {columns}, or the export says new_columns = "add".',
+                )
 
     def as_json(self) -> dict[str, Any]:
         report = self.report
@@ -169,6 +177,9 @@ class Findings:
 
     @property
     def verdict(self) -> str:
+        changing = [each for each in self.found if each.changes_something]
+        if self.found and not changing:
+            return f"No published row in {self.against} changes, but later runs may differ."
         if not self.found and self.behind:
             return f"No edit changes a published row in {self.against}, but its next run has work left."
         if not self.found:
@@ -177,15 +188,15 @@ class Findings:
             return f"A check would stop the run in {self.against}."
         if self.status == "failed":
             return f"The run would fail in {self.against}."
-        nodes = counted(len({each.name.partition(".")[0] for each in self.found}), "node")
+        nodes = counted(len({each.name.partition(".")[0] for each in changing}), "node")
         return f"{nodes} would change in {self.against}."
 
     @property
     def footnote(self) -> str:
         lists = {
             "Edited, with the same rows": self.same,
-            "Behind their inputs' rows, and not tried": self.behind,
-            "Tried in the time zone of the last run, which a run from here wouldn't have": self.in_another_zone,
+            "Not tried, though their inputs have other rows by now. Run them, and review again": self.behind,
+            "Tried in the last run's time zone, which isn't yours. A schedule's `timezone` gives every run the same": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
 

@@ -40,14 +40,14 @@ def planned_writes(rehearsal: Rehearsal, task: Task, stage: Stage) -> list[Plann
             write.rows = rows.total()
             target = task.arguments.resources.get(step.target or "")
             if isinstance(target, DatabaseTable):
-                _refuse_bad_keys(rows, target.settings)
+                _refuse_bad_keys(rows, target.settings, may_repeat=rehearsal.has_several_days(node))
                 _refuse_emptying(rehearsal, node, write.rows, target.settings)
                 if name in inputs and target.settings.new_columns != "add":
                     write.new_columns = _new_columns(rehearsal, node, node.all_inputs[name], rows)
     return writes
 
 
-def _refuse_bad_keys(rows: Rows, table: TableSettings) -> None:
+def _refuse_bad_keys(rows: Rows, table: TableSettings, *, may_repeat: bool) -> None:
     key = table.key or []
     values = [value for name in key if (value := rows.field(name))]
     if len(values) < len(key) and rows.total():
@@ -56,7 +56,7 @@ def _refuse_bad_keys(rows: Rows, table: TableSettings) -> None:
         return
     if rows.any(" OR ".join(value.is_null() for value in values)):
         raise bad_key(key, None)
-    if not table.newest:
+    if not (table.newest or may_repeat):
         shown = f"concat_ws(', ', {', '.join(value.text for value in values)})"
         for (repeated,) in rows.ask(f"SELECT {shown} FROM {rows.source} WHERE {rows.shares(values, 'true')} LIMIT 1"):
             raise bad_key(key, repeated)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 from datetime import date
 
 import pytest
@@ -505,3 +506,50 @@ def test_a_table_that_goes_on_in_a_new_sheet_is_read_whole(box):
     box.add("t", params={"path": path | {"sheet": "*"}})
     box.succeed()
     assert [row["id"] for row in box.rows("t")] == [1, 2, 3, 4]
+
+
+@pytest.fixture
+def nightly(box):
+    """Appends or upserts new files straight to a table, and returns the error of the night's read."""
+    shop = Shop(box)
+
+    def night(name, content, **table):
+        box.add("files", template="read_file", params={"path": {"path": "in/*", "only": "new"}})
+        shop.load(source="files", **table)
+        box.file(f"in/{name}", content)
+        return box.run().nodes["files"].error
+
+    night.db = shop.db
+    return night
+
+
+@pytest.mark.parametrize(
+    "good, bad",
+    [
+        ("id,x\n{},5.50\n", "id,x\n2,2026-03-02\n"),
+        ("id,x\n{},2026-03-01 10:00:00\n", "id,x\n2,2026-03-02T10:00:00Z\n"),
+        ("id,x\n{},5.50\n", "No data found\n"),
+    ],
+)
+def test_a_file_that_fails_does_not_pass_beside_a_good_one(nightly, good, bad):
+    assert nightly("a.csv", good.format(1)) is None
+    assert nightly("b.csv", bad) and nightly("c.csv", good.format(3))
+
+
+@pytest.mark.parametrize("is_mixed_first", [False, True])
+def test_a_number_among_json_strings_makes_no_second_key(nightly, is_mixed_first):
+    contents = ['{"sku": "A1"}\n', '{"sku": "A1"}\n{"sku": 7}\n']
+    for number, content in enumerate(contents[::-1] if is_mixed_first else contents):
+        assert nightly(f"{number}.jsonl", content, mode="upsert", key=["sku"]) is None
+    assert nightly.db("SELECT count(*) FROM fact") == [(2,)]
+
+
+def test_a_file_of_an_earlier_zip_is_not_appended_again(box, kept):
+    box.add("t", template="read_file", keep={"mode": "append"})
+    box.add("t", params={"path": {"path": "*.zip", "only": "new", "member": "*.csv"}})
+    for last in (1, 2):
+        with zipfile.ZipFile(box.root / f"{last}.zip", "w") as archive:
+            for id in range(1, last + 1):
+                archive.writestr(f"{id}.csv", f"id,n\n{id},1\n")
+        box.succeed()
+    assert [row["id"] for row in box.rows("t")] == [1, 2]

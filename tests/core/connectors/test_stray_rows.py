@@ -37,7 +37,7 @@ def test_a_rule_or_the_header_is_left_out_and_counted(box, content):
         (HEADER + BODY + "(3 rows)\n", 5),
         (HEADER + BODY + "(3 rows)", 5),
         (HEADER + BODY + "\nSource: the tills\nPrinted on Monday\n", 6),
-        (HEADER + BODY + "ERROR: connection lost,,\n", 5),
+        (HEADER + BODY + "Connection was lost,,\n", 5),
         (HEADER + BODY + "TRAILER,,3\n", 5),
         (HEADER + ",,EUR\n" + BODY, 2),
     ],
@@ -93,7 +93,7 @@ def test_a_line_of_powershell_is_no_header(box):
 
 
 @pytest.mark.parametrize("body", ["Ann,Oslo\nBo,Rome\n", ""])
-@pytest.mark.parametrize("line", ["ERROR: connection lost", "No transactions found for this period", "(0 rows)"])
+@pytest.mark.parametrize("line", ["Warning: connection lost", "No transactions found for this period", "(0 rows)"])
 def test_a_sentence_is_no_record_of_text_or_of_an_empty_night(box, body, line):
     assert "`notes`" in box.load("a.csv", f"name,city\n{body}{line}\n").error
     assert len(box.read("a.csv", notes="leave_out")) == body.count("\n")
@@ -208,3 +208,27 @@ def test_the_groups_of_a_pivot_table_are_not_read_as_records(box):
     assert "pivot table" in box.load("a.csv", text, totals="leave_out").error
     assert len(box.read("a.csv", totals="keep")) == 7
     assert len(box.read("a.csv", "name,average\na,10\nb,20\nTotal,15\n", totals="leave_out")) == 2
+
+
+@pytest.mark.parametrize(
+    "content, complaint",
+    [
+        (HEADER + BODY + "\n4,record(s) downloaded,\n", "and has 3 rows"),
+        (HEADER + BODY + "\n4 rows selected.\n", "and has 3 rows"),
+        (HEADER + BODY + "ERROR:\nORA-01555: snapshot too old\n", "has the error"),
+        ("day,users\n" + "0001,12\n" * 300 + "\n# By channel\nChannel,Sessions\nDirect,100\n", "Another table"),
+        (HEADER + "1,Ann,5\n2,Bo,7\\\nmore\n3,Cy,9\n", "line break"),
+    ],
+)
+def test_leaving_notes_out_lets_no_loss_through(box, content, complaint):
+    assert complaint in box.load("a.csv", content, notes="leave_out").error
+
+
+def test_a_report_may_say_in_a_row_that_it_has_none(box):
+    assert "`notes`" in box.load("a.csv", "name,amount\nNo records found,\n").error
+    assert box.read("a.csv", notes="leave_out") == []
+
+
+def test_totals_of_several_scopes_all_go(box):
+    totals = "Total: Campaigns,--,150\nTotal: Account,--,900\nTotal: Search,--,120\n"
+    assert [row["clicks"] for row in box.read("a.csv", f"state,name,clicks\non,A,120\noff,B,30\n{totals}")] == [120, 30]

@@ -399,3 +399,26 @@ def test_a_last_page_that_comes_again_is_the_end_only_if_it_is_short(box, site, 
     site.answer = lambda request: FIVE[2 * min(max(int(request.query["page"]), 1), (rows + 1) // 2) - 2 :][:2]
     error = read(box, site, page="page").error
     assert (error is None and box.rows("it") == FIVE) if rows == 5 else "which is full" in error
+
+
+@pytest.mark.parametrize("key", ["id", "InvoiceID", "order_number"])
+def test_a_row_that_comes_twice_is_taken_once_or_shows_a_loss(box, site, key):
+    for second, is_whole in (((3, 4, 5), True), ((2, 5, 6), False)):
+        pages = {"1": (1, 2, 3), "2": second}
+        site.answer = lambda request, pages=pages: [{key: n} for n in pages.get(request.query["page"], ())]
+        error = read(box, site, page="page").error
+        assert (error is None and len(box.rows("it")) == 5) if is_whole else "steady order" in error
+
+
+@pytest.mark.parametrize(
+    "reply, is_a_page",
+    [
+        ({"data": FIVE, "paging": {"next": "/2"}}, True),
+        ({"d": {"results": FIVE, "__next": "/2"}}, True),
+        ({"data": FIVE, "total": 7}, True),
+        ({"items": FIVE, "total": 70, "next": "/orders/2"}, False),
+    ],
+)
+def test_a_page_is_known_without_select(box, site, reply, is_a_page):
+    site.answer = lambda request: reply
+    assert bool(read(box, site).error) == is_a_page

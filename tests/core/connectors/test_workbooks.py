@@ -154,3 +154,18 @@ def test_an_older_excels_file_is_read(box, has_a_theme):
         with zipfile.ZipFile(box.root / "a.xls", "a") as theme:
             theme.writestr("theme/theme1.xml", "<theme/>")
     assert box.read("a.xls") == ROWS
+
+
+@pytest.mark.parametrize("formats", [("[$€-407]0.00", "[$$-409]0.00"), ('0.00" Dr"', '0.00" Cr"')])
+@pytest.mark.parametrize("in_one_column", [False, True])
+def test_a_column_may_not_lose_signs_that_differ(box, formats, in_one_column):
+    with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 1, ["a", "b"])
+        for row, column in ((1, 1), (1, 2), (2, 1), (2, 2)):
+            sheet.write(
+                row, column, 2.5, book.add_format({"num_format": formats[(row if in_one_column else column) - 1]})
+            )
+    error = box.load("a.xlsx").error
+    assert "Column a of a.xlsx shows" in error if in_one_column else error is None
+    assert len(box.read("a.xlsx", types={"a": "DOUBLE", "b": "DOUBLE"})) == 2

@@ -413,6 +413,8 @@ def test_a_request_is_asked_about_each_day_of_a_lost_history(box, shop, site, so
     # A batch of the day right after the ledger's last is new, as on any other night.
     if source == "day":
         take(box, box.run(date=date(2026, 1, 2)), "hook", "again")
+    else:
+        take(box, box.run(date=date(2026, 1, 2)), "t", "accept")
     box.succeed(date=date(2026, 1, 2))
     take(box, box.run(date=date(2026, 1, 1)), "hook", "skip")
     box.succeed(date=date(2026, 1, 1))

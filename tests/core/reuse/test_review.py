@@ -272,8 +272,7 @@ def test_a_rename_and_a_rollback_are_no_edits(box, shop, kept):
     first = kept.night("id\n1\n")
     kept.night("id\n2\n")
     shop.rename("t", "raw")
-    assert list(found(box)) == ["main/total"]
-    assert found(box)["main/total"]["changed_columns"] == {}
+    assert found(box) == {}
     shop.rename("raw", "t")
     assert review(box).behind == []
     kept.roll_back(first)
@@ -305,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "--date would change the other 1" in found(box)["main/a"]["reach"]
+    assert "the other 1, run their days again" in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -342,3 +341,49 @@ def test_many_changed_rows_have_their_samples(box, ending, first_changed):
         for old, new in zip(changed.before, changed.examples, strict=True)
     )
     assert [list(row) for row in finding.difference.removed.examples] == ([["0", "0"]] if ending else [])
+
+
+@pytest.mark.parametrize("is_below", [False, True])
+def test_files_of_several_days_are_tried_as_a_run_would_take_them(box, shop, is_below):
+    box.succeed()
+    path = {"path": "in/*.csv", "only": "new"}
+    (
+        box.file("in/2026-01-01.csv", "id,state\n2,open\n3,open\n"),
+        box.file("in/2026-01-02.csv", "id,state\n2,paid\n4,open\n"),
+    )
+    box.add("raw", template="read_file", params={"path": path}, **({} if is_below else {"keep": UPSERT}))
+    if is_below:
+        box.add("t", "-- @input raw\nFROM {{ raw }}", keep=UPSERT)
+        shop.mirror("raw")
+    assert review(box).status == "success"
+    box.succeed()
+    box.add("raw", params={"path": path | {"null": ["NA"]}})
+    if is_below:
+        box.add("t", "-- @input raw\nSELECT id, lower(state) AS state FROM {{ raw }}")
+    findings = review(box)
+    assert not any(each.difference for each in findings.found) and "No published row" in findings.verdict
+
+
+def test_a_new_check_that_refers_to_another_node_changes_nothing(box):
+    box.add("a", "SELECT 1 AS id"), box.add("b", "SELECT 1 AS id")
+    box.succeed()
+    box.add("b", checks=[{"kind": "references", "fields": ["id"], "to": "a", "to_fields": ["id"]}])
+    assert found(box) == {}
+
+
+def test_an_amount_is_not_taken_for_the_key(box):
+    rows = "SELECT 'd' || range // 2 AS day, 'c' || range % 2 AS country, range * 1.5 AS revenue, {} AS n FROM range(4)"
+    box.add("a", rows.format(0))
+    box.succeed()
+    box.add("a", rows.format("if(range = 0, 1, 0)"))
+    assert '~ day: "d0", country: "c0", n: 0 → 1' in box.command("review").stdout
+
+
+def test_the_advice_to_accept_stays_with_the_other_environments_rows(box):
+    box.configure(environments={"prod": {}})
+    box.add("a", "SELECT 1 AS id")
+    box.add("b", "-- @input a\nFROM {{ a }}", checks=[{"kind": "same_columns"}])
+    box.succeed(environment="prod"), box.succeed()
+    box.add("b", "-- @input a\nSELECT 2 AS other FROM {{ a }}")
+    assert "--env dev --from prod --accept" in box.command("run", "main", "--from", "prod").stdout
+    assert "--from prod --accept" in box.command("history", "--run", 3).stdout

@@ -240,6 +240,7 @@ class DelimitedFile:
                     yield start, row
 
             start = 0
+            is_continued = False
             try:
                 for start, row in self._stray_rows.without(numbered()):
                     if len(row) > width and filled_width(row) > width:
@@ -247,7 +248,7 @@ class DelimitedFile:
                             f"{name}:{start}: This row has {filled_width(row)} values, but the header has {counted(width, 'column')}."
                             " Quote a value that holds the delimiter, or set `skip` or `delimiter`."
                         )
-                    if short and self._is_the_rest_of(short, row):
+                    if (short and self._is_the_rest_of(short, row)) or (is_continued and 0 < len(row) < width):
                         raise NodeError(
                             f"{name}:{start}: This row looks like the rest of the one above it, which a line break has"
                             ' cut in two. Quote that value. If they are two rows, set short_rows = "fill".'
@@ -257,6 +258,8 @@ class DelimitedFile:
                             f"{name}:{start}: A quote here is closed on a later line, though each line has all the"
                             " columns. Set `quotes` to false if they are plain text, or to true if this is one row."
                         )
+                    # MySQL writes a line break in a value after a backslash.
+                    is_continued = bool(row) and row[-1].endswith("\\") and not self._fills_any_row
                     filled = filled_width(row)
                     widest = max(widest, filled)
                     whole_rows += len(row) >= width

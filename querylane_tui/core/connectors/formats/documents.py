@@ -211,10 +211,10 @@ class DocumentTable:
         names = self._memory.names_of(list(structure))
         shapes = column_shapes(structure)
         # By way of a struct, an object would gain the others' keys.
-        as_json = (
-            key for key, name in zip(shapes, names, strict=True) if self._settings.types.get(name, "").upper() == "JSON"
-        )
-        shapes |= {key: "JSON" for key in as_json if not isinstance(shapes[key], str)}
+        for key, name in zip(structure, names, strict=True):
+            is_declared = self._settings.types.get(name, "").upper() == "JSON" and not isinstance(shapes[key], str)
+            if self._memory.stays_json(name, is_mixed=structure[key] == "JSON") or is_declared:
+                shapes[key] = "JSON"
         self._split_into_columns(shapes, names)
         columns = [f"c{number}" for number in range(len(shapes))]
         builders = [
@@ -371,7 +371,11 @@ class DocumentTable:
 
             return pack
         if shape == "JSON":
-            return lambda sql: f"""CAST(regexp_replace({sql}, '"{self._mark}([^"]*)"', '\\1', 'g') AS JSON)"""
+            # A number among a text column's strings mustn't put quotes round them.
+            as_text = " ->> '$'" if self._memory.was_text(name) else ""
+            return lambda sql: (
+                f"""(CAST(regexp_replace({sql}, '"{self._mark}([^"]*)"', '\\1', 'g') AS JSON){as_text})"""
+            )
         if shape in ("BOOLEAN", "NULL"):
             return lambda sql: sql
 

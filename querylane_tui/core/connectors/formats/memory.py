@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from querylane_tui.core.connectors.formats.cuts import WITH_CENTS
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.proof import TextColumn
-from querylane_tui.core.connectors.formats.spellings import DECIMAL, INTEGER, Spelling, or_in_iso_form
+from querylane_tui.core.connectors.formats.spellings import DECIMAL, INTEGER, Spelling, cell_spellings, or_in_iso_form
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import first_few
@@ -26,6 +26,7 @@ _IN_WORDS = {
 }
 # No column's entry is, or starts with, one of these, since those are in lower case.
 _TWIN = "Key "
+_MIXED = "Mixed "
 _SHEET = "Sheet"
 _OTHER_SHEETS = "Other sheets"
 _KEYS = "Keys"
@@ -45,6 +46,10 @@ _CONVENTIONS = {
 
 def has_long_codes(column: TextColumn) -> bool:
     return any(len(value) > 11 and value.isdecimal() for value in column.seen)
+
+
+def _kind_of(spelling: Spelling) -> str:
+    return "number" if spelling.family in ("exact", "float") else spelling.family
 
 
 class Memory:
@@ -85,7 +90,7 @@ class Memory:
         earlier = self._earlier(name)
         return earlier.currency if earlier else ""
 
-    def require_a_known_header(self, names: Sequence[str]) -> None:
+    def require_a_known_header(self, names: Sequence[str], file: str = "It") -> None:
         """For a delivery without rows, whose one line may be a record, an error, or a header that is cut short."""
         known = self.names
         given = {name.lower() for name in names}
@@ -93,7 +98,7 @@ class Memory:
         is_cut = last not in known and any(name.startswith(last) for name in known - given)
         if known and self._settings.header is None and (is_cut or known.isdisjoint(given)):
             raise NodeError(
-                f"It has only the line '{', '.join(names)[:80]}', which isn't the header of earlier deliveries."
+                f"{file} has only the line '{', '.join(names)[:80]}', which isn't the header of earlier deliveries."
                 " Mend the file or take it away. If that line does name the columns, set `header` to true."
             )
 
@@ -141,10 +146,10 @@ class Memory:
             self._readings[_LAYOUTS] = Reading("layouts", "\0".join(dict.fromkeys(layouts.values())))
 
     def note_currencies(self, file: str, signs: Collection[str]) -> None:
-        """For the signs in a workbook's number formats, which its values lack. Raises NodeError if all are new."""
+        """For the signs in a workbook's number formats, which its values lack. Raises NodeError for a new one."""
         earlier = self._readings.get(_CURRENCIES)
         known = earlier.currency.split() if earlier else []
-        if known and signs and not self._declared and set(known).isdisjoint(signs):
+        if known and not self._declared and not set(known).issuperset(signs):
             raise NodeError(
                 f"{file} shows amounts in {first_few(sorted(signs))}, and earlier deliveries in {first_few(known)}."
                 " If that is meant, give those columns a type with `types`."
@@ -171,6 +176,12 @@ class Memory:
     def was_text(self, name: str) -> bool:
         earlier = self._earlier(name)
         return earlier is not None and earlier.kind == "text"
+
+    def stays_json(self, name: str, *, is_mixed: bool) -> bool:
+        """A key whose first values were of mixed kinds is JSON for good, so that `"A1"` never turns into `A1`."""
+        if is_mixed and name.lower() not in self._readings:
+            self._readings[_MIXED + name.lower()] = Reading("json")
+        return _MIXED + name.lower() in self._readings and name.lower() not in self._declared
 
     def convention(self, name: str, delimiter: str | None = None) -> str | None:
         """Files with another delimiter come from another program, which may have other habits. None stands for any."""
@@ -212,7 +223,7 @@ class Memory:
         spelling = column.spelling
         if spelling is None:
             return Reading("text", nulls=self._nulls)
-        kind = "number" if spelling.family in ("exact", "float") else spelling.family
+        kind = _kind_of(spelling)
         # Where the values fit either convention, they say nothing about it.
         # Neither do a workbook's number cells, which aren't spelled at all.
         is_silent = column.rival or (delimiter == "cells" and spelling is DECIMAL)
@@ -228,17 +239,27 @@ class Memory:
             has_cents=has_cents,
         )
 
+    def _value_of_another_kind(self, column: TextColumn, kind: str) -> str | None:
+        """A file that fails for such values mustn't pass because a good one is read with it."""
+        spellings = cell_spellings(self._settings)
+        for value in column.seen:
+            kinds = {_kind_of(each) for each in spellings if each.looks_right(value)}
+            if kinds and kind not in kinds:
+                return value
+        return None
+
     def _require_the_same(self, column: TextColumn, earlier: Reading, now: Reading) -> None:
         name = column.name
         anew = f'To keep it as text, set types = {{ "{name}" = "VARCHAR" }}. A kept table then needs `--reset`.'
         # A stray word among plain values is for a check to find. No cast reads `1.234,5` or `31/12/2026` rightly.
-        if now.kind == "text" and earlier.is_plain and not NAME_OF_A_VERSION.search(name):
+        misfit = self._value_of_another_kind(column, earlier.kind) if now.kind == "text" else None
+        if now.kind == "text" and earlier.is_plain and not (misfit or NAME_OF_A_VERSION.search(name)):
             return
         if now.kind != earlier.kind:
             words = (value for value in column.seen if now.kind == "text" and not any(map(str.isdigit, value)))
-            example = next(words, None) or column.spoiler or column.seen[0]
+            example = misfit or next(words, None) or column.spoiler or column.seen[0]
             is_a_word = now.kind == "text" and not any(map(str.isdigit, example))
-            advice = "If that means no value, list it in `null`. " if is_a_word else ""
+            advice = "If that means no value, list it in `null`. " if is_a_word else "If the file is wrong, mend it. "
             if (earlier.kind, now.kind) == ("instant", "date"):
                 anew = (
                     "Have its source write the zone. If these are times of the job's own zone,"

@@ -17,12 +17,16 @@ _SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
 _WORDS_ALONE = re.compile(r"\D+ \D+")
 """Matches what a report has in the place of its rows, such as `No data available`."""
 _COUNT = re.compile(
-    r"(?i)\s*(?:\((\d{1,15}) rows?\b.*|(?:(?:total|number of) (?:record|row)s|(?:record|row) count)\W+(\d{1,15})\W*)"
+    r"(?i)\s*(?:\((\d{1,15}) rows?\b.*|(?:(?:total|number of) (?:record|row)s|(?:record|row) count)\W+(\d{1,15})\W*"
+    r"|(\d{1,15})\W+(?:row|record)(?:s|\(s\))? (?:selected|downloaded|exported|returned|fetched|found)\W*)"
 )
 _TRAILER = re.compile(
     r"\s*(?:(?:TRAILER|TRL|FOOTER|EOF)\s*$|(?i:end of (?:the )?(?:report|file|data|statement|export)))"
 )
 
+_AN_ERROR = re.compile(r"\s*(?:ERROR\b|FATAL\b|Error:|ORA-\d{5}|Msg \d+, Level|Traceback \()")
+_NO_ROWS = re.compile(r"(?i)\W*no (?:data|records?|rows?|results?|transactions?)\b\D*")
+_NAME = re.compile(r"\s*[^\W\d].{3,}")
 _NO_DATE = re.compile(r"\s*0{0,15}\d{1,7}\s*")
 
 
@@ -95,6 +99,8 @@ class StrayRows:
                 held.append((number, row))
             else:
                 # The table goes on, so the rows before this one were a part of it.
+                for each in held if is_set_apart else ():
+                    self._refuse_another_table(*each)
                 yield from held
                 held.clear()
                 is_set_apart = False
@@ -134,12 +140,26 @@ class StrayRows:
 
     def _leave_out_a_note(self, number: int, row: TextRow, where: str) -> None:
         """A last line may also be the error that cut the file short, so only the user can say that it does no harm."""
+        if _AN_ERROR.match(row[0]):
+            raise NodeError(
+                f"{self._name}:{number}: It has the error '{_shown(row)}', so rows may be missing. Fetch it again."
+            )
         if self._setting is None:
             raise NodeError(
                 f"{self._name}:{number}: The row '{_shown(row)}' {where} doesn't look like its records."
                 ' Set `notes` to "leave_out" if such rows are notes, or to "keep" if they are data.'
             )
         self._left_out.append(number)
+
+    def _refuse_another_table(self, number: int, row: TextRow) -> None:
+        """For a row that is set apart, and that more rows follow."""
+        over_typed = [(cell, kind) for cell, kind in zip(row, self._kinds, strict=False) if kind in ("number", "date")]
+        are_names = all(_NAME.fullmatch(cell) and cell.strip() not in self._null_words for cell in row)
+        if len(row) > 1 and over_typed and are_names:
+            raise NodeError(
+                f"{self._name}:{number}: Another table seems to start with '{_shown(row)}'. Split the file there or,"
+                ' if that row is data, set `notes` to "keep".'
+            )
 
     def _refuse_another_order(self, number: int, row: TextRow) -> None:
         if row and row[0].strip() in self._header and sorted(map(str.strip, row)) == sorted(self._header):
@@ -169,7 +189,8 @@ class StrayRows:
         if (is_a_lone_line or (filled_width(row) == 1 and not self._records)) and _SENTENCE.search(row[0]):
             return True
         if not self._records:
-            return len(row) == 1 and _WORDS_ALONE.fullmatch(row[0]) is not None
+            says_that_it_is_empty = filled_width(row) == 1 and _NO_ROWS.fullmatch(row[0]) is not None
+            return says_that_it_is_empty or (len(row) == 1 and _WORDS_ALONE.fullmatch(row[0]) is not None)
         if _TRAILER.match(row[0]) and not any(_TRAILER.match(each[0]) for each in self._records[:-1]):
             return True
         if filled_width(row) > 1:
@@ -192,7 +213,7 @@ class StrayRows:
 def _stated_count(row: TextRow) -> int:
     """Returns the number of records that a note gives, or 0. Of a trailer's numbers, one that could be a date isn't it."""
     if stated := _COUNT.fullmatch(",".join(row)):
-        return int(stated[1] or stated[2])
+        return int(stated[1] or stated[2] or stated[3])
     cells = row[1:] if _TRAILER.match(row[0]) else ()
     return next((int(cell) for cell in cells if _NO_DATE.fullmatch(cell)), 0)
 

@@ -140,6 +140,9 @@ class SheetTable:
         self._require_every_record([sheet for run in runs for sheet in run], rows)
         if not rows:
             self._memory.require_a_known_header(runs[0][0].header.names)
+        for run in runs if len(self._runs) > 1 else ():
+            if all(lines_in(sheet.path, self._cursor.check_cancelled) <= 1 for sheet in run):
+                self._memory.require_a_known_header(run[0].header.names, run[0].name)
         columns |= self._prove_undecorated(source, columns)
         settle_conventions(self._cursor, source, list(columns.values()), self._settings, delimiter, self._memory)
         empty_rows += sum(sheet.left_out_rows for run in runs for sheet in run)

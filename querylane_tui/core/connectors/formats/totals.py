@@ -34,6 +34,7 @@ def without_totals(
     return (
         totals.without_bare_sums()
         or totals.without_group_totals()
+        or totals.without_several_totals()
         or totals.without_a_last_total()
         or totals.without_an_inner_total()
         or sheet
@@ -96,6 +97,19 @@ class _Totals:
             return None
         note = f"Left out {counted(len(totals), 'subtotal')} of {self.sheet.name}, each the sum of its group."
         return _noted(self._with_only(filter(is_a_record, self._rows(self.sheet))), f"{note} {_HOW_TO_KEEP}")
+
+    def without_several_totals(self) -> Sheet | None:
+        """A report may end in totals of several scopes, of which one is that of its rows."""
+        rest = self.sheet
+        totals: list[list[str]] = []
+        while (last := _last_row(rest.path, self._delimiter, fewest_values=2)) and PLAIN_LABEL.fullmatch(last.cells[0]):
+            if len(totals) == _MOST_ROWS_BELOW:
+                return None
+            totals.append(last.cells)
+            rest = self._without(last, rest)
+        if len(totals) < 2 or not any(_sums(total, self._rows(rest), is_surely_a_label=False) for total in totals):
+            return None
+        return _noted(rest, f"Left out the last {len(totals)} rows of {rest.name}, which are totals. {_HOW_TO_KEEP}")
 
     def without_a_last_total(self) -> Sheet | None:
         name = self.sheet.name
@@ -171,9 +185,9 @@ class _Totals:
                 f'{doubt} Set `totals` to "leave_out" if it is a row of totals, or to "keep" if it is data.'
             )
 
-    def _without(self, line: "_Line") -> Sheet:
+    def _without(self, line: "_Line", sheet: Sheet | None = None) -> Sheet:
         copy = self.new_scratch_file()
-        _copy_without(self.sheet.path, copy, line)
+        _copy_without((sheet or self.sheet).path, copy, line)
         return replace(self.sheet, path=copy)
 
     def _with_only(self, rows: Iterable[list[str]]) -> Sheet:

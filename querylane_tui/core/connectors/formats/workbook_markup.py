@@ -4,6 +4,7 @@ import posixpath
 import re
 import unicodedata
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -26,6 +27,8 @@ class Markup:
     """The number formats such as `00000` or `000-00-0000`, by row and column."""
     currencies: Collection[str] = ()
     """The signs in the formats of the workbook's cells."""
+    signs: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Those of each column's numbers, if the workbook has several."""
     uncomputed: str | None = None
     """Says which formulas have no result."""
 
@@ -59,8 +62,9 @@ def _is_a_code(format: str) -> bool:
 
 
 def _currencies_in(format: str) -> list[str]:
-    """In `[$€-407]` and `[$-409]`, the first `$` only opens a locale."""
-    return [sign for sign in format.replace("[$", "[") if unicodedata.category(sign) == "Sc"]
+    """In `[$€-407]` and `[$-409]`, the first `$` only opens a locale. A ledger's `Dr` and `Cr` count as signs too."""
+    signs = [sign for sign in format.replace("[$", "[") if unicodedata.category(sign) == "Sc"]
+    return signs + re.findall(r'" ?([DC]r)"', format)
 
 
 def part_of_sheet(path: Path, sheet: str) -> str:
@@ -76,7 +80,8 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
         formats = {style: code for style, code in every_format.items() if _is_a_code(code)}
         markup.currencies = {sign for code in every_format.values() for sign in _currencies_in(code)}
         cells = parts.of_sheet(sheet)
-        if not formats and not _has_formulas(book, cells):
+        signs = {style: _currencies_in(code) for style, code in every_format.items() if len(markup.currencies) > 1}
+        if not (formats or signs) and not _has_formulas(book, cells):
             return markup
         uncomputed: list[Position] = []
         results: set[str] = set()
@@ -84,6 +89,8 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
             format = formats.get(cell.get("s", "0"))
             if format:
                 markup.padding[position] = format
+            if cell.findtext("{*}v") and cell.get("t", "n") == "n":
+                markup.signs[position[1]].update(signs.get(cell.get("s", "0"), ()))
             if cell.find("{*}f") is not None:
                 result = cell.findtext("{*}v")
                 if result or cell.get("t") == "inlineStr" or (result == "" and cell.get("t") == "str"):

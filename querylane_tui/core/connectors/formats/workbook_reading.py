@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -32,6 +32,7 @@ from querylane_tui.core.connectors.formats.workbook_gaps import close_gaps, exte
 from querylane_tui.core.connectors.formats.workbook_markup import Markup, padded, part_of_sheet, read_markup, repack
 from querylane_tui.core.local.names import unique_names
 from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.wording import first_few
 
 _ROWS_OF_A_FULL_SHEET = (65_536, 1_048_576)
 _MOST_EMPTY_CELLS = 10_000_000
@@ -67,6 +68,7 @@ class WorkbookFile:
         sample = sample_of(texts, settings.skip)
         header = find_header(name, sample, settings, memory, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
+        _refuse_mixed_signs(name, markup, header.names, sheet.start[1] if sheet.start else 0, settings)
         may_go_on = not settings.sheet and (memory.has_gained_sheets(others) or sheet.height in _ROWS_OF_A_FULL_SHEET)
         if may_go_on and (sequel := book.sheet_with(header, others)):
             raise NodeError(
@@ -219,6 +221,15 @@ def sheets_of(
     if not names:
         raise NodeError(f"{name} is empty.")
     return names
+
+
+def _refuse_mixed_signs(file: str, markup: Markup, names: Sequence[str], left: int, settings: ReadOptions) -> None:
+    for position, name in enumerate(names, left):
+        if len(markup.signs[position]) > 1 and name not in settings.types:
+            raise NodeError(
+                f"Column {name} of {file} shows {first_few(sorted(markup.signs[position]))}, which its numbers lack."
+                " Put that in a column of its own. If one has it already, give this one a type with `types`."
+            )
 
 
 def _damaged(name: str, error: Exception) -> NodeError:

@@ -9,7 +9,7 @@ from querylane_tui.core.connectors.http.pages import as_json, value_at
 from querylane_tui.core.connectors.resource_settings import RequestSettings
 
 Rows = Sequence[object]
-_NAME_OF_AN_ID = re.compile(r"(?i:(^|_)(id|uuid|guid|gid|sid|sha|key))$|[a-z]Id$")
+_NAME_OF_AN_ID = re.compile(r"(?i:(^|_)(id|uuid|guid|gid|sid|sha|key|number))$|[a-z](Id|ID|Number)$")
 
 
 class LastRowKey:
@@ -64,12 +64,34 @@ def pushed_over(previous: Rows, rows: Rows) -> list[int]:
     first = rows[0]
     if not isinstance(first, dict) or first not in previous:
         return []
-    if not any(_is_unique(key, previous) and _is_unique(key, rows) for key in first if _NAME_OF_AN_ID.search(key)):
+    if not any(_is_unique(key, previous) for key in _ids_of(rows)):
         return []
     ending = previous[previous.index(first) :]
     if rows[: len(ending)] != ending:
         return []
     return list(range(len(ending)))
+
+
+class SeenRows:
+    """Without a steady order, counted pages can have one row twice, and so lack another."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def has_any_again(self, rows: Rows) -> bool:
+        """Remembers a page's rows. As in `pushed_over`, equal ones count only if they have ids."""
+        hashes = {hash(repr(row)) for row in rows}
+        has_equal_rows = not self._hashes.isdisjoint(hashes)
+        self._hashes |= hashes
+        if not (has_equal_rows and len(rows) > 1 and isinstance(rows[0], dict)):
+            return False
+        return not {"id", "Id", *list(rows[0])[:1]}.isdisjoint(_ids_of(rows))
+
+
+def _ids_of(rows: Rows) -> list[str]:
+    """Returns the keys that are named like an id, and that tell these rows apart."""
+    keys = rows[0] if isinstance(rows[0], dict) else ()
+    return [key for key in keys if _NAME_OF_AN_ID.search(key) and _is_unique(key, rows)]
 
 
 def _is_unique(key: str, rows: Rows) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from querylane_tui.core.connectors.http.client import Client
-from querylane_tui.core.connectors.http.overlap import LastRowKey, pushed_over
+from querylane_tui.core.connectors.http.overlap import LastRowKey, SeenRows, pushed_over
 from querylane_tui.core.connectors.http.pages import (
     MISSING,
     NoRows,
@@ -56,6 +56,7 @@ class Pager:
         self._counter = self._settings.page or self._settings.offset
         self._token: Any = None
         """The cursor of the latest request."""
+        self._seen = SeenRows()
         self._last_row = LastRowKey.of(self._settings)
         settings = self._settings
         parameter = settings.cursor.param if settings.cursor else self._counter
@@ -169,7 +170,13 @@ class Pager:
         self.tally.add(page, signs)
         if self._may_count_from_zero:
             self.tally.remember(page)
-        if self.tally.has_shrunk and (self._counter or _goes_by_position(ask.url)):
+        is_counted = self._counter or _goes_by_position(ask.url)
+        if (is_counted or page.number == 1) and self._seen.has_any_again(page.rows or ()):
+            raise LostPlace(
+                f"{self._client.title}: Page {page.number} has a row of an earlier one, so another may be missing."
+                " Ask the API for a steady order, such as by id."
+            )
+        if self.tally.has_shrunk and is_counted:
             raise LostPlace(
                 f"{self._client.title}: Rows were deleted between two pages, which moves others past the reader."
             )

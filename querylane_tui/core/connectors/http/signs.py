@@ -17,7 +17,7 @@ _ONWARD = re.compile(
     r"|continuation[a-z]*|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount|paginationtoken|next[a-z]*(token|cursor|marker|cursormark|batch)|more[a-z]+url"
 )
-_PARTIAL = re.compile(r"incomplete(results|search)|timedout")
+_PARTIAL = re.compile(r"(incomplete|partial)(results|search)|timedout")
 _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
@@ -27,6 +27,7 @@ _TOTAL = re.compile(
 )
 _PAGES = re.compile(r"totalpages|pagestotal|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
+_NAMES_OF_A_PAGE = ("data", "results", "records", "rows", "value")
 _HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-|cb-")
 
 
@@ -71,8 +72,10 @@ class Signs:
             self._rows_at, records = lists[0]
             members = self._outside_the_rows(page.document, ())
             beside = [each for each in members if each not in self._in_the_body]
-            self._in_the_body += (each for each in beside if each.name not in ("next", "more", "last"))
-            if any(_PAGE_SIZE.fullmatch(each.name) for each in self._in_the_body):
+            # One record may have a `next` or a `total` of its own, and a list of its parts.
+            is_a_page = self._rows_at[-1].lower() in _NAMES_OF_A_PAGE
+            self._in_the_body += (each for each in beside if is_a_page or each.name not in ("next", "more", "last"))
+            if is_a_page or any(_PAGE_SIZE.fullmatch(each.name) for each in self._in_the_body):
                 self.rows_inside = len(records)
 
     def _outside_the_rows(self, value: object, path: tuple[str, ...]) -> Iterator[_Member]:

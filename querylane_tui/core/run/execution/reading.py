@@ -17,7 +17,14 @@ from querylane_tui.core.run.execution.quarantine import quarantined_in, quaranti
 from querylane_tui.core.run.execution.restoring import Restoration
 from querylane_tui.core.run.incremental.followed import followed_table
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms, keep_copies, only
-from querylane_tui.core.run.incremental.new_files import FileSorter, FoundFile, NothingToRead, SortedFiles, dates_in
+from querylane_tui.core.run.incremental.new_files import (
+    FileSorter,
+    FoundFile,
+    NothingToRead,
+    SortedFiles,
+    dates_in,
+    digests_of_members,
+)
 from querylane_tui.core.run.incremental.progress import PriorProgress
 from querylane_tui.core.run.planning.plan import overrides_of
 from querylane_tui.core.run.planning.preparation import Task
@@ -26,6 +33,7 @@ from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import Batch, FileId, LoadedFile, Quarantined, Read, Source
 from querylane_tui.store.records import Execution, NodeReport
 
+_MEMBERS_REMEMBERED = 2000
 _NO_BATCH = "none"
 """Stands for the batch of a file that had nothing to load."""
 
@@ -207,6 +215,7 @@ class SourceReading:
                 copies = self._with_copies(param, found, copies)
         if was_whole and len(self._groups) > 1 and batches[-1].from_start:
             batches = self._whole_for_those_that_add_rows(batches)
+        batches, members = self._with_repeated_members_in_doubt(batches)
         source = Source(
             params=self._node.tracked,
             windows=incremental.windows,
@@ -215,6 +224,7 @@ class SourceReading:
             result=(self.result or "").rpartition("/")[2],
             overrides=overrides_of(self._context.plan.request, log, name),
             copies=copies,
+            members=members,
         )
         read = Read(
             node=name,
@@ -247,6 +257,28 @@ class SourceReading:
             **rows_of(self.execution),
         )
         return [whole, *(replace(batch, destinations=others) for batch in batches)]
+
+    def _with_repeated_members_in_doubt(self, batches: list[Batch]) -> tuple[list[Batch], list[str]]:
+        """A new zip may have a file of an earlier one. Also returns the digests to remember."""
+        log = self._log
+        members = list(self._before.members)
+        packed = [each for each in self._sources.values() if each.settings.member]
+        takers = (each for each in log.writers if self._node.name in each.sources)
+        adding = tuple(log.destination(each).id for each in takers if each.would_double_rows)
+        marked = []
+        for batch in batches:
+            names = [file.name for file in batch.files if file.role == "new" and file.name.lower().endswith(".zip")]
+            own = [
+                digest
+                for each in packed
+                for name in names
+                if name in each.listing
+                for digest in digests_of_members(each, name)
+            ]
+            is_repeated = not set(own).isdisjoint(self._before.members)
+            marked.append(replace(batch, doubted_by=adding) if is_repeated else batch)
+            members += own
+        return marked, list(dict.fromkeys(members))[-_MEMBERS_REMEMBERED:]
 
     def _edited_batch(self, output: str, table: str, rows: int) -> Batch:
         name = self._node.name

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from io import BufferedIOBase
+from itertools import chain
 from typing import BinaryIO, NamedTuple, cast
 
 from msgspec import Struct
@@ -169,6 +170,20 @@ def _digest_of_the_content(source: SourceFiles, name: str) -> str:
     with _opened(source, name) as file:
         pieces = pieces_of(name, cast(BinaryIO, file), source.settings.member)
         return digest_of_chunks(chunk for _, chunks in pieces for chunk in chunks)
+
+
+def digests_of_members(source: SourceFiles, name: str) -> list[str]:
+    """For a zip of which several files may be read, returns a digest of each that has more than a header."""
+    from querylane_tui.core.connectors.formats.archives import pieces_of
+
+    digests = []
+    with _opened(source, name) as file:
+        for _, chunks in pieces_of(name, cast(BinaryIO, file), source.settings.member):
+            first = next(chunks, b"")
+            is_a_header = b"\n" not in first.strip() and not first.lstrip().startswith((b"{", b"[{"))
+            if not is_a_header:
+                digests.append(digest_of_chunks(chain([first], chunks))[:16])
+    return digests
 
 
 def _opened(source: SourceFiles, name: str) -> BufferedIOBase:

@@ -11,9 +11,10 @@ from querylane_tui.store.state import Store
 def advice_for_a_result(job: Job, other: Job, environment: Environment, store: Store) -> str:
     """`job` reads `other`, whose result is absent, invalid or not yet judged."""
     name = environment.name
+    dated = "" if environment.run_date == date.today() else f" --date {environment.run_date}"
     logs = {each.name: store.progress(name, each.name).deliveries() for each in job.needs() if loaders_by_date(each)}
     if not any(each.has_days for each in logs.values()):
-        return f"Run it with the jobs that it needs: querylane-tui run +{job.name} --env {name}"
+        return f"Run it with the jobs that it needs: querylane-tui run +{job.name} --env {name}{dated}"
     chain = [*other.needs(), other]
     last_days = {run.run_date for each in chain for run in store.history.whole_runs(each.name, name) if run.run_date}
     for day in sorted(last_days):
@@ -21,7 +22,7 @@ def advice_for_a_result(job: Job, other: Job, environment: Environment, store: S
             return f"First load {day}: {command_that_loads(other, name, day)}"
     if other.name in logs:
         return f"It can be read after the next run of {other.name}."
-    return f"First run that job: querylane-tui run {other.name} --env {name}"
+    return f"First run that job: querylane-tui run {other.name} --env {name}{dated}"
 
 
 def advice_for_a_day(job: Job, environment: Environment) -> str:

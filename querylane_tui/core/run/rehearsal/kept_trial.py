@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Engine, Session, StoredTable
+from querylane_tui.core.engines.segments import PLACE
 from querylane_tui.core.gates.check_runner import published_table
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.arguments import value_of
@@ -46,6 +47,7 @@ class KeptTrial:
         self._rows = new_execution(task.before_keeping())
         self._table = new_execution(task.after_keeping())
         self._last = self._rows
+        self._has_several_days = False
 
     @property
     def report(self) -> NodeReport:
@@ -55,11 +57,12 @@ class KeptTrial:
     def result(self) -> str | None:
         return self._last.result
 
-    def evaluate(self, engine: Engine, lookback: Watermark | None) -> None:
+    def evaluate(self, engine: Engine, lookback: Watermark | None, has_several_days: Callable[[], bool]) -> None:
         """`lookback` is where the stretch begins that an edited watermark above reads again."""
         self._rows.evaluate()
         if self._rows.report.status == "success":
             self._last = self._table
+            self._has_several_days = has_several_days()
             self._table.evaluate(partial(self._work, engine, lookback))
 
     def _work(self, engine: Engine, lookback: Watermark | None) -> None:
@@ -100,6 +103,10 @@ class KeptTrial:
         table = DraftTable(session, node.script.dialect, result, node.kept_output, self._base(result))
         rows = StoredTable(self._rows.result or "", node.kept_output)
         made = self._rows.report.outputs[node.kept_output]
+        if self._has_several_days and node.keep.key and not node.keep.newest:
+            name = table.new_name()
+            made = replace(made, rows=session.store(name, self._last_of_each_key(table, rows)).rows)
+            rows = table.own(name)
         fitting = Fitting(table, rows, made, has_history=node.keep.mode == "history", may_lack=lambda column: False)
         before = table.version.rows if table.segments else 0
         fitted = fitting.fit()
@@ -126,12 +133,21 @@ class KeptTrial:
         # The rows that its input no longer has are never made again.
         staying = table.version.rows - made.rows
         if self._published and staying > 0:
-            run, remedy = "The next run", "--reset"
-            if self._job.loads_by_date(node.name):
-                run, remedy = "A run for its published day", "a run with each one's --date"
             given = counted(made.rows, "row")
-            self.reach = f"{run} gives it {given}. Only {remedy} would change the other {staying:,}."
+            self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
+            if self._job.loads_by_date(node.name):
+                self.reach = f"It was tried on the {given} of its last day. To change the other {staying:,}, run their days again."
         return table
+
+    def _last_of_each_key(self, table: DraftTable, rows: StoredTable) -> str:
+        """Returns a query of the rows that are left once each day has had its turn."""
+        assert self._node.keep
+        quote = table.dialect.identifier
+        numbered = table.session.numbered(rows)
+        key = ", ".join(map(quote, self._node.keep.key or ()))
+        last = f"SELECT max({quote(PLACE)}) FROM {numbered.source} AS k GROUP BY {key}"
+        listed = ", ".join(map(quote, numbered.columns))
+        return f"SELECT {listed} FROM {numbered.source} AS r WHERE {quote(PLACE)} IN ({last}) ORDER BY {quote(PLACE)}"
 
     def _base(self, result: str) -> Version | None:
         """Returns the published version, with its files named from the folder of this result."""

@@ -18,6 +18,7 @@ from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.incremental.new_files import dates_in
 from querylane_tui.core.run.planning.preparation import Task, prepare, redacted
 from querylane_tui.core.run.planning.staleness import (
     basis_of,
@@ -168,7 +169,7 @@ class Rehearsal:
         shows_its_last_rows = False
         if node.keep:
             trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
-            trial.evaluate(stage.engine, self._start_of_an_edited_lookback(node))
+            trial.evaluate(stage.engine, self._start_of_an_edited_lookback(node), partial(self.has_several_days, node))
             shows_its_last_rows = trial.shows_its_last_rows
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
@@ -207,18 +208,39 @@ class Rehearsal:
             raise NodeError(self._base.redactor(problem.text))
         if not node.is_incremental:
             return self._remark_on_its_inputs(node)
-        last = last_batch_of(self._store.progress(self._base.name, self.job.name).deliveries(), node.name)
-        if last is None:
+        if last_batch_of(self._store.progress(self._base.name, self.job.name).deliveries(), node.name) is None:
             return ""
-        names = [file.name for file in last.files]
+        names = self._last_files(node)
         for source in task.arguments.resources.values():
             if isinstance(source, SourceFiles) and source.settings.only == "new" and names:
                 source.chosen.update({name: source.listing[name] for name in names if name in source.listing})
                 if not source.chosen:
-                    raise NodeError(f"It is tried on the files of its last batch, and can't find {first_few(names)}.")
+                    raise NodeError(f"It is tried on the files of its last run, and can't find {first_few(names)}.")
         tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
         return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
+
+    def _last_files(self, source: Node) -> list[str]:
+        """Returns those that a source's published result has, which may have been several batches."""
+        progress = self._store.progress(self._base.name, self.job.name)
+        last = last_batch_of(progress.deliveries(), source.name)
+        if last is None:
+            return []
+        loaded = (file for param in source.tracked for file in progress.files(source.name, param, last.run - 1))
+        names = [file.name for file in loaded if file.role != "copy"] or [file.name for file in last.files]
+        return list(dict.fromkeys(names))
+
+    def has_several_days(self, node: Node) -> bool:
+        """Whether a node is tried on files of several days at once, which a run gives an upsert in turn."""
+        for source in (self.job.nodes[name] for name in self.job.sources_taken_by(node.name) if name in self._tasks):
+            resources = self._tasks[source.name].arguments.resources.values()
+            names = self._last_files(source)
+            if not names and self._edits[source.name]:
+                names = [name for each in resources if isinstance(each, SourceFiles) for name in each.chosen]
+            days = dates_in(names)
+            if days and days[0] < days[1]:
+                return True
+        return False
 
     def _remark_on_its_inputs(self, node: Node) -> str:
         published = self.published.get(node.name)
@@ -229,7 +251,10 @@ class Rehearsal:
             has_rows = any(self.results[each.node].report.outputs[each.output].rows for each in batches)
             trial = "It was tried on the last one." if has_rows else "The last one has no rows to try it on."
             return f"The edit reaches only later batches. {trial}"
-        has_all = all(parent in self.published for parent in node.read_nodes) and not node.foreign_parents
+        has_all = (
+            all(parent in self.published and parent in published.basis.parents for parent in node.read_nodes)
+            and not node.foreign_parents
+        )
         is_behind_an_edit = any(self._has_run_an_edit(each, node) for each in node.read_tables.values())
         if has_all and not is_behind_an_edit and self.is_behind(node):
             return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
