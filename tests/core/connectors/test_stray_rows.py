@@ -216,7 +216,10 @@ def test_the_groups_of_a_pivot_table_are_not_read_as_records(box):
         (HEADER + BODY + "\n4,record(s) downloaded,\n", "and has 3 rows"),
         (HEADER + BODY + "\n4 rows selected.\n", "and has 3 rows"),
         (HEADER + BODY + "ERROR:\nORA-01555: snapshot too old\n", "has the error"),
-        ("day,users\n" + "0001,12\n" * 300 + "\n# By channel\nChannel,Sessions\nDirect,100\n", "Another table"),
+        (
+            "day,users\n" + "0001,12\n" * 300 + "\n# By channel\nChannel,Sessions\n" + "Direct,100\n" * 50,
+            "Another table",
+        ),
         (HEADER + "1,Ann,5\n2,Bo,7\\\nmore\n3,Cy,9\n", "line break"),
     ],
 )

@@ -132,6 +132,7 @@ class StrayRows:
         are_notes = sum(bool(filled_width(row)) for _, row in last_rows) <= MOST_NOTES
         for number, row in last_rows:
             if not (are_notes and filled_width(row)):
+                self._refuse_another_table(number, row)
                 yield number, row
             elif is_a_rule(row):
                 self._left_out.append(number)
