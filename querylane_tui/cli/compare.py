@@ -60,7 +60,9 @@ def command(job: str, node: str, against: str | None, run: int | None, environme
     if against in (None, here):
         click.echo(f"Run {new.run} against the published run {old.run}")
     else:
-        click.echo(f"Run {new.run} against run {old.run}{'' if against == str(old.run) else f' in {against}'}")
+        click.echo(
+            f"Run {new.run} of {here} against run {old.run}{'' if against == str(old.run) else f' of {against}'}"
+        )
     for name, difference in found.items():
         lines = [name] if len(found) > 1 else []
         click.echo("\n".join(inert(line) for line in (*lines, *(line for _, line in difference.lines()))))

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from querylane_tui.core.connectors.journal import Difference
-from querylane_tui.core.delivery.days import in_words
+from querylane_tui.core.delivery.days import in_words, with_days
 from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, Watermark, rows_in
@@ -141,14 +141,12 @@ def missing_rows(node: str, gap: Gap, *, is_empty: bool, can_compare: bool = Fal
 def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
     listed = f"up to {counted(gone, 'row')}"
     options = [
-        Option(
-            "Put deleted rows back at the source, or restore a later backup of this table, and run again.", is_safe=True
-        ),
+        Option("Put deleted rows back at the source, or restore a later backup, and run again.", is_safe=True),
         Option(f"Goes on with the rows that are there, and without {listed}.", "accept"),
     ]
     text = (
-        f"It lacks what {node} loaded after {since.column} = {since.text}. Read again, that has {listed} less,"
-        " which the source has since deleted or changed."
+        f"It may lack what {node} loaded after {since.column} = {since.text}. Since then, the source has deleted or"
+        f" changed {listed} of those."
     )
     return Question(f"gone {node} {since.text}", text, options, loss=gone)
 
@@ -205,7 +203,8 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
             command = spelled(commands.state("set", batches[0].source, "VALUE"))
             options.append(Option(f"If you know the last value that it has had, say so with {command}."))
     names = [file.name for batch in batches for file in batch.files]
-    of_files = f" of {first_few(names)}" if names else ""
+    days = with_days([], [batch.date for batch in batches if batch.opens_its_day])
+    of_files = f" of {first_few(names) if names else in_words(days)}" if names or days else ""
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}{of_files}."
     if any(batch.is_known for batch in batches):
         text += " The job's ledgers have gone past them. This choice is not about newer rows."
@@ -388,6 +387,8 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         options.append(Option(effect, "add"))
     if names := [file.name for batch in batches for file in batch.files]:
         why += f" The rows in question are from {first_few(names)}."
+    if not difference and any(batch.has_everything for batch in batches):
+        why += " Any rows that are new since its last run are among them."
     options.append(_give_up(batches))
     options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
@@ -440,7 +441,13 @@ def overlapping_append(digest: str, rows: int) -> Question:
 
 
 def earlier_day(
-    day: date, latest: date, changed: int, batches: Sequence[Batch], *, has_history: bool = False
+    day: date,
+    latest: date,
+    changed: int,
+    batches: Sequence[Batch],
+    *,
+    has_history: bool = False,
+    has_adding_readers: bool = False,
 ) -> Question:
     listed = counted(changed, "row")
     last = max([day, *(batch.dates[1] for batch in batches if batch.dates)])
@@ -457,7 +464,9 @@ def earlier_day(
     if not batches:
         in_order = ("--date", f"{day}..{latest}", "--again")
         effect = f"Loads {day}, which changes {listed}, and then each day up to {latest} again."
-        options.insert(0, Option(effect, run=in_order, is_safe=True))
+        if has_adding_readers:
+            effect += " The appends, requests and dated files below it get the later days' changes a second time."
+        options.insert(0, Option(effect, run=in_order, is_safe=not has_adding_readers))
     text = f"The rows of {day} would change {listed} in a table that has had {latest}."
     if corrected := [file.name for batch in batches for file in batch.corrects]:
         text += f" They correct {first_few(corrected)}. If no later file has those keys, its values are the right ones."
@@ -518,7 +527,7 @@ def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) 
         Option(f"Writes the {counted(rows, 'row')} all the same, with nulls where they lack a column.", "accept"),
     ]
     where = f" ({gaps[columns[0]]})" if columns[0] in gaps else ""
-    text = f"Its last write had {first_few(columns)}, which these rows lack{where}."
+    text = f"The last rows that it got had the column {first_few(columns)}, which these rows lack{where}."
     return Question(repr(("columns", columns)), text, options, None)
 
 

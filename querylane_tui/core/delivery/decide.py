@@ -92,6 +92,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """The job's kept tables whose rows the run date chooses."""
     skipped_days: Days = []
     """For a kept table that takes its days in order, the earlier ones that it had before state was lost."""
+    has_adding_readers: bool = False
+    """For a kept table, whether its changes reach a destination that only adds rows."""
     has_optional_columns: bool = False
     """Whether its columns are the keys of JSON, which come and go."""
     gaps: Mapping[str, str] = {}
@@ -450,13 +452,23 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
         if changed:
             yield choices.earlier_file(case.write.corrected if case.write else (), changed, case.batches)
     if writer.minds_the_order and dates and latest and dates[0] < latest and writer.node not in case.flags.reset:
+        written = case.destination.calendar.written.get(dates[0]) if case.write is None else None
+        if written and written.digest == short_digest(offer) and not case.answers.is_again:
+            yield Decision("skip", note=f"It has had these rows of {dates[0]}, and later days since.")
         changed = table.count_overwritten()
         # An earlier day's keys would also remove those that have come since, and bring back those that have gone.
         if removes_others and (counts := table.count_absent()):
             absent, current = counts
             changed += absent + max(rows - (current - absent), 0)
         if changed:
-            yield choices.earlier_day(dates[0], latest, changed, case.batches, has_history=writer.has_history)
+            yield choices.earlier_day(
+                dates[0],
+                latest,
+                changed,
+                case.batches,
+                has_history=writer.has_history,
+                has_adding_readers=case.has_adding_readers,
+            )
 
 
 def _loading_of(days: Days, case: Case) -> list[str]:

@@ -38,6 +38,7 @@ from querylane_tui.core.delivery.positions import (
     ledger_entries,
     skipped_days,
     streams_of,
+    tables_above,
 )
 from querylane_tui.core.delivery.readings import to_record
 from querylane_tui.core.delivery.variables import as_stored
@@ -101,6 +102,9 @@ class WriteJournal:
             self.know(is_a_stray_copy=may_be_stray(log, write.latest))
         if writer.is_kept_table and writer.loads_by_date:
             self.know(skipped_days=skipped_days(log, writer, day))
+        if writer.is_kept_table and writer.loads_by_date:
+            adding = (each for each in log.writers if each.would_double_rows and each.sources)
+            self.know(has_adding_readers=any(writer.node in tables_above(log.job, each.node) for each in adding))
         if self.case.missing_days or self.case.skipped_days:
             self.know(dated_tables=[name for name, each in log.kept.items() if each.loads_by_date])
         if destination.doubted_since is not None:
@@ -188,7 +192,9 @@ class WriteJournal:
             calendar = replace(calendar, continued_at=self._log.opened_at if has_day(calendar.days, day) else None)
         if case.write is None or offer.rows:
             calendar = replace(calendar, days=with_days(calendar.days, [day]))
-        if case.write is None and not self._writer.can_be_repeated and (offer.rows or day not in calendar.written):
+        writer = self._writer
+        must_know_its_days = not writer.can_be_repeated or (writer.minds_the_order and writer.loads_by_date)
+        if case.write is None and must_know_its_days and (offer.rows or day not in calendar.written):
             earlier = [(each, written) for each, written in calendar.written.items() if each != day]
             newest = day, Written(self._log.attempt, digest or short_digest(offer))
             calendar = replace(calendar, written=dict([*earlier, newest][-_WRITES_REMEMBERED:]))

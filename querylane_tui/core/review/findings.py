@@ -86,7 +86,7 @@ class Finding:
         if report.status != "success":
             return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
         if self.writes and self.writes[0].is_of_a_batch:
-            return "later batches differ"
+            return "new, takes batches" if self.edit == "It is new" else "later batches differ"
         if self.writes and self.writes[0].mode == "sync" and not self.writes[0].rows:
             return "would empty its table"
         if self.writes and self.writes[0].mode == "sync":
@@ -195,8 +195,8 @@ class Findings:
     def footnote(self) -> str:
         lists = {
             "Edited, with the same rows": self.same,
-            "Not tried, though their inputs have other rows by now. Run them, and review again": self.behind,
-            "Tried in the last run's time zone, which isn't yours. A schedule's `timezone` gives every run the same": self.in_another_zone,
+            "Not tried, since only a run brings them their inputs' newer rows": self.behind,
+            "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
 

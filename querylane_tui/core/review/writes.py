@@ -22,7 +22,9 @@ def planned_writes(rehearsal: Rehearsal, task: Task, stage: Stage) -> list[Plann
     node = task.node
     results = rehearsal.results
     inputs = {name: StoredTable.of(results[each.node], each.output) for name, each in node.all_inputs.items()}
-    is_of_a_batch = bool(rehearsal.job.sources_of(node.name)) and node.name in rehearsal.published
+    is_of_a_batch = bool(rehearsal.job.sources_of(node.name)) and (
+        node.name in rehearsal.published or rehearsal.follows_earlier_batches(node)
+    )
     writes = []
     with stage.engine.session(SessionScope(inputs, macros=task.arguments.macros)) as session:
         for number, step in enumerate(each for each in task.steps if each.block.role == "write"):

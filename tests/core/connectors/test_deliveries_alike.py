@@ -553,3 +553,23 @@ def test_a_file_of_an_earlier_zip_is_not_appended_again(box, kept):
                 archive.writestr(f"{id}.csv", f"id,n\n{id},1\n")
         box.succeed()
     assert [row["id"] for row in box.rows("t")] == [1, 2]
+
+
+def test_a_second_download_is_known_by_its_rows(nightly):
+    nightly("st.csv", "Made at 08:00\n\nid,n\n1,1.50\n2,2.50\n")
+    nightly("st (1).csv", "Made at 09:12\r\n\r\nid,n\r\n1,1.50\r\n2,2.50\r\n")
+    nightly("st (2).csv", "Made at 09:12\n\nid,n\n3,1.50\n4,2.50\n")
+    assert nightly("st.csv.part", "id,n\n5,1.50\n") is None
+    assert nightly.db("SELECT id FROM fact ORDER BY id") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.parametrize("names", [("15.12.2025", "02.12.2025"), ("12-15-2025", "12-14-2025")])
+def test_an_earlier_day_is_known_with_the_year_last(nightly, names):
+    for price, name in enumerate(names):
+        nightly(f"p_{name}.csv", f"id,price\n1,{price}\n", mode="upsert", key=["id"])
+    assert nightly.db("SELECT price FROM fact") == [(0,)]
+
+
+def test_a_suffix_matches_in_capitals(box):
+    box.file("in/a.csv", "id\n1\n"), box.file("in/B.CSV", "id\n2\n")
+    assert len(box.read("in/*.csv")) == 2

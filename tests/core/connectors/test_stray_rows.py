@@ -235,3 +235,32 @@ def test_a_report_may_say_in_a_row_that_it_has_none(box):
 def test_totals_of_several_scopes_all_go(box):
     totals = "Total: Campaigns,--,150\nTotal: Account,--,900\nTotal: Search,--,120\n"
     assert [row["clicks"] for row in box.read("a.csv", f"state,name,clicks\non,A,120\noff,B,30\n{totals}")] == [120, 30]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,who,n\n1,a,10\n2,b,20\n3,c,40\n,Total,70\n,Average,23.33\n",
+        "id,who,n\n1,a,10\n2,b,20\n3,c,40\n*,,70\n",
+        "who,n\n,70\na,10\nb,20\nc,40\n",
+    ],
+)
+def test_sums_in_other_places_ask(box, content):
+    assert "`totals`" in box.load("a.csv", content).error
+    assert [row["n"] for row in box.read("a.csv", totals="leave_out")] == [10, 20, 40]
+
+
+def test_an_overall_result_is_a_total(box):
+    assert len(box.read("a.csv", "who,n\na,10\nb,20\nOverall Result,30\n")) == 2
+
+
+def test_skip_does_not_merge_two_tables(box):
+    content = "Invoice,Customer,Amount\nI1,a,10.00\nI2,b,20.00\n\nCredit note,Reason,Refund\nC1,x,5.00\nC2,y,6.00\n"
+    assert "Another table" in box.load("a.csv", content, skip=0).error
+
+
+@pytest.mark.parametrize("rows_before", [2, 500])
+def test_a_delimiter_in_a_value_is_noticed_beside_an_empty_last_column(box, rows_before):
+    content = "id,amount,note\n" + "1,10.00,\n" * rows_before + "2,1,200.00,\n3,5.00,\n"
+    assert "This row has 4 values" in box.load("a.csv", content).error
+    assert len(box.read("a.csv", "id,amount,note\n1,10,a\n2,20,b,\n3,5,,\n4,5,c\n")) == 4

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from tests.choices import take
+from tests.choices import offered, take
 
 QUARANTINE = {"kind": "between", "field": "v", "min": 0, "on_fail": "quarantine"}
 
@@ -53,3 +53,19 @@ def test_newest_is_no_safe_way_to_take_a_correction_below_a_kept_table(box, shop
     take(box, box.run(), "t", "replace")
     [choice] = [each for each in box.run().nodes["mirror"].choices if "newest" in each.effect]
     assert not choice.safe
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_an_earlier_day_with_the_rows_that_it_had_changes_nothing(box, shop, site, is_kept):
+    keep = {"keep": {"mode": "upsert", "key": ["id"]}} if is_kept else {}
+    box.add("t", template="read_file", params={"path": "in/{{ run_date }}.csv"}, **keep)
+    source = "t.result_new" if is_kept else "t"
+    shop.mirror(source), shop.load(source=source, mode="append")
+    for number in (1, 2):
+        box.file(f"in/2026-01-0{number}.csv", f"id,amount\n7,{number}\n")
+        box.succeed(date=date(2026, 1, number))
+    box.succeed(date=date(2026, 1, 1))
+    assert (shop.mirrored(), shop.ids()) == ({7: 2}, [7, 7])
+    box.file("in/2026-01-01.csv", "id,amount\n7,5\n")
+    replaying = offered(box.run(date=date(2026, 1, 1)), "t" if is_kept else "mirror")["--again"]
+    assert replaying.safe != is_kept

@@ -254,3 +254,13 @@ def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows
     box.succeed(date=day(4))
     assert hook.ids == [int(line[0]) for line in filed(box)] == list(shop.mirrored()) == [1, 2, 3, 4]
     assert len((box.root / "report.csv").read_text().splitlines()) == 5
+
+
+def test_an_upsert_is_told_of_a_key_that_a_rollback_took_out(box, kept, shop):
+    kept.from_files(mode="upsert", key=["id"])
+    shop.mirror("t.result_new")
+    first = kept.night("id,amount\n1,10\n")
+    kept.night("id,amount\n7,70\n9,900\n", name="b")
+    kept.roll_back(first)
+    run = kept.night("id,amount\n7,70\n", name="b")
+    assert "1 key out of t that it still has: 9." in run.nodes["mirror"].messages[0].message

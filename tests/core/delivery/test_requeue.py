@@ -5,6 +5,9 @@ from datetime import date
 
 import pytest
 
+from querylane_tui.store.state import Store
+from tests.choices import take
+
 
 def limit(most):
     return [{"kind": "between", "field": "amount", "max": most, "on_fail": "quarantine", "tolerance": "100%"}]
@@ -229,3 +232,27 @@ def test_without_a_key_a_requeue_asks_if_a_later_row_has_their_id(box, shop, sit
         assert shop.ids() == sorted(hook.ids) == [1, 2]
     else:
         assert shop.ids() == sorted(hook.ids) == [1, 1, 2, 3]
+
+
+def test_a_row_that_is_read_again_after_a_restore_waits_once(box, shop, site, tmp_path_factory):
+    shop.source(checks=limit(100))
+    shop.load(mode="append")
+    hook = shop.hook(site)
+    shop.add(1), shop.add(4, amount=500)
+    box.succeed()
+    backup = tmp_path_factory.mktemp("backups") / "b.zip"
+    assert box.command("backup", backup).returncode == 0
+    shop.add(5, 6, at="2026-01-02 10:00:00")
+    box.succeed()
+    box.store.close()
+    assert box.command("restore", backup, "--force").returncode == 0
+    box.store = Store(box.root)
+    shop.add(7, at="2026-01-03 10:00:00")
+    shop.sql("UPDATE orders SET amount = 55, updated_at = '2026-01-03 10:00:00' WHERE id = 5")
+    for answer in ("accept", "skip"):
+        take(box, box.run(), "hook", answer)
+    box.succeed()
+    assert box.states()["orders"].waiting_rows == 1
+    box.add("orders", checks=[])
+    box.succeed(requeue=True)
+    assert shop.ids().count(4) == hook.ids.count(4) == 1

@@ -387,3 +387,42 @@ def test_the_advice_to_accept_stays_with_the_other_environments_rows(box):
     box.add("b", "-- @input a\nSELECT 2 AS other FROM {{ a }}")
     assert "--env dev --from prod --accept" in box.command("run", "main", "--from", "prod").stdout
     assert "--from prod --accept" in box.command("history", "--run", 3).stdout
+
+
+@pytest.fixture
+def loaded(box):
+    box.add("raw", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.add("t", "-- @input raw\nSELECT id FROM {{ raw }}", keep=UPSERT)
+    for id in (1, 2):
+        box.file(f"in/{id}.csv", f"id,v\n{id},x\n")
+        box.succeed()
+
+
+@pytest.mark.parametrize("is_its_own_source", [False, True])
+def test_a_column_that_a_review_shows_is_there_before_any_new_row(box, loaded, is_its_own_source):
+    code = "-- @input raw\nSELECT id{} FROM {{{{ raw }}}}"
+    name = "t"
+    if is_its_own_source:
+        code, name = (
+            '-- @kind source\n-- @param f: file = {{"path": "in/*.csv", "only": "new"}}\nSELECT id{} FROM {{{{ f }}}}',
+            "own",
+        )
+        box.add(name, code.format(""), keep=UPSERT)
+        box.succeed()
+    box.add(name, code.format(", v"))
+    box.add("below", "-- @input source\nSELECT id, v FROM {{ source }}", inputs={"source": name})
+    assert review(box).status == "success"
+    box.succeed(), box.succeed()
+    assert box.rows("below") == [{"id": 1, "v": None}, {"id": 2, "v": None}]
+
+
+def test_a_new_reader_of_batches_is_given_no_count(box, shop, loaded):
+    shop.load(source="t.result_new", mode="append")
+    assert "first gets the earlier rows" in box.command("review").stdout
+
+
+def test_a_source_with_nothing_new_takes_its_schedules_zone(box, loaded):
+    file = box.root / "jobs/main/job.toml"
+    file.write_text(f'{file.read_text()}\n[schedule]\ncron = "0 6 * * *"\ntimezone = "Europe/Oslo"\n')
+    box.succeed()
+    assert {each.state for each in box.states().values()} == {"valid"}

@@ -22,7 +22,7 @@ from querylane_tui.core.connectors.filesystems.base import (
     FileSystemType,
     partition_folders,
 )
-from querylane_tui.core.connectors.filesystems.globs import matches
+from querylane_tui.core.connectors.filesystems.globs import in_either_case, matches, may_be_passed_over
 from querylane_tui.store.files import draft_of, replacing, sync
 
 
@@ -46,9 +46,11 @@ class LocalFolder(FileSystem):
         if self.status(pattern):
             names = [pattern]
         else:
-            names = sorted(glob.glob(pattern, root_dir=self._prefix, recursive=True))
-            # Python's glob passes over hidden names, but not over folders such as `_temporary`.
-            names = [name for name in names if "/_" not in f"/{name}" or matches(_parts_of(name), _parts_of(pattern))]
+            names = sorted(glob.glob(in_either_case(pattern), root_dir=self._prefix, recursive=True))
+            # Python's glob passes over hidden names, but not over folders such as `_temporary`, or unfinished files.
+            names = [
+                name for name in names if not may_be_passed_over(name) or matches(_parts_of(name), _parts_of(pattern))
+            ]
         found = {}
         for name in names:
             status = self.status(name)

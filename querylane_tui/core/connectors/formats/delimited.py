@@ -14,7 +14,7 @@ from querylane_tui.core.connectors.formats.header import Header, find_header, sa
 from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions
 from querylane_tui.core.connectors.formats.preamble import TextRow, column_kinds, filled_width, fits, later_header
-from querylane_tui.core.connectors.formats.records import lines_from_the_end
+from querylane_tui.core.connectors.formats.records import delimiters_in, lines_from_the_end, lines_in, records_in
 from querylane_tui.core.connectors.formats.stray_rows import MOST_NOTES, NumberedRow, StrayRows
 from querylane_tui.core.connectors.formats.text import LONGEST_ROW, TextFile, copy_stream
 from querylane_tui.core.problems import NodeError
@@ -104,6 +104,7 @@ class DelimitedFile:
             self._spaced = True
             rows = self._sample(self._delimiter)
             self._header = find_header(text.name, rows, settings, memory)
+        self._usual_width = _usual_width(rows[self._header.above + 1 :], len(self._header.names))
         self._stray_rows = StrayRows(text.name, self._header, rows, settings)
         self._refuse_a_cut(rows[self._header.above + self._header.is_a_row :], memory)
 
@@ -139,7 +140,15 @@ class DelimitedFile:
                 for _ in islice(self._reader(file, self._delimiter), self._header.above):
                     pass
                 copy_stream(file, target, self._check_cancelled)
-        return self._sheet(path)
+        return self.tidied() if self._may_have_a_shifted_row(path) else self._sheet(path)
+
+    def _may_have_a_shifted_row(self, path: Path) -> bool:
+        """DuckDB drops a row's surplus cells if they are empty."""
+        between = len(self._header.names) - 1
+        if self._usual_width > between:
+            return False
+        delimiters = delimiters_in(path, self._delimiter, self._check_cancelled)
+        return all(delimiters != between * count(path, self._check_cancelled) for count in (lines_in, records_in))
 
     def tidied(self) -> Sheet:
         """Evens out short rows and line ends. Raises NodeError, with the line, for what can't be evened out."""
@@ -243,9 +252,10 @@ class DelimitedFile:
             is_continued = False
             try:
                 for start, row in self._stray_rows.without(numbered()):
-                    if len(row) > width and filled_width(row) > width:
+                    if len(row) > width and filled_width(row) > self._usual_width:
+                        values = filled_width(row) if filled_width(row) > width else len(row)
                         raise NodeError(
-                            f"{name}:{start}: This row has {filled_width(row)} values, but the header has {counted(width, 'column')}."
+                            f"{name}:{start}: This row has {values} values, but the header has {counted(width, 'column')}."
                             " Quote a value that holds the delimiter, or set `skip` or `delimiter`."
                         )
                     if (short and self._is_the_rest_of(short, row)) or (is_continued and 0 < len(row) < width):
@@ -297,6 +307,17 @@ class DelimitedFile:
             return False
         joined = [*short[:-1], f"{short[-1]} {row[0]}", *row[1:]]
         return fits(joined, self._kinds) and not (fits(short, self._kinds) and fits(row, self._kinds))
+
+
+def _usual_width(body: Sequence[TextRow], width: int) -> int:
+    """Returns how many cells a row with too many delimiters may fill.
+
+    Where nearly all rows have just the header's delimiters and end in empty cells, a row that has more of both has a
+    delimiter in one of its values.
+    """
+    filled = [row for row in body if filled_width(row)]
+    regular = sorted(filled_width(row) for row in filled if len(row) == width)
+    return regular[len(regular) // 2] if 2 * len(regular) > len(filled) else width
 
 
 def write_rows(path: Path, width: int, rows: Iterable[TextRow], check_cancelled: Callable[[], None]) -> int:

@@ -33,6 +33,17 @@ def records_in(path: Path, check_cancelled: Callable[[], None]) -> int:
     return records + (last not in b"\r\n")
 
 
+def delimiters_in(path: Path, delimiter: str, check_cancelled: Callable[[], None]) -> int:
+    """Counts those outside quotes."""
+    delimiters = 0
+    is_quoted = False
+    for chunk in _chunks(path, check_cancelled):
+        parts = chunk.split(b'"')
+        delimiters += b"".join(parts[is_quoted::2]).count(delimiter.encode())
+        is_quoted ^= len(parts) % 2 == 0
+    return delimiters
+
+
 def lines_from_the_end(path: Path) -> Iterator[bytes]:
     """Stops before the file's first line, or before a very long one."""
     end = path.stat().st_size

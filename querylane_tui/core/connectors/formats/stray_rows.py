@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from querylane_tui.core.connectors.formats.header import Header
 from querylane_tui.core.connectors.formats.options import ReadOptions
@@ -47,6 +48,8 @@ class StrayRows:
         self._records = [row for row in body if filled_width(row) > 1]
         self._kinds = column_kinds(self._records[::-1][:50], self._width)
         self._left_out: list[int] = []
+        below = sample[header.above + header.is_a_row :]
+        self._has_another_table = any(not filled_width(gap) and self._are_names(row) for gap, row in pairwise(below))
 
     @property
     def note(self) -> tuple[str, ...]:
@@ -65,6 +68,8 @@ class StrayRows:
         """Whether the sheet's edges need a closer look. `last_rows` may be split wrongly, where a value spans lines."""
         if self._is_off:
             return False
+        if self._has_another_table:
+            return True
         if self._first_row and (is_a_rule(self._first_row) or self._has_units(self._first_row)):
             return True
         filled = [number for number, row in enumerate(last_rows) if filled_width(row)]
@@ -154,13 +159,18 @@ class StrayRows:
 
     def _refuse_another_table(self, number: int, row: TextRow) -> None:
         """For a row that is set apart, and that more rows follow."""
-        over_typed = [(cell, kind) for cell, kind in zip(row, self._kinds, strict=False) if kind in ("number", "date")]
-        are_names = all(_NAME.fullmatch(cell) and cell.strip() not in self._null_words for cell in row)
-        if len(row) > 1 and over_typed and are_names:
+        if self._are_names(row):
             raise NodeError(
                 f"{self._name}:{number}: Another table seems to start with '{_shown(row)}'. Split the file there or,"
                 ' if that row is data, set `notes` to "keep".'
             )
+
+    def _are_names(self, row: TextRow) -> bool:
+        """Whether it has only words, also where the table has numbers or dates."""
+        cells = row[: filled_width(row)]
+        is_over_values = not {"number", "date"}.isdisjoint(self._kinds[: len(cells)])
+        are_words = all(_NAME.fullmatch(cell) and cell.strip() not in self._null_words for cell in cells)
+        return len(cells) > 1 and is_over_values and are_words and not self._is_the_header(row)
 
     def _refuse_another_order(self, number: int, row: TextRow) -> None:
         if row and row[0].strip() in self._header and sorted(map(str.strip, row)) == sorted(self._header):

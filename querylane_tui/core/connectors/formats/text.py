@@ -126,7 +126,7 @@ def _refuse_unless_western(name: str, first_line: bytes, chunk: bytes) -> None:
     if differing:
         raise NodeError(
             f"{name} isn't UTF-8, and looks like {likely}, in which it has '{differing[0].decode(likely, 'replace')[:40]}'."
-            f' Set `encoding` to "{likely}", or to "cp1252" if it is Western.'
+            f' Set `encoding` to "{likely}", or to "cp1252" if that word is wrong.'
         )
 
 

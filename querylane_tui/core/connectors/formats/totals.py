@@ -12,7 +12,7 @@ from pathlib import Path
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.records import lines_from_the_end
 from querylane_tui.core.connectors.formats.text import TextFile
-from querylane_tui.core.connectors.formats.total_labels import LABEL, PLAIN_LABEL, SUBTOTAL
+from querylane_tui.core.connectors.formats.total_labels import LABEL, PLAIN_LABEL, STATISTIC, SUBTOTAL
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.wording import counted
 
@@ -37,6 +37,7 @@ def without_totals(
         or totals.without_several_totals()
         or totals.without_a_last_total()
         or totals.without_an_inner_total()
+        or totals.without_leading_sums()
         or sheet
     )
 
@@ -60,7 +61,8 @@ class _Totals:
         last = _last_row(self.sheet.path, self._delimiter, fewest_values=1)
         if last is None:
             return None
-        filled = {n for n, cell in enumerate(last.cells) if cell.strip()}
+        # SAP marks its sums with stars.
+        filled = {n for n, cell in enumerate(last.cells) if cell.strip("* ")}
         if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
             return None
         first_rows = islice(filter(any, self._rows(self.sheet)), 20)
@@ -71,6 +73,19 @@ class _Totals:
             return None
         self._require_the_setting(f"The last row of {rest.name} has nothing but the sums of the others.")
         return _noted(rest, f"Left out the last row of {rest.name}, which has nothing but sums.")
+
+    def without_leading_sums(self) -> Sheet | None:
+        """Some reports start with such a row."""
+        first, *others = list(islice(filter(any, self._rows(self.sheet)), 20)) or [[]]
+        filled = {n for n, cell in enumerate(first) if cell.strip()}
+        amounts = {n for n in filled if _is_an_amount(first[n])}
+        if not amounts or 0 in filled or not all(row[0].strip() for row in others):
+            return None
+        if not _sums(first, islice(filter(any, self._rows(self.sheet)), 1, None), is_surely_a_label=False):
+            return None
+        self._require_the_setting(f"The first row of {self.sheet.name} has no first value, and the sums of the others.")
+        rest = self._with_only(islice(filter(any, self._rows(self.sheet)), 1, None))
+        return _noted(rest, f"Left out the first row of {rest.name}, which has the sums of the others.")
 
     def without_group_totals(self) -> Sheet | None:
         """A grouped report may end each group with its sum, and have no total of them all."""
@@ -109,7 +124,10 @@ class _Totals:
             rest = self._without(last, rest)
         if len(totals) < 2 or not any(_sums(total, self._rows(rest), is_surely_a_label=False) for total in totals):
             return None
-        return _noted(rest, f"Left out the last {len(totals)} rows of {rest.name}, which are totals. {_HOW_TO_KEEP}")
+        return _noted(
+            rest,
+            f'Left out the last {len(totals)} rows of {rest.name}, which are totals. `totals = "keep"` keeps them.',
+        )
 
     def without_a_last_total(self) -> Sheet | None:
         name = self.sheet.name
@@ -161,17 +179,19 @@ class _Totals:
         lines = (line.decode(errors="replace") for line in islice(lines_from_the_end(sheet.path), _MOST_ROWS_BELOW))
         last_rows = (next(csv.reader([line], delimiter=self._delimiter), []) for line in lines)
         at_the_edges = [*islice(self._rows(sheet), 1), *last_rows]
-        total = next((row for row in at_the_edges if row and PLAIN_LABEL.fullmatch(row[0])), None)
+        total = next((row for row in at_the_edges if PLAIN_LABEL.fullmatch(_first_value(row))), None)
         if total is None:
             return None
         rows = self._rows(sheet)
         addends = islice(rows, 1, None) if total is at_the_edges[0] else takewhile(lambda row: row != total, rows)
         if not _sums(total, addends, is_surely_a_label=False):
             return None
-        row = f"row '{total[0].strip()}' of {sheet.name}"
+        row = f"row '{_first_value(total)}' of {sheet.name}"
         self._require_the_setting(f"The {row} is the sum of others, but isn't the last.")
-        rest = self._with_only(each for each in self._rows(sheet) if each != total)
-        return _noted(rest, f"Left out the {row}, which is the sum of others.")
+        summary = [total, *(each for each in at_the_edges[1:] if STATISTIC.fullmatch(_first_value(each)))]
+        rest = self._with_only(each for each in self._rows(sheet) if each not in summary)
+        others = f", and {counted(len(summary) - 1, 'row')} such as an average" if summary[1:] else ""
+        return _noted(rest, f"Left out the {row}, which is the sum of others{others}.")
 
     def _has_hidden_subtotals(self, total: Sequence[str], rest: Sheet) -> bool:
         """Each level of groups adds the whole once more. A few rows may be such a multiple of their average."""
@@ -210,6 +230,10 @@ class _Totals:
 
 def _noted(sheet: Sheet, note: str) -> Sheet:
     return replace(sheet, notes=(*sheet.notes, note))
+
+
+def _first_value(row: Sequence[str]) -> str:
+    return next((cell.strip() for cell in row if cell.strip()), "")
 
 
 def _is_a_subtotal(row: Sequence[str]) -> bool:

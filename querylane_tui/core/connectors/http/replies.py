@@ -127,6 +127,8 @@ def reported_error(document: object) -> tuple[str, object] | None:
         is_a_count = type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value))
         if value and not is_a_count and (key.lower() == "errors" or (key.lower() == "error" and not is_a_record)):
             return key, value
+        if value and len(document) == 1 and re.fullmatch("(?i)error.?message", key):
+            return key, value
     # A job's own status may be "error" too, so it counts only beside a list that is empty.
     says_why = _FAILED.fullmatch(str(document.get("status"))) or document.get("error_message")
     if says_why and not is_a_record and [] in document.values():

@@ -17,7 +17,7 @@ _ONWARD = re.compile(
     r"|continuation[a-z]*|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount|paginationtoken|next[a-z]*(token|cursor|marker|cursormark|batch)|more[a-z]+url"
 )
-_PARTIAL = re.compile(r"(incomplete|partial)(results|search)|timedout")
+_PARTIAL = re.compile(r"(incomplete|partial)(results|search)|ispartial|timedout")
 _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")

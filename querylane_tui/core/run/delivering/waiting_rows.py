@@ -36,6 +36,7 @@ def tidy_waiting_rows(context: RunContext) -> None:
                 *(each for passed in later for each in _by_key(rows, passed, _keys_of(context, rows.node))),
                 *_corrected_rows(context, rows, own),
                 *_later_forms(context, rows, untidied),
+                *_waiting_already(context, rows, waiting),
             ]
             _doubt_their_order(context, rows)
             _doubt_outdated_rows(context, rows.id, later, overtakers[rows.id])
@@ -101,6 +102,21 @@ def _later_forms(context: RunContext, rows: Quarantined, others: Sequence[Quaran
         for window in context.log.source(rows.node).windows.values():
             if is_a_sure_key(window.identity, keys):
                 yield StoredTable(other.result, other.table), list(dict.fromkeys([window.column, *window.identity]))
+
+
+def _waiting_already(context: RunContext, rows: Quarantined, others: Sequence[Quarantined]) -> Iterator[_Overtaker]:
+    """Rows that are read again for one destination may still wait for it, and for others, since they were first read."""
+    origins = [context.log.facts.batches.get(id) for id in rows.origins]
+    if QUARANTINE_MARK in rows.result or not all(batch and batch.kind == "reread" for batch in origins):
+        return
+    for other in others:
+        is_alike = (other.node, other.table) == (rows.node, rows.table) and other.run < rows.run
+        if (
+            is_alike
+            and set(other.destinations) >= set(rows.destinations)
+            and not any(_later_forms(context, other, [rows]))
+        ):
+            yield StoredTable(other.result, other.table), None
 
 
 def _doubt_their_order(context: RunContext, rows: Quarantined) -> None:

@@ -63,6 +63,27 @@ class FileJudge(NamedTuple):
             every_form = self._with_returning_rows(session, new, old, delivered, older)
         return ChangedFile(file, new, delivered, waiting, shares_a_row, every_form)
 
+    def has_the_same_rows(self, file: FoundFile) -> bool:
+        """Whether a file gives just the rows of its `earlier` one, as a second download with a later title does."""
+        assert file.earlier
+        old = self._old_rows(file.earlier)
+        if old is None or not old.rows:
+            return False
+        new = self.read(only(self.source, [file.name]))
+        if rows_of(new)["rows"] != old.rows:
+            return False
+        with self.context.side_session(self.task.node.name) as (session, _):
+            comparer = Comparer(session, self.task.node.script.dialect)
+            for output, table in old.tables.items():
+                rows, earlier = (
+                    comparer.bind(each)
+                    for each in (StoredTable(new.result or "", output), StoredTable(old.result, table))
+                )
+                columns = steady_columns_at(self.context, self.task.node.name, session, rows)
+                if comparer.stage(comparer.without(rows, earlier, [name for name in columns if name != "filename"]))[1]:
+                    return False
+        return True
+
     def _forms_before(self, earlier: FileId) -> list[FileId]:
         """Returns the latest of the forms that a correction stood in for."""
         if earlier.role != "correction":

@@ -66,6 +66,17 @@ class FileGrouper:
         self._sorted = sorted_files
         self._read = read
 
+    def find_copies_in_other_bytes(self, staging: Staging) -> None:
+        """Moves them from the new files to the needless ones."""
+        for param, files in self._sorted.items() if len(self._node.tracked) == 1 else ():
+            for file in filter(self._judge(param, staging).has_the_same_rows, files.likely_copies):
+                files.new.remove(file._replace(earlier=None))
+                files.needless.append(file)
+
+    def _judge(self, param: str, staging: Staging) -> FileJudge:
+        source = self._sources[param]
+        return FileJudge(self._context, self._task, source, staging, lambda chosen: self._read({param: chosen}))
+
     def grouped(self, staging: Staging) -> list[Group]:
         takes_copies = bool(addressed_to(self._log, self._node.name, "copy"))
         for param, files in self._sorted.items():
@@ -82,7 +93,7 @@ class FileGrouper:
     def _corrections(self, param: str, files: SortedFiles, staging: Staging) -> list[ChangedFile]:
         """Moves the changed files that are new deliveries to the new ones."""
         source = self._sources[param]
-        judge = FileJudge(self._context, self._task, source, staging, lambda chosen: self._read({param: chosen}))
+        judge = self._judge(param, staging)
         judged = [judge.judge(file) for file in files.changed]
         unlike = [each for each in judged if not each.shares_a_row]
         if unlike and has_a_name_for_each_delivery(self._node, param, source):

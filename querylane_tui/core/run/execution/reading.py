@@ -134,9 +134,11 @@ class SourceReading:
         try:
             for param, source in self._sources.items():
                 self._sorted[param] = self._sorter(param, source).sort(staging)
-                self._warn_of_copies(self._sorted[param])
                 if growing := self._sorted[param].growing:
                     self.report.notes.append(f"Still being uploaded, and left for the next run: {first_few(growing)}.")
+            self._grouper.find_copies_in_other_bytes(staging)
+            for files in self._sorted.values():
+                self._warn_of_copies(files)
             self._groups = self._grouper.grouped(staging)
         except NothingToRead:
             if not self._repeat_the_last_batch(staging):

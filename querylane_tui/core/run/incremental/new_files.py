@@ -21,6 +21,8 @@ from querylane_tui.store.deliveries import FileId, LoadedFile
 _MARK_OF_A_COPY = re.compile(r"(?i)(?: ?\(\d\d?\)| (?:- )?copy)+(?=\.[^/]*$)")
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_/.]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])")
 
+_YEAR_LAST = re.compile(r"(?<!\d)(\d\d)([-_.])(\d\d)\2(20\d\d)(?!\d)")
+
 
 class NothingToRead(Exception):
     """A source has nothing new. It and the nodes below it are skipped, and the run can still succeed."""
@@ -42,6 +44,8 @@ class SortedFiles(Struct):
     """These deliver a loaded file's content a second time."""
     needless: list[FoundFile] = []
     """These are loaded files under another name, and copies of others among the new ones."""
+    likely_copies: list[FoundFile] = []
+    """These new ones are named as copies of loaded files, and may have their rows in other bytes."""
     touched: list[LoadedFile] = []
     """These have a new stamp, and the content that they had."""
     growing: list[str] = []
@@ -143,6 +147,9 @@ class FileSorter(Struct):
             files.changed.append(found._replace(earlier=own[-1]))
         else:
             files.new.append(found)
+            unmarked = _MARK_OF_A_COPY.sub("", name)
+            if unmarked != name and unmarked in self.stamps and not self.source.settings.reused_names:
+                files.likely_copies.append(found._replace(earlier=self.files_like(unmarked, ())[-1][0]))
 
     def _was_renamed(self, old: str, old_stamp: str, found: FoundFile) -> bool:
         """A rename keeps the modification time, except on S3, where only the name can tell it from a second delivery."""
@@ -202,11 +209,21 @@ def _folders(name: str) -> tuple[str, ...]:
     return tuple(folder for folder in name.split("/")[:-1] if "=" in folder)
 
 
+def _with_the_year_last(name: str) -> list[tuple[str, str, str, str]]:
+    """As `_DATE` would find it. With dots the day is first. Otherwise the numbers must show which is the day."""
+    for first, sign, second, year in _YEAR_LAST.findall(name)[-1:]:
+        if sign == "." or int(first) > 12 or first == second:
+            return [(year, sign, second, first)]
+        if int(second) > 12:
+            return [(year, sign, first, second)]
+    return []
+
+
 def dates_in(names: Iterable[str]) -> tuple[date, date] | None:
     """Returns the first and the last day that the names spell. One in the future is taken for some other number."""
     days = []
     for name in names:
-        for year, _, month, day in _DATE.findall(name)[-1:]:
+        for year, _, month, day in _DATE.findall(name)[-1:] or _with_the_year_last(name):
             with suppress(ValueError):
                 days.append(date(int(year), int(month), int(day)))
     tomorrow = date.today() + timedelta(days=1)

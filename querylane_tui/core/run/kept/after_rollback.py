@@ -14,6 +14,7 @@ from querylane_tui.core.run.execution.context import RunContext
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.new_rows import Part
 from querylane_tui.core.run.planning.staleness import changes_since
+from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, Destination
 from querylane_tui.store.records import Segment, Version
 
@@ -178,12 +179,29 @@ class Resumption:
             return
         comparer = self._comparer
         now, undone = comparer.bind(self._table.stored), comparer.bind(self._undone)
+        self._warn_of_keys_that_stay(now, undone)
         differing, _ = comparer.stage(
             comparer.changed_groups(now, now, undone, by) if by else comparer.lacking(now, undone)
         )
         restored = self._stored(comparer.lacking(differing, self._node.new_output, by))
         if restored[1]:
             yield Part(None, (), {self._node.new_output: restored}, takers)
+
+    def _warn_of_keys_that_stay(self, now: str, undone: str) -> None:
+        key = self._keep.key
+        upserts = [each for each in self._log.writers if self._node.new_rows in each.sources and each.kind == "upsert"]
+        keeping = [each.node for each in upserts if not each.closes_keys]
+        gone, rows = self._comparer.stage(self._comparer.lacking(undone, now, key)) if key and keeping else ("", 0)
+        if not (key and rows):
+            return
+        listed = ", ".join(f"CAST({self._comparer.quote(name)} AS STRING)" for name in key)
+        first = self._table.ask(f"SELECT concat_ws(' ', {listed}) FROM {self._table.session.source(gone)} AS k LIMIT 3")
+        keys = ", ".join(text for (text,) in first) + (", …" if rows > len(first) else "")
+        for name in keeping:
+            self._context.warnings.setdefault(name, []).append(
+                f"The rollback took {counted(rows, 'key')} out of {self._node.name} that it still has: {keys}."
+                ' Remove such rows by hand, or use mode = "sync".'
+            )
 
     def _rows_of(self, ids: Sequence[str], *, only_in_force: bool) -> str:
         """Returns a name for these batches' rows or, with `only_in_force`, for those that the undone table had too."""

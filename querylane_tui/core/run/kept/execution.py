@@ -116,6 +116,7 @@ class KeptExecution:
             resources = {}
         # A session that has resources can reach only the files of its inputs.
         made = [each.result for lot in lots for each in (lot.execution, lot.had) if each]
+        made += [self.intake.columns_from.result] if self.intake.columns_from else []
         made += (batch.result for batch in undone_batches(self._context.log, self._node))
         reachable = [
             self._former,
@@ -167,6 +168,8 @@ class KeptExecution:
                 judge_on_the_way(self._context, self._task, self.execution, session, before, lots[number - 1])
             change += own_change
             segments.append(table.segments[-1])
+        if self.intake.columns_from:
+            taker.take_columns(self.intake.columns_from)
         if not lots:
             table.add_no_rows(node.new_output)
         self.report.notes += taker.notes

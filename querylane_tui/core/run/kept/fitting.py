@@ -88,7 +88,7 @@ class Fitting:
         if casts:
             self._table.rewrite(self._table.version.segments, casts)
         if unmatched:
-            self._add_columns(unmatched)
+            self.add_columns(unmatched)
         return values | {name: self._column(name) for name in unmatched}
 
     def _for_a_lost_column(self, name: str, kept: Value) -> str:
@@ -129,7 +129,7 @@ class Fitting:
             " To give the column another type, set it with `types` or in the SQL, and build the table anew with --reset."
         )
 
-    def _add_columns(self, names: Sequence[str]) -> None:
+    def add_columns(self, names: Sequence[str]) -> None:
         kept = self._table.rows().values()
         new = self._new.values()
         nulls = {name: value.null for name, value in kept.items() if name not in self._own_columns}

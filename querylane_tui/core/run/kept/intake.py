@@ -1,9 +1,11 @@
 """Makes the new rows that a kept table is to take in one run: its pending batches, oldest first, and then today's."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
+from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.decide import Decision
 from querylane_tui.core.delivery.journal import WriteJournal
@@ -20,7 +22,10 @@ from querylane_tui.core.run.execution.replay import Replay, RowsMustWait, as_it_
 from querylane_tui.core.run.execution.source_keys import quarantined_keys, source_keys
 from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
 from querylane_tui.core.run.execution.withdrawn_keys import set_aside
+from querylane_tui.core.run.incremental.loaded_copies import only
+from querylane_tui.core.run.incremental.progress import PriorProgress
 from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.staleness import changes_since, has_its_inputs_rows
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Batch, EmptiedDay, Quarantined, rows_in, turn_of
 from querylane_tui.store.records import Basis, Execution
@@ -69,6 +74,8 @@ class Intake:
     has_read_today: bool = False
     new: NewBatches | None = None
     """What the node itself has read today, if it is incremental."""
+    columns_from: NodeExecution | None = None
+    """Without lots, what shows the columns that the table is to have."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -111,7 +118,35 @@ class IntakeMaker:
             self._take_todays_rows()
         if self._name in self._log.flags.reset and self._name in self._log.facts.tables:
             self._refuse_a_partial_rebuild()
+        if self._writer.sources and not self._intake.lots:
+            # The next batch will say what is wrong with an edit that fails.
+            with suppress(NodeError):
+                self._intake.columns_from = self._its_last_rows_if_edited()
         return self._intake
+
+    def _its_last_rows_if_edited(self) -> NodeExecution | None:
+        """The nodes below may use a column that an edit has added, before any new row brings it."""
+        context = self._context
+        node = self._task.node
+        table = self._log.facts.tables.get(self._name)
+        made = context.store.history.execution(table.current, self._name) if table else None
+        resources = self._task.arguments.resources
+        if made is None or node.script.program or not all(isinstance(each, SourceFiles) for each in resources.values()):
+            return None
+        is_edited = bool(changes_since(made, node, context.plan.environment, context.store) - {"checks"})
+        has_its_inputs = {*node.read_nodes, *node.foreign_parents} <= self._results.keys()
+        if not has_its_inputs or (not is_edited and has_its_inputs_rows(node, made, self._results)):
+            return None
+        last = self._log.last_batch(self._name)
+        names = [file.name for file in last.files] if last else []
+        files = {
+            param: only(each, [name for name in names if name in each.listing])
+            for param, each in resources.items()
+            if isinstance(each, SourceFiles) and each.settings.only == "new"
+        }
+        if not all(each.chosen for each in files.values()):
+            return None
+        return context.read_without_gates(self._task, self._results, files, PriorProgress())
 
     def _take_todays_rows(self) -> None:
         context = self._context

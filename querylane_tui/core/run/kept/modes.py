@@ -168,7 +168,7 @@ class Merge:
             raise NodeError(
                 f"{bad_key(key, repeated)} Have the SQL choose one row for each key."
                 " An upsert does so itself, if `newest` names a column that tells the later row,"
-                " or the rows are in new files that have their dates in their names."
+                " or the rows are in new files that have their dates in their names, such as 2026-12-31."
             )
         return key
 

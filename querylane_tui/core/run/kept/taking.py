@@ -15,6 +15,7 @@ from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.run.execution.comparing import steady_columns_at
 from querylane_tui.core.run.execution.context import RunContext
+from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.execution.withdrawn_keys import WithdrawnRows, may_withdraw, withdrawn_rows
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting
@@ -93,11 +94,29 @@ class Taker:
             lot.replaced_groups = before, change.removed
         if self._table.added_columns and change.changed and any(batch.kind == "edited" for batch in lot.batches):
             lot.before_an_edit = before
-        advice = "" if self._node.name in self._context.log.flags.reset else " --reset reads those again."
-        self.notes += (f"Column {name} is new, and null in the earlier rows.{advice}" for name in fitting.added_columns)
+        self._note_new_columns(fitting)
         self.notes += fitting.notes
         self.calendar = journal.begun.calendar
         return change + TableChange(removed=removed)
+
+    def take_columns(self, execution: NodeExecution) -> None:
+        """Gives the table those of the execution's columns that it lacks, and no rows."""
+        output = self._node.kept_output
+        made = execution.report.outputs[output]
+        known = self._table.queries().columns
+        new = [each.name for each in made.columns if position_of(each.name, known) is None]
+        # A query without rows may not know its columns.
+        if new and made.rows:
+            rows = StoredTable(execution.result or "", output)
+            fitting = Fitting(
+                self._table, rows, made, has_history=self._keep.mode == "history", may_lack=lambda column: True
+            )
+            fitting.add_columns(new)
+            self._note_new_columns(fitting)
+
+    def _note_new_columns(self, fitting: Fitting) -> None:
+        advice = "" if self._is_rebuilt else " --reset reads those again."
+        self.notes += (f"Column {name} is new, and null in the earlier rows.{advice}" for name in fitting.added_columns)
 
     def _is_from_before(self, lot: Lot, column: str) -> bool:
         """Requeued and corrected rows needn't have a column that came after them."""

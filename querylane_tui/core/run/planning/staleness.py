@@ -210,7 +210,7 @@ def needs_its_rows_again(job: Job, source: str, environment: Environment, store:
     below = (name for name, node in job.nodes.items() if not (node.is_export or node.keep))
     for name in (source, *(name for name in below if source in job.sources_of(name))):
         publication = publications.get(name, Publication())
-        if publication.failure or publication.published is None:
+        if publication.failure or publication.published is None or publication.published.basis.zone != job.zone:
             return True
         if changes_since(publication.published, job.nodes[name], environment, store):
             return True

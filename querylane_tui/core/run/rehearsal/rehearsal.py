@@ -14,7 +14,7 @@ from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Engine
 from querylane_tui.core.problems import InvalidProject, NodeError, Problem
-from querylane_tui.core.project.job import Job, Node, Source
+from querylane_tui.core.project.job import Job, Node, Source, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
@@ -174,7 +174,7 @@ class Rehearsal:
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
             basis.rows = trial.unchanged_rows
-            reach = "" if self._has_only_other_gates(node) else trial.reach
+            reach = "" if self._has_only_other_gates(node) else trial.reach or ("" if published else reach)
         else:
             work = self._new_execution(stage, task)
             if stage.reuse and not (node.is_export or node.is_incremental):
@@ -209,7 +209,9 @@ class Rehearsal:
         if not node.is_incremental:
             return self._remark_on_its_inputs(node)
         if last_batch_of(self._store.progress(self._base.name, self.job.name).deliveries(), node.name) is None:
-            return ""
+            return (
+                "It was tried on the last new rows alone. Its first run reads the whole table." if node.followed else ""
+            )
         names = self._last_files(node)
         for source in task.arguments.resources.values():
             if isinstance(source, SourceFiles) and source.settings.only == "new" and names:
@@ -219,6 +221,11 @@ class Rehearsal:
         tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
         return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
+
+    def follows_earlier_batches(self, node: Node) -> bool:
+        """Whether a node takes the batches of a source that has run, which a new node is tried on only the last of."""
+        sources = [self.job.nodes[node_of(each)] for each in self.job.sources_taken_by(node.name)]
+        return any(each.name in self.published or each.followed for each in sources)
 
     def _last_files(self, source: Node) -> list[str]:
         """Returns those that a source's published result has, which may have been several batches."""
@@ -244,6 +251,8 @@ class Rehearsal:
 
     def _remark_on_its_inputs(self, node: Node) -> str:
         published = self.published.get(node.name)
+        if published is None and not node.is_export and self.follows_earlier_batches(node):
+            return "It was tried on the last batch alone. A table below it, or its own, first gets the earlier rows, or asks."
         if published is None or node.is_export:
             return ""
         if self._edits[node.name] and self.job.sources_of(node.name):
