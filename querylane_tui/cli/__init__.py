@@ -32,6 +32,8 @@ COMMANDS = (
     "suggest",
     "compare",
     "review",
+    "trace",
+    "explain",
     "schedule",
     "daemon",
     "completion",

@@ -68,6 +68,16 @@ def _open(
     project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
 ) -> "Browser":
     from querylane_tui.core.engines.base import StoredTable
+
+    return Results(store.results, project).browse(
+        StoredTable.of(*chosen_output(project, store, environment, job, target, run))
+    )
+
+
+def chosen_output(
+    project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
+) -> tuple["Execution", str]:
+    """`target` is `node` or `node.output`. Raises BadRequest unless its rows are kept."""
     from querylane_tui.store.deliveries import QUARANTINE_MARK
 
     node, _, output = target.partition(".")
@@ -88,7 +98,7 @@ def _open(
         raise BadRequest(unknown("output", output, outputs))
     if not output and len(execution.report.main_outputs) > 1:
         raise BadRequest(f"{node} has several outputs. Name one: {', '.join(f'{node}.{each}' for each in outputs)}.")
-    return Results(store.results, project).browse(StoredTable.of(execution, output or outputs[0]))
+    return execution, output or outputs[0]
 
 
 def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":

@@ -8,6 +8,7 @@ from typing import Any
 
 from querylane_tui.core.analysis.difference import ColumnChanges, Difference, RowSample
 from querylane_tui.core.engines.rows import Rows
+from querylane_tui.core.engines.values import LAST_DIGITS
 from querylane_tui.core.local.names import position_of
 
 EXAMPLES = 10
@@ -17,8 +18,6 @@ _MOST_KEY_COLUMNS = 6
 _MOST_KEYS_TRIED = 4
 _MOST_SORTED = 100_000
 _NAME_OF_A_KEY = re.compile(r"(?i)(^|_)(id|key|no|nr|number|code|uuid)$")
-_LAST_DIGITS = {"DOUBLE": 1e-12, "FLOAT": 1e-6}
-"""The share by which two sums may differ, only for the order in which their terms were added."""
 
 
 def difference(old: Rows, new: Rows, key: Sequence[str]) -> Difference:
@@ -49,9 +48,9 @@ class _Comparison:
         self._every = range(len(self._names))
         self._old_total, self._new_total = old.total(), new.total()
         self._tolerances = {
-            n: _LAST_DIGITS[after[name]]
+            n: LAST_DIGITS[after[name]]
             for n, name in enumerate(self._names)
-            if before[name] == after[name] and after[name] in _LAST_DIGITS
+            if before[name] == after[name] and after[name] in LAST_DIGITS
         }
         alike = {name for name in self._names if before[name] == after[name]}
         self._bare = frozenset(

@@ -13,6 +13,8 @@ from querylane_tui.core.sql.patterns import WHITE_SPACE
 Bound = int | Decimal | date | str
 
 BLANKS = "[" + "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in WHITE_SPACE) + "]*"
+LAST_DIGITS = {"DOUBLE": 1e-12, "FLOAT": 1e-6}
+"""The share by which two sums may differ, only for the order in which their terms were added."""
 
 
 class Cast(NamedTuple):

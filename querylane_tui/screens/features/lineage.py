@@ -18,7 +18,7 @@ from querylane_tui.widgets.log_entries import LogLine, heading
 from querylane_tui.widgets.theme import text
 
 if TYPE_CHECKING:
-    from querylane_tui.core.analysis.tracing import Hop
+    from querylane_tui.core.analysis.lineage import Hop
 
 _DEEPEST_INDENT = 8
 
@@ -77,9 +77,9 @@ class Lineage(Feature):
         source, column = chosen
 
         def work() -> tuple[list["Hop"], list["Hop"]]:
-            from querylane_tui.core.analysis.tracing import ColumnId, Tracer
+            from querylane_tui.core.analysis.lineage import ColumnId, ColumnLineage
 
-            tracer = Tracer(snapshot, job, source.node)
+            tracer = ColumnLineage(snapshot, job, source.node)
             start = ColumnId(source, column)
             return list(tracer.upstream(start)), list(tracer.downstream(start))
 

@@ -1,7 +1,7 @@
 import pytest
 
+from querylane_tui.core.analysis.lineage import ColumnId, ColumnLineage
 from querylane_tui.core.analysis.snapshot import take_snapshot
-from querylane_tui.core.analysis.tracing import ColumnId, Tracer
 from querylane_tui.core.sql.compiler import Query
 from querylane_tui.core.sql.lineage import CannotTell, origins
 
@@ -68,7 +68,7 @@ def test_a_column_is_followed_through_a_job(box):
     box.export("out", "gross", "out.csv")
     box.succeed()
     snapshot = take_snapshot(box.root, None, box.store)
-    tracer, place = Tracer(snapshot, "main", "gross"), ColumnId(("gross", "result"), "gross")
+    tracer, place = ColumnLineage(snapshot, "main", "gross"), ColumnId(("gross", "result"), "gross")
     upstream = list(tracer.upstream(place))
     assert [hop.label for hop in upstream] == ["gross: Gross", "read: Net", "read.path: Net"] and upstream[0].line == 3
     assert {(hop.node, hop.is_certain) for hop in tracer.downstream(place)} == {("wide", False), ("out", True)}
@@ -82,7 +82,7 @@ def test_a_column_is_followed_through_a_kept_table_whose_code_has_changed(box):
     box.add("t", "-- @input source\nSELECT v AS w, id * 2 AS v, id FROM {{ source }}")
     box.succeed()
     snapshot = take_snapshot(box.root, None, box.store)
-    tracer = Tracer(snapshot, "main", "t")
+    tracer = ColumnLineage(snapshot, "main", "t")
     upstream = tracer.upstream(ColumnId(("t", "result_new"), "v"))
     assert [hop.label for hop in upstream] == ["t.result_new: v", "t: v", "source: id"]
     assert [hop.remark for hop in tracer.upstream(ColumnId(("t", "result"), "valid_to"))] == ["added by keep"]

@@ -4,8 +4,8 @@ from datetime import date
 
 import pytest
 
+from querylane_tui.core.analysis.lineage import ColumnId, ColumnLineage
 from querylane_tui.core.analysis.snapshot import take_snapshot
-from querylane_tui.core.analysis.tracing import ColumnId, Tracer
 from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.run.events import RunStarted
 from tests.core.queries.test_preview import preview
@@ -177,6 +177,6 @@ def test_a_preview_and_lineage_cross_jobs(box, up):
     box.succeed()
     snapshot = take_snapshot(box.root, None, box.store)
     assert preview(box, "n", states=snapshot.states_by_path)[1] == [2, 4]
-    above = Tracer(snapshot, "main", "n").upstream(ColumnId(("n", "result"), "y"))
-    below = Tracer(snapshot, "up", "a").downstream(ColumnId(("a", "result"), "x"))
+    above = ColumnLineage(snapshot, "main", "n").upstream(ColumnId(("n", "result"), "y"))
+    below = ColumnLineage(snapshot, "up", "a").downstream(ColumnId(("a", "result"), "x"))
     assert ([hop.label for hop in above], [hop.label for hop in below]) == (["n: y", "up/a: x"], ["main/n: y"])

@@ -1,7 +1,7 @@
 import pytest
 
+from querylane_tui.core.analysis.lineage import ColumnId, ColumnLineage
 from querylane_tui.core.analysis.snapshot import take_snapshot
-from querylane_tui.core.analysis.tracing import ColumnId, Tracer
 from querylane_tui.core.analysis.validating import validate
 from querylane_tui.core.editing.completion import Vocabulary, complete
 from tests.sandbox import column
@@ -101,7 +101,7 @@ def test_sql_and_lineage_know_macros(box):
         box.command("sql", "SELECT half(h) + one AS v FROM main.b NATURAL JOIN ones()", "--format", "csv").stdout
         == "v\n2.0\n"
     )
-    tracer = Tracer(take_snapshot(box.root, None, box.store), "main", "b")
+    tracer = ColumnLineage(take_snapshot(box.root, None, box.store), "main", "b")
     assert [hop.label for hop in tracer.upstream(ColumnId(("b", "result"), "h"))] == ["b: h", "a: x"]
     assert "Can't tell" in next(tracer.upstream(ColumnId(("b", "result"), "one"))).remark
 

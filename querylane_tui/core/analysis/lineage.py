@@ -54,7 +54,7 @@ class Hop:
     is_certain: bool = True
 
 
-class Tracer:
+class ColumnLineage:
     def __init__(self, snapshot: Snapshot, job: str, around: str) -> None:
         """Here and in what it yields, a node of any job but `job` is called `job/node`."""
         self._job = job
@@ -80,6 +80,9 @@ class Tracer:
         for table, traced in self._tables.items():
             for read in traced.reads:
                 self._readers.setdefault(read, []).append(table)
+
+    def columns_of(self, table: TableId) -> list[str]:
+        return list(self._tables[table].columns) if table in self._tables else []
 
     def upstream(self, column_id: ColumnId) -> Iterator[Hop]:
         """Yields the column itself, and then the columns that it comes from."""
