@@ -111,7 +111,7 @@ def _missing_days(store: "Store", jobs: set[tuple[str, str]]) -> list[str]:
         return []
     lines = []
     for name, environment in sorted(jobs):
-        if store.progress(environment, name).deliveries().has_days and name in project.job_names():
+        if name in project.job_names():
             missing = missing_days(project, JobLoader(project.root).load(name), environment, store)
             if missing:
                 lines.append(f"\nMissing days of {name} in {environment}: {in_words(missing)}")

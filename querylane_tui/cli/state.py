@@ -66,7 +66,9 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
     if said:
         lines = [said]
     else:
-        lines = _lines(job, summary) or [f"{job} has loaded nothing in {chosen.name}."]
+        lines = _lines(job, summary) or [
+            f"{job} has no watermark, loaded file or kept table in {chosen.name}, and nothing is pending."
+        ]
     for line in lines:
         click.echo(inert(chosen.redactor(line)))
 

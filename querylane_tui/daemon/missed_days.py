@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 
-from querylane_tui.core.delivery.calendar import failed_days, firing_days, is_loaded, loaders_by_date
+from querylane_tui.core.delivery.calendar import failed_days, firing_days, is_loaded, loaders_by_date, minds_failed_days
 from querylane_tui.core.delivery.days import ONE_DAY
 from querylane_tui.core.project.days import JUST_BEFORE, start_of
 from querylane_tui.core.project.job import Job
@@ -32,7 +32,7 @@ def missed_firings(
 
 def days_to_try_again(store: Store, job: Job, environment: str, before: date) -> list[date]:
     """Returns the earlier days whose firing failed, for a job that loads by date."""
-    if not makes_up_each_day(job):
+    if not (job.schedule and minds_failed_days(job)):
         return []
     facts = store.progress(environment, job.name).deliveries()
     return [day for day in failed_days(job, environment, store, facts) if day < before]

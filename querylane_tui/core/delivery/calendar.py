@@ -36,6 +36,21 @@ def _gathers_days(node: Node) -> bool:
     return False
 
 
+def minds_failed_days(job: Job) -> bool:
+    """A request isn't owed for a day on which the job didn't run, but it is for one on which it failed."""
+    return bool(loaders_by_date(job)) or _sends_days(job)
+
+
+def _sends_days(job: Job) -> bool:
+    senders = (
+        name
+        for name, node in job.nodes.items()
+        if node.is_export
+        and (node.script.program or any(each.type == "request" for each in node.script.params.values()))
+    )
+    return any(map(job.loads_by_date, senders))
+
+
 def is_loaded(job: Job, facts: Deliveries, day: date, selected: Collection[str]) -> bool:
     """Whether a backfill of these nodes leaves the day out."""
     names = [name for name in loaders_by_date(job) if name in selected]
@@ -56,12 +71,13 @@ def is_still_to_load(job: Job, facts: Deliveries, day: date) -> bool:
 
 def missing_days(project: Project, job: Job, environment: str, store: Store) -> Days:
     """Returns the days that some table lacks since its first, and those whose run didn't succeed."""
-    loaders = loaders_by_date(job)
-    if not loaders:
+    if not minds_failed_days(job):
         return []
     facts = store.progress(environment, job.name).deliveries()
     missing = set(failed_days(job, environment, store, facts))
-    loaded = {name: facts.days_of(name) for name in loaders if facts.days_of(name)}
+    if _sends_days(job) and facts.whole_job.days:
+        missing.update(day for day in facts.whole_job.unfinished if day < facts.whole_job.days[-1][1])
+    loaded = {name: facts.days_of(name) for name in loaders_by_date(job) if facts.days_of(name)}
     if loaded:
         last = max(days[-1][1] for days in [*loaded.values(), facts.whole_job.days] if days)
         first = min(days[0][0] for days in loaded.values())

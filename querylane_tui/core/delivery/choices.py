@@ -158,7 +158,7 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     if rereading:
         effect += f" To look for them at their source, then run {spelled(rereading)}."
     options = [Option(_IF_A_BACKUP_HAS_THEM, is_safe=True), Option(effect, "accept")]
-    text = f"At its last write, {listed} waited for it. Any that weren't corrected since went with the lost history."
+    text = f"At its last write, {listed} waited for it. Any that weren't corrected, then or since, went with the lost history."
     return Question(f"lost quarantine {rows}", text, options)
 
 
@@ -527,7 +527,7 @@ def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) 
         Option(f"Writes the {counted(rows, 'row')} all the same, with nulls where they lack a column.", "accept"),
     ]
     where = f" ({gaps[columns[0]]})" if columns[0] in gaps else ""
-    text = f"The last rows that it got had the column {first_few(columns)}, which these rows lack{where}."
+    text = f"The last rows that it got had the {'columns' if columns[1:] else 'column'} {first_few(columns)}, which these rows lack{where}."
     return Question(repr(("columns", columns)), text, options, None)
 
 

@@ -85,12 +85,14 @@ class Finding:
         report = self.report
         if report.status != "success":
             return "stops the job" if report.stopped else {"failed": "fails"}.get(report.status, report.status)
+        if any(each.new_columns for each in self.writes):
+            return "may fail"
         if self.writes and self.writes[0].is_of_a_batch:
             return "new, takes batches" if self.edit == "It is new" else "later batches differ"
         if self.writes and self.writes[0].mode == "sync" and not self.writes[0].rows:
             return "would empty its table"
         if self.writes and self.writes[0].mode == "sync":
-            return f"would sync its table, to have {counted(self.writes[0].rows, 'row')}"
+            return f"would hold {counted(self.writes[0].rows, 'row')}"
         if self.writes:
             return f"would write {counted(sum(each.rows for each in self.writes), 'row')}"
         if self.new_failures or self.new_warnings:
@@ -195,7 +197,7 @@ class Findings:
     def footnote(self) -> str:
         lists = {
             "Edited, with the same rows": self.same,
-            "Not tried, since only a run brings them their inputs' newer rows": self.behind,
+            "Their inputs have newer rows, which the next run brings them": self.behind,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)

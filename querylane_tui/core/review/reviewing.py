@@ -10,6 +10,8 @@ import duckdb
 from querylane_tui.core.analysis.comparing import difference
 from querylane_tui.core.analysis.difference import Difference, RowSample
 from querylane_tui.core.analysis.versions import difference_in, differences, key_of
+from querylane_tui.core.delivery.environments import environment_conflict
+from querylane_tui.core.delivery.writers import writers_of
 from querylane_tui.core.engines.base import Engine, SessionScope, StoredTable
 from querylane_tui.core.problems import Cancelled, InvalidProject, NodeError
 from querylane_tui.core.project.job import Job, Node, Source
@@ -121,6 +123,11 @@ class Review(Inquiry):
         if outcome.edit and not shown:
             self._found.same.append(name)
 
+    def _refuse_another_environments_place(self, job: Job, export: Node, environment: Environment) -> None:
+        for writer in writers_of(job, environment, [], self._store.digest_key):
+            if writer.node == export.name and (conflict := environment_conflict(writer, job, environment, self._store)):
+                raise NodeError(conflict)
+
     def _findings_of(self, rehearsal: Rehearsal, outcome: Outcome, stage: Stage) -> list[Finding]:
         job = rehearsal.job
         node = outcome.task.node
@@ -139,6 +146,7 @@ class Review(Inquiry):
             differing = (each for each in rehearsal.differing_inputs(node) if each in node.all_inputs.values())
             has_other_rows = any(_in_the_project(job, each) not in self._unchanged for each in differing)
             if node.is_export and new.report.status == "success" and (outcome.edit or has_other_rows):
+                self._refuse_another_environments_place(job, node, stage.environment)
                 writes = planned_writes(rehearsal, outcome.task, stage)
         except NodeError as error:
             new.report.fail(str(error))

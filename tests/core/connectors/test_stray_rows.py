@@ -264,3 +264,8 @@ def test_a_delimiter_in_a_value_is_noticed_beside_an_empty_last_column(box, rows
     content = "id,amount,note\n" + "1,10.00,\n" * rows_before + "2,1,200.00,\n3,5.00,\n"
     assert "This row has 4 values" in box.load("a.csv", content).error
     assert len(box.read("a.csv", "id,amount,note\n1,10,a\n2,20,b,\n3,5,,\n4,5,c\n")) == 4
+
+
+@pytest.mark.parametrize("content", ["who,n\na,10\n,10\n", "who,n\n,10\na,10\n", "who,n\nTotal,12\na,10\n"])
+def test_leaving_totals_out_holds_on_a_night_of_one_row(box, content):
+    assert box.read("a.csv", content, totals="leave_out") == [{"who": "a", "n": 10}]

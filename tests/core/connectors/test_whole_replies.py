@@ -422,3 +422,21 @@ def test_a_row_that_comes_twice_is_taken_once_or_shows_a_loss(box, site, key):
 def test_a_page_is_known_without_select(box, site, reply, is_a_page):
     site.answer = lambda request: reply
     assert bool(read(box, site).error) == is_a_page
+
+
+@pytest.mark.parametrize("code, failing_page", [(40100, 1), (40100, 2), (99991400, 2)])
+@pytest.mark.parametrize("nothing", [{}, None, []])
+def test_an_error_code_is_no_end_of_the_list(box, site, code, failing_page, nothing):
+    def answer(request):
+        if int(request.query["page"]) >= failing_page:
+            return {"code": code, "message": "Too many requests", "data": nothing}
+        return {"code": 0, "message": "OK", "data": {"list": FIVE}}
+
+    site.answer = answer
+    assert read(box, site, select="data.list", page="page", query={"page": 1}).error
+
+
+@pytest.mark.parametrize("stated", [{"total_number": 7}, {"total_page": 3}, {"page_count": 3}])
+def test_further_names_of_a_total(box, site, stated):
+    site.answer = lambda request: {"rows": FIVE, **stated}
+    assert next(iter(stated)) in read(box, site, select="rows").error

@@ -69,3 +69,14 @@ def test_an_earlier_day_with_the_rows_that_it_had_changes_nothing(box, shop, sit
     box.file("in/2026-01-01.csv", "id,amount\n7,5\n")
     replaying = offered(box.run(date=date(2026, 1, 1)), "t" if is_kept else "mirror")["--again"]
     assert replaying.safe != is_kept
+
+
+def test_a_day_that_a_request_has_missed_is_missing_until_it_is_sent(box, shop, site):
+    box.add("day", "SELECT day({{ run_date }}) AS id")
+    hook = shop.hook(site, "day")
+    for number, hook.status in ((1, 200), (2, 400), (4, 200)):
+        box.run(date=date(2026, 1, number))
+    assert "Missing days of main in dev: 2026-01-02\n" in box.command("history").stdout
+    assert box.command("status", "--check").returncode
+    box.command("run", "main", "--date", "2026-01-02..2026-01-02")
+    assert (hook.ids, box.command("status", "--check").returncode) == ([1, 4, 2], 0)

@@ -256,3 +256,19 @@ def test_a_row_that_is_read_again_after_a_restore_waits_once(box, shop, site, tm
     box.add("orders", checks=[])
     box.succeed(requeue=True)
     assert shop.ids().count(4) == hook.ids.count(4) == 1
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_rows_of_a_first_backlog_wait_for_every_destination(box, shop, is_corrected):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}}, checks=limit(100))
+    shop.load(source="files", mode="append"), shop.mirror("files")
+    box.file("in/2026-01-01.csv", f"id,amount\n9,{500 if is_corrected else 5}\n10,500\n")
+    box.file("in/2026-01-02.csv", "id,amount\n9,90\n")
+    box.succeed()
+    box.add("files", checks=[])
+    run = box.run(requeue=True)
+    if is_corrected:
+        assert "later rows that correct them" in run.nodes["load"].error and shop.ids() == [9]
+    else:
+        assert shop.ids() == [9, 9, 10]
+    assert shop.mirrored() == {9: 90, 10: 500}

@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "the other 1, run their days again" in found(box)["main/a"]["reach"]
+    assert "the other 1, run their days with --again" in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -426,3 +426,39 @@ def test_a_source_with_nothing_new_takes_its_schedules_zone(box, loaded):
     file.write_text(f'{file.read_text()}\n[schedule]\ncron = "0 6 * * *"\ntimezone = "Europe/Oslo"\n')
     box.succeed()
     assert {each.state for each in box.states().values()} == {"valid"}
+
+
+def test_the_mend_of_a_stopped_night_is_tried_on_that_nights_rows(box, loaded):
+    box.add("t", checks=[{"kind": "between", "field": "id", "min": 0}])
+    box.file("in/3.csv", "id,v\n3,x\n-4,x\n")
+    assert box.run().status == "stopped"
+    box.add("t", "-- @input raw\nSELECT id FROM {{ raw }} WHERE id > 0")
+    assert {name: counts(node) for name, node in found(box).items()} == {"main/t": (1, 0, 0)}
+
+
+def test_what_a_run_would_refuse_a_review_refuses(box, loaded):
+    box.add("t", keep={"mode": "history", "key": ["id"]})
+    with pytest.raises(BadRequest, match="can't follow"):
+        review(box)
+
+
+def test_a_table_with_repeated_keys_cannot_become_an_upsert(box):
+    box.add("t", template="read_file", params={"path": "in/{{ run_date }}.csv"}, keep={"mode": "append"})
+    for number in (1, 2):
+        box.file(f"in/2026-01-0{number}.csv", f"id,n\n1,{number}\n")
+        box.succeed(date=date(2026, 1, number))
+    box.add("t", keep=UPSERT)
+    error = box.run(date=date(2026, 1, 2)).nodes["t"].error
+    assert "several rows whose key (id) is 1" in error and review(box).status == "failed"
+    assert box.command(*error.split("`")[-2].split()[1:]).returncode == 0
+    assert box.rows("t") == [{"id": 1, "n": 2}]
+
+
+def test_a_review_knows_another_environments_destination_and_from_spares_its_rows(box):
+    box.configure(environments={"prod": {}})
+    box.add("a", "SELECT 1 AS id")
+    box.export("out", "a", "{{ environment }}.csv")
+    box.succeed(environment="prod"), box.succeed()
+    assert "--env dev --from prod" in box.command("run", "main", "--env", "prod", "--from", "dev").stderr
+    box.export("out", "a", "prod.csv")
+    assert "prod has written there" in found(box)["main/out"]["error"]

@@ -66,10 +66,11 @@ class _Totals:
         if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
             return None
         first_rows = islice(filter(any, self._rows(self.sheet)), 20)
-        if not all(row[0].strip() for row in first_rows if row != last.cells):
+        is_marked = any("*" in cell for cell in last.cells)
+        if not (is_marked or all(row[0].strip() for row in first_rows if row != last.cells)):
             return None
         rest = self._without(last)
-        if _sums(last.cells, self._rows(rest), is_surely_a_label=False) != filled:
+        if _sums(last.cells, self._rows(rest), is_surely_a_label=self.is_expected) != filled:
             return None
         self._require_the_setting(f"The last row of {rest.name} has nothing but the sums of the others.")
         return _noted(rest, f"Left out the last row of {rest.name}, which has nothing but sums.")
@@ -81,7 +82,7 @@ class _Totals:
         amounts = {n for n in filled if _is_an_amount(first[n])}
         if not amounts or 0 in filled or not all(row[0].strip() for row in others):
             return None
-        if not _sums(first, islice(filter(any, self._rows(self.sheet)), 1, None), is_surely_a_label=False):
+        if not _sums(first, islice(filter(any, self._rows(self.sheet)), 1, None), is_surely_a_label=self.is_expected):
             return None
         self._require_the_setting(f"The first row of {self.sheet.name} has no first value, and the sums of the others.")
         rest = self._with_only(islice(filter(any, self._rows(self.sheet)), 1, None))
@@ -184,14 +185,14 @@ class _Totals:
             return None
         rows = self._rows(sheet)
         addends = islice(rows, 1, None) if total is at_the_edges[0] else takewhile(lambda row: row != total, rows)
-        if not _sums(total, addends, is_surely_a_label=False):
+        if not (self.is_expected or _sums(total, addends, is_surely_a_label=False)):
             return None
         row = f"row '{_first_value(total)}' of {sheet.name}"
         self._require_the_setting(f"The {row} is the sum of others, but isn't the last.")
         summary = [total, *(each for each in at_the_edges[1:] if STATISTIC.fullmatch(_first_value(each)))]
         rest = self._with_only(each for each in self._rows(sheet) if each not in summary)
         others = f", and {counted(len(summary) - 1, 'row')} such as an average" if summary[1:] else ""
-        return _noted(rest, f"Left out the {row}, which is the sum of others{others}.")
+        return _noted(rest, f"Left out the {row}, as a total{others}.")
 
     def _has_hidden_subtotals(self, total: Sequence[str], rest: Sheet) -> bool:
         """Each level of groups adds the whole once more. A few rows may be such a multiple of their average."""

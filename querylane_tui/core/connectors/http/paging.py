@@ -29,6 +29,7 @@ from querylane_tui.store.records import to_json
 
 _NOTHING = (MISSING, None, "", False)
 _POSITION = re.compile(r"(?i)\W?(page\W?_?(number|num|no|offset)?|offset|skip|start_?(at|index)?)\W?")
+_CODES = ("code", "errcode", "error_code")
 _PAGING = "`next`, `cursor`, `page` or `offset`"
 
 
@@ -148,7 +149,11 @@ class Pager:
         is_blank = not page.reply.body and page.reply.status == 200 and bool(signs.onward or last.reply.next_link)
         lacks_its_list = page.document is not None and value_at(page.document, self._settings.select) is None
         has_another_shape = last.rows is not None and last.is_a_list and not page.is_a_list
-        if is_blank or has_another_shape or (lacks_its_list and signs.promises_more):
+        # Each API has its own codes, and gives every page that it means well the same.
+        has_another_code = not page.rows and any(
+            value_at(page.document, key) != value_at(last.document, key) for key in _CODES
+        )
+        if is_blank or has_another_code or has_another_shape or (lacks_its_list and signs.promises_more):
             raise TransientError(
                 f"{self._client.title}: Page {page.number} has no list of rows, as page {last.number} had."
                 f"{self._client.excerpt(page.reply)}"

@@ -133,7 +133,7 @@ def reported_error(document: object) -> tuple[str, object] | None:
     says_why = _FAILED.fullmatch(str(document.get("status"))) or document.get("error_message")
     if says_why and not is_a_record and [] in document.values():
         return "status" if "status" in document else "error_message", document
-    is_an_error_code = any(re.fullmatch(r"[45]\d\d", str(document.get(key))) for key in ("code", "statusCode"))
+    is_an_error_code = any(re.fullmatch(r"[45]\d{2,5}", str(document.get(key))) for key in ("code", "statusCode"))
     if is_an_error_code and not is_a_record and any(value in (None, [], {}) for value in document.values()):
         return "code" if "code" in document else "statusCode", document
     if document.get("message") == "NOTOK":

@@ -22,10 +22,10 @@ _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
 _TOTAL = re.compile(
-    r"total(count|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
+    r"total(count|num|number|size|results|elements|items|records|entries|rows|hits|matches|(record|result|row)count)?"
     r"|(record|item|row|result)s(total|filtered)|numfound|(n|nb|num|estimatedtotal)?hits|hitcount|odatacount|numbermatched"
 )
-_PAGES = re.compile(r"totalpages|pagestotal|lastpage|numpages|nbpages|pages")
+_PAGES = re.compile(r"totalpages?(count)?|pagecount|pagestotal|lastpage|numpages|nbpages|pages")
 _PAGE_SIZE = re.compile(r"maxresults|limit|perpage|pagesize")
 _NAMES_OF_A_PAGE = ("data", "results", "records", "rows", "value")
 _HEADER_PREFIX = re.compile(r"x-(wp-|ms-|pagination-)?|pagination-|cb-")

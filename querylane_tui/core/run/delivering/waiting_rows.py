@@ -120,15 +120,20 @@ def _waiting_already(context: RunContext, rows: Quarantined, others: Sequence[Qu
 
 
 def _doubt_their_order(context: RunContext, rows: Quarantined) -> None:
-    """Where a row with their key has passed in their own batch, nothing says which is the later. An upsert then asks."""
+    """Where a row with their key has passed in their own write, nothing says which is the later.
+
+    An upsert then asks, and so does any destination whose write was of several days' files.
+    """
     log = context.log
-    upserts = [log.destination(each).id for each in log.writers if each.minds_the_order]
-    if QUARANTINE_MARK in rows.result or not upserts:
+    dates = [log.facts.batches[id].dates for id in rows.origins if id in log.facts.batches]
+    has_several_days = len({day for each in dates for day in each or ()}) > 1
+    asking = [log.destination(each).id for each in log.writers if each.minds_the_order or has_several_days]
+    if QUARANTINE_MARK in rows.result or not asking:
         return
     beside = [passed for passed in context.passed if {batch.id for batch in passed.batches} == set(rows.origins)]
     rivals = [each for passed in beside for each in _by_key(rows, passed, _keys_of(context, rows.node))]
     if rivals and _overtaken(context, [rows], {rows.id: rivals}):
-        log.facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.doubted_by, *upserts))
+        log.facts.quarantined[rows.id] = replace(rows, doubted_by=(*rows.doubted_by, *asking))
 
 
 def _doubt_outdated_rows(

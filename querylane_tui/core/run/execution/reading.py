@@ -256,7 +256,7 @@ class SourceReading:
             destinations=takers,
             files=files,
             dates=dates_in(file.name for file in files),
-            **rows_of(self.execution),
+            **rows_of(self._read(self._sources)),
         )
         return [whole, *(replace(batch, destinations=others) for batch in batches)]
 

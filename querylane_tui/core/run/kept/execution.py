@@ -28,11 +28,13 @@ from querylane_tui.core.run.kept.checking import NewRowChecks, digest_of
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.intake import Intake, IntakeMaker, Lot, RowsRejected
 from querylane_tui.core.run.kept.merging import MOST_SEGMENTS
+from querylane_tui.core.run.kept.modes import require_a_sound_key
 from querylane_tui.core.run.kept.new_rows import NewRowTables, Part
 from querylane_tui.core.run.kept.on_the_way import judge_on_the_way
 from querylane_tui.core.run.kept.reports import gather_reports
 from querylane_tui.core.run.kept.taking import Taker
 from querylane_tui.core.run.planning.preparation import Task
+from querylane_tui.core.run.planning.staleness import changes_since
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import Calendar, KeptTable
@@ -153,6 +155,7 @@ class KeptExecution:
         execution = self.execution
         base = self.base.version if self.base else None
         table = DraftTable(session, node.script.dialect, execution.result_name, node.kept_output, base)
+        self._judge_another_keep(table)
         lots = self.intake.lots
         taker = Taker(self._context, node, table)
         change = TableChange()
@@ -204,6 +207,17 @@ class KeptExecution:
         self.report.kept = change
         self.version = table.version
         return table
+
+    def _judge_another_keep(self, table: DraftTable) -> None:
+        context = self._context
+        node = self._node
+        made = context.store.history.execution(self._table.current, node.name) if self.base else None
+        if node.keep and made and "keep" in changes_since(made, node, context.plan.environment, context.store):
+            days = context.log.facts.days_of(node.name) if context.log.kept[node.name].loads_by_date else []
+            stretch = ["--date", f"{days[0][0]}..{days[-1][1]}"] if days else []
+            again = ["--again"] if node.keep.mode == "history" else []
+            rebuilding = context.log.commands.run("-s", node.name, "--reset", *again, *stretch)
+            require_a_sound_key(table, node.keep, choices.spelled(rebuilding))
 
     def _confirm_the_reset(self, table: DraftTable, calendar: Calendar) -> None:
         """Raises NeedsChoice if the table that is built anew lacks something of the one that it replaces."""

@@ -10,6 +10,7 @@ from querylane_tui.core.engines.segments import PLACE, Matching
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.local.values import canonical_json_sql
 from querylane_tui.core.problems import NodeError, unknown
+from querylane_tui.core.project.models import Keep
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import NewRows
 from querylane_tui.store.deliveries import EmptiedDay
@@ -216,3 +217,19 @@ class Merge:
 
     def _listed(self, alias: str, names: Sequence[str] | None = None) -> str:
         return ", ".join(f"{alias}.{self._quote(name)}" for name in names or self._columns)
+
+
+def require_a_sound_key(table: DraftTable, keep: Keep, rebuilding: str) -> None:
+    """For a table whose `keep` has changed. `rebuilding` is the command that builds it anew. Raises NodeError."""
+    columns = table.queries().columns
+    if not keep.key or any(position_of(name, columns) is None for name in keep.key):
+        return
+    key = [table.dialect.identifier(name) for name in keep.key]
+    is_current = f"{VALID_TO} IS NULL" if keep.mode == "history" else "true"
+    shown = ", ".join(f"CAST({name} AS STRING)" for name in key)
+    rows = f"FROM ({table.queries().select()}) AS t WHERE {is_current} GROUP BY {', '.join(key)}"
+    for (repeated,) in table.ask(f"SELECT concat_ws(', ', {shown}) {rows} HAVING count(*) > 1 LIMIT 1"):
+        raise NodeError(
+            f"`keep` has changed, and the table has several rows whose key ({', '.join(keep.key)}) is {repeated}."
+            f" Put `keep` back, or build the table anew with {rebuilding}."
+        )

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from querylane_tui.core.delivery.choices import spelled
+from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.problems import BadRequest
-from querylane_tui.core.project.job import Node
-from querylane_tui.store.deliveries import KeptVersion
+from querylane_tui.core.project.job import Job, Node
+from querylane_tui.store.deliveries import Deliveries, KeptVersion
+from querylane_tui.store.history import History
 
 
 def refuse_losing_tables(log: DeliveryLog, scope: Iterable[str]) -> None:
@@ -19,8 +20,8 @@ def refuse_losing_tables(log: DeliveryLog, scope: Iterable[str]) -> None:
         version = table.version(table.current) if table else None
         if version and node.keep and name in flags.reset:
             _refuse_dropping_history(node, version, log)
-        elif version:
-            _refuse_another_shape(node, version, log)
+        elif version and (node.keep or not flags.is_debug):
+            refuse_another_shape(node, version, log.commands, log.store.history)
         elif node.keep and not table and not (name in flags.reset or flags.is_debug):
             doubt = next(_other_tables(node, log), None)
             if doubt and not log.is_accepted(name, "a second table"):
@@ -42,22 +43,19 @@ def _refuse_dropping_history(node: Node, version: KeptVersion, log: DeliveryLog)
         )
 
 
-def _refuse_another_shape(node: Node, version: KeptVersion, log: DeliveryLog) -> None:
-    commands = log.commands
+def refuse_another_shape(node: Node, version: KeptVersion, commands: Commands, history: History) -> None:
     if node.keep is None:
-        if not log.flags.is_debug:
-            raise BadRequest(
-                f"{node.name} has a kept table, and no longer has `keep`. Put that back."
-                f" To delete the table, {spelled(commands.state('drop', node.name))}."
-            )
-        return
+        raise BadRequest(
+            f"{node.name} has a kept table, and no longer has `keep`. Put that back."
+            f" To delete the table, {spelled(commands.state('drop', node.name))}."
+        )
     anew = spelled(commands.run("-s", node.name, "--reset", *(["--again"] if version.mode == "history" else [])))
     if (node.keep.mode == "history") != (version.mode == "history"):
         raise BadRequest(
             f"{node.name} was kept with the mode {version.mode}, which {node.keep.mode} can't follow."
             f" To start its table anew, {anew}."
         )
-    execution = log.store.history.execution(version.run, node.name)
+    execution = history.execution(version.run, node.name)
     if execution and execution.result and not execution.result.endswith(node.engine_type.suffix):
         raise BadRequest(f"The table of {node.name} is on another engine. To start it anew on this one, {anew}.")
 
@@ -76,14 +74,18 @@ def _other_source(node: Node, log: DeliveryLog) -> str | None:
     return None
 
 
+def tables_without_a_node(node: Node, job: Job, facts: Deliveries, commands: Commands) -> Iterator[str]:
+    for old in facts.tables:
+        if old not in job.nodes:
+            move = spelled(commands.state("move", old, node.name))
+            yield f"{node.name} has no table yet, and {old} has one and isn't in the job. After a rename, {move}."
+
+
 def _other_tables(node: Node, log: DeliveryLog) -> Iterator[str]:
     """A node that has no table yet may be an old one under a new name, or one whose history is lost."""
     job = log.job
     environment = log.environment
-    for old in log.facts.tables:
-        if old not in job.nodes:
-            move = spelled(log.commands.state("move", old, node.name))
-            yield f"{node.name} has no table yet, and {old} has one and isn't in the job. After a rename, {move}."
+    yield from tables_without_a_node(node, job, log.facts, log.commands)
     for old in set(log.progress.jobs_with_a_log()) - set(environment.project.job_names()):
         if node.name in log.store.progress(environment.name, old).deliveries().tables:
             yield (

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,11 +19,22 @@ from querylane_tui.core.project.job import Job
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting, NewRows
-from querylane_tui.core.run.kept.modes import Merge
+from querylane_tui.core.run.kept.modes import Merge, require_a_sound_key
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import Watermark
 from querylane_tui.store.records import Execution, NodeReport, Segment, TableChange, Version, result_beside
+
+
+class TrialIntake(NamedTuple):
+    """What the table's next run would make of the rows that it is tried on."""
+
+    lookback: Watermark | None
+    """Where the stretch begins that an edited watermark above reads again."""
+    has_several_days: bool
+    is_still_to_take: bool
+    """Whether they are a batch that a failed or stopped run has read, and that the table hasn't had."""
+    has_another_keep: bool
 
 
 class KeptTrial:
@@ -47,7 +59,6 @@ class KeptTrial:
         self._rows = new_execution(task.before_keeping())
         self._table = new_execution(task.after_keeping())
         self._last = self._rows
-        self._has_several_days = False
 
     @property
     def report(self) -> NodeReport:
@@ -57,15 +68,13 @@ class KeptTrial:
     def result(self) -> str | None:
         return self._last.result
 
-    def evaluate(self, engine: Engine, lookback: Watermark | None, has_several_days: Callable[[], bool]) -> None:
-        """`lookback` is where the stretch begins that an edited watermark above reads again."""
+    def evaluate(self, engine: Engine, intake: TrialIntake) -> None:
         self._rows.evaluate()
         if self._rows.report.status == "success":
             self._last = self._table
-            self._has_several_days = has_several_days()
-            self._table.evaluate(partial(self._work, engine, lookback))
+            self._table.evaluate(partial(self._work, engine, intake))
 
-    def _work(self, engine: Engine, lookback: Watermark | None) -> None:
+    def _work(self, engine: Engine, intake: TrialIntake) -> None:
         node = self._node
         execution = self._table
         report = execution.report
@@ -78,7 +87,7 @@ class KeptTrial:
                 report.outputs[name] = output
                 if name != node.kept_output:
                     session.store(name, comparer.everything(comparer.bind(StoredTable(self._rows.result or "", name))))
-            table = self._filled_table(session, lookback)
+            table = self._filled_table(session, intake)
             session.bind(node.kept_output, table.stored)
             new_rows = session.rows(node.new_output, None)
             report.outputs[node.kept_output] = replace(
@@ -96,14 +105,17 @@ class KeptTrial:
             execution.run_checks(execution.check_runner(session))
         report.checks = [result for _, result in sorted((self._rows.check_results | execution.check_results).items())]
 
-    def _filled_table(self, session: Session, lookback: Watermark | None) -> DraftTable:
+    def _filled_table(self, session: Session, intake: TrialIntake) -> DraftTable:
+        lookback = intake.lookback
         node = self._node
         assert node.keep
         result = self._table.result_name
         table = DraftTable(session, node.script.dialect, result, node.kept_output, self._base(result))
+        if table.segments and intake.has_another_keep:
+            require_a_sound_key(table, node.keep, "--reset")
         rows = StoredTable(self._rows.result or "", node.kept_output)
         made = self._rows.report.outputs[node.kept_output]
-        if self._has_several_days and node.keep.key and not node.keep.newest:
+        if intake.has_several_days and node.keep.key and not node.keep.newest:
             name = table.new_name()
             made = replace(made, rows=session.store(name, self._last_of_each_key(table, rows)).rows)
             rows = table.own(name)
@@ -120,7 +132,7 @@ class KeptTrial:
                 " Only --reset would change the earlier ones."
             )
             return table
-        if self._published and (takes_batches or node.keep.mode == "append"):
+        if self._published and (takes_batches or node.keep.mode == "append") and not intake.is_still_to_take:
             self.shows_its_last_rows = True
             self._store_its_last_rows(table, rows)
             self.report.kept = TableChange()
@@ -136,7 +148,7 @@ class KeptTrial:
             given = counted(made.rows, "row")
             self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
             if self._job.loads_by_date(node.name):
-                self.reach = f"It was tried on the {given} of its last day. To change the other {staying:,}, run their days again."
+                self.reach = f"It was tried on the {given} of its last day. To change the other {staying:,}, run their days with --again."
         return table
 
     def _last_of_each_key(self, table: DraftTable, rows: StoredTable) -> str:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Engine
-from querylane_tui.core.problems import InvalidProject, NodeError, Problem
+from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, Problem
 from querylane_tui.core.project.job import Job, Node, Source, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
@@ -27,8 +28,9 @@ from querylane_tui.core.run.planning.staleness import (
     edit_since,
     has_its_inputs_rows,
 )
+from querylane_tui.core.run.planning.table_guards import refuse_another_shape, tables_without_a_node
 from querylane_tui.core.run.rehearsal.half_run import has_an_edit_between
-from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
+from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial, TrialIntake
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
@@ -96,6 +98,19 @@ class Rehearsal:
                     problems += task.arguments.missing_secrets
         if problems:
             raise InvalidProject(*redacted(problems, environment))
+        for name in names:
+            self._refuse_what_a_run_would(self.job.nodes[name], facts)
+
+    def _refuse_what_a_run_would(self, node: Node, facts: Deliveries) -> None:
+        """Raises BadRequest."""
+        commands = Commands(self.job.name, self._base.name)
+        table = facts.tables.get(node.name)
+        version = table.version(table.current) if table else None
+        if version:
+            refuse_another_shape(node, version, commands, self._store.history)
+        elif node.keep and node.name not in self.published:
+            for doubt in tables_without_a_node(node, self.job, facts, commands):
+                raise BadRequest(f"{doubt} To start a new table, {spelled(commands.run('--accept'))}.")
 
     def outcomes(self, stage: Stage) -> Iterator[tuple[str, Outcome]]:
         """Yields the prepared nodes in run order. It blocks."""
@@ -169,7 +184,7 @@ class Rehearsal:
         shows_its_last_rows = False
         if node.keep:
             trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
-            trial.evaluate(stage.engine, self._start_of_an_edited_lookback(node), partial(self.has_several_days, node))
+            trial.evaluate(stage.engine, self._intake_of(node))
             shows_its_last_rows = trial.shows_its_last_rows
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
@@ -185,6 +200,19 @@ class Rehearsal:
         if execution.report.status == "success":
             self._compare(node, execution, stage)
         return Outcome(task, execution, edit=self._edits[name], reach=reach, shows_its_last_rows=shows_its_last_rows)
+
+    def _intake_of(self, table: Node) -> TrialIntake:
+        facts = self._store.progress(self._base.name, self.job.name).deliveries()
+        published = self.published.get(table.name)
+        is_still_to_take = False
+        for source in self.job.sources_of(table.name):
+            read, last = self.published.get(source), last_batch_of(facts, source)
+            if read and last and read.run > last.run:
+                is_still_to_take |= facts.sources[source].result != (read.result or "").rpartition("/")[2]
+        has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
+        return TrialIntake(
+            self._start_of_an_edited_lookback(table), self.has_several_days(table), is_still_to_take, has_another_keep
+        )
 
     def _has_only_other_gates(self, node: Node) -> bool:
         """Such an edit changes no row, unless it quarantines some."""
@@ -220,6 +248,8 @@ class Rehearsal:
                     raise NodeError(f"It is tried on the files of its last run, and can't find {first_few(names)}.")
         tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
+        if node.followed:
+            return "It was tried on the last new rows of the table that it follows."
         return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
 
     def follows_earlier_batches(self, node: Node) -> bool:
@@ -243,7 +273,7 @@ class Rehearsal:
             resources = self._tasks[source.name].arguments.resources.values()
             names = self._last_files(source)
             if not names and self._edits[source.name]:
-                names = [name for each in resources if isinstance(each, SourceFiles) for name in each.chosen]
+                names = [name for each in resources if isinstance(each, SourceFiles) for name in each.listing]
             days = dates_in(names)
             if days and days[0] < days[1]:
                 return True

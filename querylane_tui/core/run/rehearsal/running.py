@@ -9,6 +9,7 @@ from msgspec.structs import replace as replace_fields
 
 from querylane_tui.core.problems import BadRequest, NodeError, Problem
 from querylane_tui.core.project.job import Job, Source
+from querylane_tui.core.project.models import DEFAULT_ENVIRONMENT
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.run.control import Control
@@ -30,6 +31,15 @@ async def run_from(
     project = environment.project
     base = project.environment(request.lender, request.variables, request.date)
     _refuse_other_flags(request, base, environment)
+    has_delivered = any(
+        each.has_rows or each.calendar.days
+        for each in store.progress(environment.name, job.name).deliveries().destinations.values()
+    )
+    if base.name == DEFAULT_ENVIRONMENT and has_delivered:
+        raise BadRequest(
+            f"That would put rows made from {base.name}'s in the place of those that {environment.name} has delivered."
+            f" To work on its rows, give --env {base.name} --from {environment.name}."
+        )
     selected = selected_nodes(job, request.select)
     wanted = selected | job.ancestors(selected)
     scope = [name for name in job.nodes if name in wanted]
