@@ -21,6 +21,7 @@ _RUNS_IN_A_TABLE = 30
 @click.command("history", short_help="List runs, or show one in full.")
 @optional_job_argument
 @click.option("--run", type=run_id, metavar="ID", help="Show this run, with its messages and checks.")
+@click.option("--slowest", is_flag=True, help="With --run, list its nodes by their time, the slowest first.")
 @click.option(
     "--limit",
     type=click.IntRange(0, 2**62),
@@ -30,7 +31,9 @@ _RUNS_IN_A_TABLE = 30
 @environment_option
 @json_option
 @folder_option
-def command(job: str | None, run: int | None, limit: int | None, environment: str | None, as_json: bool) -> None:
+def command(
+    job: str | None, run: int | None, slowest: bool, limit: int | None, environment: str | None, as_json: bool
+) -> None:
     """List the runs of JOB, or of every job, newest first.
 
     \b
@@ -47,12 +50,16 @@ def command(job: str | None, run: int | None, limit: int | None, environment: st
     from querylane_tui.core.wording import duration, local_time
     from querylane_tui.store.state import Store
 
+    if slowest and run is None:
+        raise click.UsageError("--slowest needs --run.")
     with Store(project_root()) as store:
         if run is not None:
             found = store.history.run(run)
             if found is None or job not in (None, found.job):
                 of_job = f" of {job}" if job else ""
                 raise BadRequest(f"There is no run {run}{of_job}.")
+            if slowest:
+                found.nodes = dict(sorted(found.nodes.items(), key=lambda each: -each[1].seconds))
             if as_json:
                 print_json(found)
             else:

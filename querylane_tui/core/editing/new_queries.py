@@ -70,6 +70,8 @@ def node_of_query(query: "ConsoleQuery", reads: "Reads", job: Job, jobs: Mapping
         return node
     if job.engine:
         raise BadRequest(f"The console's SQL is DuckDB's, and {job.name} runs on {job.engine}.")
+    if reads.files:
+        raise BadRequest(f"First add a node that reads {next(iter(reads.files))[0]}, and query that.")
     texts = {id(token): token.text for token in query.tokens}
     for table in tables_in(query.tokens):
         first, *rest = table.tokens

@@ -70,6 +70,17 @@ class Numbered(NamedTuple):
     rows: int
 
 
+@dataclass
+class Operator:
+    """One step of a query's plan, as it ran."""
+
+    depth: int
+    name: str
+    detail: str
+    rows: int
+    seconds: float
+
+
 @dataclass(frozen=True)
 class SessionScope:
     """All that one node execution may touch."""
@@ -95,6 +106,8 @@ class SessionScope:
     """A query of DuckDB's for each input or resource whose rows are made up, as in an example."""
     is_small: bool = False
     """Whether its queries are expected to have too few rows to gain from more threads."""
+    operators: dict[str, list[Operator]] | None = None
+    """If it is given, an engine that can profile a query adds those of each output."""
 
 
 class Binder(Protocol):

@@ -77,6 +77,11 @@ class Catalog:
             raise NodeError(f"{job}.{name} has no published rows. Run it first, unless it is an export.")
         raise NodeError(self.unknown_table(f"{job}.{name}"))
 
+    def only_one_called(self, name: str) -> PublishedTable | None:
+        """Returns the result of this name, unless several jobs have one."""
+        found = [table for table in self.tables if table.is_called(name)]
+        return found[0] if len(found) == 1 else None
+
     def unknown_table(self, written: str) -> str:
         names = [f"{table.job}.{table.name}" for table in self.tables]
         meant = [name for name in names if name.lower().endswith(f".{written.lower()}")]

@@ -11,17 +11,18 @@ from querylane_tui.core.connectors.filesystems.folder import LocalFolder
 from querylane_tui.core.connectors.formats.registry import can_be_read
 from querylane_tui.core.connectors.resource_settings import FileSettings, TableSettings
 from querylane_tui.core.connectors.resources import DatabaseTable, Resource, SourceFiles
-from querylane_tui.core.engines.base import SessionScope, StoredTable
+from querylane_tui.core.engines.base import Operator, SessionScope, StoredTable
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.problems import NodeError, Place, unknown
 from querylane_tui.core.project.arguments import built_in_value
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.queries.answer import NO_RUN, Answer
 from querylane_tui.core.queries.catalog import Catalog, PublishedTable
+from querylane_tui.core.queries.files import data_files
 from querylane_tui.core.queries.question import Question, limited
 from querylane_tui.core.sql.compiler import Step
 from querylane_tui.core.sql.macros import Macro, calls_in
-from querylane_tui.core.sql.quoting import identifier
+from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.core.sql.scanner import Token, scan
 from querylane_tui.core.sql.script import BARE_OUTPUT, Block, Script
 from querylane_tui.core.sql.statements import compile_block
@@ -70,6 +71,15 @@ class ConsoleQuery:
         return self.whole(f"SELECT *\nFROM (\n{self.sql}\n)\nWHERE {condition}")
 
     @property
+    def explained(self) -> "ConsoleQuery | None":
+        """The query after EXPLAIN or EXPLAIN ANALYZE, if it starts so and is DuckDB's."""
+        code = [token for token in self.tokens if token.is_code]
+        start = next((n for n, token in enumerate(code) if token.keyword not in ("EXPLAIN", "ANALYZE")), 0)
+        if self.connection is not None or not start or code[0].keyword != "EXPLAIN":
+            return None
+        return replace(self, tokens=self.tokens[self.tokens.index(code[start]) :])
+
+    @property
     def sql(self) -> str:
         return "".join(token.text for token in self.tokens)
 
@@ -88,13 +98,14 @@ class Reads:
     step: Step
     results: dict[TablePath, PublishedTable] = field(default_factory=dict)
     tables: dict[TablePath, DatabaseTable] = field(default_factory=dict)
+    files: dict[TablePath, SourceFiles] = field(default_factory=dict)
     connection: Connection | None = None
     macros: Sequence[Macro] = ()
 
     @property
     def names(self) -> dict[TablePath, str]:
         """What the engine's session calls each table."""
-        return {path: f"table{number}" for number, path in enumerate([*self.results, *self.tables])}
+        return {path: f"table{number}" for number, path in enumerate([*self.results, *self.tables, *self.files])}
 
 
 def resolve(query: ConsoleQuery, catalog: Catalog, environment: Environment) -> Reads:
@@ -122,7 +133,7 @@ def resolve(query: ConsoleQuery, catalog: Catalog, environment: Environment) -> 
     names = reads.names
     named = replace(
         reads.step.query,
-        as_schemas=frozenset((path, names[path]) for path in reads.results),
+        as_schemas=frozenset((path, names[path]) for path in (*reads.results, *reads.files)),
         as_catalogs=frozenset((path, names[path]) for path in reads.tables),
     )
     reads.step = replace(reads.step, query=named)
@@ -137,8 +148,12 @@ def _look_up(path: TablePath, reads: Reads, catalog: Catalog, environment: Envir
         connection = _database(connections[path[0].lower()], environment)
         settings = TableSettings(connection=connection.name, name=".".join(map(identifier, path[1:])))
         reads.tables[path] = DatabaseTable(settings, connection)
+    elif len(path) == 1 and can_be_read(path[0]):
+        reads.files[path] = data_files(path[0], environment)
     elif can_be_read(".".join(path)):
-        raise NodeError(f"The file '{'.'.join(path)}' can't be read directly. Add a node that reads it, and run that.")
+        raise NodeError(f"Put the file's name in quotes: '{'.'.join(path)}'.")
+    elif len(path) == 1 and (table := catalog.only_one_called(path[0])):
+        reads.results[path] = table
     else:
         raise NodeError(catalog.unknown_table(".".join(path)))
 
@@ -162,7 +177,8 @@ class ConsoleQuestion(Question):
 
     def _answer(self, first_rows: int | None) -> Answer:
         started = time.monotonic()
-        reads = resolve(self.query, self._catalog, self.environment)
+        explained = self.query.explained
+        reads = resolve(explained or self.query, self._catalog, self.environment)
         self.reads = reads
         self.text_to_remember = self.query.text
         inputs: dict[str, StoredTable] = {}
@@ -174,25 +190,39 @@ class ConsoleQuestion(Question):
             else:
                 inputs[names[path]] = table.stored
         resources |= {names[path]: table for path, table in reads.tables.items()}
+        resources |= {names[path]: files for path, files in reads.files.items()}
         if reads.connection:
             resources[reads.connection.name] = reads.connection
         query = reads.step.query
         # What is fetched from elsewhere is fetched once, so there is nothing to gain by stopping early.
-        if resources:
+        if resources or explained:
             first_rows = None
         if first_rows is not None:
             query = limited(query, first_rows)
-        with (
-            self._engine(LOCAL_ENGINE, None) as (engine, result),
-            engine.session(SessionScope(inputs, result, resources, macros=reads.macros)) as session,
-        ):
-            output = session.compute(replace(reads.step, query=query))
+        operators: dict[str, list[Operator]] = {}
+        with self._engine(LOCAL_ENGINE, None) as (engine, result):
+            scope = SessionScope(
+                inputs, result, resources, macros=reads.macros, operators=operators if explained else None
+            )
+            with engine.session(scope) as session:
+                output = session.compute(replace(reads.step, query=query))
+                if explained:
+                    output = session.store(BARE_OUTPUT, self._as_a_query(operators[BARE_OUTPUT]))
         report = NodeReport(status="success", started_at=now(), outputs={BARE_OUTPUT: output}, notes=session.notes)
         report.seconds = round(time.monotonic() - started, 3)
         cautions = list(dict.fromkeys(filter(None, (table.caution for table in reads.results.values()))))
         execution = Execution(NO_RUN, report, Basis(), result)
         is_partial = output.rows == first_rows
         return Answer(execution, BARE_OUTPUT, self.query.title, cautions, is_partial, query=self.query.text)
+
+    def _as_a_query(self, operators: Sequence[Operator]) -> str:
+        """The first operator only stores the answer."""
+        redact = self.environment.redactor
+        listed = ", ".join(
+            f"({literal(' ' * (each.depth - 1) + each.name)}, {each.rows}, {each.seconds:.4f}, {literal(redact(each.detail))})"
+            for each in operators[1:]
+        )
+        return f"FROM (VALUES {listed}) AS plan(step, rows, seconds, detail)"
 
     def _brought_here(self, table: StoredTable) -> SourceFiles:
         """Copies a cluster's result to this machine."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
+from querylane_tui.core.engines.base import Engine, Operator
 from querylane_tui.core.problems import Cancelled, NodeError
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import MACROS
@@ -41,6 +42,8 @@ class Preview(Question):
         self._cursor = cursor
         self._drafts = drafts
         self._states = states
+        self.operators: dict[str, list[Operator]] | None = None
+        """If it is set, it gets those of each output."""
 
     def _answer(self, first_rows: int | None) -> Answer:
         job = JobLoader(self.environment.project.root, self._drafts).load(self._job)
@@ -116,13 +119,17 @@ class Preview(Question):
                 raise NodeError(f"{source.node} has no published rows for it to read. Run {source.node} first.")
         last = self._states.get(node.name, NodeState("none")).published if compares else None
         inputs, context = inputs_and_context(job, node, self.environment, results, last, self._store.history)
-        context = replace(context, redact=self.environment.redactor)
+        context = replace(context, redact=self.environment.redactor, operators=self.operators)
         with self._engine(job.engine_type, task.arguments.engine) as (engine, result):
             evaluation = NodeExecution(task, inputs, result, engine, lambda origin, lines: None, context)
             evaluation.evaluate()
+            self._inspect(evaluation, engine)
         if evaluation.report.status == "cancelled":
             raise Cancelled
         return Execution(NO_RUN, evaluation.report, Basis(), evaluation.result)
+
+    def _inspect(self, evaluation: NodeExecution, engine: Engine) -> None:
+        """A profile looks closer, while the engine is open."""
 
     def _cautions(self, node: Node) -> list[str]:
         states = {

@@ -29,7 +29,7 @@ class Query:
     remote: frozenset[tuple[str, tuple[str, ...]]] = frozenset()
     """The tables that the query reads through a connection parameter."""
     as_schemas: frozenset[tuple[tuple[str, ...], str]] = frozenset()
-    """The inputs and resources that a query outside a node calls `schema.table`, each after that name."""
+    """The inputs and resources that a query outside a node calls `schema.table` or `table`, each after that name."""
     as_catalogs: frozenset[tuple[tuple[str, ...], str]] = frozenset()
     """Those that it calls `catalog.table` or `catalog.schema.table`."""
 

@@ -13,6 +13,7 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.engines.base import IN_MEMORY, SMALL_BELOW_ROWS, Numbered, SessionScope, StoredTable
 from querylane_tui.core.engines.duck.binding import in_schema
 from querylane_tui.core.engines.duck.places import numbered
+from querylane_tui.core.engines.duck.profiles import PROFILING, operators_in
 from querylane_tui.core.engines.duck.rows import DuckRows
 from querylane_tui.core.engines.duck.samples import greatest_of, samples_of
 from querylane_tui.core.engines.rows import Evidence, Rows
@@ -237,7 +238,13 @@ class DuckSession:
 
     def _store(self, name: str, query: Query) -> int:
         self._provide(query)
-        counted = self.cursor.run_around(f"CREATE TABLE {self._own(name)} AS ", query)
+        creating = f"CREATE TABLE {self._own(name)} AS "
+        if self._work.operators is None:
+            counted = self.cursor.run_around(creating, query)
+        else:
+            counted = []
+            for _, profile in self.cursor.run_around(PROFILING + creating, query):
+                self._work.operators[name] = operators_in(profile)
         [(rows,)] = counted or self.cursor.run(f"SELECT count(*) FROM {self._own(name)}")  # a PIVOT reports none
         return int(rows)
 
@@ -277,8 +284,8 @@ class DuckSession:
             self.cursor.run(f"CREATE OR REPLACE TEMP VIEW {node_table(name)} AS {part or f'FROM {self._table(name)}'}")
             if part is None:  # the next query may need another part
                 self._views.add(name)
-        for (schema, called), name in sorted(query.as_schemas):
-            in_schema(self.cursor, schema, called, self._table(name))
+        for (*schema, called), name in sorted(query.as_schemas):
+            in_schema(self.cursor, "".join(schema) or "main", called, self._table(name))
         for path, name in sorted(query.as_catalogs):
             self.cursor.run(f"ATTACH IF NOT EXISTS ':memory:' AS {identifier(path[0])}")
             if len(path) > 2:

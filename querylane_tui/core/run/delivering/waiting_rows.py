@@ -36,11 +36,14 @@ def tidy_waiting_rows(context: RunContext) -> None:
                 *(each for passed in later for each in _by_key(rows, passed, _keys_of(context, rows.node))),
                 *_corrected_rows(context, rows, own),
                 *_later_forms(context, rows, untidied),
-                *_waiting_already(context, rows, waiting),
             ]
             _doubt_their_order(context, rows)
             _doubt_outdated_rows(context, rows.id, later, overtakers[rows.id])
     waiting = [facts.quarantined[id] for id in overtakers]
+    # A correction ends the wait of its file's old rows, and those that still fail wait in their place.
+    uncorrected = [rows for rows in waiting if all(key for _, key in overtakers[rows.id])]
+    for rows in waiting:
+        overtakers[rows.id] += _waiting_already(context, rows, uncorrected)
     overtaken = _overtaken(context, [rows for rows in waiting if overtakers[rows.id]], overtakers)
     # An execution shows its rows from one file.
     for _, each in groupby(sorted(waiting, key=_execution_of), _execution_of):

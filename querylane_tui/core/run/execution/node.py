@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from querylane_tui.core.connectors.journal import Journal
 from querylane_tui.core.connectors.resources import Resource, SourceFiles
-from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
+from querylane_tui.core.engines.base import Engine, Operator, Session, SessionScope, StoredTable
 from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import CheckRunner, by_table
 from querylane_tui.core.gates.messages import Log, run_message_block, run_test, take_message
@@ -54,6 +54,8 @@ class NodeContext:
     readings: dict[str, Readings] = field(default_factory=dict)
     restoration: Restoration | None = None
     """For a pending batch, its stored rows, which take the place of today's."""
+    operators: dict[str, list[Operator]] | None = None
+    """See `SessionScope`."""
 
 
 class NodeExecution:
@@ -130,6 +132,7 @@ class NodeExecution:
             readings=self.context.readings,
             on_message=self._take_message,
             is_small=self.context.is_small,
+            operators=self.context.operators,
         )
 
     def _take_message(self, level: str, text: str, line: int) -> None:

@@ -1,0 +1,111 @@
+"""A trace goes from node to node, across jobs and nights, and says where it can't."""
+
+import json
+
+import pytest
+
+from querylane_tui.core.problems import BadRequest, NodeError
+from tests.core.trace.tracing import ids, trace
+
+QUARANTINE = [{"kind": "between", "field": "n", "max": 100, "on_fail": "quarantine", "tolerance": "100%"}]
+
+
+@pytest.fixture
+def shop(box):
+    box.file("orders.csv", "id,k,n\n1,7,10\n2,7,500\n3,8,30\n4,7,5\n")
+    box.add("orders", template="read_file", params={"path": "orders.csv"})
+    box.add("clean", "-- @input orders\nFROM {{ orders }} WHERE id < 4", checks=QUARANTINE)
+    box.add("sums", "-- @input clean\nSELECT k, sum(n) AS total FROM {{ clean }} GROUP BY k")
+    box.export("out", "sums", "sums.csv")
+
+
+def test_a_quarantined_row_is_no_part_of_a_sum_and_has_its_own_source(box, shop):
+    box.succeed()
+    found = trace(box, "sums", "k = 7")
+    assert (ids(found["main/orders"]), found["main/orders"].remark) == ([1], "Run 1 read them from orders.csv.")
+    assert ids(trace(box, "clean.result_rejected", "true")["main/orders"]) == [2]
+
+
+def test_forward_a_row_is_exported_quarantined_or_dropped(box, shop):
+    box.succeed()
+    exported, quarantined, dropped = (trace(box, "orders", f"id = {id}", is_upward=False) for id in (1, 2, 4))
+    assert exported["main/sums"].every_row == [{"k": 7, "total": 10}] and "out" in exported["main/sums"].remark
+    assert (quarantined["main/clean"].rows, ids(quarantined["main/clean.result_rejected"])) == (0, [2])
+    assert "end here" in dropped["main/clean"].remark and "main/sums" not in dropped
+
+
+def test_two_ways_to_one_row_count_it_once(box, shop):
+    box.add("both", "-- @input orders\n-- @input clean\nSELECT o.id FROM {{ orders }} o JOIN {{ clean }} c USING (k)")
+    box.succeed()
+    found = trace(box, "both", "id IN (1, 4)")["main/orders"]
+    assert (found.rows, ids(found)) == (2, [1, 4])
+
+
+def test_an_output_that_reads_another(box, shop):
+    box.add(
+        "two",
+        "-- @input orders\n-- @output few\nFROM {{ orders }} WHERE k = 7;\n-- @output count\nSELECT count(*) AS n FROM {{ few }}",
+    )
+    box.succeed()
+    assert ids(trace(box, "two.count", "true")["main/orders"]) == [1, 2, 4]
+    assert trace(box, "orders", "id = 1", is_upward=False)["main/two.count"].every_row == [{"n": 3}]
+
+
+def test_across_jobs(box, shop):
+    box.file("jobs/board/top.sql", "-- @input sums\nFROM {{ sums }} ORDER BY total DESC LIMIT 1")
+    box.file("jobs/board/job.toml", '[nodes.top]\ninputs = { sums = "main/sums" }\n')
+    assert box.command("run", "--all").returncode == 0
+    assert ids(trace(box, "top", "true", job="board")["main/orders"]) == [3]
+    assert [trace(box, "orders", f"id = {id}", is_upward=False)["board/top"].rows for id in (1, 3)] == [0, 1]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_a_kept_row_goes_back_to_the_run_and_the_file_that_brought_it(box, mode):
+    box.add(
+        "t",
+        template="read_file",
+        params={"path": {"path": "in/*.csv", "only": "new"}},
+        keep={"mode": mode, "key": ["id"]},
+    )
+    for name, rows in (("a", "1,1\n2,1"), ("b", "2,2"), ("c", "3,3")):
+        box.file(f"in/{name}.csv", f"id,n\n{rows}\n")
+        box.succeed()
+    assert (
+        trace(box, "t", "id = 1 OR n = 2")["main/t"].remark
+        == "Run 2 read 1 row from in/b.csv. Run 1 read 1 row from in/a.csv."
+    )
+
+
+def test_a_kept_table_below_a_source_is_followed_into_each_nights_rows(box):
+    box.add("raw", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.add("t", "-- @input raw\nSELECT id, n * 2 AS n FROM {{ raw }}", keep={"mode": "append"})
+    for id in (1, 2):
+        box.file(f"in/{id}.csv", f"id,n\n{id},5\n")
+        box.succeed()
+    nodes = json.loads(box.command("trace", "main", "t", "--where", "n = 10", "--json").stdout)["nodes"]
+    assert (nodes["main/raw"]["exact"], sorted(row["id"] for row in nodes["main/raw"]["samples"])) == (True, [1, 2])
+    assert "in/1.csv" in nodes["main/raw"]["remark"]
+
+
+def test_an_edit_or_a_result_that_is_gone_is_not_guessed_past(box, shop):
+    box.succeed()
+    box.add("clean", "-- @input orders\nFROM {{ orders }}")
+    assert "edited since run 1" in trace(box, "sums", "true")["main/orders"].why
+    box.file("orders.csv", "id,k,n\n9,9,9\n")
+    box.succeed("+clean")
+    assert "no longer kept" in trace(box, "sums", "true")["main/clean"].why
+    assert "other rows of clean" in trace(box, "clean", "true", is_upward=False)["main/sums"].why
+
+
+@pytest.mark.parametrize("where", ["nothing = 1", "k", "k = 99", "k IN (FROM 'orders.csv')", "true); DROP TABLE x; --"])
+def test_a_bad_condition_is_refused(box, shop, where):
+    box.succeed()
+    with pytest.raises((BadRequest, NodeError)):
+        trace(box, "sums", where)
+
+
+def test_the_command_gives_rows_or_a_columns_lineage(box, shop):
+    box.succeed()
+    assert '{"id":3,"k":8,"n":30}' in box.command("trace", "main", "sums", "--where", "k = 8").stdout
+    assert "← orders: n" in box.command("trace", "main", "sums", "--column", "total").stdout
+    assert "Did you mean 'total'" in box.command("trace", "main", "sums", "--column", "totl").stderr
