@@ -5,7 +5,7 @@ Only facts are stored. What is pending is a query. Each record is a JSON documen
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -289,6 +289,10 @@ class Calendar(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The columns that it has made as text only because they had no value, and that have had none since."""
     readings: dict[str, dict[str, Readings]] = {}
     """How the sources above a table have read their columns, by node and parameter."""
+
+    def day_of_rows(self, run_date: date) -> date | None:
+        """Returns the day that the `by` column has for a run date, if it follows that."""
+        return run_date + timedelta(days=self.day_offsets[0]) if len(self.day_offsets) == 1 else None
 
 
 class Input(NamedTuple):

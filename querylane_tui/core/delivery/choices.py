@@ -216,6 +216,16 @@ def _can_be_settled_by_a_value(batch: Batch) -> bool:
     return len(batch.destinations) == 1 and not any(reach.watermark.kind == A_VERSION for reach in batch.end.values())
 
 
+def day_after_lost_state(day: date, rows: int, ledger_days: Days) -> Question:
+    """The same for a write without batches. The ledgers' days say which answer is likely."""
+    text = f"State was lost or restored, and this destination can't be asked whether it has had the rows of {day}."
+    options = _delivered_or_not(rows)
+    if ledger_days and day > ledger_days[-1][1]:
+        text += f" The job's ledgers end on {ledger_days[-1][1]}, so no run has written a table for this day."
+        options.reverse()
+    return Question(_subject("lost", ()), text, options, "again")
+
+
 def day_of_a_lost_history(day: date, batches: Sequence[Batch], rows: int) -> Question:
     text = f"The job's ledgers show that {day} was loaded before state was lost, and this destination can't be asked."
     return Question(f"lost day {day}", text, _delivered_or_not(rows), "again", batches)
@@ -331,7 +341,10 @@ def withdrawn_keys(
             Option(keeping, "accept"),
         ]
     else:
-        options = [Option(f"Writes the rest of the correction, and leaves the {listed} for you to take out.", "accept")]
+        effect = (
+            f"Writes the rest of the correction. Take out the {listed} yourself, or put back what another file said."
+        )
+        options = [Option(effect, "accept")]
     names = [file.name for batch in batches for file in batch.files]
     keys = ", ".join(withdrawn.first_keys) + (", …" if withdrawn.rows > len(withdrawn.first_keys) else "")
     text = f"{first_few(names)} has been corrected, and no longer has the key of {listed} that it brought: {keys}."

@@ -115,6 +115,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """Whether those old rows can be found in it, and taken out."""
     existing_file: str | None = None
     """The path of the dated file that the write would replace, if that is there."""
+    has_earlier_files: Callable[[], bool] = lambda: False
+    """Whether a dated file of an earlier day is there, which the history may know nothing of."""
     shares_last_input: Callable[[], bool | None] = lambda: None
     """Whether its last append had some of these rows, if those are still kept."""
 
@@ -202,8 +204,8 @@ def unseen_by_the_ledgers(destination: Destination, pending: Sequence[Batch]) ->
     return [batch for batch in new if not (batch.dates and batch.dates[0] >= first.date)]
 
 
-def about_the_date(case: Case) -> Iterator[Finding]:
-    """For a write without batches, whose rows needn't even be made."""
+def about_the_date(case: Case, offer: Offer | None = None) -> Iterator[Finding]:
+    """For a write without batches. A kept table is asked before its rows are made, and so without an offer."""
     day = case.key.day
     is_loaded = has_day(case.destination.calendar.days, day) and not case.is_unfinished
     writer = case.writer
@@ -211,7 +213,9 @@ def about_the_date(case: Case) -> Iterator[Finding]:
     takes_each_day_once = (
         not writer.can_be_repeated or writer.is_kept_table or (writer.minds_the_order and writer.loads_by_date)
     )
-    if is_loaded and takes_each_day_once and case.flags.backfill_until and not case.answers.is_again:
+    is_passed_over = is_loaded and takes_each_day_once and case.flags.backfill_until and not case.answers.is_again
+    written = case.destination.calendar.written.get(day)
+    if is_passed_over and not (offer and written and written.digest not in (ANY_ROWS, short_digest(offer))):
         yield Decision("skip", note=f"It has the rows of {day} already.")
     if case.skipped_days and writer.node not in case.flags.reset:
         yield choices.skipped_days(case.skipped_days, _loading_of(case.skipped_days, case))
@@ -280,7 +284,7 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
         yield choices.unknown_file(case.existing_file, write.batches)
     has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
     from_start = [batch for batch in batches if batch.from_start and batch.rows]
-    if has_other_days and from_start:
+    if from_start and (has_other_days or case.has_earlier_files()):
         yield choices.may_have_them(
             batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
         )
@@ -309,7 +313,7 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
     writer = case.writer
     table = offer.table
     if case.write is None:
-        yield from about_the_date(case)
+        yield from about_the_date(case, offer)
     if offer.rows and table and table.exists and (lacking := _lacking_columns(case, offer)):
         yield choices.lacking_columns(lacking, case.gaps, offer.rows)
     if writer.can_be_repeated:
@@ -361,7 +365,7 @@ def _about_a_write_without_batches(case: Case, offer: Offer) -> Iterator[Finding
     if earlier not in (None, NO_ROWS):
         yield choices.other_rows_for_a_day(key.day, (earlier, digest), offer.rows, is_a_table=case.writer.is_a_table)
     if case.destination.doubted_since is not None:
-        yield choices.lost_state((), offer.rows, case.commands)
+        yield choices.day_after_lost_state(key.day, offer.rows, case.destination.doubted_days)
     elif case.writer.loads_by_date and case.may_have_had(key.day):
         yield choices.day_of_a_lost_history(key.day, (), offer.rows)
     if case.writer.lacks_a_mode and not case.writer.loads_by_date and offer.table and calendar.written:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -291,9 +291,7 @@ class WriteJournal:
         for batch in self.case.batches:
             if batch.emptied and batch.emptied[0].lower() == column.lower():
                 return batch.emptied[1]
-        if len(calendar.day_offsets) != 1 or not self._writer.loads_by_date:
-            return None
-        return run_date + timedelta(days=calendar.day_offsets[0])
+        return calendar.day_of_rows(run_date) if self._writer.loads_by_date else None
 
     def freeze(self) -> Path:
         log = self._log

@@ -119,7 +119,11 @@ class Reconciliation:
             entry = own or self._under_another_name(writer, view, entries)
         if entry is None:
             return
-        is_ahead = not _is_an_earlier_write(own, destination) if own else not has_written_here
+        if own:
+            is_ahead = not (own.writes < destination.writes and _is_a_known_write(own, destination))
+        else:
+            is_back = destination.address == writer.address and _is_a_known_write(entry, destination)
+            is_ahead = not (has_written_here or is_back)
         if is_ahead and view.is_empty and writer.needs_every_batch and not (writer.is_dated or writer.is_kept_table):
             is_reloaded = (
                 writer.node in log.flags.reset
@@ -157,8 +161,10 @@ class Reconciliation:
         destination = log.destination(writer)
         if not destination.token or destination.address != writer.address:
             return
-        account = log.new_id()
-        log.update(destination, account=account, token="", writes=0, has_rows=False, calendar=Calendar())
+        # It may only be out of reach, and its ledger is then no news when it is back.
+        earlier = destination.earlier_branches | {destination.branch: destination.writes}
+        log.update(destination, account=log.new_id(), branch=log.new_id(), earlier_branches=earlier)
+        log.update(destination, token="", writes=0, has_rows=False, calendar=Calendar())
         if writer.needs_every_batch:
             log.update(destination, gaps={node_of(source): Gap(is_wanted=is_wanted) for source in writer.sources})
 
@@ -540,10 +546,10 @@ def _branch_of(entry: LedgerEntry) -> str:
     return position.branch if position else ""
 
 
-def _is_an_earlier_write(entry: LedgerEntry, destination: Destination) -> bool:
-    """Whether the history has made the ledger's last write, and others after it."""
+def _is_a_known_write(entry: LedgerEntry, destination: Destination) -> bool:
+    """Whether the history has made the ledger's last write."""
     last_writes = destination.earlier_branches | {destination.branch: destination.writes}
-    return entry.writes < destination.writes and entry.writes <= last_writes.get(_branch_of(entry), -1)
+    return entry.writes <= last_writes.get(_branch_of(entry), -1)
 
 
 def _given_up_above(had: Sequence[FileId], position: Position | None, known: Sequence[FileId]) -> set[tuple[str, str]]:

@@ -476,3 +476,39 @@ def test_a_dated_file_is_asked_about_requeued_rows_apart_from_tonights(box, shop
     kept.deliver("id,amount\n3,1\n")
     settle(box, {"out": ["skip"], "load": ["add"]}, date=day(3), requeue=True)
     assert (box.root / "out/2026-01-03.csv").read_text() == "id,amount\n3,1\n"
+
+
+@pytest.mark.parametrize("has_a_table", [False, True])
+def test_rows_from_the_start_do_not_go_unasked_into_a_file_beside_earlier_ones(box, shop, has_a_table):
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    if has_a_table:
+        shop.mirror()
+    shop.add(1), box.succeed(date=day(1))
+    box.replace_state()
+    shop.add(2)
+    run = box.run(date=day(2), reset=has_a_table)
+    assert "earlier days' files have rows" in run.nodes["out"].error
+    assert not (box.root / "out/2026-01-02.csv").exists()
+
+
+def test_a_database_that_was_away_for_a_night_is_no_sign_of_lost_state(box, shop, site):
+    shop.mirror()
+    hook = shop.hook(site)
+    shop.add(1), box.succeed(date=day(1))
+    (box.root / "mirror.db").rename(box.root / "away.db")
+    shop.add(2), box.run(date=day(2))
+    (box.root / "away.db").replace(box.root / "mirror.db")
+    shop.add(3), box.succeed(date=day(3))
+    assert hook.ids == sorted(shop.mirrored()) == [1, 2, 3]
+
+
+def test_a_request_names_the_day_that_no_ledger_has(box, shop, site):
+    box.add("day", "SELECT day({{ run_date }}) AS id, 1 AS amount")
+    shop.mirror("day")
+    hook = shop.hook(site, "day")
+    box.succeed(date=day(1))
+    box.replace_state()
+    run = box.run(date=day(2))
+    assert "rows of 2026-01-02. The job's ledgers end on 2026-01-01" in run.nodes["hook"].error
+    box.command(*run.nodes["hook"].choices[0].command), box.succeed(date=day(2))
+    assert hook.ids == [1, 2]

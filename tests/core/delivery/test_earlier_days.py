@@ -80,3 +80,23 @@ def test_a_day_that_a_request_has_missed_is_missing_until_it_is_sent(box, shop, 
     assert box.command("status", "--check").returncode
     box.command("run", "main", "--date", "2026-01-02..2026-01-02")
     assert (hook.ids, box.command("status", "--check").returncode) == ([1, 4, 2], 0)
+
+
+@pytest.mark.parametrize("amount", [2, 5])
+def test_a_backfill_after_a_rollback_asks_an_export_about_a_corrected_day(box, shop, amount):
+    box.add("day", template="read_file", params={"path": "in/{{ run_date }}.csv"})
+    box.add("t", "-- @input source\nFROM {{ source }}", inputs={"source": "day"}, keep={"mode": "append"})
+    shop.mirror("day")
+    for number in (1, 2, 3):
+        box.file(f"in/2026-01-0{number}.csv", f"id,amount\n{number},{number}\n")
+        box.succeed(date=date(2026, 1, number))
+    box.command("rollback", "main", "--to", "1")
+    box.file("in/2026-01-02.csv", f"id,amount\n2,{amount}\n")
+    done = box.command("run", "main", "--date", "2026-01-02..2026-01-03")
+    assert ("would change 1 row" in done.stdout) == (amount != 2) == bool(done.returncode)
+
+
+def test_a_requeue_says_that_a_days_rows_do_not_wait(box):
+    box.add("day", "SELECT {{ run_date }} AS day, unnest([-1, 1, 2]) AS v", checks=[QUARANTINE])
+    box.succeed()
+    assert "run its --date again" in box.succeed(requeue=True).nodes["day"].notes[0]

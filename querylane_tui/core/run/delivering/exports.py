@@ -23,6 +23,7 @@ from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
 from querylane_tui.core.project.job import node_of
 from querylane_tui.core.project.project import Environment
+from querylane_tui.core.run.delivering.dated_files import has_earlier_files
 from querylane_tui.core.run.delivering.differences import (
     shares_rows,
     with_the_unrecorded_run,
@@ -354,6 +355,7 @@ class ExportWriter:
                 aside = set_aside(self._log.job, write, quarantined)
                 journal.know(withdrawn=withdrawn_from(context, writer, part.execution, had, aside))
         if writer.gathers_a_day:
+            journal.know(has_earlier_files=partial(has_earlier_files, context, writer, write.latest.date))
             file = targets_of(self._log.job.nodes[writer.node], environment)[writer.number].resource
             if isinstance(file, Destination) and write.file not in journal.case.destination.files:
                 exists = file.exists()

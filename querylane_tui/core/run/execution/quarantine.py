@@ -108,6 +108,11 @@ def _reaches_a_writer(context: RunContext, rows: Quarantined) -> bool:
 def requeue(context: RunContext) -> None:
     """Makes a batch of each lot of quarantined rows, for the destinations that went without it."""
     log = context.log
+    if not log.facts.quarantined:
+        for name in (name for name in context.plan.tasks if log.job.nodes[name].rejected):
+            context.notes.setdefault(name, []).append(
+                "No rows wait to be requeued. Only those of a batch do: for those of a day, run its --date again."
+            )
     for rows in sorted(log.facts.quarantined.values(), key=age_of):
         if not _reaches_a_writer(context, rows):
             continue
