@@ -98,14 +98,14 @@ class Finding:
         if self.new_failures or self.new_warnings:
             return "warns"
         if self.edit:
-            return {"It is new": "new", "It is gone": "removed", CHANGES["files"]: "other files"}.get(
+            return {"It is new": "new", "It is gone": "removed", CHANGES["files"]: "its files differ"}.get(
                 self.edit, "edited"
             )
         return "follows"
 
     @property
     def row(self) -> tuple[str, str, str, str]:
-        rows = self.difference.summary or ("see below" if self.reach else "")
+        rows = self.difference.summary or ("later rows" if self.reach else "")
         return self.name, self.outcome, rows, self.difference.column_summary
 
     def remarks(self) -> Iterator[tuple[str, str]]:
@@ -197,7 +197,7 @@ class Findings:
     def footnote(self) -> str:
         lists = {
             "Edited, with the same rows": self.same,
-            "Their inputs have newer rows, which the next run brings them": self.behind,
+            "Not tried, though the next run brings them newer rows": self.behind,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)

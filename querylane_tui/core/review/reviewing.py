@@ -92,6 +92,7 @@ class Review(Inquiry):
         suffix = job.engine_type.suffix
         numbers = count()
         has_come_through = True
+        earlier = len(self._found.found)
         self.results = self.results.in_zone(job.zone or self._zone_of_its_runs(rehearsal))
         with self._engine(job.engine_type, environment.engine(job.engine)) as (engine, result):
             stage = Stage(environment, engine, lambda node: f"{result.removesuffix(suffix)}-{next(numbers)}{suffix}")
@@ -104,6 +105,9 @@ class Review(Inquiry):
                     self._note(f"{job.name}/{name}", outcome, self._findings_of(rehearsal, outcome, stage))
                 elif rehearsal.is_behind(outcome.task.node):
                     self._found.behind.append(f"{job.name}/{name}")
+        if not has_come_through:
+            # A run that fails writes nothing.
+            self._found.found[earlier:] = [each for each in self._found.found[earlier:] if not each.writes]
         for name in (name for name in rehearsal.published if name not in job.nodes):
             self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
         return has_come_through

@@ -133,7 +133,7 @@ class Macros:
 
 
 def taken(name: str) -> str:
-    return f"DuckDB has a {name} of its own. Give the macro another name."
+    return f"DuckDB has its own {name}. Give the macro another name."
 
 
 def calls_in(tokens: Iterable[Token]) -> set[str]:

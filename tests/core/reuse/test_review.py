@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "the other 1, run their days with --again" in found(box)["main/a"]["reach"]
+    assert "their days with --again would change the other 1." in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -462,3 +462,29 @@ def test_a_review_knows_another_environments_destination_and_from_spares_its_row
     assert "--env dev --from prod" in box.command("run", "main", "--env", "prod", "--from", "dev").stderr
     box.export("out", "a", "prod.csv")
     assert "prod has written there" in found(box)["main/out"]["error"]
+
+
+def test_a_day_that_an_edit_would_empty_is_shown(box):
+    box.add("t", "SELECT {{ run_date }} - 1 AS day, 5 AS v", keep={"mode": "replace", "by": ["day"]})
+    box.succeed(date=date(2026, 1, 2)), box.succeed(date=date(2026, 1, 3))
+    box.add("t", "SELECT {{ run_date }} - 1 AS day, 5 AS v WHERE false")
+    assert counts(found(box)["main/t"]) == (0, 1, 0)
+    assert box.succeed(date=date(2026, 1, 3)).nodes["t"].kept.removed == 1
+
+
+@pytest.mark.parametrize(("at", "status"), [("at", "success"), ("at - INTERVAL 3 DAY", "stopped")])
+def test_published_rows_are_as_fresh_as_when_they_were_read(box, at, status):
+    box.add("a", "SELECT TIMESTAMP '2026-01-02 05:00' AS at")
+    box.add("b", "-- @input a\nFROM {{ a }}", checks=[{"kind": "fresh", "field": "at", "within": "24h"}])
+    box.succeed(date=date(2026, 1, 2))
+    box.add("b", f'-- @input a\nSELECT a.{at} AS "at", 1 AS v FROM {{{{ a }}}} AS a')
+    assert review(box).status == status
+
+
+def test_no_export_of_a_failing_job_is_said_to_write(box):
+    box.add("a", "SELECT 1 AS v")
+    box.export("out", "a", "out.csv")
+    box.add("b", "-- @input a\nSELECT v FROM {{ a }}")
+    box.succeed()
+    box.add("a", "SELECT 1 AS w")
+    assert list(found(box)) == ["main/a", "main/b"]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +35,8 @@ class TrialIntake(NamedTuple):
     is_still_to_take: bool
     """Whether they are a batch that a failed or stopped run has read, and that the table hasn't had."""
     has_another_keep: bool
+    day_to_empty: date | None
+    """The day whose group goes if there are no rows."""
 
 
 class KeptTrial:
@@ -141,14 +143,18 @@ class KeptTrial:
                 f" {counted(before, 'row')} that it has. {node.new_output} shows the edit on its last rows."
             )
             return table
-        self.report.kept = self._merge(Merge(table, fitted, node.new_output), table, None if takes_batches else rows)
+        merge = Merge(table, fitted, node.new_output)
+        self.report.kept = self._merge(merge, table, None if takes_batches else rows, intake.day_to_empty)
         # The rows that its input no longer has are never made again.
         staying = table.version.rows - made.rows
         if self._published and staying > 0:
             given = counted(made.rows, "row")
             self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
             if self._job.loads_by_date(node.name):
-                self.reach = f"It was tried on the {given} of its last day. To change the other {staying:,}, run their days with --again."
+                self.reach = (
+                    f"It was tried on the {given} of its last day."
+                    f" Only a run of their days with --again would change the other {staying:,}."
+                )
         return table
 
     def _last_of_each_key(self, table: DraftTable, rows: StoredTable) -> str:
@@ -176,14 +182,16 @@ class KeptTrial:
         removals = version.removals and moved(version.removals)
         return Version(version.output, tuple(map(moved, version.segments)), removals)
 
-    def _merge(self, merge: Merge, table: DraftTable, whole: StoredTable | None) -> TableChange:
-        """`whole` has all the keys that are to stay, unless the rows are a batch."""
+    def _merge(
+        self, merge: Merge, table: DraftTable, whole: StoredTable | None, day: date | None = None
+    ) -> TableChange:
+        """`whole` has all the keys that are to stay, unless the rows are a batch. No rows empty the group of `day`."""
         keep = self._node.keep
         assert keep
         if keep.mode == "append":
             return merge.append()
         if keep.by:
-            return merge.replace(keep.by, lambda column, days: None)
+            return merge.replace(keep.by, lambda column, days: day)
         key = keep.key or ()
         gone = None
         if keep.deletes and whole and table.version.rows:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from functools import partial
 
 from querylane_tui.core.connectors.resources import SourceFiles
@@ -15,6 +16,7 @@ from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Engine
 from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, Problem
+from querylane_tui.core.project.days import start_if_past
 from querylane_tui.core.project.job import Job, Node, Source, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
@@ -184,7 +186,7 @@ class Rehearsal:
         shows_its_last_rows = False
         if node.keep:
             trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
-            trial.evaluate(stage.engine, self._intake_of(node))
+            trial.evaluate(stage.engine, self._intake_of(node, stage.environment.run_date))
             shows_its_last_rows = trial.shows_its_last_rows
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
@@ -201,7 +203,7 @@ class Rehearsal:
             self._compare(node, execution, stage)
         return Outcome(task, execution, edit=self._edits[name], reach=reach, shows_its_last_rows=shows_its_last_rows)
 
-    def _intake_of(self, table: Node) -> TrialIntake:
+    def _intake_of(self, table: Node, run_date: date) -> TrialIntake:
         facts = self._store.progress(self._base.name, self.job.name).deliveries()
         published = self.published.get(table.name)
         is_still_to_take = False
@@ -210,8 +212,14 @@ class Rehearsal:
             if read and last and read.run > last.run:
                 is_still_to_take |= facts.sources[source].result != (read.result or "").rpartition("/")[2]
         has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
+        calendars = [each.calendar for each in facts.destinations.values() if each.node == table.name]
+        day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
         return TrialIntake(
-            self._start_of_an_edited_lookback(table), self.has_several_days(table), is_still_to_take, has_another_keep
+            self._start_of_an_edited_lookback(table),
+            self.has_several_days(table),
+            is_still_to_take,
+            has_another_keep,
+            day,
         )
 
     def _has_only_other_gates(self, node: Node) -> bool:
@@ -312,10 +320,24 @@ class Rehearsal:
             redact=stage.environment.redactor,
             is_a_batch=bool(node.rejected and self.job.sources_taken_by(node.name)),
             readings=self._readings_of(node),
+            as_of=self._time_of_its_rows(node) or context.as_of,
         )
         return NodeExecution(
             task, inputs, stage.new_result(node.name), stage.engine, partial(stage.log, node.name), context
         )
+
+    def _time_of_its_rows(self, node: Node) -> datetime | None:
+        """Published rows are judged as when they were read. Their age since then is no doing of an edit."""
+        above = [self.job.nodes[name] for name in (node.name, *self.job.feeders([node.name]))]
+        if any(each.is_source and not each.is_incremental and self._edits.get(each.name) for each in above):
+            return None
+        latest = max((self.published[each.name].run for each in above if each.name in self.published), default=None)
+        run = self._store.history.run(latest, with_successes=False) if latest else None
+        if run is None:
+            return None
+        if run.run_date and run.is_for_another_day:
+            return start_if_past(self.job, run.run_date)
+        return datetime.fromisoformat(run.started_at)
 
     def _readings_of(self, node: Node) -> dict[str, Readings]:
         """A run would read an edited source's files as its earlier deliveries were read."""

@@ -17,6 +17,7 @@ from querylane_tui.core.run.events import Listener, NodeStarted, RunStarted
 from querylane_tui.core.run.execution.recorder import Recorder
 from querylane_tui.core.run.planning.scope import selected_nodes
 from querylane_tui.core.run.rehearsal.borrowing import borrowed, day_of, files_of, of_the_job
+from querylane_tui.core.run.rehearsal.other_jobs import OtherJobs
 from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.run.reuse.reusing import Reuse
@@ -43,7 +44,7 @@ async def run_from(
     selected = selected_nodes(job, request.select)
     wanted = selected | job.ancestors(selected)
     scope = [name for name in job.nodes if name in wanted]
-    jobs = [job.name, *job.upstream]
+    jobs = [job.name, *(each.name for each in job.needs())]
     with (
         store.claim(environment.name, job.name) as scratch,
         borrowed(store, base.name, jobs, f"{environment.name}/{job.name}") as published,
@@ -51,7 +52,9 @@ async def run_from(
         own = of_the_job(published, job.name)
         environment = replace(environment, run_date=request.date or day_of(own) or environment.run_date)
         rehearsal = Rehearsal(job, replace(base, run_date=environment.run_date), store, own)
-        problems = _take_other_jobs_rows(rehearsal, scope, published, base, environment, store)
+        problems = _take_other_jobs_rows(
+            rehearsal, scope, published, OtherJobs(job, published, base, environment, store)
+        )
         rehearsal.prepare(scope, environment, problems)
         branch = project.branch()
         results = Results(store.results, project, job.zone)
@@ -105,27 +108,19 @@ def _refuse_other_flags(request: RunRequest, base: Environment, environment: Env
 
 
 def _take_other_jobs_rows(
-    rehearsal: Rehearsal,
-    scope: list[str],
-    published: Mapping[str, Execution],
-    base: Environment,
-    environment: Environment,
-    store: Store,
+    rehearsal: Rehearsal, scope: list[str], published: Mapping[str, Execution], others: OtherJobs
 ) -> list[Problem]:
-    """Takes the lender's, unless the other job's last run here was from it too, and has given other rows."""
     problems = []
     for node in map(rehearsal.job.nodes.__getitem__, scope):
         for name in node.foreign_parents:
-            own = store.history.published(environment.name, *name.split("/"))
+            try:
+                taken = rehearsal.results[name] = others.rows_of(name)
+            except NodeError as error:
+                problems.append(node.place_of_reading(name).problem(str(error)))
+                continue
             theirs = published.get(name)
-            if own and own.result and own.basis.lender == base.name and (theirs is None or own.run > theirs.run):
-                rehearsal.results[name] = own
-                same = [each for each in own.report.outputs if theirs and own.rows_of(each) == theirs.rows_of(each)]
-                rehearsal.differing |= {Source(name, each) for each in own.report.outputs if each not in same}
-            elif theirs:
-                rehearsal.results[name] = theirs
-            else:
-                problems.append(node.place_of_reading(name).problem(f"{name} has no result in {base.name}."))
+            same = [each for each in taken.report.outputs if theirs and taken.rows_of(each) == theirs.rows_of(each)]
+            rehearsal.differing |= {Source(name, each) for each in taken.report.outputs if each not in same}
     return problems
 
 

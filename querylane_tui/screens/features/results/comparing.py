@@ -49,7 +49,9 @@ class Comparing(Feature):
         state = self.state
         environment = state.snapshot.environment
         others = [name for name in state.snapshot.project.overrides if state.store.history.runs(None, name, limit=1)]
-        if others and environment.name not in others:
+        publications = state.store.history.publications(environment.name, self.job.name).values()
+        has_its_own_rows = any(each.published and not each.published.basis.lender for each in publications)
+        if others and not has_its_own_rows and others != [environment.name]:
             name = await self.shell.ask(Picker("Review against", [Option(each, each) for each in others]))
             if name is None:
                 return

@@ -1,0 +1,46 @@
+"""A run from another environment reads other jobs' rows as the project's files now give them."""
+
+import pytest
+
+from querylane_tui.core.problems import InvalidProject
+
+
+@pytest.fixture
+def board(box):
+    box.configure(environments={"prod": {}})
+    box.file("a.csv", "v\n10\n")
+    box.add("a", template="read_file", params={"path": "a.csv"})
+    scale(box, 1)
+    board = box.other("board")
+    board.add("kpi", "-- @input t\nFROM {{ t }}", inputs={"t": "main/t"})
+    box.succeed(environment="prod")
+    return board
+
+
+def scale(box, factor):
+    box.add("t", f"-- @input a\nSELECT sum(v) * {factor} AS v FROM {{{{ a }}}}")
+
+
+def kpi(board):
+    board.succeed(lender="prod")
+    return board.rows("kpi")[0]["v"]
+
+
+def test_a_tried_edit_counts_until_it_is_taken_back(box, board):
+    scale(box, 2), box.succeed(lender="prod")
+    assert kpi(board) == 20
+    scale(box, 1)
+    assert kpi(board) == 10
+
+
+@pytest.mark.parametrize("since", ["nothing was tried", "another edit", "another night"])
+def test_an_edit_must_be_tried_on_the_latest_rows(box, board, since):
+    if since != "nothing was tried":
+        scale(box, 3 if since == "another edit" else 2), box.succeed(lender="prod")
+    if since == "another night":
+        scale(box, 1), box.succeed(environment="prod")
+    scale(box, 2)
+    with pytest.raises(InvalidProject, match=r"Run \+board with --from prod"):
+        board.run(lender="prod")
+    assert box.command("run", "+board", "--from", "prod").returncode == 0
+    assert board.rows("kpi") == [{"v": 20}]
