@@ -11,6 +11,7 @@ from querylane_tui.core.connectors.filesystems.base import AccessDenied
 from querylane_tui.core.connectors.formats.file_set import DataFile, FileSet
 from querylane_tui.core.connectors.formats.folders import keys_under_wildcards, with_folder_columns
 from querylane_tui.core.connectors.formats.registry import FORMATS, PACKED_SUFFIXES, format_to_read
+from querylane_tui.core.connectors.formats.stray_rows import NO_ROWS
 from querylane_tui.core.connectors.resources import SourceFiles, plain_path
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError
@@ -56,6 +57,8 @@ class FileReader:
         files = [file for name, path in self._paths.items() for file in self._data_files(name, path)]
         if not files:
             self._notes.append(f"{settings.path} has no bytes, and so no rows.")
+        files = [file for file in files if not self._says_that_it_is_empty(file)]
+        if not files:
             return "SELECT NULL::VARCHAR AS value WHERE false"
         formats = sorted({file.format for file in files})
         if len({FORMATS[name].family for name in formats}) > 1:
@@ -81,6 +84,16 @@ class FileReader:
         self.provenance = file_set.provenance
         self._readings.update(file_set.readings)
         return select
+
+    def _says_that_it_is_empty(self, file: DataFile) -> bool:
+        """A report may have a line such as `No data available` in the place of its table."""
+        if self._settings.notes != "leave_out" or file.format not in ("csv", "tsv") or file.path.stat().st_size > 100:
+            return False
+        line = file.path.read_text("utf-8-sig", errors="replace").strip()
+        is_that_note = "\n" not in line and NO_ROWS.fullmatch(line) is not None
+        if is_that_note:
+            self._notes.append(f"{file.name} has only the note '{line}'.")
+        return is_that_note
 
     def _data_files(self, name: str, path: Path) -> Iterator[DataFile]:
         """Yields the file, or those that are packed in it. One of no bytes has no rows."""

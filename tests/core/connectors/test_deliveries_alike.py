@@ -216,7 +216,7 @@ def test_a_sheet_that_was_put_in_front_asks(box, sheet, amounts):
     assert [row["amount"] for row in box.rows("t")] == amounts
 
 
-@pytest.mark.parametrize("later", ['{"data": [{"id": 2}]}', '{"error": "token expired"}'])
+@pytest.mark.parametrize("later", ['{"data": [{"id": 2}]}', '{"notice": "token expired"}'])
 def test_json_with_none_of_the_earlier_keys_fails(kept, later):
     kept.from_files(suffix="json", mode="append")
     kept.night('[{"id": 1}]')
@@ -237,8 +237,8 @@ def test_an_abbreviated_zone_is_never_guessed(box, kept):
 def test_json_of_another_layout_does_not_pass_beside_an_ordinary_file(box, kept):
     kept.from_files(suffix="json", mode="append")
     kept.night('[{"id": 1}]')
-    kept.deliver('{"error": "rate limited"}', "bad")
-    assert "bad.json has the keys error" in kept.bad_night('[{"id": 2}]', node="source")
+    kept.deliver('{"notice": "rate limited"}', "bad")
+    assert "bad.json has the keys notice" in kept.bad_night('[{"id": 2}]', node="source")
 
 
 def test_dates_with_dots_do_not_follow_a_remembered_month_first(box, kept):
@@ -573,3 +573,23 @@ def test_an_earlier_day_is_known_with_the_year_last(nightly, names):
 def test_a_suffix_matches_in_capitals(box):
     box.file("in/a.csv", "id\n1\n"), box.file("in/B.CSV", "id\n2\n")
     assert len(box.read("in/*.csv")) == 2
+
+
+def test_an_empty_string_among_dates_is_no_date(box):
+    box.add("t", template="read_file", params={"path": "a.json"}, keep={"mode": "upsert", "key": ["id"]})
+    for number, day in enumerate(["2026-01-01", ""]):
+        box.file("a.json", json.dumps([{"id": number, "day": day, "note": ""}]))
+        box.succeed()
+    assert box.rows("t") == [{"id": 0, "day": "2026-01-01", "note": ""}, {"id": 1, "day": None, "note": ""}]
+
+
+def test_a_report_that_says_it_has_no_data_has_no_rows(box):
+    def run(**settings):
+        path = {"path": "in/*.csv", "only": "new", **settings}
+        box.add("t", template="read_file", params={"path": path}, keep={"mode": "append"})
+        return box.run().nodes["t"]
+
+    box.file("in/1.csv", "id,v\n1,5\n"), run()
+    box.file("in/2.csv", "No data available\r\n")
+    assert "set `notes`" in run().error
+    assert run(notes="leave_out").status == "success" and box.rows("t") == [{"id": 1, "v": 5}]

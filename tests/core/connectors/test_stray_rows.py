@@ -269,3 +269,39 @@ def test_a_delimiter_in_a_value_is_noticed_beside_an_empty_last_column(box, rows
 @pytest.mark.parametrize("content", ["who,n\na,10\n,10\n", "who,n\n,10\na,10\n", "who,n\nTotal,12\na,10\n"])
 def test_leaving_totals_out_holds_on_a_night_of_one_row(box, content):
     assert box.read("a.csv", content, totals="leave_out") == [{"who": "a", "n": 10}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + BODY * 100 + "id,name,total\n4,Di,1\n",
+        "Trades,Header,Qty,Price\nTrades,Data,1,2.5\nTrades,Data,2,3.5\nFees,Header,Day,Amount\nFees,Data,3,5.0\n",
+    ],
+    ids=["joined", "sections"],
+)
+def test_a_header_that_comes_again_with_other_names_stops_the_read(box, content):
+    assert "Another table seems to start" in box.load("a.csv", content).error
+
+
+def test_a_record_may_have_its_columns_name(box):
+    assert len(box.read("a.csv", "name,length\ncity,4\nname,7\nzip,5\n")) == 3
+
+
+@pytest.mark.parametrize(
+    "value", ["ann{}@example.org", "https://example.org/{}", "123e4567-e89b-12d3-a456-42661417400{}"]
+)
+def test_a_list_of_addresses_does_not_lose_its_first_to_the_header(box, value):
+    lines = "".join(f"{value.format(number)}\n" for number in range(3))
+    assert "looks like data" in box.load("a.csv", lines).error
+    assert len(box.read("a.csv", f"address\n{lines}")) == 3
+
+
+def test_a_full_sheet_may_go_on_in_one_without_a_header(box):
+    workbook(box, One=[["id", "v"], *([number, 1] for number in range(65_535))], Two=[[65_535, 1]])
+    assert "is full, so the table may go on in Two" in box.load("a.xlsx").error
+
+
+@pytest.mark.parametrize("content", ['{"message": "Unauthorized", "status": 401}', '{"error": {"code": "expired"}}'])
+def test_an_error_that_was_saved_as_json_is_no_row(box, content):
+    assert "holds an error" in box.load("a.json", content).error
+    assert len(box.read("a.json", f"[{content}]")) == 1

@@ -33,6 +33,10 @@ DEEPEST = 500
 _LARGEST_ELEMENT = 32 * 2**20
 _LARGEST_DOCUMENT = 256 * 2**20
 _LARGEST_SELECTED_FROM = 2**30
+_LONGEST_ERROR = 4096
+_KEY_OF_AN_ERROR = re.compile(
+    r"(?i)(error_?)?(s|message|code|description|details?)?|status_?(code)?|title|type|ok|success|request_?id|documentation_url"
+)
 _LONG_NUMBER = r"-?[0-9][0-9.]{16,}(?:[eE][-+]?[0-9]+)?"
 
 
@@ -58,6 +62,9 @@ def read_documents(files: FileSet) -> str:
     ]
     if files.options.select:
         documents = [_selected(each, parse_path(files.options.select), files) for each in documents]
+    else:
+        for document in documents:
+            _refuse_a_saved_error(document)
     memory = Memory(files.readings, files.options)
     table = DocumentTable(files.cursor, documents, files.options, memory)
     files.note_read([f"{document.text.encoding} JSON" for document in documents])
@@ -70,6 +77,24 @@ def read_documents(files: FileSet) -> str:
     select = table.select(files)
     files.notes += table.notes
     return select
+
+
+def _refuse_a_saved_error(document: Document) -> None:
+    """A script that saves an API's replies may have saved its refusal."""
+    if document.format != "unstructured" or document.path.stat().st_size > _LONGEST_ERROR:
+        return
+    try:
+        found = json.loads(document.path.read_bytes())
+    except (ValueError, RecursionError):
+        return
+    if not isinstance(found, dict) or not all(map(_KEY_OF_AN_ERROR.fullmatch, found)):
+        return
+    has_its_status = any(re.fullmatch(r"[45]\d\d", str(value)) for value in found.values())
+    if has_its_status or found.get("error") or found.get("errors"):
+        raise NodeError(
+            f"{document.text.name} holds an error in the place of rows: {json.dumps(found)[:80]}. Fetch it again."
+            " If it is a record, put it in an array."
+        )
 
 
 def _selected(document: Document, path: ValuePath, files: FileSet) -> Document:
@@ -379,13 +404,17 @@ class DocumentTable:
         if shape in ("BOOLEAN", "NULL"):
             return lambda sql: sql
 
+        declared = self._settings.types.get(name, "")
+        is_typed = self._memory.had_a_type(name) and not is_text_type(declared) and declared.upper() != "JSON"
+
         def unmarked(sql: str) -> str:
             if shape == "VARCHAR":
-                return sql
+                # Some programs write "" for a date that there isn't.
+                return f"nullif({sql}, '')" if is_typed else sql
             return f"replace({sql}, '{self._mark}', '')"
 
         spellings = self._memory.candidates(name, self._dates if shape == "VARCHAR" else JSON_NUMBERS)
-        is_declared_text = "." in name and is_text_type(self._settings.types.get(name, ""))
+        is_declared_text = "." in name and is_text_type(declared)
         leaf = TextColumn(name, unmarked(value), [] if is_declared_text else spellings)
         is_text = shape == "VARCHAR" or is_declared_text or self._memory.was_text(name)
         self._leaves[source].append(leaf)

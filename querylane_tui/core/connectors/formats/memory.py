@@ -100,6 +100,7 @@ class Memory:
             raise NodeError(
                 f"{file} has only the line '{', '.join(names)[:80]}', which isn't the header of earlier deliveries."
                 " Mend the file or take it away. If that line does name the columns, set `header` to true."
+                ' If it says that there is no data, set `notes` to "leave_out".'
             )
 
     def note_sheet(self, file: str, first: str, others: Sequence[str]) -> None:

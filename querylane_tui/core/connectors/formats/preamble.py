@@ -14,6 +14,8 @@ _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([T ].*)?")
 _NUMBER = re.compile(r"[-+(]?(?:[$€£¥] ?-?)?\d[\d.,' ]*[$€£¥]?\)?|[-+]?\d*\.\d+(?:[eE][-+]?\d+)?|[-+]?\d+[eE][-+]\d+")
 _CODE = re.compile(r"(?<!\d)(?!(?:19|20)\d\d(?!\d))\d{3}|\w@\w")
 """Matches what an id or an address has, and a column's name seldom."""
+_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.]+|https?://\S+|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}")
+"""Matches a mail address, a URL or a UUID."""
 _COMMENT = re.compile(r"#[# ]")
 _RULE = re.compile(r"[-=_*~`:+ ]+")
 _END_OF_FILE = "\x1a"
@@ -30,6 +32,9 @@ def is_data(row: TextRow, body: Sequence[TextRow]) -> bool:
         return True
     if not any(map(filled_width, body)):  # nothing to compare it with, and columns are seldom named by numbers
         return not _is_words(row) or all(_CODE.search(cell) for cell in row if cell.strip())
+    first_record = next(filter(filled_width, body))
+    if any(all(_ADDRESS.fullmatch(cell.strip()) for cell in pair) for pair in zip(row, first_record, strict=False)):
+        return True
     unlike, alike = _evidence(row, body)
     starts_with_a_value = not _is_words(row[:1])  # a pivot table's header starts with a name or with nothing
     return alike > unlike and (not unlike or starts_with_a_value)

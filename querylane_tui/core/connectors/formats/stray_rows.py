@@ -14,6 +14,8 @@ from querylane_tui.core.wording import counted
 NumberedRow = tuple[int, TextRow]
 MOST_NOTES = 40
 """More rows than this at the end are a part of the table."""
+FIRST_NAMES = 2
+"""The columns in which a header that has changed is looked for."""
 _SENTENCE = re.compile(r"^\s*\(\d+ \w+|\w: |\S+ \S+ \S+ \S")
 _WORDS_ALONE = re.compile(r"\D+ \D+")
 """Matches what a report has in the place of its rows, such as `No data available`."""
@@ -26,7 +28,7 @@ _TRAILER = re.compile(
 )
 
 _AN_ERROR = re.compile(r"\s*(?:ERROR\b|FATAL\b|Error:|ORA-\d{5}|Msg \d+, Level|Traceback \()")
-_NO_ROWS = re.compile(r"(?i)\W*no (?:data|records?|rows?|results?|transactions?)\b\D*")
+NO_ROWS = re.compile(r"(?i)\W*no (?:data|records?|rows?|results?|transactions?)\b\D*")
 _NAME = re.compile(r"\s*[^\W\d].{3,}")
 _NO_DATE = re.compile(r"\s*0{0,15}\d{1,7}\s*")
 
@@ -47,6 +49,12 @@ class StrayRows:
         # Neither a row of units nor the notes of a short table may have a say in what its columns hold.
         self._records = [row for row in body if filled_width(row) > 1]
         self._kinds = column_kinds(self._records[::-1][:50], self._width)
+        # A statement may start each row with the name of its section, which so doesn't mark a header.
+        self._first_names = [
+            (n, name)
+            for n, name in enumerate(self._header[:FIRST_NAMES])
+            if name and body and body[0][n : n + 1] != [name]
+        ]
         self._left_out: list[int] = []
         below = sample[header.above + header.is_a_row :]
         self._has_another_table = any(not filled_width(gap) and self._are_names(row) for gap, row in pairwise(below))
@@ -95,6 +103,8 @@ class StrayRows:
                 self._left_out.append(number)
                 continue
             self._refuse_another_order(number, row)
+            if self._is_another_header(row):
+                raise self._another_table(number, row)
             is_empty = not filled_width(row)
             filled_rows += not is_empty
             is_set_apart = is_set_apart or is_empty
@@ -160,10 +170,20 @@ class StrayRows:
     def _refuse_another_table(self, number: int, row: TextRow) -> None:
         """For a row that is set apart, and that more rows follow."""
         if self._are_names(row):
-            raise NodeError(
-                f"{self._name}:{number}: Another table seems to start with '{_shown(row)}'. Split the file there or,"
-                ' if that row is data, set `notes` to "keep".'
-            )
+            raise self._another_table(number, row)
+
+    def _another_table(self, number: int, row: TextRow) -> NodeError:
+        return NodeError(
+            f"{self._name}:{number}: Another table seems to start with '{_shown(row)}'. Split the file there or,"
+            ' if that row is data, set `notes` to "keep".'
+        )
+
+    def _is_another_header(self, row: TextRow) -> bool:
+        """Whether it starts as the header does, and has a word over each of the table's numbers and dates."""
+        if not any(row[n : n + 1] == [name] for n, name in self._first_names):
+            return False
+        typed = [(cell, kind) for cell, kind in zip(row, self._kinds, strict=False) if kind in ("number", "date")]
+        return bool(typed) and not any(cell.strip() in self._null_words or fits([cell], [kind]) for cell, kind in typed)
 
     def _are_names(self, row: TextRow) -> bool:
         """Whether it has only words, also where the table has numbers or dates."""
@@ -200,7 +220,7 @@ class StrayRows:
         if (is_a_lone_line or (filled_width(row) == 1 and not self._records)) and _SENTENCE.search(row[0]):
             return True
         if not self._records:
-            says_that_it_is_empty = filled_width(row) == 1 and _NO_ROWS.fullmatch(row[0]) is not None
+            says_that_it_is_empty = filled_width(row) == 1 and NO_ROWS.fullmatch(row[0]) is not None
             return says_that_it_is_empty or (len(row) == 1 and _WORDS_ALONE.fullmatch(row[0]) is not None)
         if _TRAILER.match(row[0]) and not any(_TRAILER.match(each[0]) for each in self._records[:-1]):
             return True

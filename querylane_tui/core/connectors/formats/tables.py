@@ -1,7 +1,7 @@
 """Turns sheets of text into one typed table."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 from querylane_tui.core.connectors.formats.conventions import settle_conventions, why_text
 from querylane_tui.core.connectors.formats.decorations import undecorated
@@ -18,6 +18,7 @@ from querylane_tui.core.connectors.formats.spellings import (
     date_spellings,
     or_in_iso_form,
 )
+from querylane_tui.core.connectors.formats.stray_rows import FIRST_NAMES
 from querylane_tui.core.local.casts import declared_cast
 from querylane_tui.core.local.cursor import Cursor
 from querylane_tui.core.problems import NodeError, unknown
@@ -162,6 +163,9 @@ class SheetTable:
             for each in named
             if each
         }
+        for header in headers:
+            first = islice(zip(header.names, header.cells, strict=True), FIRST_NAMES)
+            conditions |= {f"{self._ids[name.lower()]} = {literal(cell)}" for name, cell in first if cell}
         return " OR ".join(sorted(conditions)) or "false"
 
     def _require_every_record(self, sheets: Sequence[Sheet], rows: int) -> None:

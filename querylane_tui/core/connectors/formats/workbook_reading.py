@@ -69,8 +69,12 @@ class WorkbookFile:
         header = find_header(name, sample, settings, memory, width=sheet.width)
         header = _named_by_original_places(header, sheet.start[1] if sheet.start else 0, moved_columns)
         _refuse_mixed_signs(name, markup, header.names, sheet.start[1] if sheet.start else 0, settings)
-        may_go_on = not settings.sheet and (memory.has_gained_sheets(others) or sheet.height in _ROWS_OF_A_FULL_SHEET)
-        if may_go_on and (sequel := book.sheet_with(header, others)):
+        if others and not settings.sheet and sheet.height in _ROWS_OF_A_FULL_SHEET:
+            raise NodeError(
+                f"The sheet {sheet.name} of {name} is full, so the table may go on in {others[0]}. Set `sheet` to"
+                f' "{ALL_SHEETS}" to read every sheet, each of which needs a header, or to "1" for the first alone.'
+            )
+        if not settings.sheet and memory.has_gained_sheets(others) and (sequel := book.sheet_with(header, others)):
             raise NodeError(
                 f"The sheet {sequel} of {name} has the header of {sheet.name}, so the table may go on there."
                 f' Set `sheet` to "{ALL_SHEETS}" to read every sheet, or to "1" for the first alone.'
