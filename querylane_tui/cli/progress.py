@@ -1,21 +1,27 @@
 """A run's progress, on stderr: redrawn in place on a terminal, a line for each node elsewhere."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import click
 
-from querylane_tui.core.run.events import DayStarted, Event, Listener, NodeFinished, NodeStarted, RunStarted
-from querylane_tui.core.wording import duration
+from querylane_tui.core.run.events import (
+    DayStarted,
+    Event,
+    Listener,
+    NodeFinished,
+    NodeProgress,
+    NodeStarted,
+    RunStarted,
+)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], Listener]]:
     """Yields a function that gives the listener for a run. Among several runs, each has a prefix for its nodes' names."""
-    running: dict[str, float] = {}
+    running: dict[str, str] = {}
     done = 0
     total = 0
     day = ""
@@ -33,9 +39,11 @@ def progress() -> Iterator[Callable[[str], Listener]]:
             case RunStarted():
                 total += len(event.nodes)
             case NodeStarted():
-                running = running | {prefix + event.node: time.monotonic()}
+                running = running | {prefix + event.node: ""}
+            case NodeProgress() if prefix + event.node in running:
+                running = running | {prefix + event.node: event.bar}
             case NodeFinished():
-                running = {name: since for name, since in running.items() if name != prefix + event.node}
+                running = {name: bar for name, bar in running.items() if name != prefix + event.node}
                 done += 1
                 if not live:
                     click.echo(f"[{done}/{total}] {prefix}{event.node}: {event.report.status}", err=True)
@@ -52,7 +60,7 @@ def progress() -> Iterator[Callable[[str], Listener]]:
 
     def draw() -> Group:
         filled = 30 * done // max(total, 1)
-        nodes = [Text(f"▶ {name}  {duration(time.monotonic() - since)}", "cyan") for name, since in running.items()]
+        nodes = [Text(f"▶ {name}  {bar}", "cyan") for name, bar in running.items()]
         if day:
             nodes.insert(0, Text(day, "bold"))
         return Group(

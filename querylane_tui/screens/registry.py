@@ -5,6 +5,7 @@ from querylane_tui.screens.features.code.feature import CodeEditor
 from querylane_tui.screens.features.connections.feature import Connections
 from querylane_tui.screens.features.connections.schemas import Schemas
 from querylane_tui.screens.features.examples import Examples
+from querylane_tui.screens.features.explaining import Explaining
 from querylane_tui.screens.features.help import Help
 from querylane_tui.screens.features.history.feature import RunHistory
 from querylane_tui.screens.features.kept.feature import KeptTables
@@ -27,6 +28,7 @@ from querylane_tui.screens.features.runs.deliveries import Deliveries
 from querylane_tui.screens.features.runs.running import Running
 from querylane_tui.screens.features.schedules.feature import Schedules
 from querylane_tui.screens.features.searching import Searching
+from querylane_tui.screens.features.tracing.feature import Tracing
 from querylane_tui.screens.features.watching import Watching
 from querylane_tui.screens.shared.feature import Feature
 
@@ -49,6 +51,8 @@ FEATURES: list[type[Feature]] = [
     Jobs,
     Comparing,
     Lineage,
+    Tracing,
+    Explaining,
     Deliveries,
     Choosing,
     KeptTables,

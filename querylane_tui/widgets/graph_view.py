@@ -38,6 +38,9 @@ class GraphView(ScrollView, can_focus=True):
     class Chosen(Message):
         pass
 
+    class RemarkClicked(Message):
+        pass
+
     def __init__(self) -> None:
         super().__init__(id="graph")
         self.cursor: str | None = None
@@ -45,8 +48,11 @@ class GraphView(ScrollView, can_focus=True):
         self._drawing = GraphDrawing({})
         self._boxes_by_row: dict[int, list[Box]] = {}
         self._marks: Marks = lambda name: ("", Text())
+        self._times: Mapping[str, Text] = {}
 
-    def show(self, parents: Mapping[str, Sequence[str]], marks: Marks, cursor: str | None) -> None:
+    def show(
+        self, parents: Mapping[str, Sequence[str]], marks: Marks, times: Mapping[str, Text], cursor: str | None
+    ) -> None:
         if list(parents.items()) != list(self._parents.items()):
             self._parents = parents
             self._drawing = GraphDrawing(parents)
@@ -56,6 +62,7 @@ class GraphView(ScrollView, can_focus=True):
                     self._boxes_by_row[y].append(box)
             self.virtual_size = Size(self._drawing.width, self._drawing.height)
         self._marks = marks
+        self._times = times
         self.cursor = cursor
         self.call_after_refresh(self._reveal)
         self.refresh()
@@ -89,7 +96,10 @@ class GraphView(ScrollView, can_focus=True):
         offset = event.get_content_offset(self)
         if offset:
             x, y = offset + self._origin
-            self._go_to([box for box in self._boxes_by_row.get(y, ()) if box.x <= x < box.x + box.width])
+            boxes = [box for box in self._boxes_by_row.get(y, ()) if box.x <= x < box.x + box.width]
+            self._go_to(boxes)
+            if boxes and y > boxes[0].y and "⚠" in self._marks(boxes[0].name)[1].plain:
+                self.post_message(self.RemarkClicked())
 
     def on_resize(self) -> None:
         self._reveal()
@@ -127,13 +137,12 @@ class GraphView(ScrollView, can_focus=True):
         top, side, bottom, level = ("┏┓", "┃", "┗┛", "━") if is_chosen else ("╭╮", "│", "╰╯", "─")
         style = "blue" if is_chosen else "dim"
         inside = box.width - 2
-        if y < box.y:
-            return text((top[0] + level * inside + top[1], style))
         if y == box.y:
             name = text(symbol, " ", (box.name, "bold" if is_chosen else ""))
             return text((side, style), fitted(name, inside), (side, style))
-        remark = fitted(remark, min(remark.cell_len, inside - 1))
-        return text((bottom[0] + level * (inside - 1 - remark.cell_len), style), remark, (level + bottom[1], style))
+        corners, label = (top, self._times.get(box.name, Text())) if y < box.y else (bottom, remark)
+        label = fitted(label, min(label.cell_len, inside - 1))
+        return text((corners[0] + level * (inside - 1 - label.cell_len), style), label, (level + corners[1], style))
 
     def _go_to(self, boxes: Sequence[Box]) -> None:
         if boxes:

@@ -13,7 +13,7 @@ from querylane_tui.core.analysis.snapshot import JobView, Snapshot
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.run.planning.staleness import NodeState
-from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact
+from querylane_tui.core.wording import STATUS_SYMBOLS, coming_time, compact, duration
 from querylane_tui.store.records import Column, NodeReport
 from querylane_tui.widgets.grid import short_type
 from querylane_tui.widgets.listing import Entry, Listing
@@ -69,6 +69,8 @@ def node_marks(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> tup
     meaning = _meaning(state, live.get(node.name))
     if (view.problems[node.name] or view.job.problems) and meaning != "running":
         return status("error", SYMBOLS["error"]), text(status("error", "invalid"))
+    if meaning == "running" and live[node.name].seconds:
+        return status(meaning, SYMBOLS[meaning]), text(status(meaning, duration(live[node.name].seconds)))
     report = _latest_report(state, live.get(node.name))
     return status(meaning, SYMBOLS[meaning]), _remark(state, report, meaning)
 
@@ -104,10 +106,12 @@ def _remark(state: NodeState, report: NodeReport | None, meaning: str) -> Text:
         if report.synced is not None and not badge:
             counts = {"+": report.synced.added, "~": report.synced.changed, "-": report.synced.removed}
             return text((" ".join(sign + compact(rows) for sign, rows in counts.items() if rows) or "=", "dim"))
-        if badge or not report.outputs:
+        if not report.outputs:
             return badge
-        first_output = next(iter(report.outputs.values()))
-        return text((("↺ " if report.reused else "") + compact(first_output.rows), "dim"))
+        rows = compact(next(iter(report.outputs.values())).rows)
+        if badge:
+            return text((rows, "dim"), " ", badge)
+        return text((("↺ " if report.reused else "") + rows, "dim"))
     if meaning in ("none", "pending"):
         return badge
     word = meaning

@@ -36,6 +36,13 @@ class JobView:
     def readable_states(self) -> dict[str, NodeState]:
         return self.states | self.foreign
 
+    @cached_property
+    def seconds_by_node(self) -> dict[str, float]:
+        """The time that each node last took, the slowest first. A reused result took none, and so says nothing."""
+        latest = {name: state.failure or state.published for name, state in self.states.items()}
+        timed = ((name, each.report.seconds) for name, each in latest.items() if each and not each.report.reused)
+        return dict(sorted(timed, key=lambda each: -each[1]))
+
     @property
     def unmended_failure(self) -> tuple[str, int] | None:
         """A node that is still failed although the job's last run succeeded, and the run in which it failed."""

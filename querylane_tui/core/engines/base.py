@@ -257,6 +257,9 @@ class Engine(Protocol):
     def local_cursor(self) -> AbstractContextManager["Cursor"]:
         """Opens a cursor on this machine, for a connector that works outside any node and must still be cancellable."""
 
+    def progress(self) -> dict[int, float]:
+        """Returns how far each thread's query has come, from 0 to 1, where that is known. It is safe from any thread."""
+
     def interrupt(self) -> None:
         """Makes every session, running or not yet open, raise Cancelled. It is safe from any thread."""
 

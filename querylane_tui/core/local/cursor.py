@@ -54,7 +54,7 @@ def open_instance(
         f"{_NO_USER_FUNCTION};"
         f"SET allowed_directories = {literal([str(folder) for folder in folders])};"
         f"SET allowed_paths = {literal([str(file) for file in files])};"
-        "SET allowed_configs = ['memory_limit', 'threads'];"
+        "SET allowed_configs = ['memory_limit', 'threads', 'enable_progress_bar', 'enable_progress_bar_print'];"
         "SET GLOBAL errors_as_json = true;"
         "SET enable_external_access = false;"
         "SET lock_configuration = true"
@@ -65,7 +65,7 @@ def open_instance(
 class Cursor:
     """Runs SQL on an instance.
 
-    Only `interrupt` may be called from another thread. Methods raise NodeError or Cancelled.
+    Only `interrupt` and `progress` may be called from another thread. Methods raise NodeError or Cancelled.
     """
 
     def __init__(self, instance: duckdb.DuckDBPyConnection, cancelled: threading.Event | None = None) -> None:
@@ -145,6 +145,15 @@ class Cursor:
         finally:
             done.set()
             watcher.join()
+
+    def measure_progress(self) -> None:
+        self.run("SET enable_progress_bar_print = false; SET enable_progress_bar = true")
+
+    def progress(self) -> float | None:
+        """Returns DuckDB's estimate of the running query's share that is done, once `measure_progress` has been called."""
+        with self._closing:
+            percent = -1 if self._closed else self.connection.query_progress()
+        return percent / 100 if percent > 0 else None
 
     def interrupt(self) -> None:
         with self._closing:

@@ -6,8 +6,10 @@ from datetime import date
 from msgspec import Struct
 
 from querylane_tui.core.problems import Problem
-from querylane_tui.core.wording import counted
+from querylane_tui.core.wording import counted, duration
 from querylane_tui.store.records import NodeReport, Run
+
+_BAR_WIDTH = 8
 
 
 class RunStarted(Struct, tag=True):
@@ -17,6 +19,22 @@ class RunStarted(Struct, tag=True):
 
 class NodeStarted(Struct, tag=True):
     node: str
+
+
+class NodeProgress(Struct, tag=True):
+    """A node is still at work."""
+
+    node: str
+    seconds: float
+    share: float | None
+    """How far its present query has come, by the engine's estimate."""
+
+    @property
+    def bar(self) -> str:
+        if self.share is None:
+            return duration(self.seconds)
+        filled = int(_BAR_WIDTH * self.share)
+        return f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} {self.share:.0%} {duration(self.seconds)}"
 
 
 class NodeFinished(Struct, tag=True):
@@ -73,5 +91,15 @@ class RunRefused(Struct, tag=True):
     busy: bool = False
 
 
-Event = RunStarted | NodeStarted | NodeFinished | RunPaused | RunFinished | RunRefused | DayStarted | BackfillFinished
+Event = (
+    RunStarted
+    | NodeStarted
+    | NodeProgress
+    | NodeFinished
+    | RunPaused
+    | RunFinished
+    | RunRefused
+    | DayStarted
+    | BackfillFinished
+)
 Listener = Callable[[Event], None]

@@ -24,6 +24,7 @@ from querylane_tui.core.run.kept.staging import StagedTables, leave_as_it_was
 from querylane_tui.core.run.planning.ordering import blocking_export, idle_nodes, waves
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.run.planning.staleness import basis_of, digests_of
+from querylane_tui.core.run.pulse import Pulse
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import counted
 from querylane_tui.store.deliveries import rows_in
@@ -76,6 +77,7 @@ class GraphRun:
         self._kept: dict[str, KeptExecution] = {}
         self._staged = StagedTables(context)
         self._is_writing = False
+        self._pulse = Pulse(self._engine, self._recorder.tell)
         self._reuse = Reuse(plan.job, plan.environment, plan.request, context.store, self._engine, context.new_result)
 
     @property
@@ -83,6 +85,7 @@ class GraphRun:
         return {name for name, report in self.reports.items() if report.status == "success"}
 
     async def run(self) -> RunStatus:
+        beating = asyncio.ensure_future(self._pulse.beat())
         try:
             await self._open_deliveries()
             self._divide_memory()
@@ -107,6 +110,7 @@ class GraphRun:
             self._engine.interrupt()
             raise
         finally:
+            beating.cancel()
             self._threads.shutdown(wait=False)
         return self._status()
 
@@ -331,7 +335,8 @@ class GraphRun:
             # Take the digests before reading, so that a change during the read makes the result stale.
             basis.digests = digests_of(node, task.arguments, self._context.store.digest_key)
             basis.zone_in_effect = self._reuse.zone
-            execution.evaluate()
+            with self._pulse.following(name):
+                execution.evaluate()
             if name in self._kept:
                 basis.rows = self._kept[name].unchanged_rows()
             self._reuse.name_its_rows(name, Execution(self._recorder.run, execution.report, basis, execution.result))

@@ -5,7 +5,7 @@ from typing import Any
 
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.wording import counted
-from querylane_tui.store.records import Row
+from querylane_tui.store.records import Execution, Row
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Traced:
     """Why there may be other rows too. It is empty if there are none."""
     remark: str = ""
     """Where the rows came from, or what became of them."""
+    execution: Execution | None = None
 
     @property
     def name(self) -> str:

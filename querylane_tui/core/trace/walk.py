@@ -110,7 +110,13 @@ class Walk:
         spot = visit.spot
         job, node, output, run = spot.key
         traced = Traced(
-            job, node, "" if spot.node.script.outputs == [output] else output, run, visit.depth, why=visit.why
+            job,
+            node,
+            "" if spot.node.script.outputs == [output] else output,
+            run,
+            visit.depth,
+            why=visit.why,
+            execution=spot.execution,
         )
         if not visit.parts:
             return traced

@@ -19,6 +19,8 @@ _KEY_NAMES = {
     "semicolon": ";",
     "asterisk": "*",
     "number_sign": "#",
+    "percent_sign": "%",
+    "equals_sign": "=",
     "minus": "-",
     "vertical_line": "|",
     "slash": "/",

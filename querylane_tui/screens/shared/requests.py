@@ -74,6 +74,14 @@ class LoadSchema:
     is_refresh: bool = False
 
 
+@dataclass(frozen=True)
+class TraceRow:
+    """Traces the row of the shown table that meets the condition."""
+
+    condition: str
+    columns: tuple[str, ...]
+
+
 FeatureRequest = (
     StartRun
     | OpenRun
@@ -85,4 +93,5 @@ FeatureRequest = (
     | LoadAllRows
     | OpenQuery
     | LoadSchema
+    | TraceRow
 )

@@ -16,7 +16,7 @@ from querylane_tui.core.project.layout import PROJECT_FILE, template_file
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.queries.answer import Answer
 from querylane_tui.core.queries.history import ConsoleHistory
-from querylane_tui.core.run.events import DayStarted, RunPaused
+from querylane_tui.core.run.events import DayStarted, NodeProgress, RunPaused
 from querylane_tui.core.run.planning.staleness import NodeState
 from querylane_tui.core.run.request import RunRequest
 from querylane_tui.screens.shared.observable import Observable
@@ -74,6 +74,8 @@ class ActiveRun:
     id: int = 0
     nodes: dict[str, NodeReport] | None = None
     """The latest report of each node. It is None until the run has started."""
+    progress: dict[str, NodeProgress] = field(default_factory=dict)
+    """That of each node which is taking its time."""
     pause: RunPaused | None = None
     day: DayStarted | None = None
     """For a backfill, the day that it has come to."""

@@ -18,7 +18,7 @@ from querylane_tui.core.local.attachments import files_of
 from querylane_tui.core.local.cursor import Cursor, open_instance
 from querylane_tui.core.local.values import NUMBERS, column_sql, row_json_sql, row_text_sql, text_sql
 from querylane_tui.core.sql.dialect import DUCKDB
-from querylane_tui.core.sql.quoting import literal
+from querylane_tui.core.sql.quoting import identifier, literal
 from querylane_tui.store.records import Column
 
 
@@ -91,6 +91,16 @@ class DuckBrowser:
             texts = [f"left({text}, {longest})" for text in texts]
         in_range = f"rowid >= {self._id_at(rows.start)} AND rowid < {self._id_at(rows.stop)}"
         return self.cursor.run(f"SELECT {', '.join(texts)} FROM {self._numbered} WHERE {in_range} ORDER BY rowid")
+
+    def condition_for(self, row: int) -> str:
+        """Returns a condition on the columns' names that this row meets, in any time zone."""
+        marks = ["hash({})" if "TIME ZONE" in column.type else "md5(CAST({} AS VARCHAR))" for column in self.layout]
+        listed = ", ".join(mark.format(f"t.c{n}") for n, mark in enumerate(marks))
+        found = self.cursor.one(f"SELECT {listed} FROM {self._numbered} WHERE rowid = {self._id_at(row)}")
+        return " AND ".join(
+            f"{mark.format(identifier(column.name))} IS NOT DISTINCT FROM {literal(value)}"
+            for mark, column, value in zip(marks, self.layout, found, strict=True)
+        )
 
     def find(self, text: str, after: int) -> tuple[int, int] | None:
         start = self._id_at(after + 1)

@@ -52,7 +52,8 @@ class DuckEngine:
         self._shared.execute("SET threads = 1")
         self._widening = threading.Lock()
         self._cancelled = threading.Event()
-        self._cursors: set[Cursor] = set()
+        self._cursors: dict[Cursor, int] = {}
+        """Each with the thread that uses it."""
         self._numbers = count()
         self._flusher = Flusher()
 
@@ -73,13 +74,15 @@ class DuckEngine:
             if work.result and work.result != IN_MEMORY:
                 cleanup.enter_context(self._flusher.watching(self._results / work.result))
             cursor = Cursor(instance, self._cancelled)
-            self._cursors.add(cursor)
-            cleanup.callback(self._cursors.discard, cursor)
+            self._cursors[cursor] = threading.get_ident()
+            cleanup.callback(self._cursors.pop, cursor)
             session = DuckSession(cursor, attachments, work, self._results, scratch, cleanup)
             if instance is self._shared:
                 session.on_large_output = self._use_every_thread
             try:
                 cursor.define(work.macros)
+                if work.result:
+                    cursor.measure_progress()
                 yield session
                 session.confirm_sources()
             except BaseException:
@@ -130,6 +133,9 @@ class DuckEngine:
         with self._shared.cursor() as cursor:
             [found] = cursor.execute("SELECT current_setting('TimeZone'), current_setting('Calendar')").fetchall()
         return found
+
+    def progress(self) -> dict[int, float]:
+        return {thread: share for cursor, thread in self._cursors.copy().items() if (share := cursor.progress())}
 
     def interrupt(self) -> None:
         self._cancelled.set()

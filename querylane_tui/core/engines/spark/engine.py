@@ -90,6 +90,9 @@ class SparkEngine:
     def zone_and_calendar(self) -> tuple[str, str]:
         return self._local.zone_and_calendar()
 
+    def progress(self) -> dict[int, float]:
+        return self._local.progress()
+
     def interrupt(self) -> None:
         self._cancelled.set()
         self._local.interrupt()

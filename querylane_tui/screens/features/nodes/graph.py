@@ -5,16 +5,19 @@ from textual.message import Message
 
 from querylane_tui.core.project.job import Node
 from querylane_tui.core.sql.node_kinds import TRANSFORM
-from querylane_tui.core.wording import counted
+from querylane_tui.core.wording import counted, duration
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.needs import A_JOB_WITH_NODES
+from querylane_tui.screens.shared.requests import ShowWarnings
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.tabs import Tab
 from querylane_tui.widgets.graph_view import GraphView
 from querylane_tui.widgets.node_tree import Item, node_marks
 from querylane_tui.widgets.theme import Part, text
+
+_SLOW_SECONDS = 1
 
 
 class Graph(Feature):
@@ -31,6 +34,8 @@ class Graph(Feature):
             self.state.select(Item("node", job or self.state.selected.job, node))
         elif isinstance(message, GraphView.Chosen):
             self.shell.show_tab("data")
+        elif isinstance(message, GraphView.RemarkClicked):
+            self.shell.attempt(lambda: self.shell.request(ShowWarnings()))
 
     @Action(
         "graph", "Graph of the job", "outside", "g", needs=(A_JOB_WITH_NODES,), short="Graph", footer={"nodes": 160}
@@ -57,7 +62,13 @@ class Graph(Feature):
 
         parents: dict[str, list[str]] = {name: [] for name in view.foreign}
         parents |= {name: [*node.parents, *node.foreign_parents] for name, node in view.job.nodes.items()}
-        self.view.show(parents, marks, state.selected.name)
+        seconds = view.seconds_by_node
+        slowest = next(iter(seconds), None)
+        times = {
+            name: text((duration(each), "yellow" if name == slowest and each >= _SLOW_SECONDS else "dim"))
+            for name, each in seconds.items()
+        }
+        self.view.show(parents, marks, times, state.selected.name)
         if state.node:
             return text((_facts(state.node), "dim"))
         return text((counted(len(view.job.nodes), "node"), "dim"))

@@ -11,6 +11,7 @@ from rich.text import Text
 from textual.message import Message
 
 from querylane_tui.core.engines.base import LONGEST_CELL, Browser, StoredTable
+from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.models import Chart, NodeSettings
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.results.columns import column_entries
@@ -19,7 +20,7 @@ from querylane_tui.screens.features.results.notices import notice_for
 from querylane_tui.screens.shared.actions import Action, Need
 from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer
 from querylane_tui.screens.shared.feature import Feature
-from querylane_tui.screens.shared.requests import LoadAllRows
+from querylane_tui.screens.shared.requests import LoadAllRows, TraceRow
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
 from querylane_tui.screens.shared.summaries import remark, result_caption
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from querylane_tui.core.analysis.plotting import Plot
 
 _ROWS = (Need("There are no rows yet", lambda state: state.tables()),)
+_OF_A_RUN = Need("Only the rows of a run can be traced", lambda state: not state.reply)
 _A_PART = Need("All the rows are loaded", lambda state: state.answer and state.answer.is_partial)
 
 
@@ -159,6 +161,28 @@ class Data(Feature):
 
         self.shell.say("Counting…")
         data.ask(work, lambda found: self.shell.attempt(lambda: show(*found)), self.shell.complain)
+
+    @Action(
+        "trace",
+        "Trace the row: where it came from, and where it went",
+        "data",
+        "t",
+        needs=(*_ROWS, _OF_A_RUN),
+        short="Trace",
+        footer={"data": 8},
+    )
+    def trace(self) -> None:
+        data = self._data
+        row = data.grid.row
+
+        def work(browser: Browser) -> TraceRow:
+            from querylane_tui.core.trace.picking import condition_for
+
+            if not browser.rows:
+                raise BadRequest("There is no row to trace.")
+            return TraceRow(condition_for(browser, row), tuple(column.name for column in browser.layout))
+
+        data.ask(work, lambda request: self.shell.attempt(lambda: self.shell.request(request)), self.shell.complain)
 
     @Action("hide_column", "Hide the column", "data", "minus", needs=_ROWS)
     def hide_column(self) -> None:

@@ -17,6 +17,7 @@ from querylane_tui.core.run.events import (
     DayStarted,
     Event,
     NodeFinished,
+    NodeProgress,
     NodeStarted,
     RunFinished,
     RunPaused,
@@ -283,7 +284,11 @@ class Running(Feature):
                 self.changed()
             case NodeStarted():
                 self._note_progress(run, event.node, NodeReport(status="running"))
+            case NodeProgress() if run.nodes and run.nodes[event.node].status == "running":
+                run.progress[event.node] = event
+                self._note_progress(run, event.node, NodeReport(status="running", seconds=event.seconds))
             case NodeFinished():
+                run.progress.pop(event.node, None)
                 self._note_progress(run, event.node, event.report)
             case RunPaused():
                 self._paused(run, event)
@@ -392,7 +397,9 @@ def _progress_of(run: ActiveRun) -> Text:
     done = sum(report.status not in ("pending", "running") for report in run.nodes.values())
     if run.day:
         return text(status("running", f"▶ {run.request.job} {run.day.day}, day {run.day.number}/{run.day.total}"))
-    return text(status("running", f"▶ {run.request.job} #{run.id} {done}/{len(run.nodes)}"))
+    slowest = max(run.progress.values(), key=lambda each: each.seconds, default=None)
+    at_work = f"{slowest.node} {slowest.bar}" if slowest else run.request.job
+    return text(status("running", f"▶ {at_work} #{run.id} {done}/{len(run.nodes)}"))
 
 
 def _days_complaint(typed: str) -> str | None:
