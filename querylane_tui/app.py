@@ -170,6 +170,8 @@ class QuerylaneApp(AppWithOwnCrashReport[str], inherit_bindings=False):
 
     async def _welcome(self) -> None:
         folder = self._path if self._path.is_dir() else self._path.parent
+        if self._path.is_file() and folder.is_relative_to(Path.cwd()):
+            folder = Path.cwd()
         new = Option("New project here", "new")
         if self._path.is_file():
             new.detail = f"that reads {self._path.name}"

@@ -117,9 +117,15 @@ def needing_extra(extra: str) -> Iterator[None]:
         raise NodeError(f"The {extra} driver isn't installed ({error}). Run: {command_to_install(extra)}") from error
 
 
+_OUR_WORDS = {"not_null": "not_empty", "accepted_values": "allowed_values", "relationships": "references"}
+"""For what dbt calls its tests."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """Returns the known name that the user probably meant, if there is one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
+    if _OUR_WORDS.get(name.lower()) in by_lower_case:
+        return _OUR_WORDS[name.lower()]
     completions = [each for each in by_lower_case if each.startswith(name.lower())]
     if len(name) > 2 and len(completions) == 1:
         return by_lower_case[completions[0]]

@@ -1,8 +1,8 @@
 """The base of every model that a user writes in TOML, and its errors in the user's words."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, ValidationError
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
@@ -35,6 +35,8 @@ _EXPECTED = {
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
+    rare: ClassVar[Collection[str]] = ()
+    """The settings that a form shows only on request, or once they have a value."""
 
     @classmethod
     def relevant(cls, typed: Mapping[str, str]) -> set[str]:

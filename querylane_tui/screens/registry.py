@@ -14,6 +14,7 @@ from querylane_tui.screens.features.nodes.adding import Adding
 from querylane_tui.screens.features.nodes.changing import Changing
 from querylane_tui.screens.features.nodes.graph import Graph
 from querylane_tui.screens.features.nodes.inspecting import Inspecting
+from querylane_tui.screens.features.nodes.renaming import Renaming
 from querylane_tui.screens.features.nodes.settings import NodeSettingsTab
 from querylane_tui.screens.features.nodes.templates import Templates
 from querylane_tui.screens.features.nodes.tree import Tree
@@ -58,6 +59,7 @@ FEATURES: list[type[Feature]] = [
     KeptTables,
     Adding,
     Changing,
+    Renaming,
     Templates,
     Connections,
     Schemas,

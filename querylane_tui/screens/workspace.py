@@ -34,6 +34,8 @@ from querylane_tui.widgets.theme import status, text
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Feature)
+_LINES_AROUND_CODE = 4
+_LOWEST_UPPER_PANE = 12
 
 
 def all_actions() -> list[Action]:
@@ -154,8 +156,17 @@ class Workspace(Screen[None], inherit_bindings=False):
         panes.draw(panes.left)
         headlines = filter(None, (feature.headline() for feature in self.features))
         self._top_bar.show(whereabouts(self.state), text((" · ", "dim")).join(headlines))
+        self._fit_the_upper_pane()
         self._draw_footer()
         self._is_outdated = False
+
+    def _fit_the_upper_pane(self) -> None:
+        """On a tall screen, short code leaves its room to the rows, until the user enters it."""
+        upper = self.panes.upper
+        is_at_rest = self.has_class("tall") and upper.active == "code" and self.panes.focused is not upper
+        editors = upper.query(TextArea) if is_at_rest else ()
+        lines = next((editor.wrapped_document.height for editor in editors), None)
+        upper.styles.max_height = None if lines is None else max(lines + _LINES_AROUND_CODE, _LOWEST_UPPER_PANE)
 
     def _draw_footer(self) -> None:
         tab = self.tab
@@ -247,6 +258,7 @@ class Workspace(Screen[None], inherit_bindings=False):
         self._outdate()
 
     def on_descendant_focus(self) -> None:
+        self._fit_the_upper_pane()
         self._draw_footer()
 
 

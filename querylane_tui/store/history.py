@@ -273,6 +273,14 @@ class History:
             return None
         return _execution(row)
 
+    def rewrite_bases(self, job: str, node: str, rewrite: Callable[[Basis], Basis]) -> None:
+        """Changes what a node's results were made from, in every environment, as a rename above it does."""
+        own = "node = ? AND run IN (SELECT id FROM runs WHERE job = ?)"
+        with self._database.writing() as db:
+            for run, basis in db.execute(f"SELECT run, basis FROM executions WHERE {own}", (node, job)).fetchall():
+                rewritten = to_json(rewrite(from_json(basis, Basis)))
+                db.execute("UPDATE executions SET basis = ? WHERE run = ? AND node = ?", (rewritten, run, node))
+
     def published(self, environment: str, job: str, node: str) -> Execution | None:
         with self._database.reading() as db:
             row = db.execute(

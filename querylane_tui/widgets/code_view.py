@@ -1,6 +1,7 @@
 """The Code tab: the editor, its completion list, and the problem at hand."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from rich.text import Text
@@ -44,6 +45,13 @@ class CodeView(Vertical, can_focus=True):
 
     class Edited(Message):
         pass
+
+    @dataclass
+    class Wired(Message):
+        """The text has a new input, which is to read a node of another job."""
+
+        input: str
+        reference: str
 
     class ModeChanged(Message):
         pass
@@ -217,6 +225,8 @@ class CodeView(Vertical, can_focus=True):
         editor.replace(chosen.insert, (row, column - self._typed), (row, column), maintain_selection_offset=False)
         if chosen.declaration:
             self.declare(chosen.declaration)
+        if chosen.wiring:
+            self.post_message(self.Wired(*chosen.wiring))
 
     def declare(self, directive: str) -> None:
         editor = self.editor

@@ -25,6 +25,7 @@ class FormField:
     """Whether it is a list, with commas."""
     is_path: bool = False
     hidden_text: bool = False
+    is_rare: bool = False
     read: Callable[[str], Any] = field(default=str)
     """Turns the field's text, which is never empty here, into its value. Raises ValueError."""
 
@@ -78,7 +79,9 @@ def fields_of(model: type[Settings], values: Mapping[str, Any], *, without: Coll
     fields = []
     for name, info in model.model_fields.items():
         if info.title and name not in without:
-            made = FormField(name, info.title, as_text(values.get(name)), info.description or "")
+            made = FormField(
+                name, info.title, as_text(values.get(name)), info.description or "", is_rare=name in model.rare
+            )
             _suit_to_type(made, info.annotation, required=info.is_required(), default=info.default)
             for each in info.metadata:
                 if isinstance(each, OneOf):

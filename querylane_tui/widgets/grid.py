@@ -1,5 +1,6 @@
 """A table of any size. It asks for the pages in view and keeps the recent ones."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain, islice
 from typing import ClassVar
@@ -25,6 +26,8 @@ _NARROWEST_PART = 7
 _GAP = 2
 _HEADER_LINES = 2
 _WIDEST_TYPE = 13
+_DIGITS_SHOWN = 6
+_FRACTION = re.compile(r"(-?)(\d+)\.(\d+)(e[-+]?\d+)?")
 _NULL = "∅ null"
 
 
@@ -274,6 +277,15 @@ class Grid(ScrollView, can_focus=True):
         return cell_text(page[row % PAGE_ROWS][column % PAGE_COLUMNS])
 
     def _arrived(self, key: tuple[int, int], page: Page) -> None:
+        types = self._types[key[1] * PAGE_COLUMNS :]
+        if not {"double", "float"}.isdisjoint(types):
+            page = [
+                [
+                    short_number(cell) if cell and type in ("double", "float") else cell
+                    for cell, type in zip(row, types, strict=False)
+                ]
+                for row in page
+            ]
         self._pages[key] = page
         for old in list(self._pages)[:-_PAGES_KEPT]:
             del self._pages[old]
@@ -287,6 +299,19 @@ def cell_text(value: str | None) -> Text:
     if value is None:
         return text((_NULL, "dim italic"))
     return text(value)
+
+
+def short_number(text: str) -> str:
+    """Cuts a fraction after six significant digits or two places, whichever is later, and marks the cut."""
+    number = _FRACTION.fullmatch(text)
+    if number is None:
+        return text
+    sign, whole, fraction, exponent = number.groups("")
+    leading_zeros = len(fraction) - len(fraction.lstrip("0"))
+    places = leading_zeros + _DIGITS_SHOWN if whole == "0" else max(_DIGITS_SHOWN - len(whole), 2)
+    if len(fraction) <= places + 1:
+        return text
+    return f"{sign}{whole}.{fraction[:places]}…{exponent}"
 
 
 def short_type(name: str) -> str:

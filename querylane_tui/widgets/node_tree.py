@@ -85,6 +85,20 @@ def _meaning(state: NodeState, live: NodeReport | None) -> str:
     return state.state
 
 
+def _states_of(view: JobView, node: Node, live: Mapping[str, NodeReport]) -> set[str]:
+    """Returns the words by which the filter finds a node."""
+    state = view.states[node.name]
+    report = _latest_report(state, live.get(node.name))
+    others = {
+        "invalid": view.problems[node.name],
+        "stopped": report and report.stopped,
+        "warnings": report and report.warnings,
+        "pending": state.pending_rows,
+        "quarantined": state.waiting_rows,
+    }
+    return {_meaning(state, live.get(node.name)), *(word for word, holds in others.items() if holds)}
+
+
 def _latest_report(state: NodeState, live: NodeReport | None) -> NodeReport | None:
     if live and live.started_at:
         return live
@@ -225,7 +239,12 @@ class NodeTree(Listing):
             remark = invalid if view.job.problems else _job_remark(view, snapshot)
             yield heading(job, named(name, view.job.file.name), remark)
             reports = live.get(name, {})
-            for path, nodes in _by_folder(node for node in view.job.nodes.values() if wanted(job, node.name)):
+            shown = (
+                node
+                for node in view.job.nodes.values()
+                if wanted(job, node.name) or (self.filter and self.filter.lower() in _states_of(view, node, reports))
+            )
+            for path, nodes in _by_folder(shown):
                 is_open = not path or bool(self.filter) or Folder(job, path) in self.opened
                 if path:
                     right = None if is_open else _folder_remark(view, nodes, reports)

@@ -13,7 +13,7 @@ Part = str | tuple[str, str | Style] | Text
 STYLES = {
     **dict.fromkeys(["success", "valid", "ok"], "green"),
     **dict.fromkeys(["failed", "stopped", "error", "interrupted", "rejected", "late"], "red"),
-    **dict.fromkeys(["warning", "warnings", "stale", "cancelled", "paused"], "yellow"),
+    **dict.fromkeys(["warning", "warnings", "stale", "cancelled", "paused", "quarantined"], "yellow"),
     **dict.fromkeys(["running", "info", "debug"], "cyan"),
     **dict.fromkeys(["blocked", "skipped", "pending", "none", "never", "note", "sql"], "dim"),
 }

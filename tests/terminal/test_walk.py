@@ -110,3 +110,33 @@ def test_from_a_folder_with_a_file_to_the_failing_rows_of_a_unique_check_in_twel
         tmux.press(*keys)
     tmux.sees("All failing rows of Unique (id)", "Rome")
     assert sum(len(keys) for _, keys in steps) <= 12
+
+
+def test_from_a_stopped_run_to_the_source_files_rows_and_a_mended_run(tmux, box):
+    box.file("flights.csv", "id,route,miles,minutes\n1,A,500,70\n2,A,500,\n3,B,900,130\n")
+    box.file("routes.csv", "route,city\nA,Oslo\nB,Lyon\n")
+    for name in ("flights", "routes"):
+        box.add(name, template="read_file", params={"path": f"{name}.csv"})
+    box.add("joined", "-- @input routes\n-- @input flights\nFROM {{ flights }} JOIN {{ routes }} USING (route)")
+    speed = "-- @input joined\nSELECT city, sum(miles) * 60 / sum(minutes) AS mph FROM {{ joined }}\nGROUP BY city"
+    box.add("speed", speed, checks=[{"kind": "between", "field": "mph", "max": 650}])
+    tmux.start(box.root)
+    tmux.sees("flights")
+    tmux.press("R")
+    tmux.sees("Enter opens the failing rows")
+
+    tmux.press("Enter")
+    tmux.sees("All failing rows", "857.142…")
+    tmux.press("t")
+    tmux.sees("← flights  2 rows")
+    tmux.press("End")
+    tmux.sees("read them from flights.csv", "∅ null")
+
+    tmux.press("Home", "Enter")
+    tmux.sees("^s Save")
+    tmux.press("End", "= WHERE minutes > 0", "S-F9")
+    tmux.sees("main/speed", "2 added")
+    tmux.press("q", "F9")
+    tmux.sees("#2 success")
+    tmux.quit()
+    assert sorted(round(row["mph"]) for row in box.rows("speed")) == [415, 429]

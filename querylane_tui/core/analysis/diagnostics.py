@@ -1,18 +1,18 @@
 """What is wrong with text as it is being typed, found without running it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from querylane_tui.core.analysis.inspection import bind_task
 from querylane_tui.core.analysis.snapshot import JobView, Snapshot, input_columns
 from querylane_tui.core.analysis.validating import problems_of_macros
 from querylane_tui.core.engines.base import Inspector
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
-from querylane_tui.core.problems import InvalidProject, MacroError, NodeError, Problem
-from querylane_tui.core.project.job import Job, Node
+from querylane_tui.core.problems import InvalidProject, NodeError, Problem
 from querylane_tui.core.project.layout import MACROS, PROJECT_FILE
 from querylane_tui.core.project.loader import JobLoader
-from querylane_tui.core.project.project import Environment, load_project
+from querylane_tui.core.project.project import load_project
 from querylane_tui.core.queries.console import ConsoleQuery, resolve
 from querylane_tui.core.run.planning.preparation import Task, find_problems, prepare, redacted
 from querylane_tui.core.sql.scanner import scan
@@ -72,21 +72,9 @@ def _look_at(task: Task, view: JobView, inspector: Inspector, analysis: Analysis
     trusted = input_columns(view, task.node, only_valid=True)
     if task.problems:
         return
-    try:
-        bound = list(inspector.bind(task.steps, trusted, task.arguments.macros))
-    except MacroError as error:
-        analysis.problems.append(error.problem)
-        return
-    for step, found in bound:
-        if isinstance(found, NodeError):
-            analysis.problems.append(task.node.place_in_code(found.line or step.block.line).problem(str(found)))
-        elif step.block.role == "output":
-            analysis.columns[step.block.name] = found
-
-
-def problems_in_sql(job: Job, nodes: Sequence[Node], environment: Environment) -> list[list[Problem]]:
-    with closing(job.inspector()) as inspector:
-        return [redacted(prepare(node, environment, inspector).problems, environment) for node in nodes]
+    bound = bind_task(task, trusted, inspector)
+    analysis.problems += bound.problems
+    analysis.columns |= bound.outputs
 
 
 def analyse_console(snapshot: Snapshot, text: str, cursor: Cursor, file: str) -> Analysis:

@@ -1,4 +1,4 @@
-"""A chart node's rows, reduced in the engine to as many points as a screen can show."""
+"""A chart's rows, reduced in the engine to as many points as a screen can show."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from querylane_tui.core.project.models import Chart
 
 _BUCKETS = 400
 _MOST_BARS = 200
+_MOST_SERIES = 6
 _BINS = 16
 _DAY = 86_400
 
@@ -37,9 +38,9 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
     values = {name.lower(): value for name, value in rows.values().items()}
     types = {each.name.lower(): each.type for each in rows.layout()}
     names = chart.y or [chart.x]
-    for name in (chart.x, *names):
+    for name in (chart.x, *names, *filter(None, [chart.series])):
         if name.lower() not in values:
-            raise NodeError(f"The result has no column {name}. Run the node again.")
+            raise NodeError(f"The result has no column {name}.")
         if name in names and values[name.lower()].family != "number":
             raise NodeError(f"{name} is {types[name.lower()]}, and a chart needs numbers there.")
     x = values[chart.x.lower()]
@@ -47,6 +48,11 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
     label = f"left(coalesce({x.text}, 'null'), 60)"
     in_order = f"{rows.source} {rows.order}"
     drawn = Plot(chart.kind, names, [], [], number_label)
+    if chart.series:
+        ys = _split(rows, ys[0], values[chart.series.lower()], drawn)
+    if chart.kind == "bar" and chart.series:
+        _add_grouped_bars(rows, x, ys, drawn)
+        return drawn
     if chart.kind == "bar":
         heights = ", ".join(f"if(abs({y}) <= 1.7976931348623157e308, {y}, 0) AS y{n}" for n, y in enumerate(ys))
         drawn.bars = [
@@ -65,6 +71,10 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         drawn.x_label = lambda seconds: _moment(seconds, with_time=not x.is_whole)
     elif x.family == "number":
         along = f"CAST({x.sql} AS DOUBLE)"
+    elif chart.series:  # the series share their labels, which are drawn in order
+        along = f"CAST(dense_rank() OVER (ORDER BY {x.text}) - 1 AS DOUBLE)"
+        [labels] = rows.ask(f"SELECT min({label}), max({label}) FROM {rows.source}")
+        drawn.x_label = lambda position: str(labels[position > 0])
     else:  # text is drawn in the order of the rows
         along = f"CAST(row_number() OVER ({rows.order}) - 1 AS DOUBLE)"
         ends = [rows.ask(f"SELECT {label} FROM {in_order} LIMIT 1 OFFSET {max(n, 0)}") for n in (0, total - 1)]
@@ -82,6 +92,31 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
             extremes = rows.ask(f"SELECT min_by(x, y), min(y), max_by(x, y), max(y) FROM {pairs} GROUP BY {stretch}")
             drawn.points.append(sorted({point for each in extremes for point in (each[:2], each[2:])}))
     return drawn
+
+
+def _split(rows: Rows, y: str, series: Value, drawn: Plot) -> list[str]:
+    """Names the series after the column's most common values, and returns the y of each, null in the others' rows."""
+    value = f"coalesce({series.text}, 'null')"
+    found = rows.ask(
+        f"SELECT v, count(*) OVER () FROM (SELECT {value} AS v FROM {rows.source}) AS t"
+        f" GROUP BY v ORDER BY count(*) DESC, v LIMIT {_MOST_SERIES}"
+    )
+    drawn.names = sorted(name for name, _ in found)
+    if found and found[0][1] > _MOST_SERIES:
+        drawn.remark = f"The {_MOST_SERIES} most common of {found[0][1]:,} values"
+    return [f"CASE WHEN {value} = {rows.dialect.literal(name)} THEN {y} END" for name in drawn.names]
+
+
+def _add_grouped_bars(rows: Rows, x: Value, ys: list[str], drawn: Plot) -> None:
+    sums = "".join(f", coalesce(sum(if(abs({y}) < 1e300, {y}, NULL)), 0), count({y})" for y in ys)
+    label = f"min(left(coalesce({x.text}, 'null'), 60))"
+    found = rows.ask(
+        f"SELECT {label}{sums} FROM {rows.source} GROUP BY {x.sql} ORDER BY {x.sql} LIMIT {_MOST_BARS + 1}"
+    )
+    drawn.bars = [(row[0], list(row[1::2])) for row in found[:_MOST_BARS]]
+    are_sums = any(count > 1 for row in found for count in row[2::2])
+    remarks = [drawn.remark, "Sums" if are_sums else "", f"The first {_MOST_BARS} groups" if found[_MOST_BARS:] else ""]
+    drawn.remark = " · ".join(filter(None, remarks))
 
 
 def histogram(rows: Rows, value: Value) -> list[tuple[str, int]]:

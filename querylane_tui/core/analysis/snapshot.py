@@ -38,10 +38,15 @@ class JobView:
 
     @cached_property
     def seconds_by_node(self) -> dict[str, float]:
-        """The time that each node last took, the slowest first. A reused result took none, and so says nothing."""
-        latest = {name: state.failure or state.published for name, state in self.states.items()}
-        timed = ((name, each.report.seconds) for name, each in latest.items() if each and not each.report.reused)
-        return dict(sorted(timed, key=lambda each: -each[1]))
+        """The time that each node last took, the slowest first. For a reused result, that of computing its outputs."""
+        seconds = {}
+        for name, state in self.states.items():
+            if latest := state.failure or state.published:
+                report = latest.report
+                seconds[name] = (
+                    sum(each.seconds for each in report.outputs.values()) if report.reused else report.seconds
+                )
+        return dict(sorted(seconds.items(), key=lambda each: -each[1]))
 
     @property
     def unmended_failure(self) -> tuple[str, int] | None:

@@ -23,7 +23,6 @@ from querylane_tui.core.settings import Name, Names, OneOf, Settings
 from querylane_tui.core.sql.paths import PathFromEitherEnd, PathText, parse_path
 
 _Shared = Annotated[bool, Field(title="Shared", description="Other environments write there too")]
-_NAMED_BY_AN_ERROR = {"short_rows", "formulas", "notes", "escape"}
 """Settings that few files need, so a form doesn't offer them."""
 
 
@@ -37,6 +36,8 @@ class _FileLocation(Settings):
 
 # A form lists the fields of the last base first.
 class FileSettings(ReadOptions, _FileLocation):
+    rare = {*ReadOptions.model_fields, "if_missing", "filename", "reused_names"} - {"sheet", "select"}
+
     only: Annotated[
         Literal["new", "newest"] | None, Field(title="Only", description="Those not loaded before, or the latest")
     ] = None
@@ -67,7 +68,7 @@ class FileSettings(ReadOptions, _FileLocation):
         by_suffix = format_to_read(typed["path"])
         format = typed["format"] or by_suffix
         if format and format in FORMATS:
-            names |= FORMATS[format].read_options - _NAMED_BY_AN_ERROR
+            names |= FORMATS[format].read_options
         if typed["path"].lower().endswith(".zip"):
             names.add("member")
         if not can_be_read(typed["path"]) and "." in typed["path"]:
@@ -85,6 +86,8 @@ def _has_sheets(path: str) -> bool:
 
 
 class DestinationSettings(Settings):
+    rare = ("only_new", "shared", "formulas")
+
     path: Annotated[Name, Field(title="Path", description="Its suffix gives the format: .csv, .parquet, .json, …")]
     connection: Annotated[Name | None, Field(title="Folder connection")] = None
     sheet: Annotated[Name | None, Field(title="Sheet", max_length=31)] = None
@@ -196,6 +199,25 @@ _FOR_READING = {
 
 
 class RequestSettings(Settings):
+    rare = (
+        "method",
+        "query",
+        "headers",
+        "next",
+        "page",
+        "offset",
+        "cursor",
+        "more",
+        "body",
+        "format",
+        "per_second",
+        "batch",
+        "each",
+        "errors_are_data",
+        "timeout",
+        "shared",
+    )
+
     url: Annotated[str, Field(title="URL", description="Whole, or after the connection's URL")] = ""
     connection: Annotated[Name | None, Field(title="HTTP connection", description="It holds the token")] = None
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"] | None, _Upper, Field(title="Method")] = None
@@ -307,6 +329,8 @@ class _TableAddress(Settings):
 
 
 class TableSettings(WriteMode, _TableAddress):
+    rare = ("newest", "deletes", "only_new", "new_columns", "shared")
+
     new_columns: Annotated[
         Literal["fail", "add"], Field(title="New columns", description="Those that the table lacks")
     ] = "fail"

@@ -28,6 +28,8 @@ class Completion:
     insert: str
     declaration: str = ""
     """A directive that the text needs once this is inserted."""
+    wiring: tuple[str, str] | None = None
+    """The input that the directive declares and what it is to read, if its name doesn't say."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Vocabulary:
     is_console: bool = False
     macros: Sequence[Macro] = ()
     variables: Sequence[str] = ()
+    foreign_nodes: Sequence[str] = ()
+    """Those of other jobs that could become inputs, as `job/node`."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """Those of the tables' columns, by the column's name in lower case."""
 
@@ -110,6 +114,12 @@ def _refs(text: str, known: Vocabulary, dialect: Dialect, start: str, end: str) 
     for node in known.nodes:
         if node.isidentifier() and node.lower() not in map(str.lower, kinds):
             yield Completion(node, "node, as a new input", f"{start}{node}{end}", f"-- @input {node}")
+    taken = {name.lower() for name in (*kinds, *known.nodes, *BUILT_IN_NAMES)}
+    for reference in known.foreign_nodes:
+        names = (re.sub(r"\W", "_", each) for each in (reference.partition("/")[2], reference))
+        if free := next((each for each in names if each.isidentifier() and each.lower() not in taken), None):
+            detail = "another job's node, as a new input"
+            yield Completion(reference, detail, f"{start}{free}{end}", f"-- @input {free}", (free, reference))
     for name in BUILT_IN_NAMES:
         yield Completion(name, "built in", f"{start}{name}{end}")
     for name in known.variables:
@@ -179,7 +189,7 @@ def _matching(typed: str, suggestions: Iterable[Completion]) -> tuple[int, list[
     found: dict[str, Completion] = {}
     for each in suggestions:
         label = each.label.lower()
-        if label.startswith(wanted) or label.rpartition(".")[2].startswith(wanted):
+        if label.startswith(wanted) or re.split("[./]", label)[-1].startswith(wanted):
             found.setdefault(each.label, each)
     if any(each.insert.lower() in (wanted, f"{wanted}.") for each in found.values()):
         return 0, []  # a finished word: the list would only be in the way

@@ -50,6 +50,17 @@ def add_node(
     return change
 
 
+def add_readers(root: Path, job: str, paths: Mapping[str, str]) -> Change:
+    """Adds a node for each file. `paths` is by the nodes' names."""
+    change = Change(root, f"add {', '.join(paths)}")
+    with change.toml(job_file(job)) as toml:
+        for name, path in paths.items():
+            if toml.get(("nodes", name)) is not None:
+                raise ChangedOutside(job_file(job))
+            toml.update(("nodes", name), {"template": "read_file", "params": {"path": path}})
+    return change
+
+
 def add_macro(root: Path, name: str) -> Change:
     change = Change(root, f"add the macro {name}")
     _create(

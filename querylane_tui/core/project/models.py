@@ -3,6 +3,7 @@
 A table inside another stays raw here and is parsed by itself, so that one mistake spoils only its own part.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -58,6 +59,13 @@ class Chart(Settings):
     kind: Annotated[Literal["line", "bar", "scatter", "histogram"], Field(title="Chart")]
     x: Annotated[Name, Field(title="X", description="The column along the bottom")]
     y: Annotated[Names | None, Field(title="Y", description="Columns of numbers; a histogram has none")] = None
+    series: Annotated[Name | None, Field(title="Series", description="A column, with a line or bar for each value")] = (
+        None
+    )
+
+    @classmethod
+    def relevant(cls, typed: Mapping[str, str]) -> set[str]:
+        return {"kind", "x"} if typed.get("kind") == "histogram" else set(cls.model_fields)
 
     @model_validator(mode="after")
     def _has_its_axes(self) -> Self:
@@ -65,6 +73,8 @@ class Chart(Settings):
             raise ValueError("A histogram takes no 'y'.")
         if self.kind != "histogram" and not self.y:
             raise ValueError(f"A {self.kind} chart needs 'y'.")
+        if self.series and len(self.y or ()) != 1:
+            raise ValueError("A chart with 'series' has one column as its 'y'.")
         return self
 
 

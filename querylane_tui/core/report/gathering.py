@@ -9,7 +9,9 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Project
+from querylane_tui.core.project.results import Results
 from querylane_tui.core.project.selection import selected_jobs
+from querylane_tui.core.report.charts import Picture, picture_of
 from querylane_tui.core.run.planning.staleness import NodeState, ProjectStates
 from querylane_tui.store.records import CheckResult, Measurement, NodeReport, Row, Run
 from querylane_tui.store.state import Store
@@ -42,6 +44,7 @@ class NodeSection:
     reason: str | None = None
     gates: list[Gate] = field(default_factory=list)
     row_trends: dict[str, Trend] = field(default_factory=dict)
+    picture: Picture | None = None
 
     @property
     def has_trouble(self) -> bool:
@@ -84,6 +87,16 @@ def urgency(state: str) -> int:
 
 def gather(project: Project, store: Store, job: str | None, run: int | None, environment: str | None) -> Page:
     """Raises BadRequest."""
+    page = _page(project, store, job, run, environment)
+    results = Results(store.results, project)
+    for section in (section for each in page.jobs for section in each.nodes):
+        chart = section.node.chart if section.node else None
+        if chart and section.run and (execution := store.history.execution(section.run, section.name)):
+            section.picture = picture_of(chart, execution, results) if execution.report.outputs else None
+    return page
+
+
+def _page(project: Project, store: Store, job: str | None, run: int | None, environment: str | None) -> Page:
     loader = JobLoader(project.root)
     if run is not None:
         found = store.history.run(run)

@@ -14,7 +14,7 @@ from querylane_tui.core.problems import InvalidProject
 from querylane_tui.core.project.layout import PACKAGE_DATA
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.redaction import Redactor
-from querylane_tui.core.report import drawings
+from querylane_tui.core.report import charts, drawings
 from querylane_tui.core.report.gathering import Gate, Page, urgency
 from querylane_tui.core.wording import counted, duration, inert, local_time
 from querylane_tui.store.records import to_json
@@ -108,7 +108,12 @@ def _templates(redact: Redactor) -> jinja2.Environment:
     )
     templates.filters |= {"cell": cell, "counted": counted, "duration": duration, "local_time": local_time}
     templates.filters["worst_first"] = lambda items: sorted(items, key=lambda item: urgency(item.state))
-    templates.globals |= {"drawings": drawings, "strip_symbols": STRIP_SYMBOLS, "without_data": _without_data}
+    templates.globals |= {
+        "drawings": drawings,
+        "chart_width": charts.WIDTH,
+        "strip_symbols": STRIP_SYMBOLS,
+        "without_data": _without_data,
+    }
     return templates
 
 

@@ -186,6 +186,11 @@ def _check_refs(script: Script, block: Block) -> None:
             complaint = unknown("name", token.name, names)
             if token.name.isidentifier():
                 complaint += f" Declare it with `-- @input {token.name}` or `-- @param {token.name}: text`."
+            elif called := re.match(r"""(?:ref|source)\s*\(.*?(\w+)['"]\s*\)""", token.name):
+                complaint = (
+                    f"A node reads another as an input: write `-- @input {called[1]}` at the top,"
+                    f" and {{{{ {called[1]} }}}} in the place of {token.text}."
+                )
             script.complain(token.line, complaint)
         elif token.kind == "ref" and token.name in later_outputs:
             script.complain(token.line, f"An output reads only the outputs above it, and '{token.name}' isn't one.")

@@ -7,7 +7,7 @@ from textual import events
 from textual.app import ComposeResult
 
 from querylane_tui.core.preferences import save_preference
-from querylane_tui.screens.shared.actions import SCOPES, Action
+from querylane_tui.screens.shared.actions import EVERY_TAB, SCOPES, Action
 from querylane_tui.screens.shared.dialogs import Dialog, Option, Picker, Viewer
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.keys import key_name
@@ -16,6 +16,7 @@ from querylane_tui.widgets.theme import THEMES, text
 
 _KEYS_WIDTH = 16
 _LABEL_WIDTH = 57
+_ABOUT_THE_APP = ("help", "theme", "rebind", "vim_keys", "notifications", "quit")
 _LEGEND = """\
 Symbols
   ✓ valid   ↻ stale   ○ never run   ✗ failed   ⊘ blocked   – skipped
@@ -65,7 +66,16 @@ class Help(Feature):
         here = self.shell.tab.id
         actions = [action for action in keys.actions.values() if action.id != "palette"]
         options = [Option(each.label, each, keys.in_words(each), each.why_not(self.state)) for each in actions]
-        options.sort(key=lambda option: (bool(option.disabled), option.value.scope != here))
+
+        def rank(option: Option) -> tuple[object, ...]:
+            """What the footer would offer here comes first, and the app's own settings last."""
+            action: Action = option.value
+            position = action.footer.get(here) or action.footer.get(EVERY_TAB)
+            is_offered = position and action.offered_when(self.state)
+            is_about_the_app = action.id in _ABOUT_THE_APP
+            return bool(option.disabled), is_about_the_app, not is_offered, position or 0, action.scope != here
+
+        options.sort(key=rank)
         chosen = await self.shell.ask(Picker("Commands", options))
         if chosen:
             await self.shell.perform(chosen.id)

@@ -19,7 +19,7 @@ from textual.widgets import Input
 
 from querylane_tui.widgets.bars import Hint, KeyBar, Line
 from querylane_tui.widgets.form_row import Options, TextInput
-from querylane_tui.widgets.listing import Entry
+from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.reader import Reader
 from querylane_tui.widgets.theme import fitted, status, text
 
@@ -95,14 +95,17 @@ class Picker(Dialog[Any]):
         self._start = start
         self._list = Options(classes="driven")
 
+    @property
+    def _hints(self) -> list[Hint]:
+        return [("↑↓", "Move", None), ("Enter", "Choose", None)]
+
     def compose(self) -> ComposeResult:
-        hints = [("↑↓", "Move", None), ("Enter", "Choose", None)]
         yield from self.framed(
             self._title,
             Line(text(self._question, lines=True)),
             TextInput(placeholder="Type to narrow"),
             self._list,
-            hints=hints,
+            hints=self._hints,
         )
 
     def on_mount(self) -> None:
@@ -132,9 +135,7 @@ class Picker(Dialog[Any]):
             if all(word in f"{each.label} {each.detail} {each.below}".lower() for word in words)
         ]
         if words:
-            found.sort(
-                key=lambda each: (each.label.lower() != typed.lower(), not each.label.lower().startswith(words[0]))
-            )
+            found.sort(key=lambda each: _distance(each.label.lower(), " ".join(words)))
         entries = []
         listed = found[: max(_MOST_OPTIONS_LISTED, self._start + 1)]
         width = max((cell_len(option.label) for option in listed), default=0)
@@ -151,6 +152,77 @@ class Picker(Dialog[Any]):
             self._list.show(entries or [Entry(Text(), selectable=False)], self._start)
         else:
             self._list.show(entries or [Entry(text(("Nothing matches.", "dim")), selectable=False)])
+
+
+def _distance(label: str, typed: str) -> tuple[bool, ...]:
+    """Ranks an option that has all the typed words. Those with them in their label come first."""
+    words = typed.split()
+    starts = [any(own.startswith(word) for own in label.split()) for word in words]
+    return label != typed, not label.startswith(typed), not all(starts), not label.startswith(words[0])
+
+
+class Confirmation(Picker):
+    """A choice between an option whose value is True and one whose value is False, which one key makes."""
+
+    DEFAULT_CSS = "Confirmation TextInput { display: none; }"
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "answer(True)"),
+        Binding("n", "answer(False)"),
+        Binding("enter", "choose"),
+    ]
+
+    @property
+    def _hints(self) -> list[Hint]:
+        labels = {option.value: option.label for option in self._options}
+        return [("y", labels[True], None), ("n", labels[False], None)]
+
+    def action_answer(self, answer: bool) -> None:
+        self.dismiss(answer)
+
+    def action_choose(self) -> None:
+        self.on_listing_chosen()
+
+
+class TickList(Dialog[list[Any]]):
+    """A list of which to take several. It closes with their values."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "tick"), Binding("a", "all")]
+
+    def __init__(self, title: str, options: Sequence[Option]) -> None:
+        super().__init__()
+        self._title = title
+        self._options = options
+        self._ticked: set[int] = set()
+        self._list = Listing()
+
+    def compose(self) -> ComposeResult:
+        hints = [("Space", "Tick", None), ("a", "All or none", None), ("Enter", "Add the ticked", None)]
+        yield from self.framed(self._title, self._list, hints=hints, large=True)
+
+    def on_mount(self) -> None:
+        self._show(0)
+
+    def action_tick(self) -> None:
+        self._ticked ^= {self._list.value}
+        self._show(self._list.value + 1)
+
+    def action_all(self) -> None:
+        self._ticked = set() if self._ticked else set(range(len(self._options)))
+        self._show(self._list.value)
+
+    def on_listing_chosen(self) -> None:
+        if self._ticked:
+            self.dismiss([self._options[index].value for index in sorted(self._ticked)])
+        else:
+            self.action_tick()
+
+    def _show(self, cursor: int) -> None:
+        entries = []
+        for index, option in enumerate(self._options):
+            box = status("success", "[x] ") if index in self._ticked else "[ ] "
+            entries.append(Entry(text(option.label, (f"  {option.detail}", "dim")), index, lead=text(box)))
+        self._list.show(entries, cursor)
 
 
 class Prompt(Dialog[str]):

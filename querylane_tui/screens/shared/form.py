@@ -1,6 +1,6 @@
 """A form that can't be saved with a bad value, and says so at the field."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
@@ -9,6 +9,7 @@ from textual.containers import VerticalScroll
 from textual.widget import Widget
 
 from querylane_tui.core.settings import InvalidSettings
+from querylane_tui.core.wording import counted
 from querylane_tui.screens.shared.dialogs import Dialog
 from querylane_tui.widgets.background import Background
 from querylane_tui.widgets.bars import Hint, KeyBar, Line
@@ -28,6 +29,7 @@ class Form(Dialog[T]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "save"),
         Binding("ctrl+q", "quit"),
+        Binding("ctrl+o", "unfold"),
         Binding("tab,down", "go(1)"),
         Binding("shift+tab,up", "go(-1)"),
     ]
@@ -53,6 +55,8 @@ class Form(Dialog[T]):
         self._is_closing = False
         self._is_valid = False
         self._general = Line()
+        self._folded = {each.name for each in fields if each.is_rare and not each.text and each.name != start}
+        self._more = Line()
 
     @property
     def texts(self) -> Texts:
@@ -71,7 +75,7 @@ class Form(Dialog[T]):
 
     def compose(self) -> ComposeResult:
         yield from self.framed(
-            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._general, self.outlook
+            self._title, VerticalScroll(*self.rows.values(), can_focus=False), self._more, self._general, self.outlook
         )
 
     def on_mount(self) -> None:
@@ -95,10 +99,20 @@ class Form(Dialog[T]):
 
     def on_form_row_changed(self) -> None:
         self._is_closing = False
-        shown = self.relevant()
-        for name, row in self.rows.items():
-            row.display = name in shown
+        self.unfold(())
         self.look_ahead(self._attempt()[0])
+
+    def unfold(self, names: Iterable[str]) -> None:
+        """Shows the fields that are relevant, and from now on these rare ones among them."""
+        self._folded -= set(names)
+        relevant = set(self.relevant())
+        for name, row in self.rows.items():
+            row.display = name in relevant and name not in self._folded
+        hidden = len(relevant & self._folded)
+        self._more.show(text((f"Ctrl+O shows {counted(hidden, 'more setting')}", "dim")) if hidden else None)
+
+    def action_unfold(self) -> None:
+        self.unfold(self.rows)
 
     def on_form_row_redrawn(self) -> None:
         enter = "Save"
@@ -183,6 +197,8 @@ class Form(Dialog[T]):
                 field = str(key[0]) if key and key[0] else self._named_in(words)
                 complaints[field] = words
         self._is_valid = result is not None
+        if self._insisted and not self._folded.isdisjoint(complaints):
+            self.unfold(complaints)
         wrong = []
         for name, row in self.rows.items():
             row_complaint = None

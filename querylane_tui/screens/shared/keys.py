@@ -21,6 +21,8 @@ _KEY_NAMES = {
     "number_sign": "#",
     "percent_sign": "%",
     "equals_sign": "=",
+    "full_stop": ".",
+    "ampersand": "&",
     "minus": "-",
     "vertical_line": "|",
     "slash": "/",

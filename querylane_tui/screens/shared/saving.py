@@ -59,9 +59,9 @@ async def _ask_which_stays(state: WorkspaceState, shell: Shell, draft: Draft, on
         answer: str | None = await shell.ask(Picker("Which one stays?", options, question=question))
         if answer != "diff":
             return answer
-        await shell.ask(Viewer(draft.file, _difference(on_disk or "", draft.text)))
+        await shell.ask(Viewer(draft.file, text_difference(on_disk or "", draft.text, "on disk", "mine")))
 
 
-def _difference(on_disk: str, mine: str) -> Text:
-    lines = unified_diff(on_disk.split("\n"), mine.split("\n"), "on disk", "mine", lineterm="")
+def text_difference(old: str, new: str, old_name: str, new_name: str) -> Text:
+    lines = unified_diff(old.split("\n"), new.split("\n"), old_name, new_name, lineterm="")
     return Text("\n").join(text((line, _DIFF_STYLES.get(line[:1], ""))) for line in lines)

@@ -36,7 +36,7 @@ class ResultTable:
     table: str
     title: str
     standing: str
-    """One of valid, stale, rejected, debug, past, preview and failing."""
+    """One of valid, stale, rejected, debug, past, preview, quarantined and failing."""
 
     @property
     def key(self) -> tuple[int, str]:
@@ -300,7 +300,12 @@ class WorkspaceState(Observable):
         found = []
         for standing, execution in self.executions():
             report = execution.report
-            found += [ResultTable(execution, name, name, standing) for name in report.outputs]
+            found += [
+                ResultTable(
+                    execution, name, name, "quarantined" if output.quarantined and standing == "valid" else standing
+                )
+                for name, output in report.outputs.items()
+            ]
             evidence = [(test.evidence, f"Test {test.name}") for test in report.tests]
             evidence += [(check.evidence, check.title) for check in report.checks]
             found += [ResultTable(execution, table, title, "failing") for table, title in evidence if table]

@@ -12,9 +12,8 @@ from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.checks.entries import ADD_CHECK, check_entries, result_of
 from querylane_tui.screens.features.checks.form import CheckForm
-from querylane_tui.screens.features.checks.suggestions import SuggestionList
 from querylane_tui.screens.shared.actions import Action, Need
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Option, Picker, TickList
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.links import open_line
 from querylane_tui.screens.shared.needs import A_NODE
@@ -97,7 +96,7 @@ class Checks(Feature):
         )
         self.shell.say(f"Deleted the check. {self.state.key('undo')} undoes it.")
 
-    @Action("suggest", "Suggest checks", "checks", "s", needs=_CHECKABLE, short="Suggest", footer={"checks": 30})
+    @Action("suggest", "Suggest checks", "checks", "plus,s", needs=_CHECKABLE, short="Suggest", footer={"checks": 30})
     async def suggest(self) -> None:
         from querylane_tui.core.analysis.advice import NOTHING_TO_SUGGEST, suggestions
 
@@ -115,9 +114,13 @@ class Checks(Feature):
         if not found:
             self.shell.say(NOTHING_TO_SUGGEST)
             return
-        ticked = await self.shell.ask(SuggestionList(title, found))
+        options = []
+        for each in found:
+            output = f"{each.table['output']}: " if "output" in each.table else ""
+            options.append(Option(output + each.check.title, each.table, each.evidence))
+        ticked = await self.shell.ask(TickList(title, options))
         if ticked:
-            state.apply(edits.add_checks(state.root, view.job, node, [each.table for each in ticked]))
+            state.apply(edits.add_checks(state.root, view.job, node, ticked))
             self.shell.show_tab("checks")
             self.shell.say(f"Added {counted(len(ticked), 'check')}. {state.key('undo')} undoes it.")
 
@@ -125,7 +128,7 @@ class Checks(Feature):
         "failing_rows",
         "Show the check's failing rows",
         "checks",
-        "f",
+        "o,f",
         needs=(_A_CHECK,),
         short="Failing rows",
         footer={"checks": 40},

@@ -63,6 +63,8 @@ class CheckForm(TrialForm[CheckChoice]):
             settings[name].suggest = lambda typed: self._known_fields()
         settings["to"].suggest = lambda typed: list(others)
         refinements = [settings.pop(name) for name in _REFINEMENTS]
+        for each in refinements:
+            each.is_rare = True
         kinds = {kind: f"{model.label}\t{model.purpose}" for kind, model in CHECK_KINDS.items()}
         outputs = {name: name for name in node.checkable} or {"": ""}
         what_is_checked = "Input" if node.is_export else "Output"

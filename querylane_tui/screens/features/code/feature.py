@@ -15,6 +15,7 @@ from rich.text import Text
 from textual.message import Message
 from textual.timer import Timer
 
+from querylane_tui.core.editing import edits
 from querylane_tui.core.editing.changes import text_on_disk
 from querylane_tui.core.editing.drafts import Draft
 from querylane_tui.core.editing.edits import code_of
@@ -118,6 +119,19 @@ class CodeEditor(Feature):
             self._load_schemas()
         elif isinstance(message, CodeView.ModeChanged):
             self.changed()
+        elif isinstance(message, CodeView.Wired):
+            self.shell.attempt(lambda: self._wire(message.input, message.reference))
+
+    async def _wire(self, input: str, reference: str) -> None:
+        """`job.toml` may wire only an input that the node's file declares, so that is saved too."""
+        state = self.state
+        item = state.selected
+        self._take_draft()
+        if await save_drafts(state, self.shell, [self.job.file.name, self.node.script.file]):
+            node = state.node_at(item)
+            inputs = {**node.settings.inputs, input: reference}
+            state.apply(edits.configure_node(state.root, state.job_at(item), node, {"inputs": inputs}))
+            self.shell.say(f"Saved, with {input} as an input that reads {reference}.")
 
     async def handle(self, request: FeatureRequest) -> None:
         if isinstance(request, GoToLine):

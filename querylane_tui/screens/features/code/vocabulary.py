@@ -18,12 +18,16 @@ def vocabulary_of(state: WorkspaceState) -> Vocabulary:
     databases = [name for name, each in state.snapshot.environment.connections.items() if each.is_database]
     tables: dict[TablePath, list[Column]] = {}
     nodes = []
+    foreign_nodes = []
     connections = {}
     if state.is_in_console:
         tables = {(table.job, table.name): table.columns for table in state.snapshot.catalog.tables}
         connections = {name: name for name in databases}
     elif state.view and state.node:
         nodes = _possible_inputs(state.view, state.node)
+        if state.node.has_own_code:
+            wired = state.node.settings.inputs.values()
+            foreign_nodes = [name for name in state.snapshot.readable_from(state.view.job) if name not in wired]
         tables = {(name,): _columns_of(state.view, name) for name in nodes}
         tables |= {(name,): columns for name, columns in input_columns(state.view, state.node).items()}
         for name, param in state.node.script.params.items():
@@ -40,6 +44,7 @@ def vocabulary_of(state: WorkspaceState) -> Vocabulary:
         is_console=state.is_in_console,
         macros=macros,
         variables=list(state.snapshot.environment.variables),
+        foreign_nodes=foreign_nodes,
         descriptions=_descriptions(state),
     )
 

@@ -14,7 +14,7 @@ from querylane_tui.core.project.project import Environment
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.connections.form import ConnectionForm, connection_trial
 from querylane_tui.screens.shared.actions import Action
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.requests import AddLinkedNode, DeleteConnection, EditConnection, FeatureRequest
 from querylane_tui.screens.shared.shell import Shell
@@ -92,7 +92,7 @@ class Connections(Feature):
 
     async def _delete(self, name: str) -> None:
         options = [Option("Delete", True, "in every environment"), Option("Keep", False)]
-        if await self.shell.ask(Picker(f"Delete the connection {name}?", options)):
+        if await self.shell.ask(Confirmation(f"Delete the connection {name}?", options)):
             self.state.apply(delete_connection(self._environment, name))
 
     def _databases(self) -> dict[str, Connection]:

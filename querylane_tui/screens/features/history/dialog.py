@@ -17,7 +17,7 @@ from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.log_entries import LogLine
 from querylane_tui.widgets.node_tree import SYMBOLS
 from querylane_tui.widgets.textual_internals import add_bindings
-from querylane_tui.widgets.theme import fitted, status, text
+from querylane_tui.widgets.theme import status, text
 
 _PAGE = 200
 
@@ -114,7 +114,7 @@ def _entry(run: Run) -> Entry:
     line = text(
         f"#{run.id:<5}",
         status(run.status, f"{SYMBOLS[run.status]} {run.status:<12}"),
-        fitted(text((f"Warnings: {run.warnings}", warnings_style)), 13),
+        (f"Warnings: {run.warnings}".ljust(12) + " ", warnings_style),
         str(run.run_date or "").ljust(11),
         f"{run.job} · {run.environment} ",
         (f"· {local_time(run.started_at, '%b %d %H:%M')} {trigger} {took}", "dim"),

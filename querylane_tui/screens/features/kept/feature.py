@@ -9,7 +9,7 @@ from querylane_tui.core.run.state.rollback import rollback
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.kept.form import KeepForm
 from querylane_tui.screens.shared.actions import Action, Need
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.links import open_line
 from querylane_tui.screens.shared.needs import A_NODE
@@ -90,7 +90,7 @@ class KeptTables(Feature):
             report = rollback(log, run, forgets=forgets, only_tells=True)
         options = [Option("Leave them as they are", False), Option("Roll back", True)]
         if not await self.shell.ask(
-            Picker(f"Roll back the tables of {job.name}?", options, question="\n".join(report))
+            Confirmation(f"Roll back the tables of {job.name}?", options, question="\n".join(report))
         ):
             return
         with corrections.opened_log(job, environment, state.store) as log:
@@ -103,7 +103,7 @@ class KeptTables(Feature):
     async def _drop(self, job: Job, name: str) -> None:
         state = self.state
         options = [Option("Keep it", False), Option("Drop it", True, "only a backup can bring it back")]
-        if await self.shell.ask(Picker(f"Drop the table of {name}?", options)):
+        if await self.shell.ask(Confirmation(f"Drop the table of {name}?", options)):
             with corrections.opened_log(job, state.snapshot.environment, state.store) as log:
                 said = corrections.drop(log, name)
             state.pinned = None

@@ -1,10 +1,13 @@
 """Adding jobs and nodes."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from querylane_tui.core.editing import edits
+from querylane_tui.core.editing.nearby_files import nearby_files
 from querylane_tui.core.editing.new_queries import NewNode, node_reading
+from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.layout import node_file
 from querylane_tui.core.project.loader import chart_script
@@ -12,10 +15,11 @@ from querylane_tui.core.project.replacing import likely_destinations, usual_writ
 from querylane_tui.core.project.toml_file import TomlFile
 from querylane_tui.core.settings import InvalidSettings
 from querylane_tui.core.sql.script import Script
+from querylane_tui.core.wording import counted
 from querylane_tui.screens.features.nodes.form import NodeForm
 from querylane_tui.screens.features.nodes.templates import load_template
 from querylane_tui.screens.shared.actions import Action
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Option, Picker, TickList
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.form import Form, Texts
 from querylane_tui.screens.shared.naming import ask_name, first_job, free_name
@@ -49,6 +53,8 @@ class Adding(Feature):
         match await self.shell.ask(picker):
             case "sql":
                 await self._add_query(parent)
+            case "files":
+                await self._add_readers()
             case "python":
                 await self._add_python(parent)
             case "macro":
@@ -85,6 +91,7 @@ class Adding(Feature):
         return [
             Option("Read a file", "read_file", "CSV, JSON, Parquet, Excel"),
             Option("SQL query", "sql", f"reads {parent}" if parent else "blank"),
+            Option("Read several files", "files", "a node for each"),
             Option("Read a database table", "read_table", "PostgreSQL, MySQL, SQLite, DuckDB"),
             Option("Read an HTTP API", "read_http"),
             Option("Read an HTTP API for each row", "read_http_for_each", f"of {parent}", no_parent),
@@ -134,6 +141,21 @@ class Adding(Feature):
             change = edits.add_node(self.state.root, job.name, name, node.table, node.code)
             self.state.apply(change, Item("node", job.name, name))
             await self.shell.request(GoToLine(None))
+
+    async def _add_readers(self) -> None:
+        state = self.state
+        files = nearby_files(state.root, "")
+        if not files:
+            raise BadRequest("The project's folder has no data files. “Read a file” takes any path.")
+        ticked = await self.shell.ask(TickList("Read several files", [Option(file, file) for file in files]))
+        if not ticked:
+            return
+        job = self._target_job()
+        paths: dict[str, str] = {}
+        for file in ticked:
+            paths[free_name(Path(file).name.split(".")[0], {**job.nodes, **paths})] = file
+        state.apply(edits.add_readers(state.root, job.name, paths), Item("node", job.name, next(iter(paths))))
+        self.shell.say(f"Added {counted(len(paths), 'node')}. {state.key('run_job')} runs the job.")
 
     async def _add_python(self, parent: str | None) -> None:
         job = self._target_job()

@@ -1,16 +1,13 @@
-"""Renaming, duplicating and deleting jobs and nodes, and undoing any change to the project."""
-
-from functools import partial
+"""Duplicating and deleting jobs and nodes, and undoing any change to the project."""
 
 from querylane_tui.core.editing import edits
 from querylane_tui.screens.shared.actions import Action, Need
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Confirmation, Option
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.naming import ask_name, free_name
-from querylane_tui.screens.shared.needs import A_NODE, A_NODE_OR_JOB
+from querylane_tui.screens.shared.needs import A_NODE
 from querylane_tui.screens.shared.requests import DeleteConnection
-from querylane_tui.screens.shared.saving import save_drafts, save_job
-from querylane_tui.store.renaming import rename_job, rename_node
+from querylane_tui.screens.shared.saving import save_job
 from querylane_tui.widgets.node_tree import Item
 
 _SOMETHING_TO_UNDO = Need("There is nothing to undo", lambda state: state.undo_steps)
@@ -39,40 +36,6 @@ class Changing(Feature):
         state.selected = step.selected
         state.reload()
         self.shell.say(f"Undone: {step.change.summary}")
-
-    @Action("rename", "Rename", "nodes", "n,f2", needs=(A_NODE_OR_JOB,), footer={"nodes": 170})
-    async def rename(self) -> None:
-        state = self.state
-        item = state.selected
-        is_a_node = state.node is not None
-        if is_a_node:
-            old = self.node.name
-            new = await ask_name(self.shell, "node", old, self.job.nodes)
-        else:
-            old = self.job.name
-            new = await ask_name(self.shell, "job", old, state.snapshot.jobs)
-        if not new or not await save_job(state, self.shell, item):
-            return
-        below = [view.job for view in state.snapshot.jobs.values() if item.job in view.job.upstream]
-        if not await save_drafts(state, self.shell, [each.file.name for each in below]):
-            return
-        job = state.job_at(item)
-        every_job = [view.job for view in state.snapshot.jobs.values()]
-        if is_a_node:
-            move_books = partial(rename_node, state.store, job.name)
-            change = edits.rename_node(state.root, job, state.node_at(item), new, every_job)
-            renamed = Item("node", job.name, new)
-        else:
-            move_books = partial(rename_job, state.store)
-            change = edits.move_job(state.root, old, new, every_job)
-            renamed = Item("job", new)
-        # The delivery log goes with the name, or everything would be loaded again.
-        move_books(old, new)
-        try:
-            state.apply(change, renamed, also_undo=partial(move_books, new, old))
-        except BaseException:
-            move_books(new, old)
-            raise
 
     @Action("duplicate", "Duplicate node", "nodes", "plus", needs=(A_NODE,))
     async def duplicate(self) -> None:
@@ -110,7 +73,7 @@ class Changing(Feature):
             Option("Delete", True, f"{self.state.key('undo')} undoes it while the app is open"),
             Option("Keep", False),
         ]
-        picker = Picker(f"Delete {what}?", options)
+        picker = Confirmation(f"Delete {what}?", options)
         if readers:
-            picker = Picker(f"Delete {what}?", options, question=f"It is read by {', '.join(readers)}.", start=1)
+            picker = Confirmation(f"Delete {what}?", options, question=f"It is read by {', '.join(readers)}.", start=1)
         return bool(await self.shell.ask(picker))

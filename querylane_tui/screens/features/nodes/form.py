@@ -21,9 +21,11 @@ from querylane_tui.core.project.models import Chart, NodeSettings
 from querylane_tui.core.project.results import Results
 from querylane_tui.core.settings import InvalidSettings, Key, Settings, parse
 from querylane_tui.core.sql.parameters import Param
+from querylane_tui.screens.shared.charts import columns_for
 from querylane_tui.screens.shared.form import Texts
 from querylane_tui.screens.shared.naming import free_name
 from querylane_tui.screens.shared.trial_form import TrialForm
+from querylane_tui.store.records import Column
 from querylane_tui.widgets.form_fields import FormField, as_text, fields_of, read_fields, shown_value, split_list
 from querylane_tui.widgets.preview import preview_text
 from querylane_tui.widgets.theme import status, text
@@ -142,8 +144,10 @@ class NodeForm(TrialForm[NodeChoice]):
         The form can still be saved, since the file may be there by the time the job runs.
         """
         self.outlook.show(text(status("warning", "⚠ " + re.sub(r"^\S*:\d+: (?=No file)", "", error))))
+        named = {key for key in self.rows if re.search("`{0}`|\\b{0} = ".format(key.rpartition(".")[2]), error)}
+        self.unfold(named)
         for key, row in self.rows.items():
-            row.caution("This can settle it" if f"`{key.rpartition('.')[2]}`" in error else None)
+            row.caution("This can settle it" if key in named else None)
 
     def _sources(self) -> list[str]:
         below = set()
@@ -156,6 +160,9 @@ class NodeForm(TrialForm[NodeChoice]):
         return [*own, *self._snapshot.readable_from(self._view.job)]
 
     def _columns(self, input: str | None) -> list[str]:
+        return [column.name for column in self._typed_columns(input)]
+
+    def _typed_columns(self, input: str | None) -> list[Column]:
         """Returns the last known columns of one input, or of them all."""
         found = []
         for name in [input] if input else self._node.script.inputs:
@@ -167,7 +174,7 @@ class NodeForm(TrialForm[NodeChoice]):
                 continue
             for key, stored in execution.report.outputs.items():
                 if output in ("", key):
-                    found += [column.name for column in stored.columns]
+                    found += stored.columns
         return found
 
     def _input_fields(self) -> Iterator[FormField]:
@@ -183,7 +190,10 @@ class NodeForm(TrialForm[NodeChoice]):
 
     def _chart_fields(self) -> Iterator[FormField]:
         for each in self._group("chart", self._table["chart"]):
-            yield each if each.choices else replace(each, suggest=lambda typed: self._columns(None))
+            yield each if each.choices else replace(each, suggest=partial(self._chart_columns, each.name))
+
+    def _chart_columns(self, field: str, typed: str) -> list[str]:
+        return columns_for(field.removeprefix("chart."), self._typed_columns(None))
 
     def _param_fields(self) -> Iterator[FormField]:
         for name, param in self._node.script.params.items():
@@ -324,8 +334,7 @@ class NodeForm(TrialForm[NodeChoice]):
         """Returns the value of the chart, or of a resource parameter. Raises ValueError."""
         if prefix == "chart":
             values = self._group_table(prefix, texts, self._table["chart"])
-            if values.get("kind") == "histogram":
-                values.pop("y", None)
+            values = {key: value for key, value in values.items() if key in Chart.relevant(values)}
             parse(Chart, values)
             return values
         param = self._node.script.params[prefix.removeprefix("params.")]

@@ -1,12 +1,18 @@
 """Finds the mistakes in saved SQL that only its engine can see, so that the tree can mark them."""
 
-from querylane_tui.core.analysis.snapshot import JobView
+from typing import TYPE_CHECKING
+
+from querylane_tui.core.analysis.snapshot import Snapshot
 from querylane_tui.core.problems import Problem
-from querylane_tui.core.project.job import Node
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.widgets.background import Background
+
+if TYPE_CHECKING:
+    from querylane_tui.core.analysis.inspection import Inspection
+
+_Problems = dict[tuple[str, str], list[Problem]]
 
 
 class Inspecting(Feature):
@@ -15,8 +21,9 @@ class Inspecting(Feature):
     def __init__(self, state: WorkspaceState, shell: Shell) -> None:
         super().__init__(state, shell)
         self._background = Background(shell.screen)
-        self._known: dict[str, list[Problem]] = {}
+        self._inspection: Inspection | None = None
         self._snapshot: object = None
+        self._found: _Problems = {}
 
     def draw(self) -> None:
         snapshot = self.state.snapshot
@@ -24,43 +31,33 @@ class Inspecting(Feature):
             return
         self._snapshot = snapshot
         self._background.forget()
-        for view in snapshot.jobs.values():
-            unknown = self._mark(view)
-            if unknown:
-                self._inspect(view, unknown)
+        unmarked = [
+            (job, name)
+            for job, view in snapshot.jobs.items()
+            for name, state in view.states.items()
+            if state.state != "valid" and not view.problems[name]
+        ]
+
+        def mark(found: _Problems) -> None:
+            has_changed = any(found.get(each, []) != self._found.get(each, []) for each in unmarked)
+            self._found = found
+            for job, name in unmarked:
+                # A run that failed has said more about it.
+                has_failed = snapshot.jobs[job].states[name].failure
+                snapshot.jobs[job].problems[name] = [] if has_failed else found.get((job, name), [])
+            if has_changed:
+                self.changed()
+
+        # The last findings stand meanwhile, so that the marks don't flicker.
+        mark(self._found)
+        if unmarked:
+            self._background.do(lambda: self._inspect(snapshot), mark)
 
     def close(self) -> None:
         self._background.close(wait=2)
 
-    def _mark(self, view: JobView) -> list[Node]:
-        """Gives the nodes their known problems, and returns those that have yet to be inspected."""
-        unknown = []
-        for name, node in view.job.nodes.items():
-            if view.states[name].state == "valid" or view.problems[name] or view.job.problems:
-                continue
-            if self._key(node) in self._known:
-                view.problems[name] += self._known[self._key(node)]
-            else:
-                unknown.append(node)
-        return unknown
+    def _inspect(self, snapshot: Snapshot) -> _Problems:
+        from querylane_tui.core.analysis.inspection import Inspection
 
-    def _inspect(self, view: JobView, nodes: list[Node]) -> None:
-        environment = self.state.snapshot.environment
-
-        def work() -> list[list[Problem]]:
-            from querylane_tui.core.analysis.diagnostics import problems_in_sql
-
-            return problems_in_sql(view.job, nodes, environment)
-
-        def then(found: list[list[Problem]]) -> None:
-            self._known |= dict(zip(map(self._key, nodes), found, strict=True))
-            if any(found):
-                self._mark(view)
-                self.changed()
-
-        self._background.do(work, then)
-
-    def _key(self, node: Node) -> str:
-        lines = [block.tokens[-1].line for block in node.script.blocks if block.tokens]
-        variables = self.state.snapshot.environment.variables
-        return repr((node.script.file, node.script.code, lines, node.table, node.engine, variables))
+        self._inspection = self._inspection or Inspection()
+        return self._inspection.problems(snapshot)

@@ -1,8 +1,11 @@
 """The Nodes pane."""
 
+from collections.abc import Iterator
+
 from rich.text import Text
 from textual.message import Message
 
+from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.sql.dialect import DUCKDB
 from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Prompt
@@ -16,6 +19,13 @@ from querylane_tui.widgets.node_tree import CONNECTIONS, Detail, Folder, Item, N
 from querylane_tui.widgets.theme import status, text
 
 _MOST_JOBS_UNFOLDED = 3
+
+
+def _failures(state: WorkspaceState) -> Iterator[Item]:
+    for job, view in state.snapshot.jobs.items():
+        yield from (
+            Item("node", job, name) for name, each in view.states.items() if each.failure or view.problems[name]
+        )
 
 
 class Tree(Feature):
@@ -63,13 +73,36 @@ class Tree(Feature):
         if own_filter and await own_filter():
             return
         state = self.state
-        self._narrow(await self.shell.ask(Prompt("Nodes containing", state.node_filter, self._narrow)) or "")
+        self._narrow(
+            await self.shell.ask(Prompt("Nodes by name, or by a state such as failed", state.node_filter, self._narrow))
+            or ""
+        )
         self.shell.show_tab("nodes")
         matches = [
             each.value for each in self.view.entries if isinstance(each.value, Item) and each.value.kind == "node"
         ]
         if matches and state.selected not in matches:
             state.select(matches[0])
+
+    @Action(
+        "next_failure",
+        "Go to the next node that has failed or is invalid",
+        "outside",
+        "full_stop",
+        short="Next failure",
+        footer={"nodes": 30},
+        offered_when=lambda state: set(_failures(state)) - {state.selected},
+    )
+    def go_to_the_next_failure(self) -> None:
+        state = self.state
+        failures = set(_failures(state))
+        if not failures:
+            raise BadRequest("No node has failed.")
+        every = [Item("node", job, name) for job, view in state.snapshot.jobs.items() for name in view.job.nodes]
+        start = every.index(state.selected) + 1 if state.selected in every else 0
+        state.node_filter = ""
+        state.select(next(item for item in every[start:] + every[:start] if item in failures))
+        self.shell.suggest_tab("log")
 
     def _narrow(self, wanted: str) -> None:
         self.state.node_filter = wanted

@@ -5,7 +5,7 @@ from pathlib import Path
 from querylane_tui.core.analysis.health import JobHealth, project_health
 from querylane_tui.screens.features.overview.dialog import Overview
 from querylane_tui.screens.shared.actions import Action
-from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker, Prompt
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.requests import OpenRun, ShowWarnings
 from querylane_tui.screens.shared.shell import Shell
@@ -66,7 +66,7 @@ class Jobs(Feature):
             write_atomically(target, render(page, snapshot.project, with_rows=with_rows))
 
         answers = [Option("Keep it", False), Option("Replace it", True)]
-        if target.exists() and not await self.shell.ask(Picker(f"{name} is already there", answers)):
+        if target.exists() and not await self.shell.ask(Confirmation(f"{name} is already there", answers)):
             return
         if await self.shell.ask(Waiting("Report", work)):
             self.shell.say(f"Wrote {target}")

@@ -25,6 +25,7 @@ class NodesFromQueries(Feature):
         needs=(_A_QUERY,),
         short="Make node",
         footer={"code": 15, "data": 6},
+        offered_when=lambda state: not ((shown := state.shown_table()) and shown.standing == "failing"),
     )
     async def make_node(self) -> None:
         state = self.state

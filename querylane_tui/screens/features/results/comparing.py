@@ -13,6 +13,7 @@ from querylane_tui.screens.shared.actions import Action
 from querylane_tui.screens.shared.dialogs import Option, Picker, Viewer
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.needs import A_JOB_WITH_NODES, A_NODE
+from querylane_tui.screens.shared.saving import text_difference
 from querylane_tui.screens.shared.state import WorkspaceState
 from querylane_tui.screens.shared.waiting import Waiting, wait_for_trial
 from querylane_tui.store.records import Execution
@@ -100,6 +101,9 @@ class Comparing(Feature):
             difference.redact(state.snapshot.project.redactor)
             lines += [text((name, "bold"))] if len(found) > 1 else []
             lines += difference_lines(difference)
+        before, after = ("\n".join(each.sql for each in side.report.statements) for side in (old, new))
+        if before != after:
+            lines += [Text(), text(("The SQL differs", "bold")), text_difference(before, after, "before", "after")]
         await self.shell.ask(Viewer(title, Text("\n").join(lines), wraps=False))
 
     def _comparisons(self) -> Iterator[Option]:

@@ -18,13 +18,15 @@ from querylane_tui.screens.features.results.columns import column_entries
 from querylane_tui.screens.features.results.frequencies import FrequencyList
 from querylane_tui.screens.features.results.notices import notice_for
 from querylane_tui.screens.shared.actions import Action, Need
-from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer
+from querylane_tui.screens.shared.charts import ChartForm
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker, Prompt, Viewer
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.requests import LoadAllRows, TraceRow
 from querylane_tui.screens.shared.shell import Shell
 from querylane_tui.screens.shared.state import ResultTable, WorkspaceState
 from querylane_tui.screens.shared.summaries import remark, result_caption
 from querylane_tui.screens.shared.tabs import Pointer, Tab
+from querylane_tui.store.records import Column
 from querylane_tui.widgets.chart_view import ChartView
 from querylane_tui.widgets.data_view import DataView
 from querylane_tui.widgets.grid import Grid, Page, cell_text, short_type
@@ -50,6 +52,8 @@ class Data(Feature):
         self._chart = ChartView()
         self._sought = ""
         self._plotted: object = None
+        self._own_chart: tuple[object, Chart | None] = (None, None)
+        """A chart that no node has, after the selection that it was asked for."""
 
     def tabs(self) -> list[Tab]:
         grid = self._data.grid
@@ -184,6 +188,18 @@ class Data(Feature):
 
         data.ask(work, lambda request: self.shell.attempt(lambda: self.shell.request(request)), self.shell.complain)
 
+    @Action("chart", "Chart the rows shown", "data", "ampersand", needs=_ROWS, short="Chart", footer={"data": 45})
+    async def chart(self) -> None:
+        data = self._data
+        if not (data.loaded and await self._has_every_row()):
+            return
+        columns = [Column(*each) for each in data.columns]
+        chart = await self.shell.ask(ChartForm(columns, columns[data.grid.column].name, self._chart_in_view))
+        if chart:
+            self._own_chart = (self.state.selected, data.columns), chart
+            self.changed()
+            self.shell.show_tab("chart")
+
     @Action("hide_column", "Hide the column", "data", "minus", needs=_ROWS)
     def hide_column(self) -> None:
         if self._data.grid.hide_column():
@@ -221,7 +237,7 @@ class Data(Feature):
             return
         target, is_taken = _export_path(self.state.root, name)
         options = [Option("Keep it", False), Option("Replace it", True)]
-        if is_taken and not await shell.ask(Picker(f"{name} is already there", options)):
+        if is_taken and not await shell.ask(Confirmation(f"{name} is already there", options)):
             return
         shell.say("Writing…")
         self._data.ask(
@@ -254,7 +270,15 @@ class Data(Feature):
         if key:
             self.state.chosen_table = key
 
-    @Action("statistics", "Compute statistics", "columns", "s", needs=_ROWS, short="Statistics", footer={"columns": 10})
+    @Action(
+        "statistics",
+        "Compute statistics",
+        "columns",
+        "number_sign,s",
+        needs=_ROWS,
+        short="Statistics",
+        footer={"columns": 10},
+    )
     async def compute_statistics(self) -> None:
         if not await self._has_every_row():
             return
@@ -299,8 +323,15 @@ class Data(Feature):
             return text(title)
         return None
 
+    @property
+    def _chart_in_view(self) -> Chart | None:
+        subject, chart = self._own_chart
+        if subject == (self.state.selected, self._data.columns):
+            return chart
+        return self.state.node.chart if self.state.node else None
+
     def _chart_title(self) -> Text | None:
-        if self.state.node and self.state.node.chart:
+        if self._chart_in_view:
             return text("Chart")
         return None
 
@@ -332,11 +363,12 @@ class Data(Feature):
         data = self._data
         if not data.loaded:
             return [remark("Loading…" if data.source else "No result yet.")]
+        width = self._columns.size.width
         subject, statistics = self.statistics
         describe = (self.state.node.settings if self.state.node else NodeSettings()).description_of
         if subject != self._rows_in_view():
-            return column_entries(data.columns, None, describe)
-        entries = column_entries(data.columns, statistics, describe)
+            return column_entries(data.columns, None, describe, width)
+        entries = column_entries(data.columns, statistics, describe, width)
         coverage = self._filter_notice()
         if not data.selection_in_words:
             coverage = text((f"Of all {counted(data.grid.rows, 'row')}", "dim"))
@@ -344,11 +376,14 @@ class Data(Feature):
 
     def _draw_chart(self) -> Text:
         table = self._open_result()
-        chart = self.node.chart
+        chart = self._chart_in_view
         subject = self._rows_in_view(), chart
         if chart is None or self._data.source is None:
             self._plotted = None
             self._chart.explain(notice_for(self.state, table))
+        elif self.state.answer and self.state.answer.is_partial:
+            self._plotted = None
+            self._chart.explain(text(("Only the first rows are loaded. Chart them again from Data.", "dim")))
         elif self._plotted != subject:
             self._plotted = subject
             self._plot(chart)

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.shared.dialogs import Dialog
-from querylane_tui.widgets.bars import Line
+from querylane_tui.widgets.bars import Hint, KeyBar, Line
 from querylane_tui.widgets.grid import cell_text
 from querylane_tui.widgets.listing import Entry, Listing
 from querylane_tui.widgets.theme import fitted, text
@@ -37,8 +37,7 @@ class FrequencyList(Dialog[str]):
 
     def compose(self) -> ComposeResult:
         summary = Line(text((f"{counted(self._found.distinct, 'distinct value')} in {self._coverage}", "dim")))
-        hints = [("↑↓", "Move", None), ("Enter", "Only these rows", None)]
-        yield from self.framed(f"Values of {self._column}", summary, self._list, hints=hints)
+        yield from self.framed(f"Values of {self._column}", summary, self._list)
 
     def on_mount(self) -> None:
         found = self._found
@@ -49,6 +48,13 @@ class FrequencyList(Dialog[str]):
         lines = self._bars([(cell_text(each.text), each.rows) for each in found.values])
         entries += [Entry(line, each.condition) for line, each in zip(lines, found.values, strict=True)]
         self._list.show(entries)
+        self.on_listing_moved()
+
+    def on_listing_moved(self) -> None:
+        hints: list[Hint] = [("↑↓", "Move", None)]
+        if self._list.value:
+            hints.append(("Enter", "Only these rows", None))
+        self.query_one(KeyBar).show(hints, [("Esc", "Close", None)])
 
     def on_listing_chosen(self, event: Listing.Chosen) -> None:
         if event.value:

@@ -85,7 +85,7 @@ class RunLog(Feature):
                 return
         self.shell.say("No node of this job has warnings.")
 
-    @Action("level", "Filter the Log by level", "log", "f", short="Level", footer={"log": 30})
+    @Action("level", "Filter the Log by level", "log", "W,f", short="Level", footer={"log": 30})
     def next_level(self) -> None:
         self.level = (self.level + 1) % len(_LEVELS)
 

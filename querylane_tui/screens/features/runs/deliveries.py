@@ -11,7 +11,7 @@ from querylane_tui.core.run.state import corrections
 from querylane_tui.core.run.state.setting import set_progress
 from querylane_tui.core.wording import counted
 from querylane_tui.screens.shared.actions import Action
-from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt, Viewer
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker, Prompt, Viewer
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.links import open_line
 from querylane_tui.screens.shared.needs import A_NODE
@@ -101,6 +101,11 @@ class Deliveries(Feature):
                     options.append(Option(label, see, counted(each.rows, "row")))
             options.append(Option("Requeue the job's quarantined rows", "requeue"))
             options.append(Option("Forget the quarantined rows", "drop"))
+        elif published := self.state.node_state.published:
+            for name, output in published.report.outputs.items():
+                if output.quarantined and output.rows:
+                    detail = f"{counted(output.rows, 'row')}, which the next run checks again"
+                    options.append(Option("See the quarantined rows", ("see", published.run, name), detail))
         return options
 
     def _leftovers(self, job: Job, node: Node) -> list[Option]:
@@ -130,7 +135,7 @@ class Deliveries(Feature):
             self._correct(job, partial(set_progress, target=f"{node.name}.{param}", value=typed.strip()))
 
     async def _confirmed(self, job: Job, question: str, correction: Callable[[DeliveryLog], str]) -> None:
-        if await self.shell.ask(Picker(question, [Option("No", False), Option("Yes", True)])):
+        if await self.shell.ask(Confirmation(question, [Option("No", False), Option("Yes", True)])):
             self._correct(job, correction)
 
     def _correct(self, job: Job, correction: Callable[[DeliveryLog], str]) -> None:

@@ -27,7 +27,7 @@ from querylane_tui.core.run.events import (
 from querylane_tui.core.run.process import Order, RunProcess
 from querylane_tui.core.run.request import RunRequest, parse_days
 from querylane_tui.screens.shared.actions import EVERY_TAB, Action, Need
-from querylane_tui.screens.shared.dialogs import Option, Picker, Prompt
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker, Prompt
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.needs import A_JOB_WITH_NODES, A_NODE, NO_RUN
 from querylane_tui.screens.shared.requests import FeatureRequest, StartRun
@@ -44,6 +44,17 @@ _PROGRESS_EVERY_SECONDS = 0.08
 
 _WARM_UP_AFTER_SECONDS = 0.2
 
+_RARER_WAYS_TO_RUN = (
+    "run_stale",
+    "run_up_to",
+    "run_from",
+    "run_with_needs",
+    "run_for_date",
+    "debug",
+    "accept",
+    "requeue",
+    "again",
+)
 _JOB_CAN_RUN = (A_JOB_WITH_NODES, NO_RUN)
 _NODE_CAN_RUN = (A_NODE, NO_RUN)
 _A_RUN = Need("Nothing is running", lambda state: state.run)
@@ -113,6 +124,15 @@ class Running(Feature):
     @Action("run_job", "Run job", "everywhere", "f9", "R", _JOB_CAN_RUN, footer={"nodes": 70})
     async def run_job(self) -> None:
         await self._start()
+
+    @Action("run_menu", "More ways to run", "nodes", "m", needs=_JOB_CAN_RUN, short="More", footer={"nodes": 72})
+    async def choose_a_way_to_run(self) -> None:
+        keys = self.shell.keys
+        actions = (keys.actions[id] for id in _RARER_WAYS_TO_RUN)
+        options = [Option(each.label, each.id, keys.in_words(each), each.why_not(self.state)) for each in actions]
+        chosen = await self.shell.ask(Picker("Run", options))
+        if chosen:
+            await self.shell.perform(chosen)
 
     @Action(
         "run_with_needs",
@@ -212,7 +232,7 @@ class Running(Feature):
     async def run_again(self) -> None:
         options = [Option("Leave it", False), Option("Run, and write them again", True)]
         question = "Rows that a destination already has will be there twice."
-        if await self.shell.ask(Picker("Write again?", options, question=question)):
+        if await self.shell.ask(Confirmation("Write again?", options, question=question)):
             await self._start(select=self._selection(), again=True)
 
     @Action("environment", "Switch environment", "outside", "E", needs=(NO_RUN,))

@@ -11,7 +11,7 @@ from querylane_tui.core.preferences import load_preferences, save_preference
 from querylane_tui.core.wording import coming_time, local_time
 from querylane_tui.screens.features.schedules.forms import NotificationsForm, ScheduleForm
 from querylane_tui.screens.shared.actions import Action
-from querylane_tui.screens.shared.dialogs import Option, Picker
+from querylane_tui.screens.shared.dialogs import Confirmation, Option, Picker
 from querylane_tui.screens.shared.feature import Feature
 from querylane_tui.screens.shared.needs import A_NODE_OR_JOB
 from querylane_tui.screens.shared.requests import OpenRun
@@ -101,7 +101,7 @@ class Schedules(Feature):
 
     async def _confirm(self, choice: str, question: str) -> bool:
         options = [Option(choice, True), Option("Leave it", False)]
-        return bool(await self.shell.ask(Picker("Daemon", options, question=question)))
+        return bool(await self.shell.ask(Confirmation("Daemon", options, question=question)))
 
     def _in_background(self, meanwhile: str, work: Callable[[], object], afterwards: str) -> None:
         def done(outcome: object) -> None:
