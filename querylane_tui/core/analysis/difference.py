@@ -25,12 +25,16 @@ class ColumnChanges:
     removed: list[str]
     retyped: dict[str, tuple[str, str]]
     """The old type and the new."""
+    are_reordered: bool = False
 
     @classmethod
     def between(cls, before: Sequence[Column], now: Sequence[Column]) -> "ColumnChanges":
         old, new = ({each.name: each.type for each in columns} for columns in (before, now))
         retyped = {name: (old[name], type) for name, type in new.items() if old.get(name, type) != type}
-        return cls([name for name in new if name not in old], [name for name in old if name not in new], retyped)
+        are_reordered = [name for name in old if name in new] != [name for name in new if name in old]
+        return cls(
+            [name for name in new if name not in old], [name for name in old if name not in new], retyped, are_reordered
+        )
 
     @property
     def in_words(self) -> list[str]:
@@ -38,6 +42,7 @@ class ColumnChanges:
             *(f"{name} was added" for name in self.added),
             *(f"{name} was dropped" for name in self.removed),
             *(f"{name} was {old} and is {new}" for name, (old, new) in self.retyped.items()),
+            *(["They are in another order"] if self.are_reordered else []),
         ]
 
 
@@ -90,6 +95,7 @@ class Difference:
             *(f"-{name}" for name in columns.removed),
             *(f"{name} ({new})" for name, (_, new) in columns.retyped.items()),
             *(f"{name} (last digits)" for name in self.last_digits if name not in self.changed_columns),
+            *(["another order"] if columns.are_reordered else []),
         ]
         return ", ".join(marked)
 
@@ -99,6 +105,7 @@ class Difference:
             "rows": {what: rows.count for what, rows in self.samples.items()},
             "changed_columns": self.changed_columns,
             "last_digits": self.last_digits,
+            "reordered_columns": columns.are_reordered,
             "columns": {"added": columns.added, "removed": columns.removed, "retyped": list(columns.retyped)},
         }
 

@@ -269,6 +269,17 @@ def requests_of_a_backup(begun: Begun) -> Question:
     return Question(f"half sent {begun.token}", text, options, "again")
 
 
+def requests_of_a_rollback(begun: Begun) -> Question:
+    rest = f"the rest of the {counted(begun.rows, 'row')}"
+    options = [
+        Option(f"Sends {rest} as they were before the rollback. Corrections to them follow as changes.", "accept"),
+        Option(f"Gives up {rest}, also any that come again unchanged. Choose this if they were bad.", "skip"),
+    ]
+    accepted = counted(begun.accepted, "request")
+    text = f"A rollback has taken back the rows of {begun.date}, which it was sending. It got as far as {accepted}."
+    return Question(f"rolled back {begun.token}", text, options)
+
+
 def unsent_requests(begun: Begun, text: str) -> Question:
     options = [
         Option("Mend the cause, and run again, which resumes there.", is_safe=True),
@@ -416,6 +427,12 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
         Option(f"Adds the {_rows(batches)}. Those that are in a file already are then there twice.", "again"),
     ]
     text = f"This day's file, or an earlier one's, may already have rows that {batches[-1].source} now gives it."
+    if all(
+        batch.kind == "read" and not (batch.is_known or batch.from_start or batch.origins or batch.corrects)
+        for batch in batches
+    ):
+        text += f" They are new rows of {batches[-1].date}, which no ledger has had. Only a lost run could have written them."
+        options.reverse()
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 

@@ -17,7 +17,7 @@ from querylane_tui.core.problems import Cancelled, InvalidProject, NodeError
 from querylane_tui.core.project.job import Job, Node, Source
 from querylane_tui.core.project.loader import JobLoader
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.project.selection import selected_jobs
+from querylane_tui.core.project.selection import in_order_of_need, selected_jobs
 from querylane_tui.core.queries.question import Inquiry
 from querylane_tui.core.review.findings import Finding, Findings, failed_gates_of, title_of
 from querylane_tui.core.review.writes import planned_writes
@@ -48,6 +48,8 @@ class Review(Inquiry):
         project = self.environment.project
         try:
             jobs = selected_jobs(project, JobLoader(project.root, self._drafts), [f"{self._job}+"] if self._job else [])
+            # An edit above them reaches them too.
+            jobs = in_order_of_need(each for job in jobs for each in (*job.needs(), job))
             names = {each.name for job in jobs for each in (job, *job.upstream.values())}
             with borrowed(self._store, self.environment.name, names, _READER) as published:
                 self._rehearse(jobs, published)
@@ -146,7 +148,9 @@ class Review(Inquiry):
                 found = differences(compare, node, old, new)
             if found and outcome.shows_its_last_rows:
                 key = key_of(node, node.new_output)
-                found[node.new_output] = difference_in(compare, node.new_output, key, old, new)
+                found[node.new_output] = difference_in(
+                    compare, node.new_output, key, rehearsal.last_load_of(node) or old, new
+                )
             differing = (each for each in rehearsal.differing_inputs(node) if each in node.all_inputs.values())
             has_other_rows = any(_in_the_project(job, each) not in self._unchanged for each in differing)
             if node.is_export and new.report.status == "success" and (outcome.edit or has_other_rows):

@@ -264,3 +264,19 @@ def test_an_upsert_is_told_of_a_key_that_a_rollback_took_out(box, kept, shop):
     kept.roll_back(first)
     run = kept.night("id,amount\n7,70\n", name="b")
     assert "1 key out of t that it still has: 9." in run.nodes["mirror"].messages[0].message
+
+
+@pytest.mark.parametrize(("answer", "ids"), [("skip", [1, 7, 2]), ("accept", [1, 7, 8, 2])])
+def test_a_half_sent_batch_that_was_rolled_back_is_not_sent_unasked(box, shop, kept, site, answer, ids):
+    kept.from_files(mode="upsert", key=["id"])
+    hook = shop.hook(site, "t.result_new", batch=1)
+    good = kept.night("id\n1\n")
+    hook.accepts = 1
+    bad = kept.deliver("id\n7\n8\n")
+    box.run()
+    hook.accepts = None
+    assert "had begun to send later rows" in kept.roll_back(good, forgets=True)
+    bad.unlink(), kept.deliver("id\n2\n")
+    take(box, box.run(), "hook", answer)
+    box.succeed()
+    assert hook.ids == ids

@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "their days with --again would change the other 1." in found(box)["main/a"]["reach"]
+    assert "their days with --again would change the other 1," in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -488,3 +488,57 @@ def test_no_export_of_a_failing_job_is_said_to_write(box):
     box.succeed()
     box.add("a", "SELECT 1 AS w")
     assert list(found(box)) == ["main/a", "main/b"]
+
+
+@pytest.mark.parametrize("keep", [UPSERT, {"mode": "append"}])
+@pytest.mark.parametrize("has_a_quiet_night", [False, True])
+def test_a_kept_tables_edited_rows_are_shown_and_checked(box, kept, keep, has_a_quiet_night):
+    checks = [{"kind": "between", "field": "v", "max": 100}]
+    kept.from_files(checks=checks, **keep)
+    kept.night("id,v\n1,10\n2,20\n")
+    if has_a_quiet_night:
+        box.succeed()
+    kept.from_files("SELECT id, v * 2 AS v FROM {{ source }}", checks=checks, **keep)
+    assert counts(found(box)["main/t.result_new"]) == (0, 0, 2)
+    kept.from_files("SELECT id, v * 100 AS v FROM {{ source }}", checks=checks, **keep)
+    assert review(box).status == "stopped"
+
+
+def test_a_source_is_tried_on_its_copies_of_files_that_have_been_archived(box, kept):
+    kept.from_files(mode="append")
+    kept.night("id,v\n1,NA\n2,x\n")
+    (box.root / "in/001.csv").unlink()
+    box.add("source", params={"path": {"path": "in/*.csv", "only": "new", "null": ["NA"]}})
+    assert counts(found(box)["main/source"]) == (0, 0, 1)
+
+
+def test_new_rows_are_shown_in_the_tables_own_types(box, kept):
+    kept.from_files(mode="append")
+    kept.night("id,v\n1,10.50\n")
+    kept.from_files("SELECT id, v::DOUBLE AS v FROM {{ source }}", mode="append")
+    assert not any(node["columns"]["retyped"] for node in found(box).values())
+
+
+def test_another_order_of_columns_reaches_a_file(box):
+    box.add("a", "SELECT 1 AS id, 2 AS v")
+    box.export("out", "a", "out.csv")
+    box.succeed()
+    box.add("a", "SELECT 2 AS v, 1 AS id")
+    nodes = found(box)
+    assert nodes["main/a"]["reordered_columns"] and nodes["main/out"]["writes"]
+
+
+def test_an_edit_in_a_job_above_is_reviewed_too(box):
+    box.add("a", "SELECT 1 AS v")
+    below = box.other("below")
+    below.add("b", "-- @input a\nFROM {{ a }}", inputs={"a": "main/a"})
+    box.succeed(), below.succeed()
+    box.add("a", "SELECT 2 AS v")
+    assert list(found(box, job="below")) == ["main/a", "below/b"]
+
+
+def test_a_source_that_is_to_be_kept_from_now_on_says_what_its_first_run_does(box):
+    box.add("s", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    box.file("in/1.csv", "id\n1\n"), box.succeed()
+    box.add("s", keep={"mode": "append"})
+    assert "asks about the earlier rows" in found(box)["main/s"]["reach"]

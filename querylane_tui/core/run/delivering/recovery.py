@@ -51,6 +51,10 @@ def _resume(context: RunContext, writer: Writer, journal: WriteJournal, request:
     if is_from_a_backup and log.answer_to(writer.node, choices.requests_of_a_backup(begun)) == "skip":
         _count_as_made(context, writer, begun)
         return
+    is_taken_back = any(log.facts.batches[id].rollback == "undone" for id in begun.batches if id in log.facts.batches)
+    if is_taken_back and log.answer_to(writer.node, choices.requests_of_a_rollback(begun)) == "skip":
+        _count_as_made(context, writer, begun)
+        return
     notes.append(f"Resumed the rows of {begun.date} at request {begun.accepted + 1:,}.")
     outbox = context.store.results / (begun.outbox or "")
     try:

@@ -190,17 +190,30 @@ class Resumption:
     def _warn_of_keys_that_stay(self, now: str, undone: str) -> None:
         key = self._keep.key
         upserts = [each for each in self._log.writers if self._node.new_rows in each.sources and each.kind == "upsert"]
-        keeping = [each.node for each in upserts if not each.closes_keys]
+        facts = self._log.facts
+        keeping = [
+            each.node
+            for each in upserts
+            if not each.closes_keys
+            if any(
+                facts.has_landed(self._log.destination(each).id, batch.id)
+                for batch in self._undone_batches
+                if batch.rows
+            )
+        ]
         gone, rows = self._comparer.stage(self._comparer.lacking(undone, now, key)) if key and keeping else ("", 0)
         if not (key and rows):
             return
         listed = ", ".join(f"CAST({self._comparer.quote(name)} AS STRING)" for name in key)
         first = self._table.ask(f"SELECT concat_ws(' ', {listed}) FROM {self._table.session.source(gone)} AS k LIMIT 3")
         keys = ", ".join(text for (text,) in first) + (", …" if rows > len(first) else "")
+        advice = "Remove such rows by hand"
+        if self._log.job.loads_by_date(self._node.name):
+            advice = f"Days that are still to be run again may bring them back. Then remove by hand any that {self._node.name} lacks"
         for name in keeping:
             self._context.warnings.setdefault(name, []).append(
                 f"The rollback took {counted(rows, 'key')} out of {self._node.name} that it still has: {keys}."
-                ' Remove such rows by hand, or use mode = "sync".'
+                f' {advice}, or use mode = "sync".'
             )
 
     def _rows_of(self, ids: Sequence[str], *, only_in_force: bool) -> str:

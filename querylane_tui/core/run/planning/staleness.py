@@ -156,6 +156,8 @@ class ProjectStates:
                 reason = f"It has yet to get {counted(pending, 'row')}"
             is_only_below_a_change = bool(inherited) and not (reason or behind or other_day)
             reason = reason or inherited or behind or other_day
+            if reason and published and published.basis.lender and not failure and reason != CHANGES["code"]:
+                reason = f"It was made from the rows of {published.basis.lender}"
             state: State = "none" if published is None else "stale" if reason else "valid"
             waiting = facts.quarantined_at(name)
             states[name] = NodeState(state, reason, published, failure, pending, waiting, is_only_below_a_change)

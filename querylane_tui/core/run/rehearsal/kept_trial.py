@@ -1,5 +1,6 @@
 """An edited kept table as its next run would leave it. The stored table doesn't change."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from datetime import UTC, date, datetime
@@ -9,13 +10,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import Engine, Session, StoredTable
 from querylane_tui.core.engines.segments import PLACE
+from querylane_tui.core.gates.check import RowCheck
 from querylane_tui.core.gates.check_runner import published_table
+from querylane_tui.core.gates.checks import Unique
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.project.arguments import value_of
-from querylane_tui.core.project.job import Job
+from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.run.execution.node import NodeExecution
 from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting, NewRows
@@ -48,6 +52,7 @@ class KeptTrial:
         new_execution: Callable[[Task], NodeExecution],
         results: Path,
     ) -> None:
+        assert task.node.keep
         self.version: Version | None = None
         self.reach = ""
         """Which rows the edit reaches, and which only `--reset` would."""
@@ -58,7 +63,14 @@ class KeptTrial:
         self._node = task.node
         self._published = published if published and published.basis.version else None
         self._results = results
-        self._rows = new_execution(task.before_keeping())
+        self._adds_to_earlier_rows = bool(job.sources_taken_by(task.node.name)) or task.node.keep.mode == "append"
+        making = task.before_keeping()
+        if self._published and self._adds_to_earlier_rows:
+            # The edited rows may not join the table here, and its checks must see them all the same.
+            making = dataclasses.replace(
+                making, left_out_checks=making.left_out_checks - _checks_of_single_rows(task.node)
+            )
+        self._rows = new_execution(making)
         self._table = new_execution(task.after_keeping())
         self._last = self._rows
 
@@ -105,7 +117,11 @@ class KeptTrial:
                 report.outputs[step.block.name] = session.compute(step)
             execution.run_blocks(session, lambda step: step.query.tables.isdisjoint(self._task.arguments.resources))
             execution.run_checks(execution.check_runner(session))
-        report.checks = [result for _, result in sorted((self._rows.check_results | execution.check_results).items())]
+        of_the_rows = self._rows.check_results
+        results = (
+            of_the_rows | execution.check_results | {n: each for n, each in of_the_rows.items() if not each.passed}
+        )
+        report.checks = [result for _, result in sorted(results.items())]
 
     def _filled_table(self, session: Session, intake: TrialIntake) -> DraftTable:
         lookback = intake.lookback
@@ -134,9 +150,9 @@ class KeptTrial:
                 " Only --reset would change the earlier ones."
             )
             return table
-        if self._published and (takes_batches or node.keep.mode == "append") and not intake.is_still_to_take:
+        if self._published and self._adds_to_earlier_rows and not intake.is_still_to_take:
             self.shows_its_last_rows = True
-            self._store_its_last_rows(table, rows)
+            self._store_its_last_rows(table, fitted)
             self.report.kept = TableChange()
             self.reach = (
                 f"The edit reaches only the rows that it takes from now on. Only --reset would change the"
@@ -153,7 +169,7 @@ class KeptTrial:
             if self._job.loads_by_date(node.name):
                 self.reach = (
                     f"It was tried on the {given} of its last day."
-                    f" Only a run of their days with --again would change the other {staying:,}."
+                    f" Only a run of their days with --again would change the other {staying:,}, which needs a source that still has those days."
                 )
         return table
 
@@ -202,12 +218,15 @@ class KeptTrial:
             return merge.upsert(key, keep.newest, gone)
         return merge.history(key, datetime.now(UTC), gone)
 
-    def _store_its_last_rows(self, table: DraftTable, rows: StoredTable) -> None:
+    def _store_its_last_rows(self, table: DraftTable, rows: NewRows) -> None:
         """Stores, as the table's new rows, the edited form of those that its last run added or changed."""
         node = self._node
         assert node.keep
         comparer = Comparer(table.session, table.dialect)
-        edited = comparer.bind(rows)
+        columns = ", ".join(map(table.dialect.identifier, rows.types))
+        edited, _ = comparer.stage(
+            f"SELECT {columns} FROM {rows.source} AS n ORDER BY {table.dialect.identifier(PLACE)}"
+        )
         select = comparer.everything(edited)
         last = published_table(node.new_output)
         if node.keep.mode == "history":
@@ -228,6 +247,16 @@ class KeptTrial:
             and before.columns == self.report.outputs[output].columns
         ):
             self.unchanged_rows = {output: self._published.rows_of(output)}
+
+
+def _checks_of_single_rows(node: Node) -> set[int]:
+    """Returns the numbers of the table's checks that fail for it whenever they fail for some of its rows."""
+    return {
+        number
+        for number, check in enumerate(node.checks, 1)
+        if isinstance(check, RowCheck) and not isinstance(check, Unique) and check.tolerance is None
+        if check.output in (None, node.kept_output) and not (check.mentions(VALID_FROM) or check.mentions(VALID_TO))
+    }
 
 
 def _since(start: Watermark, rows: NewRows, table: DraftTable) -> NewRows:

@@ -14,13 +14,15 @@ from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.delivery.positions import is_beyond
-from querylane_tui.core.engines.base import Engine
+from querylane_tui.core.engines.base import Engine, Staging, StoredTable
+from querylane_tui.core.gates.check_runner import published_table
 from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, Problem
 from querylane_tui.core.project.days import start_if_past
 from querylane_tui.core.project.job import Job, Node, Source, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
+from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
 from querylane_tui.core.run.incremental.new_files import dates_in
 from querylane_tui.core.run.planning.preparation import Task, prepare, redacted
 from querylane_tui.core.run.planning.staleness import (
@@ -36,7 +38,7 @@ from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial, TrialIntake
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Deliveries, Reach, Watermark
+from querylane_tui.store.deliveries import Deliveries, FileId, Reach, Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -123,7 +125,8 @@ class Rehearsal:
             above |= {"success" if parent in self.results else "blocked" for parent in node.foreign_parents}
             if above <= {"success"}:
                 stage.on_start(name)
-                outcome = self._borrowed(task, stage) or self._evaluated(task, stage)
+                with stage.engine.staging() as staging:
+                    outcome = self._borrowed(task, stage) or self._evaluated(task, stage, staging)
             else:
                 is_blocked = not above.isdisjoint({"failed", "blocked"})
                 outcome = self._unreached(task, stage, NodeReport(status="blocked" if is_blocked else "skipped"))
@@ -171,7 +174,7 @@ class Rehearsal:
             return False
         return has_an_edit_between(self._store.history, source.node, read.basis.parents[source.node], current.run)
 
-    def _evaluated(self, task: Task, stage: Stage) -> Outcome:
+    def _evaluated(self, task: Task, stage: Stage, staging: Staging) -> Outcome:
         node = task.node
         name = node.name
         published = self.published.get(name)
@@ -179,7 +182,7 @@ class Rehearsal:
         if "run_date" in task.arguments.today or node.reads_a_day:
             basis.run_date = stage.environment.run_date
         try:
-            reach = self._choose_its_rows(task)
+            reach = self._choose_its_rows(task, staging)
         except NodeError as error:
             return self._unreached(task, stage, NodeReport(status="failed", error=str(error)))
         basis.digests = digests_of(node, task.arguments, self._store.digest_key)
@@ -192,6 +195,11 @@ class Rehearsal:
             basis.version = trial.version
             basis.rows = trial.unchanged_rows
             reach = "" if self._has_only_other_gates(node) else trial.reach or ("" if published else reach)
+            if published and not published.basis.version and self.follows_earlier_batches(node):
+                reach = (
+                    "It was tried on the last batch alone. Its first run asks about the earlier rows,"
+                    " and the nodes below then read all that it has."
+                )
         else:
             work = self._new_execution(stage, task)
             if stage.reuse and not (node.is_export or node.is_incremental):
@@ -237,7 +245,7 @@ class Rehearsal:
         )
         return next((window.since for source in edited for window in source.windows.values() if window.seen), None)
 
-    def _choose_its_rows(self, task: Task) -> str:
+    def _choose_its_rows(self, task: Task, staging: Staging) -> str:
         """Lets an incremental source read what its last batch had. Returns a remark on that. Raises NodeError."""
         node = task.node
         for problem in () if node.is_export else task.arguments.missing_secrets:
@@ -248,12 +256,20 @@ class Rehearsal:
             return (
                 "It was tried on the last new rows alone. Its first run reads the whole table." if node.followed else ""
             )
-        names = self._last_files(node)
+        files = self._last_files(node)
+        names = [file.name for file in files]
         for source in task.arguments.resources.values():
             if isinstance(source, SourceFiles) and source.settings.only == "new" and names:
-                source.chosen.update({name: source.listing[name] for name in names if name in source.listing})
+                folder = self._store.results_of(self._base.name, self.job.name)
+                found, lost = in_these_forms(source, files, folder, staging)
+                source.copies.update(found.copies)
+                source.chosen.update(
+                    found.chosen | {name: source.listing[name] for name, *_ in lost if name in source.listing}
+                )
                 if not source.chosen:
-                    raise NodeError(f"It is tried on the files of its last run, and can't find {first_few(names)}.")
+                    raise NodeError(
+                        f"It can't be tried, since the files of its last run are gone: {first_few(names)}. `run --debug` tries it on new ones."
+                    )
         tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
         if node.followed:
@@ -265,21 +281,21 @@ class Rehearsal:
         sources = [self.job.nodes[node_of(each)] for each in self.job.sources_taken_by(node.name)]
         return any(each.name in self.published or each.followed for each in sources)
 
-    def _last_files(self, source: Node) -> list[str]:
+    def _last_files(self, source: Node) -> list[FileId]:
         """Returns those that a source's published result has, which may have been several batches."""
         progress = self._store.progress(self._base.name, self.job.name)
         last = last_batch_of(progress.deliveries(), source.name)
         if last is None:
             return []
         loaded = (file for param in source.tracked for file in progress.files(source.name, param, last.run - 1))
-        names = [file.name for file in loaded if file.role != "copy"] or [file.name for file in last.files]
-        return list(dict.fromkeys(names))
+        files = [file for file in loaded if file.role != "copy"] or last.files
+        return list({file.name: file for file in files}.values())
 
     def has_several_days(self, node: Node) -> bool:
         """Whether a node is tried on files of several days at once, which a run gives an upsert in turn."""
         for source in (self.job.nodes[name] for name in self.job.sources_taken_by(node.name) if name in self._tasks):
             resources = self._tasks[source.name].arguments.resources.values()
-            names = self._last_files(source)
+            names = [file.name for file in self._last_files(source)]
             if not names and self._edits[source.name]:
                 names = [name for each in resources if isinstance(each, SourceFiles) for name in each.listing]
             days = dates_in(names)
@@ -311,9 +327,9 @@ class Rehearsal:
         node = task.node
         history = self._store.history
         last = self.published.get(node.name)
-        if stage.reuse and not node.keep:
-            last = history.published(stage.environment.name, self.job.name, node.name)
         inputs, context = inputs_and_context(self.job, node, stage.environment, self.results, last, history)
+        if node.keep and (loaded := self.last_load_of(node)):
+            inputs[published_table(node.new_output)] = StoredTable.of(loaded, node.new_output)
         context = replace(
             context,
             accept_changes=stage.accept,
@@ -325,6 +341,12 @@ class Rehearsal:
         return NodeExecution(
             task, inputs, stage.new_result(node.name), stage.engine, partial(stage.log, node.name), context
         )
+
+    def last_load_of(self, table: Node) -> Execution | None:
+        """Returns the last execution that changed a kept table. A quiet night publishes it with no new rows."""
+        kept = self._store.progress(self._base.name, self.job.name).deliveries().tables.get(table.name)
+        loaded = self._store.history.execution(kept.current, table.name) if kept and kept.current else None
+        return loaded if loaded and loaded.result and table.new_output in loaded.report.outputs else None
 
     def _time_of_its_rows(self, node: Node) -> datetime | None:
         """Published rows are judged as when they were read. Their age since then is no doing of an edit."""

@@ -71,6 +71,9 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
     if move.days and move.node in log.job.nodes and log.job.loads_by_date(move.node):
         yield f"  These days are missing now, until you run them with --date FIRST..LAST: {in_words(move.days)}."
     for export, rows in move.delivered.items():
+        if any(each.begun and each.begun.outbox for each in log.facts.of_node(export)):
+            yield f"  {export} had begun to send later rows. The next run asks before it sends the rest."
+            continue
         yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. Going forward won't double them."
     node = log.job.nodes.get(move.node)
     only_adds = any(each.would_double_rows and each.node in move.delivered for each in log.writers)

@@ -52,7 +52,8 @@ class Comparing(Feature):
         others = [name for name in state.snapshot.project.overrides if state.store.history.runs(None, name, limit=1)]
         publications = state.store.history.publications(environment.name, self.job.name).values()
         has_its_own_rows = any(each.published and not each.published.basis.lender for each in publications)
-        if others and not has_its_own_rows and others != [environment.name]:
+        if others and others != [environment.name]:
+            others.sort(key=lambda name: (name == environment.name) != has_its_own_rows)
             name = await self.shell.ask(Picker("Review against", [Option(each, each) for each in others]))
             if name is None:
                 return
