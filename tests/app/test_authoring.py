@@ -56,7 +56,7 @@ async def test_the_check_form_suggests_nested_fields_and_tries_the_check(opened,
 
 async def test_the_form_shows_only_the_fields_of_each_kind(opened, people):
     async with opened() as user:
-        await user.press("c", "up", "up", "up")
+        await user.press("c", "ctrl+o", "up", "up", "up")
         for model in CHECK_KINDS.values():
             form = user.app.screen
             shown = {name for name, row in form.rows.items() if row.display} - {"kind", "on_fail", "rows_from"}
@@ -78,7 +78,7 @@ async def test_the_form_shows_only_the_fields_of_each_kind(opened, people):
 )
 async def test_a_bad_value_is_refused_at_its_field(opened, box, people, keys, complaint):
     async with opened() as user:
-        await user.press("c", *keys, "enter")
+        await user.press("c", "ctrl+o", *keys, "enter")
         await user.sees(complaint)
         assert user.app.focused.parent.parent._complaint and not table(box, "people")
 
@@ -90,7 +90,7 @@ async def test_a_check_is_edited_and_deleted_in_place_with_comments_kept(opened,
     )
     before = path.read_text()
     async with opened() as user:
-        await user.press("C", "enter", *["shift+tab"] * 5, "w", "enter")
+        await user.press("C", "enter", *["shift+tab"] * 2, "w", "enter")
         assert path.read_text() == before + 'on_fail = "warn"\n'
         await user.run()
         await user.sees("⚠ Allowed values (id)  1 row with a value")

@@ -175,5 +175,5 @@ async def test_a_click_in_the_grid_goes_to_that_cell(opened, box):
 async def test_a_click_on_the_footer_runs_that_action(opened, numbers):
     async with opened() as user:
         lines = user.screen.split("\n")
-        await user.pilot.click(offset=(lines[-1].index("History"), len(lines) - 1))
-        await user.sees("Execution history")
+        await user.pilot.click(offset=(lines[-1].index("Add node"), len(lines) - 1))
+        await user.sees("Read a file")

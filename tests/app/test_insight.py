@@ -45,7 +45,7 @@ async def test_the_form_saves_a_range_that_quarantines_and_a_reference(opened, b
     box.add("known", "FROM range(8) AS t(id)")
     box.succeed()
     async with opened() as user:
-        await user.press("c", "b", "tab", "=id", "tab", "tab", "=7.5", "tab", "q", "tab", "tab", "=25%")
+        await user.press("c", "ctrl+o", "b", "tab", "=id", "tab", "tab", "=7.5", "tab", "q", "tab", "tab", "=25%")
         await user.sees("2 rows out of range, quarantined")
         await user.press("enter", "c", "r", "tab", "=id", "tab", "=known")
         await user.sees("2 rows with a key that isn't there")

@@ -56,7 +56,7 @@ async def test_progress_is_shown_follows_a_rename_and_is_reset(opened, box):
         await user.sees("Nothing to read")
         await user.press("C", "]")
         await user.sees("since is now  41", "1 file, last in/a.csv")
-        await user.press("end", "enter", "=reset", "enter", "=yes", "enter")
+        await user.press("end", "enter", "=reset", "enter", "y")
         await user.run()
         assert box.rows("renamed")[0]["id"] == 41
 
@@ -75,7 +75,7 @@ async def test_pending_batches_and_quarantined_rows_are_shown_and_dealt_with(ope
         await user.sees("⚑ 1", "pending 2")
         await user.press("/", "=hook", "enter", "B")
         await user.sees("Skip the oldest pending batch", "2 rows of run 1")
-        await user.press("enter", "=yes", "enter")
+        await user.press("enter", "y")
         await user.sees("won't get the 2 rows")
         await user.run("Q")
         assert (shop.ids(), hook.ids) == ([1, 2, 3], [3])
@@ -105,7 +105,7 @@ async def test_the_state_of_an_old_job_name_and_of_a_removed_export_is_dealt_wit
     async with opened() as user:
         await user.press("B", "=job old", "enter")
         await user.sees("goes on from where old was")
-        await user.press("B", "=export mirror", "enter", "=yes", "enter")
+        await user.press("B", "=export mirror", "enter", "y")
         await user.sees("Forgot the export mirror")
     assert box.succeed().warnings == 0 and shop.ids() == [1, 2]
 
@@ -117,6 +117,6 @@ async def test_a_watermark_is_set_and_reset_in_the_app(opened, box, shop):
         await user.press("B", "=set since", "enter", "=2026-01-01 10:02:00", "enter")
         await user.run()
         assert list(shop.mirrored()) == [3]
-        await user.press("B", "=reset", "enter", "=yes", "enter")
+        await user.press("B", "=reset", "enter", "y")
         await user.run()
         assert sorted(shop.mirrored()) == [1, 2, 3]

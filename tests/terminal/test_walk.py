@@ -134,7 +134,7 @@ def test_from_a_stopped_run_to_the_source_files_rows_and_a_mended_run(tmux, box)
 
     tmux.press("Home", "Enter")
     tmux.sees("^s Save")
-    tmux.press("End", "= WHERE minutes > 0", "S-F9")
+    tmux.press("Down", "Down", "Home", "=WHERE minutes > 0 ", "S-F9")
     tmux.sees("main/speed", "2 added")
     tmux.press("q", "F9")
     tmux.sees("#2 success")

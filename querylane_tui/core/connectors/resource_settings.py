@@ -299,6 +299,8 @@ class RequestSettings(Settings):
         paging = [name for name in ("next", "page", "offset", "cursor") if getattr(self, name)]
         if len(paging) > 1:
             raise ValueError(f"Choose one of {' and '.join(map(repr, paging))}.")
+        if re.fullmatch(r"(?i)page[_\[]?(no|num|number)?\]?", self.offset or ""):
+            raise ValueError(f'An offset is raised by rows, and would skip pages. Write page = "{self.offset}".')
         if self.cursor and self.cursor.place == "body":
             parse_path(self.cursor.param)
         return self

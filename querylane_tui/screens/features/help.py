@@ -71,7 +71,7 @@ class Help(Feature):
             """What the footer would offer here comes first, and the app's own settings last."""
             action: Action = option.value
             position = action.footer.get(here) or action.footer.get(EVERY_TAB)
-            is_offered = position and action.offered_when(self.state)
+            is_offered = position and not option.disabled and action.offered_when(self.state)
             is_about_the_app = action.id in _ABOUT_THE_APP
             return bool(option.disabled), is_about_the_app, not is_offered, position or 0, action.scope != here
 

@@ -305,3 +305,43 @@ def test_a_full_sheet_may_go_on_in_one_without_a_header(box):
 def test_an_error_that_was_saved_as_json_is_no_row(box, content):
     assert "holds an error" in box.load("a.json", content).error
     assert len(box.read("a.json", f"[{content}]")) == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "day,campaign,views,spent\n2026-01-01,,1500,60.50\n2026-01-01,A,1000,40.25\n2026-01-01,B,500,20.25\n",
+        "Service,EC2,S3\nService total,30.5,6.25\n2026-01-01,10.25,2\n2026-01-02,20.25,4.25\n",
+        "id,title,views\nTotal,,1610\nabc,One,1000\ndef,Two,500\n",
+        "supplier,invoices,amount\nBP,1,100.00\nShell,1,240.00\nTotal,2,75.50\n",
+        "item,count,amount\nA,4,100.00\nB,6,250.00\nTotal,10,1850.00\n",
+        "doc,amount,currency\n1,10.00,EUR\n2,5.00,EUR\n*,15.00,EUR\n",
+    ],
+)
+def test_a_row_that_may_be_a_total_is_neither_kept_nor_left_out_unasked(box, content):
+    assert "Set `totals`" in box.load("a.csv", content).error
+    assert len(box.read("a.csv", totals="leave_out")) == 2
+
+
+def test_a_total_may_have_an_average_and_a_count_of_distinct_things(box):
+    assert len(box.read("a.csv", "ad,clicks,rate,users\nA,10,0.50,8\nB,30,1.50,25\nTotal,40,1.25,30\n")) == 2
+
+
+def test_a_note_that_says_rows_were_cut_is_never_left_out(box):
+    content = f"{HEADER}{BODY}\nExported data exceeded the allowed volume. Some data may have been omitted.\n"
+    assert "so rows are missing" in box.load("a.csv", content, notes="leave_out").error
+
+
+def test_a_surveys_second_header_is_no_respondent(box):
+    content = "id,Colour,,Age\n,Red,Blue,Open-Ended Response\n1181,Red,,33\n1182,,Blue,41\n1183,Red,,29\n"
+    assert "Set `notes`" in box.load("a.csv", content).error
+    assert [row["Age"] for row in box.read("a.csv", notes="leave_out")] == [33, 41, 29]
+
+
+def test_the_name_of_a_type_is_no_header(box):
+    assert box.read("a.csv", '#TYPE Selected.User\n"Name"\n"Ann"\n') == [{"Name": "Ann"}]
+
+
+def test_a_title_right_above_years_is_in_doubt(box):
+    workbook(box, One=[["Budget", "EUR"], ["Account", 2024, 2025, 2026], ["Rent", 1200, 1300, 1400], ["Fees", 1, 2, 3]])
+    assert "Set `skip` to 1" in box.load("a.xlsx").error

@@ -237,7 +237,7 @@ def test_links_past_the_total_are_not_followed(box, site):
     assert read(box, site, select="rows", next="next").error is None and box.rows("it") == FIVE
 
 
-@pytest.mark.parametrize("flag", ["timed_out", "incomplete_results"])
+@pytest.mark.parametrize("flag", ["timed_out", "incomplete_results", "truncated", "partial"])
 def test_a_search_that_gave_up_fails_though_its_total_has_come(box, site, flag):
     site.in_turn((200, {"rows": FIVE, "total": 5, flag: True}, {}))
     assert f"`{flag}` says that it lacks some rows" in read(box, site, select="rows").error
@@ -440,3 +440,26 @@ def test_an_error_code_is_no_end_of_the_list(box, site, code, failing_page, noth
 def test_further_names_of_a_total(box, site, stated):
     site.answer = lambda request: {"rows": FIVE, **stated}
     assert next(iter(stated)) in read(box, site, select="rows").error
+
+
+def test_an_error_beside_the_rows_fails_however_deep_they_are(box, site):
+    site.in_turn((200, {"results": [{"tables": [{"rows": FIVE}], "error": {"code": "TooLarge"}}]}, {}))
+    assert "`results.0.error` says" in read(box, site, select="results[0].tables[0].rows").error
+
+
+def test_a_page_may_have_nothing_but_the_next_token(box, site):
+    pages = [{"rows": FIVE[:2], "token": "a"}, {"token": "b"}, {"rows": FIVE[2:]}]
+    site.in_turn(*((200, page, {}) for page in pages))
+    assert read(box, site, select="rows", cursor={"path": "token", "param": "t"}).error is None
+    assert box.rows("it") == FIVE
+
+
+def test_a_total_may_be_stated_on_the_first_page_alone(box, site):
+    pages = [{"rows": FIVE[:3], "total": 5}, {"rows": FIVE[3:], "total": 0}, {"rows": [], "total": 0}]
+    site.in_turn(*((200, page, {}) for page in pages))
+    assert read(box, site, select="rows", offset="offset").error is None and box.rows("it") == FIVE
+
+
+def test_a_pages_number_is_no_offset(box):
+    box.add("it", template="read_http", params={"request": {"url": "http://127.0.0.1/", "offset": "page"}})
+    assert 'Write page = "page"' in str(box.problems())

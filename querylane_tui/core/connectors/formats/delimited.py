@@ -83,7 +83,8 @@ class DelimitedFile:
                 f"{text.name} isn't delimited text: it starts with {head.strip()[:15]!r}. Check the file, or set `format`."
             )
         hint = re.fullmatch(r'"?sep=(.)"?\s*', head)  # Excel's hint
-        if hint and settings.skip is None:
+        names_a_type = re.fullmatch(r"#TYPE \S+\s*", head)  # as PowerShell does
+        if (hint or names_a_type) and settings.skip is None:
             settings = settings.model_copy(update={"skip": 1})
         self._skip = settings.skip or 0
         if settings.delimiter:

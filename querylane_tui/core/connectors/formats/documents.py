@@ -90,7 +90,7 @@ def _refuse_a_saved_error(document: Document) -> None:
     if not isinstance(found, dict) or not all(map(_KEY_OF_AN_ERROR.fullmatch, found)):
         return
     has_its_status = any(re.fullmatch(r"[45]\d\d", str(value)) for value in found.values())
-    if has_its_status or found.get("error") or found.get("errors"):
+    if has_its_status or any(map(found.get, ("error", "errors", "documentation_url"))):
         raise NodeError(
             f"{document.text.name} holds an error in the place of rows: {json.dumps(found)[:80]}. Fetch it again."
             " If it is a record, put it in an array."
@@ -200,6 +200,8 @@ def _cause_of(error: json.JSONDecodeError, text: str) -> str:
         return "The file is empty"
     if error.pos >= len(text.rstrip()):
         return "The file is cut short"
+    if error.msg == "Extra data" and text[error.pos] == "[":
+        return "Another array follows the first. `jq -s add` joins them"
     if error.msg.startswith("Unterminated"):
         return "A text has no closing quote, so the file may be cut short"
     return error.msg.removesuffix(" at")

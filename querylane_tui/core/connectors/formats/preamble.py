@@ -92,9 +92,9 @@ def _refuse_a_second_header(name: str, rows: Sequence[TextRow], header: int) -> 
     has_another_width = filled_width(row) != filled_width(rows[header])
     is_over_enough = len(body) > 1 and len(typed) >= (1 if has_another_width else 2)
     is_whole = 1 < _filled(row) == max(map(filled_width, rows[second:]))
-    has_names = all(_kind(cell) == "text" and not re.search(r"\d", cell) for cell in typed) and len(set(row)) == len(
-        row
-    )
+    are_years = has_another_width and len(typed) > 1 and all(_YEAR.fullmatch(cell.strip()) for cell in typed)
+    are_words = all(_kind(cell) == "text" and not re.search(r"\d", cell) for cell in typed)
+    has_names = (are_words or are_years) and len(set(row)) == len(row)
     if is_over_enough and is_whole and has_names and all(fits(rows[n], kinds) for n in body[:20]):
         raise _two_headers(name, header, second)
 

@@ -28,6 +28,9 @@ _TRAILER = re.compile(
 )
 
 _AN_ERROR = re.compile(r"\s*(?:ERROR\b|FATAL\b|Error:|ORA-\d{5}|Msg \d+, Level|Traceback \()")
+_A_CUT = re.compile(
+    r"(?i)(?:data|rows|records|results?|export|report)\b[^.]{0,40}\b(?:omitted|truncated)|exceeded the (?:allowed|maximum|row)"
+)
 NO_ROWS = re.compile(r"(?i)\W*no (?:data|records?|rows?|results?|transactions?)\b\D*")
 _NAME = re.compile(r"\s*[^\W\d].{3,}")
 _NO_DATE = re.compile(r"\s*0{0,15}\d{1,7}\s*")
@@ -160,6 +163,10 @@ class StrayRows:
             raise NodeError(
                 f"{self._name}:{number}: It has the error '{_shown(row)}', so rows may be missing. Fetch it again."
             )
+        if _A_CUT.search(" ".join(row)):
+            raise NodeError(
+                f"{self._name}:{number}: It says '{_shown(row)}', so rows are missing. Export fewer at a time."
+            )
         if self._setting is None:
             raise NodeError(
                 f"{self._name}:{number}: The row '{_shown(row)}' {where} doesn't look like its records."
@@ -210,7 +217,13 @@ class StrayRows:
         filled = [
             (cell, kind) for cell, kind in zip(row, self._kinds, strict=False) if cell.strip() not in self._null_words
         ]
-        return bool(filled) and len(self._records) > 2 and not any(fits([cell], [kind]) for cell, kind in filled)
+        misfits = [not fits([cell], [kind]) for cell, kind in filled]
+        # A survey's second header names the answers, also over text, and has no respondent's id.
+        lacks_its_id = (
+            self._kinds[0] == "number" and not "".join(row[:1]).strip() and not re.search(r"\d", "".join(row))
+        )
+        names_answers = lacks_its_id and (any(misfits) or "Response" in row or "Open-Ended Response" in row)
+        return bool(filled) and len(self._records) > 2 and (all(misfits) or names_answers)
 
     def _may_be_a_note(self, row: TextRow, *, is_set_apart: bool) -> bool:
         if is_a_rule(row) or (len(row[0]) < 60 and _COUNT.fullmatch(",".join(row))):

@@ -23,6 +23,7 @@ _MOST_FOOTNOTE_BYTES = 2**16
 _MOST_ROWS_BELOW = 20
 _MOST_LEVELS = 4
 _HALF_A_CENT = Decimal("0.005")
+_ROUNDING = Decimal("1.05")
 _FLOAT_NOISE = Decimal("1e-12")
 
 
@@ -63,10 +64,12 @@ class _Totals:
             return None
         # SAP marks its sums with stars.
         filled = {n for n, cell in enumerate(last.cells) if cell.strip("* ")}
+        is_marked = any(set(cell.strip()) == {"*"} for cell in last.cells)
+        if is_marked:  # and repeats their currency or unit
+            filled = {n for n in filled if not re.fullmatch(r"\s*[A-Z]{1,3}\s*", last.cells[n])}
         if 0 in filled or not all(_is_an_amount(last.cells[n]) for n in filled):
             return None
         first_rows = islice(filter(any, self._rows(self.sheet)), 20)
-        is_marked = any("*" in cell for cell in last.cells)
         if not (is_marked or all(row[0].strip() for row in first_rows if row != last.cells)):
             return None
         rest = self._without(last)
@@ -80,11 +83,18 @@ class _Totals:
         first, *others = list(islice(filter(any, self._rows(self.sheet)), 20)) or [[]]
         filled = {n for n, cell in enumerate(first) if cell.strip()}
         amounts = {n for n in filled if _is_an_amount(first[n])}
-        if not amounts or 0 in filled or not all(row[0].strip() for row in others):
+        lacking = {
+            n for n in range(len(first)) if n not in filled and all("".join(row[n : n + 1]).strip() for row in others)
+        }
+        has_a_label = bool(first) and len(first[0]) < 60 and LABEL.fullmatch(first[0]) is not None
+        if not amounts or not (lacking or has_a_label):
             return None
-        if not _sums(first, islice(filter(any, self._rows(self.sheet)), 1, None), is_surely_a_label=self.is_expected):
+        rows = islice(filter(any, self._rows(self.sheet)), 1, None)
+        sums = _sums(first, rows, is_surely_a_label=self.is_expected and 0 in lacking)
+        # One sum may be chance, in a record that only lacks a value.
+        if len(sums) < (1 if 0 in lacking or has_a_label else 2):
             return None
-        self._require_the_setting(f"The first row of {self.sheet.name} has no first value, and the sums of the others.")
+        self._require_the_setting(f"The first row of {self.sheet.name} has the sums of the others.")
         rest = self._with_only(islice(filter(any, self._rows(self.sheet)), 1, None))
         return _noted(rest, f"Left out the first row of {rest.name}, which has the sums of the others.")
 
@@ -151,7 +161,8 @@ class _Totals:
         has_its_own_values = any(re.search(r"\d", cell) and not _is_an_amount(cell) for cell in cells[position + 1 :])
         may_be_chance = len(others) == 1 and has_its_own_values
         is_of_no_rows = is_plain and not others and not any(_number(cell, ".") for cell in cells)
-        if is_of_no_rows or (not may_be_chance and is_the_sum_of(self._rows(rest))):
+        is_the_sum = not may_be_chance and is_the_sum_of(self._rows(rest))
+        if is_of_no_rows or (is_the_sum and not _is_out_of_reach(cells, position, self._rows(rest))):
             return _noted(
                 rest, f"Left out the last row of {name}, '{label}', which is the sum of the others. {_HOW_TO_KEEP}"
             )
@@ -185,10 +196,15 @@ class _Totals:
             return None
         rows = self._rows(sheet)
         addends = islice(rows, 1, None) if total is at_the_edges[0] else takewhile(lambda row: row != total, rows)
-        if not (self.is_expected or _sums(total, addends, is_surely_a_label=False)):
+        # A first row is in doubt even without a sum, unless the label is a name that other rows have too.
+        is_the_only_one = not any(
+            _first_value(each) == _first_value(total) for each in at_the_edges[1:] if each != total
+        )
+        heads_the_rows = total is at_the_edges[0] and is_the_only_one and _lacks_all_but_amounts(total)
+        if not (self.is_expected or heads_the_rows or _sums(total, addends, is_surely_a_label=False)):
             return None
         row = f"row '{_first_value(total)}' of {sheet.name}"
-        self._require_the_setting(f"The {row} is the sum of others, but isn't the last.")
+        self._require_the_setting(f"The {row} looks like the sum of others, but isn't the last.")
         summary = [total, *(each for each in at_the_edges[1:] if STATISTIC.fullmatch(_first_value(each)))]
         rest = self._with_only(each for each in self._rows(sheet) if each not in summary)
         others = f", and {counted(len(summary) - 1, 'row')} such as an average" if summary[1:] else ""
@@ -289,6 +305,33 @@ def _is_a_total(cells: Sequence[str], label: int, sums: set[int]) -> bool:
             return bool(sums & following)
         return bool(meaningful)
     return filled == following == sums and bool(meaningful)
+
+
+def _lacks_all_but_amounts(row: Sequence[str]) -> bool:
+    """Whether a labelled row has an empty cell, and otherwise only amounts."""
+    return "" in row and all(_is_an_amount(cell) for cell in row if cell.strip() not in ("", _first_value(row)))
+
+
+def _is_out_of_reach(totals: Sequence[str], label: int, rows: Iterator[list[str]]) -> bool:
+    """Whether some amount can be neither its column's sum, nor an average or a count of distinct things.
+
+    Those lie between the least value and the sum, in a column that is filled and never negative.
+    """
+    readings = ((n, mark) for n in range(label + 1, len(totals)) for mark in ".," if _number(totals[n], mark))
+    ranges: dict[tuple[int, str], tuple[Decimal, Decimal] | None] = dict.fromkeys(
+        readings, (Decimal("inf"), Decimal(0))
+    )
+    for row in filter(any, rows):
+        for (n, mark), so_far in ranges.items():
+            number = _number(row[n], mark) if so_far and n < len(row) else None
+            ranges[n, mark] = (
+                (min(so_far[0], number), so_far[1] + number) if so_far and number is not None and number >= 0 else None
+            )
+    within: dict[int, bool] = {}
+    for (n, mark), found in ranges.items():
+        total = _number(totals[n], mark) or 0
+        within[n] = within.get(n, False) or found is None or found[0] / _ROUNDING <= total <= found[1] * _ROUNDING
+    return not all(within.values())
 
 
 def _sums(totals: Sequence[str], rows: Iterator[list[str]], *, is_surely_a_label: bool, times: int = 1) -> set[int]:

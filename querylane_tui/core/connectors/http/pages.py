@@ -165,11 +165,21 @@ def _counts_nothing(document: object) -> bool:
     return value == "0" and re.search("(?i)size|count|total", name) is not None
 
 
+def _only_points_onward(document: object, settings: RequestSettings) -> bool:
+    """Whether the reply has the way to the next page, and nothing in which rows could be."""
+    path = settings.cursor.path if settings.cursor else settings.next
+    if not (path and isinstance(document, dict)) or any(isinstance(each, dict | list) for each in document.values()):
+        return False
+    return value_at(document, path) not in (MISSING, None, "")
+
+
 def _rows_of(client: Client, reply: Reply, document: Any, settings: RequestSettings) -> Any:
     rows = value_at(document, settings.select) if reply.body else []
     # Some APIs leave an empty list out of the object that would hold it.
     parent = (settings.select or "").rpartition(".")[0]
     if rows is MISSING and ((parent and value_at(document, parent) == {}) or _counts_nothing(document)):
+        return []
+    if rows is MISSING and _only_points_onward(document, settings):
         return []
     if rows is MISSING:
         raise NoRows(f"{client.title}: Path {settings.select} is not in the reply.{client.excerpt(reply)}", document)

@@ -17,7 +17,7 @@ _ONWARD = re.compile(
     r"|continuation[a-z]*|lastevaluatedkey|istruncated|exceededtransferlimit|sforcelocator"
     r"|continue|remainingitemcount|paginationtoken|next[a-z]*(token|cursor|marker|cursormark|batch)|more[a-z]+url"
 )
-_PARTIAL = re.compile(r"(incomplete|partial)(results|search)|ispartial|timedout")
+_PARTIAL = re.compile(r"(incomplete|partial)(results|search)|(is)?partial|truncated|timedout")
 _TOKEN = re.compile(r"cursor|after|offset|marker|pagetoken|bookmark|position")
 """Some APIs leave these out of their last page, and others give them on every page."""
 _AT_THE_END = re.compile(r"(is)?last(page)?|endof(stream|records|results)")
@@ -85,8 +85,12 @@ class Signs:
             )
             yield from (_Member((*path, "next"), each.get("href") or each.get("url")) for each in links)
         members = value if isinstance(value, dict) else {}
-        if isinstance(value, list) and not path:  # the rows are one of its elements
+        leads_to_the_rows = len(path) < len(self._rows_at) and path == self._rows_at[: len(path)]
+        if isinstance(value, list) and (leads_to_the_rows or not path):  # the rows are in one of its elements
             members = {str(position): each for position, each in enumerate(value)}
+            # Deeper down, the other elements are other lists, with signs of their own.
+            if path:
+                members = {key: each for key, each in members.items() if key == self._rows_at[len(path)]}
         for key, inner in members.items():
             if (*path, key) != self._rows_at:
                 yield _Member((*path, key), inner)
@@ -146,7 +150,16 @@ class Signs:
         for member in self._in_the_body:
             has_lost_shards = member.where == "_shards.failed" and _is_filled(member.value)
             says_not_all = member.name == "alldata" and member.value is False
-            if has_lost_shards or says_not_all or (_PARTIAL.fullmatch(member.name) and member.value is True):
+            is_beside_the_rows = len(member.path) > 1 and member.path[:-1] == self._rows_at[: len(member.path) - 1]
+            has_an_error = (
+                is_beside_the_rows and member.name == "error" and isinstance(member.value, dict) and member.value
+            )
+            if (
+                has_an_error
+                or has_lost_shards
+                or says_not_all
+                or (_PARTIAL.fullmatch(member.name) and member.value is True)
+            ):
                 return member.where
         return None
 

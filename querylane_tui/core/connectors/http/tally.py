@@ -29,7 +29,8 @@ class Tally:
         self._last_rows = len(rows)
 
     def _note_total(self, total: Stated | None) -> None:
-        if total is None:
+        # Some APIs count only for the first page, and say 0 on the others.
+        if total is None or (self.total and not total.number):
             return
         if self.total and total.number < self.total.number:
             counts_the_rest = self.total.number - total.number == self._last_rows > 1

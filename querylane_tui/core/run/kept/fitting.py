@@ -103,6 +103,7 @@ class Fitting:
         raise NodeError(
             f"The new rows lack the column {name}, which the kept table has. If it was renamed, give it its old name"
             f" in the SQL. If it is gone for good, select NULL AS {self._quote(name)}."
+            f" If it comes and goes, add: UNION ALL BY NAME SELECT NULL AS {self._quote(name)} WHERE false"
         )
 
     def _in_one_type(self, name: str, kept_rows: Rows, kept: Value, new: Value) -> tuple[str, str | None]:
