@@ -9,6 +9,7 @@ from pathlib import Path
 SUITES = (
     "pipelines",
     "reuse",
+    "trace",
     "growth",
     "shapes",
     "checks",

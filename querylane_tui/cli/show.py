@@ -19,6 +19,7 @@ from querylane_tui.core.wording import inert
 
 if TYPE_CHECKING:
     from querylane_tui.core.engines.base import Browser
+    from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.project.project import Project
     from querylane_tui.store.records import Execution
     from querylane_tui.store.state import Store
@@ -75,14 +76,20 @@ def _open(
 
 
 def chosen_output(
-    project: "Project", store: "Store", environment: str | None, job: str, target: str, run: int | None
+    project: "Project",
+    store: "Store",
+    environment: str | None,
+    job: str,
+    target: str,
+    run: int | None,
+    loader: "JobLoader | None" = None,
 ) -> tuple["Execution", str]:
     """`target` is `node` or `node.output`. Raises BadRequest unless its rows are kept."""
     from querylane_tui.store.deliveries import QUARANTINE_MARK
 
     node, _, output = target.partition(".")
     if run is None:
-        execution = _published(project, store, environment, job, node)
+        execution = _published(project, store, environment, job, node, loader)
     else:
         execution = _of_run(store, job, node, run)
     outputs = list(execution.report.outputs)
@@ -101,12 +108,14 @@ def chosen_output(
     return execution, output or outputs[0]
 
 
-def _published(project: "Project", store: "Store", environment: str | None, job: str, node: str) -> "Execution":
+def _published(
+    project: "Project", store: "Store", environment: str | None, job: str, node: str, loader: "JobLoader | None"
+) -> "Execution":
     from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.run.planning.staleness import ProjectStates
 
     chosen = project.environment(environment)
-    loaded = JobLoader(project.root).load(project.require_job(job))
+    loaded = (loader or JobLoader(project.root)).load(project.require_job(job))
     publication = store.history.publications(chosen.name, job).get(node)
     if publication is None or publication.published is None:
         loaded.node(node)

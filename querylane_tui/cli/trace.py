@@ -56,6 +56,7 @@ def command(
 
     from querylane_tui.cli.output import print_json
     from querylane_tui.cli.show import chosen_output
+    from querylane_tui.core.project.loader import JobLoader
     from querylane_tui.core.queries.interrupting import interruptibly
     from querylane_tui.core.trace import findings
     from querylane_tui.core.trace.tracing import Start, Trace
@@ -64,15 +65,17 @@ def command(
     if (where is None) == (column is None):
         raise click.UsageError("Give --where to choose rows, or --column for a column's lineage.")
     project = current_project()
+    loader = JobLoader(project.root)
     with Store(project.root) as store:
-        execution, output = chosen_output(project, store, environment, job, node, run)
+        execution, output = chosen_output(project, store, environment, job, node, run, loader)
         of_the_run = store.history.run(execution.run, with_successes=False) if run else None
         chosen = project.environment(of_the_run.environment if of_the_run else environment)
         name = node.partition(".")[0]
         if where is None:
             _print_lineage(chosen, store, job, (name, output), column or "", as_json=as_json)
             return
-        with closing(Trace(Start(job, name, output, execution, where), chosen, store, is_upward=not forward)) as trace:
+        start = Start(job, name, output, execution, where)
+        with closing(Trace(start, chosen, store, is_upward=not forward, loader=loader)) as trace:
             found = interruptibly(trace.findings, trace.interrupt)
     if as_json:
         print_json(findings.as_json(found))

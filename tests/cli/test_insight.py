@@ -72,3 +72,20 @@ def test_neither_suggest_nor_compare_shows_a_secret_or_learns_from_rejected_rows
     box.run()
     suggested, compared = (box.command(command, "main", "it").stdout for command in ("suggest", "compare"))
     assert "s3cret" not in suggested + compared and "40 rows now" in suggested and "a ***" in compared
+
+
+def test_a_report_draws_charts_and_says_what_was_written(box):
+    box.add("a", "SELECT range % 2 AS x, if(range < 2, 'Oslo', '<Lyon>') AS city, range + 1 AS n FROM range(4)")
+    for kind in ("bar", "line"):
+        box.add(kind, chart={"kind": kind, "x": "x", "y": ["n"], "series": "city"}, inputs={"source": "a"})
+    box.export("out", "a", "out.csv")
+    box.succeed()
+
+    def page(*flags):
+        box.command("report", "-o", box.root / "r.html", *flags)
+        return (box.root / "r.html").read_text()
+
+    whole = page()
+    assert (whole.count('<rect class="series-'), whole.count('<path class="series-')) == (4, 2)
+    assert "● &lt;Lyon&gt;" in whole and "Wrote 4 rows to out.csv" in whole
+    assert "Oslo" not in page("--no-rows")

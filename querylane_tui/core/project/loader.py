@@ -236,7 +236,8 @@ class JobLoader:
                 ("nodes", node.name, "chart"), node.problems, partial(parse, Chart, settings.chart)
             )
             if node.chart:
-                node.script = chart_script([node.chart.x, *(node.chart.y or [])], job.engine_type.dialect)
+                columns = [node.chart.x, *(node.chart.y or []), *filter(None, [node.chart.series])]
+                node.script = chart_script(columns, job.engine_type.dialect)
             if settings.checks or settings.rows_from:
                 node.problems.append(
                     node.place("checks").problem("A chart takes no checks. Put them on the node that it draws.")

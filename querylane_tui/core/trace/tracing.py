@@ -38,10 +38,19 @@ class Start:
 
 
 class Trace(Inquiry):
-    def __init__(self, start: Start, environment: Environment, store: Store, *, is_upward: bool = True) -> None:
+    def __init__(
+        self,
+        start: Start,
+        environment: Environment,
+        store: Store,
+        *,
+        is_upward: bool = True,
+        loader: JobLoader | None = None,
+    ) -> None:
         super().__init__(environment, store)
         self._start = start
         self._is_upward = is_upward
+        self._loader = loader or JobLoader(environment.project.root)
 
     def findings(self) -> list[Traced]:
         """The first has the chosen rows. Raises BadRequest, NodeError or Cancelled."""
@@ -60,9 +69,7 @@ class Trace(Inquiry):
     def _walk(self) -> list[Traced]:
         start = self._start
         project = self.environment.project
-        jobs = selected_jobs(
-            project, JobLoader(project.root), [f"+{start.job}" if self._is_upward else f"{start.job}+"]
-        )
+        jobs = selected_jobs(project, self._loader, [f"+{start.job}" if self._is_upward else f"{start.job}+"])
         # The jobs below read others too.
         jobs = list({each.name: each for job in jobs for each in (*job.needs(), job)}.values())
         job = next(each for each in jobs if each.name == start.job)
@@ -72,8 +79,8 @@ class Trace(Inquiry):
         self.results = self.results.in_zone(
             start.execution.basis.zone or machine_zone_of({start.node: start.execution})
         )
-        with self._engine(LOCAL_ENGINE, None) as (engine, result):
-            walk = Walk(jobs, self.environment, self._store, engine, result)
+        with self._engine(LOCAL_ENGINE, None) as (engine, result), closing(LOCAL_ENGINE.inspector(None)) as inspector:
+            walk = Walk(jobs, self.environment, self._store, engine, result, inspector)
             self._choose(walk, spot, spot.stored)
             if self._is_upward:
                 trace_upward(walk)
@@ -83,8 +90,7 @@ class Trace(Inquiry):
 
     def _choose(self, walk: Walk, spot: Spot, stored: StoredTable) -> None:
         start = self._start
-        with closing(spot.node.inspector()) as inspector:
-            inspector.inspect_expression(start.condition)
+        walk.inspector.inspect_expression(start.condition)
         with walk.session({_STORED: stored, _SHOWN: start.among or stored}) as (session, result):
             shown = session.rows(_SHOWN, None)
             try:

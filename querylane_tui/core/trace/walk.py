@@ -1,12 +1,12 @@
 """What a trace needs in both directions: the outputs that it has reached, and sessions on a node's stored tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 from querylane_tui.core.analysis.versions import with_its_rows
-from querylane_tui.core.engines.base import Engine, Session, SessionScope, StoredTable
+from querylane_tui.core.engines.base import Engine, Inspector, Session, SessionScope, StoredTable
 from querylane_tui.core.engines.registry import LOCAL_ENGINE
 from querylane_tui.core.engines.rows import Evidence
 from querylane_tui.core.problems import NodeError
@@ -73,12 +73,19 @@ class Walk:
     """Its methods raise NodeError or Cancelled."""
 
     def __init__(
-        self, jobs: Sequence[Job], environment: Environment, store: Store, engine: Engine, result: str
+        self,
+        jobs: Sequence[Job],
+        environment: Environment,
+        store: Store,
+        engine: Engine,
+        result: str,
+        inspector: Inspector,
     ) -> None:
         """`jobs` are in the order of need. The walk's results get names that start as `result`."""
         self.jobs = {job.name: job for job in jobs}
         self.environment = environment
         self.store = store
+        self.inspector = inspector
         self.found: list[Traced] = []
         self._engine = engine
         self._results = (f"{result.removesuffix(LOCAL_ENGINE.suffix)}-{n}{LOCAL_ENGINE.suffix}" for n in count())
@@ -190,8 +197,7 @@ class Walk:
         if node.followed:
             raise CannotFollow("it reads what another job's table has gained")
         environment = replace(self.environment, run_date=spot.execution.basis.run_date or self.environment.run_date)
-        with closing(node.inspector()) as inspector:
-            task = prepare(node, environment, inspector)
+        task = prepare(node, environment, self.inspector)
         if task.problems or changes_since(spot.execution, node, environment, self.store) & _DEFINITION:
             raise CannotFollow(f"it has been edited since run {spot.execution.run}")
         step = next(each for each in task.steps if each.block.role == "output" and each.block.name == spot.query_output)

@@ -81,7 +81,7 @@ class DuckEngine:
                 session.on_large_output = self._use_every_thread
             try:
                 cursor.define(work.macros)
-                if work.result:
+                if work.result and not work.is_small:
                     cursor.measure_progress()
                 yield session
                 session.confirm_sources()
