@@ -54,11 +54,11 @@ def _legend(plot: "Plot", marks: str) -> Text:
 
 
 def _bars(plot: "Plot", width: int) -> Iterator[Text]:
-    from querylane_tui.core.analysis.plotting import number_label
+    from querylane_tui.core.analysis.plotting import number_label, present
 
-    values = [value for _, row in plot.bars for value in row]
-    low = min(0, *values)
-    high = max(0, *values)
+    values = plot.heights
+    low = min(values)
+    high = max(values)
     label_width = min(max(text(label).cell_len for label, _ in plot.bars), width // 3)
     number_width = max(len(number_label(value)) for value in values)
     room = max(width - label_width - number_width - 2, 1)
@@ -70,13 +70,15 @@ def _bars(plot: "Plot", width: int) -> Iterator[Text]:
 
     yield _legend(plot, _FILLS)
     for label, row in plot.bars:
-        for series, value in enumerate(row):
+        if not present(row):
+            yield text(fitted(text(label), label_width, right=True), (" ∅ null", "dim"))
+        for number, (series, value) in enumerate(present(row)):
             start = position(min(0, value))
             end = position(max(0, value))
             bar = _FILLS[series % len(_FILLS)] * (end - start)
             if value and not bar:
                 bar = "▏"
-            name = fitted(text(label if series == 0 else ""), label_width, right=True)
+            name = fitted(text(label if number == 0 else ""), label_width, right=True)
             yield text(name, " " * (start + 1), (bar, _colour(series)), (f" {number_label(value)}", "dim"))
 
 

@@ -21,10 +21,20 @@ _DAY = 86_400
 class Plot:
     kind: str
     names: list[str]
-    bars: list[tuple[str, list[float]]]
+    bars: list[tuple[str, list[float | None]]]
+    """Each group's label, and its value in each series that has one."""
     points: list[list[tuple[float, float]]]
     x_label: Callable[[float], str] = str
     remark: str = ""
+
+    @property
+    def heights(self) -> list[float]:
+        return [0, *(value for _, values in self.bars for value in values if value is not None)]
+
+
+def present(values: list[float | None]) -> list[tuple[int, float]]:
+    """Returns a group's values, each after its series' number."""
+    return [(series, value) for series, value in enumerate(values) if value is not None]
 
 
 def number_label(value: float) -> str:
@@ -54,7 +64,7 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         _add_grouped_bars(rows, x, ys, drawn)
         return drawn
     if chart.kind == "bar":
-        heights = ", ".join(f"if(abs({y}) <= 1.7976931348623157e308, {y}, 0) AS y{n}" for n, y in enumerate(ys))
+        heights = ", ".join(f"if(abs({y}) <= 1.7976931348623157e308, {y}, NULL) AS y{n}" for n, y in enumerate(ys))
         drawn.bars = [
             (row[0], list(row[1:])) for row in rows.ask(f"SELECT {label}, {heights} FROM {in_order} LIMIT {_MOST_BARS}")
         ]
@@ -68,7 +78,8 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         return drawn
     if x.family == "moment":
         along = x.seconds
-        drawn.x_label = lambda seconds: _moment(seconds, with_time=not x.is_whole)
+        zone = " UTC" if "WITH TIME ZONE" in types[chart.x.lower()].upper() else ""
+        drawn.x_label = lambda seconds: _moment(seconds, with_time=not x.is_whole) + zone
     elif x.family == "number":
         along = f"CAST({x.sql} AS DOUBLE)"
     elif chart.series:  # the series share their labels, which are drawn in order
@@ -108,7 +119,7 @@ def _split(rows: Rows, y: str, series: Value, drawn: Plot) -> list[str]:
 
 
 def _add_grouped_bars(rows: Rows, x: Value, ys: list[str], drawn: Plot) -> None:
-    sums = "".join(f", coalesce(sum(if(abs({y}) < 1e300, {y}, NULL)), 0), count({y})" for y in ys)
+    sums = "".join(f", sum(if(abs({y}) < 1e300, {y}, NULL)), count({y})" for y in ys)
     label = f"min(left(coalesce({x.text}, 'null'), 60))"
     found = rows.ask(
         f"SELECT {label}{sums} FROM {rows.source} GROUP BY {x.sql} ORDER BY {x.sql} LIMIT {_MOST_BARS + 1}"

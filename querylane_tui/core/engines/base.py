@@ -280,6 +280,9 @@ class Browser(Protocol):
     def find(self, text: str, after: int) -> tuple[int, int] | None:
         """Returns the row and column of the next match, wrapping round to the top."""
 
+    def condition_for(self, row: int) -> str:
+        """Returns the condition, for a trace, that only this row and its copies meet, in any time zone."""
+
     def texts(self, limit: int | None = None) -> Iterator[list[Cells]]: ...
     def json_rows(self, limit: int | None = None) -> Iterator[list[str]]: ...
     def shown(self) -> Rows: ...

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil, floor
 from typing import NamedTuple
 
-from querylane_tui.core.analysis.plotting import Plot, number_label, plot, round_step, tick_label
+from querylane_tui.core.analysis.plotting import Plot, number_label, plot, present, round_step, tick_label
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.models import Chart
@@ -64,7 +64,7 @@ def _bars(drawn: Plot) -> Picture:
     cut = f"Only the first {len(groups)} are drawn" if groups != drawn.bars else ""
     picture = Picture(drawn.names, " · ".join(filter(None, [drawn.remark, cut])))
     # In halves, since the distance between the widest doubles would overflow.
-    halves = [0.0, *(value / 2 for _, values in groups for value in values)]
+    halves = [value / 2 for value in drawn.heights]
     low, span = min(halves), max(halves) - min(halves) or 1
 
     def x_of(value: float) -> float:
@@ -73,7 +73,9 @@ def _bars(drawn: Plot) -> Picture:
     for name, values in groups:
         label = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
         picture.labels.append(Label(_MARGIN - 6, picture.height + 11, label))
-        for series, value in enumerate(values):
+        if not present(values):
+            picture.height += _BAR_STEP
+        for series, value in present(values):
             start, end = x_of(min(value, 0)), x_of(max(value, 0))
             picture.bars.append(Bar(series, start, picture.height, round(end - start, 1)))
             picture.labels.append(Label(end + 4, picture.height + 11, number_label(value), "start"))

@@ -1,20 +1,10 @@
-"""Turns a row that the user points at into the start of a trace."""
+"""Where a trace starts if the user points at a failing row."""
 
 from collections.abc import Collection
 
-from querylane_tui.core.engines.base import Browser
-from querylane_tui.core.engines.duck.browser import DuckBrowser
 from querylane_tui.core.gates.check import rejected_name
-from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Node, Source
 from querylane_tui.store.records import NodeReport
-
-
-def condition_for(browser: Browser, row: int) -> str:
-    """Returns the condition that only this row of those shown meets, and its copies. Raises BadRequest or NodeError."""
-    if not isinstance(browser, DuckBrowser):
-        raise BadRequest("A trace needs rows on this machine, and these are on a cluster.")
-    return browser.condition_for(row)
 
 
 def source_of_failing_rows(node: Node, report: NodeReport, evidence: str, columns: Collection[str]) -> Source:

@@ -93,7 +93,6 @@ class DuckBrowser:
         return self.cursor.run(f"SELECT {', '.join(texts)} FROM {self._numbered} WHERE {in_range} ORDER BY rowid")
 
     def condition_for(self, row: int) -> str:
-        """Returns a condition on the columns' names that this row meets, in any time zone."""
         marks = ["hash({})" if "TIME ZONE" in column.type else "md5(CAST({} AS VARCHAR))" for column in self.layout]
         listed = ", ".join(mark.format(f"t.c{n}") for n, mark in enumerate(marks))
         found = self.cursor.one(f"SELECT {listed} FROM {self._numbered} WHERE rowid = {self._id_at(row)}")

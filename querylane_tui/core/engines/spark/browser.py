@@ -99,6 +99,9 @@ class SparkBrowser:
         )
         return [tuple(cell and cell[:longest] for cell in row) for row in found]
 
+    def condition_for(self, row: int) -> str:
+        raise NodeError("A trace needs rows on this machine, and these are on a cluster.")
+
     def find(self, text: str, after: int) -> tuple[int, int] | None:
         self._interrupted.clear()
         if not self.rows:

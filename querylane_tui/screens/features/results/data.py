@@ -180,11 +180,9 @@ class Data(Feature):
         row = data.grid.row
 
         def work(browser: Browser) -> TraceRow:
-            from querylane_tui.core.trace.picking import condition_for
-
             if not browser.rows:
                 raise BadRequest("There is no row to trace.")
-            return TraceRow(condition_for(browser, row), tuple(column.name for column in browser.layout))
+            return TraceRow(browser.condition_for(row), tuple(column.name for column in browser.layout))
 
         data.ask(work, lambda request: self.shell.attempt(lambda: self.shell.request(request)), self.shell.complain)
 

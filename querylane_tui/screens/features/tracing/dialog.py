@@ -7,7 +7,6 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from querylane_tui.core.engines.base import Browser
 from querylane_tui.core.project.results import Results
 from querylane_tui.screens.shared.dialogs import Dialog
 from querylane_tui.widgets.data_view import DataView
@@ -76,13 +75,10 @@ class TraceDialog(Dialog["Traced | Onward"]):
     def action_go_on(self, is_upward: bool) -> None:
         traced = self._list.value
         row = self._rows.grid.row
-
-        def work(browser: Browser) -> str:
-            from querylane_tui.core.trace.picking import condition_for
-
-            return condition_for(browser, row)
-
-        self._rows.ask(work, lambda condition: self.dismiss(Onward(traced, condition, is_upward)))
+        self._rows.ask(
+            lambda browser: browser.condition_for(row),
+            lambda condition: self.dismiss(Onward(traced, condition, is_upward)),
+        )
 
     def _entry(self, traced: "Traced") -> Entry:
         lead = Text()
