@@ -25,16 +25,24 @@ from querylane_tui.cli.options import (
     metavar="FILE",
     help="Also write FILE.md or FILE.html.",
 )
+@click.option("--accept", is_flag=True, help="Go on past a changed count or changed columns.")
 @click.option("--no-rows", is_flag=True, help="Leave out sample rows, and any message that could quote data.")
 @environment_option
 @json_option
 @folder_option
 def command(
-    job: str | None, against: str | None, output: Path | None, no_rows: bool, environment: str | None, as_json: bool
+    job: str | None,
+    against: str | None,
+    output: Path | None,
+    accept: bool,
+    no_rows: bool,
+    environment: str | None,
+    as_json: bool,
 ) -> int:
     """Try the project's files, as they are now, on the rows that an environment has published.
 
-    It covers JOB and the jobs that read it, or else all jobs. It publishes and writes nothing, and exits as such a run would.
+    It covers JOB, the jobs that read it and those that they need, or else all jobs.
+    It publishes and writes nothing, and exits as such a run would.
 
     \b
     Examples:
@@ -59,7 +67,7 @@ def command(
     project = current_project()
     with (
         Store(project.root) as store,
-        closing(Review(project.environment(against or environment), store, job)) as review,
+        closing(Review(project.environment(against or environment), store, job, accept=accept)) as review,
     ):
         findings = review.findings()
     if no_rows:

@@ -59,11 +59,13 @@ def _readable(rows: list[sqlite3.Row], log: Deliveries) -> set[sqlite3.Row]:
     debug = sorted({row["run"] for row in rows if row["debug"]})[-DEBUG_RUNS_KEPT:]
     rejected = sorted({row["run"] for row in rows if row["status"] == "failed" and not row["debug"]})
     rejected = rejected[-REJECTED_RUNS_KEPT:]
+    # What a node's latest failure read stays too, so that its rows can be traced.
+    failing = {row["run"] for row in rows if row["status"] == "failed" and row["current"]}
     found = set()
     for row in rows:
         run = row["run"]
         table = log.tables.get(row["node"], KeptTable())
-        is_recent = run in debug or (row["status"] == "failed" and run in rejected)
+        is_recent = run in debug or run in failing or (row["status"] == "failed" and run in rejected)
         # A table that was only tried would hold on to the segments of its day for as long as it stayed.
         if row["kept_basis"] and table.versions and run < table.versions[0].parent:
             is_recent = False

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from querylane_tui.core.analysis.diagnostics import analyse_console
+from querylane_tui.core.sql.structure import Cursor
 from querylane_tui.widgets.grid import short_number
 
 SMALL = (80, 24)
@@ -215,3 +217,14 @@ async def test_lists_open_on_what_fits_and_a_confirmation_takes_one_key(opened, 
 )
 def test_a_long_fraction_is_cut_with_a_mark(number, shown):
     assert short_number(number) == shown
+
+
+@pytest.mark.parametrize("table", ["'flights.csv'", "flights"])
+async def test_the_console_reads_a_data_file_and_a_bare_name(opened, flights, table):
+    flights.succeed()
+    async with opened(size=SMALL) as user:
+        await user.press(";", f"=SELECT mph * 3 FROM {table}")
+        text = user.editor.text
+        assert not analyse_console(user.workspace.state.snapshot, text, Cursor(0, 0), "console").problems
+        await user.press("ctrl+r")
+        await user.sees("2715")

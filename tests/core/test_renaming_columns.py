@@ -126,3 +126,10 @@ def test_a_name_that_a_reader_has_already_is_refused(two):
     two.succeed()
     with pytest.raises(BadRequest, match="main/b has a column net already"):
         rename(two)
+
+
+@pytest.mark.parametrize("item", ["md5(to_json(x)) AS h", "struct_pack(amount) AS s", "sum(amount)"])
+def test_a_value_or_a_name_that_is_made_of_the_name_is_pointed_out(two, item):
+    two.add("b", f"-- @input a\nSELECT {item} FROM {{{{ a }}}} x")
+    two.succeed()
+    assert [use.place for use in rename(two).uses if use.is_left_to_the_user] == ["main/b"]

@@ -90,7 +90,8 @@ def analyse_console(snapshot: Snapshot, text: str, cursor: Cursor, file: str) ->
         try:
             reads = resolve(query, snapshot.catalog, environment)
             columns = {reads.names[path]: table.columns for path, table in reads.results.items()}
-            bound = inspector.bind([reads.step], columns, reads.macros)
+            # Only reading a file would show its columns.
+            bound = inspector.bind([] if reads.files else [reads.step], columns, reads.macros)
             errors += [found for _, found in bound if isinstance(found, NodeError)]
         except NodeError as error:
             errors.append(error)

@@ -78,8 +78,7 @@ def plot(rows: Rows, total: int, chart: Chart) -> Plot:
         return drawn
     if x.family == "moment":
         along = x.seconds
-        zone = " UTC" if "WITH TIME ZONE" in types[chart.x.lower()].upper() else ""
-        drawn.x_label = lambda seconds: _moment(seconds, with_time=not x.is_whole) + zone
+        drawn.x_label = lambda seconds: _moment(seconds, x, with_time=not x.is_whole)
     elif x.family == "number":
         along = f"CAST({x.sql} AS DOUBLE)"
     elif chart.series:  # the series share their labels, which are drawn in order
@@ -151,7 +150,7 @@ def histogram(rows: Rows, value: Value) -> list[tuple[str, int]]:
 
     def label(edge: float) -> str:
         if is_a_moment:
-            return _moment(edge, with_time=step < _DAY)
+            return _moment(edge, value, with_time=step < _DAY or _has_a_zone(value))
         return tick_label(edge, step)
 
     return [(f"≥ {label(start + n * step)}", counts.get(n, 0)) for n in range(bins)]
@@ -178,10 +177,15 @@ def _bucket(value: str, low: float, high: float, buckets: int) -> str:
     return f"CAST(greatest(least(floor({share} * {buckets} + 1e-9), {buckets - 1}), 0) AS INTEGER)"
 
 
-def _moment(seconds: float, *, with_time: bool) -> str:
+def _has_a_zone(value: Value) -> bool:
+    return "WITH TIME ZONE" in value.type_name.upper()
+
+
+def _moment(seconds: float, value: Value, *, with_time: bool) -> str:
+    """A time with a zone is written in the machine's, as the grid has it."""
     try:
-        return (datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)).strftime(
-            "%Y-%m-%d %H:%M" if with_time else "%Y-%m-%d"
-        )
-    except OverflowError:
+        moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
+        moment = moment.astimezone() if _has_a_zone(value) else moment
+    except (OverflowError, ValueError):
         return "…"
+    return moment.strftime("%Y-%m-%d %H:%M" if with_time else "%Y-%m-%d")

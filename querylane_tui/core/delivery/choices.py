@@ -26,6 +26,8 @@ _IF_A_BACKUP_HAS_THEM = (
     "If a later backup has them, bring it back with `querylane-tui restore FILE --force`, and run again."
 )
 
+_NEW_TO_THE_LEDGERS = " No ledger has had them, so it has them only if a lost run wrote to it and failed at the tables."
+
 
 class Commands(Struct, frozen=True):
     """Writes out commands for one job and environment."""
@@ -207,7 +209,10 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
     of_files = f" of {first_few(names) if names else in_words(days)}" if names or days else ""
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}{of_files}."
     if any(batch.is_known for batch in batches):
-        text += " The job's ledgers have gone past them. This choice is not about newer rows."
+        text += " The job's ledgers have gone past them. Newer rows aren't among them."
+    elif _are_new(batches):
+        text += _NEW_TO_THE_LEDGERS
+        options[:2] = reversed(options[:2])
     return Question(_subject("lost", batches[:1]), text, options, "again", batches)
 
 
@@ -415,7 +420,19 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
         why += " Any rows that are new since its last run are among them."
     options.append(_give_up(batches))
     options.append(Option(f"Adds the {_rows(batches)}, also any that it has already.", "again"))
+    if not difference and _are_new(batches):
+        why += _NEW_TO_THE_LEDGERS
+        options.reverse()
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
+
+
+def _are_new(batches: Sequence[Batch]) -> bool:
+    """Whether no ledger has had the rows, which a destination so most likely hasn't either."""
+    return bool(batches) and all(
+        batch.kind == "read"
+        and not (batch.is_known or batch.from_start or batch.corrects or batch.requeued or batch.lost_rows)
+        for batch in batches
+    )
 
 
 def twice_in_a_file(batches: Sequence[Batch]) -> Question:
@@ -427,11 +444,8 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
         Option(f"Adds the {_rows(batches)}. Those that are in a file already are then there twice.", "again"),
     ]
     text = f"This day's file, or an earlier one's, may already have rows that {batches[-1].source} now gives it."
-    if all(
-        batch.kind == "read" and not (batch.is_known or batch.from_start or batch.origins or batch.corrects)
-        for batch in batches
-    ):
-        text += f" They are new rows of {batches[-1].date}, which no ledger has had. Only a lost run could have written them."
+    if _are_new(batches):
+        text += _NEW_TO_THE_LEDGERS
         options.reverse()
     return Question(_subject("twice", batches), text, options, "again", batches)
 
@@ -495,7 +509,7 @@ def earlier_day(
         in_order = ("--date", f"{day}..{latest}", "--again")
         effect = f"Loads {day}, which changes {listed}, and then each day up to {latest} again."
         if has_adding_readers:
-            effect += " The appends, requests and dated files below it get the later days' changes a second time."
+            effect += " The appends, requests and dated files below it get every change of those days a second time."
         options.insert(0, Option(effect, run=in_order, is_safe=not has_adding_readers))
     text = f"The rows of {day} would change {listed} in a table that has had {latest}."
     if corrected := [file.name for batch in batches for file in batch.corrects]:

@@ -193,11 +193,11 @@ def doubted_batches(destination: Destination, pending: Sequence[Batch]) -> list[
 
 
 def unseen_by_the_ledgers(destination: Destination, pending: Sequence[Batch]) -> list[Batch]:
-    """Returns the new batches that a destination may have had on days when no ledger was written, as in an outage."""
+    """Returns the new batches that a destination may have had from a run that wrote no ledger, as in an outage."""
     # Only the first read after the loss can have them, however many nights the user's answer has taken.
     reads = [batch for batch in pending if not batch.is_known]
     first = min(reads, key=lambda batch: batch.run, default=None)
-    if first is None or not destination.doubted_days or (first.date - destination.doubted_days[-1][1]).days < 2:
+    if first is None or not destination.doubted_days:
         return []
     first_reads = {batch.source: batch.run for batch in reversed(reads)}
     new = [batch for batch in reads if batch.rows and batch.run == first_reads[batch.source]]

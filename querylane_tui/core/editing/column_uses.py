@@ -41,6 +41,8 @@ class ColumnUses:
         self._uses_the_new_name = new.lower() in names - {self._old}
         self._outputs: dict[int, Holding] = {}
         self.edits: set[Edit] = set()
+        self.cautions: set[str] = set()
+        """What else the new name changes."""
         sql = ""
         for token in self._code:
             # A ref becomes a name of the same length, so that positions are those of the file.
@@ -113,10 +115,26 @@ class ColumnUses:
             if self._meaning(scope, column, name) == "renamed" and not self._means_the_alias(scope, column, name):
                 self._rename(name)
                 renamed.add(id(column))
+                self._note_names_made_of(scope, column)
+        self._note_whole_rows(scope)
         held_by_each = {self._held_by(scope, each, renamed) for each in getattr(query, "selects", ())} - {None}
         if len(held_by_each) > 1:
             raise CannotTell("it gives out two columns of that name")
         return held_by_each.pop() if held_by_each else None
+
+    def _note_names_made_of(self, scope: Scope, column: exp.Column) -> None:
+        if isinstance(column.parent, exp.Struct) or (column.parent and column.parent.name.lower() == "struct_pack"):
+            self.cautions.add("A struct gets the new name as its key.")
+        for each in getattr(scope.expression, "selects", ()):
+            is_unnamed = each is not column and not (each.alias or _star_of(each))
+            if is_unnamed and scope is self._scopes[-1] and any(part is column for part in each.walk()):
+                self.cautions.add("A column without an alias is named after it, and so gets another name.")
+
+    def _note_whole_rows(self, scope: Scope) -> None:
+        tables = {alias for each in _outward(scope) for alias, held in self._sources(each).items() if held == "renamed"}
+        for column in walk_in_scope(scope.expression):
+            if isinstance(column, exp.Column) and not column.table and column.name.strip("{}").lower() in tables:
+                self.cautions.add(f"If {column.name} stands for the whole row there, its JSON, text or hash changes.")
 
     def _follow_joins(self, scope: Scope) -> None:
         if any(isinstance(each, exp.Columns | exp.Pivot) for each in walk_in_scope(scope.expression)):

@@ -7,6 +7,7 @@ from querylane_tui.core.analysis.snapshot import Snapshot
 from querylane_tui.core.editing.changes import Change
 from querylane_tui.core.editing.column_uses import ColumnUses, Edit, Holding, edited
 from querylane_tui.core.editing.edits import code_of
+from querylane_tui.core.editing.toml_editor import as_toml
 from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import BadRequest
 from querylane_tui.core.project.job import Job, Node, Source
@@ -95,6 +96,7 @@ class ColumnRename:
                 uses = uses_in(text, self._old, self._new, tables)
                 held = uses.follow()
                 text = edited(text, uses.edits)
+                self.uses += (Use(label, each, is_left_to_the_user=True) for each in sorted(uses.cautions))
                 # A kept table has its earlier rows under the old name.
                 if held == "renamed" and block.name == node.kept_output:
                     now: dict[str, Holding] = {name: "another" for name, each in tables.items() if each == "renamed"}
@@ -149,7 +151,7 @@ class ColumnRename:
             if value is not None and toml.get(("nodes", node.name, *key)) != value:
                 toml.set(("nodes", node.name, *key), value)
                 named = ".".join(str(part) for part in key if not isinstance(part, int))
-                self.uses.append(Use(job.file.name, f"{node.name}: {named} = {value}"))
+                self.uses.append(Use(job.file.name, f"{node.name}: {named} = {as_toml(value)}"))
 
     def _named(self, value: Any) -> Any:
         """Renames a column's name, or the start of a path, also in a list."""
@@ -187,11 +189,9 @@ class ColumnRename:
 
 def _refuse_a_fixed_name(node: Node, output: str) -> None:
     if node.keep or node.is_incremental:
-        raise BadRequest(
-            f"{node.name} has stored rows or progress under its columns' names. Rename it in a node below."
-        )
+        raise BadRequest(f"Rename it in a node below: {node.name} has stored rows or progress.")
     if not node.has_own_code or node.script.program or output not in node.script.outputs:
-        raise BadRequest(f"These rows of {node.name} have no SQL of their own. Rename the column in a node below.")
+        raise BadRequest(f"Rename it in a node below: {node.name} has no SQL of its own for it.")
 
 
 def _in_the_project(job: str, source: Source) -> Source:

@@ -40,7 +40,8 @@ class Timings(Struct):
             rest = "" if output.operators else "No operators are known of what runs outside DuckDB"
             yield f"Output {output.name}", f"{output.rows:,}", duration(output.seconds), rest
             for each in output.operators:
-                rows = "" if each.name == "store" else f"{each.rows:,}"
+                # DuckDB counts no rows for operators that only hand them on.
+                rows = "" if each.name in ("store", "union", "cte") else f"{each.rows:,}"
                 yield (
                     f"{' ' * (2 + min(each.depth, _DEEPEST_INDENT))}{each.name}",
                     rows,

@@ -48,6 +48,8 @@ class Finding:
     reach: str = ""
     writes: list[PlannedWrite] = field(default_factory=list)
     new_warnings: list[str] = field(default_factory=list)
+    more_warnings: int = 0
+    """The number of new ones whose text isn't kept."""
     known_failures: frozenset[str] = frozenset()
     """The titles of the gates that the published result didn't pass either."""
 
@@ -77,7 +79,14 @@ class Finding:
     @property
     def changes_something(self) -> bool:
         has_failed = self.is_the_first and self.report.status in ("failed", "blocked")
-        return bool(self.difference or has_failed or self.new_failures or self.new_warnings or self.writes)
+        return bool(
+            self.difference
+            or has_failed
+            or self.edit == "It is gone"
+            or self.new_failures
+            or self.new_warnings
+            or self.writes
+        )
 
     @property
     def outcome(self) -> str:
@@ -122,6 +131,8 @@ class Finding:
                 f"{'Still failing' if title_of(gate) in self.known_failures else 'Newly failing'}: {gate.summary}",
             )
         yield from (("warning", f"New warning: {text}") for text in self.new_warnings[:_WARNINGS_SHOWN])
+        if more := self.more_warnings + len(self.new_warnings[_WARNINGS_SHOWN:]):
+            yield "warning", f"And {counted(more, 'more new warning')}."
         for write in self.writes:
             yield "note", write.summary
             if write.new_columns:
@@ -165,6 +176,8 @@ class Findings:
     """The edited nodes that give the same rows."""
     behind: list[str] = field(default_factory=list)
     """The nodes that weren't tried, though their inputs have other rows by now, as after a reset or a rollback."""
+    failed: list[str] = field(default_factory=list)
+    """The nodes that the last run failed at, on rows that were never published and so weren't tried."""
     in_another_zone: list[str] = field(default_factory=list)
     """The jobs that last ran in another time zone than this process has."""
 
@@ -187,7 +200,9 @@ class Findings:
         if not self.found:
             return f"The project as it is now changes no published row in {self.against}."
         if self.status == "stopped":
-            return f"A check would stop the run in {self.against}."
+            can_be_accepted = any(check.can_be_accepted for each in self.found for check in each.report.checks)
+            advice = " If the change is meant, `review --accept` shows what follows." if can_be_accepted else ""
+            return f"A check would stop the run in {self.against}.{advice}"
         if self.status == "failed":
             return f"The run would fail in {self.against}."
         nodes = counted(len({each.name.partition(".")[0] for each in changing}), "node")
@@ -198,6 +213,7 @@ class Findings:
         lists = {
             "Edited, with the same rows": self.same,
             "Not tried, though the next run brings them newer rows": self.behind,
+            "Failed in the last run, whose rows only `run --debug` tries": self.failed,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)

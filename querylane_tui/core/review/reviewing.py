@@ -33,11 +33,18 @@ _READER = "#review"
 
 class Review(Inquiry):
     def __init__(
-        self, environment: Environment, store: Store, job: str | None, drafts: Mapping[str, str] | None = None
+        self,
+        environment: Environment,
+        store: Store,
+        job: str | None,
+        drafts: Mapping[str, str] | None = None,
+        *,
+        accept: bool = False,
     ) -> None:
         """`drafts` has unsaved text, by its file."""
         super().__init__(environment.with_drafts(drafts or {}), store)
         self._job = job
+        self._accept = accept
         self._drafts = drafts or {}
         self._found = Findings(environment.name)
         self._unchanged: set[Source] = set()
@@ -97,7 +104,12 @@ class Review(Inquiry):
         earlier = len(self._found.found)
         self.results = self.results.in_zone(job.zone or self._zone_of_its_runs(rehearsal))
         with self._engine(job.engine_type, environment.engine(job.engine)) as (engine, result):
-            stage = Stage(environment, engine, lambda node: f"{result.removesuffix(suffix)}-{next(numbers)}{suffix}")
+            stage = Stage(
+                environment,
+                engine,
+                lambda node: f"{result.removesuffix(suffix)}-{next(numbers)}{suffix}",
+                accept=self._accept,
+            )
             for name, outcome in rehearsal.outcomes(stage):
                 status = outcome.execution.report.status
                 if status == "cancelled":
@@ -110,6 +122,12 @@ class Review(Inquiry):
         if not has_come_through:
             # A run that fails writes nothing.
             self._found.found[earlier:] = [each for each in self._found.found[earlier:] if not each.writes]
+        publications = self._store.history.publications(environment.name, job.name)
+        self._found.failed += (
+            f"{job.name}/{name}"
+            for name, each in publications.items()
+            if each.failure and name in job.nodes and not job.nodes[name].is_export
+        )
         for name in (name for name in rehearsal.published if name not in job.nodes):
             self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
         return has_come_through
@@ -178,7 +196,15 @@ class Review(Inquiry):
         findings[0].new_warnings = [
             each.message for each in new.report.messages if each.level == "warning" and each not in earlier
         ]
+        findings[0].more_warnings = max(
+            _unlisted_warnings(new.report) - (_unlisted_warnings(old.report) if old else 0), 0
+        )
         return findings
+
+
+def _unlisted_warnings(report: NodeReport) -> int:
+    listed = sum(each.level == "warning" for each in (*report.messages, *failed_gates_of(report)))
+    return report.warnings - listed if report.messages_omitted else 0
 
 
 def _is_of_an_edited_watermark(rehearsal: Rehearsal, node: Node) -> bool:

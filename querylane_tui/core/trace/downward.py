@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from querylane_tui.core.analysis.versions import with_its_rows
 from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.project.job import Source
 from querylane_tui.core.trace.findings import Traced
 from querylane_tui.core.trace.hop import CannotFollow
 from querylane_tui.core.trace.walk import Spot, Walk
+from querylane_tui.store.records import Execution
 
 _START = "#start"
 
@@ -20,6 +23,8 @@ def trace_downward(walk: Walk, run: int | None) -> None:
         if not (traced.rows or traced.why):
             traced.remark = "They end here: no row of it has a part of them."
             continue
+        if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
+            _follow_its_new_rows(walk, spot, traced)
         exports = []
         for reader in _readers_of(walk, spot, run):
             if reader.node.is_export:
@@ -43,7 +48,9 @@ def _readers_of(walk: Walk, spot: Spot, run: int | None) -> Iterator[Spot]:
                 execution = spot.execution
             elif reads_it:
                 of_the_run = history.execution(run, node.name) if run and job.name == walk.found[0].job else None
-                is_whole = of_the_run and of_the_run.report.outputs
+                if of_the_run and not of_the_run.result:
+                    of_the_run = with_its_rows(history, job.name, node.name, of_the_run)
+                is_whole = of_the_run and of_the_run.report.outputs and not _is_past(spot, of_the_run)
                 execution = of_the_run if is_whole else history.published(walk.environment.name, job.name, node.name)
             else:
                 continue
@@ -51,6 +58,21 @@ def _readers_of(walk: Walk, spot: Spot, run: int | None) -> Iterator[Spot]:
                 yield Spot(job, node, "", execution)
             readers = (Spot(job, node, output, execution) for output in node.script.outputs)
             yield from (each for each in readers if _names_of(walk, spot, each))
+
+
+def _is_past(read: Spot, execution: Execution) -> bool:
+    """Whether the trace has come to a later version of a kept table than this execution read."""
+    return bool(read.node.keep and read.execution and read.execution.run > execution.run)
+
+
+def _follow_its_new_rows(walk: Walk, table: Spot, traced: Traced) -> None:
+    """Notes the nodes that took these rows of a kept table as they came, which a start at the table can't follow."""
+    for job in walk.jobs.values():
+        name = table.node.name if job is table.job else f"{table.job.name}/{table.node.name}"
+        for node in job.nodes.values():
+            if Source(name, table.node.new_output) in node.all_inputs.values() and not node.is_export:
+                why = f"{node.name} took them as new rows of {table.node.name}, in the run that loaded them"
+                walk.reach(Spot(job, node, node.script.outputs[0], None), traced.depth + 1, why=why)
 
 
 def _names_of(walk: Walk, spot: Spot, reader: Spot) -> list[str]:
@@ -64,7 +86,13 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
     read = walk.read_by(reader)
     beside = [name for name, output in node.rejected.items() if output == reader.output]
     beside += [node.new_output] if reader.output == node.kept_output else []
-    outputs = {name: table for name in (reader.output, *beside) if (table := replace(reader, output=name).stored)}
+    spots = {name: replace(reader, output=name) for name in (reader.output, *beside)}
+    # The rows that an earlier run gave a kept table go on from the table as it is now.
+    if reader.output == node.kept_output and reader.execution and reader.execution.report.status == "success":
+        latest = walk.store.history.published(walk.environment.name, reader.job.name, node.name)
+        if latest and latest.run > reader.execution.run:
+            spots[reader.output] = replace(reader, execution=latest)
+    outputs = {name: table for name, each in spots.items() if (table := each.stored)}
     try:
         # A kept table has the rows of earlier inputs too.
         if reader.execution and not node.keep and not all(_has_the_rows_of(read[name], spot) for name in names):
@@ -78,7 +106,12 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
     for name, each in found.items():
         if name == reader.output or each.rows.rows:
             why = traced.why or (each.why and f"in {node.name}, {each.why}")
-            walk.reach(replace(reader, output=name), traced.depth + 1, result, each.rows, why)
+            if name == node.kept_output and node.keep and not why:
+                if node.uses_run_date and not each.rows.rows:
+                    why = f"{node.name} may have taken them under another run date"
+                elif hop.ignores_a_column and each.rows.rows and not node.keep.key:
+                    why = f"{node.name} may have rows of other runs that differ from these only in their time"
+            walk.reach(spots[name], traced.depth + 1, result, each.rows, why)
 
 
 def _has_the_rows_of(one: Spot, other: Spot) -> bool:

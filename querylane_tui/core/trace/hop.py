@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from querylane_tui.core.engines.base import Session
 from querylane_tui.core.engines.rows import Evidence
@@ -61,11 +61,17 @@ class Hop:
         # Where two columns have one name, the stored ones have others.
         is_renamed = len({name.lower() for name in self._names}) < len(self._names)
         positions = range(len(self._names)) if is_renamed else (position_of(name, stored) for name in self._names)
-        steady = steady_columns(session.rows(made, None), step.block, task.arguments.macros)
+        # The query is run again with the date that it had.
+        tokens = [each for each in step.block.tokens if not (each.kind == "ref" and each.name.startswith("run_date"))]
+        steady = steady_columns(session.rows(made, None), replace(step.block, tokens=tokens), task.arguments.macros)
         self._stored_names = [None if position is None else stored[position] for position in positions]
         self._ignored = {number for number, name in enumerate(self._stored_names) if name not in steady}
         if len(self._ignored) == len(self._names):
             raise CannotFollow("none of its columns would come out the same again")
+
+    @property
+    def ignores_a_column(self) -> bool:
+        return bool(self._ignored)
 
     def upward(self, chosen: str) -> dict[str, Found]:
         """Returns, by table, the rows that those of `chosen` were made from."""
@@ -103,6 +109,11 @@ class Hop:
 def _refuse_what_varies(syntax: Syntax, task: Task, step: Step) -> None:
     """A column that only shows the time or a new id is left out when rows are compared, and does no harm."""
     macros = [macro.definition.sql for macro in task.arguments.macros]
+    if (
+        any(token.keyword in ("PIVOT", "PIVOT_WIDER") for token in step.block.tokens)
+        and step.needs_data_for_its_columns
+    ):
+        raise CannotFollow("it is a PIVOT")
     query = syntax.parse(step.query.sql)
     word = varying_word(step.query.sql, "duckdb")
     if word and not _CHANCE.search(word) and query["type"] == "SELECT_NODE":

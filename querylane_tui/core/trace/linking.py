@@ -106,6 +106,7 @@ class Linker:
     def _link_a_select(self, vertex: Vertex, query: Tree, place: _Place) -> None:
         # DISTINCT and LIMIT only leave rows out, and the rows that are traced are among those that are left.
         select: Tree = query | {"modifiers": [], "from_table": _with_aliases(query["from_table"])}
+        vertex, select = self._before_its_limit(vertex, select, query["modifiers"], place)
         levels = [_Level(vertex, select, 0)]
         if partitions := _partitions_in(select):
             levels = [self._partition(levels[0], each, place) for each in partitions]
@@ -114,6 +115,29 @@ class Linker:
         for level in levels:
             self._link_sources(level, select["from_table"], place, is_optional=False)
         self._link_subqueries(vertex, levels, select, place)
+
+    def _before_its_limit(
+        self, vertex: Vertex, select: Tree, modifiers: list[Tree], place: _Place
+    ) -> tuple[Vertex, Tree]:
+        """Returns a vertex that also has the values by which LIMIT or DISTINCT ON chose, and its SELECT.
+
+        Without those, a row that was left out could pass for an equal one that wasn't.
+        """
+        syntax = self._syntax
+        names = syntax.names(syntax.sql(select, place.scope))
+        keys = _keys_of_a_choice(modifiers)
+        hidden = [key for key in keys if _position_among(names, key) is None]
+        if not hidden:
+            return vertex, select
+        wide = _with_items(select, hidden)
+        every, chosen = (syntax.sql(wide | {"modifiers": each}, place.scope) for each in ([], modifiers))
+        inner = Vertex(syntax.types(every))
+        width = len(inner.types)
+        compared = {_position_among(names, key) for key in keys} - {None} | set(range(len(names), width))
+        same = " AND ".join(f"pairs.c{n} IS NOT DISTINCT FROM chosen.c{n}" for n in compared)
+        pairs = f"SELECT * FROM {_numbered(every, width)} SEMI JOIN {_numbered(chosen, width, 'chosen')} ON {same}"
+        vertex.links.append(Link(_numbered(pairs, width), columns(0, len(names)), columns(0, width), inner))
+        return inner, wide
 
     def _link(
         self, level: _Level, items: Sequence[Tree], to: Vertex | None, place: _Place, *, is_optional: bool = False
@@ -251,8 +275,26 @@ class Linker:
                 self._opaque(vertex, subquery["subquery"], place, "a subquery that is run for each row")
 
 
-def _numbered(sql: str, width: int) -> str:
-    return f"({sql}) AS pairs({', '.join(f'c{number}' for number in range(width))})"
+def _keys_of_a_choice(modifiers: Sequence[Tree]) -> list[Tree]:
+    """Returns what decides which rows are left out. With a plain DISTINCT, or ORDER BY ALL, that is all that they show."""
+    distinct_on = [each["distinct_on_targets"] for each in modifiers if each["type"] == "DISTINCT_MODIFIER"]
+    if not all(distinct_on) or not (distinct_on or any("limit" in each for each in modifiers)):
+        return []
+    keys = [order["expression"] for each in modifiers for order in each.get("orders", ())]
+    return [key for key in (*keys, *(key for each in distinct_on for key in each)) if key["class"] != "STAR"]
+
+
+def _position_among(names: Sequence[str], key: Tree) -> int | None:
+    """Returns the column that a key of ORDER BY names, if it names one of the select list."""
+    if key["class"] == "CONSTANT" and key["literal"]["kind"] == "INTEGER":
+        return int(key["literal"]["text"]) - 1
+    if key["class"] == "COLUMN_REF" and len(key["column_names"]) == 1:
+        return position_of(key["column_names"][0], list(names))
+    return None
+
+
+def _numbered(sql: str, width: int, name: str = "pairs") -> str:
+    return f"({sql}) AS {name}({', '.join(f'c{number}' for number in range(width))})"
 
 
 def _with_items(select: Tree, items: Sequence[Tree]) -> Tree:

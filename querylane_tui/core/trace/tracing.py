@@ -107,5 +107,15 @@ class Trace(Inquiry):
                 select = rows_among(session, _STORED, values, shared)
             rows = keep(session, "rows", select)
         if not rows.rows:
-            raise BadRequest(f"No row of {start.node} in run {start.execution.run} meets the condition.")
+            raise BadRequest(
+                f"No row of {start.node} in run {start.execution.run} meets the condition.{_where_else(spot)}"
+            )
         walk.reach(spot, 0, result, rows)
+
+
+def _where_else(spot: Spot) -> str:
+    node = spot.node
+    hints = [f" Quarantined rows are in {node.name}.{name}." for name in node.rejected if name != spot.output]
+    if node.is_incremental and not node.keep:
+        hints.append(" It has only that run's new rows: for earlier ones, give --run.")
+    return "".join(hints)

@@ -61,6 +61,8 @@ def _through_a_kept_table(walk: Walk, spot: Spot, traced: Traced) -> None:
                 continue
             new = comparer.bind(load.stored)
             # A version is closed by a later run than the one that opened it.
+            if spot.node.keep and spot.node.keep.mode == "history":
+                new, _ = comparer.stage(f"SELECT * FROM ({comparer.everything(new)}) AS t WHERE {VALID_TO} IS NULL")
             columns = [name for name in comparer.shared_columns(rest, new) if name != VALID_TO]
             name = f"#loaded:{len(loads)}"
             if own := session.store(name, comparer.among(rest, new, columns)).rows:

@@ -20,6 +20,8 @@ def columns_for(field: str, columns: Sequence[Column]) -> list[str]:
 
 
 class ChartForm(Form[Chart]):
+    enter_label = "Draw"
+
     def __init__(self, columns: Sequence[Column], chosen: str, before: Chart | None) -> None:
         """Without a chart from before, it proposes one of the chosen column, or else of the last with numbers."""
         numbers = columns_for("y", columns)

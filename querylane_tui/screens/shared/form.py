@@ -35,6 +35,7 @@ class Form(Dialog[T]):
     ]
 
     hints: Sequence[Hint] = ()
+    enter_label = "Save"
 
     def __init__(
         self, title: str, fields: Sequence[FormField], build: Callable[[Texts], T], *, start: str | None = None
@@ -115,7 +116,7 @@ class Form(Dialog[T]):
         self.unfold(self.rows)
 
     def on_form_row_redrawn(self) -> None:
-        enter = "Save"
+        enter = self.enter_label
         if any(row.would_pick for row in self.rows.values()):
             enter = "Take it"
         elif self._enter_moves_on:

@@ -145,7 +145,13 @@ def settle(box, answers, **request):
     run = box.run(**request)
     while asking := [name for name, report in run.nodes.items() if report.choices]:
         for name in asking:
-            take(box, run, name, next(each for each in answers[name] if each in offered(run, name)))
+            is_of_new_rows = "No ledger has had them" in run.nodes[name].error
+            take(
+                box,
+                run,
+                name,
+                next(each for each in (["again"] if is_of_new_rows else answers[name]) if each in offered(run, name)),
+            )
         run = box.run(**request | {"requeue": False})
     assert run.status == "success"
 
@@ -178,7 +184,7 @@ def test_a_waiting_row_that_passes_in_a_clone_reaches_a_table_beside_the_kept_on
     assert shop.ids() == [1, 2]
 
 
-def test_an_answer_that_comes_nights_later_raises_no_new_doubt(box, shop, site):
+def test_an_answer_that_comes_nights_later_raises_no_doubt_about_the_nights_since(box, shop, site):
     hook = shop.hook(site)
     shop.load()
     shop.add(1)
@@ -188,7 +194,7 @@ def test_an_answer_that_comes_nights_later_raises_no_new_doubt(box, shop, site):
         shop.add(number)
         run = box.run(date=day(number))
     take(box, run, "hook", "skip")
-    box.succeed(date=day(4))
+    take(box, box.run(date=day(4)), "hook", "again"), box.succeed(date=day(4))
     assert hook.ids == [1, 2, 3]
 
 
@@ -512,3 +518,18 @@ def test_a_request_names_the_day_that_no_ledger_has(box, shop, site):
     assert "rows of 2026-01-02. The job's ledgers end on 2026-01-01" in run.nodes["hook"].error
     box.command(*run.nodes["hook"].choices[0].command), box.succeed(date=day(2))
     assert hook.ids == [1, 2]
+
+
+def test_a_request_that_was_ahead_of_the_tables_asks_before_it_repeats(box, shop, site):
+    shop.load(mode="append")
+    hook = shop.hook(site)
+    shop.add(1), box.succeed()
+    shop.db("CREATE TRIGGER down BEFORE INSERT ON fact BEGIN SELECT raise(abort, 'down'); END")
+    shop.add(2), box.run()
+    shop.db("DROP TRIGGER down")
+    box.replace_state()
+    take(box, box.run(), "hook", "skip")
+    run = box.run()
+    assert "No ledger has had them" in run.nodes["hook"].error and next(iter(offered(run, "hook"))) == "again"
+    take(box, run, "hook", "skip"), box.succeed()
+    assert hook.ids == shop.ids() == [1, 2]

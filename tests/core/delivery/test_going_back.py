@@ -251,6 +251,9 @@ def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows
     assert box.command("run", "main", "-s", "+t", "--date", "2026-01-01..2026-01-04").returncode == 0
     stopped = box.run(date=day(4))
     assert all("3 rows" in take(box, stopped, name, "skip") for name in ("hook", "out"))
+    stopped = box.run(date=day(4))
+    for name in (name for name, report in stopped.nodes.items() if report.choices):
+        assert "No ledger has had them" in stopped.nodes[name].error and "1 row" in take(box, stopped, name, "again")
     box.succeed(date=day(4))
     assert hook.ids == [int(line[0]) for line in filed(box)] == list(shop.mirrored()) == [1, 2, 3, 4]
     assert len((box.root / "report.csv").read_text().splitlines()) == 5
@@ -263,7 +266,7 @@ def test_an_upsert_is_told_of_a_key_that_a_rollback_took_out(box, kept, shop):
     kept.night("id,amount\n7,70\n9,900\n", name="b")
     kept.roll_back(first)
     run = kept.night("id,amount\n7,70\n", name="b")
-    assert "1 key out of t that it still has: 9." in run.nodes["mirror"].messages[0].message
+    assert "1 key out of t that this export's table still has: 9." in run.nodes["mirror"].messages[0].message
 
 
 @pytest.mark.parametrize(("answer", "ids"), [("skip", [1, 7, 2]), ("accept", [1, 7, 8, 2])])

@@ -32,6 +32,7 @@ def test_a_fresh_clone_goes_on_from_the_ledger_and_asks_about_a_request(box, db,
     run = box.run()
     assert (shop.ids(), hook.ids) == ([1, 2], [1]) and "goes on from the ledger" in run.nodes["load"].notes[0]
     assert "the 1 row" in take(box, run, "hook", answer)
+    take(box, box.run(), "hook", "again")
     box.succeed(), box.succeed()
     assert (shop.ids(), hook.ids) == ([1, 2], sent)
 

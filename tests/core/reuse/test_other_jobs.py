@@ -44,3 +44,18 @@ def test_an_edit_must_be_tried_on_the_latest_rows(box, board, since):
         board.run(lender="prod")
     assert box.command("run", "+board", "--from", "prod").returncode == 0
     assert board.rows("kpi") == [{"v": 20}]
+
+
+def test_an_edit_below_a_kept_table_reaches_the_next_job(box, board):
+    box.add("a", keep={"mode": "upsert", "key": ["v"]})
+    box.succeed(environment="prod")
+    scale(box, 2), box.succeed(lender="prod")
+    assert kpi(board) == 20
+
+
+def test_a_job_reads_what_the_one_above_has_just_made_with_this_environments_variables(box, board):
+    box.configure(variables={"k": 1}, environments={"prod": {"variables": {"k": 2}}})
+    scale(box, "{{ var.k }}"), box.succeed(environment="prod")
+    assert kpi(board) == 20
+    box.succeed(lender="prod")
+    assert kpi(board) == 10

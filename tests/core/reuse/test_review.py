@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "their days with --again would change the other 1," in found(box)["main/a"]["reach"]
+    assert "run those days with `-s a --again`" in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -542,3 +542,22 @@ def test_a_source_that_is_to_be_kept_from_now_on_says_what_its_first_run_does(bo
     box.file("in/1.csv", "id\n1\n"), box.succeed()
     box.add("s", keep={"mode": "append"})
     assert "asks about the earlier rows" in found(box)["main/s"]["reach"]
+
+
+@pytest.mark.parametrize("warnings", [40, 3000])
+def test_new_warnings_beyond_the_first_are_counted(box, warnings):
+    box.add("a", "SELECT 1 AS v"), box.succeed()
+    box.add(
+        "a",
+        f"SELECT 1 AS v;\n-- @message\nSELECT 'warning' AS level, 'bad ' || range AS message FROM range({warnings})",
+    )
+    assert f"And {warnings - 5:,} more new warnings." in box.command("review").stdout
+
+
+def test_an_accepted_change_shows_what_it_breaks_below(box):
+    box.add("a", "SELECT 1 AS total", checks=[{"kind": "same_columns"}])
+    box.add("b", "-- @input a\nSELECT total FROM {{ a }}")
+    box.succeed()
+    box.add("a", "SELECT 1 AS revenue")
+    assert "`review --accept` shows" in box.command("review").stdout
+    assert json.loads(box.command("review", "--accept", "--json").stdout)["nodes"]["main/b"]["status"] == "failed"

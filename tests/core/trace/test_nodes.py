@@ -1,6 +1,7 @@
 """A trace goes from node to node, across jobs and nights, and says where it can't."""
 
 import json
+from datetime import date
 
 import pytest
 
@@ -109,3 +110,42 @@ def test_the_command_gives_rows_or_a_columns_lineage(box, shop):
     assert '{"id":3,"k":8,"n":30}' in box.command("trace", "main", "sums", "--where", "k = 8").stdout
     assert "← orders: n" in box.command("trace", "main", "sums", "--column", "total").stdout
     assert "Did you mean 'total'" in box.command("trace", "main", "sums", "--column", "totl").stderr
+
+
+def test_forward_a_row_reaches_only_its_own_day(box):
+    box.add("c", template="read_file", params={"path": "c.csv"})
+    sql = "-- @input c\nSELECT {{ run_date }} AS day, plan, count(*) AS n FROM {{ c }} GROUP BY ALL"
+    box.add("snap", sql, keep={"mode": "replace", "by": ["day"]})
+    for number in (1, 2):
+        box.file("c.csv", f"id,plan\n{number},pro\n"), box.succeed(date=date(2026, 1, number))
+    found = trace(box, "c", "id = 2", is_upward=False)["main/snap"]
+    assert ([row["day"] for row in found.every_row], found.why) == (["2026-01-02"], "")
+
+
+def traced_by_command(box, *words):
+    return json.loads(box.command("trace", "main", *words, "--json").stdout)["nodes"]
+
+
+def test_a_row_that_stopped_the_run_below_a_kept_table_is_traced_to_its_source(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    box.add("e", "-- @input t\nFROM {{ t }}", checks=[{"kind": "between", "field": "v", "max": 100}])
+    kept.night("id,v\n1,1\n")
+    kept.deliver("id,v\n2,500\n3,1\n")
+    box.run()
+    found = traced_by_command(box, "e", "--where", "v > 100", "--run", "2")["main/source"]
+    assert (found["exact"], found["samples"]) == (True, [{"id": 2, "v": 500}]) and found["runs"] == [2]
+
+
+def test_forward_from_an_earlier_night_goes_on_from_todays_table(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    box.add("total", "-- @input t\nSELECT sum(v) AS v FROM {{ t }}")
+    kept.night("id,v\n1,1\n"), kept.night("id,v\n2,5\n")
+    found = traced_by_command(box, "source", "--where", "id = 1", "--run", "1", "--forward")["main/total"]
+    assert (found["exact"], found["samples"]) == (True, [{"v": 6}])
+
+
+def test_a_closed_version_goes_back_to_the_run_that_opened_it(box, kept):
+    kept.from_files(mode="history", key=["id"])
+    kept.night("id,v\n1,1\n"), kept.night("id,v\n1,2\n")
+    found = traced_by_command(box, "t", "--where", "v = 1")["main/source"]
+    assert (found["exact"], found["samples"]) == (True, [{"id": 1, "v": 1}])

@@ -231,7 +231,7 @@ def _outside_a_node(refused: Tree) -> str:
     """Says why a part of a tree is refused, to someone who isn't writing a node."""
     function = refused.get("function", refused).get("function_name")
     if function:
-        return f"{function}() isn't allowed here. A query reads published results and the tables of connections."
+        return f"{function}() isn't allowed here. A query reads published results, the tables of connections, and files as in FROM 'data/a.csv'."
     if refused["type"] == "SHOW_REF":
         return (
             "There is nothing to SHOW. `querylane-tui status JOB` lists the nodes, and DESCRIBE job.node their columns."

@@ -50,8 +50,8 @@ class DuckBinder:
 
     def columns_of(self, query: Query) -> list[Column]:
         try:
-            for (schema, table), name in query.as_schemas:
-                in_schema(self._cursor, schema, table, node_table(name))
+            for (*schema, table), name in query.as_schemas:
+                in_schema(self._cursor, "".join(schema) or "main", table, node_table(name))
             described = self._cursor.describe(query.sql, query)
             # A stored table renames the second of two columns with one name, and so does a subquery.
             if len({name.lower() for name, _ in described}) < len(described):

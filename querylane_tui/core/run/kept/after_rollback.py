@@ -212,7 +212,7 @@ class Resumption:
             advice = f"Days that are still to be run again may bring them back. Then remove by hand any that {self._node.name} lacks"
         for name in keeping:
             self._context.warnings.setdefault(name, []).append(
-                f"The rollback took {counted(rows, 'key')} out of {self._node.name} that it still has: {keys}."
+                f"The rollback took {counted(rows, 'key')} out of {self._node.name} that this export's table still has: {keys}."
                 f' {advice}, or use mode = "sync".'
             )
 

@@ -23,6 +23,7 @@ _Files = Literal["ignored", "recalled", "asked", "needed"]
 """How to learn of a server's files. Only where they are needed, for a run, may that run a secret's command."""
 READ_WHOLE_UP_TO = 8 * 2**20
 """Source files up to this total are compared by content, larger ones by size and time."""
+RESULT_IS_MISSING = "Its result file is missing"
 CHANGES = {
     "engine": "It ran on another engine",
     "code": "Its code changed",
@@ -252,7 +253,7 @@ def _own_reason(
     if version and not all((store.results / each).exists() for each in version.results(published.result or "")):
         return "A part of its table is missing, which `querylane-tui restore` can put back"
     if not node.is_export and not (published.result and (store.results / published.result).exists()):
-        return "Its result file is missing"
+        return RESULT_IS_MISSING
     return None
 
 

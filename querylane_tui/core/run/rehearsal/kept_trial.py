@@ -156,7 +156,7 @@ class KeptTrial:
             self.report.kept = TableChange()
             self.reach = (
                 f"The edit reaches only the rows that it takes from now on. Only --reset would change the"
-                f" {counted(before, 'row')} that it has. {node.new_output} shows the edit on its last rows."
+                f" {counted(before, 'row')} that it has. Any change to its last rows is shown as {node.new_output}."
             )
             return table
         merge = Merge(table, fitted, node.new_output)
@@ -168,8 +168,8 @@ class KeptTrial:
             self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
             if self._job.loads_by_date(node.name):
                 self.reach = (
-                    f"It was tried on the {given} of its last day."
-                    f" Only a run of their days with --again would change the other {staying:,}, which needs a source that still has those days."
+                    f"It was tried on the {given} of its last day. An ordinary run adds a day, and changes none that it has."
+                    f" For that, run those days with `-s {node.name} --again`, if its source still has them."
                 )
         return table
 

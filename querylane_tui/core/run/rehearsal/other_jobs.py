@@ -6,7 +6,7 @@ from dataclasses import replace
 from querylane_tui.core.problems import NodeError
 from querylane_tui.core.project.job import Job, Node
 from querylane_tui.core.project.project import Environment
-from querylane_tui.core.run.planning.staleness import edit_since
+from querylane_tui.core.run.planning.staleness import RESULT_IS_MISSING, edit_since
 from querylane_tui.core.run.rehearsal.borrowing import Published
 from querylane_tui.store.records import Execution
 from querylane_tui.store.state import Store
@@ -25,15 +25,15 @@ class OtherJobs:
         """`name` is `job/node`. Raises NodeError."""
         job, node = self._find(name)
         theirs = self._published.get(name)
+        own = self._store.history.published(self._here.name, job.name, node.name)
+        is_on_their_rows = own and own.basis.lender == self._base.name and (theirs is None or own.run > theirs.run)
+        if own and own.result and is_on_their_rows and self._is_as_it_was_tried(name, own.run):
+            return own
         # A kept table or an incremental source is only tried here, and publishes nothing.
         if node.keep or node.is_incremental or not self._differs(name):
             if theirs is None:
                 raise NodeError(f"{name} has no result in {self._base.name}.")
             return theirs
-        own = self._store.history.published(self._here.name, job.name, node.name)
-        is_on_their_rows = own and own.basis.lender == self._base.name and (theirs is None or own.run > theirs.run)
-        if own and own.result and is_on_their_rows and self._is_as_it_was_tried(name, own.run):
-            return own
         raise NodeError(
             f"{name} is no longer what {self._base.name} has run, and hasn't been tried on its latest rows."
             f" Run +{self._job.name} with --from {self._base.name}."
@@ -68,4 +68,5 @@ class OtherJobs:
     def _is_edited(self, job: Job, node: Node, since: Execution | None, environment: Environment) -> bool:
         if since and since.basis.run_date:
             environment = replace(environment, run_date=since.basis.run_date)
-        return edit_since(job, node, since, environment, self._store) is not None
+        # What was only tried has no result of its own, and that is no edit.
+        return edit_since(job, node, since, environment, self._store) not in (None, RESULT_IS_MISSING)

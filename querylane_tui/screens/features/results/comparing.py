@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from textwrap import wrap
 from typing import TYPE_CHECKING
 
 from rich.text import Text
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from querylane_tui.core.review.findings import Findings
 
 _RUNS_OFFERED = 30
+_WIDEST_SQL = 72
 
 
 def _has_two_results(state: WorkspaceState) -> bool:
@@ -102,9 +104,13 @@ class Comparing(Feature):
             difference.redact(state.snapshot.project.redactor)
             lines += [text((name, "bold"))] if len(found) > 1 else []
             lines += difference_lines(difference)
-        before, after = ("\n".join(each.sql for each in side.report.statements) for side in (old, new))
+        before, after = (_sql_of(side) for side in (old, new))
         if before != after:
-            lines += [Text(), text(("The SQL differs", "bold")), text_difference(before, after, "before", "after")]
+            lines += [
+                Text(),
+                text(("The executed SQL differs", "bold")),
+                text_difference(before, after, "before", "after"),
+            ]
         await self.shell.ask(Viewer(title, Text("\n").join(lines), wraps=False))
 
     def _comparisons(self) -> Iterator[Option]:
@@ -141,6 +147,11 @@ class Comparing(Feature):
             else:
                 heading = f"The published run {published.run} against run {run.id}"
                 yield Option(f"Run {run.id}", (heading, other, published), _described(other))
+
+
+def _sql_of(execution: Execution) -> str:
+    lines = (line for statement in execution.report.statements for line in statement.sql.splitlines())
+    return "\n".join(part for line in lines for part in wrap(line, _WIDEST_SQL))
 
 
 def _described(execution: Execution) -> str:

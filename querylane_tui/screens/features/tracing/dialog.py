@@ -16,8 +16,6 @@ from querylane_tui.widgets.theme import text
 if TYPE_CHECKING:
     from querylane_tui.core.trace.findings import Traced
 
-_DEEPEST_INDENT = 8
-
 
 class Onward(NamedTuple):
     """A row to trace next."""
@@ -81,9 +79,7 @@ class TraceDialog(Dialog["Traced | Onward"]):
         )
 
     def _entry(self, traced: "Traced") -> Entry:
-        lead = Text()
-        if traced.depth:
-            lead = text(("  " * min(traced.depth - 1, _DEEPEST_INDENT) + ("← " if self._is_upward else "→ "), "blue"))
+        lead = text(("← " if self._is_upward else "→ ", "blue")) if traced.depth else Text()
         name = traced.name.removeprefix(f"{self._found[0].job}/")
         run = f" · run {traced.run}" if traced.run and traced.run != self._found[0].run else ""
         return Entry(
