@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from querylane_tui.core.analysis.versions import with_its_rows
+from querylane_tui.core.connectors.write_modes import VALID_TO
 from querylane_tui.core.engines.base import StoredTable
+from querylane_tui.core.engines.rows import Evidence
 from querylane_tui.core.project.job import Source
 from querylane_tui.core.trace.findings import Traced
-from querylane_tui.core.trace.hop import CannotFollow
+from querylane_tui.core.trace.following import Values
+from querylane_tui.core.trace.hop import CannotFollow, every_row, keep, rows_among
 from querylane_tui.core.trace.walk import Spot, Walk
 from querylane_tui.store.records import Execution
 
 _START = "#start"
+_NOW = "#now"
 
 
 def trace_downward(walk: Walk, run: int | None) -> None:
@@ -21,7 +25,7 @@ def trace_downward(walk: Walk, run: int | None) -> None:
     """
     for spot, traced in walk.visits(is_upward=False):
         if not (traced.rows or traced.why):
-            traced.remark = "They end here: no row of it has a part of them."
+            traced.remark = "They end here: none of its rows was made from them."
             continue
         if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
             _follow_its_new_rows(walk, spot, traced)
@@ -97,6 +101,10 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
         # A kept table has the rows of earlier inputs too.
         if reader.execution and not node.keep and not all(_has_the_rows_of(read[name], spot) for name in names):
             raise CannotFollow(f"it was made from other rows of {spot.node.name}")
+        has_versions = bool(node.keep and node.keep.mode == "history" and reader.output == node.kept_output)
+        # Which versions were open is told by the table as that run left it.
+        if has_versions and reader.stored:
+            outputs[reader.output] = reader.stored
         tables = {f"#output:{name}": table for name, table in outputs.items()}
         with walk.hop(reader, read | dict.fromkeys(names, spot), {_START: rows, **tables}) as (hop, result):
             found = hop.downward(dict.fromkeys(names, _START), dict(zip(outputs, tables, strict=True)))
@@ -111,7 +119,18 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
                     why = f"{node.name} may have taken them under another run date"
                 elif hop.ignores_a_column and each.rows.rows and not node.keep.key:
                     why = f"{node.name} may have rows of other runs that differ from these only in their time"
-            walk.reach(spots[name], traced.depth + 1, result, each.rows, why)
+            place = (result, each.rows)
+            if has_versions and name == reader.output and each.rows.rows:
+                place = _open_versions(walk, StoredTable(result, each.rows.table), spots[name].stored)
+            walk.reach(spots[name], traced.depth + 1, *place, why)
+
+
+def _open_versions(walk: Walk, versions: StoredTable, table: StoredTable | None) -> tuple[str, Evidence]:
+    """Returns those of the versions that were open, as the table has them now, and the result that they are in."""
+    with walk.session({_START: versions, _NOW: table or versions}) as (session, result):
+        columns = [name for name in session.columns(_START) if name != VALID_TO]
+        values = Values(session, [f"{every_row(session, _START, columns)} WHERE {VALID_TO} IS NULL"])
+        return result, keep(session, "rows", rows_among(session, _NOW, values, columns))
 
 
 def _has_the_rows_of(one: Spot, other: Spot) -> bool:

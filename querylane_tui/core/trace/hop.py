@@ -1,7 +1,7 @@
 """One step of a trace: between an output's rows and those of the tables that its query reads."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from querylane_tui.core.engines.base import Session
@@ -18,6 +18,11 @@ from querylane_tui.core.trace.linking import Linker
 from querylane_tui.core.trace.syntax import Syntax
 
 _CHANCE = re.compile(r"(?i)rand|sample|setseed|nextval")
+_GOES_BY_ORDER = re.compile(
+    r"(?i)\b(string_agg|group_concat|listagg|list|array_agg|json_group_\w+|approx_\w+|mode|any_value|arbitrary"
+    r"|first|last|arg_?m(?:in|ax)\w*|m(?:in|ax)_by)\s*\("
+)
+"""These aggregates may give another value when their rows come in another order."""
 
 
 class CannotFollow(Exception):
@@ -56,6 +61,9 @@ class Hop:
         syntax = Syntax(session, session.rows(made, None))
         _refuse_what_varies(syntax, task, step)
         self._tables = {name: Vertex(syntax.types(every_row(session, name))) for name in sorted(step.query.tables)}
+        self._syntax = syntax
+        self._sql = step.query.sql
+        self._macros = [macro.definition.sql for macro in task.arguments.macros]
         self._top = Linker(syntax, self._tables).graph_of(step.query.sql)
         stored = session.columns(made)
         # Where two columns have one name, the stored ones have others.
@@ -97,13 +105,32 @@ class Hop:
             session, self._top, {self._tables[name]: every_row(session, rows) for name, rows in starts.items()}
         )
         values = Values(session, reached.parts, self._ignored) if reached.parts else None
+        columns = [name or "" for name in self._stored_names]
+        why = reached.why or self._why_some_may_be_missed(values, outputs.values(), columns)
         found = {}
         for name, table in outputs.items():
             select = f"{every_row(session, table)} WHERE false"
             if values:
-                select = rows_among(session, table, values, [name or "" for name in self._stored_names], roughly=True)
-            found[name] = Found(keep(session, f"#to:{name}", select), reached.why)
+                select = rows_among(session, table, values, columns, roughly=True)
+            found[name] = Found(keep(session, f"#to:{name}", select), why)
         return found
+
+    def _why_some_may_be_missed(self, values: Values | None, tables: Iterable[str], columns: list[str]) -> str:
+        """Rows are found by their values, so one whose aggregate comes out otherwise would seem to be dropped."""
+        aggregate = _GOES_BY_ORDER.search(" ".join([self._sql, *self._macros]))
+        if aggregate is None:
+            return ""
+        query = self._syntax.parse(self._sql)
+        if query["type"] == "SELECT_NODE":
+            inner = self._syntax.sql(query | {"select_list": [self._syntax.item("1")]}, ())
+            is_only_outermost = not _GOES_BY_ORDER.search(" ".join([inner, *self._macros]))
+            sources = (
+                (f"{self._session.source(table)} AS t{n}", [f"t{n}.{identifier(name)}" for name in columns])
+                for n, table in enumerate(tables)
+            )
+            if is_only_outermost and (values is None or values.are_all_in(sources, roughly=True)):
+                return ""
+        return f"{aggregate[1]}() may give another value when the query is run again"
 
 
 def _refuse_what_varies(syntax: Syntax, task: Task, step: Step) -> None:

@@ -107,15 +107,19 @@ class Trace(Inquiry):
                 select = rows_among(session, _STORED, values, shared)
             rows = keep(session, "rows", select)
         if not rows.rows:
-            raise BadRequest(
-                f"No row of {start.node} in run {start.execution.run} meets the condition.{_where_else(spot)}"
-            )
+            run = start.execution.run
+            publication = self._store.history.publications(self.environment.name, start.job).get(start.node)
+            hints = _where_else(spot, run, publication.failure if publication else None)
+            raise BadRequest(f"No row of {start.node} in run {run} meets the condition.{hints}")
         walk.reach(spot, 0, result, rows)
 
 
-def _where_else(spot: Spot) -> str:
+def _where_else(spot: Spot, run: int, failure: Execution | None) -> str:
     node = spot.node
     hints = [f" Quarantined rows are in {node.name}.{name}." for name in node.rejected if name != spot.output]
-    if node.is_incremental and not node.keep:
+    is_of_one_run = spot.output in node.rejected or (node.is_incremental and not node.keep)
+    if failure and failure.run > run:
+        hints.append(f" For the rows that stopped run {failure.run}, give --run {failure.run}.")
+    if is_of_one_run:
         hints.append(" It has only that run's new rows: for earlier ones, give --run.")
     return "".join(hints)

@@ -149,3 +149,36 @@ def test_a_closed_version_goes_back_to_the_run_that_opened_it(box, kept):
     kept.night("id,v\n1,1\n"), kept.night("id,v\n1,2\n")
     found = traced_by_command(box, "t", "--where", "v = 1")["main/source"]
     assert (found["exact"], found["samples"]) == (True, [{"id": 1, "v": 1}])
+
+
+@pytest.mark.parametrize("aggregate", ["string_agg(DISTINCT status, ',')", "list(DISTINCT status)"])
+@pytest.mark.parametrize("shape", ["{}", "SELECT *, 1 AS one FROM ({})"])
+def test_forward_a_row_is_never_said_to_end_at_an_aggregate_that_goes_by_order(box, aggregate, shape):
+    box.file("o.csv", "id,k,status\n1,a,paid\n2,a,open\n3,b,paid\n4,b,void\n5,b,open\n")
+    box.add("o", template="read_file", params={"path": "o.csv"})
+    box.add("agg", "-- @input o\n" + shape.format(f"SELECT k, {aggregate} AS s FROM {{{{ o }}}} GROUP BY 1"))
+    box.succeed()
+    for id in range(1, 6):
+        found = trace(box, "o", f"id = {id}", is_upward=False)["main/agg"]
+        assert found.rows == 1 or "another value" in found.why
+
+
+@pytest.mark.parametrize(("run", "is_open"), [(1, False), (3, True)])
+def test_forward_a_row_goes_to_its_own_version_of_a_history(box, run, is_open):
+    box.add("c", template="read_file", params={"path": "c.csv"}, keep={"mode": "upsert", "key": ["id"]})
+    box.add("dim", "-- @input c\nFROM {{ c }}", keep={"mode": "history", "key": ["id"]})
+    for day, status in enumerate(["active", "paused", "active"], 1):
+        box.file("c.csv", f"id,status\n1,{status}\n")
+        box.succeed(date=date(2026, 12, day))
+    (version,) = trace(box, "c", "id = 1", run=run, is_upward=False)["main/dim"].every_row
+    assert (version["valid_from"][:10], version["valid_to"] is None) == (f"2026-12-0{run}", is_open)
+
+
+def test_a_row_that_is_not_there_may_be_in_a_stopped_run(box, shop):
+    box.add("sums", checks=[{"kind": "between", "field": "total", "max": 50}])
+    box.succeed()
+    box.file("orders.csv", "id,k,n\n1,9,60\n")
+    box.run()
+    with pytest.raises(BadRequest, match="give --run 2"):
+        trace(box, "sums", "k = 9")
+    assert ids(trace(box, "sums", "k = 9", run=2)["main/orders"]) == [1]
