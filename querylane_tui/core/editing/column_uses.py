@@ -117,10 +117,20 @@ class ColumnUses:
                 renamed.add(id(column))
                 self._note_names_made_of(scope, column)
         self._note_whole_rows(scope)
+        self._refuse_methods(scope)
         held_by_each = {self._held_by(scope, each, renamed) for each in getattr(query, "selects", ())} - {None}
         if len(held_by_each) > 1:
             raise CannotTell("it gives out two columns of that name")
         return held_by_each.pop() if held_by_each else None
+
+    def _refuse_methods(self, scope: Scope) -> None:
+        """In `name.upper()`, the parser doesn't take the name for a column."""
+        for dot in walk_in_scope(scope.expression):
+            if not (isinstance(dot, exp.Dot) and isinstance(dot.expression, exp.Func)):
+                continue
+            names = [each for each in dot.this.walk() if isinstance(each, exp.Identifier)]
+            if any(each.name.lower() == self._old and not each.find_ancestor(exp.Column) for each in names):
+                raise CannotTell("a function is called on it with a dot")
 
     def _note_names_made_of(self, scope: Scope, column: exp.Column) -> None:
         if isinstance(column.parent, exp.Struct) or (column.parent and column.parent.name.lower() == "struct_pack"):
@@ -139,7 +149,8 @@ class ColumnUses:
     def _follow_joins(self, scope: Scope) -> None:
         if any(isinstance(each, exp.Columns | exp.Pivot) for each in walk_in_scope(scope.expression)):
             raise CannotTell("COLUMNS() and PIVOT aren't followed")
-        for join in scope.expression.args.get("joins") or ():
+        # Where FROM comes first, the joins belong to its table.
+        for join in (each for each in walk_in_scope(scope.expression) if isinstance(each, exp.Join)):
             names = [each for each in join.args.get("using") or () if each.name.lower() == self._old]
             if (names or join.method == "NATURAL") and "another" in self._sources(scope).values():
                 raise CannotTell("it is joined by its name to another column")
@@ -166,14 +177,19 @@ class ColumnUses:
         sources = self._sources(scope)
         if isinstance(star, exp.Column):
             return sources.get(star.table.lower())
-        held = set(sources.values()) - {None}
+        held = set(self._selected(scope).values()) - {None}
         if len(held) > 1:
             raise CannotTell("its * gives out two columns of that name")
         return held.pop() if held else None
 
+    def _selected(self, scope: Scope) -> dict[str, Holding]:
+        """Leaves out the tables of semi and anti joins."""
+        aliases = {alias.strip("{}").lower() for alias in scope.selected_sources}
+        return {alias: held for alias, held in self._sources(scope).items() if alias in aliases}
+
     def _sources(self, scope: Scope) -> dict[str, Holding]:
         found: dict[str, Holding] = {}
-        for alias, (node, source) in scope.selected_sources.items():
+        for alias, (node, source) in _joined(scope).items():
             if isinstance(source, Scope):
                 held = self._outputs.get(id(source.expression))
                 listed = source.outer_columns
@@ -205,6 +221,10 @@ class ColumnUses:
             sources = self._sources(each)
             if qualifier in sources:
                 return sources[qualifier]
+            # A semi or anti join's table is in reach only of that join's condition.
+            join = column.find_ancestor(exp.Join)
+            if not (join and join.parent_select is each.expression):
+                sources = self._selected(each)
             if not qualifier and any(sources.values()):
                 return "renamed" if "renamed" in sources.values() else "another"
         return None
@@ -225,6 +245,11 @@ class ColumnUses:
 
     def _append(self, name: exp.Expr, text: str) -> None:
         self.edits.add(Edit(name.meta["end"] + 1, name.meta["end"] + 1, text))
+
+
+def _joined(scope: Scope) -> dict[str, tuple[exp.Expr, exp.Table | Scope]]:
+    """Returns the scope's tables by their aliases. The parser's own list lacks those of semi and anti joins."""
+    return {alias: (node, scope.sources[alias]) for alias, node in scope.references if alias in scope.sources}
 
 
 def _star_of(projection: exp.Expr) -> exp.Star | None:

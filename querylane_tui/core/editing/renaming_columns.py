@@ -57,14 +57,16 @@ class ColumnRename:
         try:
             self._rename_in_code(label, node, tables)
         except CannotTell as why:
-            self.uses.append(Use(label, f"Look at it yourself, since {why}.", is_left_to_the_user=True))
+            self.uses.append(Use(label, f"It is left as it is, and may fail, since {why}.", is_left_to_the_user=True))
         for output in (*node.script.outputs, *node.rejected):
             if tables.get(node.rejected.get(output, output)) == "renamed":
                 self._renamed.add(Source(label, output))
         for key, value in self._settings_of(node, tables):
             self._set(job, node, key, value)
         if node.is_export and not node.has_own_code:
-            self.uses.append(Use(label, f"It will write {self._new}. A table must have that column.", True))
+            self.uses.append(
+                Use(label, f"It will write {self._new}, so whatever takes its rows must expect that name.", True)
+            )
         examples = examples_file(job.name, node.name)
         if self._old.lower() in (self.change.read(examples) or "").lower():
             self.uses.append(Use(examples, f"Its examples name {self._old}.", is_left_to_the_user=True))
