@@ -213,3 +213,13 @@ def test_a_delta_table_is_not_read_as_files(place, tmp_path):
     for path in ("lake/**/*.parquet", "lake/t/day=1/*.parquet"):
         place.read_node(path)
         assert "lake/t/ is a Delta table" in place.box.run().nodes["rows"].error
+
+
+def test_a_members_suffix_matches_in_capitals_too(box):
+    rows = box.read("a.zip", zipped({"jan.csv": b"id\n1\n", "FEB.CSV": b"id\n2\n"}), member="*.csv")
+    assert sorted(row["id"] for row in rows) == [1, 2]
+
+
+def test_a_member_without_a_suffix_may_be_the_data(box):
+    assert "Set `member`" in box.load("a.zip", zipped({"000000_0": CSV, "schema.csv": b"name\nid\n"})).error
+    assert box.read("a.zip", zipped({"a.csv": CSV, "_SUCCESS": "", "LICENSE": "x"})) == ROWS

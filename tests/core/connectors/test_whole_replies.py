@@ -237,9 +237,17 @@ def test_links_past_the_total_are_not_followed(box, site):
     assert read(box, site, select="rows", next="next").error is None and box.rows("it") == FIVE
 
 
-@pytest.mark.parametrize("flag", ["timed_out", "incomplete_results", "truncated", "partial"])
-def test_a_search_that_gave_up_fails_though_its_total_has_come(box, site, flag):
-    site.in_turn((200, {"rows": FIVE, "total": 5, flag: True}, {}))
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        *((flag, True) for flag in ("timed_out", "incomplete_results", "truncated", "partial", "preview")),
+        ("rows_truncated", 5),
+        ("jobComplete", False),
+        ("warnings", ["results truncated due to limit"]),
+    ],
+)
+def test_a_search_that_gave_up_fails_though_its_total_has_come(box, site, flag, value):
+    site.in_turn((200, {"rows": FIVE, "total": 5, flag: value}, {}))
     assert f"`{flag}` says that it lacks some rows" in read(box, site, select="rows").error
 
 

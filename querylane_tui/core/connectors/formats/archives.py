@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from querylane_tui.core.connectors.filesystems.globs import in_either_case
 from querylane_tui.core.connectors.formats.registry import PACKED_SUFFIXES, format_to_read
 from querylane_tui.core.connectors.formats.text import LONGEST_ROW, too_long
 from querylane_tui.core.problems import NodeError
@@ -91,9 +92,10 @@ def _chosen_members(name: str, archive: zipfile.ZipFile, member: str | None) -> 
             files[each] = "/".join(parts)
     names = sorted(files.values())
     if member:
-        chosen = [each for each in names if fnmatchcase(each, member) or fnmatchcase(each.rpartition("/")[2], member)]
+        glob = in_either_case(member)
+        chosen = [each for each in names if fnmatchcase(each, glob) or fnmatchcase(each.rpartition("/")[2], glob)]
     else:
-        data = [each for each in names if format_to_read(each) or each.lower().endswith(_ARCHIVES)] or names
+        data = [each for each in names if _may_be_data(each)] or names
         chosen = [each for each in data if not _ABOUT_THE_DATA.match(each.rpartition("/")[2])] or data
     if not chosen:
         raise NodeError(
@@ -109,6 +111,13 @@ def _chosen_members(name: str, archive: zipfile.ZipFile, member: str | None) -> 
     if any(each.flag_bits & 1 for each in members):
         raise NodeError(f"{name} has a password.")
     return members
+
+
+def _may_be_data(name: str) -> bool:
+    """Hive's part files have no suffix. Markers such as `_SUCCESS` have none either."""
+    path = PurePosixPath(name)
+    is_bare = not path.suffix and not path.name.startswith("_")
+    return is_bare or bool(format_to_read(name)) or name.lower().endswith(_ARCHIVES)
 
 
 def _too_large(name: str) -> NodeError:

@@ -148,18 +148,11 @@ class Signs:
     def partial(self) -> str | None:
         """Where the reply says that the server gave up before it had found all the rows."""
         for member in self._in_the_body:
-            has_lost_shards = member.where == "_shards.failed" and _is_filled(member.value)
-            says_not_all = member.name == "alldata" and member.value is False
             is_beside_the_rows = len(member.path) > 1 and member.path[:-1] == self._rows_at[: len(member.path) - 1]
             has_an_error = (
                 is_beside_the_rows and member.name == "error" and isinstance(member.value, dict) and member.value
             )
-            if (
-                has_an_error
-                or has_lost_shards
-                or says_not_all
-                or (_PARTIAL.fullmatch(member.name) and member.value is True)
-            ):
+            if has_an_error or _says_it_is_partial(member):
                 return member.where
         return None
 
@@ -210,6 +203,16 @@ def _lists_of_records(value: object, path: tuple[str, ...]) -> Iterator[tuple[tu
 
 def _is_whole(value: object) -> bool:
     return isinstance(value, str) and value.isascii() and value.isdecimal() and len(value) < 19
+
+
+def _says_it_is_partial(member: _Member) -> bool:
+    if member.where == "_shards.failed" or member.name == "rowstruncated":
+        return _is_filled(member.value)
+    if member.name in ("alldata", "jobcomplete"):
+        return member.value is False
+    if member.name == "warnings" and isinstance(member.value, list):
+        return "results truncated" in str(member.value).lower()
+    return bool(_PARTIAL.fullmatch(member.name) or member.where == "preview") and member.value is True
 
 
 def _points_onward(member: _Member) -> bool:
