@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "run those days with `-s a --again`" in found(box)["main/a"]["reach"]
+    assert "`--date DAY -s a --again` makes a day anew" in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):

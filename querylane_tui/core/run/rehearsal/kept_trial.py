@@ -169,7 +169,8 @@ class KeptTrial:
             if self._job.loads_by_date(node.name):
                 self.reach = (
                     f"It was tried on the {given} of its last day. An ordinary run adds a day, and changes none that it has."
-                    f" For that, run those days with `-s {node.name} --again`, if its source still has them."
+                    f" `--date DAY -s {node.name} --again` makes a day anew from its inputs as they are now,"
+                    " which would overwrite a snapshot of how they were then."
                 )
         return table
 
