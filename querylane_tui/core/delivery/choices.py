@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from querylane_tui.core.connectors.journal import Difference
-from querylane_tui.core.delivery.days import in_words, with_days
+from querylane_tui.core.delivery.days import in_words, with_days, without_days
 from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
 from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, Watermark, rows_in
@@ -193,7 +193,7 @@ def _delivered_or_not(rows: int) -> list[Option]:
     ]
 
 
-def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Question:
+def lost_state(batches: Sequence[Batch], rows: int, commands: Commands, ledger_days: Days) -> Question:
     """A destination that can't be asked may have had these rows, from a history that is lost."""
     listed = counted(rows, "row")
     options = _delivered_or_not(rows)
@@ -210,6 +210,8 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands) -> Quest
     text = f"State was lost or restored, and this destination can't be asked whether it has had {listed}{of_files}."
     if any(batch.is_known for batch in batches):
         text += " The job's ledgers have gone past them. Newer rows aren't among them."
+    elif loaded := without_days(days, without_days(days, ledger_days)):
+        text += f" The job's ledgers show that {in_words(loaded)} was loaded."
     elif _are_new(batches):
         text += _NEW_TO_THE_LEDGERS
         options[:2] = reversed(options[:2])

@@ -86,16 +86,24 @@ def test_the_rest_of_a_backups_requests_is_asked_about(box, shop, site, tmp_path
     assert (hook.ids, hook.repeats) == ([1, 2, 3], repeats)
 
 
+@pytest.mark.parametrize("has_a_waiting_row", [False, True])
 @pytest.mark.parametrize("source", ["orders", "orders.rows_new"])
-def test_a_dated_file_is_asked_about_rows_that_came_late_for_the_ledgers(box, shop, source):
+def test_a_dated_file_is_asked_about_rows_that_came_late_for_the_ledgers(box, shop, source, has_a_waiting_row):
     box.add("orders", **({"keep": UPSERT} if "." in source else {}))
+    if has_a_waiting_row:
+        box.add("orders", checks=[{"kind": "between", "field": "id", "min": 2, "on_fail": "quarantine"}])
+        shop.add(1, 8)
     shop.mirror(source)
     box.export("out", source, "out/{{ run_date }}.csv")
     shop.add(9)
     box.succeed(date=day(1))
     box.replace_state()
     shop.add(5, 10)
-    take(box, box.run(date=day(2)), "out", "again")
+    stopped = box.run(date=day(2))
+    if has_a_waiting_row and source == "orders":
+        take(box, stopped, "mirror", "accept"), take(box, stopped, "out", "accept")
+        stopped = box.run(date=day(2))
+    take(box, stopped, "out", "again")
     box.succeed(date=day(2))
     assert {5, 10} <= {
         int(line.split(",")[0]) for line in (box.root / "out/2026-01-02.csv").read_text().splitlines()[1:]

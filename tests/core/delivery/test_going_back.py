@@ -250,6 +250,7 @@ def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows
     assert "lacks 2026-01-01..2026-01-03" in box.run(date=day(4)).nodes["t"].error
     assert box.command("run", "main", "-s", "+t", "--date", "2026-01-01..2026-01-04").returncode == 0
     stopped = box.run(date=day(4))
+    assert all("show that 2026-01-01..2026-01-03 was loaded" in stopped.nodes[name].error for name in ("hook", "out"))
     assert all("3 rows" in take(box, stopped, name, "skip") for name in ("hook", "out"))
     stopped = box.run(date=day(4))
     for name in (name for name, report in stopped.nodes.items() if report.choices):

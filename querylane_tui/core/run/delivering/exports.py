@@ -149,12 +149,11 @@ class ExportWriter:
         if destination.doubted_since is None or not (writer.sources and writer.would_double_rows):
             return
         batches = doubted_batches(destination, log.pending(writer))
-        if (
-            batches
-            and log.answer_to(writer.node, choices.lost_state(batches, rows_in(batches), log.commands)) == "skip"
-        ):
-            log.skip(destination, batches, has_had_them=True)
-            self._settled.add(writer.node)
+        if batches:
+            question = choices.lost_state(batches, rows_in(batches), log.commands, destination.doubted_days)
+            if log.answer_to(writer.node, question) == "skip":
+                log.skip(destination, batches, has_had_them=True)
+                self._settled.add(writer.node)
         if batches or self._has_read_every_source(writer):
             unseen = unseen_by_the_ledgers(destination, log.pending(writer))
             log.add(

@@ -88,6 +88,11 @@ class RowRereading(Rereading):
         may_look = [each for each in self._log.writers if each.name in gaps and each.replaces in ("nothing", "rows")]
         files = [each for each in self._log.writers if each.gathers_a_day and each.name not in gaps]
         files = [each for each in files if self._stream in streams_of(self._log.job, each.node)]
+        # After a lost state the files go on from the ledgers, even where the tables are to be offered every row.
+        reach = reach_of(self._log, self._stream)
+        has_lost_state = not self._log.lost_quarantine.isdisjoint(self._ids(files))
+        if has_lost_state and reach not in certain and (part := self._certain_part(reach)) != reach:
+            certain[reach] = part
         uncertain = [(part, since) for since, part in certain.items() if part != since]
         addresses = {}
         for start in sorted({*certain, *certain.values()}, key=cmp_to_key(_order_of_reaches)):
