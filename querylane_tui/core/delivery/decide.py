@@ -135,6 +135,13 @@ class Case(Struct, frozen=True, kw_only=True):
             for each in self.batches
         )
 
+    @property
+    def repeats_its_days(self) -> bool:
+        """Whether a kept table that is built anew offers it days that it has had."""
+        days = self.destination.calendar.days
+        is_of_those_days = all(batch.opens_its_day and has_day(days, batch.date) for batch in self.batches)
+        return bool(self.batches) and is_of_those_days and not (self.writer.can_be_repeated or self.answers.is_again)
+
     def may_have_had(self, day: date) -> bool:
         return has_day(self.destination.doubted_days, day) and not has_day(self.destination.calendar.days, day)
 
@@ -244,11 +251,13 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
     if writer.can_be_repeated:
         return
     calendar = case.destination.calendar
-    if not case.answers.is_again and batches:
-        if all(batch.opens_its_day and has_day(calendar.days, batch.date) for batch in batches):
-            yield Decision("skip", warning=f"It had the rows of {write.latest.date} before, and keeps those.")
-        if all(batch.requeued in calendar.requeued for batch in batches):
-            yield Decision("skip", note="It has had these requeued rows.")
+    if case.repeats_its_days:
+        # A table is looked at once the rows are known.
+        if not writer.is_a_table or writer.is_kept_table:
+            yield _keeps_its_day(case)
+        return
+    if not case.answers.is_again and batches and all(batch.requeued in calendar.requeued for batch in batches):
+        yield Decision("skip", note="It has had these requeued rows.")
     if rows_in(batches) and all(batch.opens_its_day and case.may_have_had(batch.date) for batch in batches):
         yield choices.day_of_a_lost_history(write.latest.date, batches, rows_in(batches))
     if any(batch.lost_rows for batch in batches):
@@ -271,6 +280,10 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
             yield choices.may_have_them(batches, f"{why} If that was this job's name, {move} goes on from there.")
         elif case.destination.has_rows:
             yield choices.may_have_them(batches, f"{source} read from its start, and this export has sent rows before.")
+
+
+def _keeps_its_day(case: Case) -> Decision:
+    return Decision("skip", warning=f"It had the rows of {case.batches[-1].date} before, and keeps those.")
 
 
 def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
@@ -314,6 +327,14 @@ def about_the_rows(case: Case, offer: Offer) -> Iterator[Finding]:
     table = offer.table
     if case.write is None:
         yield from about_the_date(case, offer)
+    if case.repeats_its_days:
+        difference = table.difference() if offer.rows and table and table.exists else None
+        if difference and difference.missing:
+            why = f"It had the rows of {case.batches[-1].date} before, and that day now has others."
+            yield choices.may_have_them(case.batches, why, difference)
+        else:
+            yield _keeps_its_day(case)
+        return
     if offer.rows and table and table.exists and (lacking := _lacking_columns(case, offer)):
         yield choices.lacking_columns(lacking, case.gaps, offer.rows)
     if writer.can_be_repeated:

@@ -284,3 +284,19 @@ def test_a_half_sent_batch_that_was_rolled_back_is_not_sent_unasked(box, shop, k
     take(box, box.run(), "hook", answer)
     box.succeed()
     assert hook.ids == ids
+
+
+def test_after_a_clone_an_append_is_asked_about_a_row_that_an_earlier_day_has_gained(box, shop):
+    box.add("t", template="read_file", params={"path": "in/{{ run_date }}.csv"}, keep={"mode": "append"})
+    shop.load(source="t.result_new", mode="append")
+    for number in (1, 2):
+        box.file(f"in/{day(number)}.csv", f"id,amount\n{number},1\n")
+        box.succeed(date=day(number))
+    box.file(f"in/{day(1)}.csv", "id,amount\n1,1\n9,1\n")
+    box.file(f"in/{day(3)}.csv", "id,amount\n3,1\n")
+    box.replace_state()
+    box.run(date=day(3))
+    assert box.command("run", "main", "-s", "+t", "--date", "2026-01-01..2026-01-03").returncode == 0
+    assert "the 1 row of which it has no copy" in take(box, box.run(date=day(3)), "load", "add")
+    box.succeed(date=day(3))
+    assert sorted(shop.ids()) == [1, 2, 3, 9]
