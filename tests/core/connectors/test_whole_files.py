@@ -223,3 +223,8 @@ def test_a_members_suffix_matches_in_capitals_too(box):
 def test_a_member_without_a_suffix_may_be_the_data(box):
     assert "Set `member`" in box.load("a.zip", zipped({"000000_0": CSV, "schema.csv": b"name\nid\n"})).error
     assert box.read("a.zip", zipped({"a.csv": CSV, "_SUCCESS": "", "LICENSE": "x"})) == ROWS
+
+
+@pytest.mark.parametrize("name", ["WBS", "Outline Number", "icd9_code"])
+def test_dotted_codes_stay_apart(box, name):
+    assert box.read("a.csv", f"{name},n\n1.9,1\n1.10,2\n") == [{name: "1.9", "n": 1}, {name: "1.10", "n": 2}]

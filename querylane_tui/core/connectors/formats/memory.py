@@ -34,7 +34,8 @@ _LAYOUTS = "Layouts"
 _CURRENCIES = "Currencies"
 _MOST_KEYS = 10
 NAME_OF_A_VERSION = re.compile(
-    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver)|[a-z]Version)(?i:[ _]?(?:no|number))?\W*$"
+    r"(?:(?<![A-Za-z])(?i:version|release|revision|firmware|ver|wbs|outline|icd[-_ ]?9?)|[a-z]Version)"
+    r"(?i:[ _]?(?:no|number|code))?\W*$"
 )
 _CONVENTIONS = {
     ".": "a decimal point",
