@@ -95,7 +95,7 @@ def chosen_output(
     outputs = list(execution.report.outputs)
     if not outputs:
         why = execution.report.error or "it has no output there. An export has only the rows of its input"
-        raise BadRequest(f"{node} has no rows in run {execution.run}: {why}.")
+        raise BadRequest(f"{node} has no rows in run {execution.run}: {why.removesuffix('.')}.")
     if execution.result is None:
         raise BadRequest(f"The rows of {node} in run {execution.run} are no longer kept.")
     if QUARANTINE_MARK in execution.result and not (output in outputs and execution.report.outputs[output].quarantined):

@@ -27,9 +27,9 @@ def trace_downward(walk: Walk, run: int | None) -> None:
         if not (traced.rows or traced.why):
             traced.remark = "They end here: none of its rows was made from them."
             continue
-        if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
-            _follow_its_new_rows(walk, spot, traced)
         exports = []
+        if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
+            exports += _follow_its_new_rows(walk, spot, traced)
         for reader in _readers_of(walk, spot, run):
             if reader.node.is_export:
                 exports.append(reader.node.name)
@@ -69,14 +69,23 @@ def _is_past(read: Spot, execution: Execution) -> bool:
     return bool(read.node.keep and read.execution and read.execution.run > execution.run)
 
 
-def _follow_its_new_rows(walk: Walk, table: Spot, traced: Traced) -> None:
-    """Notes the nodes that took these rows of a kept table as they came, which a start at the table can't follow."""
+def _follow_its_new_rows(walk: Walk, table: Spot, traced: Traced) -> list[str]:
+    """Notes the nodes that take a kept table's rows as they come, which a start at the table can't follow.
+
+    Returns the exports among them.
+    """
+    exports = []
     for job in walk.jobs.values():
         name = table.node.name if job is table.job else f"{table.job.name}/{table.node.name}"
         for node in job.nodes.values():
-            if Source(name, table.node.new_output) in node.all_inputs.values() and not node.is_export:
-                why = f"{node.name} took them as new rows of {table.node.name}, in the run that loaded them"
+            if Source(name, table.node.new_output) not in node.all_inputs.values():
+                continue
+            if node.is_export:
+                exports.append(f"{node.name} (as new rows)")
+            else:
+                why = f"{node.name} gets the new rows of {table.node.name} only in the run that loads them"
                 walk.reach(Spot(job, node, node.script.outputs[0], None), traced.depth + 1, why=why)
+    return exports
 
 
 def _names_of(walk: Walk, spot: Spot, reader: Spot) -> list[str]:
@@ -100,7 +109,7 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
     try:
         # A kept table has the rows of earlier inputs too.
         if reader.execution and not node.keep and not all(_has_the_rows_of(read[name], spot) for name in names):
-            raise CannotFollow(f"it was made from other rows of {spot.node.name}")
+            raise CannotFollow(f"it was made from another run's {spot.node.name}")
         has_versions = bool(node.keep and node.keep.mode == "history" and reader.output == node.kept_output)
         # Which versions were open is told by the table as that run left it.
         if has_versions and reader.stored:
@@ -117,12 +126,25 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
             if name == node.kept_output and node.keep and not why:
                 if node.uses_run_date and not each.rows.rows:
                     why = f"{node.name} may have taken them under another run date"
+                elif node.uses_run_date and not node.keep.key and _has_come_through_a_table(walk, reader):
+                    why = f"{node.name} may have taken them under other run dates too"
                 elif hop.ignores_a_column and each.rows.rows and not node.keep.key:
                     why = f"{node.name} may have rows of other runs that differ from these only in their time"
             place = (result, each.rows)
             if has_versions and name == reader.output and each.rows.rows:
                 place = _open_versions(walk, StoredTable(result, each.rows.table), spots[name].stored)
             walk.reach(spots[name], traced.depth + 1, *place, why)
+
+
+def _has_come_through_a_table(walk: Walk, reader: Spot) -> bool:
+    """The rows of a whole kept table are there night after night."""
+    above = reader.job.feeders([reader.node.name])
+    for each in walk.found:
+        node = walk.jobs[each.job].nodes[each.node]
+        is_a_table = node.keep and each.rows and each.output in ("", node.kept_output)
+        if is_a_table and (each.job != reader.job.name or each.node in above):
+            return True
+    return False
 
 
 def _open_versions(walk: Walk, versions: StoredTable, table: StoredTable | None) -> tuple[str, Evidence]:

@@ -116,9 +116,9 @@ class Trace(Inquiry):
 
 def _where_else(spot: Spot, run: int, failure: Execution | None) -> str:
     node = spot.node
-    hints = [f" Quarantined rows are in {node.name}.{name}." for name in node.rejected if name != spot.output]
+    hints = [f" If it was quarantined, look in {node.name}.{name}." for name in node.rejected if name != spot.output]
     is_of_one_run = spot.output in node.rejected or (node.is_incremental and not node.keep)
-    if failure and failure.run > run:
+    if failure and failure.run > run and failure.result and spot.output in failure.report.outputs:
         hints.append(f" For the rows that stopped run {failure.run}, give --run {failure.run}.")
     if is_of_one_run:
         hints.append(" It has only that run's new rows: for earlier ones, give --run.")

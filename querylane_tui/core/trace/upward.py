@@ -111,4 +111,10 @@ def _origin_of(walk: Walk, spot: Spot, rows: int = 0) -> str:
             places += own or [resource.settings.path]
     if not arguments.resources:
         return ""
-    return f"Run {run} read {counted(rows, 'row') if rows else 'them'} from {first_few(places) if places else 'its request'}."
+    what = counted(rows, "row") if rows else "them"
+    where = first_few(places) if places else "its request"
+    if len(places) > 1:
+        where = f"one or more of {where}"
+    if node.rejected and any(batch.requeued and batch.run == run for batch in progress.deliveries().batches.values()):
+        return f"Run {run} requeued {what} from an earlier run's quarantine, or read them from {where}."
+    return f"Run {run} read {what} from {where}."

@@ -95,7 +95,7 @@ def test_an_edit_or_a_result_that_is_gone_is_not_guessed_past(box, shop):
     box.file("orders.csv", "id,k,n\n9,9,9\n")
     box.succeed("+clean")
     assert "no longer kept" in trace(box, "sums", "true")["main/clean"].why
-    assert "other rows of clean" in trace(box, "clean", "true", is_upward=False)["main/sums"].why
+    assert "another run's clean" in trace(box, "clean", "true", is_upward=False)["main/sums"].why
 
 
 @pytest.mark.parametrize("where", ["nothing = 1", "k", "k = 99", "k IN (FROM 'orders.csv')", "true); DROP TABLE x; --"])
@@ -182,3 +182,24 @@ def test_a_row_that_is_not_there_may_be_in_a_stopped_run(box, shop):
     with pytest.raises(BadRequest, match="give --run 2"):
         trace(box, "sums", "k = 9")
     assert ids(trace(box, "sums", "k = 9", run=2)["main/orders"]) == [1]
+
+
+def test_forward_from_a_kept_table_its_new_rows_and_its_snapshots_are_not_passed_over(box, kept):
+    kept.from_files(mode="append")
+    box.export("out", "t.result_new", "out/{{ run_date }}.csv")
+    sql = "-- @input t\nSELECT {{ run_date }} AS day, sum(n) AS total FROM {{ t }}"
+    box.add("snap", sql, keep={"mode": "replace", "by": ["day"]})
+    kept.night("id,n\n1,5\n", date=date(2026, 3, 1))
+    kept.night("id,n\n2,7\n", date=date(2026, 3, 2))
+    found = trace(box, "t", "id = 1", is_upward=False)
+    assert "out (as new rows)" in found["main/t"].remark and "other run dates" in found["main/snap"].why
+
+
+def test_a_requeued_row_is_not_said_to_be_of_that_nights_file(box):
+    box.add("t", template="read_file", params={"path": {"path": "in/*", "only": "new"}}, keep={"mode": "append"})
+    box.add("t", checks=QUARANTINE)
+    box.file("in/a.csv", "id,n\n1,500\n2,1\n")
+    box.succeed()
+    box.add("t", checks=[QUARANTINE[0] | {"max": 1000}])
+    assert box.command("run", "main", "--requeue").returncode == 0
+    assert trace(box, "t", "id = 1")["main/t"].remark.startswith("Run 2 requeued 1 row")
