@@ -29,6 +29,7 @@ class FileReader:
         readings: Readings,
         *,
         filename_as: str = "filename",
+        are_replies: bool = False,
     ) -> None:
         self.provenance = Provenance()
         """What is known about the columns, once the files have been read."""
@@ -39,6 +40,7 @@ class FileReader:
         self._notes = notes
         self._readings = readings
         self._filename = filename_as if source.settings.filename else None
+        self._are_replies = are_replies
         self._numbers = count()
         self._names = list(source.required)
 
@@ -77,6 +79,7 @@ class FileReader:
             self._notes,
             keys,
             dict(self._readings),
+            self._are_replies,
         )
         select = FORMATS[formats[0]].read(file_set)
         if keys:

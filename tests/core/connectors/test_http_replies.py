@@ -176,3 +176,22 @@ def test_a_request_goes_through_a_socks_proxy(box, site, monkeypatch):
         proxy.shutdown()
     monkeypatch.setenv("http_proxy", "socks4://127.0.0.1:9")
     assert "socks4 proxy" in get(box, url).error
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"Information": "Our standard API rate limit is 25 requests per day."},
+        {"Note": "Our standard API call frequency is 5 calls per minute."},
+        {"status": 429, "title": "Slow down"},
+    ],
+)
+def test_a_refusal_with_a_good_status_is_no_row(box, site, reply):
+    site.in_turn(reply)
+    assert "a refusal in the place of rows" in get(box, site.url).error
+    assert get(box, site.url, errors_are_data=True).error is None
+
+
+def test_a_job_that_has_not_finished_is_no_row(box, site):
+    site.in_turn({"kind": "bigquery#queryResponse", "jobComplete": False})
+    assert "`jobComplete` says that it lacks some rows" in get(box, site.url).error

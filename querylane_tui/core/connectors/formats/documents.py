@@ -17,6 +17,7 @@ from querylane_tui.core.connectors.formats.json_shapes import Structure, column_
 from querylane_tui.core.connectors.formats.memory import Memory
 from querylane_tui.core.connectors.formats.options import ReadOptions, is_text_type
 from querylane_tui.core.connectors.formats.proof import TextColumn, prove
+from querylane_tui.core.connectors.formats.refusals import is_a_refusal
 from querylane_tui.core.connectors.formats.repeated_keys import rename_repeated_keys
 from querylane_tui.core.connectors.formats.selection import copy_selected_array
 from querylane_tui.core.connectors.formats.spellings import JSON_NUMBERS, date_spellings
@@ -34,9 +35,6 @@ _LARGEST_ELEMENT = 32 * 2**20
 _LARGEST_DOCUMENT = 256 * 2**20
 _LARGEST_SELECTED_FROM = 2**30
 _LONGEST_ERROR = 4096
-_KEY_OF_AN_ERROR = re.compile(
-    r"(?i)(error_?)?(s|message|code|description|details?)?|status_?(code)?|title|type|ok|success|request_?id|documentation_url"
-)
 _LONG_NUMBER = r"-?[0-9][0-9.]{16,}(?:[eE][-+]?[0-9]+)?"
 
 
@@ -62,7 +60,7 @@ def read_documents(files: FileSet) -> str:
     ]
     if files.options.select:
         documents = [_selected(each, parse_path(files.options.select), files) for each in documents]
-    else:
+    elif not files.are_replies:
         for document in documents:
             _refuse_a_saved_error(document)
     memory = Memory(files.readings, files.options)
@@ -87,10 +85,7 @@ def _refuse_a_saved_error(document: Document) -> None:
         found = json.loads(document.path.read_bytes())
     except (ValueError, RecursionError):
         return
-    if not isinstance(found, dict) or not all(map(_KEY_OF_AN_ERROR.fullmatch, found)):
-        return
-    has_its_status = any(re.fullmatch(r"[45]\d\d", str(value)) for value in found.values())
-    if has_its_status or any(map(found.get, ("error", "errors", "documentation_url"))):
+    if is_a_refusal(found):
         raise NodeError(
             f"{document.text.name} holds an error in the place of rows: {json.dumps(found)[:80]}. Fetch it again."
             " If it is a record, put it in an array."

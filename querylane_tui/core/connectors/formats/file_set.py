@@ -39,6 +39,8 @@ class FileSet:
     """The columns that Hive-style folders will add, and which `types` may name."""
     readings: Readings = field(default_factory=dict)
     """How earlier deliveries were read. The reader adds this one."""
+    are_replies: bool = False
+    """Whether a request fetched the files, and has looked for errors in them."""
     provenance: Provenance = field(default_factory=Provenance)
 
     def as_text(self, file: DataFile) -> TextFile:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
+from querylane_tui.core.connectors.formats.refusals import is_a_refusal
 from querylane_tui.core.connectors.formats.registry import FORMATS, format_to_read
 from querylane_tui.core.connectors.http.client import Client
 from querylane_tui.core.connectors.http.replies import Reply
@@ -71,6 +72,11 @@ def read_page(client: Client, reply: Reply, number: int) -> Page:
         return Page(number, reply, format, content, encoding)
     document = _parse(client, reply, content)
     client.refuse_reported_error(document)
+    if not (settings.select or settings.errors_are_data) and is_a_refusal(document):
+        raise NodeError(
+            f"{client.title}: The reply has a refusal in the place of rows.{client.excerpt(reply)}"
+            " If it is a record, set `errors_are_data` to true."
+        )
     rows = _rows_of(client, reply, document, settings)
     found = value_at(document, settings.select)
     if found is MISSING:

@@ -82,7 +82,7 @@ def read_request(
     files = SourceFiles(
         _as_files(request.settings, pages, is_for_rows=bool(requests)), LocalFolder(pages.folder), lambda: Place("", 0)
     )
-    reader = FileReader(cursor, files, folder / "read", reader_notes, readings, filename_as=_FILE)
+    reader = FileReader(cursor, files, folder / "read", reader_notes, readings, filename_as=_FILE, are_replies=True)
     select = reader.select()
     # The reader's first note names the saved pages, which mean nothing to the user.
     notes += reader_notes[1:]

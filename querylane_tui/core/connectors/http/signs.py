@@ -154,6 +154,9 @@ class Signs:
             )
             if has_an_error or _says_it_is_partial(member):
                 return member.where
+        # Without `select`, a flag may be the record's own. No record has this one.
+        if isinstance(self._document, dict) and self._document.get("jobComplete") is False:
+            return "jobComplete"
         return None
 
     @property
@@ -208,7 +211,7 @@ def _is_whole(value: object) -> bool:
 def _says_it_is_partial(member: _Member) -> bool:
     if member.where == "_shards.failed" or member.name == "rowstruncated":
         return _is_filled(member.value)
-    if member.name in ("alldata", "jobcomplete"):
+    if member.name == "alldata":
         return member.value is False
     if member.name == "warnings" and isinstance(member.value, list):
         return "results truncated" in str(member.value).lower()
