@@ -56,6 +56,7 @@ def verdict(
     exists=True,
     shares=True,
     others=0,
+    missing=1,
     changed=0,
     **case,
 ):
@@ -69,7 +70,7 @@ def verdict(
         is_empty=lambda: not present,
         count=lambda: present,
         has_some_of_the_rows=lambda: shares,
-        difference=lambda: Difference(1, others),
+        difference=lambda: Difference(missing, others),
         count_overwritten=lambda: changed,
     )
     decision = decide(about_the_batches(case), case.answers)
@@ -134,7 +135,8 @@ CASES = {
     "one of a lost history": (APPEND, {"write": write(doubted_by=("d",)), "others": 1}, {"add", *EITHER}),
     "the same for a request too": (REQUEST, {"write": write(doubted_by=("d",))}, EITHER),
     "rows that a table has replaced": (REQUEST, {"write": write(lost_rows=1)}, {"add", "skip"}),
-    "a table's day that it has had": (APPEND, {"write": write(opens_its_day=True), "has": had("", SAME)}, "skip"),
+    "a table's day that it has had": (APPEND, {"write": write(opens_its_day=True), "has": had("", SAME), "missing": 0}, "skip"),
+    "that day with a row more": (APPEND, {"write": write(opens_its_day=True), "has": had("", SAME)}, {"add", *EITHER}),
     "requeued rows that it has had": (APPEND, {"write": write(requeued="r"), "has": {"calendar": Calendar(requeued=["r"])}}, "skip"),
     "other requeued rows": (APPEND, {"write": write(requeued="q"), "has": {"calendar": Calendar(requeued=["r"])}}, "write"),
     "requeued rows for groups": ({"kind": "groups", "table": "t"}, {"write": write(kind="requeued")}, {"skip"}),

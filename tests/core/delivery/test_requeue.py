@@ -249,7 +249,7 @@ def test_a_row_that_is_read_again_after_a_restore_waits_once(box, shop, site, tm
     box.store = Store(box.root)
     shop.add(7, at="2026-01-03 10:00:00")
     shop.sql("UPDATE orders SET amount = 55, updated_at = '2026-01-03 10:00:00' WHERE id = 5")
-    for answer in ("accept", "skip"):
+    for answer in ("accept", "skip", "again"):
         take(box, box.run(), "hook", answer)
     box.succeed()
     assert box.states()["orders"].waiting_rows == 1

@@ -26,7 +26,7 @@ def test_a_kept_upsert_removes_or_keeps_the_row_as_it_is_told(box, kept, newest,
     kept.from_files(**UPSERT, **newest)
     run = mistype_a_key(box, kept)
     assert "in/a.csv has been corrected, and no longer has the key of 1 row that it brought: 3." in run.nodes["t"].error
-    assert kept.table() == [(1, 1), (3, 3)]
+    assert sorted(kept.table()) == [(1, 1), (3, 3)]
     take(box, run, "t", answer)
     box.succeed()
     assert sorted(kept.table()) == rows

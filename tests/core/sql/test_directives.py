@@ -86,7 +86,7 @@ def test_a_bare_query_is_called_result_and_messages_can_read_it():
         ("SELECT 1 /* /* */", "1: This comment is never closed."),
         ("", "1: This node needs a query."),
         ("-- @param s: text\nSELECT 1 WHERE x LIKE\n'%{{ s }}%'", "3: '%{{ s }}%' is plain text"),
-        ("SELECT * FROM {{ ref('a') }}", "1: Unknown name 'ref('a')'"),
+        ("SELECT * FROM {{ ref('a') }}", "1: A node reads another as an input: write `-- @input a`"),
     ],
 )
 def test_a_mistake_gets_one_message_at_its_line(text, expected):
