@@ -50,7 +50,9 @@ def run_jobs(project: Project, words: Sequence[str], request: RunRequest, junit:
     if all(outcome.has_succeeded for outcome in outcomes):
         return 0
     if request.last_date:
-        click.echo("The backfill ended there. Repeat the command, without --again or --reset, to go on.", err=True)
+        click.echo(
+            "The backfill ended there. Repeat the command to go on, and leave out any --again or --reset.", err=True
+        )
     if any(run.status == "stopped" for run in runs):
         return failures.STOPPED
     if control.cancelled.is_set():

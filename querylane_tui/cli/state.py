@@ -38,7 +38,8 @@ def command(job: str, words: tuple[str, ...], environment: str | None, as_json: 
     \b
     Actions:
       choose NODE CHOICE         take a choice, as the run that stopped has printed it
-      set NODE VALUE             go on after this watermark, or count these files as loaded
+      set NODE VALUE             go on after this watermark, or count these files as loaded;
+                                 for an export, say how far it has come
       skip EXPORT                give up its oldest pending batch, or count its unfinished write as made
       skip DAY                   give up a missing day, or FIRST..LAST
       move OLD NEW               after renaming a node
@@ -133,7 +134,8 @@ def _lines(job: str, summary: "Summary") -> list[str]:
             line += f", {counted(write.requests_accepted, 'request')} accepted"
         sections["Unfinished writes"].append(line)
     for held in summary.quarantined:
-        takers = f" for {', '.join(held.waits_for)}" if held.waits_for else ""
+        names = ["its own table" if name == held.node else name for name in held.waits_for]
+        takers = f" for {', '.join(names)}" if names else ""
         line = (
             f"{held.node}: {counted(held.rows, 'row')}{takers}. querylane-tui show {job} {held.show} --run {held.run}"
         )

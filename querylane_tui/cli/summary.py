@@ -51,7 +51,7 @@ def print_backfill(runs: Sequence[Run], end: BackfillFinished) -> None:
             print_run(run)
     click.echo(f"\n{end.summary}" if runs else end.summary)
     if end.remaining:
-        click.echo("Repeat the command, without --again or --reset, to go on from there.")
+        click.echo("Repeat the command to go on from there. If it had --again or --reset, leave that out.")
     elif not runs:
         click.echo("To run them once more, add --again.")
 

@@ -7,12 +7,13 @@ from datetime import date
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querylane_tui.core.connectors.journal import Difference
 from querylane_tui.core.delivery.days import in_words, with_days, without_days
 from querylane_tui.core.delivery.model import Withdrawn
 from querylane_tui.core.wording import counted, first_few
-from querylane_tui.store.deliveries import A_VERSION, Batch, Begun, Days, Gap, Watermark, rows_in
+from querylane_tui.store.deliveries import Batch, Begun, Days, Gap, Watermark, rows_in
 from querylane_tui.store.records import Choice
 
 Answer = Literal["accept", "add", "again", "catch-up", "go-on", "replace", "skip"]
@@ -193,17 +194,21 @@ def _delivered_or_not(rows: int) -> list[Option]:
     ]
 
 
-def lost_state(batches: Sequence[Batch], rows: int, commands: Commands, ledger_days: Days) -> Question:
+def _saying_how_far(setting: Sequence[str], batches: Sequence[Batch]) -> list[Option]:
+    """`setting` starts the command that says which rows the destination has had, if one value can."""
+    if not setting:
+        return []
+    if any(batch.files for batch in batches):
+        return [
+            Option(f"If it has had only some of the files, name all that it has had: {spelled([*setting, 'GLOB'])}.")
+        ]
+    return [Option(f"If it has had only some of the rows, give the last value: {spelled([*setting, 'VALUE'])}.")]
+
+
+def lost_state(batches: Sequence[Batch], rows: int, ledger_days: Days, setting: Sequence[str]) -> Question:
     """A destination that can't be asked may have had these rows, from a history that is lost."""
     listed = counted(rows, "row")
-    options = _delivered_or_not(rows)
-    if any(not batch.is_known for batch in batches) and not any(batch.origins for batch in batches):
-        if batches[0].files:
-            command = spelled(commands.state("set", batches[0].source, "GLOB"))
-            options.append(Option(f"If you know all the files that it has had, name them with {command}."))
-        elif _can_be_settled_by_a_value(batches[0]):
-            command = spelled(commands.state("set", batches[0].source, "VALUE"))
-            options.append(Option(f"If you know the last value that it has had, say so with {command}."))
+    options = [*_delivered_or_not(rows), *_saying_how_far(setting, batches)]
     names = [file.name for batch in batches for file in batch.files]
     days = with_days([], [batch.date for batch in batches if batch.opens_its_day])
     of_files = f" of {first_few(names) if names else in_words(days)}" if names or days else ""
@@ -216,11 +221,6 @@ def lost_state(batches: Sequence[Batch], rows: int, commands: Commands, ledger_d
         text += _NEW_TO_THE_LEDGERS
         options[:2] = reversed(options[:2])
     return Question(_subject("lost", batches[:1]), text, options, "again", batches)
-
-
-def _can_be_settled_by_a_value(batch: Batch) -> bool:
-    """Other destinations would get the later rows a second time, and another job's versions have new numbers."""
-    return len(batch.destinations) == 1 and not any(reach.watermark.kind == A_VERSION for reach in batch.end.values())
 
 
 def day_after_lost_state(day: date, rows: int, ledger_days: Days) -> Question:
@@ -404,7 +404,9 @@ def changed_rows(batches: Sequence[Batch]) -> Question:
     return Question(_subject("changed", batches), text, options, "add", batches)
 
 
-def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | None = None) -> Question:
+def may_have_them(
+    batches: Sequence[Batch], why: str, difference: Difference | None = None, *, setting: Sequence[str] = ()
+) -> Question:
     options = []
     if difference:
         missing = counted(difference.missing, "row")
@@ -425,6 +427,8 @@ def may_have_them(batches: Sequence[Batch], why: str, difference: Difference | N
     if not difference and _are_new(batches):
         why += _NEW_TO_THE_LEDGERS
         options.reverse()
+    if _are_in_order(batches):
+        options += _saying_how_far(setting, batches)
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
 
@@ -437,7 +441,12 @@ def _are_new(batches: Sequence[Batch]) -> bool:
     )
 
 
-def twice_in_a_file(batches: Sequence[Batch]) -> Question:
+def _are_in_order(batches: Sequence[Batch]) -> bool:
+    """Whether the rows that a destination has had of them would be the first ones, unlike late or corrected rows."""
+    return all(batch.kind == "read" and not batch.corrects for batch in batches)
+
+
+def twice_in_a_file(batches: Sequence[Batch], setting: Sequence[str] = ()) -> Question:
     options = [
         Option(
             f"Gives up the {_rows(batches)}, which is right if the files have them. Any other rows of the day are written.",
@@ -449,6 +458,8 @@ def twice_in_a_file(batches: Sequence[Batch]) -> Question:
     if _are_new(batches):
         text += _NEW_TO_THE_LEDGERS
         options.reverse()
+    if _are_in_order(batches):
+        options += _saying_how_far(setting, batches)
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 
@@ -562,6 +573,16 @@ def rows_in_no_order(changed: int, batches: Sequence[Batch]) -> Question:
     ]
     text = f"The requeued rows would change {listed}. Other rows with their keys have passed, and may be later ones."
     return Question(_subject("no order", batches), text, options, "again", batches)
+
+
+def for_a_table_with_readers(question: Question) -> Question:
+    """A row that a kept table changes goes on to the destinations below it, which the choice has to say."""
+    more = " The appends, requests and dated files below it get each as a change, beside the forms that they have."
+    options = [
+        replace(option, effect=option.effect + more) if option.answer == "again" else option
+        for option in question.options
+    ]
+    return replace(question, options=options)
 
 
 def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) -> Question:

@@ -117,6 +117,8 @@ class Case(Struct, frozen=True, kw_only=True):
     """The path of the dated file that the write would replace, if that is there."""
     has_earlier_files: Callable[[], bool] = lambda: False
     """Whether a dated file of an earlier day is there, which the history may know nothing of."""
+    setting: Sequence[str] = ()
+    """For a destination that can't be compared, the start of the command that says how far it has come."""
     shares_last_input: Callable[[], bool | None] = lambda: None
     """Whether its last append had some of these rows, if those are still kept."""
 
@@ -271,7 +273,7 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
         return
     # A table is looked at once the rows are known.
     if case.doubt and (case.difference or not writer.is_a_table):
-        yield choices.may_have_them(batches, case.doubt, case.difference)
+        yield choices.may_have_them(batches, case.doubt, case.difference, setting=case.setting)
     if any(batch.from_start for batch in batches) and not writer.is_a_table:
         source = batches[-1].source
         if case.former_job:
@@ -279,7 +281,8 @@ def about_the_batches(case: Case) -> Iterator[Finding]:
             why = f"{source} read from its start, and the job {case.former_job} has sent rows there."
             yield choices.may_have_them(batches, f"{why} If that was this job's name, {move} goes on from there.")
         elif case.destination.has_rows:
-            yield choices.may_have_them(batches, f"{source} read from its start, and this export has sent rows before.")
+            why = f"{source} read from its start, and this export has sent rows before."
+            yield choices.may_have_them(batches, why, setting=case.setting)
 
 
 def _keeps_its_day(case: Case) -> Decision:
@@ -289,7 +292,7 @@ def _keeps_its_day(case: Case) -> Decision:
 def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
     batches = case.batches
     for batch in repeating_batches(case.destination, write):
-        yield choices.twice_in_a_file([batch])
+        yield choices.twice_in_a_file([batch], case.setting)
     is_reset = case.writer.node in case.flags.reset
     if case.existing_file and write.file not in case.destination.files and not is_reset:
         if not rows_in(write.batches):
@@ -298,9 +301,8 @@ def _about_a_dated_file(case: Case, write: Write) -> Iterator[Finding]:
     has_other_days = bool(without_days(case.destination.calendar.days, [(case.key.day, case.key.day)]))
     from_start = [batch for batch in batches if batch.from_start and batch.rows]
     if from_start and (has_other_days or case.has_earlier_files()):
-        yield choices.may_have_them(
-            batches, f"{batches[-1].source} read from its start, and earlier days' files have rows."
-        )
+        why = f"{batches[-1].source} read from its start, and earlier days' files have rows."
+        yield choices.may_have_them(batches, why, setting=case.setting)
 
 
 def repeating_batches(destination: Destination, write: Write) -> list[Batch]:
@@ -461,6 +463,16 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
             yield choices.mass_deletion(absent, current)
     if case.destination.doubted_since is not None:
         yield from _about_a_lost_past(case, table, has_shrunk=would_shrink)
+    for finding in _about_the_order(case, offer, table, rows if removes_others else None):
+        if case.has_adding_readers and isinstance(finding, Question):
+            yield choices.for_a_table_with_readers(finding)
+        else:
+            yield finding
+
+
+def _about_the_order(case: Case, offer: Offer, table: TableFacts, keys_left: int | None) -> Iterator[Finding]:
+    """Older rows mustn't be put over later ones. `keys_left` is None unless the write removes the keys that it lacks."""
+    writer = case.writer
     is_in_no_order = any(batch.requeued and case.destination.id in batch.doubted_by for batch in case.batches)
     if writer.minds_the_order and is_in_no_order and (changed := table.count_overwritten()):
         yield choices.rows_in_no_order(changed, case.batches)
@@ -482,9 +494,9 @@ def _about_replacing(case: Case, offer: Offer, table: TableFacts) -> Iterator[Fi
             yield Decision("skip", note=f"It has had these rows of {dates[0]}, and later days since.")
         changed = table.count_overwritten()
         # An earlier day's keys would also remove those that have come since, and bring back those that have gone.
-        if removes_others and (counts := table.count_absent()):
+        if keys_left is not None and (counts := table.count_absent()):
             absent, current = counts
-            changed += absent + max(rows - (current - absent), 0)
+            changed += absent + max(keys_left - (current - absent), 0)
         if changed:
             yield choices.earlier_day(
                 dates[0],

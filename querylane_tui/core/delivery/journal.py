@@ -102,7 +102,7 @@ class WriteJournal:
             self.know(is_a_stray_copy=may_be_stray(log, write.latest))
         if writer.is_kept_table and writer.loads_by_date:
             self.know(skipped_days=skipped_days(log, writer, day))
-        if writer.is_kept_table and writer.loads_by_date:
+        if writer.is_kept_table:
             adding = (each for each in log.writers if each.would_double_rows and each.sources)
             self.know(has_adding_readers=any(writer.node in tables_above(log.job, each.node) for each in adding))
         if self.case.missing_days or self.case.skipped_days:

@@ -110,6 +110,15 @@ def reach_before(log: DeliveryLog, stream: str, lacking: Sequence[Batch]) -> Rea
     return reach
 
 
+def only_stream_of(log: DeliveryLog, export: str) -> str | None:
+    """Returns the stream whose one value or list of files can say what an export has had, if there is one."""
+    sources = {source for writer in log.writers_of(export) for source in writer.sources}
+    node = log.job.nodes.get(sources.pop()) if len(sources) == 1 else None
+    if node is None or len(node.tracked) != 1 or node.followed or log.job.sources_of(node.name):
+        return None
+    return f"{node.name}.{node.tracked[0].partition('(')[0]}"
+
+
 def is_beyond(one: Reach | None, other: Reach | None) -> bool:
     if one is None or other is None:
         return one is not None

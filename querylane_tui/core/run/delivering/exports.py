@@ -17,7 +17,7 @@ from querylane_tui.core.delivery.decide import Decision, doubted_batches, repeat
 from querylane_tui.core.delivery.journal import WriteJournal
 from querylane_tui.core.delivery.losses import settle_losses
 from querylane_tui.core.delivery.model import Write, Writer
-from querylane_tui.core.delivery.positions import tables_above
+from querylane_tui.core.delivery.positions import only_stream_of, tables_above
 from querylane_tui.core.delivery.writers import targets_of
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.problems import Cancelled, NeedsChoice, NodeError, TransientError, choices_of, may_pass
@@ -150,7 +150,7 @@ class ExportWriter:
             return
         batches = doubted_batches(destination, log.pending(writer))
         if batches:
-            question = choices.lost_state(batches, rows_in(batches), log.commands, destination.doubted_days)
+            question = choices.lost_state(batches, rows_in(batches), destination.doubted_days, self._setting(writer))
             if log.answer_to(writer.node, question) == "skip":
                 log.skip(destination, batches, has_had_them=True)
                 self._settled.add(writer.node)
@@ -162,6 +162,13 @@ class ExportWriter:
             answered = with_days([], [batch.date for batch in batches if batch.opens_its_day])
             log.update(destination, doubted_since=None, doubted_days=without_days(destination.doubted_days, answered))
             log.save()
+
+    def _setting(self, writer: Writer) -> list[str]:
+        """A reset's batch is forgotten if the export doesn't take it, so there would be nothing to settle."""
+        log = self._log
+        if writer.is_a_table or writer.node in log.flags.reset or not only_stream_of(log, writer.node):
+            return []
+        return log.commands.state("set", writer.node)
 
     def _has_read_every_source(self, writer: Writer) -> bool:
         return all(node_of(source) in self._context.plan.tasks for source in writer.sources)
@@ -363,6 +370,7 @@ class ExportWriter:
                     journal.know(existing_file=file.settings.path)
         if any(batch.from_start for batch in write.batches):
             journal.know(former_job=self._log.former_job(writer))
+        journal.know(setting=self._setting(writer))
         decision = journal.admit_its_batches()
         if decision.action == "skip":
             part.skip = decision

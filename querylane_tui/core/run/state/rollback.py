@@ -74,11 +74,11 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
         if any(each.begun and each.begun.outbox for each in log.facts.of_node(export)):
             yield f"  {export} had begun to send later rows. The next run asks before it sends the rest."
             continue
-        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. Going forward won't double them."
+        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. It won't get the same rows again."
     node = log.job.nodes.get(move.node)
     only_adds = any(each.would_double_rows and each.node in move.delivered for each in log.writers)
     if only_adds and node and node.keep and node.keep.key:
-        yield "  A row that comes back with other values goes out as a change, which an append adds beside the old one."
+        yield "  A row with other values goes out as a change, which an append, a request or a file may then have in both forms."
     for reader in _readers_in_other_jobs(move, log):
         yield f"  Not taken back: {reader} has read later rows. If they don't come back, it stops and asks."
 

@@ -1,7 +1,7 @@
 """`state set`: says by hand how far a source has been loaded."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
@@ -10,8 +10,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from querylane_tui.core.connectors.resources import SourceFiles
+from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.delivery.log import DeliveryLog
-from querylane_tui.core.delivery.positions import is_after, is_beyond, streams_of
+from querylane_tui.core.delivery.model import Writer
+from querylane_tui.core.delivery.positions import is_after, is_beyond, only_stream_of, reach_of, streams_of
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
 from querylane_tui.core.project.job import Node, node_of
@@ -20,7 +22,7 @@ from querylane_tui.core.run.incremental.followed import stored_version
 from querylane_tui.core.run.incremental.new_files import digests_of
 from querylane_tui.core.run.state.corrections import save_a_correction
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import A_VERSION, Batch, FileId, LoadedFile, Reach, Read, Watermark
+from querylane_tui.store.deliveries import A_VERSION, Batch, FileId, Gap, LoadedFile, Reach, Read, Watermark
 
 UP_TO = ".."
 """The prefix that means a file and all the files whose names come before it."""
@@ -31,6 +33,8 @@ def set_progress(log: DeliveryLog, target: str, value: str) -> str:
     """Sets `node` or `node.parameter` to a watermark, or to a glob of the files that count as loaded. Raises BadRequest."""
     name, _, param = target.partition(".")
     node = log.job.node(name)
+    if not node.tracked and (stream := only_stream_of(log, name)):
+        return _set_what_it_has_had(log, name, stream, value)
     params = [tracked.partition("(")[0] for tracked in node.tracked]
     if not params:
         raise BadRequest(f"{name} has no watermark, and doesn't read only new files.")
@@ -65,6 +69,65 @@ def set_progress(log: DeliveryLog, target: str, value: str) -> str:
     _take_the_users_word(log, name, has_had)
     save_a_correction(log)
     return said
+
+
+def _set_what_it_has_had(log: DeliveryLog, export: str, stream: str, value: str) -> str:
+    """Settles which of the rows in question one export has had, and leaves the source's others as they are."""
+    name, _, param = stream.partition(".")
+    node = log.job.nodes[name]
+    writers = log.writers_of(export)
+    if all(writer in writers for writer in log.writers if stream in streams_of(log.job, writer.node)):
+        return set_progress(log, stream, value)
+    for_all = f"To say how far all its exports have come, {spelled(log.commands.state('set', name, value))}."
+    if not any(_is_in_doubt(log, writer) for writer in writers):
+        raise BadRequest(f"No rows of {name} are in question for {export}. {for_all}")
+    if node.script.params[param].type == "watermark":
+        loaded = reach_of(log, stream)
+        mark = _watermark(node, param, value, loaded.watermark if loaded else None)
+        if loaded is None or is_beyond(Reach(mark), loaded):
+            raise BadRequest(f"{name} hasn't loaded as far as {value}. {for_all}")
+        # Nothing says how many rows came up to this value, so none can count as gone since.
+        reach = Reach(mark, rows=loaded.rows)
+        for writer in writers:
+            if _settle(log, writer, partial(_is_within, stream, reach)):
+                _note_a_gap(log, writer, name, Gap(since=reach, is_wanted=True))
+        said = f"{export} counts as having had the rows up to {value}, and gets the later ones."
+    else:
+        loaded_names = {file.name for file in log.progress.files(name, param)}
+        names = set(_matching(value, sorted(loaded_names | set(_listed(node, param, log.environment)))))
+        if not names <= loaded_names:
+            raise BadRequest(f"{name} hasn't loaded {min(names - loaded_names)}. {for_all}")
+        for writer in writers:
+            if split := _settle(log, writer, partial(_is_among, names)):
+                lacking = tuple(file for batch in split for file in batch.files if file.name not in names)
+                _note_a_gap(log, writer, name, Gap(files=lacking, is_wanted=True))
+        said = f"{export} counts as having had {counted(len(names), 'file')}, and gets the others."
+    save_a_correction(log)
+    return said
+
+
+def _is_in_doubt(log: DeliveryLog, writer: Writer) -> bool:
+    destination = log.destination(writer)
+    is_doubted = any(batch.from_start or destination.id in batch.doubted_by for batch in log.pending(writer))
+    return is_doubted or destination.doubted_since is not None
+
+
+def _settle(log: DeliveryLog, writer: Writer, has_had: Callable[[Batch], bool | None]) -> list[Batch]:
+    """Returns the batches of which it has had only a part, and whose rest is to be read again."""
+    destination = log.destination(writer)
+    # Requeued rows and corrections are out of the order that a value or a name speaks of.
+    pending = [batch for batch in log.pending(writer) if batch.rows and not (batch.requeued or batch.corrects)]
+    for batch in pending:
+        if has_had(batch) is False:
+            log.add([replace(batch, doubted_by=tuple(id for id in batch.doubted_by if id != destination.id))])
+        else:
+            log.skip(destination, [batch], has_had_them=True)
+    log.update(destination, doubted_since=None, doubted_days=[])
+    return [batch for batch in pending if has_had(batch) is None]
+
+
+def _note_a_gap(log: DeliveryLog, writer: Writer, source: str, gap: Gap) -> None:
+    log.move_to_its_address(writer, log.gaps(writer) | {source: gap})
 
 
 def _take_the_users_word(log: DeliveryLog, name: str, has_had: Callable[[Batch], bool | None]) -> None:
@@ -140,16 +203,26 @@ def _watermark(node: Node, param: str, text: str, before: Watermark | None) -> W
     return mark
 
 
+def _listed(node: Node, param: str, environment: Environment) -> Mapping[str, object]:
+    source = resolve_arguments(node, environment).resources.get(param)
+    return source.listing if isinstance(source, SourceFiles) else {}
+
+
+def _matching(pattern: str, files: Sequence[str]) -> list[str]:
+    names = [name for name in files if name == pattern or fnmatchcase(name, pattern)]
+    if pattern.startswith(UP_TO) and not names:
+        names = [name for name in files if name <= pattern.removeprefix(UP_TO)]
+    if not names:
+        raise BadRequest(unknown("file", pattern, files[-20:]))
+    return names
+
+
 def _files(node: Node, param: str, pattern: str, environment: Environment) -> list[LoadedFile]:
     source = resolve_arguments(node, environment).resources.get(param)
-    listing = {}
-    if isinstance(source, SourceFiles):
-        listing = source.listing
-    names = [name for name in listing if name == pattern or fnmatchcase(name, pattern)]
-    if pattern.startswith(UP_TO) and not names:
-        names = [name for name in listing if name <= pattern.removeprefix(UP_TO)]
-    if not names or not isinstance(source, SourceFiles):
-        raise BadRequest(unknown("file", pattern, list(listing)[-20:]))
+    if not isinstance(source, SourceFiles):
+        raise BadRequest(unknown("file", pattern, []))
+    listing = source.listing
+    names = _matching(pattern, list(listing))
     # A server's files aren't downloaded just for this. If one is touched later, it counts as changed.
     digests = {name: "" if source.filesystem.is_remote else digests_of(source, name)[0] for name in names}
     return [LoadedFile(FileId(name, digests[name], _BY_HAND), listing[name].stamp) for name in names]
