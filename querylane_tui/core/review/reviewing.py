@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from itertools import count
 
@@ -72,10 +73,13 @@ class Review(Inquiry):
         reviewed = {job.name for job in jobs}
         results = {name: each for name, each in published.items() if name.partition("/")[0] not in reviewed}
         differing: set[Source] = set()
+        newer_days: dict[str, date] = {}
         for rehearsal, environment in rehearsals:
             job = rehearsal.job
             rehearsal.results |= results
             rehearsal.differing |= differing
+            rehearsal.published_above = published
+            rehearsal.newer_days |= newer_days
             has_come_through = self._review(rehearsal, environment)
             # No job reads one that has failed.
             if has_come_through:
@@ -83,6 +87,7 @@ class Review(Inquiry):
                     f"{job.name}/{name}": rehearsal.results[name] for name in job.nodes if name in rehearsal.results
                 }
             differing |= {_in_the_project(job, each) for each in rehearsal.differing}
+            newer_days |= {f"{job.name}/{name}": day for name, day in rehearsal.newer_days.items() if name in job.nodes}
 
     def _prepared(self, job: Job, published: Published) -> tuple[Rehearsal, Environment]:
         own = of_the_job(published, job.name)

@@ -1,5 +1,8 @@
 """A run from another environment reads other jobs' rows as the project's files now give them."""
 
+import json
+from datetime import date
+
 import pytest
 
 from querylane_tui.core.problems import InvalidProject
@@ -59,3 +62,23 @@ def test_a_job_reads_what_the_one_above_has_just_made_with_this_environments_var
     assert kpi(board) == 20
     box.succeed(lender="prod")
     assert kpi(board) == 10
+
+
+@pytest.mark.parametrize("has_a_node_between", [False, True])
+def test_a_snapshot_that_is_a_night_behind_is_not_said_to_change_its_last_day(box, has_a_node_between):
+    box.add("a", template="read_file", params={"path": "a.csv"})
+    below = box.other("below")
+    below.add("rows", "-- @input a\nFROM {{ a }}", inputs={"a": "main/a"})
+    snapshot = "-- @input a\nSELECT {{ run_date }} AS day, sum(v) AS total FROM {{ a }}"
+    inputs = {"a": "rows" if has_a_node_between else "main/a"}
+    below.add("daily", snapshot, inputs=inputs, keep={"mode": "replace", "by": ["day"]})
+    box.file("a.csv", "v\n1\n")
+    box.succeed(date=date(2026, 1, 1)), below.succeed(date=date(2026, 1, 1))
+    box.file("a.csv", "v\n1\n2\n")
+    box.succeed(date=date(2026, 1, 2))
+    below.add("rows", "-- @input a\nSELECT v FROM {{ a }}")
+    below.add("daily", snapshot.replace("sum(v)", "sum(v + 0)"))
+    nodes = json.loads(box.command("review", "--json").stdout)["nodes"]
+    assert not any(nodes["below/daily"]["rows"].values())
+    assert "rows of 2026-01-02, which it has yet to load" in nodes["below/daily"]["reach"]
+    assert "more than the edit may show" in nodes["below/rows"]["reach"]

@@ -197,10 +197,10 @@ def edit_since(job: Job, node: Node, published: Execution | None, environment: E
 def has_its_inputs_rows(node: Node, published: Execution, results: Mapping[str, Execution]) -> bool:
     """Whether a result was made from the rows that these executions have."""
     parents = (*node.read_nodes, *node.foreign_parents)
-    return all(_was_made_from(node, published, parent, results[parent]) for parent in parents)
+    return all(was_made_from(node, published, parent, results[parent]) for parent in parents)
 
 
-def _was_made_from(node: Node, published: Execution, parent: str, execution: Execution) -> bool:
+def was_made_from(node: Node, published: Execution, parent: str, execution: Execution) -> bool:
     if execution.run == published.basis.parents.get(parent):
         return True
     read = [source for source in node.read_tables.values() if source.node == parent]
@@ -281,7 +281,7 @@ def _inherited_reason(node: Node, published: Execution | None, states: Mapping[s
             return f"{parent} has no result"
         if state.state != "valid":
             return f"{parent} is stale"
-        if not _was_made_from(node, published, parent, state.published):
+        if not was_made_from(node, published, parent, state.published):
             return f"{parent} has run again" if parent in node.after else f"{parent} has new rows"
     return None
 

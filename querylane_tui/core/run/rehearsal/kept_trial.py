@@ -41,6 +41,8 @@ class TrialIntake(NamedTuple):
     has_another_keep: bool
     day_to_empty: date | None
     """The day whose group goes if there are no rows."""
+    later_day: date | None
+    """For a table that is loaded by date, the day of rows above it that are newer than its last day."""
 
 
 class KeptTrial:
@@ -51,6 +53,7 @@ class KeptTrial:
         published: Execution | None,
         new_execution: Callable[[Task], NodeExecution],
         results: Path,
+        intake: TrialIntake,
     ) -> None:
         assert task.node.keep
         self.version: Version | None = None
@@ -63,9 +66,10 @@ class KeptTrial:
         self._node = task.node
         self._published = published if published and published.basis.version else None
         self._results = results
+        self._intake = intake
         self._adds_to_earlier_rows = bool(job.sources_taken_by(task.node.name)) or task.node.keep.mode == "append"
         making = task.before_keeping()
-        if self._published and self._adds_to_earlier_rows:
+        if self._published and (self._adds_to_earlier_rows or intake.later_day):
             # The edited rows may not join the table here, and its checks must see them all the same.
             making = dataclasses.replace(
                 making, left_out_checks=making.left_out_checks - _checks_of_single_rows(task.node)
@@ -82,13 +86,13 @@ class KeptTrial:
     def result(self) -> str | None:
         return self._last.result
 
-    def evaluate(self, engine: Engine, intake: TrialIntake) -> None:
+    def evaluate(self, engine: Engine) -> None:
         self._rows.evaluate()
         if self._rows.report.status == "success":
             self._last = self._table
-            self._table.evaluate(partial(self._work, engine, intake))
+            self._table.evaluate(partial(self._work, engine))
 
-    def _work(self, engine: Engine, intake: TrialIntake) -> None:
+    def _work(self, engine: Engine) -> None:
         node = self._node
         execution = self._table
         report = execution.report
@@ -101,7 +105,7 @@ class KeptTrial:
                 report.outputs[name] = output
                 if name != node.kept_output:
                     session.store(name, comparer.everything(comparer.bind(StoredTable(self._rows.result or "", name))))
-            table = self._filled_table(session, intake)
+            table = self._filled_table(session)
             session.bind(node.kept_output, table.stored)
             new_rows = session.rows(node.new_output, None)
             report.outputs[node.kept_output] = replace(
@@ -123,7 +127,8 @@ class KeptTrial:
         )
         report.checks = [result for _, result in sorted(results.items())]
 
-    def _filled_table(self, session: Session, intake: TrialIntake) -> DraftTable:
+    def _filled_table(self, session: Session) -> DraftTable:
+        intake = self._intake
         lookback = intake.lookback
         node = self._node
         assert node.keep
@@ -143,6 +148,15 @@ class KeptTrial:
         self.report.notes += (f"Column {name} is new, and null in the earlier rows." for name in fitting.added_columns)
         self.report.notes += fitting.notes
         takes_batches = bool(self._job.sources_taken_by(node.name))
+        if self._published and intake.later_day:
+            last_rows = Comparer(session, table.dialect).everything(published_table(node.new_output))
+            session.store(node.new_output, last_rows)
+            self.report.kept = TableChange()
+            self.reach = (
+                f"Its inputs have the rows of {intake.later_day}, which it has yet to load, so its last day can't be made"
+                " again to compare with. The edit reaches the days that it loads from now on."
+            )
+            return table
         if self._published and lookback and node.keep.mode in ("upsert", "history"):
             self.report.kept = self._merge(Merge(table, _since(lookback, fitted, table), node.new_output), table, None)
             self.reach = (

@@ -13,7 +13,6 @@ from functools import partial
 from querylane_tui.core.connectors.resources import SourceFiles
 from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.delivery.log import last_batch_of
-from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Engine, Staging, StoredTable
 from querylane_tui.core.gates.check_runner import published_table
 from querylane_tui.core.problems import BadRequest, InvalidProject, NodeError, Problem
@@ -22,7 +21,6 @@ from querylane_tui.core.project.job import Job, Node, Source, node_of
 from querylane_tui.core.project.project import Environment
 from querylane_tui.core.run.execution.context import inputs_and_context
 from querylane_tui.core.run.execution.node import NodeExecution
-from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
 from querylane_tui.core.run.incremental.new_files import dates_in
 from querylane_tui.core.run.planning.preparation import Task, prepare, redacted
 from querylane_tui.core.run.planning.staleness import (
@@ -31,14 +29,16 @@ from querylane_tui.core.run.planning.staleness import (
     digests_of,
     edit_since,
     has_its_inputs_rows,
+    was_made_from,
 )
 from querylane_tui.core.run.planning.table_guards import refuse_another_shape, tables_without_a_node
 from querylane_tui.core.run.rehearsal.half_run import has_an_edit_between
 from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial, TrialIntake
+from querylane_tui.core.run.rehearsal.last_batch import choose_files, last_files, starts_of
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Deliveries, FileId, Reach, Watermark
+from querylane_tui.store.deliveries import Deliveries, Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -81,6 +81,10 @@ class Rehearsal:
         """What the nodes read, also of other jobs, by `job/node`."""
         self.differing: set[Source] = set()
         """Their outputs whose rows an edit may have changed."""
+        self.published_above: Mapping[str, Execution] = {}
+        """What other jobs have published, by `job/node`."""
+        self.newer_days: dict[str, date] = {}
+        """For each node that was evaluated on newer rows than it has published, their run date."""
         self._base = base
         self._store = store
         self._tasks: dict[str, Task] = {}
@@ -92,7 +96,7 @@ class Rehearsal:
         with closing(self.job.inspector()) as inspector:
             for name in names:
                 node = self.job.nodes[name]
-                starts = _starts_of(name, facts) if node.is_incremental else {}
+                starts = starts_of(name, facts) if node.is_incremental else {}
                 task = self._tasks[name] = prepare(node, environment, inspector, starts)
                 problems = problems + task.problems
                 if task.problems:
@@ -181,6 +185,7 @@ class Rehearsal:
         basis = basis_of(self.job, node, self.results)
         if "run_date" in task.arguments.today or node.reads_a_day:
             basis.run_date = stage.environment.run_date
+        self._note_newer_rows(node)
         try:
             reach = self._choose_its_rows(task, staging)
         except NodeError as error:
@@ -188,8 +193,11 @@ class Rehearsal:
         basis.digests = digests_of(node, task.arguments, self._store.digest_key)
         shows_its_last_rows = False
         if node.keep:
-            trial = KeptTrial(self.job, task, published, partial(self._new_execution, stage), self._store.results)
-            trial.evaluate(stage.engine, self._intake_of(node, stage.environment.run_date))
+            intake = self._intake_of(node, stage.environment.run_date)
+            trial = KeptTrial(
+                self.job, task, published, partial(self._new_execution, stage), self._store.results, intake
+            )
+            trial.evaluate(stage.engine)
             shows_its_last_rows = trial.shows_its_last_rows
             execution = Execution(stage.run, trial.report, basis, trial.result)
             basis.version = trial.version
@@ -222,13 +230,32 @@ class Rehearsal:
         has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
         calendars = [each.calendar for each in facts.destinations.values() if each.node == table.name]
         day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
+        later_day = self.newer_days.get(table.name) if self.job.loads_by_date(table.name) else None
+        if later_day and (later_day <= run_date or not self.last_load_of(table)):
+            later_day = None
         return TrialIntake(
             self._start_of_an_edited_lookback(table),
             self.has_several_days(table),
             is_still_to_take,
             has_another_keep,
             day,
+            later_day,
         )
+
+    def _note_newer_rows(self, node: Node) -> None:
+        """Notes whether a node is evaluated on rows that were published after its own, and for which day."""
+        published = self.published.get(node.name)
+        days = []
+        for parent in (*node.read_nodes, *node.foreign_parents):
+            if parent in self.newer_days:
+                days.append(self.newer_days[parent])
+            current = self.published.get(parent) or self.published_above.get(parent)
+            if published and current and not was_made_from(node, published, parent, current):
+                run = self._store.history.run(current.run, with_successes=False)
+                if run and run.run_date and run.id > published.run:
+                    days.append(run.run_date)
+        if days:
+            self.newer_days[node.name] = max(days)
 
     def _has_only_other_gates(self, node: Node) -> bool:
         """Such an edit changes no row, unless it quarantines some."""
@@ -256,20 +283,10 @@ class Rehearsal:
             return (
                 "It was tried on the last new rows alone. Its first run reads the whole table." if node.followed else ""
             )
-        files = self._last_files(node)
+        files = last_files(self._store.progress(self._base.name, self.job.name), node)
         names = [file.name for file in files]
-        for source in task.arguments.resources.values():
-            if isinstance(source, SourceFiles) and source.settings.only == "new" and names:
-                folder = self._store.results_of(self._base.name, self.job.name)
-                found, lost = in_these_forms(source, files, folder, staging)
-                source.copies.update(found.copies)
-                source.chosen.update(
-                    found.chosen | {name: source.listing[name] for name, *_ in lost if name in source.listing}
-                )
-                if not source.chosen:
-                    raise NodeError(
-                        f"It can't be tried, since the files of its last run are gone: {first_few(names)}. `run --debug` tries it on new ones."
-                    )
+        if files:
+            choose_files(task, files, self._store.results_of(self._base.name, self.job.name), staging)
         tried_on = first_few(names) if names else "the rows of its last batch and its lookback"
         lookback = "" if names else ", and for upserts those of its lookback"
         if node.followed:
@@ -281,21 +298,12 @@ class Rehearsal:
         sources = [self.job.nodes[node_of(each)] for each in self.job.sources_taken_by(node.name)]
         return any(each.name in self.published or each.followed for each in sources)
 
-    def _last_files(self, source: Node) -> list[FileId]:
-        """Returns those that a source's published result has, which may have been several batches."""
-        progress = self._store.progress(self._base.name, self.job.name)
-        last = last_batch_of(progress.deliveries(), source.name)
-        if last is None:
-            return []
-        loaded = (file for param in source.tracked for file in progress.files(source.name, param, last.run - 1))
-        files = [file for file in loaded if file.role != "copy"] or last.files
-        return list({file.name: file for file in files}.values())
-
     def has_several_days(self, node: Node) -> bool:
         """Whether a node is tried on files of several days at once, which a run gives an upsert in turn."""
         for source in (self.job.nodes[name] for name in self.job.sources_taken_by(node.name) if name in self._tasks):
             resources = self._tasks[source.name].arguments.resources.values()
-            names = [file.name for file in self._last_files(source)]
+            files = last_files(self._store.progress(self._base.name, self.job.name), source)
+            names = [file.name for file in files]
             if not names and self._edits[source.name]:
                 names = [name for each in resources if isinstance(each, SourceFiles) for name in each.listing]
             days = dates_in(names)
@@ -314,14 +322,21 @@ class Rehearsal:
             has_rows = any(self.results[each.node].report.outputs[each.output].rows for each in batches)
             trial = "It was tried on the last one." if has_rows else "The last one has no rows to try it on."
             return f"The edit reaches only later batches. {trial}"
-        has_all = (
-            all(parent in self.published and parent in published.basis.parents for parent in node.read_nodes)
-            and not node.foreign_parents
+        above = {**self.published_above, **self.published}
+        has_all = all(
+            each in above and each in published.basis.parents for each in (*node.read_nodes, *node.foreign_parents)
         )
         is_behind_an_edit = any(self._has_run_an_edit(each, node) for each in node.read_tables.values())
-        if has_all and not is_behind_an_edit and self.is_behind(node):
+        is_behind = has_all and not is_behind_an_edit and not has_its_inputs_rows(node, published, above)
+        if is_behind or self._is_a_day_behind(node.name):
             return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
         return ""
+
+    def _is_a_day_behind(self, name: str) -> bool:
+        run = (
+            self._store.history.run(self.published[name].run, with_successes=False) if name in self.newer_days else None
+        )
+        return bool(run and run.run_date and run.run_date < self.newer_days[name])
 
     def _new_execution(self, stage: Stage, task: Task) -> NodeExecution:
         node = task.node
@@ -382,20 +397,6 @@ class Rehearsal:
             outputs = execution.report.outputs
             same = [each for each in outputs if published and execution.rows_of(each) == published.rows_of(each)]
             self.differing |= {Source(name, each) for each in outputs if each not in same}
-
-
-def _starts_of(source: str, facts: Deliveries) -> dict[str, Watermark]:
-    """Returns where each watermark's last batch or its lookback begins, whichever is earlier."""
-    last = last_batch_of(facts, source)
-    starts = {}
-    for stream, reach in last.start.items() if last else ():
-        param = stream.partition(".")[2]
-        window = facts.sources[source].windows.get(param)
-        if reach and window and window.since and is_beyond(reach, Reach(window.since)):
-            starts[param] = window.since
-        elif reach:
-            starts[param] = reach.watermark
-    return starts
 
 
 def _under_todays_names(
