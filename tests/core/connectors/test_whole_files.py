@@ -228,3 +228,8 @@ def test_a_member_without_a_suffix_may_be_the_data(box):
 @pytest.mark.parametrize("name", ["WBS", "Outline Number", "icd9_code"])
 def test_dotted_codes_stay_apart(box, name):
     assert box.read("a.csv", f"{name},n\n1.9,1\n1.10,2\n") == [{name: "1.9", "n": 1}, {name: "1.10", "n": 2}]
+
+
+@pytest.mark.parametrize("name, read", [("tag_ids", "101,205"), ("tagIds", "101,205"), ("bids", 101205)])
+def test_a_list_of_ids_is_not_one_number(box, name, read):
+    assert box.read("a.csv", f'n,{name}\n1,"101,205"\n2,"101,205,310"\n')[0][name] == read

@@ -471,3 +471,35 @@ def test_a_total_may_be_stated_on_the_first_page_alone(box, site):
 def test_a_pages_number_is_no_offset(box):
     box.add("it", template="read_http", params={"request": {"url": "http://127.0.0.1/", "offset": "page"}})
     assert 'Write page = "page"' in str(box.problems())
+
+
+def test_an_offset_that_is_given_as_a_page_number_is_named(box, site):
+    site.answer = lambda request: FIVE[int(request.query["start"]) :][:3]
+    assert 'Set offset = "start"' in read(box, site, page="start").error
+    assert read(box, site, offset="start").error is None and box.rows("it") == FIVE
+
+
+@pytest.mark.parametrize("rows, is_refused", [(100, True), (99, False)])
+@pytest.mark.parametrize("api", ["PostgREST", "QuickBooks"])
+def test_a_page_that_is_full_at_the_servers_own_size_is_not_whole(box, site, api, rows, is_refused):
+    page = [{"id": id} for id in range(rows)]
+    request = {}
+    if api == "PostgREST":
+        site.in_turn((200, page, {"Content-Range": f"0-{rows - 1}/*"}))
+    else:
+        site.in_turn({"QueryResponse": {"Invoice": page, "startPosition": 1, "maxResults": rows, "totalCount": rows}})
+        request = {"select": "QueryResponse.Invoice"}
+    assert ("is a full page" in (read(box, site, **request).error or "")) == is_refused
+    assert read(box, site, **request, max_pages=1).error is None
+    assert read(box, site, **request, query={"limit": rows}).error is None
+
+
+@pytest.mark.parametrize("end, is_whole", [({"type": "byPage"}, True), ({"type": "busy"}, False)])
+def test_a_last_page_may_leave_out_its_rows(box, site, end, is_whole):
+    site.in_turn({"rows": FIVE, "type": "byPage"}, end)
+    assert (read(box, site, select="rows", offset="startRow").error is None) == is_whole
+
+
+def test_a_count_of_nothing_under_meta_is_no_rows(box, site):
+    site.in_turn({"meta": {"result_count": 0}})
+    assert read(box, site, select="data").error is None and box.rows("it") == []

@@ -18,6 +18,7 @@ _WITH_A_UNIT = r"[-(]?[$€£¥] ?-?[\d.,]+\)?|-?[\d.,]+ ?[$€£¥%]"
 _WITH_A_DECIMAL_POINT = ("$", "US$", "£", "¥", "￥", "₹", "₩", "₪", "฿", "₱", "₦")
 _NAME_OF_A_LONG_CODE = re.compile(r"(?i)(?<![a-z])(ean|upc|gtin|isbn|imei|barcode|sku|phone|id|code)(?![a-z])")
 _NAME_OF_A_CODE = re.compile(r"(?:(?<![A-Za-z])(?i:code|id|no|number|wbs|section)|[a-z](?:Code|Id))\W*$")
+_NAME_OF_A_LIST = re.compile(r"(?:(?<![A-Za-z])(?i:ids|codes|tags|list)|[a-z](?:Ids|IDs|Codes|List))\W*$")
 
 
 def settle_conventions(
@@ -27,6 +28,9 @@ def settle_conventions(
 
     Raises NodeError, naming the setting, if a column can be read in two ways.
     """
+    for column in columns:
+        if _is_a_list(column) and column.name not in settings.types:
+            column.keep_as_text()
     decided = [column for column in columns if not column.rival]
     for column in columns:
         if _is_a_version(column) and column.name not in settings.types and delimiter != "cells":
@@ -130,6 +134,12 @@ def _is_a_version(column: TextColumn) -> bool:
     if column.spelling and column.spelling.date_format == "%d.%m.%y":
         return bool(NAME_OF_A_VERSION.search(column.name) or _NAME_OF_A_CODE.search(column.name))
     return column.spelling is DECIMAL and NAME_OF_A_VERSION.search(column.name) is not None
+
+
+def _is_a_list(column: TextColumn) -> bool:
+    """Whether the column's name says that `101,205` is two values."""
+    has_commas = column.spelling is not None and any(re.fullmatch(r"\d+(,\d+)+", value) for value in column.seen)
+    return has_commas and _NAME_OF_A_LIST.search(column.name) is not None
 
 
 def _doubt_decimal_commas(column: TextColumn, others: Sequence[TextColumn], delimiter: str) -> None:

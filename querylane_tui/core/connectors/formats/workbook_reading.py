@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import islice
@@ -36,6 +36,7 @@ from querylane_tui.core.wording import first_few
 
 _ROWS_OF_A_FULL_SHEET = (65_536, 1_048_576)
 _MOST_EMPTY_CELLS = 10_000_000
+_DAY_ZERO = datetime(1899, 12, 31)
 _WRITTEN_NUMBER = re.compile(r"\W*\d[\d\s]*[.,][\d.,]+\W*")
 _DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, ParseError, KeyError, StopIteration)
 
@@ -89,8 +90,10 @@ class WorkbookFile:
         # Beside numbers that were typed as text with a decimal comma, the number cells must be spelled with one too.
         with_commas = _with_written_numbers(row for _, row in body()) if settings.decimal == "," else set()
 
-        def numbered() -> Iterator[NumberedRow]:
+        def numbered(durations: Iterable[int]) -> Iterator[NumberedRow]:
             for number, row in body():
+                for position in durations:
+                    row[position] = _as_a_duration(row[position])
                 for seen, cell in zip(kinds, row, strict=True):
                     seen.add(int if isinstance(cell, float) and cell.is_integer() else type(cell))
                 for position in with_commas:
@@ -98,7 +101,15 @@ class WorkbookFile:
                 yield number, list(map(_text, row))
 
         copy = new_scratch_file()
-        longest = write_rows(copy, sheet.width, (row for _, row in stray_rows.without(numbered())), check_cancelled)
+
+        def write(durations: Iterable[int]) -> int:
+            rows = (row for _, row in stray_rows.without(numbered(durations)))
+            return write_rows(copy, sheet.width, rows, check_cancelled)
+
+        longest = write(())
+        if durations := _hours_past_a_day(kinds, (row for _, row in body())):
+            stray_rows = StrayRows(name, header, sample, settings)
+            longest = write(durations)
         columns = dict(zip(header.names, kinds, strict=True))
         description = f"the sheet {sheet.name}"
         if others and not settings.sheet:
@@ -290,6 +301,23 @@ def _with_padding(cell: object, format: str | None) -> object:
         return cell
     if cell >= 0 and cell == int(cell):
         return padded(int(cell), format)
+    return cell
+
+
+def _hours_past_a_day(kinds: Sequence[set[type]], rows: Iterable[list[object]]) -> set[int]:
+    """Returns the positions of the columns of times in which some pass 24 hours, and so come as days of 1900."""
+    mixed = {position for position, seen in enumerate(kinds) if time in seen and seen & {date, datetime}}
+    for row in rows if mixed else ():
+        mixed -= {position for position in mixed if isinstance(_as_a_duration(row[position]), date)}
+    return mixed
+
+
+def _as_a_duration(cell: object) -> object:
+    if isinstance(cell, time):
+        return datetime.combine(_DAY_ZERO, cell) - _DAY_ZERO
+    if isinstance(cell, date) and (cell.year, cell.month) <= (1900, 2):
+        moment = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+        return moment - _DAY_ZERO
     return cell
 
 

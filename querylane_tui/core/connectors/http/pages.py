@@ -168,6 +168,8 @@ def _counts_nothing(document: object) -> bool:
     if not isinstance(document, dict) or len(document) != 1:
         return False
     [(name, value)] = document.items()
+    if name == "meta":
+        return _counts_nothing(value)
     return value == "0" and re.search("(?i)size|count|total", name) is not None
 
 

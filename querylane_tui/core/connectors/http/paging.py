@@ -138,10 +138,19 @@ class Pager:
             # Past the end, some APIs leave the list out.
             if last and self._counter and (self.tally.is_complete or self.tally.is_confirmed_by(lack.document)):
                 return None
+            if last and self._counter and not self.tally.shortfall and self._is_an_empty_form(lack.document, last):
+                return None
             raise
         if last and not self.tally.is_complete:
             self._refuse_what_is_no_page(page, last)
         return page
+
+    def _is_an_empty_form(self, document: object, last: Page) -> bool:
+        """Whether a reply is the one before it, with nothing changed but that its rows are left out."""
+        if not isinstance(last.document, dict) or self._signs_of(last).onward:
+            return False
+        rest = {key: value for key, value in last.document.items() if key != self._settings.select}
+        return bool(rest) and document == rest
 
     def _refuse_what_is_no_page(self, page: Page, last: Page) -> None:
         """An error or an empty reply with a good status would otherwise pass for the end of the list."""
@@ -207,6 +216,12 @@ class Pager:
             raise self._error(
                 f"{cause} To read them all, set {paging}. To read only the first, set max_pages = 1.{no_count}"
             )
+        full = self._signs_of(last).full_page if last.number == 1 and not self._is_paged else None
+        if full and not self._settings.more:
+            raise self._error(
+                f"The reply has {len(last.rows or ()):,} rows, which by its `{full}` is a full page, so there may be more."
+                f" To read them all, set {_PAGING}, or ask for a larger page. To take it as it is, set max_pages = 1."
+            )
         if shortfall:
             raise self._error(f"{shortfall} If that number is no count of them, set total = false.")
 
@@ -241,6 +256,13 @@ class Pager:
     def _without_overlap(self, page: Page, last: Page | None) -> Page:
         if not (last and last.rows and page.rows):
             return page
+        is_one_row_on = len(last.rows) > 2 and page.rows[:-1] == last.rows[1:] != last.rows[:-1]
+        if self._settings.page and is_one_row_on:
+            name = self._settings.page
+            raise self._error(
+                f"Page {page.number} starts one row after the page before it, so `{name}` counts rows."
+                f' Set offset = "{name}" in the place of `page`.'
+            )
         repeated = []
         if self._last_row:
             if self._last_row.may_have_hidden_rows(last.rows, page.rows):

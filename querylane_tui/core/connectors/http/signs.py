@@ -108,6 +108,23 @@ class Signs:
         return next(in_a_header, None) or self._token
 
     @property
+    def full_page(self) -> str | None:
+        """Where a reply that says nothing of a rest shows that it has stopped at a round number of the server's own."""
+        rows = self._row_count
+        if not rows or rows % 100 or str(rows) in self._asked:
+            return None
+        if any(_ONWARD.fullmatch(each.name) or _AT_THE_END.fullmatch(each.name) for each in self._in_the_body):
+            return None
+        # QuickBooks, which has a `startPosition`, states the page's length as its total.
+        if self.total and self.total.is_sure and not any(each.name == "startposition" for each in self._in_the_body):
+            return None
+        sizes = (
+            each.where for each in self._in_the_body if _PAGE_SIZE.fullmatch(each.name) and each.value == str(rows)
+        )
+        range = self._headers.get("content-range")
+        return "content-range" if range and str(range.value).endswith(f"0-{rows - 1}/*") else next(sizes, None)
+
+    @property
     def promises_more(self) -> bool:
         """Unlike a token or a link, which some APIs give on every page, a flag leaves no doubt."""
         return any(_points_onward(each) and isinstance(each.value, bool) for each in self._in_the_body)
