@@ -91,7 +91,8 @@ def _supersedes(later: Batch, earlier: Batch) -> bool:
 
 
 def _complete_groups(pending: Sequence[Batch], sources: Sequence[str]) -> list[list[Batch]]:
-    if len(sources) == 1 and all(batch.source in sources for batch in pending):
+    # Requeued rows have the node of their check as their source.
+    if len(sources) == 1 and all(batch.source in sources or batch.kind == "requeued" for batch in pending):
         return [[batch] for batch in pending]
     groups: list[list[Batch]] = []
     gathered: list[Batch] = []

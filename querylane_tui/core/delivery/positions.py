@@ -111,8 +111,11 @@ def reach_before(log: DeliveryLog, stream: str, lacking: Sequence[Batch]) -> Rea
 
 
 def only_stream_of(log: DeliveryLog, export: str) -> str | None:
-    """Returns the stream whose one value or list of files can say what an export has had, if there is one."""
-    sources = {source for writer in log.writers_of(export) for source in writer.sources}
+    """Returns the stream whose one value or list of files can say what an export has had. A table speaks for itself."""
+    writers = log.writers_of(export)
+    if any(writer.is_a_table for writer in writers):
+        return None
+    sources = {source for writer in writers for source in writer.sources}
     node = log.job.nodes.get(sources.pop()) if len(sources) == 1 else None
     if node is None or len(node.tracked) != 1 or node.followed or log.job.sources_of(node.name):
         return None

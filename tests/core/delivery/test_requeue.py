@@ -272,3 +272,15 @@ def test_rows_of_a_first_backlog_wait_for_every_destination(box, shop, is_correc
     else:
         assert shop.ids() == [9, 9, 10]
     assert shop.mirrored() == {9: 90, 10: 500}
+
+
+def test_files_come_again_in_turn_after_a_rollback_past_a_requeue(box, kept):
+    kept.from_files(mode="upsert", key=["id"], checks=limit(100))
+    first = kept.night("id,amount\n1,1\n9,500\n", "2026-01-01")
+    box.add("t", checks=limit(1000))
+    box.succeed(requeue=True)
+    kept.deliver("id,amount\n2,1\n", "2026-01-02")
+    kept.night("id,amount\n2,2\n", "2026-01-03")
+    kept.roll_back(first)
+    box.succeed()
+    assert sorted(kept.table()) == [(1, 1), (2, 2), (9, 500)]

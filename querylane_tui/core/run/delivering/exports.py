@@ -166,7 +166,7 @@ class ExportWriter:
     def _setting(self, writer: Writer) -> list[str]:
         """A reset's batch is forgotten if the export doesn't take it, so there would be nothing to settle."""
         log = self._log
-        if writer.is_a_table or writer.node in log.flags.reset or not only_stream_of(log, writer.node):
+        if writer.node in log.flags.reset or not only_stream_of(log, writer.node):
             return []
         return log.commands.state("set", writer.node)
 
