@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 from querylane_tui.core.connectors.connections import Connection
@@ -167,6 +167,19 @@ def _database(name: str, environment: Environment) -> Connection:
     return databases[name]
 
 
+@contextmanager
+def _advice_about_settings(*, has_files: bool) -> Iterator[None]:
+    """The file reader's errors name settings, which only a node has."""
+    try:
+        yield
+    except NodeError as error:
+        if has_files and re.search(r"(?i)\bset (`|\w+ =)", str(error)):
+            raise NodeError(
+                f"{error} A query has no such settings, so read the file with a `read_file` node."
+            ) from None
+        raise
+
+
 class ConsoleQuestion(Question):
     def __init__(self, query: ConsoleQuery, catalog: Catalog, environment: Environment, store: Store) -> None:
         super().__init__(environment, store)
@@ -205,7 +218,8 @@ class ConsoleQuestion(Question):
                 inputs, result, resources, macros=reads.macros, operators=operators if explained else None
             )
             with engine.session(scope) as session:
-                output = session.compute(replace(reads.step, query=query))
+                with _advice_about_settings(has_files=bool(reads.files)):
+                    output = session.compute(replace(reads.step, query=query))
                 if explained:
                     output = session.store(BARE_OUTPUT, self._as_a_query(operators[BARE_OUTPUT]))
         report = NodeReport(status="success", started_at=now(), outputs={BARE_OUTPUT: output}, notes=session.notes)

@@ -140,6 +140,8 @@ class Preview(Question):
             cautions.append("These are a run's rows, without those of the kept table.")
         if any(param.type == "watermark" for param in node.script.params.values()):
             cautions.append("It read from its watermark on.")
+        elif node.is_incremental and not node.followed:
+            cautions.append("It read all its files, and a run reads only the new ones.")
         return cautions
 
 

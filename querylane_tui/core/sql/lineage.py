@@ -60,6 +60,8 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
         raise CannotTell("UNION BY NAME isn't traced")
     if any(each.args.get("recursive") for each in tree.find_all(exp.With)):
         raise CannotTell("recursive queries aren't traced")
+    for select in tree.find_all(exp.Select):
+        _spell_out_windows(select)
     schema: dict[str, object] = {}
     if tables:
         schema["temp"] = {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}
@@ -85,6 +87,24 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
         _gather(root, known, origin, dialect)
         found.append(origin)
     return found
+
+
+def _spell_out_windows(select: exp.Select) -> None:
+    """Puts each definition of a WINDOW clause where it is used, since sqlglot doesn't follow its name."""
+    defined = select.args.get("windows") or []
+    by_name = {window.name.lower(): window for window in defined}
+    used = (window for item in select.selects for window in item.find_all(exp.Window) if window.parent_select is select)
+    # A definition may build on an earlier one.
+    for window in (*defined, *used) if defined else ():
+        base = by_name.get(window.alias.lower())
+        if base is None or base is window:
+            continue
+        window.set("alias", None)
+        if partitions := base.args.get("partition_by"):
+            window.set("partition_by", [each.copy() for each in partitions])
+        for part in ("order", "spec"):
+            if base.args.get(part):
+                window.set(part, base.args[part].copy())
 
 
 def _as_written(projection: exp.Expr, dialect: str) -> str:

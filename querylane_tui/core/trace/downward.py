@@ -23,9 +23,10 @@ def trace_downward(walk: Walk, run: int | None) -> None:
 
     Raises NodeError or Cancelled.
     """
+    endings = []
     for spot, traced in walk.visits(is_upward=False):
         if not (traced.rows or traced.why):
-            traced.remark = "They end here: none of its rows was made from them."
+            endings.append((spot, traced))
             continue
         exports = []
         if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
@@ -37,8 +38,30 @@ def trace_downward(walk: Walk, run: int | None) -> None:
                 _through(walk, spot, traced, traced.table, reader)
             else:
                 walk.reach(reader, traced.depth + 1, why=traced.why)
-        if exports and traced.rows:
+        if traced.rows and not _is_published(walk, spot):
+            traced.remark = f"They aren't published: run {traced.run} was stopped, only tried them, or was rolled back."
+        elif exports and traced.rows:
             traced.remark = f"The export {' and '.join(exports)} reads them."
+    for spot, traced in endings:
+        traced.remark = _how_they_end(walk, spot)
+
+
+def _is_published(walk: Walk, spot: Spot) -> bool:
+    """Whether the rows are those of the published result, or of one before it."""
+    published = walk.store.history.published(walk.environment.name, spot.job.name, spot.node.name)
+    if published is None or spot.execution is None:
+        return False
+    return spot.execution.run <= published.run and spot.execution.report.status == "success"
+
+
+def _how_they_end(walk: Walk, spot: Spot) -> str:
+    node = spot.node
+    beside = {each.output for each in walk.found if each.rows and (each.job, each.node) == (spot.job.name, node.name)}
+    if any(name in beside for name, output in node.rejected.items() if output == spot.output):
+        return "They end here: a check has quarantined them."
+    if node.keep and spot.output == node.kept_output and node.new_output in beside:
+        return "They end here: the table took them, and has since changed or lost those rows."
+    return "They end here: none of its rows was made from them."
 
 
 def _readers_of(walk: Walk, spot: Spot, run: int | None) -> Iterator[Spot]:

@@ -259,15 +259,18 @@ class Linker:
         denied = [each["children"][0] for each in filters if each["type"] == "OPERATOR_NOT"]
         for subquery in (each for each in clauses if each.get("class") == "SUBQUERY"):
             kind = subquery["subquery_type"]
+            is_equality = kind == "ANY" and subquery["comparison_type"] == "COMPARE_EQUAL"
+            # DuckDB has `x >= ALL (…)` as `NOT x < ANY (…)`, in which every row has a say.
+            is_all = kind == "ANY" and not is_equality and subquery in denied
             # As in an anti join, the row is there for the lack of others.
-            if (kind != "SCALAR" and subquery in denied) or not any(self._read_by(subquery["subquery"], place)):
+            is_a_lack = kind != "SCALAR" and subquery in denied and not is_all
+            if is_a_lack or not any(self._read_by(subquery["subquery"], place)):
                 continue
             inner = self._standing_alone(subquery, place)
-            is_in = kind == "ANY" and subquery["comparison_type"] == "COMPARE_EQUAL" and subquery in filters
-            if inner and is_in and len(inner.types) == 1:
+            if inner and is_equality and subquery in filters and len(inner.types) == 1:
                 for level in levels:
                     self._link(level, [subquery["child"]], inner, place)
-            elif inner and kind == "SCALAR":
+            elif inner and (kind == "SCALAR" or is_all):
                 whole = self._link(_Level(vertex, select, 0), [], None, place)
                 sql = _numbered(self._syntax.sql(subquery["subquery"]["node"], place.scope), len(inner.types))
                 whole.links.append(Link(sql, [], columns(0, len(inner.types)), inner))

@@ -110,7 +110,8 @@ class Trace(Inquiry):
             run = start.execution.run
             publication = self._store.history.publications(self.environment.name, start.job).get(start.node)
             hints = _where_else(spot, run, publication.failure if publication else None)
-            raise BadRequest(f"No row of {start.node} in run {run} meets the condition.{hints}")
+            name = start.node if start.output == spot.node.script.outputs[0] else f"{start.node}.{start.output}"
+            raise BadRequest(f"No row of {name} in run {run} meets the condition.{hints}")
         walk.reach(spot, 0, result, rows)
 
 

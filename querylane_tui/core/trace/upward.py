@@ -46,7 +46,17 @@ def _through_its_query(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable
         _give_up(walk, spot, traced, f"{spot.node.name} can't be followed, since {obstacle}")
         return
     for name, each in found.items():
-        walk.reach(read[name], traced.depth + 1, result, each.rows, each.why and f"in {spot.node.name}, {each.why}")
+        why = each.why and f"in {spot.node.name}, {each.why}"
+        if why and _has_requeued(walk, spot):
+            why = f"run {spot.key[-1]} requeued rows that an earlier run had read"
+        walk.reach(read[name], traced.depth + 1, result, each.rows, why)
+
+
+def _has_requeued(walk: Walk, spot: Spot) -> bool:
+    if not spot.node.rejected:
+        return False
+    batches = walk.store.progress(walk.environment.name, spot.job.name).deliveries().batches.values()
+    return any(batch.requeued and batch.run == spot.key[-1] for batch in batches)
 
 
 def _through_a_kept_table(walk: Walk, spot: Spot, traced: Traced) -> None:
@@ -115,6 +125,6 @@ def _origin_of(walk: Walk, spot: Spot, rows: int = 0) -> str:
     where = first_few(places) if places else "its request"
     if len(places) > 1:
         where = f"one or more of {where}"
-    if node.rejected and any(batch.requeued and batch.run == run for batch in progress.deliveries().batches.values()):
+    if _has_requeued(walk, spot):
         return f"Run {run} requeued {what} from an earlier run's quarantine, or read them from {where}."
     return f"Run {run} read {what} from {where}."

@@ -26,6 +26,11 @@ def traced(sql):
         ("SELECT t FROM $a, unnest(tags) AS u(t)", {"A.tags"}),
         ("SELECT list_transform(tags, lambda rate: rate + 1) FROM $a, $b", {"A.tags"}),
         ("SELECT sum(rate) OVER (PARTITION BY id) FROM $b", {"b.rate", "b.id"}),
+        ("SELECT rank() OVER w FROM $b WINDOW w AS (PARTITION BY id ORDER BY rate)", {"b.rate", "b.id"}),
+        (
+            "SELECT 1 + count(*) OVER (V ORDER BY rate) FROM $b WINDOW w AS (PARTITION BY id), v AS (w)",
+            {"b.rate", "b.id"},
+        ),
         ("SELECT (SELECT max(rate) FROM $b) FROM $a", {"b.rate"}),
         ("WITH b AS (SELECT 1 AS rate) SELECT rate FROM b", set()),
         ("SELECT c.city, b.rate FROM (SELECT unnest(home) FROM $a) AS c, $b", {"b.rate"}),

@@ -54,3 +54,16 @@ def test_it_reads_files_only_where_it_may(box, tmp_path_factory):
         assert "outside the project" in box.command("sql", f"FROM '{path}'").stderr
     for path in ("key.json", "k*.json", ".querylane/x.json"):
         assert "can't read" in box.command("sql", f"FROM '{path}'").stderr
+
+
+def test_a_count_that_reads_no_row_is_explained(box, joined):
+    box.add("n", "-- @input b\nSELECT count(*) AS n FROM {{ b }}")
+    for command in (["explain", "main", "n"], ["sql", "EXPLAIN SELECT count(*) FROM b"]):
+        done = box.command(*command)
+        assert done.returncode == 0 and "No row had to be read" in done.stdout, done.stderr
+
+
+def test_a_file_that_needs_a_setting_is_sent_to_a_node(box):
+    box.add("a", "SELECT 1")
+    box.file("days.csv", "day\n01/02/2026\n")
+    assert "read the file with a `read_file` node" in box.command("sql", "FROM 'days.csv'").stderr

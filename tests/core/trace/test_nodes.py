@@ -203,3 +203,22 @@ def test_a_requeued_row_is_not_said_to_be_of_that_nights_file(box):
     box.add("t", checks=[QUARANTINE[0] | {"max": 1000}])
     assert box.command("run", "main", "--requeue").returncode == 0
     assert trace(box, "t", "id = 1")["main/t"].remark.startswith("Run 2 requeued 1 row")
+
+
+def test_forward_says_that_a_stopped_or_undone_table_lacks_the_rows(box, kept):
+    kept.from_files(mode="upsert", key=["id"], checks=[{"kind": "between", "field": "n", "max": 100}])
+    first = kept.night("id,n\n1,5\n")
+    kept.night("id,n\n2,7\n")
+    assert not trace(box, "source", "id = 2", is_upward=False)["main/t"].remark
+    kept.roll_back(first)
+    assert "aren't published" in trace(box, "source", "id = 2", is_upward=False)["main/t"].remark
+    kept.bad_night("id,n\n3,500\n")
+    assert "aren't published" in trace(box, "source", "id = 3", run=3, is_upward=False)["main/t"].remark
+
+
+def test_forward_says_how_a_row_ended(box, kept):
+    kept.from_files(mode="upsert", key=["id"], checks=QUARANTINE)
+    kept.night("id,n\n1,5\n2,500\n3,3\n")
+    kept.night("id,n\n1,6\n")
+    for id, how in ((1, "has since changed"), (2, "quarantined")):
+        assert how in trace(box, "source", f"id = {id}", run=1, is_upward=False)["main/t"].remark

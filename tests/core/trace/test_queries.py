@@ -57,6 +57,7 @@ CASES = {
     "rollup total": ("SELECT k, count(*) AS n FROM {a} GROUP BY ROLLUP (k)", "n = 5", [1, 2, 3, 4, 5], None),
     "union": ("SELECT k FROM {a} UNION SELECT k * 1.0 FROM {b}", "k = 7", [1, 2], [11]),
     "by name": ("SELECT k, v FROM {a} UNION ALL BY NAME SELECT name, k FROM {b}", "name = 'x'", [], [11]),
+    "all": ("SELECT id FROM {a} WHERE k >= ALL (SELECT k FROM {b} WHERE id < 13)", "id = 5", [5], [11, 12]),
     "intersect": ("SELECT k FROM {a} INTERSECT SELECT k FROM {b}", "k = 8", [3], [12, 13]),
     "except": ("SELECT k FROM {a} EXCEPT SELECT k FROM {b}", "true", [5], []),
     "window": ("SELECT id, sum(v) OVER (PARTITION BY k) AS s FROM {a}", "id = 1", [1, 2], None),

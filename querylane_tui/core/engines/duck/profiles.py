@@ -13,7 +13,11 @@ _DETAILS = ("Join Type", "Conditions", "Aggregates", "Order By", "Expression", "
 
 def operators_in(profile: str) -> list[Operator]:
     """Returns each operator before those that feed it."""
-    return list(_operators(json.loads(profile)["operator"], 0))
+    trees = json.loads(profile).get("operator")
+    if trees is None:
+        # DuckDB makes no profile of a query such as `count(*)` of a whole table, for which it reads no row.
+        return [Operator(0, "store", "", 0, 0.0), Operator(1, "statistics", "No row had to be read", 0, 0.0)]
+    return list(_operators(trees, 0))
 
 
 def _operators(trees: Sequence[dict[str, Any]], depth: int) -> Iterator[Operator]:
