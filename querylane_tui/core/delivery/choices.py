@@ -27,7 +27,9 @@ _IF_A_BACKUP_HAS_THEM = (
     "If a later backup has them, bring it back with `querylane-tui restore FILE --force`, and run again."
 )
 
-_NEW_TO_THE_LEDGERS = " No ledger has had them, so it has them only if a lost run wrote to it and failed at the tables."
+_NEW_TO_THE_LEDGERS = (
+    " No ledger had them before, so it has them only if a lost run wrote to it and failed at the tables."
+)
 
 
 class Commands(Struct, frozen=True):

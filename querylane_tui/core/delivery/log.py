@@ -237,6 +237,11 @@ class DeliveryLog:
         )
         return NeedsChoice(question.text, question.choices(node, self.commands))
 
+    def batches_in_question(self, node: str) -> list[Batch]:
+        """Returns those of the latest question that this run has asked the node."""
+        asked = next((each for each in reversed(self._asked.values()) if each.node == node), None)
+        return [self.facts.batches[id] for id in asked.batches if id in self.facts.batches] if asked else []
+
     def answer_to(self, node: str, question: Question) -> str:
         """Returns the user's answer. Raises NeedsChoice if there is none."""
         answer = self.answers(node).to(question)

@@ -153,7 +153,7 @@ def settle(box, answers, **request):
     run = box.run(**request)
     while asking := [name for name, report in run.nodes.items() if report.choices]:
         for name in asking:
-            is_of_new_rows = "No ledger has had them" in run.nodes[name].error
+            is_of_new_rows = "No ledger had them before" in run.nodes[name].error
             take(
                 box,
                 run,
@@ -538,6 +538,6 @@ def test_a_request_that_was_ahead_of_the_tables_asks_before_it_repeats(box, shop
     box.replace_state()
     take(box, box.run(), "hook", "skip")
     run = box.run()
-    assert "No ledger has had them" in run.nodes["hook"].error and next(iter(offered(run, "hook"))) == "again"
+    assert "No ledger had them before" in run.nodes["hook"].error and next(iter(offered(run, "hook"))) == "again"
     take(box, run, "hook", "skip"), box.succeed()
     assert hook.ids == shop.ids() == [1, 2]

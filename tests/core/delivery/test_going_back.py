@@ -254,7 +254,7 @@ def test_after_a_clone_a_kept_table_knows_its_days_from_a_reader_of_its_new_rows
     assert all("3 rows" in take(box, stopped, name, "skip") for name in ("hook", "out"))
     stopped = box.run(date=day(4))
     for name in (name for name, report in stopped.nodes.items() if report.choices):
-        assert "No ledger has had them" in stopped.nodes[name].error and "1 row" in take(box, stopped, name, "again")
+        assert "No ledger had them before" in stopped.nodes[name].error and "1 row" in take(box, stopped, name, "again")
     box.succeed(date=day(4))
     assert hook.ids == [int(line[0]) for line in filed(box)] == list(shop.mirrored()) == [1, 2, 3, 4]
     assert len((box.root / "report.csv").read_text().splitlines()) == 5

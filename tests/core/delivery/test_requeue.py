@@ -284,3 +284,24 @@ def test_files_come_again_in_turn_after_a_rollback_past_a_requeue(box, kept):
     kept.roll_back(first)
     box.succeed()
     assert sorted(kept.table()) == [(1, 1), (2, 2), (9, 500)]
+
+
+@pytest.mark.parametrize("event", ["clone", "reset", "forget"])
+def test_a_delivered_row_that_a_tighter_check_quarantines_on_a_second_read_is_not_doubled(box, shop, kept, event):
+    kept.from_files(mode="upsert", key=["id"])
+    box.add("source", checks=limit(1000))
+    shop.load(source="source", mode="append"), shop.load("changes", "changes", "t.result_new", mode="append")
+    kept.night("id,amount\n1,10\n2,500\n5,5000\n")
+    box.add("source", checks=limit(100))
+    if event == "clone":
+        box.replace_state()
+    elif event == "forget":
+        shop.state("forget", "source")
+    kept.deliver("id,amount\n3,30\n")
+    stopped = box.run("source+", reset=True) if event == "reset" else box.run()
+    for name in (name for name, report in stopped.nodes.items() if "add" in str(report.choices)):
+        take(box, stopped, name, "add")
+    box.succeed()
+    box.add("source", checks=limit(1000))
+    box.succeed(requeue=True)
+    assert shop.ids() == shop.ids("changes") == [1, 2, 3]

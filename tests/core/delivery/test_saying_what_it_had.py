@@ -84,3 +84,26 @@ def test_the_choice_to_put_old_values_back_says_that_they_go_on_to_a_request(box
     assert "requests and dated files below it get each as a change" in take(box, box.run(), "t", "again")
     box.succeed()
     assert [row["amount"] for row in hook.rows] == [2, 1]
+
+
+@pytest.mark.parametrize("node", ["files", "hook"])
+def test_a_last_name_without_its_folder_is_refused(box, shop, site, node):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files", mode="append"), shop.hook(site, "files")
+    box.file("in/v1.csv", "id\n1\n"), box.file("in/v2.csv", "id\n2\n"), box.succeed()
+    box.replace_state(), box.run()
+    refused = box.command("state", "main", "set", node, "..v1.csv")
+    assert refused.returncode == 2 and "in/v1.csv" in refused.stderr
+
+
+@pytest.mark.parametrize("rows, named", [(2, "id = 1, 2."), (12, "id = 1, 2, 3, 4, …, 12.")])
+def test_the_question_names_the_rows_and_an_answer_leaves_the_others_open(box, shop, site, rows, named):
+    shop.load(mode="append"), shop.hook(site)
+    box.add("other", template="write_http", inputs={"source": "orders"}, params={"request": {"url": f"{site.url}/2"}})
+    shop.add(*range(1, rows + 1)), box.succeed()
+    box.replace_state()
+    stopped = box.run()
+    assert stopped.nodes["hook"].error.endswith(f"They have {named}")
+    shop.state("set", "hook", f"2026-01-01 10:{rows:02}:00")
+    take(box, stopped, "other", "skip")
+    box.succeed()

@@ -30,6 +30,7 @@ from querylane_tui.core.run.delivering.differences import (
     withdrawn_from,
     without_what_it_had,
 )
+from querylane_tui.core.run.delivering.named_rows import keys_in_words
 from querylane_tui.core.run.delivering.recovery import question_about, recover
 from querylane_tui.core.run.execution.batches import is_todays
 from querylane_tui.core.run.execution.context import RunContext
@@ -440,6 +441,9 @@ class ExportWriter:
             return _Failed()
         complaint = f"{self._title(write)}{error}"
         offered = choices_of(error)
+        # A table is compared with the rows. At any other destination, the user has to look.
+        if offered and not any(writer.is_a_table for writer in self._log.writers_of(export)):
+            complaint += keys_in_words(self._context, self._log.batches_in_question(export))
         is_stored = (
             write
             and write.settles

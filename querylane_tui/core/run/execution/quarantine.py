@@ -67,11 +67,19 @@ def _loaded_in(batch: Batch) -> Iterable[str]:
 
 
 def _doubted_by(context: RunContext, batch: Batch) -> Iterable[str]:
-    """Whoever has had rows that are read again may also have had their quarantined ones, by an earlier requeue."""
+    """Whoever has had rows that are read again may also have had their quarantined ones.
+
+    They may have been requeued, or have passed the checks of that time.
+    """
+    log = context.log
+    if batch.kind == "requeued":
+        return batch.doubted_by
+    adding = (log.destination(each) for each in log.writers if each.would_double_rows)
+    may_repeat = [each.id for each in adding if each.id in batch.doubted_by or (batch.from_start and each.has_rows)]
     if batch.kind != "reread":
-        return batch.doubted_by if batch.kind == "requeued" else ()
-    in_doubt = (each.id for each in context.log.facts.destinations.values() if each.doubted_since is not None)
-    return [*batch.had_by, *(id for id in in_doubt if id not in batch.destinations)]
+        return may_repeat
+    in_doubt = (each.id for each in log.facts.destinations.values() if each.doubted_since is not None)
+    return [*may_repeat, *batch.had_by, *(id for id in in_doubt if id not in batch.destinations)]
 
 
 def withhold(context: RunContext, name: str, execution: NodeExecution) -> None:

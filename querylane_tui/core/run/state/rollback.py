@@ -74,7 +74,7 @@ def _report_of(move: TableMove, log: DeliveryLog) -> Iterator[str]:
         if any(each.begun and each.begun.outbox for each in log.facts.of_node(export)):
             yield f"  {export} had begun to send later rows. The next run asks before it sends the rest."
             continue
-        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. It won't get the same rows again."
+        yield f"  Not taken back: {export} has delivered {counted(rows, 'later row')}. It won't have the same row twice."
     node = log.job.nodes.get(move.node)
     only_adds = any(each.would_double_rows and each.node in move.delivered for each in log.writers)
     if only_adds and node and node.keep and node.keep.key:

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
 from functools import partial
+from posixpath import dirname
 
 from msgspec.structs import replace
 
@@ -65,6 +66,7 @@ def set_progress(log: DeliveryLog, target: str, value: str) -> str:
         read = replace(read, files={param: files})
         has_had = partial(_is_among, {each.file.name for each in files})
         said = f"Marked {counted(len(files), 'file')} of {name} as loaded."
+        said += f" The last is {max(each.file.name for each in files)}."
     log.advance(replace(read, source=replace(source, params=sorted(known))))
     _take_the_users_word(log, name, has_had)
     save_a_correction(log)
@@ -101,8 +103,12 @@ def _set_what_it_has_had(log: DeliveryLog, export: str, stream: str, value: str)
             if split := _settle(log, writer, partial(_is_among, names)):
                 lacking = tuple(file for batch in split for file in batch.files if file.name not in names)
                 _note_a_gap(log, writer, name, Gap(files=lacking, is_wanted=True))
-        said = f"{export} counts as having had {counted(len(names), 'file')}, and gets the others."
-    save_a_correction(log)
+        said = (
+            f"{export} counts as having had {counted(len(names), 'file')}, the last {max(names)}, and gets the others."
+        )
+    # Only its own questions are settled.
+    log.facts.questions = {key: each for key, each in log.facts.questions.items() if each.node != export}
+    log.save()
     return said
 
 
@@ -210,10 +216,12 @@ def _listed(node: Node, param: str, environment: Environment) -> Mapping[str, ob
 
 def _matching(pattern: str, files: Sequence[str]) -> list[str]:
     names = [name for name in files if name == pattern or fnmatchcase(name, pattern)]
-    if pattern.startswith(UP_TO) and not names:
-        names = [name for name in files if name <= pattern.removeprefix(UP_TO)]
+    last = pattern.removeprefix(UP_TO)
+    # Without its folder, a name would sort before all the files or after them.
+    if last != pattern and not names and dirname(last) in map(dirname, files):
+        names = [name for name in files if name <= last]
     if not names:
-        raise BadRequest(unknown("file", pattern, files[-20:]))
+        raise BadRequest(unknown("file", last, files[-20:]))
     return names
 
 
