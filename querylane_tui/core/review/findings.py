@@ -82,7 +82,7 @@ class Finding:
         return bool(
             self.difference
             or has_failed
-            or self.edit == "It is gone"
+            or (self.edit == "It is gone" and not self.reach)
             or self.new_failures
             or self.new_warnings
             or self.writes
@@ -114,7 +114,7 @@ class Finding:
 
     @property
     def row(self) -> tuple[str, str, str, str]:
-        rows = self.difference.summary or ("later rows" if self.reach else "")
+        rows = self.difference.summary or ("none now" if self.reach else "")
         return self.name, self.outcome, rows, self.difference.column_summary
 
     def remarks(self) -> Iterator[tuple[str, str]]:
@@ -178,6 +178,8 @@ class Findings:
     """The nodes that weren't tried, though their inputs have other rows by now, as after a reset or a rollback."""
     failed: list[str] = field(default_factory=list)
     """The nodes that the last run failed at, on rows that were never published and so weren't tried."""
+    asking: list[str] = field(default_factory=list)
+    """The exports that the last run stopped at for a choice."""
     in_another_zone: list[str] = field(default_factory=list)
     """The jobs that last ran in another time zone than this process has."""
 
@@ -201,7 +203,7 @@ class Findings:
             return f"The project as it is now changes no published row in {self.against}."
         if self.status == "stopped":
             can_be_accepted = any(check.can_be_accepted for each in self.found for check in each.report.checks)
-            advice = " If the change is meant, `review --accept` shows what follows." if can_be_accepted else ""
+            advice = " If the change is meant, add `--accept` to see what follows." if can_be_accepted else ""
             return f"A check would stop the run in {self.against}.{advice}"
         if self.status == "failed":
             return f"The run would fail in {self.against}."
@@ -213,7 +215,8 @@ class Findings:
         lists = {
             "Edited, with the same rows": self.same,
             "Not tried, though the next run brings them newer rows": self.behind,
-            "Failed in the last run, whose rows only `run --debug` tries": self.failed,
+            "Failed in the last run, on rows that aren't published (`run --debug` tries those)": self.failed,
+            "Stopped for a choice in the last run": self.asking,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
         return " ".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)

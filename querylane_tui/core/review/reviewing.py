@@ -11,6 +11,7 @@ import duckdb
 from querylane_tui.core.analysis.comparing import difference
 from querylane_tui.core.analysis.difference import Difference, RowSample
 from querylane_tui.core.analysis.versions import difference_in, differences, key_of
+from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.delivery.environments import environment_conflict
 from querylane_tui.core.delivery.writers import writers_of
 from querylane_tui.core.engines.base import Engine, SessionScope, StoredTable
@@ -26,7 +27,7 @@ from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.run.planning.preparation import redacted
 from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, machine_zone_of, of_the_job
 from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
-from querylane_tui.store.records import NodeReport
+from querylane_tui.store.records import Execution, NodeReport
 from querylane_tui.store.state import Store
 
 _READER = "#review"
@@ -95,9 +96,8 @@ class Review(Inquiry):
         if job.problems:
             raise InvalidProject(*redacted(job.all_problems, environment))
         rehearsal = Rehearsal(job, environment, self._store, own)
-        rehearsal.prepare(
-            list(job.nodes), environment, [problem for _, problem in plan_exports(job, environment).problems]
-        )
+        problems = [problem for _, problem in plan_exports(job, environment).problems]
+        rehearsal.prepare(list(job.nodes), environment, problems, minds_the_day=False)
         return rehearsal, environment
 
     def _review(self, rehearsal: Rehearsal, environment: Environment) -> bool:
@@ -133,8 +133,15 @@ class Review(Inquiry):
             for name, each in publications.items()
             if each.failure and name in job.nodes and not job.nodes[name].is_export
         )
+        self._found.asking += (
+            f"{job.name}/{name}"
+            for name, each in publications.items()
+            if each.failure and each.failure.report.choices and name in job.nodes and job.nodes[name].is_export
+        )
         for name in (name for name in rehearsal.published if name not in job.nodes):
-            self._found.found += _of_a_removed_node(job.name, name, rehearsal.published[name].report)
+            self._found.found += _of_a_removed_node(
+                Commands(job.name, environment.name), name, rehearsal.published[name]
+            )
         return has_come_through
 
     def _zone_of_its_runs(self, rehearsal: Rehearsal) -> str | None:
@@ -232,9 +239,14 @@ def _compare(engine: Engine, old: StoredTable, new: StoredTable, key: Sequence[s
         return difference(session.rows("old", None), session.rows("new", None), key)
 
 
-def _of_a_removed_node(job: str, name: str, report: NodeReport) -> Iterator[Finding]:
+def _of_a_removed_node(commands: Commands, name: str, published: Execution) -> Iterator[Finding]:
+    if published.basis.version:
+        reach = f"Its table takes no more rows, and stays until {spelled(commands.state('drop', name))}."
+        yield Finding(f"{commands.job}/{name}", NodeReport(status="success"), edit="It is gone", reach=reach)
+        return
+    report = published.report
     outputs = {name: report.outputs[name] for name in report.main_outputs}
     gone = {name: Difference.of_whole_tables(each.rows, each.columns, 0, []) for name, each in outputs.items()}
-    for finding in Finding.of(job, name, NodeReport(status="success"), gone):
+    for finding in Finding.of(commands.job, name, NodeReport(status="success"), gone):
         finding.edit = "It is gone"
         yield finding

@@ -80,5 +80,5 @@ def test_a_snapshot_that_is_a_night_behind_is_not_said_to_change_its_last_day(bo
     below.add("daily", snapshot.replace("sum(v)", "sum(v + 0)"))
     nodes = json.loads(box.command("review", "--json").stdout)["nodes"]
     assert not any(nodes["below/daily"]["rows"].values())
-    assert "rows of 2026-01-02, which it has yet to load" in nodes["below/daily"]["reach"]
+    assert "rows of 2026-01-02, which isn't its last day" in nodes["below/daily"]["reach"]
     assert "more than the edit may show" in nodes["below/rows"]["reach"]

@@ -304,7 +304,7 @@ def test_other_days_of_a_table_are_reached_by_their_date(box):
     box.succeed(date=date(2026, 3, 1))
     box.succeed(date=date(2026, 3, 2))
     box.add("a", "SELECT {{ run_date }} AS day, 110 AS v")
-    assert "`--date DAY -s a --again` makes a day anew" in found(box)["main/a"]["reach"]
+    assert "--env dev -s a --date DAY --again` makes an earlier day anew" in found(box)["main/a"]["reach"]
 
 
 def test_a_new_column_is_named_until_the_export_has_written_it(box, shop):
@@ -559,5 +559,5 @@ def test_an_accepted_change_shows_what_it_breaks_below(box):
     box.add("b", "-- @input a\nSELECT total FROM {{ a }}")
     box.succeed()
     box.add("a", "SELECT 1 AS revenue")
-    assert "`review --accept` shows" in box.command("review").stdout
+    assert "add `--accept` to see" in box.command("review").stdout
     assert json.loads(box.command("review", "--accept", "--json").stdout)["nodes"]["main/b"]["status"] == "failed"

@@ -54,9 +54,8 @@ def files_of(published: Mapping[str, Execution]) -> set[str]:
 
 
 def day_of(published: Mapping[str, Execution]) -> date | None:
-    """Returns the run date that a job's published rows were made for, if they depend on one."""
-    dated = [each for each in published.values() if each.basis.run_date]
-    return max(dated, key=lambda each: each.run).basis.run_date if dated else None
+    """Returns the latest run date that a job's published rows were made for, if they depend on one."""
+    return max((each.basis.run_date for each in published.values() if each.basis.run_date), default=None)
 
 
 def machine_zone_of(published: Mapping[str, Execution]) -> str | None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from querylane_tui.core.connectors.write_modes import VALID_FROM, VALID_TO
 from querylane_tui.core.delivery.changes import Comparer
+from querylane_tui.core.delivery.choices import Commands, spelled
 from querylane_tui.core.engines.base import Engine, Session, StoredTable
 from querylane_tui.core.engines.segments import PLACE
 from querylane_tui.core.gates.check import RowCheck
@@ -41,8 +42,9 @@ class TrialIntake(NamedTuple):
     has_another_keep: bool
     day_to_empty: date | None
     """The day whose group goes if there are no rows."""
-    later_day: date | None
-    """For a table that is loaded by date, the day of rows above it that are newer than its last day."""
+    other_day: date | None
+    """For a table that is loaded by date, the day of the rows above it, if that isn't its last day."""
+    commands: Commands
 
 
 class KeptTrial:
@@ -69,7 +71,7 @@ class KeptTrial:
         self._intake = intake
         self._adds_to_earlier_rows = bool(job.sources_taken_by(task.node.name)) or task.node.keep.mode == "append"
         making = task.before_keeping()
-        if self._published and (self._adds_to_earlier_rows or intake.later_day):
+        if self._published and (self._adds_to_earlier_rows or intake.other_day):
             # The edited rows may not join the table here, and its checks must see them all the same.
             making = dataclasses.replace(
                 making, left_out_checks=making.left_out_checks - _checks_of_single_rows(task.node)
@@ -148,12 +150,12 @@ class KeptTrial:
         self.report.notes += (f"Column {name} is new, and null in the earlier rows." for name in fitting.added_columns)
         self.report.notes += fitting.notes
         takes_batches = bool(self._job.sources_taken_by(node.name))
-        if self._published and intake.later_day:
+        if self._published and intake.other_day:
             last_rows = Comparer(session, table.dialect).everything(published_table(node.new_output))
             session.store(node.new_output, last_rows)
             self.report.kept = TableChange()
             self.reach = (
-                f"Its inputs have the rows of {intake.later_day}, which it has yet to load, so its last day can't be made"
+                f"Its inputs have the rows of {intake.other_day}, which isn't its last day, so that can't be made"
                 " again to compare with. The edit reaches the days that it loads from now on."
             )
             return table
@@ -180,11 +182,13 @@ class KeptTrial:
         if self._published and staying > 0:
             given = counted(made.rows, "row")
             self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
-            if self._job.loads_by_date(node.name):
+            if self._job.loads_by_date(node.name) and node.keep.key:
+                self.reach = f"It was tried on the {given} of its last day. Its next day will give it such rows."
+            elif self._job.loads_by_date(node.name):
+                again = spelled(intake.commands.run("-s", node.name, "--date", "DAY", "--again"))
                 self.reach = (
-                    f"It was tried on the {given} of its last day. An ordinary run adds a day, and changes none that it has."
-                    f" `--date DAY -s {node.name} --again` makes a day anew from its inputs as they are now,"
-                    " which would overwrite a snapshot of how they were then."
+                    f"It was tried on the {given} of its last day. A run changes only the day that it is for."
+                    f" {again} makes an earlier day anew from the inputs as they are now, which overwrites a snapshot."
                 )
         return table
 

@@ -3,7 +3,7 @@
 It writes no export, changes no kept table and moves no progress, since it never opens the delivery log for writing.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ from querylane_tui.core.run.rehearsal.last_batch import choose_files, last_files
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Deliveries, Watermark
+from querylane_tui.store.deliveries import Calendar, Deliveries, Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -90,8 +90,13 @@ class Rehearsal:
         self._tasks: dict[str, Task] = {}
         self._edits: dict[str, str | None] = {}
 
-    def prepare(self, names: list[str], environment: Environment, problems: list[Problem]) -> None:
-        """Raises InvalidProject, with the `problems` that are known so far. Only an edited source needs its secrets."""
+    def prepare(
+        self, names: list[str], environment: Environment, problems: list[Problem], *, minds_the_day: bool = True
+    ) -> None:
+        """Raises InvalidProject, with the `problems` that are known so far. Only an edited source needs its secrets.
+
+        Unless it `minds_the_day`, rows that were made for another run date stand as they are.
+        """
         facts = self._store.progress(self._base.name, self.job.name).deliveries()
         with closing(self.job.inspector()) as inspector:
             for name in names:
@@ -101,7 +106,11 @@ class Rehearsal:
                 problems = problems + task.problems
                 if task.problems:
                     continue
-                self._edits[name] = edit_since(self.job, node, self.published.get(name), self._base, self._store)
+                published = self.published.get(name)
+                base = self._base
+                if published and published.basis.run_date and not minds_the_day:
+                    base = replace(base, run_date=published.basis.run_date)
+                self._edits[name] = edit_since(self.job, node, published, base, self._store)
                 if self._edits[name] and not node.is_export:
                     problems += task.arguments.missing_secrets
         if problems:
@@ -160,7 +169,9 @@ class Rehearsal:
 
     def is_behind(self, node: Node) -> bool:
         """Whether a published node was made from other rows than are now published above it."""
-        return not has_its_inputs_rows(node, self.published[node.name], {**self.results, **self.published})
+        published = self.published[node.name]
+        is_of_another_day = published.basis.run_date not in (None, self._base.run_date)
+        return is_of_another_day or not has_its_inputs_rows(node, published, {**self.results, **self.published})
 
     def last_read(self, reader: Node, parent: str) -> Execution | None:
         """Returns what a node's published result was made from or, for a new node or input, what is published."""
@@ -230,17 +241,29 @@ class Rehearsal:
         has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
         calendars = [each.calendar for each in facts.destinations.values() if each.node == table.name]
         day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
-        later_day = self.newer_days.get(table.name) if self.job.loads_by_date(table.name) else None
-        if later_day and (later_day <= run_date or not self.last_load_of(table)):
-            later_day = None
         return TrialIntake(
             self._start_of_an_edited_lookback(table),
-            self.has_several_days(table),
+            self.has_several_days(table, is_still_to_take=is_still_to_take),
             is_still_to_take,
             has_another_keep,
             day,
-            later_day,
+            self._other_day_above(table, run_date, calendars),
+            Commands(self.job.name, self._base.name),
         )
+
+    def _other_day_above(self, table: Node, run_date: date, calendars: Sequence[Calendar]) -> date | None:
+        """Returns the day of the rows that a dated table would be tried on, unless they are right for `run_date`."""
+        if not (table.keep and self.job.loads_by_date(table.name) and self.last_load_of(table)):
+            return None
+        if self.newer_days.get(table.name, run_date) > run_date:
+            return self.newer_days[table.name]
+        for name in self.job.feeders([table.name]):
+            made_for = self.results[name].basis.run_date if name in self.results else None
+            if made_for not in (None, run_date) and not self.job.nodes[name].keep:
+                return made_for
+        # An earlier day's rows would go over those of the later ones.
+        has_gone_on = any(each.days and each.days[-1][1] > run_date for each in calendars)
+        return run_date if table.keep.key and has_gone_on else None
 
     def _note_newer_rows(self, node: Node) -> None:
         """Notes whether a node is evaluated on rows that were published after its own, and for which day."""
@@ -298,13 +321,16 @@ class Rehearsal:
         sources = [self.job.nodes[node_of(each)] for each in self.job.sources_taken_by(node.name)]
         return any(each.name in self.published or each.followed for each in sources)
 
-    def has_several_days(self, node: Node) -> bool:
-        """Whether a node is tried on files of several days at once, which a run gives an upsert in turn."""
+    def has_several_days(self, node: Node, *, is_still_to_take: bool = False) -> bool:
+        """Whether a node is tried on files of several days at once, which a run gives an upsert in turn.
+
+        Which files a failed run has read isn't recorded, so rows that are still to be taken may be of any.
+        """
         for source in (self.job.nodes[name] for name in self.job.sources_taken_by(node.name) if name in self._tasks):
             resources = self._tasks[source.name].arguments.resources.values()
             files = last_files(self._store.progress(self._base.name, self.job.name), source)
             names = [file.name for file in files]
-            if not names and self._edits[source.name]:
+            if is_still_to_take or (not names and self._edits[source.name]):
                 names = [name for each in resources if isinstance(each, SourceFiles) for name in each.listing]
             days = dates_in(names)
             if days and days[0] < days[1]:
@@ -328,6 +354,8 @@ class Rehearsal:
         )
         is_behind_an_edit = any(self._has_run_an_edit(each, node) for each in node.read_tables.values())
         is_behind = has_all and not is_behind_an_edit and not has_its_inputs_rows(node, published, above)
+        if published.basis.run_date not in (None, self._base.run_date):
+            return f"Its published result was made for {published.basis.run_date}, so more than the edit may show."
         if is_behind or self._is_a_day_behind(node.name):
             return "Its published result was made from other rows than its inputs now have, so more than the edit may show."
         return ""

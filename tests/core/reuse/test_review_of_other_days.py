@@ -1,0 +1,66 @@
+"""After a backfill, a rollback or a failed night, the published rows aren't those of one ordinary run."""
+
+import json
+from datetime import date
+
+import pytest
+
+SNAPSHOT = "-- @input people\nSELECT {{ run_date }} AS day, count(*) AS n FROM {{ people }}"
+
+
+def day(number):
+    return date(2026, 3, number)
+
+
+def review(box):
+    done = box.command("review", "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def nights(box):
+    box.add("raw", template="read_file", params={"path": "in/{{ run_date }}.csv"})
+    box.add("people", "-- @input raw\nFROM {{ raw }}", keep={"mode": "history", "key": ["id"]})
+    box.add("daily", SNAPSHOT, keep={"mode": "replace", "by": ["day"]})
+    runs = []
+    for number, country in enumerate(("fr", "be", "nl"), 1):
+        box.file(f"in/{day(number)}.csv", f"id,country\n1,{country}\n")
+        runs.append(box.succeed(date=day(number)))
+    return runs
+
+
+@pytest.mark.parametrize("selected", [(), ("raw",)])
+def test_an_earlier_days_rows_are_not_put_over_a_history(box, nights, selected):
+    box.succeed(*selected, date=day(1), again=True)
+    box.add("people", "-- @input raw\nSELECT id, trim(country) AS country FROM {{ raw }}")
+    nodes = review(box)["nodes"]
+    assert list(nodes) == ["main/people"] and not any(nodes["main/people"]["rows"].values())
+    assert "rows of 2026-03-01, which isn't its last day" in nodes["main/people"]["reach"]
+
+
+def test_a_day_that_was_run_again_is_no_edit(box, nights):
+    box.succeed("raw", date=day(2), again=True)
+    found = review(box)
+    assert not found["nodes"] and "main/raw" in found["behind"]
+
+
+def test_a_rollback_is_no_edit(box, kept, nights):
+    kept.roll_back(nights[1])
+    assert not review(box)["nodes"]
+
+
+def test_a_removed_kept_table_is_said_to_stay(box, shop, nights):
+    shop.remove("daily")
+    node = review(box)["nodes"]["main/daily"]
+    assert not any(node["rows"].values()) and "drop daily" in node["reach"]
+
+
+def test_the_files_of_a_failed_night_are_tried_in_turn(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    kept.night("id,v\n1,1\n", "2026-03-01")
+    kept.deliver("id,v\n2,1\n", "2026-03-02"), kept.deliver("id,v\n2,2\n", "2026-03-03")
+    box.add("t", "-- @input source\nSELECT id, error('broken') AS v FROM {{ source }}")
+    assert box.run().status == "failed"
+    box.add("t", "-- @input source\nSELECT id, v * 2 AS v FROM {{ source }}")
+    assert review(box)["nodes"]["main/t"]["rows"]["added"] == 1
