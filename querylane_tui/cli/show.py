@@ -83,8 +83,14 @@ def chosen_output(
     target: str,
     run: int | None,
     loader: "JobLoader | None" = None,
+    *,
+    takes_equal_rows: bool = False,
 ) -> tuple["Execution", str]:
-    """`target` is `node` or `node.output`. Raises BadRequest unless its rows are kept."""
+    """`target` is `node` or `node.output`. Raises BadRequest unless its rows are kept.
+
+    With `takes_equal_rows`, a later run's result stands in for one that is gone, if it has the same rows.
+    """
+    from querylane_tui.core.analysis.versions import with_its_rows
     from querylane_tui.store.deliveries import QUARANTINE_MARK
 
     node, _, output = target.partition(".")
@@ -96,6 +102,8 @@ def chosen_output(
     if not outputs:
         why = execution.report.error or "it has no output there. An export has only the rows of its input"
         raise BadRequest(f"{node} has no rows in run {execution.run}: {why.removesuffix('.')}.")
+    if takes_equal_rows:
+        execution = with_its_rows(store.history, job, node, execution) or execution
     if execution.result is None:
         raise BadRequest(f"The rows of {node} in run {execution.run} are no longer kept.")
     if QUARANTINE_MARK in execution.result and not (output in outputs and execution.report.outputs[output].quarantined):
@@ -119,8 +127,10 @@ def _published(
     if publication is None or publication.published is None:
         loaded.node(node)
         failed = publication and publication.failure
-        if failed:
+        if failed and failed.result and failed.report.outputs:
             advice = f"Run {failed.run} failed; see what it computed with --run {failed.run}."
+        elif failed:
+            advice = f"Run {failed.run} failed: {failed.report.error}"
         else:
             advice = f"Run it: querylane-tui run {job}"
         raise BadRequest(f"{node} has no published result in {chosen.name}. {advice}")

@@ -67,7 +67,7 @@ def command(
     project = current_project()
     loader = JobLoader(project.root)
     with Store(project.root) as store:
-        execution, output = chosen_output(project, store, environment, job, node, run, loader)
+        execution, output = chosen_output(project, store, environment, job, node, run, loader, takes_equal_rows=True)
         of_the_run = store.history.run(execution.run, with_successes=False) if run else None
         chosen = project.environment(of_the_run.environment if of_the_run else environment)
         name = node.partition(".")[0]

@@ -19,6 +19,7 @@ from querylane_tui.core.engines.rows import PathLeadsNowhere
 from querylane_tui.core.gates.check import Check, referred_table
 from querylane_tui.core.gates.check_runner import CheckRunner
 from querylane_tui.core.gates.checks import References
+from querylane_tui.core.gates.drift import DriftCheck
 from querylane_tui.core.problems import Cancelled, NodeError, unknown
 from querylane_tui.core.project.project import Project
 from querylane_tui.core.project.results import Results
@@ -93,6 +94,8 @@ class Trial:
                 runner = CheckRunner(session, rows_from)
                 runner.judge("rows", {1: check})
                 trial.result = runner.results[1]
+                if isinstance(check, DriftCheck) and trial.result.passed:
+                    trial.result.detail = "The next run is compared with the published rows"
             return trial
 
     def suggest(self, table: StoredTable, rows_from: str | None) -> list[Suggestion]:

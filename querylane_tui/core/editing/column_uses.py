@@ -1,6 +1,7 @@
 """Renames a column in one query's text: where the query reads it, or where it gives it out."""
 
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import sqlglot
@@ -37,7 +38,11 @@ class ColumnUses:
         self._old = old.lower()
         self._spelled_old, self._new = dialect.readable_name(old), dialect.readable_name(new)
         self._tables = tables
-        names = {unquoted(token).lower() for token in self._code if token.kind in ("word", "quoted")}
+        # The first word of `ORDER BY` or `GROUP BY` is no name.
+        words = (
+            token for token, after in zip_longest(self._code, self._code[1:]) if not (after and after.keyword == "BY")
+        )
+        names = {unquoted(token).lower() for token in words if token.kind in ("word", "quoted")}
         self._uses_the_new_name = new.lower() in names - {self._old}
         self._outputs: dict[int, Holding] = {}
         self.edits: set[Edit] = set()

@@ -25,11 +25,14 @@ def trace_downward(walk: Walk, run: int | None) -> None:
     """
     endings = []
     for spot, traced in walk.visits(is_upward=False):
+        is_a_table = bool(spot.node.keep) and spot.output == spot.node.kept_output
+        if is_a_table or not (traced.depth or _is_of_one_run(spot)):
+            walk.lasting.add(spot.key)
         if not (traced.rows or traced.why):
             endings.append((spot, traced))
             continue
         exports = []
-        if spot.node.keep and spot.output == spot.node.kept_output and not traced.depth:
+        if is_a_table and not traced.depth:
             exports += _follow_its_new_rows(walk, spot, traced)
         for reader in _readers_of(walk, spot, run):
             if reader.node.is_export:
@@ -39,11 +42,24 @@ def trace_downward(walk: Walk, run: int | None) -> None:
             else:
                 walk.reach(reader, traced.depth + 1, why=traced.why)
         if traced.rows and not _is_published(walk, spot):
-            traced.remark = f"They aren't published: run {traced.run} was stopped, only tried them, or was rolled back."
+            traced.remark = f"They aren't published: run {traced.run} {_what_became_of(walk, traced.run)}."
         elif exports and traced.rows:
-            traced.remark = f"The export {' and '.join(exports)} reads them."
+            traced.remark = f"They are in the input of the export {' and '.join(exports)}."
     for spot, traced in endings:
         traced.remark = _how_they_end(walk, spot)
+
+
+def _is_of_one_run(spot: Spot) -> bool:
+    """Whether the rows are a batch's or a day's. Those of a lookup file may be read night after night."""
+    job, name = spot.job, spot.node.name
+    return bool(spot.node.keep or job.sources_taken_by(name) or job.loads_by_date(name))
+
+
+def _what_became_of(walk: Walk, id: int) -> str:
+    run = walk.store.history.run(id, with_successes=False)
+    if run and run.debug:
+        return "was a debug run"
+    return "was rolled back" if run and run.status == "success" else "didn't succeed"
 
 
 def _is_published(walk: Walk, spot: Spot) -> bool:
@@ -143,31 +159,58 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
     except CannotFollow as obstacle:
         walk.reach(reader, traced.depth + 1, why=f"{node.name} can't be followed, since {obstacle}")
         return
+    is_lasting = spot.key in walk.lasting
     for name, each in found.items():
         if name == reader.output or each.rows.rows:
             why = traced.why or (each.why and f"in {node.name}, {each.why}")
-            if name == node.kept_output and node.keep and not why:
-                if node.uses_run_date and not each.rows.rows:
-                    why = f"{node.name} may have taken them under another run date"
-                elif node.uses_run_date and not node.keep.key and _has_come_through_a_table(walk, reader):
-                    why = f"{node.name} may have taken them under other run dates too"
-                elif hop.ignores_a_column and each.rows.rows and not node.keep.key:
+            if node.keep and name in (node.kept_output, node.new_output) and not why:
+                has_rows = bool(each.rows.rows)
+                why = _doubt_about_other_runs(walk, reader, is_lasting=is_lasting, has_rows=has_rows)
+                if not why and hop.ignores_a_column and has_rows and not node.keep.key and name == node.kept_output:
                     why = f"{node.name} may have rows of other runs that differ from these only in their time"
             place = (result, each.rows)
             if has_versions and name == reader.output and each.rows.rows:
                 place = _open_versions(walk, StoredTable(result, each.rows.table), spots[name].stored)
             walk.reach(spots[name], traced.depth + 1, *place, why)
+            if is_lasting:
+                walk.lasting.add(spots[name].key)
+    counts = {name: each.rows.rows for name, each in found.items()}
+    if node.keep and counts.get(node.new_output, 0) > counts.get(node.kept_output, 0):
+        _doubt_the_tables_below(walk, reader, traced.depth + 2)
 
 
-def _has_come_through_a_table(walk: Walk, reader: Spot) -> bool:
-    """The rows of a whole kept table are there night after night."""
-    above = reader.job.feeders([reader.node.name])
-    for each in walk.found:
-        node = walk.jobs[each.job].nodes[each.node]
-        is_a_table = node.keep and each.rows and each.output in ("", node.kept_output)
-        if is_a_table and (each.job != reader.job.name or each.node in above):
-            return True
-    return False
+def _doubt_about_other_runs(walk: Walk, table: Spot, *, is_lasting: bool, has_rows: bool) -> str:
+    """A kept table has what earlier runs made too, and only one run's query is followed."""
+    job, name = table.job, table.node.name
+    if table.node.uses_run_date and not has_rows:
+        return f"{name} may have taken them under another run date"
+    kept = walk.store.progress(walk.environment.name, job.name).deliveries().tables.get(name)
+    if not (is_lasting and kept and len(kept.versions) > 1):
+        return ""
+    if job.loads_by_date(name):
+        return f"{name} may have taken them under other run dates too"
+    if job.sources_taken_by(name):
+        return f"{name} has the rows of other runs too, which may have read the same ones"
+    return ""
+
+
+def _doubt_the_tables_below(walk: Walk, table: Spot, depth: int) -> None:
+    """A table has lost the rows, and those that are kept below it may still have what was made from them."""
+    why = f"it may keep what was made from them while {table.node.name} had them"
+    reached = {Source(f"{table.job.name}/{table.node.name}", table.output)}
+    for job in walk.jobs.values():
+        for node in job.nodes.values():
+            read = {
+                Source(each.node if "/" in each.node else f"{job.name}/{each.node}", each.output)
+                for each in node.all_inputs.values()
+            }
+            if node.is_export or reached.isdisjoint(read):
+                continue
+            if node.keep:
+                published = walk.store.history.published(walk.environment.name, job.name, node.name)
+                walk.reach(Spot(job, node, node.kept_output, published), depth, why=why)
+            else:
+                reached |= {Source(f"{job.name}/{node.name}", output) for output in node.script.outputs}
 
 
 def _open_versions(walk: Walk, versions: StoredTable, table: StoredTable | None) -> tuple[str, Evidence]:

@@ -53,5 +53,6 @@ def as_json(found: list[Traced]) -> dict[str, Any]:
         node["samples"] += each.samples
         node["why"] = node["why"] or each.why or None
         node["runs"] += [each.run] if each.run else []
-        node["remark"] = " ".join(filter(None, [node["remark"], each.remark])) or None
+        if each.remark not in (node["remark"] or ""):
+            node["remark"] = " ".join(filter(None, [node["remark"], each.remark]))
     return {"nodes": nodes}

@@ -87,6 +87,8 @@ class Walk:
         self.store = store
         self.inspector = inspector
         self.found: list[Traced] = []
+        self.lasting: set[tuple[str, str, str, int]] = set()
+        """Going forward, the keys of the outputs whose rows other runs may have had too."""
         self._engine = engine
         self._results = (f"{result.removesuffix(LOCAL_ENGINE.suffix)}-{n}{LOCAL_ENGINE.suffix}" for n in count())
         self._ranks = {(job.name, name): (n, m) for n, job in enumerate(jobs) for m, name in enumerate(job.nodes)}

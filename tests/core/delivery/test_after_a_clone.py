@@ -233,7 +233,11 @@ def test_a_table_asks_about_quarantined_rows_that_went_with_the_history(box, sho
     box.succeed("load", reset=True)
     assert shop.ids() == [1, 3]
     box.add("orders", checks=limit(1000))
-    box.succeed(requeue=True)
+    requeued = box.run(requeue=True)
+    # An append may have had the row while a looser check let it through.
+    if table["mode"] == "append":
+        take(box, requeued, "load", "add")
+    box.succeed()
     assert shop.ids() == [1, 2, 3]
 
 

@@ -119,7 +119,8 @@ def test_forward_a_row_reaches_only_its_own_day(box):
     for number in (1, 2):
         box.file("c.csv", f"id,plan\n{number},pro\n"), box.succeed(date=date(2026, 1, number))
     found = trace(box, "c", "id = 2", is_upward=False)["main/snap"]
-    assert ([row["day"] for row in found.every_row], found.why) == (["2026-01-02"], "")
+    # The file may have had the same row on other nights.
+    assert [row["day"] for row in found.every_row] == ["2026-01-02"] and "other run dates too" in found.why
 
 
 def traced_by_command(box, *words):
@@ -222,3 +223,25 @@ def test_forward_says_how_a_row_ended(box, kept):
     kept.night("id,n\n1,6\n")
     for id, how in ((1, "has since changed"), (2, "quarantined")):
         assert how in trace(box, "source", f"id = {id}", run=1, is_upward=False)["main/t"].remark
+
+
+@pytest.fixture
+def rates(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    box.add("t", "-- @input source\n-- @input fx\nSELECT id, n * rate AS n FROM {{ source }} JOIN {{ fx }} USING (cur)")
+    box.file("fx.csv", "cur,rate\nUSD,2\nGBP,3\n")
+    box.add("fx", template="read_file", params={"path": "fx.csv"})
+    box.add("snap", "-- @input t\nSELECT {{ run_date }} AS d, sum(n) AS total FROM {{ t }}", keep={"mode": "append"})
+    kept.night("id,cur,n\n1,GBP,10\n2,USD,10\n", date=date(2026, 3, 1))
+    kept.night("id,cur,n\n2,USD,50\n", date=date(2026, 3, 2))
+
+
+def test_a_lookup_row_is_not_said_to_end_at_a_table_with_earlier_nights(box, rates):
+    assert "other runs too" in trace(box, "fx", "cur = 'GBP'", is_upward=False)["main/t"].why
+    assert not trace(box, "source", "id = 2", is_upward=False)["main/t"].why
+    done = box.command("trace", "main", "fx", "--where", "cur = 'GBP'", "--forward", "--run", 1, "--json")
+    assert json.loads(done.stdout)["nodes"]["main/t"]["samples"] == [{"id": 1, "n": 30}]
+
+
+def test_a_replaced_row_may_still_count_in_a_snapshot(box, rates):
+    assert "while t had them" in trace(box, "source", "id = 2", run=1, is_upward=False)["main/snap"].why
