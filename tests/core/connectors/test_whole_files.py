@@ -233,3 +233,15 @@ def test_dotted_codes_stay_apart(box, name):
 @pytest.mark.parametrize("name, read", [("tag_ids", "101,205"), ("tagIds", "101,205"), ("bids", 101205)])
 def test_a_list_of_ids_is_not_one_number(box, name, read):
     assert box.read("a.csv", f'n,{name}\n1,"101,205"\n2,"101,205,310"\n')[0][name] == read
+
+
+def test_the_margins_of_pandas_and_of_rollup_are_no_records(box):
+    assert len(box.read("a.csv", "rep,amount\na,10\nb,20.5\nAll,30.5\n")) == 2
+    assert len(box.read("a.csv", "rep,amount\na,10\nb,20.5\nAll,7\n")) == 3
+    rollup = "region,rep,amount\nE,a,10\nE,b,20\nE,,30\nW,c,5\nW,d,7\nW,,12\n,,42\n"
+    assert "add up to a multiple of its last row" in box.load("a.csv", rollup).error
+
+
+def test_a_narrow_space_before_pm_and_an_accounting_zero_are_read(box):
+    rows = box.read("a.csv", 'at,amount\n12/31/2026 1:05:00\u202fPM," $1,200.00 "\n1/2/2027 1:05:00 AM, $-   \n')
+    assert [(row["at"], row["amount"]) for row in rows] == [("2026-12-31T13:05:00", 1200), ("2027-01-02T01:05:00", 0)]

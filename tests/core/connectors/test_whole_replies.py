@@ -503,3 +503,18 @@ def test_a_last_page_may_leave_out_its_rows(box, site, end, is_whole):
 def test_a_count_of_nothing_under_meta_is_no_rows(box, site):
     site.in_turn({"meta": {"result_count": 0}})
     assert read(box, site, select="data").error is None and box.rows("it") == []
+
+
+@pytest.mark.parametrize("count, is_whole", [(5, True), (2346, False)])
+def test_records_that_are_keyed_by_id_are_counted(box, site, count, is_whole):
+    site.in_turn({"result": {"trades": {f"T{row['id']}": row for row in FIVE}, "count": count}})
+    assert (read(box, site, select="result.trades").error is None) == is_whole
+
+
+@pytest.mark.parametrize(
+    "end", [{"rows": FIVE[3:], "to": 0}, {"rows": FIVE[3:], "to": -1}, {"rows": FIVE[3:], "to": "b"}]
+)
+def test_a_cursor_ends_at_zero_or_at_an_empty_page_that_denies_more(box, site, end):
+    site.in_turn({"rows": FIVE[:3], "to": "a"}, end, {"rows": [], "to": "c", "has_more": False}, (500, {}))
+    assert read(box, site, select="rows", cursor={"path": "to", "param": "from"}).error is None
+    assert box.rows("it") == FIVE

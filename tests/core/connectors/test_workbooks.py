@@ -170,3 +170,55 @@ def test_a_column_may_not_lose_signs_that_differ(box, formats, in_one_column):
     error = box.load("a.xlsx").error
     assert "Column a of a.xlsx shows" in error if in_one_column else error is None
     assert len(box.read("a.xlsx", types={"a": "DOUBLE", "b": "DOUBLE"})) == 2
+
+
+def with_formulas(box, rows):
+    """A pair is a formula and its result."""
+    with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["name", "amount", "other"], *rows]):
+            for column, cell in enumerate(row):
+                if isinstance(cell, tuple):
+                    sheet.write_formula(number, column, cell[0], None, cell[1])
+                else:
+                    sheet.write(number, column, cell)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["a", 10], ["b", 20], ["c", 5], ["December", ("=SUM(B2:B4)", 35)]],
+        [["a", 10], ["b", 20], ["East Average", ("=SUBTOTAL(1,B2:B3)", 15)], ["c", 5]],
+        [
+            ["a", 10],
+            ["b", 20],
+            [None, ("=SUM(B$2:B3)", 30)],
+            ["c", 5],
+            [None, ("=SUM(B5:B5)", 5)],
+            ["Total", ("=B4+B6", 35)],
+        ],
+    ],
+)
+def test_a_row_that_sums_its_own_column_is_no_record(box, rows):
+    with_formulas(box, rows)
+    assert "has a formula that sums up its own column" in box.load("a.xlsx").error
+    assert [row["amount"] for row in box.read("a.xlsx", totals="leave_out")] == [10, 20, 5]
+    assert len(box.read("a.xlsx", totals="keep")) == len(rows)
+
+
+def test_a_running_sum_is_data_and_a_plain_total_needs_no_setting(box):
+    rows = [["a", 10, ("=SUM(B$2:B2)", 10)], ["b", 20, ("=SUM(B$2:B3)", 30)], ["Total", ("=SUM(B2:B3)", 30)]]
+    with_formulas(box, rows)
+    assert [row["other"] for row in box.read("a.xlsx")] == [10, 30]
+
+
+def test_a_merged_cell_names_each_of_its_rows_and_a_merged_amount_counts_once(box):
+    with xlsxwriter.Workbook(box.root / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(1, 1, ["year", "rep", "region", "freight"])
+        sheet.write_column(2, 2, ["a", "b", "c"])
+        for column, value in ((1, 2026), (3, "East"), (4, 9)):
+            sheet.merge_range(2, column, 3, column, "", book.add_format())
+            sheet.write(2, column, value)
+    rows = [tuple(row.values()) for row in box.read("a.xlsx")]
+    assert rows == [(2026, "a", "East", 9), (2026, "b", "East", None), (None, "c", None, None)]

@@ -25,6 +25,10 @@ def undecorated(column: TextColumn, earlier_currency: str) -> TextColumn | None:
             return TextColumn(column.name, trimmed, column.candidates, original=column.sql)
         return None
     mark = sign[0].replace("$", "[$]")
+    # Excel's Accounting format shows a zero as a dash.
+    zero = f"{mark}{_SPACE}-|-{_SPACE}{mark}"
+    values = ["0" if re.fullmatch(zero, value) else value for value in values]
+    trimmed = f"regexp_replace({trimmed}, {literal(f'^(?:{zero})$')}, '0')"
     amount = f"([-−+(]?){mark}{_SPACE}([^ ].*)|(.*[0-9)]){_SPACE}{mark}([-)]?)"
     # A zero needs no sign, and neither does any amount once the column's currency is known.
     unsigned = r"[-−+(]?[0-9][0-9.,]*[-)]?" if sign[0] == earlier_currency else "0(?:[.,]0+)?"

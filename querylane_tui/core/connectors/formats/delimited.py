@@ -46,6 +46,8 @@ class Sheet:
     notes: tuple[str, ...] = ()
     left_out_rows: int = 0
     """The empty rows of the original that `path` lacks."""
+    summing_rows: frozenset[tuple[str, ...]] = frozenset()
+    """The cells of the rows that the file's own formulas mark as totals."""
 
 
 class _StrayQuote(NodeError):

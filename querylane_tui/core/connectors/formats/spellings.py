@@ -87,7 +87,8 @@ ISO_DATES = [
     _iso("date", f"{_ISO_DATE}(?:{_ISO_TIME % 9})?", "TIMESTAMP_NS"),
     _iso("instant", rf"{_ISO_DATE}{_ISO_TIME % 6}(?:Z|[-+]\d\d(?::?\d\d)?)", "TIMESTAMPTZ"),
 ]
-_CLOCK = r"(?: \d\d?:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
+_NARROW_SPACE = "\u202f"
+_CLOCK = rf"(?: \d\d?:\d\d(?::\d\d(?:\.\d{{1,6}})?)?(?:[ {_NARROW_SPACE}][AaPp][Mm])?)?"
 _CLOCK_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _FINE_CLOCK = r"(?: \d\d?:\d\d:\d\d(?:\.\d{1,9})?)?"
 
@@ -135,7 +136,9 @@ def _written_date(format: str, first_year: int | None) -> list[Spelling]:
 
     def spelling(family: Family, type: str, clock: str, formats: list[str]) -> Spelling:
         formats += [each.replace("%b", "%B") for each in formats if "%b" in each]
-        parsed = f"try_strptime(trim({VALUE}), {literal(formats)})"
+        # Java, .NET and Apple put a narrow space before AM and PM.
+        text = f"replace({VALUE}, '{_NARROW_SPACE}', ' ')" if clock is _CLOCK else VALUE
+        parsed = f"try_strptime(trim({text}), {literal(formats)})"
         if first_year and "%y" in format:
             parsed = _in_century(parsed, first_year)
         sql = f"CAST({parsed} AS {type})"

@@ -7,7 +7,8 @@ _WORDS = (
     "|(?<=overall )result"
     "|razem|celkem|összesen|toplam|итого|всего|разом|合计|总计|合計|総計|합계"
 )
-LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*")
+LABEL = re.compile(rf"(?i)\W*(?:\w+ )?(?:{_WORDS})(?:\W+\w+){{0,6}}\W*|All")
+"""Matches what may be the label of a total. `All` is pandas'."""
 PLAIN_LABEL = re.compile(
     rf"(?i)\W*(?:(?:grand|overall|net|sub|account|portfolio|report|period) ?)?(?:{_WORDS})(?: (?:for|of|amounts?|général)\b.*|: .*)?\W*"
 )

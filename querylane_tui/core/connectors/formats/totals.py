@@ -32,15 +32,19 @@ def without_totals(
 ) -> Sheet:
     """Returns a copy of the sheet without its rows of totals, if it has any. Raises NodeError if it may have."""
     totals = _Totals(sheet, new_scratch_file, check_cancelled, is_expected)
-    return (
+    if is_expected and sheet.summing_rows:
+        totals = replace(totals, sheet=totals.without_summing_rows())
+    rest = (
         totals.without_bare_sums()
         or totals.without_group_totals()
         or totals.without_several_totals()
         or totals.without_a_last_total()
         or totals.without_an_inner_total()
         or totals.without_leading_sums()
-        or sheet
+        or totals.sheet
     )
+    totals.refuse_summing_rows(rest)
+    return rest
 
 
 @dataclass
@@ -56,6 +60,21 @@ class _Totals:
     @property
     def _delimiter(self) -> str:
         return "," if self.sheet.tidied else self.sheet.delimiter
+
+    def without_summing_rows(self) -> Sheet:
+        sheet = self.sheet
+        rest = self._with_only(row for row in self._rows(sheet) if tuple(row) not in sheet.summing_rows)
+        note = f"Left out the rows of {sheet.name} whose formulas sum up their own column."
+        return _noted(replace(rest, summing_rows=frozenset()), note)
+
+    def refuse_summing_rows(self, rest: Sheet) -> None:
+        """Whatever its label, such a row is made of others. Only the user knows whether it is wanted."""
+        for row in self._rows(rest) if rest.summing_rows else ():
+            if tuple(row) in rest.summing_rows:
+                shown = ", ".join(filter(None, row))[:60]
+                self._require_the_setting(
+                    f"The row '{shown}' of {rest.name} has a formula that sums up its own column."
+                )
 
     def without_bare_sums(self) -> Sheet | None:
         """A spreadsheet's AutoSum leaves a last row with sums, no label, and no first value, which records have."""
@@ -74,6 +93,8 @@ class _Totals:
             return None
         rest = self._without(last)
         if _sums(last.cells, self._rows(rest), is_surely_a_label=self.is_expected) != filled:
+            if last.cells[1:2] == [""]:
+                self._refuse_hidden_subtotals(last.cells, rest, "last row")
             return None
         self._require_the_setting(f"The last row of {rest.name} has nothing but the sums of the others.")
         return _noted(rest, f"Left out the last row of {rest.name}, which has nothing but sums.")
@@ -174,11 +195,8 @@ class _Totals:
         if not (is_plain or repeats_the_one_row):
             note = f"The last row of {name} says '{label}', and was kept, since it isn't plainly the sum of the others."
             return _noted(self.sheet, note)
-        if is_plain and self._has_hidden_subtotals(cells, rest):
-            raise NodeError(
-                f"The rows of {name} add up to a multiple of its '{label}', as a pivot table's do with their groups."
-                ' Export the plain rows, or set `totals` to "keep" and filter the sums out in SQL.'
-            )
+        if is_plain:
+            self._refuse_hidden_subtotals(cells, rest, f"'{label}'")
         doubt = "may be a name"
         if is_plain and not may_be_chance:
             doubt = "isn't the sum of the others, so rows may be missing"
@@ -210,11 +228,16 @@ class _Totals:
         others = f", and {counted(len(summary) - 1, 'row')} such as an average" if summary[1:] else ""
         return _noted(rest, f"Left out the {row}, as a total{others}.")
 
-    def _has_hidden_subtotals(self, total: Sequence[str], rest: Sheet) -> bool:
+    def _refuse_hidden_subtotals(self, total: Sequence[str], rest: Sheet, title: str) -> None:
         """Each level of groups adds the whole once more. A few rows may be such a multiple of their average."""
         rows = sum(1 for _ in islice(filter(any, self._rows(rest)), _MOST_LEVELS + 1))
         levels = (each for each in range(2, _MOST_LEVELS + 1) if each != rows)
-        return any(_sums(total, self._rows(rest), is_surely_a_label=False, times=each) for each in levels)
+        if any(_sums(total, self._rows(rest), is_surely_a_label=False, times=each) for each in levels):
+            self.refuse_summing_rows(rest)
+            raise NodeError(
+                f"The rows of {rest.name} add up to a multiple of its {title}, as a pivot table's do with their groups."
+                ' Export the plain rows, or set `totals` to "keep" and filter the sums out in SQL.'
+            )
 
     def _require_the_setting(self, doubt: str) -> None:
         if not self.is_expected:

@@ -1,4 +1,4 @@
-"""What a workbook's XML says and its cells' values don't: zero-padded codes, and formulas that were never computed."""
+"""What a workbook's XML says and its cells' values don't: zero-padded codes, merged cells, and formulas."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
-from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name, xl_rowcol_to_cell
 
 from querylane_tui.core.connectors.formats.text import copy_stream
 from querylane_tui.core.wording import counted
@@ -19,6 +19,13 @@ from querylane_tui.core.wording import counted
 Position = tuple[int, int]
 _FORMAT_PART = re.compile(r'"[^"]*"|\\.|.')
 _FORMULA = re.compile(rb"[<:]f[ >/]")
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+):([A-Z]+\d+)""")
+_LONGEST_TAG = 64
+_OF_A_COLUMN = re.compile(
+    r"(?:ROUND\()?(?:SUM\(|AVERAGE\(|SUBTOTAL\(\d+,)(?P<column>[A-Z]+)\d+:(?P=column)\d+\)(?:,\d\))?"
+    r"|SUBTOTAL\(\d+,[\w.]*\[.*\]\)"
+)
+_ADDITION = re.compile(r"(?:SUM\(|\+)?[A-Z]+\d+(?:[+,][A-Z]+\d+)+\)?")
 
 
 @dataclass
@@ -31,6 +38,10 @@ class Markup:
     """Those of each column's numbers, if the workbook has several."""
     uncomputed: str | None = None
     """Says which formulas have no result."""
+    summing_rows: set[int] = field(default_factory=set)
+    """The rows in which a formula sums up its own column."""
+    merged: list[tuple[Position, int]] = field(default_factory=list)
+    """For each cell that spans several rows, its position and its last row."""
 
 
 def repack(path: Path, copy: Path, check_cancelled: Callable[[], None]) -> None:
@@ -81,7 +92,8 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
         markup.currencies = {sign for code in every_format.values() for sign in _currencies_in(code)}
         cells = parts.of_sheet(sheet)
         signs = {style: _currencies_in(code) for style, code in every_format.items() if len(markup.currencies) > 1}
-        if not (formats or signs) and not _has_formulas(book, cells):
+        has_formulas, markup.merged = _formulas_and_merges(book, cells)
+        if not (formats or signs or has_formulas):
             return markup
         uncomputed: list[Position] = []
         results: set[str] = set()
@@ -92,6 +104,8 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
             if cell.findtext("{*}v") and cell.get("t", "n") == "n":
                 markup.signs[position[1]].update(signs.get(cell.get("s", "0"), ()))
             if cell.find("{*}f") is not None:
+                if _sums_its_column(cell.findtext("{*}f") or "", position, markup.summing_rows):
+                    markup.summing_rows.add(position[0])
                 result = cell.findtext("{*}v")
                 if result or cell.get("t") == "inlineStr" or (result == "" and cell.get("t") == "str"):
                     results.add(result or "")
@@ -103,6 +117,17 @@ def read_markup(name: str, path: Path, sheet: str, check_cancelled: Callable[[],
         elif results == {"0"} and parts.computes_on_opening:
             markup.uncomputed = f"Every formula in {name} has the result 0, and it seems never to have been computed."
     return markup
+
+
+def _sums_its_column(formula: str, position: Position, summing_rows: Collection[int]) -> bool:
+    """Whether the formula is a total of other rows of its column, or adds up such totals."""
+    formula = formula.replace("$", "").replace(" ", "").upper()
+    if found := _OF_A_COLUMN.fullmatch(formula):
+        return found["column"] in (None, xl_col_to_name(position[1]))
+    if not (summing_rows and _ADDITION.fullmatch(formula)):
+        return False
+    addends = map(xl_cell_to_rowcol, re.findall(r"[A-Z]+\d+", formula))
+    return all(row in summing_rows and column == position[1] for row, column in addends)
 
 
 class _Parts:
@@ -148,15 +173,19 @@ class _Parts:
         return ElementTree.fromstring(self._book.read(self._names[part.lower()]))
 
 
-def _has_formulas(book: zipfile.ZipFile, part: str) -> bool:
-    """Searches the sheet's bytes for a formula. That is far quicker than parsing, which most sheets then don't need."""
+def _formulas_and_merges(book: zipfile.ZipFile, part: str) -> tuple[bool, list[tuple[Position, int]]]:
+    """Searches the sheet's bytes. That is far quicker than parsing, which most sheets then don't need."""
+    has_formulas = False
+    last_rows: dict[Position, int] = {}
     with book.open(part) as xml:
         end = b""
         while chunk := xml.read(2**20):
-            if _FORMULA.search(end + chunk):
-                return True
-            end = chunk[-2:]
-    return False
+            text = end + chunk
+            has_formulas = has_formulas or _FORMULA.search(text) is not None
+            for first, last in _MERGED.findall(text):
+                last_rows[xl_cell_to_rowcol(first.decode())] = xl_cell_to_rowcol(last.decode())[0]
+            end = chunk[-_LONGEST_TAG:]
+    return has_formulas, [(position, row) for position, row in last_rows.items() if row > position[0]]
 
 
 def _cells(

@@ -26,6 +26,7 @@ from python_calamine import (
 from querylane_tui.core.connectors.formats.delimited import Sheet, write_rows
 from querylane_tui.core.connectors.formats.header import LONGEST_PREAMBLE, Header, find_header, sample_of
 from querylane_tui.core.connectors.formats.memory import Memory
+from querylane_tui.core.connectors.formats.merged_cells import filled_down
 from querylane_tui.core.connectors.formats.options import ALL_SHEETS, ReadOptions
 from querylane_tui.core.connectors.formats.stray_rows import NumberedRow, StrayRows
 from querylane_tui.core.connectors.formats.workbook_gaps import close_gaps, extent_of, original_columns
@@ -85,7 +86,13 @@ class WorkbookFile:
         stray_rows = StrayRows(name, header, sample, settings)
 
         def body() -> Iterator[tuple[int, list[object]]]:
-            return islice(enumerate(_rows(sheet, markup), 1), header.above + header.is_a_row, None)
+            rows = islice(enumerate(_rows(sheet, markup), 1), header.above + header.is_a_row, None)
+            # Closing a gap moves the cells, and not what is said of their merging.
+            if markup.merged and not (closed_rows or moved_columns):
+                return filled_down(rows, markup.merged, sheet.start[1] if sheet.start else 0)
+            return rows
+
+        summing_rows: set[tuple[str, ...]] = set()
 
         # Beside numbers that were typed as text with a decimal comma, the number cells must be spelled with one too.
         with_commas = _with_written_numbers(row for _, row in body()) if settings.decimal == "," else set()
@@ -98,7 +105,10 @@ class WorkbookFile:
                     seen.add(int if isinstance(cell, float) and cell.is_integer() else type(cell))
                 for position in with_commas:
                     row[position] = _with_a_decimal_comma(row[position])
-                yield number, list(map(_text, row))
+                texts = list(map(_text, row))
+                if number - 1 in markup.summing_rows:
+                    summing_rows.add(tuple(texts))
+                yield number, texts
 
         copy = new_scratch_file()
 
@@ -131,6 +141,7 @@ class WorkbookFile:
             ),
             notes=(*filter(None, [markup.uncomputed]), *stray_rows.note),
             left_out_rows=closed_rows,
+            summing_rows=frozenset(summing_rows),
         )
 
     def as_it_is(self) -> Sheet:

@@ -28,6 +28,7 @@ from querylane_tui.core.sql.paths import parse_path
 from querylane_tui.store.records import to_json
 
 _NOTHING = (MISSING, None, "", False)
+_NO_CURSOR = ("0", "-1")
 _POSITION = re.compile(r"(?i)\W?(page\W?_?(number|num|no|offset)?|offset|skip|start_?(at|index)?)\W?")
 _CODES = ("code", "errcode", "error_code")
 _PAGING = "`next`, `cursor`, `page` or `offset`"
@@ -58,6 +59,8 @@ class Pager:
         self._token: Any = None
         """The cursor of the latest request."""
         self._seen = SeenRows()
+        self._single_steps = 0
+        """How many pages in a row have started just one row after the one before."""
         self._last_row = LastRowKey.of(self._settings)
         settings = self._settings
         parameter = settings.cursor.param if settings.cursor else self._counter
@@ -256,8 +259,10 @@ class Pager:
     def _without_overlap(self, page: Page, last: Page | None) -> Page:
         if not (last and last.rows and page.rows):
             return page
-        is_one_row_on = len(last.rows) > 2 and page.rows[:-1] == last.rows[1:] != last.rows[:-1]
-        if self._settings.page and is_one_row_on:
+        is_one_row_on = page.rows[: len(last.rows) - 1] == last.rows[1:] != last.rows[:-1]
+        # New rows may push a page on once, but hardly twice in a row.
+        self._single_steps = self._single_steps + 1 if is_one_row_on else 0
+        if self._settings.page and self._single_steps > 1:
             name = self._settings.page
             raise self._error(
                 f"Page {page.number} starts one row after the page before it, so `{name}` counts rows."
@@ -395,7 +400,10 @@ class Pager:
         if found is MISSING and page.number == 1 and not is_from_a_list:
             self._notes.append(f"The reply has no {path}, so it was taken as the only page.")
         # Some APIs link onward from every page, also past the end.
-        if found in _NOTHING or (page.rows == [] and not has_more and self.tally.rows and self.tally.is_complete):
+        is_past_the_end = page.rows == [] and not has_more and self.tally.rows
+        if is_past_the_end and (self.tally.is_complete or self._signs_of(page).denies_more):
+            return None
+        if found in _NOTHING or (found in _NO_CURSOR and not is_from_a_list):
             return None
         if cursor:
             following = self._with_cursor(found)

@@ -68,7 +68,13 @@ class Signs:
         }
         # A reply that is read as one row may have a list of records in it, which is cut short all the same.
         lists = [] if page.is_a_list else list(_lists_of_records(value_at(page.document, select), self._rows_at))
-        if len(lists) == 1:
+        selected = value_at(page.document, select)
+        records = list(selected.values()) if select and isinstance(selected, dict) else []
+        self._is_keyed = len(records) > 1 and all(_is_alike(each, records[0]) for each in records)
+        """Whether the one row is plainly records by their ids."""
+        if self._is_keyed:
+            self.rows_inside = len(records)
+        elif len(lists) == 1:
             self._rows_at, records = lists[0]
             members = self._outside_the_rows(page.document, ())
             beside = [each for each in members if each not in self._in_the_body]
@@ -102,7 +108,13 @@ class Signs:
         for member in self._in_the_body:
             if _points_onward(member):
                 return _innermost(member).where
-        if self.rows_inside is not None and (total := self.total) and total.is_sure and total.number > self.rows_inside:
+        total = self.total
+        if (
+            self.rows_inside is not None
+            and total
+            and (total.is_sure or self._is_keyed)
+            and total.number > self.rows_inside
+        ):
             return total.where
         in_a_header = (name for name, member in self._headers.items() if _points_onward(member))
         return next(in_a_header, None) or self._token
@@ -128,6 +140,10 @@ class Signs:
     def promises_more(self) -> bool:
         """Unlike a token or a link, which some APIs give on every page, a flag leaves no doubt."""
         return any(_points_onward(each) and isinstance(each.value, bool) for each in self._in_the_body)
+
+    @property
+    def denies_more(self) -> bool:
+        return any(_ONWARD.fullmatch(each.name) and each.value is False for each in self._in_the_body)
 
     def at(self, path: str) -> Any:
         """Returns the link or the token at a place that `onward` may name, or MISSING."""
@@ -219,6 +235,10 @@ def _lists_of_records(value: object, path: tuple[str, ...]) -> Iterator[tuple[tu
     yield from (((*path, key), members[key]) for key in own)
     for key, inner in () if own else members.items():
         yield from _lists_of_records(inner, (*path, key))
+
+
+def _is_alike(one: object, other: object) -> bool:
+    return isinstance(one, dict) and isinstance(other, dict) and bool(one.keys() & other.keys())
 
 
 def _is_whole(value: object) -> bool:
