@@ -28,7 +28,7 @@ _IF_A_BACKUP_HAS_THEM = (
 )
 
 _NEW_TO_THE_LEDGERS = (
-    " No ledger had them before, so it has them only if a lost run wrote to it and failed at the tables."
+    " No ledger had them before, so it has them only if a lost run failed at the tables, or those were restored too."
 )
 
 
@@ -150,8 +150,8 @@ def rows_that_are_gone(node: str, gone: int, since: Watermark) -> Question:
         Option(f"Goes on with the rows that are there, and without {listed}.", "accept"),
     ]
     text = (
-        f"It may lack what {node} loaded after {since.column} = {since.text}. Since then, the source has deleted or"
-        f" changed {listed} of those."
+        f"It may lack what {node} loaded after {since.column} = {since.text}. Of those, {listed} can't be"
+        " found there now, as when they are deleted, changed, or had come late."
     )
     return Question(f"gone {node} {since.text}", text, options, loss=gone)
 
@@ -167,10 +167,11 @@ def lost_quarantined_rows(rows: int, rereading: Sequence[str]) -> Question:
     return Question(f"lost quarantine {rows}", text, options)
 
 
-def incomplete_dated_file(path: str) -> Question:
+def incomplete_dated_file(path: str, setting: Sequence[str], *, has_files: bool) -> Question:
     options = [
         Option(_IF_A_BACKUP_HAS_THEM, is_safe=True),
         Option("Goes on with new rows, and gives up any that were pending. Choose this if it had them all.", "accept"),
+        *_saying_how_far(setting, has_files=has_files),
     ]
     text = f"The ledgers have had rows for the day of {path}, which is missing or older. They may have been pending for it."
     return Question(f"missing {path}", text, options)
@@ -196,11 +197,11 @@ def _delivered_or_not(rows: int) -> list[Option]:
     ]
 
 
-def _saying_how_far(setting: Sequence[str], batches: Sequence[Batch]) -> list[Option]:
+def _saying_how_far(setting: Sequence[str], *, has_files: bool) -> list[Option]:
     """`setting` starts the command that says which rows the destination has had, if one value can."""
     if not setting:
         return []
-    if any(batch.files for batch in batches):
+    if has_files:
         return [
             Option(f"If it has had only some of the files, name all that it has had: {spelled([*setting, 'GLOB'])}.")
         ]
@@ -210,7 +211,7 @@ def _saying_how_far(setting: Sequence[str], batches: Sequence[Batch]) -> list[Op
 def lost_state(batches: Sequence[Batch], rows: int, ledger_days: Days, setting: Sequence[str]) -> Question:
     """A destination that can't be asked may have had these rows, from a history that is lost."""
     listed = counted(rows, "row")
-    options = [*_delivered_or_not(rows), *_saying_how_far(setting, batches)]
+    options = [*_delivered_or_not(rows), *_saying_how_far(setting, has_files=any(batch.files for batch in batches))]
     names = [file.name for batch in batches for file in batch.files]
     days = with_days([], [batch.date for batch in batches if batch.opens_its_day])
     of_files = f" of {first_few(names) if names else in_words(days)}" if names or days else ""
@@ -430,7 +431,7 @@ def may_have_them(
         why += _NEW_TO_THE_LEDGERS
         options.reverse()
     if _are_in_order(batches):
-        options += _saying_how_far(setting, batches)
+        options += _saying_how_far(setting, has_files=any(batch.files for batch in batches))
     return Question(_subject("may have", batches[:1]), why, options, "again", batches)
 
 
@@ -439,13 +440,16 @@ def _are_new(batches: Sequence[Batch]) -> bool:
     return bool(batches) and all(
         batch.kind == "read"
         and not (batch.is_known or batch.from_start or batch.corrects or batch.requeued or batch.lost_rows)
+        # Below a kept table, only the files' roles show a correction.
+        and all(file.role == "new" for file in batch.files)
         for batch in batches
     )
 
 
 def _are_in_order(batches: Sequence[Batch]) -> bool:
     """Whether the rows that a destination has had of them would be the first ones, unlike late or corrected rows."""
-    return all(batch.kind == "read" and not batch.corrects for batch in batches)
+    are_new = (file.role == "new" for batch in batches for file in batch.files)
+    return all(are_new) and all(batch.kind == "read" and not batch.corrects for batch in batches)
 
 
 def twice_in_a_file(batches: Sequence[Batch], setting: Sequence[str] = ()) -> Question:
@@ -461,7 +465,7 @@ def twice_in_a_file(batches: Sequence[Batch], setting: Sequence[str] = ()) -> Qu
         text += _NEW_TO_THE_LEDGERS
         options.reverse()
     if _are_in_order(batches):
-        options += _saying_how_far(setting, batches)
+        options += _saying_how_far(setting, has_files=any(batch.files for batch in batches))
     return Question(_subject("twice", batches), text, options, "again", batches)
 
 

@@ -1,20 +1,26 @@
 """What may have gone with lost state: quarantined rows, a part of a dated file, and replaced forms of rows."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from querylane_tui.core.delivery import choices
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
-from querylane_tui.core.delivery.positions import count_quarantined, on_its_way, tables_above
+from querylane_tui.core.delivery.positions import count_quarantined, is_of_files, on_its_way, streams_of, tables_above
 from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.store.deliveries import REQUEUED, rows_in
 
 
-def settle_losses(log: DeliveryLog, writer: Writer) -> None:
-    """Call it once the kept tables have caught up, since they may quarantine those rows anew. Raises NeedsChoice."""
+def settle_losses(log: DeliveryLog, writer: Writer, setting: Sequence[str]) -> None:
+    """Call it once the kept tables have caught up, since they may quarantine those rows anew. Raises NeedsChoice.
+
+    `setting` starts the command that says how far the destination has come, if one value can.
+    """
     losses = log.destination(writer).losses
     if losses.file:
-        log.answer_to(writer.node, choices.incomplete_dated_file(losses.file))
+        has_files = any(is_of_files(log.job, stream) for stream in streams_of(log.job, writer.node))
+        log.answer_to(writer.node, choices.incomplete_dated_file(losses.file, setting, has_files=has_files))
         log.note_losses(writer, file="")
     if losses.replaced_rows:
         log.answer_to(writer.node, choices.replaced_forms(losses.replaced_rows))

@@ -480,3 +480,32 @@ def test_rows_that_were_requeued_after_a_backup_are_asked_about(box, shop, site,
     box.succeed(date=date(2026, 1, 4))
     filed = [line[0] for file in sorted(box.root.glob("out/*")) for line in file.read_text().splitlines()[1:]]
     assert (shop.ids(), hook.ids, filed) == ([1, 2], [1, 2], ["1", "2"])
+
+
+def test_a_job_that_was_renamed_and_edited_is_not_taken_for_a_lost_history(box, loaded, site):
+    hook = loaded.hook(site)
+    hook.status = 400
+    box.run()
+    hook.status = 200
+    loaded.source(QUERY + " AND true")
+    (box.root / "jobs/main").rename(box.root / "jobs/nightly")
+    assert "move-job main" in box.command("run", "nightly").stderr
+    assert box.command("state", "nightly", "move-job", "main").returncode == 0
+    assert box.command("run", "nightly").returncode == 0
+    assert (loaded.ids(), hook.ids) == ([1, 2], [2])
+
+
+def test_a_kept_table_asks_the_question_of_the_export_that_it_waits_for(box, shop, site, tmp_path_factory):
+    box.add("t", "-- @input orders\nFROM {{ orders }}", keep={"mode": "upsert", "key": ["id"]})
+    shop.load(mode="append"), shop.hook(site)
+    shop.add(1), box.succeed()
+    backup = tmp_path_factory.mktemp("backups") / "b.zip"
+    assert box.command("backup", backup).returncode == 0
+    shop.add(2, 3, at="2026-01-02 10:00:00"), box.succeed()
+    box.replace_state()
+    assert box.command("restore", backup, "--force").returncode == 0
+    shop.sql("DELETE FROM orders WHERE id = 2")
+    stopped = box.run()
+    assert "waits for the choice about hook" in stopped.nodes["t"].error
+    take(box, stopped, "t", "accept")
+    assert "waits for" not in (box.run().nodes["t"].error or "")

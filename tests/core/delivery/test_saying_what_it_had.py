@@ -107,3 +107,44 @@ def test_the_question_names_the_rows_and_an_answer_leaves_the_others_open(box, s
     shop.state("set", "hook", f"2026-01-01 10:{rows:02}:00")
     take(box, stopped, "other", "skip")
     box.succeed()
+
+
+def night(number):
+    return {"date": date(2026, 1, number)}
+
+
+def filed(box):
+    files = sorted((box.root / "out").glob("*.csv"))
+    return sorted(int(line.split(",")[0]) for file in files for line in file.read_text().splitlines()[1:])
+
+
+@pytest.mark.parametrize("source", ["files", "orders"])
+def test_a_dated_file_that_was_behind_gets_the_rest_and_no_other_export_does(box, shop, site, source):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.remove("orders" if source == "files" else "files")
+    shop.load(source=source, mode="append")
+    box.export("out", source, "out/{{ run_date }}.csv")
+    for number in (1, 2, 3):
+        box.file(f"in/{number}.csv", f"id\n{number}\n"), shop.add(number, at=f"2026-01-0{number} 10:00:00")
+        if number < 3:
+            box.succeed(*(["+load"] if number == 2 else []), **night(number))
+    box.replace_state()
+    placeholder, value = ("GLOB", "..in/1.csv") if source == "files" else ("VALUE", "2026-01-01 10:00:00")
+    follow_the_advice(box, placeholder, value, "out", **night(3))
+    box.succeed(**night(3))
+    assert filed(box) == shop.ids() == [1, 2, 3]
+
+
+def test_a_doubt_outlasts_a_run_in_which_nothing_takes_the_rows(box, shop):
+    shop.source(checks=[{"kind": "between", "field": "amount", "max": 100, "on_fail": "quarantine"}])
+    shop.load(mode="append")
+    box.export("out", "orders", "out/{{ run_date }}.csv")
+    shop.add(1), shop.add(9, amount=500), box.succeed(**night(1))
+    shop.add(2, at="2026-01-02 10:00:00"), box.succeed("+out", **night(2))
+    box.replace_state()
+    shop.add(3, at="2026-01-03 10:00:00")
+    stopped = box.run(**night(3))
+    take(box, stopped, "load", "accept"), take(box, stopped, "out", "accept")
+    follow_the_advice(box, "VALUE", "2026-01-02 10:00:00", "out", **night(3))
+    box.succeed(**night(3))
+    assert filed(box) == shop.ids() == [1, 2, 3]

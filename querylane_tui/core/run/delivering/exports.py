@@ -42,7 +42,7 @@ from querylane_tui.core.run.execution.source_keys import quarantined_keys, sourc
 from querylane_tui.core.run.execution.unchanged_rows import newly_quarantined
 from querylane_tui.core.run.execution.withdrawn_keys import may_withdraw, set_aside
 from querylane_tui.core.wording import counted
-from querylane_tui.store.deliveries import Input, Quarantined, rows_in, turn_of
+from querylane_tui.store.deliveries import Days, Input, Quarantined, rows_in, turn_of
 from querylane_tui.store.records import Execution, NodeReport, TableChange, now
 
 if TYPE_CHECKING:
@@ -82,6 +82,8 @@ class ExportWriter:
         self._ready: Mapping[str, NodeExecution] = {}
         self._reports: dict[str, NodeReport] = {}
         self._settled: set[str] = set()
+        self._answered_days: dict[Writer, Days] = {}
+        """The writers whose doubt ends with their writes, each with the days that the user has spoken for."""
 
     def write(self, names: Sequence[str], ready: Mapping[str, NodeExecution]) -> dict[str, NodeReport]:
         """Writes one group of exports, and returns their reports. `ready` has those that have come through on today's rows."""
@@ -99,8 +101,12 @@ class ExportWriter:
                     report.status = "skipped"
                     report.notes.append(_THE_REST if name in self._settled else _TOGETHER)
         else:
+            for writer in list(self._answered_days):
+                if all(map(self._log.is_committed, self._log.pending(writer))):
+                    self._end_doubt(writer)
             for name in names:
                 self._conclude(name)
+        self._answered_days.clear()
         return self._reports
 
     def try_syncs(self, ready: Mapping[str, NodeExecution]) -> None:
@@ -132,7 +138,7 @@ class ExportWriter:
                     recover(self._context, writer, begun, self._reports[writer.node].notes)
                     self._settled.add(writer.node)
                 self._settle_doubt(writer)
-                settle_losses(self._log, writer)
+                settle_losses(self._log, writer, self._setting(writer))
                 if self._log.destination(writer).losses.keys:
                     from querylane_tui.core.run.delivering.catching_up import give_every_key
 
@@ -160,9 +166,16 @@ class ExportWriter:
             log.add(
                 replace(each, doubted_by=(*each.doubted_by, destination.id)) for each in unseen if each not in batches
             )
-            answered = with_days([], [batch.date for batch in batches if batch.opens_its_day])
-            log.update(destination, doubted_since=None, doubted_days=without_days(destination.doubted_days, answered))
-            log.save()
+            self._answered_days[writer] = with_days([], [batch.date for batch in batches if batch.opens_its_day])
+            # A batch that nothing takes is forgotten, and the doubt mustn't go with it.
+            if all(map(log.is_committed, (*batches, *unseen))):
+                self._end_doubt(writer)
+
+    def _end_doubt(self, writer: Writer) -> None:
+        destination = self._log.destination(writer)
+        days = without_days(destination.doubted_days, self._answered_days.pop(writer))
+        self._log.update(destination, doubted_since=None, doubted_days=days)
+        self._log.save()
 
     def _setting(self, writer: Writer) -> list[str]:
         """A reset's batch is forgotten if the export doesn't take it, so there would be nothing to settle."""

@@ -13,7 +13,7 @@ from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_beyond, reach_of, streams_of
 from querylane_tui.core.engines.base import Staging, StoredTable
 from querylane_tui.core.gates.check import rejected_name
-from querylane_tui.core.problems import NodeError
+from querylane_tui.core.problems import NeedsChoice, NodeError, choices_of
 from querylane_tui.core.project.keys import declared_keys
 from querylane_tui.core.run.delivering.rereading import CannotBeRead, Rereading
 from querylane_tui.core.run.execution.batches import new_batch
@@ -58,10 +58,14 @@ class RowRereading(Rereading):
         if not asking:
             return [batch for batch in batches if batch.destinations]
         # The user may put rows back at the source, which the others must then get too.
+        question = obstacles[asking[0]]
+        waiting = f"It lacks rows too, and waits for the choice about {asking[0]}"
         for writer in writers:
-            obstacles.setdefault(
-                writer.node, NodeError(f"It lacks rows too, and waits for the choice about {asking[0]}.")
-            )
+            # No export is reached once a kept table has failed, so the table must ask for it.
+            if writer.is_kept_table:
+                obstacles.setdefault(writer.node, NeedsChoice(f"{waiting}: {question}", list(choices_of(question))))
+            else:
+                obstacles.setdefault(writer.node, NodeError(f"{waiting}."))
         return []
 
     def _ask_about_rows_that_are_gone(

@@ -176,7 +176,7 @@ class SourceReading:
             return False
         if not needs_its_rows_again(plan.job, self._node.name, plan.environment, context.store):
             return False
-        note = f"Nothing is new, so it shows the rows of run {last.run}, which aren't loaded again."
+        note = f"Nothing is new, so it shows its last batch, from run {last.run}, which isn't loaded again."
         published = context.store.history.published(plan.environment.name, plan.job.name, self._node.name)
         source = next(iter(self._sources.values()))
         if published and changes_since(published, self._node, plan.environment, context.store) <= {"checks"}:

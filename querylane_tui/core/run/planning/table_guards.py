@@ -65,7 +65,15 @@ def _other_source(node: Node, log: DeliveryLog) -> str | None:
     blind = [
         each for each in log.writers if node.name in each.sources and each.would_double_rows and not each.is_a_table
     ]
-    if log.has_progress(node.name) or not any(log.destination(each).calendar.days for each in blind):
+    if log.has_progress(node.name):
+        return None
+    # The ledgers would take a renamed job for a lost history, and give up what was pending or quarantined.
+    if blind and log.is_blank and any(each.has_a_ledger for each in log.writers):
+        for old in sorted(set(log.progress.jobs_with_a_log()) - set(log.environment.project.job_names())):
+            if node.name in log.store.progress(log.environment.name, old).deliveries().sources:
+                move = spelled(log.commands.state("move-job", old))
+                return f"{node.name} has progress only in the job {old}, which isn't in the project. After a rename, {move}."
+    if not any(log.destination(each).calendar.days for each in blind):
         return None
     for old in sorted(log.nodes_with_progress() - log.job.nodes.keys()):
         if "." not in old:

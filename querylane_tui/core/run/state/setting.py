@@ -15,6 +15,7 @@ from querylane_tui.core.delivery.choices import spelled
 from querylane_tui.core.delivery.log import DeliveryLog
 from querylane_tui.core.delivery.model import Writer
 from querylane_tui.core.delivery.positions import is_after, is_beyond, only_stream_of, reach_of, streams_of
+from querylane_tui.core.delivery.reconciling import lacking_files
 from querylane_tui.core.problems import BadRequest, unknown
 from querylane_tui.core.project.arguments import resolve_arguments, value_of
 from querylane_tui.core.project.job import Node, node_of
@@ -80,29 +81,13 @@ def _set_what_it_has_had(log: DeliveryLog, export: str, stream: str, value: str)
     writers = log.writers_of(export)
     if all(writer in writers for writer in log.writers if stream in streams_of(log.job, writer.node)):
         return set_progress(log, stream, value)
-    for_all = f"To say how far all its exports have come, {spelled(log.commands.state('set', name, value))}."
     if not any(_is_in_doubt(log, writer) for writer in writers):
-        raise BadRequest(f"No rows of {name} are in question for {export}. {for_all}")
+        raise BadRequest(f"No rows of {name} are in question for {export}. Nothing was changed.")
     if node.script.params[param].type == "watermark":
-        loaded = reach_of(log, stream)
-        mark = _watermark(node, param, value, loaded.watermark if loaded else None)
-        if loaded is None or is_beyond(Reach(mark), loaded):
-            raise BadRequest(f"{name} hasn't loaded as far as {value}. {for_all}")
-        # Nothing says how many rows came up to this value, so none can count as gone since.
-        reach = Reach(mark, rows=loaded.rows)
-        for writer in writers:
-            if _settle(log, writer, partial(_is_within, stream, reach)):
-                _note_a_gap(log, writer, name, Gap(since=reach, is_wanted=True))
+        _set_its_last_value(log, writers, stream, value)
         said = f"{export} counts as having had the rows up to {value}, and gets the later ones."
     else:
-        loaded_names = {file.name for file in log.progress.files(name, param)}
-        names = set(_matching(value, sorted(loaded_names | set(_listed(node, param, log.environment)))))
-        if not names <= loaded_names:
-            raise BadRequest(f"{name} hasn't loaded {min(names - loaded_names)}. {for_all}")
-        for writer in writers:
-            if split := _settle(log, writer, partial(_is_among, names)):
-                lacking = tuple(file for batch in split for file in batch.files if file.name not in names)
-                _note_a_gap(log, writer, name, Gap(files=lacking, is_wanted=True))
+        names = _set_its_files(log, writers, stream, value)
         said = (
             f"{export} counts as having had {counted(len(names), 'file')}, the last {max(names)}, and gets the others."
         )
@@ -112,10 +97,48 @@ def _set_what_it_has_had(log: DeliveryLog, export: str, stream: str, value: str)
     return said
 
 
+def _set_its_last_value(log: DeliveryLog, writers: Sequence[Writer], stream: str, value: str) -> None:
+    name, _, param = stream.partition(".")
+    loaded = reach_of(log, stream)
+    mark = _watermark(log.job.nodes[name], param, value, loaded.watermark if loaded else None)
+    if loaded is None or is_beyond(Reach(mark), loaded):
+        raise _not_loaded(log, name, f"as far as {value}", value)
+    # Nothing says how many rows came up to this value, so none can count as gone since.
+    reach = Reach(mark, rows=loaded.rows)
+    for writer in writers:
+        may_be_behind = bool(log.destination(writer).losses.file)
+        if _settle(log, writer, partial(_is_within, stream, reach)) or may_be_behind:
+            _note_a_gap(log, writer, name, Gap(since=reach, is_wanted=True))
+
+
+def _set_its_files(log: DeliveryLog, writers: Sequence[Writer], stream: str, pattern: str) -> set[str]:
+    """Returns the names of those that it has had."""
+    name, _, param = stream.partition(".")
+    loaded = lacking_files(log.progress.files(name, param), ())
+    loaded_names = {file.name for file in loaded}
+    names = set(_matching(pattern, sorted(loaded_names | set(_listed(log.job.nodes[name], param, log.environment)))))
+    copies = {file.name for file in log.progress.files(name, param)} - loaded_names
+    if unread := names - loaded_names - copies:
+        raise _not_loaded(log, name, min(unread), pattern)
+    for writer in writers:
+        may_be_behind = bool(log.destination(writer).losses.file)
+        split = _settle(log, writer, partial(_is_among, names))
+        coming = {file.name for batch in log.pending(writer) for file in batch.files}
+        in_question = loaded if may_be_behind else [file for batch in split for file in batch.files]
+        if lacking := tuple(file for file in in_question if file.name not in names | coming):
+            _note_a_gap(log, writer, name, Gap(files=lacking, is_wanted=True))
+    return names
+
+
+def _not_loaded(log: DeliveryLog, source: str, what: str, value: str) -> BadRequest:
+    for_all = spelled(log.commands.state("set", source, value))
+    return BadRequest(f"{source} hasn't loaded {what}. Only if every one of its exports has had that, use {for_all}.")
+
+
 def _is_in_doubt(log: DeliveryLog, writer: Writer) -> bool:
     destination = log.destination(writer)
     is_doubted = any(batch.from_start or destination.id in batch.doubted_by for batch in log.pending(writer))
-    return is_doubted or destination.doubted_since is not None
+    return is_doubted or destination.doubted_since is not None or bool(destination.losses.file)
 
 
 def _settle(log: DeliveryLog, writer: Writer, has_had: Callable[[Batch], bool | None]) -> list[Batch]:
@@ -129,6 +152,7 @@ def _settle(log: DeliveryLog, writer: Writer, has_had: Callable[[Batch], bool | 
         else:
             log.skip(destination, [batch], has_had_them=True)
     log.update(destination, doubted_since=None, doubted_days=[])
+    log.note_losses(writer, file="")
     return [batch for batch in pending if has_had(batch) is None]
 
 
