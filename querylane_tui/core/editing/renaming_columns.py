@@ -53,7 +53,9 @@ class ColumnRename:
         read = [_in_the_project(job.name, each) for each in node.all_inputs.values() if label != self._start.node]
         for source in (*read, *(Source(label, name) for name in node.script.outputs)):
             if self._old.lower() != self._new.lower() and self._has(source, self._new):
-                raise BadRequest(f"{source.node} has a column {self._new} already.")
+                raise BadRequest(
+                    f"{source.node} has a column {self._new} already. Choose another name, or rename that one first."
+                )
         try:
             self._rename_in_code(label, node, tables)
         except CannotTell as why:

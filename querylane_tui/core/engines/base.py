@@ -80,6 +80,11 @@ class Operator:
     rows: int
     seconds: float
 
+    @property
+    def counted_rows(self) -> int | None:
+        """DuckDB counts no rows for operators that only hand them on."""
+        return None if self.name in ("store", "union", "cte", "statistics") else self.rows
+
 
 @dataclass(frozen=True)
 class SessionScope:

@@ -233,7 +233,7 @@ class ConsoleQuestion(Question):
         """The first operator only stores the answer."""
         redact = self.environment.redactor
         listed = ", ".join(
-            f"({literal(' ' * (each.depth - 1) + each.name)}, {each.rows}, {each.seconds:.4f}, {literal(redact(each.detail))})"
+            f"({literal(' ' * (each.depth - 1) + each.name)}, {literal(each.counted_rows)}, {each.seconds:.4f}, {literal(redact(each.detail))})"
             for each in operators[1:]
         )
         return f"FROM (VALUES {listed}) AS plan(step, rows, seconds, detail)"

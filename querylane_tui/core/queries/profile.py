@@ -40,8 +40,7 @@ class Timings(Struct):
             rest = "" if output.operators else "No operators are known of what runs outside DuckDB"
             yield f"Output {output.name}", f"{output.rows:,}", duration(output.seconds), rest
             for each in output.operators:
-                # DuckDB counts no rows for operators that only hand them on.
-                rows = "" if each.name in ("store", "union", "cte") else f"{each.rows:,}"
+                rows = "" if each.counted_rows is None else f"{each.rows:,}"
                 yield (
                     f"{' ' * (2 + min(each.depth, _DEEPEST_INDENT))}{each.name}",
                     rows,

@@ -7,7 +7,7 @@ from querylane_tui.core.analysis.versions import with_its_rows
 from querylane_tui.core.connectors.write_modes import VALID_TO
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.rows import Evidence
-from querylane_tui.core.project.job import Source
+from querylane_tui.core.project.job import Job, Source
 from querylane_tui.core.trace.findings import Traced
 from querylane_tui.core.trace.following import Values
 from querylane_tui.core.trace.hop import CannotFollow, every_row, keep, rows_among
@@ -30,6 +30,10 @@ def trace_downward(walk: Walk, run: int | None) -> None:
             walk.lasting.add(spot.key)
         if not (traced.rows or traced.why):
             endings.append((spot, traced))
+            if spot.key in walk.lasting and not spot.node.keep:
+                _doubt_the_tables_below(
+                    walk, spot, traced.depth + 1, "it may keep what other runs made from the same rows"
+                )
             continue
         exports = []
         if is_a_table and not traced.depth:
@@ -77,7 +81,7 @@ def _how_they_end(walk: Walk, spot: Spot) -> str:
         return "They end here: a check has quarantined them."
     if node.keep and spot.output == node.kept_output and node.new_output in beside:
         return "They end here: the table took them, and has since changed or lost those rows."
-    return "They end here: none of its rows was made from them."
+    return "They end here: its query makes no row of them."
 
 
 def _readers_of(walk: Walk, spot: Spot, run: int | None) -> Iterator[Spot]:
@@ -120,7 +124,7 @@ def _follow_its_new_rows(walk: Walk, table: Spot, traced: Traced) -> list[str]:
             if Source(name, table.node.new_output) not in node.all_inputs.values():
                 continue
             if node.is_export:
-                exports.append(f"{node.name} (as new rows)")
+                exports.append(f"{node.name} (in the run that loaded them)")
             else:
                 why = f"{node.name} gets the new rows of {table.node.name} only in the run that loads them"
                 walk.reach(Spot(job, node, node.script.outputs[0], None), traced.depth + 1, why=why)
@@ -176,7 +180,8 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
                 walk.lasting.add(spots[name].key)
     counts = {name: each.rows.rows for name, each in found.items()}
     if node.keep and counts.get(node.new_output, 0) > counts.get(node.kept_output, 0):
-        _doubt_the_tables_below(walk, reader, traced.depth + 2)
+        why = f"it may keep what was made from them while {node.name} had them"
+        _doubt_the_tables_below(walk, reader, traced.depth + 2, why)
 
 
 def _doubt_about_other_runs(walk: Walk, table: Spot, *, is_lasting: bool, has_rows: bool) -> str:
@@ -184,8 +189,7 @@ def _doubt_about_other_runs(walk: Walk, table: Spot, *, is_lasting: bool, has_ro
     job, name = table.job, table.node.name
     if table.node.uses_run_date and not has_rows:
         return f"{name} may have taken them under another run date"
-    kept = walk.store.progress(walk.environment.name, job.name).deliveries().tables.get(name)
-    if not (is_lasting and kept and len(kept.versions) > 1):
+    if not (is_lasting and _has_other_runs(walk, job, name)):
         return ""
     if job.loads_by_date(name):
         return f"{name} may have taken them under other run dates too"
@@ -194,10 +198,15 @@ def _doubt_about_other_runs(walk: Walk, table: Spot, *, is_lasting: bool, has_ro
     return ""
 
 
-def _doubt_the_tables_below(walk: Walk, table: Spot, depth: int) -> None:
-    """A table has lost the rows, and those that are kept below it may still have what was made from them."""
-    why = f"it may keep what was made from them while {table.node.name} had them"
-    reached = {Source(f"{table.job.name}/{table.node.name}", table.output)}
+def _has_other_runs(walk: Walk, job: Job, table: str) -> bool:
+    kept = walk.store.progress(walk.environment.name, job.name).deliveries().tables.get(table)
+    published = walk.store.history.published(walk.environment.name, job.name, table)
+    return bool(kept and published and any(version.run != published.run for version in kept.versions))
+
+
+def _doubt_the_tables_below(walk: Walk, spot: Spot, depth: int, why: str) -> None:
+    """An output lacks the rows now, but the tables below it may have kept what it gave them on other nights."""
+    reached = {Source(f"{spot.job.name}/{spot.node.name}", spot.output)}
     for job in walk.jobs.values():
         for node in job.nodes.values():
             read = {
@@ -206,10 +215,10 @@ def _doubt_the_tables_below(walk: Walk, table: Spot, depth: int) -> None:
             }
             if node.is_export or reached.isdisjoint(read):
                 continue
-            if node.keep:
+            if node.keep and _has_other_runs(walk, job, node.name):
                 published = walk.store.history.published(walk.environment.name, job.name, node.name)
                 walk.reach(Spot(job, node, node.kept_output, published), depth, why=why)
-            else:
+            elif not node.keep:
                 reached |= {Source(f"{job.name}/{node.name}", output) for output in node.script.outputs}
 
 

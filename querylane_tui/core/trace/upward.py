@@ -8,12 +8,14 @@ from querylane_tui.core.connectors.write_modes import VALID_TO
 from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.project.arguments import resolve_arguments
+from querylane_tui.core.run.planning.staleness import changes_since
 from querylane_tui.core.trace.findings import Traced
 from querylane_tui.core.trace.hop import CannotFollow
 from querylane_tui.core.trace.walk import Spot, Walk
 from querylane_tui.core.wording import counted, first_few
 
 _CHOSEN = "#chosen"
+_WHERE_IT_READS = {"code", "variables", "parameters", "connections"}
 
 
 def trace_upward(walk: Walk) -> None:
@@ -53,8 +55,6 @@ def _through_its_query(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable
 
 
 def _has_requeued(walk: Walk, spot: Spot) -> bool:
-    if not spot.node.rejected:
-        return False
     batches = walk.store.progress(walk.environment.name, spot.job.name).deliveries().batches.values()
     return any(batch.requeued and batch.run == spot.key[-1] for batch in batches)
 
@@ -114,17 +114,24 @@ def _origin_of(walk: Walk, spot: Spot, rows: int = 0) -> str:
     arguments = resolve_arguments(node, environment)
     progress = walk.store.progress(environment.name, spot.job.name)
     places = list(arguments.connections)
+    is_recorded = False
     for param, resource in arguments.resources.items():
         if isinstance(resource, SourceFiles):
             since, later = (progress.files(node.name, param, each) for each in (run - 1, run))
             own = [file.name for file in since[: len(since) - len(later)] if file.role != "copy"]
-            places += own or [resource.settings.path]
+            places += own or [
+                f"what matched {resource.settings.path}" if resource.is_a_glob else resource.settings.path
+            ]
+            is_recorded = is_recorded or bool(own)
     if not arguments.resources:
         return ""
     what = counted(rows, "row") if rows else "them"
     where = first_few(places) if places else "its request"
     if len(places) > 1:
         where = f"one or more of {where}"
-    if _has_requeued(walk, spot):
+    # Only the names of new files are on record. Any others follow from the settings, as they were then.
+    if not is_recorded and changes_since(spot.execution, node, environment, walk.store) & _WHERE_IT_READS:
+        where = f"where its settings then pointed, which `history --run {run}` shows"
+    if node.rejected and _has_requeued(walk, spot):
         return f"Run {run} requeued {what} from an earlier run's quarantine, or read them from {where}."
     return f"Run {run} read {what} from {where}."

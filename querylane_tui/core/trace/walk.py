@@ -201,7 +201,7 @@ class Walk:
         environment = replace(self.environment, run_date=spot.execution.basis.run_date or self.environment.run_date)
         task = prepare(node, environment, self.inspector)
         if task.problems or changes_since(spot.execution, node, environment, self.store) & _DEFINITION:
-            raise CannotFollow(f"it has been edited since run {spot.execution.run}, or had other variables then")
+            raise CannotFollow(f"it or a macro has been edited since run {spot.execution.run}, or a variable differs")
         step = next(each for each in task.steps if each.block.role == "output" and each.block.name == spot.query_output)
         query = step.query
         if step.native or query.files or query.remote or not query.tables.isdisjoint(task.arguments.resources):

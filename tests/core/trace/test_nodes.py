@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 from querylane_tui.core.problems import BadRequest, NodeError
+from tests.choices import take
 from tests.core.trace.tracing import ids, trace
 
 QUARANTINE = [{"kind": "between", "field": "n", "max": 100, "on_fail": "quarantine", "tolerance": "100%"}]
@@ -193,7 +194,7 @@ def test_forward_from_a_kept_table_its_new_rows_and_its_snapshots_are_not_passed
     kept.night("id,n\n1,5\n", date=date(2026, 3, 1))
     kept.night("id,n\n2,7\n", date=date(2026, 3, 2))
     found = trace(box, "t", "id = 1", is_upward=False)
-    assert "out (as new rows)" in found["main/t"].remark and "other run dates" in found["main/snap"].why
+    assert "out (in the run that loaded them)" in found["main/t"].remark and "other run dates" in found["main/snap"].why
 
 
 def test_a_requeued_row_is_not_said_to_be_of_that_nights_file(box):
@@ -245,3 +246,23 @@ def test_a_lookup_row_is_not_said_to_end_at_a_table_with_earlier_nights(box, rat
 
 def test_a_replaced_row_may_still_count_in_a_snapshot(box, rates):
     assert "while t had them" in trace(box, "source", "id = 2", run=1, is_upward=False)["main/snap"].why
+
+
+def test_a_lookup_row_that_pairs_with_nothing_tonight_may_be_in_a_table_further_down(box, kept, rates):
+    box.add("joined", "-- @input source\n-- @input fx\nFROM {{ source }} JOIN {{ fx }} USING (cur)")
+    box.add("log", "-- @input joined\nFROM {{ joined }}", keep={"mode": "append"})
+    take(box, box.run(date=date(2026, 3, 3)), "log", "accept")
+    kept.night("id,cur,n\n3,GBP,1\n", date=date(2026, 3, 3))
+    kept.night("id,cur,n\n4,USD,1\n", date=date(2026, 3, 4))
+    found = trace(box, "fx", "cur = 'GBP'", is_upward=False)
+    assert not found["main/joined"].rows and "other runs" in found["main/log"].why
+
+
+def test_a_row_is_not_said_to_be_of_the_file_that_the_source_reads_today(box):
+    for name, id in (("eu", 1), ("us", 2)):
+        box.file(f"{name}.csv", f"id\n{id}\n")
+        box.add("a", template="read_file", params={"path": f"{name}.csv"}, keep={"mode": "upsert", "key": ["id"]})
+        box.succeed()
+    assert "us.csv" in trace(box, "a", "id = 2")["main/a"].remark
+    assert "`history --run 1` shows" in trace(box, "a", "id = 1")["main/a"].remark
+    assert "eu.csv" in box.command("history", "--run", 1).stdout

@@ -41,8 +41,12 @@ class Insertion:
             raise NodeError(
                 f"The query has {counted(len(names), 'column')} for {len(wanted)} of {table}. List the columns, or add BY NAME."
             )
-        advice = ' To have it added, set new_columns = "add".' if self.creates and not self.adds_columns else ""
-        return [_position(name, known, table, advice) for name in wanted]
+        return [_position(name, known, table, self._advice_on(name)) for name in wanted]
+
+    def _advice_on(self, column: str) -> str:
+        if position_of(column, [*self.key, *self.by]) is not None:
+            return " The table's rows are found by it, so if it was renamed, rename it there too, with ALTER TABLE."
+        return ' To have it added, set new_columns = "add".' if self.creates and not self.adds_columns else ""
 
     def columns_to_add(self, names: Sequence[str], known: Sequence[str]) -> list[str]:
         return [name for name in names if self.adds_columns and position_of(name, known) is None]
