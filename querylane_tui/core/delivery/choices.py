@@ -205,7 +205,12 @@ def _saying_how_far(setting: Sequence[str], *, has_files: bool) -> list[Option]:
         return [
             Option(f"If it has had only some of the files, name all that it has had: {spelled([*setting, 'GLOB'])}.")
         ]
-    return [Option(f"If it has had only some of the rows, give the last value: {spelled([*setting, 'VALUE'])}.")]
+    command = spelled([*setting, "VALUE"])
+    return [
+        Option(
+            f"If it has had just the rows up to some value, say so with {command}. Any of those that it lacks are given up."
+        )
+    ]
 
 
 def lost_state(batches: Sequence[Batch], rows: int, ledger_days: Days, setting: Sequence[str]) -> Question:

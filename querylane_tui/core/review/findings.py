@@ -30,7 +30,7 @@ class PlannedWrite:
     def summary(self) -> str:
         rows = counted(self.rows, "row")
         if self.is_of_a_batch:
-            return f"Would {self.mode} {self.to} from its next batch on. A table that is new first gets the earlier rows, or asks."
+            return f"Would {self.mode} {self.to} from its next batch on."
         return f"Would {self.mode} {self.to}: {rows}{', of which only the difference is written' if self.mode == 'sync' else ''}."
 
 
@@ -114,7 +114,7 @@ class Finding:
 
     @property
     def row(self) -> tuple[str, str, str, str]:
-        rows = self.difference.summary or ("none now" if self.reach else "")
+        rows = self.difference.summary or ("same so far" if self.reach else "")
         return self.name, self.outcome, rows, self.difference.column_summary
 
     def remarks(self) -> Iterator[tuple[str, str]]:
@@ -135,6 +135,8 @@ class Finding:
             yield "warning", f"And {counted(more, 'more new warning')}."
         for write in self.writes:
             yield "note", write.summary
+            if write.is_of_a_batch and self.edit:
+                yield "note", "If that is a new table, it first gets the earlier rows, or asks."
             if write.new_columns:
                 columns = first_few(write.new_columns)
                 yield (
@@ -178,6 +180,8 @@ class Findings:
     """The nodes that weren't tried, though their inputs have other rows by now, as after a reset or a rollback."""
     failed: list[str] = field(default_factory=list)
     """The nodes that the last run failed at, on rows that were never published and so weren't tried."""
+    pending: list[str] = field(default_factory=list)
+    """The exports and kept tables that have yet to get some rows."""
     asking: list[str] = field(default_factory=list)
     """The exports that the last run stopped at for a choice."""
     in_another_zone: list[str] = field(default_factory=list)
@@ -197,7 +201,7 @@ class Findings:
         changing = [each for each in self.found if each.changes_something]
         if self.found and not changing:
             return f"No published row in {self.against} changes, but later runs may differ."
-        if not self.found and self.behind:
+        if not self.found and (self.behind or self.pending):
             return f"No edit changes a published row in {self.against}, but its next run has work left."
         if not self.found:
             return f"The project as it is now changes no published row in {self.against}."
@@ -216,6 +220,7 @@ class Findings:
             "Edited, with the same rows": self.same,
             "Not tried, though the next run brings them newer rows": self.behind,
             "Failed in the last run, on rows that aren't published (`run --debug` tries those)": self.failed,
+            "Have yet to get pending rows, which the next run writes or asks about": self.pending,
             "Stopped for a choice in the last run": self.asking,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }

@@ -27,6 +27,7 @@ from querylane_tui.core.run.planning.exports import plan_exports
 from querylane_tui.core.run.planning.preparation import redacted
 from querylane_tui.core.run.rehearsal.borrowing import Published, borrowed, day_of, machine_zone_of, of_the_job
 from querylane_tui.core.run.rehearsal.rehearsal import Outcome, Rehearsal, Stage
+from querylane_tui.store.deliveries import rows_in
 from querylane_tui.store.records import Execution, NodeReport
 from querylane_tui.store.state import Store
 
@@ -133,6 +134,8 @@ class Review(Inquiry):
             for name, each in publications.items()
             if each.failure and name in job.nodes and not job.nodes[name].is_export
         )
+        facts = self._store.progress(environment.name, job.name).deliveries()
+        self._found.pending += (f"{job.name}/{name}" for name in job.nodes if rows_in(facts.pending_at(name)))
         self._found.asking += (
             f"{job.name}/{name}"
             for name, each in publications.items()

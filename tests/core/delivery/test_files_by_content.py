@@ -252,3 +252,23 @@ def test_a_reset_takes_waiting_files_day_by_day(box, kept):
     kept.deliver("id,amount\n2,2\n", "2026-01-02"), kept.deliver("id,amount\n2,3\n", "2026-01-03")
     box.succeed(reset=True)
     assert dict(kept.table()) == {1: 1, 2: 3}
+
+
+def resent_by_mistake(box, shop, kept):
+    kept.from_files(mode="append")
+    shop.load(source="source", mode="append")
+    kept.night("id,amount\n1,10\n2,20\n", "2026-01-01")
+    kept.night("id,amount\n1,10\n2,20\n", "2026-01-02")
+
+
+def test_the_right_file_in_the_place_of_a_copy_takes_no_row_of_the_original(box, shop, kept):
+    resent_by_mistake(box, shop, kept)
+    kept.night("id,amount\n3,30\n4,40\n", "2026-01-02")
+    assert [id for id, _ in kept.table()] == shop.ids() == [1, 2, 3, 4]
+
+
+def test_a_copy_that_gains_a_row_does_not_double_the_others_unasked(box, shop, kept):
+    resent_by_mistake(box, shop, kept)
+    kept.deliver("id,amount\n1,10\n2,20\n3,30\n", "2026-01-02")
+    box.succeed()
+    assert [id for id, _ in kept.table()] == shop.ids() == [1, 2, 3]

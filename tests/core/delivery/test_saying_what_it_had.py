@@ -103,7 +103,7 @@ def test_the_question_names_the_rows_and_an_answer_leaves_the_others_open(box, s
     shop.add(*range(1, rows + 1)), box.succeed()
     box.replace_state()
     stopped = box.run()
-    assert stopped.nodes["hook"].error.endswith(f"They have {named}")
+    assert stopped.nodes["hook"].error.endswith(f"to be written have {named}")
     shop.state("set", "hook", f"2026-01-01 10:{rows:02}:00")
     take(box, stopped, "other", "skip")
     box.succeed()
@@ -148,3 +148,16 @@ def test_a_doubt_outlasts_a_run_in_which_nothing_takes_the_rows(box, shop):
     follow_the_advice(box, "VALUE", "2026-01-02 10:00:00", "out", **night(3))
     box.succeed(**night(3))
     assert filed(box) == shop.ids() == [1, 2, 3]
+
+
+def test_a_name_does_not_settle_a_file_that_has_been_corrected(box, shop, site):
+    box.add("files", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    shop.load(source="files", mode="append")
+    hook = shop.hook(site, "files")
+    box.file("in/a.csv", "id\n1\n"), box.succeed()
+    hook.status = 400
+    box.file("in/a.csv", "id\n1\n5\n"), box.file("in/b.csv", "id\n2\n"), box.run()
+    hook.status = 200
+    box.replace_state()
+    follow_the_advice(box, "GLOB", "in/a.csv")
+    assert "id = 1, 5" in box.run().nodes["hook"].error

@@ -82,3 +82,14 @@ def test_a_snapshot_that_is_a_night_behind_is_not_said_to_change_its_last_day(bo
     assert not any(nodes["below/daily"]["rows"].values())
     assert "rows of 2026-01-02, which isn't its last day" in nodes["below/daily"]["reach"]
     assert "more than the edit may show" in nodes["below/rows"]["reach"]
+
+
+@pytest.mark.parametrize("value, is_refused", [("v * 2", True), ("v * 1", False)])
+def test_an_edit_to_another_jobs_kept_table_is_not_passed_over(box, board, value, is_refused):
+    box.add("k", "-- @input a\nSELECT 1 AS id, v FROM {{ a }}", keep={"mode": "upsert", "key": ["id"]})
+    board.add("kpi", inputs={"t": "main/k"})
+    box.succeed(environment="prod")
+    box.add("k", f"-- @input a\nSELECT 1 AS id, {value} AS v FROM {{{{ a }}}}")
+    assert "Run +board with --from prod" in box.command("run", "board", "--from", "prod").stderr
+    done = box.command("run", "+board", "--from", "prod")
+    assert (done.returncode != 0, "An edit changes the kept table main/k" in done.stderr) == (is_refused, is_refused)

@@ -64,3 +64,17 @@ def test_the_files_of_a_failed_night_are_tried_in_turn(box, kept):
     assert box.run().status == "failed"
     box.add("t", "-- @input source\nSELECT id, v * 2 AS v FROM {{ source }}")
     assert review(box)["nodes"]["main/t"]["rows"]["added"] == 1
+
+
+def test_an_edit_that_was_run_for_an_earlier_day_is_still_one(box, nights):
+    box.add("daily", SNAPSHOT.replace("count(*)", "2 * count(*)"))
+    box.succeed("daily", date=day(1), again=True)
+    assert review(box)["nodes"]["main/daily"]["edit"] == "Its code changed"
+
+
+def test_pending_rows_are_named(box, kept):
+    kept.from_files(mode="append")
+    first = kept.night("id\n1\n")
+    kept.night("id\n2\n")
+    kept.roll_back(first)
+    assert "writes or asks about: main/t." in box.command("review").stdout

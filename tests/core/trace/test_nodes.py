@@ -251,7 +251,7 @@ def test_a_replaced_row_may_still_count_in_a_snapshot(box, rates):
 def test_a_lookup_row_that_pairs_with_nothing_tonight_may_be_in_a_table_further_down(box, kept, rates):
     box.add("joined", "-- @input source\n-- @input fx\nFROM {{ source }} JOIN {{ fx }} USING (cur)")
     box.add("log", "-- @input joined\nFROM {{ joined }}", keep={"mode": "append"})
-    take(box, box.run(date=date(2026, 3, 3)), "log", "accept")
+    take(box, box.run(date=date(2026, 3, 2)), "log", "accept")
     kept.night("id,cur,n\n3,GBP,1\n", date=date(2026, 3, 3))
     kept.night("id,cur,n\n4,USD,1\n", date=date(2026, 3, 4))
     found = trace(box, "fx", "cur = 'GBP'", is_upward=False)

@@ -46,4 +46,4 @@ def keys_in_words(context: RunContext, batches: Sequence[Batch]) -> str:
                 first[-2:] = ["…", last]
     except (NodeError, Cancelled):
         return ""
-    return f" They have {key} = {', '.join(value[:40] for value in first)}." if first else ""
+    return f" The rows to be written have {key} = {', '.join(value[:40] for value in first)}." if first else ""

@@ -95,6 +95,12 @@ class FileGrouper:
         source = self._sources[param]
         judge = self._judge(param, staging)
         judged = [judge.judge(file) for file in files.changed]
+        # A copy has added no rows, so there are none of its own to correct.
+        for each in [each for each in judged if self._was_only_a_copy(param, each.file)]:
+            judged.remove(each)
+            files.new.append(each.file._replace(earlier=None))
+            if each.shares_a_row:
+                files.overlapping.append(each.file.name)
         unlike = [each for each in judged if not each.shares_a_row]
         if unlike and has_a_name_for_each_delivery(self._node, param, source):
             rows = sum(rows_of(each.execution)["rows"] for each in unlike)
@@ -103,6 +109,17 @@ class FileGrouper:
                 return judged
         files.new = sorted([*files.new, *(each.file._replace(earlier=None) for each in unlike)])
         return [each for each in judged if each.shares_a_row]
+
+    def _was_only_a_copy(self, param: str, file: FoundFile) -> bool:
+        """A renamed file is on record as a copy too, but its original is gone, and was of the same day."""
+        assert file.earlier
+        if file.earlier.role != "copy":
+            return False
+        alike = self._log.progress.files_like(self._node.name, param, file.name, [file.earlier.digest])
+        originals = (each.name for each, _ in alike if each.name != file.name and each.role != "copy")
+        return any(
+            name in self._sources[param].listing or dates_in([name]) != dates_in([file.name]) for name in originals
+        )
 
     def _with_late_days_apart(self, files: Sequence[FoundFile]) -> list[list[FoundFile]]:
         """Each day that an upsert has gone past is a batch, so that it alone is asked about."""

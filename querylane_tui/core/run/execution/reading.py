@@ -261,12 +261,13 @@ class SourceReading:
         return [whole, *(replace(batch, destinations=others) for batch in batches)]
 
     def _with_repeated_members_in_doubt(self, batches: list[Batch]) -> tuple[list[Batch], list[str]]:
-        """A new zip may have a file of an earlier one. Also returns the digests to remember."""
+        """A new zip may have a file of an earlier one, and a changed copy its rows. Also returns the digests to remember."""
         log = self._log
         members = list(self._before.members)
         packed = [each for each in self._sources.values() if each.settings.member]
         takers = (each for each in log.writers if self._node.name in each.sources)
         adding = tuple(log.destination(each).id for each in takers if each.would_double_rows)
+        overlapping = {name for files in self._sorted.values() for name in files.overlapping}
         marked = []
         for batch in batches:
             names = [file.name for file in batch.files if file.role == "new" and file.name.lower().endswith(".zip")]
@@ -278,6 +279,7 @@ class SourceReading:
                 for digest in digests_of_members(each, name)
             ]
             is_repeated = not set(own).isdisjoint(self._before.members)
+            is_repeated = is_repeated or any(file.name in overlapping for file in batch.files)
             marked.append(replace(batch, doubted_by=adding) if is_repeated else batch)
             members += own
         return marked, list(dict.fromkeys(members))[-_MEMBERS_REMEMBERED:]

@@ -46,6 +46,8 @@ class SortedFiles(Struct):
     """These are loaded files under another name, and copies of others among the new ones."""
     likely_copies: list[FoundFile] = []
     """These new ones are named as copies of loaded files, and may have their rows in other bytes."""
+    overlapping: list[str] = []
+    """These new ones began as copies, and still have rows of their originals."""
     touched: list[LoadedFile] = []
     """These have a new stamp, and the content that they had."""
     growing: list[str] = []

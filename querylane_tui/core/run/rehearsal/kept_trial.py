@@ -182,12 +182,14 @@ class KeptTrial:
         if self._published and staying > 0:
             given = counted(made.rows, "row")
             self.reach = f"The next run gives it {given}. Only --reset would change the other {staying:,}."
+            if node.keep.mode == "history":
+                self.reach = f"The next run gives it {given}. Its earlier versions keep their values."
             if self._job.loads_by_date(node.name) and node.keep.key:
-                self.reach = f"It was tried on the {given} of its last day. Its next day will give it such rows."
+                self.reach = "It was tried on its last day. Its next day will give it such rows."
             elif self._job.loads_by_date(node.name):
                 again = spelled(intake.commands.run("-s", node.name, "--date", "DAY", "--again"))
                 self.reach = (
-                    f"It was tried on the {given} of its last day. A run changes only the day that it is for."
+                    "It was tried on its last day. A run changes only the day that it is for."
                     f" {again} makes an earlier day anew from the inputs as they are now, which overwrites a snapshot."
                 )
         return table

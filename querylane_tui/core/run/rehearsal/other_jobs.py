@@ -30,7 +30,8 @@ class OtherJobs:
         if own and own.result and is_on_their_rows and self._is_as_it_was_tried(name, own.run):
             return own
         # A kept table or an incremental source is only tried here, and publishes nothing.
-        if node.keep or node.is_incremental or not self._differs(name):
+        is_a_batch = node.is_incremental and not node.keep
+        if is_a_batch or not self._differs(name) or (node.keep and theirs and self._stays_as_it_is(name, theirs)):
             if theirs is None:
                 raise NodeError(f"{name} has no result in {self._base.name}.")
             return theirs
@@ -38,6 +39,22 @@ class OtherJobs:
             f"{name} is no longer what {self._base.name} has run, and hasn't been tried on its latest rows."
             f" Run +{self._job.name} with --from {self._base.name}."
         )
+
+    def _stays_as_it_is(self, name: str, theirs: Execution) -> bool:
+        """Whether a trial of the edited table has left it the lender's rows. Raises NodeError if it hasn't."""
+        job, node = self._find(name)
+        history = self._store.history
+        latest = (history.execution(run.id, node.name) for run in history.runs(job.name, self._here.name, limit=1))
+        tried = next(latest, None)
+        is_current = tried and tried.basis.lender == self._base.name and tried.run > theirs.run
+        if not (tried and is_current and self._is_as_it_was_tried(name, tried.run)):
+            return False
+        if tried.rows_of(node.kept_output) != theirs.rows_of(node.kept_output):
+            raise NodeError(
+                f"An edit changes the kept table {name}, which --from only tries, so no other job can read it."
+                f" `querylane-tui review --against {self._base.name}` shows what the edit does here."
+            )
+        return True
 
     def _find(self, name: str) -> tuple[Job, Node]:
         job, _, node = name.partition("/")

@@ -106,7 +106,7 @@ class Rehearsal:
                 problems = problems + task.problems
                 if task.problems:
                     continue
-                published = self.published.get(name)
+                published = self._of_its_last_day(node, facts) or self.published.get(name)
                 base = self._base
                 if published and published.basis.run_date and not minds_the_day:
                     base = replace(base, run_date=published.basis.run_date)
@@ -117,6 +117,17 @@ class Rehearsal:
             raise InvalidProject(*redacted(problems, environment))
         for name in names:
             self._refuse_what_a_run_would(self.job.nodes[name], facts)
+
+    def _of_its_last_day(self, node: Node, facts: Deliveries) -> Execution | None:
+        """An edit that has been run for an earlier day has yet to reach a dated table's last one."""
+        table = facts.tables.get(node.name)
+        versions = table.line_to(table.current) if table and self.job.loads_by_date(node.name) else ()
+        last = max(versions, key=lambda version: (version.date, version.run), default=None)
+        published = self.published.get(node.name)
+        if not (last and published and published.basis.run_date and published.basis.run_date < last.date):
+            return None
+        execution = self._store.history.execution(last.run, node.name)
+        return execution if execution and execution.result else None
 
     def _refuse_what_a_run_would(self, node: Node, facts: Deliveries) -> None:
         """Raises BadRequest."""
@@ -214,6 +225,8 @@ class Rehearsal:
             basis.version = trial.version
             basis.rows = trial.unchanged_rows
             reach = "" if self._has_only_other_gates(node) else trial.reach or ("" if published else reach)
+            if not published and intake.has_several_days and node.keep.key:
+                reach = "A run gives it the days in turn, so a key that several of them have is among its new rows for each."
             if published and not published.basis.version and self.follows_earlier_batches(node):
                 reach = (
                     "It was tried on the last batch alone. Its first run asks about the earlier rows,"

@@ -85,7 +85,9 @@ def _set_what_it_has_had(log: DeliveryLog, export: str, stream: str, value: str)
         raise BadRequest(f"No rows of {name} are in question for {export}. Nothing was changed.")
     if node.script.params[param].type == "watermark":
         _set_its_last_value(log, writers, stream, value)
-        said = f"{export} counts as having had the rows up to {value}, and gets the later ones."
+        said = (
+            f"{export} counts as having had every row up to {value}, also any that came late, and gets the later ones."
+        )
     else:
         names = _set_its_files(log, writers, stream, value)
         said = (
@@ -147,7 +149,10 @@ def _settle(log: DeliveryLog, writer: Writer, has_had: Callable[[Batch], bool | 
     # Requeued rows and corrections are out of the order that a value or a name speaks of.
     pending = [batch for batch in log.pending(writer) if batch.rows and not (batch.requeued or batch.corrects)]
     for batch in pending:
-        if has_had(batch) is False:
+        # A name doesn't say which form of a corrected file it has had, so the run asks about that.
+        if has_had(batch) and any(file.role == "correction" for file in batch.files):
+            log.add([replace(batch, doubted_by=(*batch.doubted_by, destination.id))])
+        elif has_had(batch) is False:
             log.add([replace(batch, doubted_by=tuple(id for id in batch.doubted_by if id != destination.id))])
         else:
             log.skip(destination, [batch], has_had_them=True)
