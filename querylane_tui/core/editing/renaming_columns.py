@@ -59,7 +59,13 @@ class ColumnRename:
         try:
             self._rename_in_code(label, node, tables)
         except CannotTell as why:
-            self.uses.append(Use(label, f"It is left as it is, and may fail, since {why}.", is_left_to_the_user=True))
+            self.uses.append(
+                Use(
+                    label,
+                    f"It is left as it is, and may fail or give other rows, since {why}.",
+                    is_left_to_the_user=True,
+                )
+            )
         for output in (*node.script.outputs, *node.rejected):
             if tables.get(node.rejected.get(output, output)) == "renamed":
                 self._renamed.add(Source(label, output))

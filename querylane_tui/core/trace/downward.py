@@ -8,6 +8,7 @@ from querylane_tui.core.connectors.write_modes import VALID_TO
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.engines.rows import Evidence
 from querylane_tui.core.project.job import Job, Source
+from querylane_tui.core.trace.batches import doubt_about_its_batches, mixes_rows, took_several_batches
 from querylane_tui.core.trace.findings import Traced
 from querylane_tui.core.trace.following import Values
 from querylane_tui.core.trace.hop import CannotFollow, every_row, keep, rows_among
@@ -36,21 +37,31 @@ def trace_downward(walk: Walk, run: int | None) -> None:
                 )
             continue
         exports = []
-        if is_a_table and not traced.depth:
-            exports += _follow_its_new_rows(walk, spot, traced)
+        takers = _follow_its_new_rows(walk, spot, traced) if is_a_table and not traced.depth else []
         for reader in _readers_of(walk, spot, run):
             if reader.node.is_export:
-                exports.append(reader.node.name)
+                exports += [reader.node.name] if _was_an_input(walk, spot, reader) else []
             elif traced.table:
                 _through(walk, spot, traced, traced.table, reader)
             else:
                 walk.reach(reader, traced.depth + 1, why=traced.why)
         if traced.rows and not _is_published(walk, spot):
             traced.remark = f"They aren't published: run {traced.run} {_what_became_of(walk, traced.run)}."
-        elif exports and traced.rows:
-            traced.remark = f"They are in the input of the export {' and '.join(exports)}."
+        elif traced.rows:
+            remarks = [f"They are in the input of the export {name}." for name in exports]
+            traced.remark = " ".join([*remarks, *(f"The export {name} takes its new rows." for name in takers)])
     for spot, traced in endings:
         traced.remark = _how_they_end(walk, spot)
+
+
+def _was_an_input(walk: Walk, spot: Spot, export: Spot) -> bool:
+    """An earlier run's rows reach only the exports that there were then."""
+    history = walk.store.history
+    published = history.published(walk.environment.name, spot.job.name, spot.node.name)
+    run = spot.key[-1]
+    if published and published.run == run:
+        return True
+    return export.job is spot.job and history.execution(run, export.node.name) is not None
 
 
 def _is_of_one_run(spot: Spot) -> bool:
@@ -81,6 +92,8 @@ def _how_they_end(walk: Walk, spot: Spot) -> str:
         return "They end here: a check has quarantined them."
     if node.keep and spot.output == node.kept_output and node.new_output in beside:
         return "They end here: the table took them, and has since changed or lost those rows."
+    if node.keep:
+        return "They end here: its query makes no row of them, or the table has kept another in its place."
     return "They end here: its query makes no row of them."
 
 
@@ -124,7 +137,7 @@ def _follow_its_new_rows(walk: Walk, table: Spot, traced: Traced) -> list[str]:
             if Source(name, table.node.new_output) not in node.all_inputs.values():
                 continue
             if node.is_export:
-                exports.append(f"{node.name} (in the run that loaded them)")
+                exports.append(node.name)
             else:
                 why = f"{node.name} gets the new rows of {table.node.name} only in the run that loads them"
                 walk.reach(Spot(job, node, node.script.outputs[0], None), traced.depth + 1, why=why)
@@ -187,6 +200,9 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
 def _doubt_about_other_runs(walk: Walk, table: Spot, *, is_lasting: bool, has_rows: bool) -> str:
     """A kept table has what earlier runs made too, and only one run's query is followed."""
     job, name = table.job, table.node.name
+    has_a_key = bool(table.node.keep and table.node.keep.key)
+    if took_several_batches(walk, table) and (has_a_key or mixes_rows(walk, table)):
+        return doubt_about_its_batches(table)
     if table.node.uses_run_date and not has_rows:
         return f"{name} may have taken them under another run date"
     if not (is_lasting and _has_other_runs(walk, job, name)):

@@ -9,6 +9,7 @@ from querylane_tui.core.delivery.changes import Comparer
 from querylane_tui.core.engines.base import StoredTable
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.run.planning.staleness import changes_since
+from querylane_tui.core.trace.batches import doubt_about_its_batches, mixes_rows, took_several_batches
 from querylane_tui.core.trace.findings import Traced
 from querylane_tui.core.trace.hop import CannotFollow
 from querylane_tui.core.trace.walk import Spot, Walk
@@ -51,6 +52,8 @@ def _through_its_query(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable
         why = each.why and f"in {spot.node.name}, {each.why}"
         if why and _has_requeued(walk, spot):
             why = f"run {spot.key[-1]} requeued rows that an earlier run had read"
+        elif why and took_several_batches(walk, spot):
+            why = doubt_about_its_batches(spot)
         walk.reach(read[name], traced.depth + 1, result, each.rows, why)
 
 
@@ -80,17 +83,26 @@ def _through_a_kept_table(walk: Walk, spot: Spot, traced: Traced) -> None:
                 rest, left = comparer.stage(comparer.without(rest, new, columns))
     remarks = []
     for load, rows, own in loads:
-        remarks.append(_origin_of(walk, load, own) or f"Run {load.key[-1]} gave it {counted(own, 'row')}.")
-        _through_its_query(walk, load, traced, rows)
+        remarks.append(_origin_of(walk, load, own) or f"Run {load.key[-1]} {_verb_for(load)} it {counted(own, 'row')}.")
+        if took_several_batches(walk, load) and mixes_rows(walk, load):
+            _give_up(walk, load, traced, doubt_about_its_batches(load))
+        else:
+            _through_its_query(walk, load, traced, rows)
     if left:
-        remarks.append(f"{counted(left, 'row')} came with a run whose rows are no longer kept.")
+        remarks.append(
+            f"{counted(left, 'row')} came with a run whose rows are no longer kept, or with an earlier batch of one."
+        )
         _give_up(
             walk,
             replace(spot, execution=None),
             traced,
-            f"the run that gave {spot.node.name} some of them is no longer kept",
+            f"the batch that gave {spot.node.name} some of them is no longer kept",
         )
     traced.remark = " ".join(remarks)
+
+
+def _verb_for(load: Spot) -> str:
+    return "gave" if load.execution and load.execution.report.status == "success" else "would have given"
 
 
 def _loads_of(walk: Walk, table: Spot) -> Iterator[Spot]:

@@ -194,7 +194,7 @@ def test_forward_from_a_kept_table_its_new_rows_and_its_snapshots_are_not_passed
     kept.night("id,n\n1,5\n", date=date(2026, 3, 1))
     kept.night("id,n\n2,7\n", date=date(2026, 3, 2))
     found = trace(box, "t", "id = 1", is_upward=False)
-    assert "out (in the run that loaded them)" in found["main/t"].remark and "other run dates" in found["main/snap"].why
+    assert "The export out takes its new rows" in found["main/t"].remark and "other run dates" in found["main/snap"].why
 
 
 def test_a_requeued_row_is_not_said_to_be_of_that_nights_file(box):
@@ -266,3 +266,28 @@ def test_a_row_is_not_said_to_be_of_the_file_that_the_source_reads_today(box):
     assert "us.csv" in trace(box, "a", "id = 2")["main/a"].remark
     assert "`history --run 1` shows" in trace(box, "a", "id = 1")["main/a"].remark
     assert "eu.csv" in box.command("history", "--run", 1).stdout
+
+
+@pytest.mark.parametrize(
+    "sql, keep",
+    [
+        ("FROM {{ source }}", {"mode": "upsert"}),
+        ("FROM {{ source }}", {"mode": "history"}),
+        ("SELECT id, min(n) AS n FROM {{ source }} GROUP BY id", {"mode": "upsert", "only_new": True}),
+    ],
+)
+def test_days_that_one_run_took_in_turn_are_not_traced_as_one_batch(box, kept, sql, keep):
+    kept.from_files(sql, key=["id"], **keep)
+    kept.deliver("id,n\n1,9\n", "2026-03-01")
+    kept.night("id,n\n1,8\n2,3\n", "2026-03-02")
+    assert "several batches in turn" in trace(box, "source", "n = 9", is_upward=False)["main/t"].why
+    above = trace(box, "t", "n = 8")["main/source"]
+    assert (above.every_row, bool(above.why)) == (([], True) if "min" in sql else ([{"id": 1, "n": 8}], False))
+
+
+def test_an_export_that_came_later_is_not_named(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    kept.night("id,n\n1,9\n"), kept.night("id,n\n1,8\n")
+    box.export("out", "t.result_new", "out/{{ run_date }}.csv")
+    box.run()
+    assert not trace(box, "source", "n = 9", run=1, is_upward=False)["main/t.result_new"].remark
