@@ -100,7 +100,7 @@ def chosen_output(
         execution = _of_run(store, job, node, run)
     outputs = list(execution.report.outputs)
     if not outputs:
-        why = execution.report.error or "it has no output there. An export has only the rows of its input"
+        why = execution.report.error or "it has no output there. For an export, name the node that it reads"
         raise BadRequest(f"{node} has no rows in run {execution.run}: {why.removesuffix('.')}.")
     if takes_equal_rows:
         execution = with_its_rows(store.history, job, node, execution) or execution
@@ -147,7 +147,8 @@ def _published(
 def _of_run(store: "Store", job: str, node: str, run: int) -> "Execution":
     found = store.history.run(run)
     if found is None or found.job != job:
-        raise BadRequest(f"There is no run {run} of {job}.")
+        whose = f" It is a run of {found.job}." if found else ""
+        raise BadRequest(f"There is no run {run} of {job}.{whose}")
     execution = store.history.execution(run, node)
     if execution is None and node not in found.nodes:
         raise BadRequest(f"Run {run}: {unknown('node', node, found.nodes)}")

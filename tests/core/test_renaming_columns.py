@@ -1,5 +1,7 @@
 """A column's rename changes names, and never a row."""
 
+from datetime import date
+
 import pytest
 
 from querylane_tui.core.analysis.snapshot import take_snapshot
@@ -141,3 +143,25 @@ def test_a_value_or_a_name_that_is_made_of_the_name_is_pointed_out(two, item):
     two.add("b", f"-- @input a\nSELECT {item} FROM {{{{ a }}}} x")
     two.succeed()
     assert [use.place for use in rename(two).uses if use.is_left_to_the_user] == ["main/b"]
+
+
+def test_the_metric_of_a_usual_check_follows(box):
+    box.add("a", A, checks=[{"kind": "usual", "metric": "sum(amount)"}])
+    box.succeed()
+    rename(box)
+    assert box.job.nodes["a"].checks[0].metric == "sum(net)"
+
+
+def test_rows_that_wait_under_the_old_name_stop_a_rename_and_then_a_requeue(box):
+    box.add("t", template="read_file", params={"path": {"path": "in/*.csv", "only": "new"}})
+    check = {"kind": "between", "field": "id", "max": 1, "on_fail": "quarantine"}
+    box.add("a", "-- @input t\nSELECT id, amount FROM {{ t }}", checks=[check])
+    box.export("out", "a", "out/{{ run_date }}.csv")
+    box.file("in/1.csv", "id,amount\n1,10\n3,30\n"), box.succeed(date=date(2026, 1, 1))
+    with pytest.raises(BadRequest, match="rows that wait at main/a"):
+        rename(box)
+    box.add("a", "-- @input t\nSELECT id, amount AS net FROM {{ t }}", checks=[check | {"max": 9}])
+    assert "Put the old name back" in box.run(requeue=True, date=date(2026, 1, 2)).nodes["out"].error
+    box.add("a", "-- @input t\nSELECT id, amount FROM {{ t }}")
+    box.succeed()
+    assert (box.root / "out/2026-01-02.csv").read_text().split() == ["id,amount", "3,30"]

@@ -599,10 +599,14 @@ def for_a_table_with_readers(question: Question) -> Question:
 def lacking_columns(columns: Sequence[str], gaps: Mapping[str, str], rows: int) -> Question:
     options = [
         Option(
-            "Mend the delivery or, if the column was renamed, give it its old name in the SQL. Then run again.",
+            "Mend the delivery or, if its source has renamed the column, give it its old name in the SQL. Then run again.",
             is_safe=True,
         ),
-        Option(f"Writes the {counted(rows, 'row')} all the same, with nulls where they lack a column.", "accept"),
+        Option(
+            f"Writes the {counted(rows, 'row')} all the same, with nulls in any column of the table that they lack."
+            " Choose this if you have renamed it there too.",
+            "accept",
+        ),
     ]
     where = f" ({gaps[columns[0]]})" if columns[0] in gaps else ""
     text = f"The last rows that it got had the {'columns' if columns[1:] else 'column'} {first_few(columns)}, which these rows lack{where}."

@@ -53,9 +53,7 @@ class ColumnRename:
         read = [_in_the_project(job.name, each) for each in node.all_inputs.values() if label != self._start.node]
         for source in (*read, *(Source(label, name) for name in node.script.outputs)):
             if self._old.lower() != self._new.lower() and self._has(source, self._new):
-                raise BadRequest(
-                    f"{source.node} has a column {self._new} already. Choose another name, or rename that one first."
-                )
+                raise BadRequest(f"{source.node} has a column {self._new} already. Choose another name.")
         try:
             self._rename_in_code(label, node, tables)
         except CannotTell as why:
@@ -69,6 +67,7 @@ class ColumnRename:
         for output in (*node.script.outputs, *node.rejected):
             if tables.get(node.rejected.get(output, output)) == "renamed":
                 self._renamed.add(Source(label, output))
+                self._refuse_waiting_rows(label)
         for key, value in self._settings_of(node, tables):
             self._set(job, node, key, value)
         if node.is_export and not node.has_own_code:
@@ -78,6 +77,11 @@ class ColumnRename:
         examples = examples_file(job.name, node.name)
         if self._old.lower() in (self.change.read(examples) or "").lower():
             self.uses.append(Use(examples, f"Its examples name {self._old}.", is_left_to_the_user=True))
+
+    def _refuse_waiting_rows(self, label: str) -> None:
+        state = self._snapshot.states_by_path.get(label)
+        if state and state.waiting_rows:
+            raise BadRequest(f"First requeue or forget the rows that wait at {label}: they have the old name.")
 
     def _rename_in_code(self, label: str, node: Node, tables: dict[str, Holding]) -> None:
         """Adds the node's outputs to `tables`. Raises CannotTell."""
@@ -128,7 +132,7 @@ class ColumnRename:
         for index, check in enumerate(node.check_tables):
             if isinstance(check, dict) and tables.get(check.get("output") or node.checkable[0]) == "renamed":
                 yield from ((("checks", index, key), self._named(check.get(key))) for key in ("field", "fields"))
-                for key in ("sql", "where"):
+                for key in ("sql", "where", "metric"):
                     yield ("checks", index, key), self._in_an_expression(node, check.get(key))
         if any(tables.get(name) == "renamed" for name in node.script.outputs):
             yield ("columns",), {self._named(name): text for name, text in node.settings.columns.items()} or None

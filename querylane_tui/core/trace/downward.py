@@ -47,6 +47,8 @@ def trace_downward(walk: Walk, run: int | None) -> None:
                 walk.reach(reader, traced.depth + 1, why=traced.why)
         if traced.rows and not _is_published(walk, spot):
             traced.remark = f"They aren't published: run {traced.run} {_what_became_of(walk, traced.run)}."
+        elif traced.rows and spot.output in spot.node.rejected and not (traced.depth or exports):
+            traced.remark = "They were quarantined. What a requeue has made of them since isn't followed."
         elif traced.rows:
             remarks = [f"They are in the input of the export {name}." for name in exports]
             traced.remark = " ".join([*remarks, *(f"The export {name} takes its new rows." for name in takers)])

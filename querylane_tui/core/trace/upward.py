@@ -29,7 +29,7 @@ def trace_upward(walk: Walk) -> None:
         if spot.node.keep and spot.output == spot.node.kept_output:
             _through_a_kept_table(walk, spot, traced)
         else:
-            traced.remark = _origin_of(walk, spot)
+            traced.remark = _origin_of(walk, spot, traced.rows)
             _through_its_query(walk, spot, traced, traced.table)
 
 
@@ -51,7 +51,7 @@ def _through_its_query(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable
     for name, each in found.items():
         why = each.why and f"in {spot.node.name}, {each.why}"
         if why and _has_requeued(walk, spot):
-            why = f"run {spot.key[-1]} requeued rows that an earlier run had read"
+            why = f"run {spot.key[-1]} also gave it rows that earlier runs had read, as a requeue does"
         elif why and took_several_batches(walk, spot):
             why = doubt_about_its_batches(spot)
         walk.reach(read[name], traced.depth + 1, result, each.rows, why)
@@ -117,7 +117,7 @@ def _loads_of(walk: Walk, table: Spot) -> Iterator[Spot]:
         yield replace(table, output=node.new_output, execution=walk.store.history.execution(run, node.name))
 
 
-def _origin_of(walk: Walk, spot: Spot, rows: int = 0) -> str:
+def _origin_of(walk: Walk, spot: Spot, rows: int) -> str:
     """Says what a source's run has read."""
     node = spot.node
     assert spot.execution
@@ -137,7 +137,7 @@ def _origin_of(walk: Walk, spot: Spot, rows: int = 0) -> str:
             is_recorded = is_recorded or bool(own)
     if not arguments.resources:
         return ""
-    what = counted(rows, "row") if rows else "them"
+    what = counted(rows, "row")
     where = first_few(places) if places else "its request"
     if len(places) > 1:
         where = f"one or more of {where}"

@@ -24,7 +24,7 @@ def shop(box):
 def test_a_quarantined_row_is_no_part_of_a_sum_and_has_its_own_source(box, shop):
     box.succeed()
     found = trace(box, "sums", "k = 7")
-    assert (ids(found["main/orders"]), found["main/orders"].remark) == ([1], "Run 1 read them from orders.csv.")
+    assert (ids(found["main/orders"]), found["main/orders"].remark) == ([1], "Run 1 read 1 row from orders.csv.")
     assert ids(trace(box, "clean.result_rejected", "true")["main/orders"]) == [2]
 
 

@@ -14,6 +14,7 @@ from querylane_tui.core.gates.check import Check, RowCheck
 from querylane_tui.core.gates.checks import FieldsPresent
 from querylane_tui.core.gates.drift import DriftCheck, Fresh
 from querylane_tui.core.gates.usual import Usual
+from querylane_tui.core.local.names import position_of
 from querylane_tui.core.problems import Cancelled, NodeError, TransientError
 from querylane_tui.core.project.arguments import resolve_arguments
 from querylane_tui.core.project.job import Node, Source, node_of
@@ -215,6 +216,8 @@ class Replay:
             above = self._job.feeders([node.name])
             if not own:
                 return None
+            for batch in (each for each in own if each.kind == "requeued" and self._judges):
+                self._refuse_a_renamed_column(node, batch)
             return Restoration(node, own, any(batch.source in above for batch in self._batches))
         if own:
             return Restoration(node, own, without=self._without)
@@ -223,6 +226,29 @@ class Replay:
             raise RowsMustWait(node.name)
         # This source has no rows in the batches, so it gives its last columns and no row.
         return Restoration(node, [replace_fields(last, tables={})])
+
+    def _refuse_a_renamed_column(self, node: Node, batch: Batch) -> None:
+        """Requeued rows don't go through the node's SQL again, so they have the columns of their day. Raises NodeError."""
+        context = self._context
+        latest = self._today.get(node.name)
+        if latest is None or not latest.report.outputs:
+            latest = context.store.history.published(context.plan.environment.name, self._job.name, node.name)
+        for name in batch.tables:
+            output = latest.report.outputs.get(name) if latest else None
+            # The keys of JSON come and go.
+            if output is None or (output.provenance and output.provenance.keys_are_columns):
+                continue
+            with context.side_session() as (session, _):
+                session.bind("#then", StoredTable(batch.result, name))
+                then = session.columns("#then")
+            now = [column.name for column in output.columns]
+            lost = [column for column in then if position_of(column, now) is None]
+            gained = [column for column in now if position_of(column, then) is None]
+            if lost and gained:
+                raise NodeError(
+                    f"They were quarantined with the column {lost[0]}, and {node.name} now has {gained[0]} instead."
+                    " Put the old name back until they are delivered."
+                )
 
     def _task(self, node: Node, *, has_gates: bool) -> Task:
         with closing(self._job.inspector()) as inspector:
