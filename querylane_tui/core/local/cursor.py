@@ -203,6 +203,8 @@ def explain(error: Exception) -> tuple[str, int | None]:
     if details["exception_type"] == "Out of Memory":  # the rest of it advises settings that a node can't change
         return f"{heading}{details['exception_message'].splitlines()[0].rstrip('.')}. {_MORE_ROOM}", None
     message = heading + details["exception_message"].strip()
+    if "SET lambda_syntax" in message:  # nor can it change this one
+        message = f"{heading}Write `lambda x: x + 1` in the place of `x -> x + 1`."
     if not position:
         return message, None
     return message, int(position)

@@ -120,11 +120,12 @@ class Review(Inquiry):
                 status = outcome.execution.report.status
                 if status == "cancelled":
                     raise Cancelled
-                has_come_through = has_come_through and status != "failed"
                 if not outcome.is_borrowed:
                     self._note(f"{job.name}/{name}", outcome, self._findings_of(rehearsal, outcome, stage))
                 elif rehearsal.is_behind(outcome.task.node):
                     self._found.behind.append(f"{job.name}/{name}")
+                # An export fails only as its writes are planned.
+                has_come_through = has_come_through and outcome.execution.report.status != "failed"
         if not has_come_through:
             # A run that fails writes nothing.
             self._found.found[earlier:] = [each for each in self._found.found[earlier:] if not each.writes]

@@ -78,3 +78,21 @@ def test_pending_rows_are_named(box, kept):
     kept.night("id\n2\n")
     kept.roll_back(first)
     assert "writes or asks about: main/t." in box.command("review").stdout
+
+
+def test_rows_that_wait_at_the_source_are_no_doing_of_an_edit(box, shop):
+    box.add("orders", keep={"mode": "upsert", "key": ["id"]})
+    shop.add(1), box.succeed()
+    shop.add(2, at="2026-01-02 10:00:00")
+    shop.source("SELECT id, amount + 1 AS amount, updated_at FROM orders WHERE updated_at > {{ since }}")
+    assert review(box)["nodes"]["main/orders"]["rows"] == {"added": 0, "removed": 0, "changed": 1}
+
+
+def test_a_job_below_a_failing_export_is_blocked(box, shop):
+    box.add("a", "SELECT 1 AS id")
+    shop.load(source="a", mode="sync", key=["id"])
+    below = box.other("below")
+    below.add("b", "-- @input a\nFROM {{ a }}", inputs={"a": "main/a"})
+    box.succeed(), below.succeed()
+    box.add("a", "SELECT NULL::INT AS id")
+    assert json.loads(box.command("review", "--json").stdout)["nodes"]["below/b"]["status"] == "blocked"

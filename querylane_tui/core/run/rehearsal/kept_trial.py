@@ -36,6 +36,8 @@ class TrialIntake(NamedTuple):
 
     lookback: Watermark | None
     """Where the stretch begins that an edited watermark above reads again."""
+    loaded_until: Watermark | None
+    """That watermark. The rows after it are new, and no doing of the edit."""
     has_several_days: bool
     is_still_to_take: bool
     """Whether they are a batch that a failed or stopped run has read, and that the table hasn't had."""
@@ -124,9 +126,10 @@ class KeptTrial:
             execution.run_blocks(session, lambda step: step.query.tables.isdisjoint(self._task.arguments.resources))
             execution.run_checks(execution.check_runner(session))
         of_the_rows = self._rows.check_results
-        results = (
-            of_the_rows | execution.check_results | {n: each for n, each in of_the_rows.items() if not each.passed}
-        )
+        results = of_the_rows | execution.check_results
+        for number, each in of_the_rows.items():
+            if not each.passed and each.failing_rows >= results[number].failing_rows:
+                results[number] = each
         report.checks = [result for _, result in sorted(results.items())]
 
     def _filled_table(self, session: Session) -> DraftTable:
@@ -149,6 +152,8 @@ class KeptTrial:
         fitted = fitting.fit()
         self.report.notes += (f"Column {name} is new, and null in the earlier rows." for name in fitting.added_columns)
         self.report.notes += fitting.notes
+        if self._published and intake.loaded_until:
+            fitted = _by_value(fitted, "<=", intake.loaded_until, table)
         takes_batches = bool(self._job.sources_taken_by(node.name))
         if self._published and intake.other_day:
             last_rows = Comparer(session, table.dialect).everything(published_table(node.new_output))
@@ -160,7 +165,9 @@ class KeptTrial:
             )
             return table
         if self._published and lookback and node.keep.mode in ("upsert", "history"):
-            self.report.kept = self._merge(Merge(table, _since(lookback, fitted, table), node.new_output), table, None)
+            self.report.kept = self._merge(
+                Merge(table, _by_value(fitted, ">", lookback, table), node.new_output), table, None
+            )
             self.reach = (
                 f"The edit reaches its rows from {lookback.column} = {lookback.text} on, which are read again."
                 " Only --reset would change the earlier ones."
@@ -185,7 +192,7 @@ class KeptTrial:
             if node.keep.mode == "history":
                 self.reach = f"The next run gives it {given}. Its earlier versions keep their values."
             if self._job.loads_by_date(node.name) and node.keep.key:
-                self.reach = "It was tried on its last day. Its next day will give it such rows."
+                self.reach = "It was tried on its last day. The edit also reaches the days that follow."
             elif self._job.loads_by_date(node.name):
                 again = spelled(intake.commands.run("-s", node.name, "--date", "DAY", "--again"))
                 self.reach = (
@@ -280,10 +287,10 @@ def _checks_of_single_rows(node: Node) -> set[int]:
     }
 
 
-def _since(start: Watermark, rows: NewRows, table: DraftTable) -> NewRows:
-    """Without the watermark's column, all the rows count."""
-    if position_of(start.column, list(rows.types)) is None:
+def _by_value(rows: NewRows, comparison: str, mark: Watermark, table: DraftTable) -> NewRows:
+    """Returns the rows on one side of a watermark's value. Without its column, all the rows count."""
+    if position_of(mark.column, list(rows.types)) is None:
         return rows
-    is_late = f"n.{table.dialect.identifier(start.column)} > {table.dialect.literal(value_of(start))}"
-    source, count = table.stage(f"SELECT * FROM {rows.source} AS n WHERE {is_late}")
+    condition = f"n.{table.dialect.identifier(mark.column)} {comparison} {table.dialect.literal(value_of(mark))}"
+    source, count = table.stage(f"SELECT * FROM {rows.source} AS n WHERE {condition}")
     return NewRows(source, rows.types, count)

@@ -38,7 +38,7 @@ from querylane_tui.core.run.rehearsal.last_batch import choose_files, last_files
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Calendar, Deliveries, Watermark
+from querylane_tui.store.deliveries import A_VERSION, Calendar, Deliveries, Watermark
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -196,6 +196,9 @@ class Rehearsal:
         current = self.published.get(source.node) or self.results.get(source.node)
         if read is None or current is None or source.node not in read.basis.parents:
             return False
+        # Rows that were made from another environment's differ by that, and by no edit.
+        if read.basis.lender != current.basis.lender:
+            return False
         if read.basis.inputs.get(source.label) == current.rows_of(source.output):
             return False
         return has_an_edit_between(self._store.history, source.node, read.basis.parents[source.node], current.run)
@@ -256,6 +259,7 @@ class Rehearsal:
         day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
         return TrialIntake(
             self._start_of_an_edited_lookback(table),
+            None if is_still_to_take else self._edited_watermark(table),
             self.has_several_days(table, is_still_to_take=is_still_to_take),
             is_still_to_take,
             has_another_keep,
@@ -307,6 +311,12 @@ class Rehearsal:
             sources[name] for name in self.job.sources_taken_by(table.name) if self._edits.get(name) and name in sources
         )
         return next((window.since for source in edited for window in source.windows.values() if window.seen), None)
+
+    def _edited_watermark(self, table: Node) -> Watermark | None:
+        watermarks = self._store.progress(self._base.name, self.job.name).watermarks()
+        edited = (name for name in self.job.sources_taken_by(table.name) if self._edits.get(name))
+        marks = (mark for name in edited for mark in watermarks.get(name, {}).values() if mark.kind != A_VERSION)
+        return next(marks, None)
 
     def _choose_its_rows(self, task: Task, staging: Staging) -> str:
         """Lets an incremental source read what its last batch had. Returns a remark on that. Raises NodeError."""
