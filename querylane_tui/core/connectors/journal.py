@@ -98,6 +98,8 @@ class Journal(Protocol):
     on_lost_partitions: LostPartitions
     untyped: Sequence[str]
     """The columns that the export has made as text only because they had no value, and that have had none since."""
+    last_columns: Sequence[str]
+    """Those that the export last wrote to its table."""
 
     def vouches_for_the_last_rows(self, entries: Sequence[LedgerEntry]) -> bool:
         """Whether the session has the input LAST_ROWS, and this ledger says that they were the table's last write."""

@@ -357,6 +357,9 @@ def _lacking_columns(case: Case, offer: Offer) -> list[str]:
     is_old = any(batch.kind not in ("read", "edited") or batch.from_start or batch.is_known for batch in case.batches)
     if case.has_optional_columns or is_old or case.writer.node in case.flags.reset:
         return []
+    # A sync needs no decision: its input has all the rows, and it empties such a column.
+    if case.writer.syncs_a_table:
+        return []
     present = {name.lower() for name in offer.columns}
     # A whole folder has its old files every night, and they lacked the column last time too.
     if case.batches:

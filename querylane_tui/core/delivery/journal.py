@@ -66,6 +66,7 @@ class WriteJournal:
         self.owner = f"{log.environment.name}/{log.job.name}/{writer.name}"
         self.on_lost_partitions = writer.on_lost_partitions
         self.untyped: Sequence[str] = destination.calendar.untyped
+        self.last_columns: Sequence[str] = destination.calendar.columns
         self.change: TableChange | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -200,7 +201,7 @@ class WriteJournal:
             calendar = replace(calendar, written=dict([*earlier, newest][-_WRITES_REMEMBERED:]))
         if offer.rows and self._writer.is_a_table:
             calendar = replace(calendar, readings=to_record(self._log, self._writer))
-        if offer.rows and self._writer.keeps_earlier_rows:
+        if offer.rows and (self._writer.keeps_earlier_rows or self._writer.syncs_a_table):
             earlier_columns = [] if self.case.is_tonights else calendar.columns
             calendar = replace(calendar, columns=list(dict.fromkeys([*earlier_columns, *offer.columns])))
         calendar = replace(calendar, untyped=list(offer.untyped))

@@ -341,3 +341,11 @@ def test_what_another_job_writes_without_a_ledger_is_undone(box, sqlite):
     other.add("load", template="write_table", inputs={"source": "rows"}, params={"table": table})
     other.succeed()
     assert counts(sqlite.write(query([(1, "a", 0.5)]), **KEYED)) == (0, 1, 0)
+
+
+def test_a_column_that_the_rows_have_lost_keeps_no_old_values(db):
+    db("CREATE TABLE t (id INT, revenue INT, remark INT)", "INSERT INTO t VALUES (1, 1, 7)")
+    settings = KEYED | {"new_columns": "add"}
+    db.write("SELECT 1 AS id, 100 AS revenue", **settings)
+    assert db.write("SELECT 1 AS id, 800 AS gross", **settings).status == "success"
+    assert db("SELECT * FROM t") == [(1, None, 7, 800)]

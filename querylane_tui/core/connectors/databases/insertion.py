@@ -46,7 +46,9 @@ class Insertion:
     def _advice_on(self, column: str) -> str:
         if position_of(column, [*self.key, *self.by]) is not None:
             return " The table's rows are found by it, so if it was renamed, rename it there too, with ALTER TABLE."
-        return ' To have it added, set new_columns = "add".' if self.creates and not self.adds_columns else ""
+        if self.creates and not self.adds_columns:
+            return ' To have it added, set new_columns = "add". If it was renamed, rename it in the table too.'
+        return ""
 
     def columns_to_add(self, names: Sequence[str], known: Sequence[str]) -> list[str]:
         return [name for name in names if self.adds_columns and position_of(name, known) is None]

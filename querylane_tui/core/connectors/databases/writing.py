@@ -141,7 +141,8 @@ class _TableWrite:
             (self._count,) = self._cursor.one(f"SELECT count(*) FROM {looking.MISSING_ROWS}")
         note = insertion.note(self._count, str(table), driver.name, is_new=not found)
         if syncs:
-            is_vouched_for = not is_reshaped and journal.vouches_for_the_last_rows(entries or ())
+            has_emptied = not journal.is_trial and self._empty_the_dropped_columns(table)
+            is_vouched_for = not (is_reshaped or has_emptied) and journal.vouches_for_the_last_rows(entries or ())
             plan = self._plan_a_sync(table, load, is_vouched_for=is_vouched_for)
             journal.synced(plan.change)
             if journal.is_trial:
@@ -160,6 +161,20 @@ class _TableWrite:
                     ledger.write(entry)
                 in_ledger = True
         return Written([note, *self._notes, *driver.finish_table(table, target_columns)], in_ledger)
+
+    def _empty_the_dropped_columns(self, table: TableName) -> bool:
+        """A column that a sync no longer writes would keep old values beside new ones. Returns whether there was any."""
+        driver = self._driver
+        gone = [driver.shortened(name) for name in self._journal.last_columns if position_of(name, self._names) is None]
+        dropped = (
+            [each.name for each in driver.target_columns(table) if position_of(each.name, gone) is not None]
+            if gone
+            else []
+        )
+        for name in dropped:
+            driver.execute(f"UPDATE {driver.quote_table(table)} SET {driver.quote(name)} = NULL")
+            self._notes.append(f"The rows no longer have the column {name}, so it is now null in {table}.")
+        return bool(dropped)
 
     def _new_table(self) -> TableName:
         table = _in_a_schema_that_exists(self._driver, self._driver.qualify(self._insertion.table), self._notes)
