@@ -33,7 +33,7 @@ async def test_a_row_is_followed_up_and_down_again(opened, flights):
         await user.press("t")
         await user.sees("Where the row came from", "← flights  2 rows")
         await user.press("j")
-        await user.sees(" from flights.csv.", "905")
+        await user.sees("came from flights.csv", "905")
         assert "450" not in user.screen
         await user.press("tab", "j", ">")
         await user.sees("Where the row went", "flights  1 row", "→ speed  1 row")

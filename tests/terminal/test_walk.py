@@ -130,7 +130,7 @@ def test_from_a_stopped_run_to_the_source_files_rows_and_a_mended_run(tmux, box)
     tmux.press("t")
     tmux.sees("← flights  2 rows")
     tmux.press("End")
-    tmux.sees(" from flights.csv.", "∅ null")
+    tmux.sees("came from flights.csv", "∅ null")
 
     tmux.press("Home", "Enter")
     tmux.sees("^s Save")

@@ -70,6 +70,11 @@ class Difference:
         """For an output that only one side has."""
         return cls(ColumnChanges.between(old, new), RowSample(new_rows), RowSample(old_rows))
 
+    def forget_the_rows(self) -> None:
+        """Leaves only what differs in the columns, for two sides that were made from different rows."""
+        self.added, self.removed, self.changed = RowSample(), RowSample(), RowSample()
+        self.changed_columns, self.last_digits = {}, {}
+
     def __bool__(self) -> bool:
         return self.is_more_than_rounding or bool(self.last_digits)
 

@@ -426,7 +426,9 @@ def may_have_them(
         if difference.others:
             why += f" It also has {counted(difference.others, 'other row')}."
         options.append(Option(effect, "add"))
-    if names := [file.name for batch in batches for file in batch.files]:
+    # A whole kept table's batch names only the files that it took last.
+    is_a_whole_table = any(batch.from_start and "." in batch.source for batch in batches)
+    if not is_a_whole_table and (names := [file.name for batch in batches for file in batch.files]):
         why += f" The rows in question are from {first_few(names)}."
     if not difference and any(batch.has_everything for batch in batches):
         why += " Any rows that are new since its last run are among them."

@@ -44,7 +44,9 @@ def choosing_overrides(job: Job, source: str, overrides: Mapping[str, str]) -> d
 
     One that only labels rows can't.
     """
-    nodes = [job.nodes[name] for name in job.nodes if name == source or source in job.feeders([name])]
+    # A node that reads only whole kept tables sees every row again on the next run.
+    below = (name for name in job.nodes if source in job.feeders([name]) and job.sources_of(name))
+    nodes = [job.nodes[name] for name in (source, *below)]
     chosen_by = {variable for node in nodes for variable in _choosing_variables(node)}
     return {name: value for name, value in overrides.items() if name in chosen_by}
 

@@ -59,8 +59,7 @@ def _blocks(findings: Findings, markup: _Markdown) -> Iterator[str]:
     yield markup.heading(2, findings.verdict)
     if findings.found:
         yield markup.table(Findings.HEADINGS, [list(map(markup.text, each.row)) for each in findings.found])
-    if findings.footnote:
-        yield markup.paragraph(findings.footnote)
+    yield from map(markup.paragraph, findings.footnotes)
     for finding in findings.found:
         blocks = [markup.paragraph(text) for _, text in finding.remarks()]
         for _, part in finding.difference.parts() if finding.difference else ():

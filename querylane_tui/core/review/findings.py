@@ -215,16 +215,16 @@ class Findings:
         return f"{nodes} would change in {self.against}."
 
     @property
-    def footnote(self) -> str:
+    def footnotes(self) -> list[str]:
         lists = {
             "Edited, with the same rows": self.same,
             "Not tried, though the next run brings them newer rows": self.behind,
-            "Failed in the last run, on rows that aren't published and so weren't tried": self.failed,
+            "Failed in the last run, and any rows that only that run has read weren't tried": self.failed,
             "With pending rows, which the next run writes or asks about": self.pending,
             "Stopped for a choice in the last run": self.asking,
             "Tried in the time zone of the last run, and not in yours": self.in_another_zone,
         }
-        return "\n".join(f"{title}: {', '.join(names)}." for title, names in lists.items() if names)
+        return [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
 
     def as_json(self) -> dict[str, Any]:
         nodes = {each.name: each.as_json() for each in self.found}

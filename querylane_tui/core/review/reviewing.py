@@ -32,6 +32,9 @@ from querylane_tui.store.records import Execution, NodeReport
 from querylane_tui.store.state import Store
 
 _READER = "#review"
+_OTHER_ROWS = (
+    "It was tried on other new rows than its last run had, so no rows are compared. The edit reaches later ones."
+)
 
 
 class Review(Inquiry):
@@ -195,18 +198,25 @@ class Review(Inquiry):
         if not node.keep and _is_of_an_edited_watermark(rehearsal, node):
             for each in found.values():
                 each.added = RowSample()
+        is_on_other_rows = rehearsal.follows_other_rows(node)
+        for each in found.values() if is_on_other_rows else ():
+            each.forget_the_rows()
         # No rows say nothing about the next batch.
         is_untried = bool(job.sources_taken_by(node.name)) and not any(
             each.rows for each in new.report.outputs.values()
         )
-        if not is_untried:
+        if not (is_untried or is_on_other_rows):
             self._unchanged |= {Source(f"{job.name}/{node.name}", name) for name, each in found.items() if not each}
         findings = Finding.of(job.name, node.name, new.report, found)
         gates = failed_gates_of(old.report) if old else []
         for finding in findings:
             finding.edit = outcome.edit
             finding.known_failures = frozenset(title_of(each) for each in gates)
-        findings[0].reach = outcome.reach
+        findings[0].reach = _OTHER_ROWS if is_on_other_rows and not node.is_export else outcome.reach
+        if writes and node.name not in rehearsal.published and rehearsal.gets_days_in_turn(node):
+            findings[
+                0
+            ].reach = "A run may write more: it takes the days in turn, and a key comes for each that changes it."
         findings[0].writes = writes
         earlier = old.report.messages if old else []
         findings[0].new_warnings = [

@@ -16,7 +16,7 @@ def as_text(findings: Findings) -> str:
             details += (line for _, line in finding.difference.lines())
         if details:
             lines += ["", finding.name, *(f"  {line}" for each in details for line in each.splitlines())]
-    ending = filter(None, [findings.footnote, findings.verdict])
+    ending = [*findings.footnotes, findings.verdict]
     return "\n".join(inert(line) for line in (*lines, *([""] if lines else []), *ending))
 
 

@@ -108,9 +108,22 @@ def _spell_out_windows(select: exp.Select) -> None:
 
 
 def _as_written(projection: exp.Expr, dialect: str) -> str:
-    """Returns a column's expression without the table names that qualifying added."""
-    bare: exp.Expr = projection.unalias().transform(lambda part: part.this if isinstance(part, exp.Column) else part)
-    return bare.sql(dialect, identify=False)
+    """Returns a column's expression without the names that qualifying added, unless they tell two columns apart."""
+    tables: dict[str, set[str]] = {}
+    for column in projection.find_all(exp.Column):
+        tables.setdefault(column.name, set()).add(column.table)
+
+    def plain(part: exp.Expr) -> exp.Expr:
+        if isinstance(part, exp.Column) and len(tables.get(part.name, ())) < 2:
+            return exp.Column(this=part.this)
+        return part
+
+    shown = projection.unalias().transform(plain)
+    for alias in [each for each in shown.find_all(exp.Alias) if each.alias.startswith("_col_")]:
+        alias.replace(alias.this)
+    for table in (each for each in shown.find_all(exp.Table) if each.db == "temp"):
+        table.set("db", None)
+    return shown.sql(dialect, identify=False)
 
 
 def _gather(root: Node, known: Mapping[tuple[str, str], tuple[str, str]], origin: Origin, dialect: str) -> None:

@@ -275,7 +275,10 @@ class Linker:
                 sql = _numbered(self._syntax.sql(subquery["subquery"]["node"], place.scope), len(inner.types))
                 whole.links.append(Link(sql, [], columns(0, len(inner.types)), inner))
             else:
-                self._opaque(vertex, subquery["subquery"], place, "a subquery that is run for each row")
+                what = (
+                    "a subquery that is only a part of a condition" if inner else "a subquery that is run for each row"
+                )
+                self._opaque(vertex, subquery["subquery"], place, what)
 
 
 def _keys_of_a_choice(modifiers: Sequence[Tree]) -> list[Tree]:

@@ -146,4 +146,4 @@ def _origin_of(walk: Walk, spot: Spot, rows: int) -> str:
         where = f"where its settings then pointed, which `history --run {run}` shows"
     if node.rejected and _has_requeued(walk, spot):
         return f"Run {run} requeued {what} from an earlier run's quarantine, or read them from {where}."
-    return f"Run {run} read {what} from {where}."
+    return f"{what} came from {where}, in run {run}."

@@ -92,3 +92,8 @@ def test_a_column_is_followed_through_a_kept_table_whose_code_has_changed(box):
     assert [hop.label for hop in upstream] == ["t.result_new: v", "t: v", "source: id"]
     assert [hop.remark for hop in tracer.upstream(ColumnId(("t", "result"), "valid_to"))] == ["added by keep"]
     assert [hop.label for hop in tracer.downstream(ColumnId(("t", "result"), "w"))] == ["t.result_new: w", "out: w"]
+
+
+def test_an_expression_keeps_the_names_that_tell_its_columns_apart():
+    [origin] = traced("SELECT x.rate - y.rate + x.id AS delta FROM $b AS x, $b AS y")
+    assert origin.sql == "x.rate - y.rate + id"

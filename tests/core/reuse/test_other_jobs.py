@@ -93,3 +93,18 @@ def test_an_edit_to_another_jobs_kept_table_is_not_passed_over(box, board, value
     assert "Run +board with --from prod" in box.command("run", "board", "--from", "prod").stderr
     done = box.command("run", "+board", "--from", "prod")
     assert (done.returncode != 0, "An edit changes the kept table main/k" in done.stderr) == (is_refused, is_refused)
+
+
+@pytest.mark.parametrize("nights, changed", [(1, 1), (2, 0)])
+def test_a_follower_is_compared_only_on_the_rows_that_it_read(box, kept, nights, changed):
+    kept.from_files(mode="append")
+    below = box.other("below")
+    below.add("new", "-- @input t\nSELECT id, v FROM {{ t }}", inputs={"t": "main/t.result_new"})
+    kept.night("id,v\n0,1\n"), below.succeed()
+    for id in range(1, nights + 1):
+        kept.night(f"id,v\n{id},1\n")
+    below.succeed()
+    below.add("new", "-- @input t\nSELECT id, v * 2 AS v FROM {{ t }}")
+    node = json.loads(box.command("review", "--json").stdout)["nodes"]["below/new"]
+    assert node["rows"] == {"added": 0, "removed": 0, "changed": changed}
+    assert ("no rows are compared" in node["reach"]) == (not changed)

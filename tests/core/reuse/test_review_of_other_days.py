@@ -96,3 +96,13 @@ def test_a_job_below_a_failing_export_is_blocked(box, shop):
     box.succeed(), below.succeed()
     box.add("a", "SELECT NULL::INT AS id")
     assert json.loads(box.command("review", "--json").stdout)["nodes"]["below/b"]["status"] == "blocked"
+
+
+def test_a_variable_below_a_whole_kept_table_passes_no_row(box, kept):
+    box.configure(variables={"least": 0})
+    kept.from_files(mode="append")
+    box.add("big", "-- @input t\nFROM {{ t }} WHERE id > {{ var.least }}")
+    kept.night("id\n1\n")
+    kept.night("id\n2\n", variables={"least": "1"})
+    kept.night("id\n3\n")
+    assert len(box.rows("big")) == 3

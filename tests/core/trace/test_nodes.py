@@ -24,7 +24,7 @@ def shop(box):
 def test_a_quarantined_row_is_no_part_of_a_sum_and_has_its_own_source(box, shop):
     box.succeed()
     found = trace(box, "sums", "k = 7")
-    assert (ids(found["main/orders"]), found["main/orders"].remark) == ([1], "Run 1 read 1 row from orders.csv.")
+    assert (ids(found["main/orders"]), found["main/orders"].remark) == ([1], "1 row came from orders.csv, in run 1.")
     assert ids(trace(box, "clean.result_rejected", "true")["main/orders"]) == [2]
 
 
@@ -74,7 +74,7 @@ def test_a_kept_row_goes_back_to_the_run_and_the_file_that_brought_it(box, mode)
         box.succeed()
     assert (
         trace(box, "t", "id = 1 OR n = 2")["main/t"].remark
-        == "Run 2 read 1 row from in/b.csv. Run 1 read 1 row from in/a.csv."
+        == "1 row came from in/b.csv, in run 2. 1 row came from in/a.csv, in run 1."
     )
 
 

@@ -158,7 +158,8 @@ def _refuse_one_off_variables(request: RunRequest, log: DeliveryLog, scope: Iter
         return
     for name in scope:
         if log.job.nodes[name].is_incremental and not log.reads_from_start(name):
-            refuse_other_choice(name, log.source(name).overrides, overrides_of(request, log, name))
+            before = choosing_overrides(log.job, name, log.source(name).overrides)
+            refuse_other_choice(name, before, overrides_of(request, log, name))
 
 
 def refuse_unused_variables(given: Iterable[str], known: Collection[str]) -> None:

@@ -179,7 +179,8 @@ class KeptTrial:
             self.report.kept = TableChange()
             self.reach = (
                 f"The edit reaches only the rows that it takes from now on. Only --reset would change the"
-                f" {counted(before, 'row')} that it has. Any change to its last rows is shown as {node.new_output}."
+                f" {counted(before, 'row')} that it has, so nodes that read them all weren't tried on the edit."
+                f" If its last new rows change, they are shown as {node.new_output}."
             )
             return table
         merge = Merge(table, fitted, node.new_output)

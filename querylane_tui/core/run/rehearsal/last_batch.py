@@ -8,12 +8,13 @@ from querylane_tui.core.delivery.log import last_batch_of
 from querylane_tui.core.delivery.positions import is_beyond
 from querylane_tui.core.engines.base import Staging
 from querylane_tui.core.problems import NodeError
-from querylane_tui.core.project.job import Node
+from querylane_tui.core.project.job import Node, Source
 from querylane_tui.core.run.incremental.loaded_copies import in_these_forms
 from querylane_tui.core.run.planning.preparation import Task
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import Deliveries, FileId, Reach, Watermark
+from querylane_tui.store.deliveries import Batch, Deliveries, FileId, Reach, Watermark
 from querylane_tui.store.progress import Progress
+from querylane_tui.store.state import Store
 
 
 def starts_of(source: str, facts: Deliveries) -> dict[str, Watermark]:
@@ -53,3 +54,15 @@ def choose_files(task: Task, files: Sequence[FileId], results: Path, staging: St
             raise NodeError(
                 f"It can't be tried, since the files of its last run are gone: {names}. `run --debug` tries it on new ones."
             )
+
+
+def is_the_last_change(batch: Batch, node: str, param: str, table: Source, store: Store, environment: str) -> bool:
+    """Whether a batch of another job's new rows is just what that table's last run gave it, as a trial's rows are."""
+    job, _, name = table.node.partition("/")
+    kept = store.progress(environment, job).deliveries().tables.get(name)
+    version = kept.version(kept.current) if kept else None
+    published = store.history.published(environment, job, name)
+    start, end = batch.start.get(f"{node}.{param}"), batch.end.get(f"{node}.{param}")
+    if not (version and end and published and published.run == version.run):
+        return False
+    return (int(start.watermark.text) if start else 0, int(end.watermark.text)) == (version.parent, version.run)

@@ -34,7 +34,7 @@ from querylane_tui.core.run.planning.staleness import (
 from querylane_tui.core.run.planning.table_guards import refuse_another_shape, tables_without_a_node
 from querylane_tui.core.run.rehearsal.half_run import has_an_edit_between
 from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial, TrialIntake
-from querylane_tui.core.run.rehearsal.last_batch import choose_files, last_files, starts_of
+from querylane_tui.core.run.rehearsal.last_batch import choose_files, is_the_last_change, last_files, starts_of
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
@@ -338,6 +338,25 @@ class Rehearsal:
         if node.followed:
             return "It was tried on the last new rows of the table that it follows."
         return f"The edit reaches the rows that it reads from now on{lookback}. It was tried on {tried_on}."
+
+    def follows_other_rows(self, node: Node) -> bool:
+        """Whether a published node takes another job's new rows, and its last run had others than are new there now."""
+        if node.name not in self.published:
+            return False
+        facts = self._store.progress(self._base.name, self.job.name).deliveries()
+        for name in (name for name in self.job.sources_taken_by(node.name) if name in self.job.nodes):
+            last = last_batch_of(facts, name)
+            for param in self.job.nodes[name].followed if last else ():
+                assert last
+                if not is_the_last_change(
+                    last, name, param, self.job.nodes[name].foreign_inputs[param], self._store, self._base.name
+                ):
+                    return True
+        return False
+
+    def gets_days_in_turn(self, export: Node) -> bool:
+        tables = (self.job.nodes[node_of(each)] for each in self.job.sources_of(export.name))
+        return any(each.keep and each.keep.key and self.has_several_days(each) for each in tables)
 
     def follows_earlier_batches(self, node: Node) -> bool:
         """Whether a node takes the batches of a source that has run, which a new node is tried on only the last of."""

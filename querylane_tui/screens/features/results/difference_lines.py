@@ -26,7 +26,7 @@ def review_lines(findings: "Findings") -> Iterator[Text]:
         styles = ["" if each.report.status == "success" else "red" for each in findings.found]
         rows = [[text((cell, style)) for cell in each.row] for each, style in zip(findings.found, styles, strict=True)]
         yield from table_lines([text((name, "dim underline")) for name in findings.HEADINGS], rows, widest=48)
-    yield from (text((line, "dim")) for line in wrap(findings.footnote, _PROSE_WIDTH))
+    yield from (text((line, "dim")) for note in findings.footnotes for line in wrap(note, _PROSE_WIDTH))
     for finding in findings.found:
         remarks = ((level, line) for level, words in finding.remarks() for line in wrap(words, _PROSE_WIDTH))
         lines = [text((line, _LEVELS[level])) for level, line in remarks]
