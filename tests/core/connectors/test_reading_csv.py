@@ -230,7 +230,7 @@ def test_what_only_looks_like_a_title_or_a_number_is_kept(box, content, expected
     [
         ("name,n\nAnn,1\nBob,2\n\nname,n,extra\nCy,3,4\nDi,4,5\nEd,5,6\n", {}, "a.csv:5: Another table"),
         ("price;lat\n2,50;48.137\n3,10;52.520\n", {}, "`decimal`"),
-        ('id,ids\n1,"1,2"\n2,5\n', {}, "`decimal`"),
+        ('id,sizes\n1,"1,2"\n2,5\n', {}, "`decimal`"),
         ("k,t\na,2024-01-01 10:30:00\nb,2024-01-01T10:30:00+02:00\n", {"types": {"t": "DATE"}}, "can't hold unchanged"),
         ("k,t\na,007\nb,9007199254740993\n", {"types": {"t": "DOUBLE"}}, "can't hold unchanged"),
     ],

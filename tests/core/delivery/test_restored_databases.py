@@ -133,7 +133,7 @@ def test_it_asks_about_rows_that_the_source_has_purged_since(box, shop, mode, ar
     backup.restore()
     shop.add(5)
     run = box.run()
-    assert "up to 1 row of those" in run.nodes["load"].error and shop.ids() == [1]
+    assert "up to 1 row can't be found" in run.nodes["load"].error and shop.ids() == [1]
     if are_put_back:
         shop.add(2)
     else:
@@ -207,7 +207,7 @@ def test_an_append_asks_about_each_form_of_a_row_that_the_source_has_changed_sin
         shop.sql(f"UPDATE orders SET amount = {hour}, updated_at = '2026-01-01 {hour}:00:00' WHERE id = 9")
         box.succeed()
     backup.restore()
-    assert "up to 2 rows of those" in shop.refusal()
+    assert "up to 2 rows can't be found" in shop.refusal()
 
 
 @pytest.mark.parametrize("is_a_clone", [True, False])
