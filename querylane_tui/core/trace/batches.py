@@ -8,9 +8,11 @@ from querylane_tui.core.trace.walk import Spot, Walk
 def took_several_batches(walk: Walk, table: Spot) -> bool:
     if not (table.node.keep and table.execution):
         return False
-    kept = walk.store.progress(walk.environment.name, table.job.name).deliveries().tables.get(table.node.name)
+    facts = walk.store.progress(walk.environment.name, table.job.name).deliveries()
+    kept = facts.tables.get(table.node.name)
     version = kept.version(table.execution.run) if kept else None
-    return version is not None and len(version.taken) > len(table.job.sources_taken_by(table.node.name))
+    taken = [id for id in version.taken if id not in facts.batches or facts.batches[id].rows] if version else []
+    return len(taken) > len(table.job.sources_taken_by(table.node.name))
 
 
 def mixes_rows(walk: Walk, table: Spot) -> bool:

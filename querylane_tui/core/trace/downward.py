@@ -185,6 +185,8 @@ def _through(walk: Walk, spot: Spot, traced: Traced, rows: StoredTable, reader: 
             if node.keep and name in (node.kept_output, node.new_output) and not why:
                 has_rows = bool(each.rows.rows)
                 why = _doubt_about_other_runs(walk, reader, is_lasting=is_lasting, has_rows=has_rows)
+                if reader.key[-1] < spot.key[-1] and not all(_has_the_rows_of(read[each], spot) for each in names):
+                    why = f"{node.name} has yet to get the rows of run {spot.key[-1]}"
                 if not why and hop.ignores_a_column and has_rows and not node.keep.key and name == node.kept_output:
                     why = f"{node.name} may have rows of other runs that differ from these only in their time"
             place = (result, each.rows)

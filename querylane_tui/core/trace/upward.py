@@ -83,7 +83,7 @@ def _through_a_kept_table(walk: Walk, spot: Spot, traced: Traced) -> None:
                 rest, left = comparer.stage(comparer.without(rest, new, columns))
     remarks = []
     for load, rows, own in loads:
-        remarks.append(_origin_of(walk, load, own) or f"Run {load.key[-1]} {_verb_for(load)} it {counted(own, 'row')}.")
+        remarks.append(_origin_of(walk, load, own) or _arrival(load, own))
         if took_several_batches(walk, load) and mixes_rows(walk, load):
             _give_up(walk, load, traced, doubt_about_its_batches(load))
         else:
@@ -101,8 +101,9 @@ def _through_a_kept_table(walk: Walk, spot: Spot, traced: Traced) -> None:
     traced.remark = " ".join(remarks)
 
 
-def _verb_for(load: Spot) -> str:
-    return "gave" if load.execution and load.execution.report.status == "success" else "would have given"
+def _arrival(load: Spot, rows: int) -> str:
+    has_landed = load.execution and load.execution.report.status == "success"
+    return f"{counted(rows, 'row')} {'came' if has_landed else 'would have come'} with run {load.key[-1]}."
 
 
 def _loads_of(walk: Walk, table: Spot) -> Iterator[Spot]:

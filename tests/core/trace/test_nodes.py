@@ -291,3 +291,11 @@ def test_an_export_that_came_later_is_not_named(box, kept):
     box.export("out", "t.result_new", "out/{{ run_date }}.csv")
     box.run()
     assert not trace(box, "source", "n = 9", run=1, is_upward=False)["main/t.result_new"].remark
+
+
+def test_a_table_that_has_yet_to_get_the_rows_has_not_dropped_them(box, kept):
+    kept.from_files(mode="upsert", key=["id"])
+    kept.night("id,n\n1,9\n")
+    kept.deliver("id,n\n2,8\n")
+    box.succeed("source")
+    assert trace(box, "source", "id = 2", is_upward=False)["main/t"].why == "t has yet to get the rows of run 2"
