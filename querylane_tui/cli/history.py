@@ -45,7 +45,7 @@ def command(
 
     from querylane_tui.cli.options import current_project
     from querylane_tui.cli.output import print_json, print_table
-    from querylane_tui.cli.summary import options_to_repeat, print_run
+    from querylane_tui.cli.summary import print_run
     from querylane_tui.core.problems import BadRequest
     from querylane_tui.core.wording import duration, local_time
     from querylane_tui.store.state import Store
@@ -65,7 +65,7 @@ def command(
             else:
                 executions = (store.history.execution(found.id, node) for node in found.nodes)
                 lender = next((each.basis.lender for each in executions if each), None)
-                print_run(found, options_to_repeat(lender, {}))
+                print_run(found, ["--from", lender] if lender else [])
             return
         if limit is None:
             limit = _ALL_RUNS if as_json else _RUNS_IN_A_TABLE

@@ -37,7 +37,7 @@ def run_jobs(project: Project, words: Sequence[str], request: RunRequest, junit:
         if as_json:
             print_json(runs)
         else:
-            _print_runs(outcomes, options_to_repeat(request.lender, request.variables))
+            _print_runs(outcomes, options_to_repeat(request))
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the runs went
     refusals = []

@@ -192,7 +192,7 @@ def command(
         elif backfill:
             print_backfill(runs, backfill)
         else:
-            print_run(runs[0], options_to_repeat(lender, variables))
+            print_run(runs[0], options_to_repeat(request))
     except BrokenPipeError as error:
         failures.exit_code_of(error)  # the reader's leaving doesn't change how the run went
     return _leaving_if_cancelled(code)

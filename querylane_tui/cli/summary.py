@@ -1,21 +1,28 @@
 """A run, in words."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
 from querylane_tui.cli.output import coloured
 from querylane_tui.core.run.events import BackfillFinished
+from querylane_tui.core.run.request import RunRequest
 from querylane_tui.core.wording import STATUS_SYMBOLS, counted, duration, inert, local_time
 from querylane_tui.store.records import NodeReport, Row, Run, to_json
 
 _LONGEST_SAMPLE = 200
 
 
-def options_to_repeat(lender: str | None, variables: Mapping[str, str]) -> list[str]:
+def options_to_repeat(request: RunRequest) -> list[str]:
     """Returns those without which a run that is advised would read other rows, or write them."""
-    return [*(["--from", lender] if lender else []), *(f"--var={name}={value}" for name, value in variables.items())]
+    options = ["--from", request.lender] if request.lender else []
+    options += (f"--var={name}={value}" for name, value in request.variables.items())
+    flags = {"--reset": request.reset, "--again": request.again, "--requeue": request.requeue}
+    if any(flags.values()):
+        options += (word for selection in request.select for word in ("-s", selection))
+        options += (flag for flag, is_given in flags.items() if is_given)
+    return options
 
 
 def print_run(run: Run, options: Sequence[str] = (), *, with_verdict: bool = True) -> None:

@@ -371,6 +371,8 @@ class Basis(Struct, omit_defaults=True):
     """That of its SQL: the schedule's, or else the machine's."""
     lender: str = ""
     """For a run with `--from`, that environment."""
+    restarts: bool = False
+    """Whether the run made an incremental source read from its start."""
     token: str = ""
     """It is random, and names the rows that no earlier result has had."""
     inputs: dict[str, str] = {}

@@ -353,6 +353,7 @@ class GraphRun:
         basis.parents |= {parent: self._recorder.run for parent in task.node.parents if parent in self._tasks}
         if "run_date" in task.arguments.today or task.node.reads_a_day:
             basis.run_date = self._plan.environment.run_date
+        basis.restarts = task.node.name in self._plan.restarted
         return basis
 
     def _in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:

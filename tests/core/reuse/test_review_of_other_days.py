@@ -106,3 +106,39 @@ def test_a_variable_below_a_whole_kept_table_passes_no_row(box, kept):
     kept.night("id\n2\n", variables={"least": "1"})
     kept.night("id\n3\n")
     assert len(box.rows("big")) == 3
+
+
+def changes_no_row(box):
+    return not any(count for node in review(box)["nodes"].values() for count in node["rows"].values())
+
+
+def test_after_a_quiet_night_a_table_is_not_said_to_lose_its_last_rows(box, shop):
+    box.add("t", "-- @input orders\nFROM {{ orders }}", keep={"mode": "upsert", "key": ["id"]})
+    shop.add(1, 2), box.succeed(), box.succeed()
+    box.add("t", "-- @input orders\nFROM {{ orders }} WHERE true")
+    assert changes_no_row(box) and "nothing to compare with" in review(box)["nodes"]["main/t"]["reach"]
+
+
+def test_the_rows_of_a_stopped_reset_are_no_batch_and_its_advice_resets(box, kept):
+    box.configure(environments={"qa": {}})
+    kept.from_files("SELECT id, v FROM {{ source }}", mode="append")
+    box.add("s", "-- @input t\nFROM {{ t }}", checks=[{"kind": "same_columns"}])
+    kept.night("id,v\n1,1\n"), kept.night("id,v\n2,2\n")
+    box.add("t", "-- @input source\nSELECT id, v + 1 AS v, 0 AS w FROM {{ source }}")
+    stopped = box.command("run", "main", "-s", "t+", "--reset")
+    assert box.command("run", "main", "--env", "qa", "--from", "dev", "--accept").returncode == 0
+    assert len(box.rows("s", environment="qa")) == 2
+    advice = stopped.stdout.partition("If the change is right: querylane-tui ")[2].splitlines()[0]
+    assert box.command(*advice.split()).returncode == 0
+    assert kept.table() == [(1, 2, 0), (2, 3, 0)]
+
+
+def test_after_a_rollback_no_row_is_compared_with_another_nights(box, kept):
+    kept.from_files(mode="append")
+    box.add("s", "-- @input t\nFROM {{ t }}")
+    first = kept.night("id,v\n1,1\n")
+    box.add("t", "-- @input source\nSELECT id, abs(v) AS v FROM {{ source }}")
+    kept.night("id,v\n2,-2\n")
+    kept.roll_back(first)
+    box.add("t", "-- @input source\nSELECT id, abs(v) * 10 AS v FROM {{ source }}")
+    assert changes_no_row(box)

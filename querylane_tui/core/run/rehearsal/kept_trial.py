@@ -44,8 +44,9 @@ class TrialIntake(NamedTuple):
     has_another_keep: bool
     day_to_empty: date | None
     """The day whose group goes if there are no rows."""
-    other_day: date | None
-    """For a table that is loaded by date, the day of the rows above it, if that isn't its last day."""
+    why_untried: str
+    """Why the rows can't be compared with any that the table has, which then stays as it is."""
+    run_date: date
     commands: Commands
 
 
@@ -73,7 +74,7 @@ class KeptTrial:
         self._intake = intake
         self._adds_to_earlier_rows = bool(job.sources_taken_by(task.node.name)) or task.node.keep.mode == "append"
         making = task.before_keeping()
-        if self._published and (self._adds_to_earlier_rows or intake.other_day):
+        if self._published and (self._adds_to_earlier_rows or intake.why_untried):
             # The edited rows may not join the table here, and its checks must see them all the same.
             making = dataclasses.replace(
                 making, left_out_checks=making.left_out_checks - _checks_of_single_rows(task.node)
@@ -155,14 +156,11 @@ class KeptTrial:
         if self._published and intake.loaded_until:
             fitted = _by_value(fitted, "<=", intake.loaded_until, table)
         takes_batches = bool(self._job.sources_taken_by(node.name))
-        if self._published and intake.other_day:
+        if self._published and intake.why_untried:
             last_rows = Comparer(session, table.dialect).everything(published_table(node.new_output))
             session.store(node.new_output, last_rows)
             self.report.kept = TableChange()
-            self.reach = (
-                f"Its inputs have the rows of {intake.other_day}, which isn't its last day, so that can't be made"
-                " again to compare with. The edit reaches the days that it loads from now on."
-            )
+            self.reach = f"{intake.why_untried} The edit reaches the rows that it takes from now on."
             return table
         if self._published and lookback and node.keep.mode in ("upsert", "history"):
             self.report.kept = self._merge(
@@ -193,11 +191,11 @@ class KeptTrial:
             if node.keep.mode == "history":
                 self.reach = f"The next run gives it {given}. Its earlier versions keep their values."
             if self._job.loads_by_date(node.name) and node.keep.key:
-                self.reach = "It was tried on its last day. The edit also reaches the days that follow."
+                self.reach = f"It was tried on {intake.run_date}. The edit also reaches the days that follow."
             elif self._job.loads_by_date(node.name):
                 again = spelled(intake.commands.run("-s", node.name, "--date", "DAY", "--again"))
                 self.reach = (
-                    "It was tried on its last day. A run changes only the day that it is for."
+                    f"It was tried on {intake.run_date}. A run changes only the day that it is for."
                     f" {again} makes an earlier day anew from the inputs as they are now, which overwrites a snapshot."
                 )
         return table

@@ -196,8 +196,8 @@ class Rehearsal:
         current = self.published.get(source.node) or self.results.get(source.node)
         if read is None or current is None or source.node not in read.basis.parents:
             return False
-        # Rows that were made from another environment's differ by that, and by no edit.
-        if read.basis.lender != current.basis.lender:
+        # Rows that were made from another environment's, or before a rollback, differ by that and by no edit.
+        if read.basis.lender != current.basis.lender or current.run < read.basis.parents[source.node]:
             return False
         if read.basis.inputs.get(source.label) == current.rows_of(source.output):
             return False
@@ -252,11 +252,17 @@ class Rehearsal:
         is_still_to_take = False
         for source in self.job.sources_of(table.name):
             read, last = self.published.get(source), last_batch_of(facts, source)
-            if read and last and read.run > last.run:
+            # What a reset has read, and not delivered, is read again only by another reset.
+            if read and last and read.run > last.run and not read.basis.restarts:
                 is_still_to_take |= facts.sources[source].result != (read.result or "").rpartition("/")[2]
         has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
         calendars = [each.calendar for each in facts.destinations.values() if each.node == table.name]
         day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
+        why_untried = ""
+        if other_day := self._other_day_above(table, run_date, calendars):
+            why_untried = f"Its inputs have the rows of {other_day}, which isn't its last day, so there is nothing to compare with."
+        elif not is_still_to_take and self._lacks_its_last_batch(table, facts):
+            why_untried = "Its inputs no longer have the rows that it took last, so there is nothing to compare with."
         return TrialIntake(
             self._start_of_an_edited_lookback(table),
             None if is_still_to_take else self._edited_watermark(table),
@@ -264,9 +270,28 @@ class Rehearsal:
             is_still_to_take,
             has_another_keep,
             day,
-            self._other_day_above(table, run_date, calendars),
+            why_untried,
+            run_date,
             Commands(self.job.name, self._base.name),
         )
+
+    def _lacks_its_last_batch(self, table: Node, facts: Deliveries) -> bool:
+        """After a quiet night, a rollback or a stopped reset, a source has published other rows than the table took."""
+        kept = facts.tables.get(table.name)
+        version = kept.version(kept.current) if kept else None
+        if version is None or not self.last_load_of(table):
+            return False
+        for source in self.job.sources_of(table.name):
+            name = node_of(source)
+            published = self.published.get(name)
+            if published is None or self._edits.get(name) or self.differing_inputs(self.job.nodes[name]):
+                continue
+            # With nothing new to read, a source may show its last batch once more.
+            last = last_batch_of(facts, source)
+            is_a_repeat = name == source and last and last.id in version.taken and not published.basis.restarts
+            if published.run != version.run and not is_a_repeat:
+                return True
+        return False
 
     def _other_day_above(self, table: Node, run_date: date, calendars: Sequence[Calendar]) -> date | None:
         """Returns the day of the rows that a dated table would be tried on, unless they are right for `run_date`."""
