@@ -3,7 +3,7 @@
 It writes no export, changes no kept table and moves no progress, since it never opens the delivery log for writing.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -33,12 +33,13 @@ from querylane_tui.core.run.planning.staleness import (
 )
 from querylane_tui.core.run.planning.table_guards import refuse_another_shape, tables_without_a_node
 from querylane_tui.core.run.rehearsal.half_run import has_an_edit_between
-from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial, TrialIntake
+from querylane_tui.core.run.rehearsal.intakes import Intakes
+from querylane_tui.core.run.rehearsal.kept_trial import KeptTrial
 from querylane_tui.core.run.rehearsal.last_batch import choose_files, is_the_last_change, last_files, starts_of
 from querylane_tui.core.run.reuse.identity import name_its_rows
 from querylane_tui.core.run.reuse.reusing import Reuse
 from querylane_tui.core.wording import first_few
-from querylane_tui.store.deliveries import A_VERSION, Calendar, Deliveries, Watermark
+from querylane_tui.store.deliveries import Deliveries
 from querylane_tui.store.records import Execution, NodeReport, Readings
 from querylane_tui.store.state import Store
 
@@ -218,7 +219,7 @@ class Rehearsal:
         basis.digests = digests_of(node, task.arguments, self._store.digest_key)
         shows_its_last_rows = False
         if node.keep:
-            intake = self._intake_of(node, stage.environment.run_date)
+            intake = self._intakes().of(node, stage.environment.run_date)
             trial = KeptTrial(
                 self.job, task, published, partial(self._new_execution, stage), self._store.results, intake
             )
@@ -246,66 +247,19 @@ class Rehearsal:
             self._compare(node, execution, stage)
         return Outcome(task, execution, edit=self._edits[name], reach=reach, shows_its_last_rows=shows_its_last_rows)
 
-    def _intake_of(self, table: Node, run_date: date) -> TrialIntake:
-        facts = self._store.progress(self._base.name, self.job.name).deliveries()
-        published = self.published.get(table.name)
-        is_still_to_take = False
-        for source in self.job.sources_of(table.name):
-            read, last = self.published.get(source), last_batch_of(facts, source)
-            # What a reset has read, and not delivered, is read again only by another reset.
-            if read and last and read.run > last.run and not read.basis.restarts:
-                is_still_to_take |= facts.sources[source].result != (read.result or "").rpartition("/")[2]
-        has_another_keep = published is not None and "keep" in changes_since(published, table, self._base, self._store)
-        calendars = [each.calendar for each in facts.destinations.values() if each.node == table.name]
-        day = calendars[0].day_of_rows(run_date) if calendars and self.job.loads_by_date(table.name) else None
-        why_untried = ""
-        if other_day := self._other_day_above(table, run_date, calendars):
-            why_untried = f"Its inputs have the rows of {other_day}, which isn't its last day, so there is nothing to compare with."
-        elif not is_still_to_take and self._lacks_its_last_batch(table, facts):
-            why_untried = "Its inputs no longer have the rows that it took last, so there is nothing to compare with."
-        return TrialIntake(
-            self._start_of_an_edited_lookback(table),
-            None if is_still_to_take else self._edited_watermark(table),
-            self.has_several_days(table, is_still_to_take=is_still_to_take),
-            is_still_to_take,
-            has_another_keep,
-            day,
-            why_untried,
-            run_date,
-            Commands(self.job.name, self._base.name),
+    def _intakes(self) -> Intakes:
+        return Intakes(
+            self.job,
+            self._base,
+            self._store,
+            self.published,
+            self.results,
+            self._edits,
+            self.newer_days,
+            self.differing_inputs,
+            self.last_load_of,
+            self.has_several_days,
         )
-
-    def _lacks_its_last_batch(self, table: Node, facts: Deliveries) -> bool:
-        """After a quiet night, a rollback or a stopped reset, a source has published other rows than the table took."""
-        kept = facts.tables.get(table.name)
-        version = kept.version(kept.current) if kept else None
-        if version is None or not self.last_load_of(table):
-            return False
-        for source in self.job.sources_of(table.name):
-            name = node_of(source)
-            published = self.published.get(name)
-            if published is None or self._edits.get(name) or self.differing_inputs(self.job.nodes[name]):
-                continue
-            # With nothing new to read, a source may show its last batch once more.
-            last = last_batch_of(facts, source)
-            is_a_repeat = name == source and last and last.id in version.taken and not published.basis.restarts
-            if published.run != version.run and not is_a_repeat:
-                return True
-        return False
-
-    def _other_day_above(self, table: Node, run_date: date, calendars: Sequence[Calendar]) -> date | None:
-        """Returns the day of the rows that a dated table would be tried on, unless they are right for `run_date`."""
-        if not (table.keep and self.job.loads_by_date(table.name) and self.last_load_of(table)):
-            return None
-        if self.newer_days.get(table.name, run_date) > run_date:
-            return self.newer_days[table.name]
-        for name in self.job.feeders([table.name]):
-            made_for = self.results[name].basis.run_date if name in self.results else None
-            if made_for not in (None, run_date) and not self.job.nodes[name].keep:
-                return made_for
-        # An earlier day's rows would go over those of the later ones.
-        has_gone_on = any(each.days and each.days[-1][1] > run_date for each in calendars)
-        return run_date if table.keep.key and has_gone_on else None
 
     def _note_newer_rows(self, node: Node) -> None:
         """Notes whether a node is evaluated on rows that were published after its own, and for which day."""
@@ -328,20 +282,6 @@ class Rehearsal:
         if published is None or node.rejected or self.differing_inputs(node):
             return False
         return changes_since(published, node, self._base, self._store) == {"checks"}
-
-    def _start_of_an_edited_lookback(self, table: Node) -> Watermark | None:
-        """An edited source reads its lookback again, and gives upserts the rows that now differ."""
-        sources = self._store.progress(self._base.name, self.job.name).deliveries().sources
-        edited = (
-            sources[name] for name in self.job.sources_taken_by(table.name) if self._edits.get(name) and name in sources
-        )
-        return next((window.since for source in edited for window in source.windows.values() if window.seen), None)
-
-    def _edited_watermark(self, table: Node) -> Watermark | None:
-        watermarks = self._store.progress(self._base.name, self.job.name).watermarks()
-        edited = (name for name in self.job.sources_taken_by(table.name) if self._edits.get(name))
-        marks = (mark for name in edited for mark in watermarks.get(name, {}).values() if mark.kind != A_VERSION)
-        return next(marks, None)
 
     def _choose_its_rows(self, task: Task, staging: Staging) -> str:
         """Lets an incremental source read what its last batch had. Returns a remark on that. Raises NodeError."""
