@@ -14,6 +14,7 @@ from sqlglot.optimizer.scope import build_scope
 from querylane_tui.core.sql.compiler import Query
 
 logging.getLogger("sqlglot").disabled = True  # it would write over the app
+_IS_WRITTEN = "is_written"
 _OPAQUE: dict[type[exp.Expr], str] = {
     exp.Pivot: "PIVOT and UNPIVOT aren't traced",
     exp.Columns: "COLUMNS() isn't traced",
@@ -62,6 +63,9 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
         raise CannotTell("recursive queries aren't traced")
     for select in tree.find_all(exp.Select):
         _spell_out_windows(select)
+    _spell_out_dot_calls(tree)
+    for coalesce in tree.find_all(exp.Coalesce):
+        coalesce.meta[_IS_WRITTEN] = True
     schema: dict[str, object] = {}
     if tables:
         schema["temp"] = {name: dict.fromkeys(columns, "unknown") for name, columns in tables.items()}
@@ -78,6 +82,7 @@ def _origins(query: Query, tables: Mapping[str, Sequence[str]], dialect: str) ->
     for select in tree.find_all(exp.Select):
         if len(set(select.named_selects)) < len(select.selects):
             raise CannotTell("two of its columns have one name")
+    _leave_out_what_only_chooses(tree)
     known = {(table.lower(), name.lower()): (table, name) for table, names in tables.items() for name in names}
     roots = lineage(None, tree, schema, dialect=dialect, scope=build_scope(tree), trim_selects=False, copy=False)
     found = []
@@ -105,6 +110,39 @@ def _spell_out_windows(select: exp.Select) -> None:
         for part in ("order", "spec"):
             if base.args.get(part):
                 window.set(part, base.args[part].copy())
+
+
+def _spell_out_dot_calls(tree: exp.Expr) -> None:
+    """Turns `name.upper()` into `upper(name)`, since sqlglot takes the name for a schema's."""
+    calls = [each for each in tree.find_all(exp.Dot, bfs=False) if isinstance(each.expression, exp.Anonymous)]
+    # The innermost call of a chain comes first.
+    for dot in reversed(calls):
+        if isinstance(dot.find_ancestor(exp.Table, exp.Select), exp.Table):
+            continue
+        value = dot.this.transform(_as_a_column)
+        dot.replace(exp.Anonymous(this=dot.expression.this, expressions=[value, *dot.expression.expressions]))
+
+
+def _as_a_column(part: exp.Expr) -> exp.Expr:
+    """Before a dot call, sqlglot has made bare names of the columns."""
+    if isinstance(part, exp.Dot) and all(isinstance(each, exp.Identifier) for each in (part.this, part.expression)):
+        return exp.Column(this=part.expression, table=part.this)
+    is_a_field = isinstance(part.parent, exp.Dot) and part.arg_key == "expression"
+    if isinstance(part, exp.Identifier) and not (is_a_field or isinstance(part.parent, exp.Column | exp.Lambda)):
+        return exp.Column(this=part.copy())
+    return part
+
+
+def _leave_out_what_only_chooses(tree: exp.Query) -> None:
+    """The right side of EXCEPT gives no value, and neither does that of USING, unless its rows may stand alone."""
+    for coalesce in list(tree.find_all(exp.Coalesce)):
+        select = coalesce.parent_select
+        sides = {join.side for join in select.args.get("joins") or ()} if select else set()
+        if not coalesce.meta.get(_IS_WRITTEN) and sides.isdisjoint({"RIGHT", "FULL"}):
+            coalesce.replace(coalesce.this)
+    for operation in list(tree.find_all(exp.Except)):
+        nulls = (exp.alias_(exp.null(), f"c{number}") for number in range(len(operation.this.selects)))
+        operation.set("expression", exp.select(*nulls))
 
 
 def _as_written(projection: exp.Expr, dialect: str) -> str:
