@@ -174,7 +174,7 @@ class GraphRun:
             return None
         for name in self._job.descendants(self._staged.tables) & self._tasks.keys():
             if self._job.nodes[name].can_stop and (self.reports.get(name) or self._report_of(name)).status != "success":
-                return f"the rows didn't get through the gates of {name}"
+                return f"{name}, whose gates guard it, didn't succeed"
         return None
 
     def _able_to_run(self, wave: list[str]) -> list[str]:

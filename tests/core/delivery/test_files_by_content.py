@@ -272,3 +272,16 @@ def test_a_copy_that_gains_a_row_does_not_double_the_others_unasked(box, shop, k
     kept.deliver("id,amount\n1,10\n2,20\n3,30\n", "2026-01-02")
     box.succeed()
     assert [id for id, _ in kept.table()] == shop.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("country, is_offered", [("FR", True), ("IT", False)])
+def test_a_correction_takes_out_no_row_that_only_todays_lookup_makes_its_own(box, kept, country, is_offered):
+    kept.from_files(mode="append")
+    box.add("people", template="read_file", params={"path": "people.csv"})
+    box.add("t", "-- @input source\n-- @input people\nFROM {{ source }} JOIN {{ people }} USING (person)")
+    box.file("people.csv", "person,country\n1,GR\n2,FR\n")
+    kept.night("person,page\n1,home\n2,cart\n", "a")
+    box.file("people.csv", f"person,country\n1,GR\n2,{country}\n")
+    kept.night("person,page\n2,cart\n", "b")
+    kept.deliver("person,page\n1,home\n2,pay\n", "a")
+    assert ("replace" in offered(box.run(), "t")) == is_offered

@@ -206,6 +206,8 @@ class Taker:
         shared = [name for name in comparer.shared_columns(old, rows) if name in columns]
         gone, gone_rows = comparer.stage(comparer.without(old, rows, shared))
         in_the_table, found = self._find_in_the_table(gone, shared) if gone_rows else ("", 0)
+        if found and not self._keep.key and not self._came_with_the_old_form(lot, gone, shared):
+            found = 0
         withdrawn = self._withdrawn_rows(lot, in_the_table, rows) if found else None
         lot.journal.know(
             difference=changes.difference, can_replace_rows=found == gone_rows, withdrawn=withdrawn and withdrawn.keys
@@ -214,6 +216,24 @@ class Taker:
         if decision.answer == "replace" and found:
             self._outdated = withdrawn.name if withdrawn else in_the_table
         return decision, comparer.everything(changes.added) if decision.action == "write_missing" else None
+
+    def _came_with_the_old_form(self, lot: Lot, rows: str, columns: Sequence[str]) -> bool:
+        """The old form is made anew with today's lookups, so its rows may by now equal those of another night."""
+        log = self._context.log
+        job = log.job
+        name = self._node.name
+        on_the_way = [job.nodes[each] for each in (name, *job.batch_feeders([name]))]
+        if all(len(job.batch_inputs_of(each.name)) == len(each.all_inputs) for each in on_the_way):
+            return True
+        old_batches = {file.batch for batch in lot.batches for file in batch.corrects}
+        table = log.facts.tables[name]
+        for version in (each for each in table.line_to(table.current) if not old_batches.isdisjoint(each.taken)):
+            load = log.store.history.execution(version.run, name)
+            if load and load.result and self._node.new_output in load.report.outputs:
+                added = self._comparer.bind(StoredTable.of(load, self._node.new_output))
+                shared = [each for each in self._comparer.shared_columns(rows, added) if each in columns]
+                return not self._comparer.stage(self._comparer.without(rows, added, shared))[1]
+        return False
 
     def _withdrawn_rows(self, lot: Lot, gone: str, rows: str) -> WithdrawnRows | None:
         """`gone` has only rows that are still as the old form had them, so a later file's aren't asked about."""
