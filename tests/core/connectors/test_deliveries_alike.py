@@ -99,7 +99,7 @@ def test_a_column_that_a_delivery_lacks_stops_an_append(box, db, loader, beside_
     loader("a.csv", "id,x\n1,5\n")
     if beside_a_whole_one:
         box.file("in/c.csv", "id,x\n3,5\n")
-    assert "with nulls where" in take(box, loader("b.csv", "id\n2\n"), "load", "accept")
+    assert "with nulls in any column" in take(box, loader("b.csv", "id\n2\n"), "load", "accept")
     assert len(db("SELECT id FROM fact")) == 1
     box.succeed()
     assert len(db("SELECT id FROM fact")) == 2 + beside_a_whole_one
