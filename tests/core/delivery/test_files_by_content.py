@@ -285,3 +285,12 @@ def test_a_correction_takes_out_no_row_that_only_todays_lookup_makes_its_own(box
     kept.night("person,page\n2,cart\n", "b")
     kept.deliver("person,page\n1,home\n2,pay\n", "a")
     assert ("replace" in offered(box.run(), "t")) == is_offered
+
+
+def test_a_correction_takes_out_no_row_that_only_todays_sql_makes_its_own(box, kept):
+    kept.from_files("SELECT page, 1 AS weight FROM {{ source }}", mode="append")
+    kept.night("page\nhome\ncart\n", "a")
+    box.add("t", "-- @input source\nSELECT page, 2 AS weight FROM {{ source }}")
+    kept.night("page\ncart\n", "b")
+    kept.deliver("page\nhome\npay\n", "a")
+    assert "replace" not in offered(box.run(), "t")

@@ -21,6 +21,7 @@ from querylane_tui.core.run.kept.draft import DraftTable
 from querylane_tui.core.run.kept.fitting import Fitting
 from querylane_tui.core.run.kept.intake import Lot
 from querylane_tui.core.run.kept.modes import Merge
+from querylane_tui.core.run.planning.staleness import changes_since
 from querylane_tui.store.deliveries import Calendar
 from querylane_tui.store.records import TableChange
 
@@ -218,22 +219,29 @@ class Taker:
         return decision, comparer.everything(changes.added) if decision.action == "write_missing" else None
 
     def _came_with_the_old_form(self, lot: Lot, rows: str, columns: Sequence[str]) -> bool:
-        """The old form is made anew with today's lookups, so its rows may by now equal those of another night."""
+        """The old form is made anew with today's SQL and lookups, so its rows may by now equal another night's."""
         log = self._context.log
         job = log.job
         name = self._node.name
         on_the_way = [job.nodes[each] for each in (name, *job.batch_feeders([name]))]
-        if all(len(job.batch_inputs_of(each.name)) == len(each.all_inputs) for each in on_the_way):
-            return True
+        has_lookups = any(len(job.batch_inputs_of(each.name)) < len(each.all_inputs) for each in on_the_way)
         old_batches = {file.batch for batch in lot.batches for file in batch.corrects}
         table = log.facts.tables[name]
-        for version in (each for each in table.line_to(table.current) if not old_batches.isdisjoint(each.taken)):
-            load = log.store.history.execution(version.run, name)
-            if load and load.result and self._node.new_output in load.report.outputs:
-                added = self._comparer.bind(StoredTable.of(load, self._node.new_output))
-                shared = [each for each in self._comparer.shared_columns(rows, added) if each in columns]
-                return not self._comparer.stage(self._comparer.without(rows, added, shared))[1]
-        return False
+        runs = (each.run for each in table.line_to(table.current) if not old_batches.isdisjoint(each.taken))
+        load = next((log.store.history.execution(run, name) for run in runs), None)
+        if not (load and load.result and self._node.new_output in load.report.outputs):
+            return not has_lookups
+        if not has_lookups and not any(self._is_edited_since(each, load.run) for each in on_the_way):
+            return True
+        added = self._comparer.bind(StoredTable.of(load, self._node.new_output))
+        shared = [each for each in self._comparer.shared_columns(rows, added) if each in columns]
+        return not self._comparer.stage(self._comparer.without(rows, added, shared))[1]
+
+    def _is_edited_since(self, node: Node, run: int) -> bool:
+        context = self._context
+        then = context.store.history.execution(run, node.name)
+        changes = changes_since(then, node, context.plan.environment, context.store) if then else set()
+        return not changes.isdisjoint({"code", "macros", "variables", "parameters"})
 
     def _withdrawn_rows(self, lot: Lot, gone: str, rows: str) -> WithdrawnRows | None:
         """`gone` has only rows that are still as the old form had them, so a later file's aren't asked about."""
