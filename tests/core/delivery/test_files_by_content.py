@@ -287,10 +287,13 @@ def test_a_correction_takes_out_no_row_that_only_todays_lookup_makes_its_own(box
     assert ("replace" in offered(box.run(), "t")) == is_offered
 
 
-def test_a_correction_takes_out_no_row_that_only_todays_sql_makes_its_own(box, kept):
+@pytest.mark.parametrize("later_nights", [0, 9])
+def test_a_correction_takes_out_no_row_that_only_todays_sql_makes_its_own(box, kept, later_nights):
     kept.from_files("SELECT page, 1 AS weight FROM {{ source }}", mode="append")
     kept.night("page\nhome\ncart\n", "a")
     box.add("t", "-- @input source\nSELECT page, 2 AS weight FROM {{ source }}")
     kept.night("page\ncart\n", "b")
+    for number in range(later_nights):
+        kept.night(f"page\nother{number}\n")
     kept.deliver("page\nhome\npay\n", "a")
     assert "replace" not in offered(box.run(), "t")

@@ -230,7 +230,12 @@ class Taker:
         runs = (each.run for each in table.line_to(table.current) if not old_batches.isdisjoint(each.taken))
         load = next((log.store.history.execution(run, name) for run in runs), None)
         if not (load and load.result and self._node.new_output in load.report.outputs):
-            return not has_lookups
+            # Without that run's rows, only unchanged code vouches for the old form.
+            loading = (log.progress.runs_of_batches(source) for source in job.sources_taken_by(name))
+            first_runs = [run for by_batch in loading for id, run in by_batch.items() if id in old_batches]
+            return not (
+                has_lookups or any(self._is_edited_since(each, run) for each in on_the_way for run in first_runs)
+            )
         if not has_lookups and not any(self._is_edited_since(each, load.run) for each in on_the_way):
             return True
         added = self._comparer.bind(StoredTable.of(load, self._node.new_output))
