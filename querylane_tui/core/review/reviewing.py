@@ -32,6 +32,7 @@ from querylane_tui.store.records import Execution, NodeReport
 from querylane_tui.store.state import Store
 
 _READER = "#review"
+_DAYS_IN_TURN = "A run may write more: it takes the days in turn, and a key comes for each that changes it."
 _OTHER_ROWS = (
     "It was tried on other new rows than its last run had, so no rows are compared. The edit reaches later ones."
 )
@@ -214,9 +215,7 @@ class Review(Inquiry):
             finding.known_failures = frozenset(title_of(each) for each in gates)
         findings[0].reach = _OTHER_ROWS if is_on_other_rows and not node.is_export else outcome.reach
         if writes and node.name not in rehearsal.published and rehearsal.gets_days_in_turn(node):
-            findings[
-                0
-            ].reach = "A run may write more: it takes the days in turn, and a key comes for each that changes it."
+            findings[0].reach = _DAYS_IN_TURN
         findings[0].writes = writes
         earlier = old.report.messages if old else []
         findings[0].new_warnings = [

@@ -166,11 +166,9 @@ class _TableWrite:
         """A column that a sync no longer writes would keep old values beside new ones. Returns whether there was any."""
         driver = self._driver
         gone = [driver.shortened(name) for name in self._journal.last_columns if position_of(name, self._names) is None]
-        dropped = (
-            [each.name for each in driver.target_columns(table) if position_of(each.name, gone) is not None]
-            if gone
-            else []
-        )
+        if not gone:
+            return False
+        dropped = [each.name for each in driver.target_columns(table) if position_of(each.name, gone) is not None]
         for name in dropped:
             driver.execute(f"UPDATE {driver.quote_table(table)} SET {driver.quote(name)} = NULL")
             self._notes.append(f"The rows no longer have the column {name}, so it is now null in {table}.")

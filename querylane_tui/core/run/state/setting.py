@@ -116,18 +116,18 @@ def _set_its_last_value(log: DeliveryLog, writers: Sequence[Writer], stream: str
 def _set_its_files(log: DeliveryLog, writers: Sequence[Writer], stream: str, pattern: str) -> set[str]:
     """Returns the names of those that it has had."""
     name, _, param = stream.partition(".")
-    loaded = lacking_files(log.progress.files(name, param), ())
+    recorded = log.progress.files(name, param)
+    loaded = lacking_files(recorded, ())
     loaded_names = {file.name for file in loaded}
     names = set(_matching(pattern, sorted(loaded_names | set(_listed(log.job.nodes[name], param, log.environment)))))
-    copies = {file.name for file in log.progress.files(name, param)} - loaded_names
-    if unread := names - loaded_names - copies:
+    if unread := names - {file.name for file in recorded}:
         raise _not_loaded(log, name, min(unread), pattern)
     for writer in writers:
         may_be_behind = bool(log.destination(writer).losses.file)
         split = _settle(log, writer, partial(_is_among, names))
-        coming = {file.name for batch in log.pending(writer) for file in batch.files}
+        had_or_coming = names | {file.name for batch in log.pending(writer) for file in batch.files}
         in_question = loaded if may_be_behind else [file for batch in split for file in batch.files]
-        if lacking := tuple(file for file in in_question if file.name not in names | coming):
+        if lacking := tuple(file for file in in_question if file.name not in had_or_coming):
             _note_a_gap(log, writer, name, Gap(files=lacking, is_wanted=True))
     return names
 
